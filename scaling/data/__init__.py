@@ -1,0 +1,1 @@
+"""Data sources, subsets, the step-keyed batch stream and augmentation."""

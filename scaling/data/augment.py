@@ -1,0 +1,51 @@
+"""Augmentation of whole batches, on the device, with every draw keyed on the sample's position in the run."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from scaling.data.draws import Draws
+from scaling.data.framing import Framing, to_device
+
+_CROPPING = ("inception",)
+
+
+def training_framing(augmentation: str, image_size: int, draws: Draws) -> Framing:
+    return Framing(image_size, draws=draws if augmentation in _CROPPING else None)
+
+
+def evaluation_framing(augmentation: str, image_size: int) -> Framing:
+    """After Inception crops, which enlarge objects, evaluation takes the paper's central 224 of 256."""
+    return Framing(image_size, keep=224 / 256 if augmentation in _CROPPING else 1.0)
+
+
+def normalise(pixels: torch.Tensor) -> torch.Tensor:
+    """Map uint8 pixels to [-1, 1]."""
+    return pixels.to(torch.float32, memory_format=torch.contiguous_format).mul_(2 / 255).sub_(1)
+
+
+def shift_and_flip(pixels: torch.Tensor, draws: Draws, padding: int) -> torch.Tensor:
+    """Pad [images, 3, size, size] with black, crop back at a random place, and mirror half of them."""
+    count, _, size, _ = pixels.shape
+    down, across = (draws.uniform("shift", 2) * (2 * padding + 1)).astype(np.int64)
+    line = np.arange(size)
+    rows = down[:, None] + line
+    columns = across[:, None] + np.where(draws.uniform("flip").T < 0.5, line[::-1], line)
+    places = to_device(rows, pixels)[:, :, None] * (size + 2 * padding) + to_device(columns, pixels)[:, None]
+    padded = F.pad(pixels, (padding,) * 4).flatten(2)
+    return padded.gather(2, places.view(count, 1, -1).expand(-1, 3, -1)).view(count, 3, size, size)
+
+
+def one_hot(labels: torch.Tensor, classes: int) -> torch.Tensor:
+    """Turn [images, labels] class numbers, padded with -1, into [images, classes] zeros and ones."""
+    return torch.zeros(len(labels), classes + 1, device=labels.device).scatter_(1, labels + 1, 1.0)[:, 1:]
+
+
+def augment(
+    augmentation: str, pixels: torch.Tensor, targets: torch.Tensor, draws: Draws
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return model inputs and targets for framed uint8 pixels."""
+    if augmentation != "none":
+        # An eighth of the side is the customary 4 px of a 32 px image.
+        pixels = shift_and_flip(pixels, draws, pixels.shape[-1] // 8 if augmentation == "pad_crop" else 0)
+    return normalise(pixels), targets

@@ -1,0 +1,73 @@
+"""The batches of a run. Each is a pure function of the seed and the step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from scaling.data.augment import augment, one_hot, training_framing
+from scaling.data.draws import Draws, key, permute
+from scaling.data.source import Split
+from scaling.study.run import Run
+
+
+class Piece(TypedDict):
+    """One device's share of a batch, or one of several under gradient accumulation, as it leaves the loader."""
+
+    number: int
+    loaded: torch.Tensor
+    labels: torch.Tensor
+
+
+def make_loader(load: Callable[[int], Any], numbers: range, workers: int, device: torch.device) -> DataLoader:
+    """Return a loader of `load(number)` for each number, in order."""
+    return DataLoader(
+        numbers,  # type: ignore[arg-type]
+        batch_size=None,
+        collate_fn=load,  # type: ignore[arg-type]
+        num_workers=workers,
+        # Forked workers share the parent's memory maps, and nothing has to be pickled.
+        multiprocessing_context="fork" if workers else None,
+        pin_memory=device.type == "cuda",
+    )
+
+
+def sample_indices(positions: np.ndarray, size: int, seed: int) -> np.ndarray:
+    """Return the images at some positions of an endless stream, which shows each image once an epoch."""
+    epochs, places = np.divmod(positions, size)
+    indices = np.empty_like(positions)
+    for epoch in np.unique(epochs):
+        indices[epochs == epoch] = permute(places[epochs == epoch], size, key("order", seed, epoch))
+    return indices
+
+
+@dataclass(frozen=True)
+class BatchStream:
+    """Cuts every global batch into `pieces`, numbered on through the run: step = number // pieces."""
+
+    run: Run
+    subset: Split
+    pieces: int = 1
+
+    def draws(self, number: int) -> Draws:
+        step, piece = divmod(number, self.pieces)
+        batch_size = self.run.config.batch_size
+        start, stop = (step * batch_size + batch_size * edge // self.pieces for edge in (piece, piece + 1))
+        return Draws(self.run.config.seed, np.arange(start, stop))
+
+    def load(self, number: int) -> Piece:
+        draws = self.draws(number)
+        indices = sample_indices(draws.positions, len(self.subset), draws.seed)
+        framing = training_framing(self.run.config.augmentation, self.run.architecture.image_size, draws)
+        loaded = self.subset.load(indices, framing)
+        return {"number": number, "loaded": loaded, "labels": torch.from_numpy(self.subset.labels(indices))}
+
+    def finish(self, piece: Piece) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return augmented images [n, 3, size, size] and targets [n, classes], on the piece's device."""
+        augmentation, shape = self.run.config.augmentation, self.run.architecture
+        draws = self.draws(piece["number"])
+        pixels = self.subset.render(piece["loaded"], training_framing(augmentation, shape.image_size, draws))
+        return augment(augmentation, pixels, one_hot(piece["labels"], shape.classes), draws)

@@ -1,0 +1,50 @@
+"""The one error that a user's mistake raises, and the pieces of its message."""
+
+import difflib
+import reprlib
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """A mistake in a user's file or arguments. Its message gives the place, the cause and the way out."""
+
+
+class ScalingWarning(UserWarning):
+    """Input that is valid, but probably not what the user meant."""
+
+
+def print_warnings() -> None:
+    """From now on, show warnings as one line each, as suits a command."""
+    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put a place, such as a file name, in front of any InputError raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def shown(value: object) -> str:
+    """Quote a user's value, shortened so that a huge or self-referring one cannot flood a message."""
+    brief = reprlib.Repr()
+    brief.maxstring, brief.maxlevel = 80, 2
+    return brief.repr(value)
+
+
+def listed(items: Iterable[object], last: str = "or") -> str:
+    """Join items as in '2, 4 or 7'."""
+    *head, tail = [str(item) for item in items] or ["none"]
+    return f"{', '.join(head)} {last} {tail}" if head else tail
+
+
+def suggestion(word: object, choices: Iterable[str]) -> str:
+    """Name the closest choice to a misspelt word, or all of them where none is close."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(str(word)[:100].lower(), by_lower, n=1, cutoff=0.7)
+    return f"Did you mean {by_lower[close[0]]!r}?" if close else f"Use {listed(by_lower.values())}."

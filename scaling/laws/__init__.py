@@ -1,0 +1,1 @@
+"""Fits, frontiers, intervals and comparisons. Needs no torch."""

@@ -1,0 +1,1 @@
+"""Model names, their timm modules and their cost."""

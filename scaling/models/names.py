@@ -1,0 +1,159 @@
+"""From a model's name and shape settings to its architecture."""
+
+import re
+from typing import Any
+
+from scaling.errors import InputError, listed, shown, suggestion
+from scaling.study.run import Architecture
+
+# Width, depth, heads and MLP size. "b" is the paper's Figure 4 model: ViT-B with its hidden sizes halved.
+_TRANSFORMERS = {
+    "Ti": (192, 12, 3, 768),
+    "S": (384, 12, 6, 1536),
+    "b": (384, 12, 12, 1536),
+    "B": (768, 12, 12, 3072),
+    "L": (1024, 24, 16, 4096),
+    "H": (1280, 32, 16, 5120),
+}
+_RESNETS = {"26": (2, 2, 2, 2), "50": (3, 4, 6, 3), "101": (3, 4, 23, 3), "152": (3, 8, 36, 3), "200": (3, 24, 36, 3)}
+
+# The ladders for 28-64 px. A transformer is (width, depth, heads), and a ResNet (stem width, blocks by stage).
+_SMALL_VITS = {"nano": (32, 2, 2), "micro": (48, 3, 3), "mini": (96, 4, 3), "midi": (192, 6, 6)}
+_SMALL_RESNETS = {"nano": (8, (1, 1)), "micro": (16, (1, 1, 1)), "mini": (32, (2, 2, 2)), "midi": (64, (3, 3, 3))}
+_SMALL_HYBRIDS = {
+    "nano": ((8, (1,)), (32, 1, 2)),
+    "micro": ((16, (1,)), (48, 2, 3)),
+    "mini": ((32, (2,)), (96, 3, 3)),
+    "midi": ((64, (3,)), (192, 4, 6)),
+}
+_LADDERS = {"vit": "ViT", "bit": "BiT", "resnet": "BiT", "hybrid": "Hybrid"}
+
+MODEL_NAMES = (
+    *(f"{ladder}-{size}" for ladder in ("ViT", "BiT", "Hybrid") for size in _SMALL_VITS),
+    *("ViT-Ti/16", "ViT-S/32", "ViT-S/16", "ViT-b/32", "ViT-B/32", "ViT-B/16", "ViT-L/32", "ViT-L/16", "ViT-H/14"),
+    *("ResNet50x1", "ResNet101x1", "ResNet152x1", "ResNet50x2", "ResNet152x2", "ResNet200x3"),
+    *("R50x1+ViT-B/32", "R50x1+ViT-B/16", "R50x1+ViT-L/32", "R50x1+ViT-L/16"),
+)
+
+_PATCH = r"(?:[/_](?P<patch>[1-9]\d{0,3}))?"
+_RESNET = rf"(?:BiT-)?R(?:esNet)?-?(?P<layers>{'|'.join(_RESNETS)})(?:x(?P<factor>[1-9]))?"
+_SMALL_NAME = re.compile(rf"(?P<ladder>{'|'.join(_LADDERS)})-(?P<size>{'|'.join(_SMALL_VITS)}){_PATCH}", re.I)
+_RESNET_NAME = re.compile(_RESNET, re.I)
+_VIT_NAME = re.compile(
+    rf"(?P<trunk>(?:{_RESNET}|R)\+)?(?P<vit>ViT-)?(?P<size>Ti|S|B|L|H){_PATCH}(?P<gap>-gap(?:-norep)?)?", re.I
+)
+
+Shape = dict[str, Any]
+
+
+def _transformer(width: int, depth: int, heads: int, mlp_size: int = 0) -> Shape:
+    return {"width": width, "depth": depth, "heads": heads, "mlp_size": mlp_size or 4 * width}
+
+
+def _resnet(conv_width: int, conv_blocks: tuple[int, ...], small_stem: bool = False) -> Shape:
+    return {"conv_width": conv_width, "conv_blocks": conv_blocks, "small_stem": small_stem}
+
+
+def _divisors(number: int) -> list[int]:
+    return [divisor for divisor in range(1, number + 1) if number % divisor == 0]
+
+
+def _small(match: re.Match[str], image_size: int, patch_size: int | None) -> tuple[str, Shape]:
+    ladder, size = _LADDERS[match["ladder"].lower()], match["size"].lower()
+    name = f"{ladder}-{size}"
+    if ladder == "BiT":
+        return name, {"family": "resnet", **_resnet(*_SMALL_RESNETS[size], small_stem=True)}
+    grid = 4 if size == "nano" else 8
+    patch_size = patch_size or int(match["patch"] or 0)
+    patch_size = patch_size or min(_divisors(image_size), key=lambda patch: abs(image_size // patch - grid))
+    if ladder == "ViT":
+        return name, {"family": "vit", "patch_size": patch_size, **_transformer(*_SMALL_VITS[size])}
+    if patch_size < 2:
+        raise InputError(f"{name} halves the image in its stem, so patch_size cannot be 1. Use 2 or more.")
+    trunk, top = _SMALL_HYBRIDS[size]
+    return name, {"family": "hybrid", "patch_size": patch_size, **_resnet(*trunk, small_stem=True), **_transformer(*top)}
+
+
+def _paper_vit(match: re.Match[str], patch_size: int | None) -> tuple[str, Shape]:
+    # Letter case is free, but for the one pair that it tells apart: only "ViT-b", so written, is the half-size model.
+    halved = (match["vit"], match["size"]) == ("ViT-", "b")
+    size = "b" if halved else match["size"].capitalize()
+    patch_size = patch_size or int(match["patch"] or (14 if size == "H" else 16))
+    name = f"ViT-{size}/{patch_size}"
+    shape = {"patch_size": patch_size, "pool": "avg" if match["gap"] else "token", **_transformer(*_TRANSFORMERS[size])}
+    if not match["trunk"]:
+        return name, {"family": "vit", **shape}
+    if patch_size not in (16, 32):
+        raise InputError(f"a full-size hybrid has no patch_size {patch_size}. Use 16 or 32, or a Hybrid-* model.")
+    if not match["layers"]:
+        # The reference code's R+Ti/16 is the stem alone, followed by patches of 8 feature cells: a stride of 32.
+        return f"R+{name}", {"family": "hybrid", **shape, **_resnet(64, ()), "patch_size": 2 * patch_size}
+    blocks: tuple[int, ...] = _RESNETS[match["layers"]]
+    if patch_size == 16:
+        blocks = (*blocks[:2], sum(blocks[2:]))
+    factor = int(match["factor"] or 1)
+    return f"R{match['layers']}x{factor}+{name}", {"family": "hybrid", **shape, **_resnet(64 * factor, blocks)}
+
+
+def _named(name: str, image_size: int, patch_size: int | None) -> tuple[str, Shape]:
+    if match := _SMALL_NAME.fullmatch(name):
+        return _small(match, image_size, patch_size)
+    if match := _RESNET_NAME.fullmatch(name):
+        factor = int(match["factor"] or 1)
+        shape = {"family": "resnet", **_resnet(64 * factor, _RESNETS[match["layers"]])}
+        return f"ResNet{match['layers']}x{factor}", shape
+    if (match := _VIT_NAME.fullmatch(name)) and (match["trunk"] or match["vit"]):
+        return _paper_vit(match, patch_size)
+    raise InputError(f"unknown model {shown(name)}. {suggestion(name, MODEL_NAMES)}")
+
+
+def _resized_resnet(shape: Shape, width: int | None, depth: int | None) -> Shape:
+    stages = len(shape["conv_blocks"])
+    if width and width % 8:
+        raise InputError(f"a ResNet's width must be a multiple of 8, and {width} is not. Use {width + -width % 8}.")
+    return shape | {
+        "conv_width": width or shape["conv_width"],
+        "conv_blocks": (depth,) * stages if depth else shape["conv_blocks"],
+    }
+
+
+def _check_transformer(name: str, shape: Shape, image_size: int) -> None:
+    patch_size, width, heads = shape["patch_size"], shape["width"], shape["heads"]
+    if image_size % patch_size:
+        fitting = _divisors(image_size)[1:-1] or [image_size]
+        raise InputError(
+            f"patch_size {patch_size} of {name} does not divide image_size {image_size}. "
+            f"Use {listed(fitting)}, or set image_size to {image_size + -image_size % patch_size}."
+        )
+    if width % heads:
+        raise InputError(
+            f"width {width} does not split into the {heads} heads of {name}. "
+            f"Use width {width + -width % heads}, or set heads to {listed(_divisors(width)[:6])}."
+        )
+
+
+def resolve_model(
+    name: str,
+    *,
+    image_size: int = 224,
+    classes: int = 1000,
+    pre_logits: bool = False,
+    patch_size: int | None = None,
+    width: int | None = None,
+    depth: int | None = None,
+    heads: int | None = None,
+    mlp_size: int | None = None,
+    pool: str | None = None,
+) -> tuple[str, Architecture]:
+    """Return a model's canonical name and architecture. Settings for a part that it lacks are ignored.
+
+    `width` and `depth` are the transformer's. In a ResNet they are the stem's channels and the blocks per stage.
+    """
+    name, shape = _named(name.strip(), image_size, patch_size)
+    if shape["family"] == "resnet":
+        shape = _resized_resnet(shape, width, depth)
+    else:
+        given = {"width": width, "depth": depth, "heads": heads, "mlp_size": mlp_size or 4 * (width or 0), "pool": pool}
+        shape |= {key: value for key, value in given.items() if value}
+        _check_transformer(name, shape, image_size)
+    return name, Architecture(image_size=image_size, classes=classes, pre_logits=pre_logits, **shape)

@@ -1,0 +1,46 @@
+"""Named sets of defaults. A setting in the sweep file always wins over its recipe."""
+
+import csv
+import fnmatch
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from scaling.errors import InputError, listed, shown, suggestion
+
+_TABLE3_DATA = {"paper": "jft_300m", "paper-imagenet21k": "imagenet_21k", "paper-imagenet": "imagenet"}
+RECIPES = (*_TABLE3_DATA,)
+# Table 3 has no row for the largest ResNet: it takes the next largest one's.
+_STAND_INS = {"ResNet200x3": "ResNet152x2"}
+
+
+@cache
+def _table3() -> list[dict[str, str]]:
+    return list(csv.DictReader((files("scaling") / "paper/table3_pretrain_hparams.csv").read_text().splitlines()))
+
+
+def recipe_settings(recipe: str, model: str) -> dict[str, Any]:
+    """Return the defaults that a recipe gives a model, named in its canonical form."""
+    if recipe not in RECIPES:
+        raise InputError(f"unknown recipe {shown(recipe)}. {suggestion(recipe, RECIPES)}")
+    rows = [row for row in _table3() if row["pretrain_dataset"] == _TABLE3_DATA[recipe]]
+    row = next((row for row in rows if fnmatch.fnmatchcase(_STAND_INS.get(model, model), row["model"])), None)
+    if row is None:
+        raise InputError(
+            f"recipe {recipe} (the paper's Table 3) has no row for {model}. "
+            f"Use {listed(dict.fromkeys(row['model'] for row in rows))}, or drop the recipe and set lr yourself."
+        )
+    return {
+        "image_size": int(row["resolution"]),
+        "augmentation": "inception",
+        "pre_logits": True,
+        "batch_size": int(row["batch_size"]),
+        "lr": float(row["base_lr"]),
+        "weight_decay": float(row["weight_decay"]),
+        "clip_norm": float(row["grad_clip_norm"] or 0),
+        "schedule": row["lr_decay"],
+        "warmup_steps": int(row["warmup_steps"]),
+        "loss": "sigmoid",
+        "head_bias": None if recipe == "paper-imagenet" else -10.0,
+        "dropout": float(row["dropout"]),
+    }

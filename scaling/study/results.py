@@ -1,0 +1,51 @@
+"""A study folder as tables."""
+
+import os
+from typing import Any
+
+import pandas as pd
+
+from scaling.study.folder import HISTORY_COLUMNS, Study
+
+_LEADING = (
+    *("run_id", "family", "model", "patch_size", "params", "data", "subset_size"),
+    *("images_seen", "train_flops", "train_seconds", "seed"),
+)
+
+
+def study_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
+    """Return one row per finished run: its settings, then its metrics."""
+    study = Study(folder)
+    rows = [
+        run.row() | {"code_version": result["provenance"]["code"], "hardware": result["provenance"]["hardware"]}
+        | result["metrics"]
+        for run in study.runs()
+        if (result := study.result(run))
+    ]
+    table = pd.DataFrame(rows)
+    table = table.reindex(columns=[*_LEADING, *(column for column in table if column not in _LEADING)])
+    # The paper's budgets pass 2**63.
+    table["train_flops"] = table["train_flops"].astype(float)
+    for column in table.columns.intersection(["patch_size", "heads", "mlp_size", "eval_every"]):
+        table[column] = table[column].astype("Int64")
+    order = ["data", "family", "model", "patch_size", "subset_size", "train_flops", "seed"]
+    return table.sort_values(order, kind="stable", ignore_index=True)
+
+
+def study_histories(folder: str | os.PathLike[str], run_ids: set[str] | None = None) -> pd.DataFrame:
+    """Return the logged rows of all runs, or of those named, with a `run_id` column."""
+    study = Study(folder)
+    chosen = (run for run in study.runs() if run_ids is None or run.id in run_ids)
+    rows = [{"run_id": run.id} | row for run in chosen for row in study.history(run)]
+    table = pd.DataFrame(rows, columns=["run_id", *HISTORY_COLUMNS])
+    return table.astype({"train_flops": float})
+
+
+def study_status(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """Return the state of every run in a study, with the step it reached and the cause of any failure."""
+    study = Study(folder)
+    rows = []
+    for run in study.runs():
+        status = study.status(run)
+        rows.append(run.row() | {"state": status.state, "step": status.step, "cause": status.cause})
+    return sorted(rows, key=lambda row: (row["model"], row["subset_size"], row["trunk_id"], row["steps"]))

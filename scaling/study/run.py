@@ -1,0 +1,139 @@
+"""A resolved run: everything that decides its result, and the ids that follow from it."""
+
+import hashlib
+import json
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from scaling.study.config import RunConfig
+
+Family = Literal["vit", "resnet", "hybrid"]
+
+SHAPE_KEYS = ("patch_size", "width", "depth", "heads", "mlp_size", "pool")
+# These enter the id through what they resolve to, so that two spellings of one run are one run.
+_RESOLVED_KEYS = {"data", "model", "budget", "recipe", "subset", "image_size", "pre_logits", *SHAPE_KEYS}
+
+
+class Architecture(BaseModel):
+    """The shape of a network. The fields of a part that it lacks stay at their defaults."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    family: Family
+    image_size: int
+    classes: int
+    pre_logits: bool = False
+
+    patch_size: int | None = None
+    width: int = 0
+    depth: int = 0
+    heads: int = 0
+    mlp_size: int = 0
+    pool: Literal["token", "avg"] = "token"
+
+    conv_width: int = 0
+    conv_blocks: tuple[int, ...] = ()
+    small_stem: bool = False
+
+
+def cooldown_start(total_steps: int, cooldown_fraction: float) -> int:
+    """Return the number of steps that a wsd run takes before it cools down."""
+    # A very short run still cools down for one step, so that it has a step of its own after the trunk.
+    return total_steps - max(1, round(total_steps * cooldown_fraction))
+
+
+def _digest(identity: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+
+
+class Run(BaseModel):
+    """A config with its model, data and budget resolved, and its cost known."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    config: RunConfig
+    architecture: Architecture
+    data_name: str
+    data_fingerprint: str
+    available_images: int
+    subset_size: int
+    steps: int
+    params: int
+    flops_per_image: int
+    sweep: str = ""
+    project: str = ""
+    entity: str = ""
+
+    def _identity(self) -> dict[str, Any]:
+        return {
+            **self.config.model_dump(exclude_defaults=True, exclude=_RESOLVED_KEYS | {"log_every"}),
+            "architecture": self.architecture.model_dump(exclude_defaults=True),
+            "data": self.data_fingerprint,
+            "subset_size": self.subset_size,
+            "steps": self.steps,
+        }
+
+    @cached_property
+    def id(self) -> str:
+        """A hash of all that can change the result."""
+        return _digest(self._identity())
+
+    @cached_property
+    def trunk_id(self) -> str:
+        """The same for all runs that take the same steps until they cool down."""
+        if self.config.schedule != "wsd":
+            return self.id
+        return _digest({k: v for k, v in self._identity().items() if k not in ("steps", "cooldown_fraction")})
+
+    @property
+    def trunk_steps(self) -> int:
+        """The number of steps that this run shares with every longer run on its trunk."""
+        return cooldown_start(self.steps, self.config.cooldown_fraction) if self.config.schedule == "wsd" else 0
+
+    @property
+    def step_flops(self) -> int:
+        return self.config.batch_size * self.flops_per_image
+
+    @property
+    def train_flops(self) -> int:
+        return self.steps * self.step_flops
+
+    @property
+    def images_seen(self) -> int:
+        return self.steps * self.config.batch_size
+
+    @property
+    def title(self) -> str:
+        """A name for people, with the settings that sweeps vary most."""
+        config, patch_size = self.config, self.architecture.patch_size
+        patch = f"/{patch_size}" if patch_size and "/" not in config.model else ""
+        return f"{config.model}{patch} n={self.subset_size} {config.budget} lr={config.lr:.3g} seed={config.seed}"
+
+    def row(self) -> dict[str, Any]:
+        """Return the columns of the results table that are known before training."""
+        shape = self.architecture
+        leading = {
+            "run_id": self.id,
+            "family": shape.family,
+            "model": self.config.model,
+            "patch_size": shape.patch_size,
+            "params": self.params,
+            "data": self.data_name,
+            "subset_size": self.subset_size,
+            "images_seen": self.images_seen,
+            "train_flops": self.train_flops,
+            "seed": self.config.seed,
+            "steps": self.steps,
+            "epochs": self.images_seen / self.subset_size,
+            "stage": "pretrain",
+            "width": shape.width or shape.conv_width,
+            "depth": shape.depth or sum(shape.conv_blocks),
+            "heads": shape.heads or None,
+            "mlp_size": shape.mlp_size or None,
+            "pool": "avg" if shape.family == "resnet" else shape.pool,
+        }
+        settings = {key: value for key, value in self.config.model_dump().items() if key not in leading}
+        origin = {"sweep": self.sweep, "trunk_id": self.trunk_id, "data_fingerprint": self.data_fingerprint}
+        return leading | settings | origin

@@ -1,0 +1,133 @@
+"""Counts, subsets and budgets as people write them: `10M`, `30%`, `5e10 flops`."""
+
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
+from typing import Literal
+
+from scaling.errors import InputError, shown
+
+Unit = Literal["flops", "images", "epochs", "steps", "seconds"]
+
+# Exact fractions throughout: 0.29 * 100 in floating point would floor to 28.
+_NUMBER = r"(?P<number>(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:e[+-]?\d{1,2})?)"
+_MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12, "p": 10**15, "e": 10**18}
+_PREFIXES = {"kilo": "k", "mega": "m", "giga": "g", "tera": "t", "peta": "p", "exa": "e"}
+_UNITS: dict[str, tuple[Unit, int]] = {
+    "flop": ("flops", 1),
+    "image": ("images", 1),
+    "epoch": ("epochs", 1),
+    "step": ("steps", 1),
+    "second": ("seconds", 1),
+    "sec": ("seconds", 1),
+    "s": ("seconds", 1),
+    "minute": ("seconds", 60),
+    "min": ("seconds", 60),
+    "hour": ("seconds", 3600),
+    "h": ("seconds", 3600),
+    "day": ("seconds", 86400),
+}
+_COUNT = re.compile(rf"{_NUMBER}\s*(?P<multiple>[kmbgtpe]?)")
+_PERCENTAGE = re.compile(rf"{_NUMBER}\s*%")
+# A bare "s" or "h" takes no multiple, or "5 ms" would be five million seconds.
+_BUDGET = re.compile(
+    rf"{_NUMBER}\s*(?:(?P<multiple>{'|'.join(_PREFIXES)}|[kmbgtpe])\s*(?=flop|image|epoch|step))?"
+    rf"(?P<unit>{'|'.join(_UNITS)})s?"
+)
+
+
+def _normal(text: object) -> str:
+    return str(text).strip().lower().replace("_", "")
+
+
+def parse_count(text: object) -> Fraction:
+    """Read a number such as 300, 1e6, `1.5k` or `10M`."""
+    match = _COUNT.fullmatch(_normal(text))
+    if not match:
+        raise InputError(f"{shown(text)} is not a number. Write it like 3000, 3e3 or 3k.")
+    return Fraction(match["number"]) * _MULTIPLES[match["multiple"]]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """An amount of training, in one unit."""
+
+    amount: Fraction
+    unit: Unit
+
+    def steps(self, *, batch_size: int, subset_size: int, flops_per_image: int, step_seconds: float = 0) -> int:
+        """Return the most whole steps that fit. A time budget needs `step_seconds`."""
+        per_step = {
+            "flops": Fraction(batch_size * flops_per_image),
+            "images": Fraction(batch_size),
+            "epochs": Fraction(batch_size, subset_size),
+            "steps": Fraction(1),
+            "seconds": Fraction(step_seconds),
+        }[self.unit]
+        if self.amount < per_step:
+            raise InputError(
+                f"budget {float(self.amount):g} {self.unit} is less than one step, which takes "
+                f"{float(per_step):.4g} {self.unit} at batch_size {batch_size}. Raise the budget or lower batch_size."
+            )
+        return self.amount // per_step
+
+
+@lru_cache(maxsize=1024)
+def parse_budget(text: str) -> Budget:
+    """Read a budget such as `5e10 flops`, `55 exaFLOPs`, `10M images`, `7 epochs` or `30 minutes`."""
+    match = _BUDGET.fullmatch(_normal(text))
+    if not match:
+        raise InputError(
+            f"budget {shown(text)} is not a number with a unit. Write it like '5e10 flops', '10M images', "
+            "'7 epochs', '500 steps' or '30 minutes'."
+        )
+    multiple = match["multiple"] or ""
+    unit, factor = _UNITS[match["unit"]]
+    return Budget(Fraction(match["number"]) * _MULTIPLES[_PREFIXES.get(multiple, multiple)] * factor, unit)
+
+
+def subset_size(subset: str, available: int) -> int:
+    """Return the number of images that `300`, `10M`, `30%` or `all` means, out of those available."""
+    text = _normal(subset)
+    if text == "all":
+        return available
+    if share := _PERCENTAGE.fullmatch(text):
+        size = Fraction(share["number"]) * available // 100
+    elif _COUNT.fullmatch(text) and (count := parse_count(text)).denominator == 1:
+        size = int(count)
+    else:
+        raise InputError(
+            f"subset {shown(subset)} is neither a whole number of images nor a share. "
+            "Write it like 3000, 10M, 30% or all."
+        )
+    if size < 1:
+        raise InputError(f"subset {subset} of {available:,} images is empty. Use at least one image.")
+    if size > available:
+        raise InputError(
+            f"subset {subset} is larger than the data, which has {available:,} training images once the "
+            f"validation split is set aside. Use at most {available}, or all."
+        )
+    return size
+
+
+def format_count(count: float) -> str:
+    """Write a count to three significant digits, as in 300, 9k or 86.6M."""
+    count = float(f"{count:.3g}")
+    for suffix, size in (("T", 1e12), ("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if abs(count) >= size:
+            return f"{count / size:g}{suffix}"
+    return f"{count:g}"
+
+
+def format_flops(flops: float) -> str:
+    """Write FLOPs to three significant digits, as in 5e10 or 1.25e11."""
+    mantissa, exponent = f"{flops:.2e}".split("e")
+    return f"{float(mantissa):g}e{int(exponent)}" if flops else "0"
+
+
+def format_bytes(size: float) -> str:
+    """Write a size in decimal units, as in 340 MB."""
+    size = float(f"{size:.3g}")
+    name, unit = next((pair for pair in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)) if size >= pair[1]), ("kB", 1e3))
+    return f"{size / unit:g} {name}"

@@ -1,0 +1,63 @@
+"""From sweep files to a plan."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from scaling.errors import ScalingWarning, located
+from scaling.study.folder import Study
+from scaling.study.run import Run
+from scaling.sweep.calibrate import Calibration
+from scaling.sweep.file import SweepPath, find_sweep, read_sweep
+from scaling.sweep.plan import Plan
+
+
+@dataclass(frozen=True)
+class Request:
+    """The settings of one run, with the file that they came from and its labels."""
+
+    settings: Mapping[str, Any]
+    place: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+
+def read_requests(sweeps: SweepPath | Iterable[SweepPath], overrides: Mapping[str, Any]) -> list[Request]:
+    requests = []
+    for given in sweeps if isinstance(sweeps, Iterable) and not isinstance(sweeps, str) else [sweeps]:
+        path = find_sweep(given)
+        with located(given):
+            sweep = read_sweep(path, overrides)
+            labels = {"sweep": sweep.name, "project": sweep.project, "entity": sweep.entity}
+            requests += [Request(settings, str(given), labels) for settings in sweep.settings()]
+    return requests
+
+
+def make_plan(
+    requests: list[Request], calibration: Calibration, launch: Callable[[Study, list[Run]], object] | None
+) -> Plan:
+    """Resolve every request, keeping one of each distinct run. `launch` runs the timings that time budgets need.
+
+    Without it, runs whose time budgets have no timing yet are planned as one step.
+    """
+    # Imported here, so that a mistake in the file is reported before torch has loaded.
+    from scaling.sweep.resolve import resolve_run
+
+    runs: dict[str, Run] = {}
+    for request in requests:
+        with located(request.place) if request.place else nullcontext():
+            run = resolve_run(request.settings, calibration.step_seconds, **request.labels)
+        runs.setdefault(run.id, run)
+    if calibration.missing and launch:
+        calibration.measure(launch)
+        return make_plan(requests, calibration, launch)
+    short = [run for run in runs.values() if run.config.warmup_steps > (run.trunk_steps or run.steps)]
+    if short and not calibration.missing:
+        warnings.warn(
+            f"{len(short)} of {len(runs)} runs never reach their learning rate, such as {short[0].title}, with "
+            f"{short[0].steps} steps and warmup_steps {short[0].config.warmup_steps}. Lower warmup_steps.",
+            ScalingWarning,
+            stacklevel=3,
+        )
+    return Plan(tuple(runs.values()))

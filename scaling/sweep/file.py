@@ -1,0 +1,166 @@
+"""Sweep files, which are W&B's, and the settings of the runs that they describe."""
+
+import itertools
+import math
+import os
+import random
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from scaling.errors import InputError, located, shown, suggestion
+from scaling.study.config import check_key
+from scaling.sweep.parameters import Choice, Parameter, parse_parameter
+from scaling.sweep.yaml_input import parse_yaml, read_mapping
+
+MAX_RUNS = 100_000
+_TOP_KEYS = (
+    *("name", "description", "method", "metric", "parameters", "run_cap", "project", "entity"),
+    *("program", "command", "early_terminate", "controller"),
+)
+
+SweepPath = str | os.PathLike[str]
+
+
+def shipped_sweeps() -> dict[str, Path]:
+    """Return the ready-made sweeps by name. A wheel has them inside the package, and a checkout beside it."""
+    here = Path(__file__).parent
+    folder = here / "shipped" if (here / "shipped").is_dir() else here.parents[1] / "sweeps"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def find_sweep(sweep: SweepPath) -> Path:
+    """Return a sweep's file, given its path or the name of a shipped one."""
+    if Path(sweep).is_file():
+        return Path(sweep)
+    shipped, name = shipped_sweeps(), str(sweep).removeprefix("sweeps/").removesuffix(".yaml")
+    if name not in shipped:
+        raise InputError(f"{sweep} is neither a file nor a shipped sweep. {suggestion(name, shipped)}")
+    return shipped[name]
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """Read `KEY=VALUE` arguments. A value is YAML, so `lr=[1e-3, 3e-3]` is a list."""
+    overrides = {}
+    for assignment in assignments:
+        with located(f"--set {assignment[:80]}"):
+            key, equals, text = (part.strip() for part in assignment.partition("="))
+            if not equals or not text:
+                raise InputError("it has no value. Write KEY=VALUE, as in lr=1e-3 or 'seed=[0, 1]'.")
+            check_key(key)
+            # A path stays as it was typed, whatever YAML would make of its "#" or ":".
+            overrides[key] = text if key == "data" and not text.startswith("[") else parse_yaml(text)
+    return overrides
+
+
+def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Lift settings out of their groups: `{"optim": {"lr": 1}}` means `{"lr": 1}`."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if value == {}:
+            raise InputError(f"{shown(key)} is an empty group. Give it a value, or remove it.")
+        for name, setting in (flatten(value) if isinstance(value, dict) else {key: value}).items():
+            check_key(name)
+            if name in flat:
+                raise InputError(f"{name} is set twice, in different groups. Keep one.")
+            flat[name] = setting
+    return flat
+
+
+def _parameters(group: object, found: dict[str, Parameter]) -> dict[str, Parameter]:
+    if not isinstance(group, dict) or not group:
+        raise InputError("`parameters` is missing or empty. List data, model and budget under it, indented.")
+    for key, spec in group.items():
+        if isinstance(spec, dict) and list(spec) == ["parameters"]:
+            _parameters(spec["parameters"], found)
+            continue
+        if key in found:
+            raise InputError(f"{key} is set twice, in different groups. Keep one.")
+        values = spec.get("values") or [spec.get("value")] if isinstance(spec, dict) else None
+        # A key whose values are mappings only names a group of settings that change together.
+        if not (isinstance(values, list) and all(isinstance(value, dict) for value in values)):
+            check_key(key)
+        with located(key):
+            found[key] = parse_parameter(key, spec)
+    return found
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A checked sweep file."""
+
+    name: str
+    method: str
+    parameters: dict[str, Parameter]
+    overrides: dict[str, Parameter]
+    run_cap: int | None = None
+    project: str = ""
+    entity: str = ""
+
+    def settings(self) -> Iterator[dict[str, Any]]:
+        """Yield the settings of each run. A random search draws the same ones every time."""
+        axes = {key: axis for key, axis in self.parameters.items() if key not in self.overrides} | self.overrides
+        for point in self._grid(axes) if self.method == "grid" else self._draws(axes):
+            from_file = flatten({key: value for key, value in point.items() if key not in self.overrides})
+            yield from_file | {key: point[key] for key in self.overrides}
+
+    def _grid(self, axes: dict[str, Parameter]) -> Iterator[dict[str, Any]]:
+        values = []
+        for key, axis in axes.items():
+            with located(key):
+                values.append(axis.grid(MAX_RUNS))
+        size = min(math.prod(map(len, values)), self.run_cap or math.inf)
+        if size > MAX_RUNS:
+            raise InputError(
+                f"the grid has {size:,} points, and the limit is {MAX_RUNS:,}. "
+                "Shorten its lists, or use method: random with a run_cap."
+            )
+        for point in itertools.islice(itertools.product(*values), self.run_cap):
+            yield dict(zip(axes, point, strict=True))
+
+    def _draws(self, axes: dict[str, Parameter]) -> Iterator[dict[str, Any]]:
+        if self.run_cap is None:
+            raise InputError("a random search never ends by itself. Add run_cap, the number of runs to draw.")
+        for draw in range(self.run_cap):
+            # Seeded by key and draw, so that a higher run_cap or one more key leaves the earlier draws as they were.
+            yield {key: axis.quantile(random.Random(f"{key}/{draw}").random()) for key, axis in axes.items()}
+
+
+def read_sweep(path: Path, overrides: Mapping[str, Any]) -> Sweep:
+    """Read and check a sweep file. An override replaces a parameter, and a list sweeps it."""
+    document = read_mapping(path)
+    for key in document:
+        if key not in _TOP_KEYS:
+            raise InputError(
+                f"unknown key {shown(key)} at the top level; settings go under parameters. {suggestion(key, _TOP_KEYS)}"
+            )
+    labels = {key: document.get(key) or "" for key in ("name", "project", "entity", "method")}
+    for key, label in labels.items():
+        if isinstance(label, list | dict):
+            raise InputError(f"{key} must be text, not {shown(label)}. Put it in quotes.")
+    method = str(labels["method"] or "grid").lower()
+    if method == "bayes" or document.get("early_terminate"):
+        raise InputError(
+            f"{'method: bayes' if method == 'bayes' else 'early_terminate'} needs W&B's server. "
+            f"Run `wandb sweep {shlex.quote(str(path))}`, then `wandb agent SWEEP_ID` with the id that it prints."
+        )
+    if method not in ("grid", "random"):
+        raise InputError(f"unknown method {shown(method)}. {suggestion(method, ('grid', 'random'))}")
+    run_cap = document.get("run_cap")
+    if run_cap is not None and (type(run_cap) is not int or not 1 <= run_cap <= MAX_RUNS):
+        raise InputError(f"run_cap cannot be {shown(run_cap)}. Use a whole number from 1 to {MAX_RUNS:,}.")
+    for key, value in overrides.items():
+        check_key(key)
+        if value == []:
+            raise InputError(f"{key} is set to an empty list, which leaves no runs. Give it a value.")
+    return Sweep(
+        name=str(labels["name"] or path.stem),
+        method=method,
+        parameters=_parameters(document.get("parameters"), {}),
+        overrides={key: Choice(value if isinstance(value, list) else [value]) for key, value in overrides.items()},
+        run_cap=run_cap,
+        project=str(labels["project"]),
+        entity=str(labels["entity"]),
+    )

@@ -1,0 +1,122 @@
+"""Planning and running sweeps: what `scaling plan`, `scaling run` and `scaling train` call."""
+
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from scaling.errors import InputError
+from scaling.study.folder import Status, Study
+from scaling.study.resources import Resources
+from scaling.study.run import Run
+from scaling.sweep.calibrate import Calibration
+from scaling.sweep.expand import Request, make_plan, read_requests
+from scaling.sweep.file import SweepPath, flatten
+from scaling.sweep.job import Job
+from scaling.sweep.local import run_locally
+from scaling.sweep.plan import Plan, group_by_trunk, scheduled_flops
+from scaling.sweep.progress import Watch
+from scaling.train.mirror import Mirror, under_agent
+
+Folder = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a launch ended: each run with its status, and how many of them had finished before it."""
+
+    study: Path
+    runs: tuple[tuple[Run, Status], ...]
+    finished_before: int
+
+    @property
+    def counts(self) -> Counter[str]:
+        return Counter(status.state for _, status in self.runs)
+
+    @property
+    def complete(self) -> bool:
+        return self.counts["finished"] == len(self.runs)
+
+
+@dataclass(frozen=True)
+class _Launcher:
+    resources: Resources
+    workers: int | None = None
+    retry_failed: bool = False
+    quiet: bool = False
+    mirror: bool = True
+
+    def __call__(self, study: Study, runs: Iterable[Run]) -> Outcome:
+        runs = list(runs)
+        for run in runs:
+            if run.config.batch_size < 2 * self.resources.ranks and self.resources.ranks > 1:
+                raise InputError(
+                    f"batch_size {run.config.batch_size} leaves fewer than two images for each of "
+                    f"{self.resources.ranks} devices. Raise it, or use fewer devices."
+                )
+        study.register(runs)
+        for run in runs:
+            if self.retry_failed and (status := study.recorded_status(run)).state in ("failed", "diverged"):
+                study.set_status(run, Status("interrupted", status.step))
+        # The dearest first, so that the workers end together.
+        trunks = sorted(group_by_trunk(runs), key=scheduled_flops, reverse=True)
+        with Watch(study, trunks, self.quiet) as watch:
+            before = [run for run in runs if watch.statuses[run.id].state == "finished"]
+            if self.mirror:
+                Mirror(study).catch_up(before, again=under_agent())
+            if watch.open_trunks():
+                job = Job(
+                    study=study.path.resolve(), trunks=watch.open_trunks(), resources=self.resources, mirror=self.mirror
+                )
+                run_locally(job, watch, self.workers)
+        return Outcome(study.path, tuple((run, study.status(run)) for run in runs), len(before))
+
+    def plan(self, requests: list[Request], out: Folder) -> Plan:
+        timing = replace(self, mirror=False, retry_failed=True)
+        return make_plan(requests, Calibration(Path(out) / "calibration"), timing)
+
+    def run(self, requests: list[Request], out: Folder) -> Outcome:
+        plan = self.plan(requests, out)
+        return self(Study.create(out), plan.runs)
+
+
+def plan_sweeps(
+    sweeps: SweepPath | Iterable[SweepPath], overrides: Mapping[str, Any] | None = None, *, out: Folder | None = None
+) -> Plan:
+    """Return the runs of some sweep files, and their cost, without training them.
+
+    A time budget uses the timing recorded in the study `out`. Where there is none, one is taken here and dropped.
+    """
+    requests = read_requests(sweeps, overrides or {})
+    if out is not None:
+        recorded = Calibration(Path(out) / "calibration")
+        plan = make_plan(requests, recorded, None)
+        if not recorded.missing:
+            return plan
+    with tempfile.TemporaryDirectory() as scratch:
+        return _Launcher(Resources()).plan(requests, scratch)
+
+
+def run_sweeps(
+    sweeps: SweepPath | Iterable[SweepPath],
+    out: Folder,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    workers: int | None = None,
+    resources: Resources | None = None,
+    retry_failed: bool = False,
+    quiet: bool = False,
+) -> Outcome:
+    """Train the runs of some sweep files that the study `out` does not have yet, and wait for them."""
+    launcher = _Launcher(resources or Resources(), workers, retry_failed, quiet)
+    return launcher.run(read_requests(sweeps, overrides or {}), out)
+
+
+def train_run(
+    settings: Mapping[str, Any], out: Folder, *, resources: Resources | None = None, quiet: bool = False
+) -> Outcome:
+    """Train one run in the study `out`, or continue it. One that failed before is tried again."""
+    return _Launcher(resources or Resources(), 1, True, quiet).run([Request(flatten(settings))], out)

@@ -1,0 +1,62 @@
+"""What a set of runs will cost, with budgets sharing their trunks."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from scaling.study.run import Run
+
+
+def group_by_trunk(runs: Iterable[Run]) -> list[list[Run]]:
+    """Return the runs of each trunk, in the order in which they branch off."""
+    trunks = defaultdict(list)
+    for run in sorted(runs, key=lambda run: (run.trunk_steps, run.steps)):
+        trunks[run.trunk_id].append(run)
+    return list(trunks.values())
+
+
+def scheduled_flops(trunk: list[Run]) -> int:
+    """Return the cost of one trunk up to its last branch, and of every cooldown."""
+    return trunk[0].step_flops * (trunk[-1].trunk_steps + sum(run.steps - run.trunk_steps for run in trunk))
+
+
+def _checkpoint_bytes(run: Run) -> int:
+    optimizer_copies = 2 if run.config.optimizer == "adamw" else 1
+    return 4 * run.params * (1 + optimizer_copies + run.config.early_stopping)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Distinct runs, and what they cost."""
+
+    runs: tuple[Run, ...]
+
+    @property
+    def flops_standalone(self) -> int:
+        return sum(run.train_flops for run in self.runs)
+
+    @property
+    def flops_scheduled(self) -> int:
+        return sum(map(scheduled_flops, group_by_trunk(self.runs)))
+
+    @property
+    def disk_bytes(self) -> int:
+        """What the finished study keeps: each run's weights and history, and the end of each shared trunk."""
+        # About 70 bytes a row in history.csv and 1,000 in W&B's file.
+        kept = sum(4 * run.params + 1100 * (run.steps // run.config.log_every) + 20_000 for run in self.runs)
+        return kept + sum(_checkpoint_bytes(trunk[-1]) for trunk in group_by_trunk(self.runs) if trunk[-1].trunk_steps)
+
+    @property
+    def disk_bytes_per_worker(self) -> int:
+        """What a worker needs on top while it trains: two checkpoints, and a third being written."""
+        return 3 * max(map(_checkpoint_bytes, self.runs), default=0)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "runs": [run.row() for run in self.runs],
+            "flops_standalone": self.flops_standalone,
+            "flops_scheduled": self.flops_scheduled,
+            "disk_bytes": self.disk_bytes,
+            "disk_bytes_per_worker": self.disk_bytes_per_worker,
+        }

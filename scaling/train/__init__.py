@@ -1,0 +1,1 @@
+"""The Lightning module, its checkpoints and its W&B mirror."""

@@ -1,0 +1,210 @@
+"""The Lightning module that trains every family."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from torch import nn
+from torch.distributed.fsdp import fully_shard
+from torch.utils.data import DataLoader
+
+from scaling.data.augment import evaluation_framing
+from scaling.data.draws import key
+from scaling.data.source import Source, Split
+from scaling.data.stream import BatchStream, Piece, make_loader
+from scaling.data.subsets import take_subset
+from scaling.models.build import build_model
+from scaling.study.folder import Row
+from scaling.study.resources import Resources
+from scaling.study.run import Run
+from scaling.train import ranks, state
+from scaling.train.schedules import is_validation_step, learning_rate
+from scaling.train.scoring import default_head_bias, image_losses, score
+
+
+class Diverged(Exception):
+    """The loss is no longer a number."""
+
+    def __init__(self, step: int) -> None:
+        super().__init__(f"the loss was not finite at step {step}; lower lr, or lengthen warmup_steps")
+        self.step = step
+
+
+@dataclass
+class Progress:
+    """All that a run has to remember besides its weights and its optimiser."""
+
+    step: int = 0
+    seconds: float = 0.0
+    history: list[Row] = field(default_factory=list)
+    unlogged_loss: float = 0.0
+    best_weights: state.Weights | None = None
+
+    def best_row(self) -> Row:
+        """Return the first row with the highest validation accuracy."""
+        return max((row for row in self.history if "val/accuracy" in row), key=lambda row: row["val/accuracy"])
+
+
+def new_network(run: Run) -> nn.Module:
+    """Return a run's network as it is before the first step."""
+    config = run.config
+    torch.manual_seed(key("weights", config.seed))
+    bias = default_head_bias(config.loss, run.architecture.classes) if config.head_bias is None else config.head_bias
+    return build_model(
+        run.architecture, dropout=config.dropout, stochastic_depth=config.stochastic_depth, head_bias=bias
+    )
+
+
+class Classifier(pl.LightningModule):
+    """Trains a run from its start, or from a checkpoint, as one long epoch.
+
+    It counts steps, seeds dropout and validates by itself, since a Trainer restores neither the place in the
+    data nor the random state, and pads validation data to fill its ranks.
+    """
+
+    def __init__(
+        self, run: Run, source: Source, resources: Resources, checkpoint: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__()
+        self.run, self.source, self.resources = run, source, resources
+        self.network = new_network(run)
+        self.progress = Progress(**checkpoint["progress"]) if checkpoint else Progress()
+        self._optimizer_state = checkpoint["optimizer"] if checkpoint else None
+        if checkpoint:
+            self.network.load_state_dict(checkpoint["weights"])
+        self.accumulation = resources.accumulation(run.config.batch_size)
+        subset = take_subset(source.train, run.subset_size, run.config.subset_seed)
+        self.stream = BatchStream(run, subset, pieces=self.accumulation * resources.ranks)
+
+    def configure_model(self) -> None:
+        if self.resources.strategy == "fsdp" and self.resources.ranks > 1:
+            mesh = self.device_mesh["data_parallel"]  # type: ignore[index]
+            for block in [part for name, part in self.network.named_modules() if name.split(".")[-2:-1] == ["blocks"]]:
+                fully_shard(block, mesh=mesh)
+            fully_shard(self.network, mesh=mesh, reshard_after_forward=True)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        config = self.run.config
+        kernels, others = [], []
+        for name, weight in self.network.named_parameters():
+            (kernels if name.endswith("weight") and weight.ndim > 1 else others).append(weight)
+        groups = [{"params": kernels, "weight_decay": config.weight_decay}, {"params": others, "weight_decay": 0.0}]
+        if config.optimizer == "sgd":
+            return torch.optim.SGD(groups, lr=config.lr, momentum=config.momentum)
+        return torch.optim.AdamW(groups, lr=config.lr, betas=(config.beta1, config.beta2), fused=True)
+
+    def train_dataloader(self) -> DataLoader:
+        first, last = (step * self.stream.pieces for step in (self.progress.step, self.run.steps))
+        numbers = range(first + ranks.rank(), last, self.resources.ranks)
+        return make_loader(self.stream.load, numbers, self.resources.loader_workers or 0, self.device)
+
+    def on_train_start(self) -> None:
+        if self._optimizer_state:
+            state.load_optimizer(self.network, self.trainer.optimizers[0], self._optimizer_state)
+            self._optimizer_state = None
+        carried = self.progress.unlogged_loss if ranks.rank() == 0 else 0.0
+        self._unlogged_loss = torch.tensor([carried], dtype=torch.float64, device=self.device)
+        self._clock = time.perf_counter()
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.network(images)
+
+    def training_step(self, piece: Piece, index: int) -> torch.Tensor:
+        config = self.run.config
+        with torch.autocast(self.device.type, enabled=False):
+            images, targets = self.stream.finish(piece)
+        if config.dropout or config.stochastic_depth:
+            torch.manual_seed(key("dropout", config.seed, piece["number"]))
+        loss = image_losses(self(images), targets, config.loss, config.label_smoothing).sum() / config.batch_size
+        self._unlogged_loss += loss.detach()
+        # Lightning averages gradients over pieces, which may differ in size. This makes that average a sum.
+        return loss * self.stream.pieces
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if self.run.config.clip_norm:
+            nn.utils.clip_grad_norm_(self.network.parameters(), self.run.config.clip_norm)
+        for group in optimizer.param_groups:
+            group["lr"] = learning_rate(self.run.config, self.progress.step, self.run.steps)
+
+    def end_step(self) -> None:
+        """Count a finished step, and log and validate where it is time to."""
+        run, progress = self.run, self.progress
+        progress.step += 1
+        validate = progress.step == run.steps or is_validation_step(progress.step, run.config.eval_every)
+        if not validate and progress.step % run.config.log_every:
+            return
+        with self.off_the_clock():
+            logged_step = progress.history[-1]["step"] if progress.history else 0
+            row = {
+                "step": progress.step,
+                "images_seen": progress.step * run.config.batch_size,
+                "train_flops": progress.step * run.step_flops,
+                "train_seconds": progress.seconds,
+                "lr": learning_rate(run.config, progress.step - 1, run.steps),
+                "train/loss": ranks.summed(self._unlogged_loss)[0] / (progress.step - logged_step),
+            }
+            self._unlogged_loss.zero_()
+            if validate:
+                row |= self.evaluate(self.source.val, "val")
+            if not all(math.isfinite(value) for value in row.values()):
+                raise Diverged(progress.step)
+            progress.history.append(row)
+            if validate and run.config.early_stopping and progress.best_row() is row:
+                progress.best_weights = state.gather_weights(self.network)
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Leave the time spent in a block, such as validation or a checkpoint, out of `train_seconds`."""
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+        self.progress.seconds += time.perf_counter() - self._clock
+        yield
+        self._clock = time.perf_counter()
+
+    def evaluate(self, split: Split, name: str) -> Row:
+        """Return `<name>/accuracy` and `<name>/loss` of the current weights."""
+        config = self.run.config
+        self.network.eval()
+        with self.trainer.precision_plugin.forward_context():
+            scores = score(
+                self.network,
+                split,
+                evaluation_framing(config.augmentation, self.run.architecture.image_size),
+                loss=config.loss,
+                batch_size=2 * -(-config.batch_size // self.stream.pieces),
+                device=self.device,
+                loader_workers=self.resources.loader_workers or 0,
+            )
+        self.network.train()
+        return {f"{name}/{metric}": value for metric, value in scores.items()}
+
+    def final_metrics(self) -> Row:
+        """Score the test split, once. Under early stopping the best weights take the place of the last."""
+        last, best = self.progress.history[-1], self.progress.best_row()
+        kept = best if self.run.config.early_stopping else last
+        if self.progress.best_weights:
+            state.load_weights(self.network, self.progress.best_weights)
+        return {
+            "train_seconds": last["train_seconds"],
+            "best_step": best["step"],
+            "train/loss": last["train/loss"],
+            "val/accuracy": kept["val/accuracy"],
+            "val/loss": kept["val/loss"],
+            "val/best_accuracy": best["val/accuracy"],
+            "val/final_accuracy": last["val/accuracy"],
+            **self.evaluate(self.source.test, "test"),
+        }
+
+    def checkpoint(self) -> dict[str, Any]:
+        """Return all that is needed to continue. Every rank must call this."""
+        self.progress.unlogged_loss = ranks.summed(self._unlogged_loss)[0]
+        return {
+            "progress": vars(self.progress),
+            "weights": state.gather_weights(self.network),
+            "optimizer": state.gather_optimizer(self.network, self.trainer.optimizers[0]),
+        }

@@ -1,0 +1,34 @@
+"""The code, libraries and hardware behind a result."""
+
+import hashlib
+import platform
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import scaling
+from scaling.study.resources import Resources
+
+
+@cache
+def _software() -> dict[str, Any]:
+    # A hash of the source tells edited copies apart, in a checkout and in an installed wheel alike.
+    digest = hashlib.sha256()
+    for path in sorted(Path(scaling.__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    libraries = {name: version(name) for name in ("torch", "torchvision", "timm", "pytorch-lightning", "numpy")}
+    return {
+        "code": f"{scaling.__version__}+{digest.hexdigest()[:8]}",
+        "libraries": {"python": platform.python_version(), **libraries},
+    }
+
+
+def provenance(device: torch.device, resources: Resources) -> dict[str, Any]:
+    if device.type == "cuda":
+        name = torch.cuda.get_device_name(device)
+    else:
+        name = f"{torch.cpu.get_capabilities().get('cpu_name', platform.machine())} ({resources.threads} thread)"
+    return _software() | {"hardware": f"{resources.ranks} x {name}", "resources": resources.model_dump()}

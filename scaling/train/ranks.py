@@ -1,0 +1,37 @@
+"""Agreement between the processes of one worker. With one process, each of these does nothing."""
+
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+
+T = TypeVar("T")
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def summed(values: torch.Tensor) -> list[float]:
+    """Return the sum of a vector over all ranks."""
+    values = values.to("cpu", torch.float64, copy=True)
+    if world_size() > 1:
+        dist.all_reduce(values)
+    return values.tolist()
+
+
+def any_rank(*flags: bool) -> list[bool]:
+    """Return, for each flag, whether some rank has it set. This goes over the CPU and does not wait for a GPU."""
+    return [total > 0 for total in summed(torch.tensor(flags))] if world_size() > 1 else list(flags)
+
+
+def from_first(value: T) -> T:
+    """Return the first rank's value on every rank."""
+    box = [value]
+    if world_size() > 1:
+        dist.broadcast_object_list(box, src=0, device=torch.device("cpu"))
+    return box[0]

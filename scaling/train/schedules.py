@@ -1,0 +1,28 @@
+"""Learning-rate schedules, and the steps at which a run is validated."""
+
+import math
+
+from scaling.study.config import RunConfig
+from scaling.study.run import cooldown_start
+
+_FIRST_VALIDATION = 64
+
+
+def learning_rate(config: RunConfig, step: int, total_steps: int) -> float:
+    """Return the rate of the update that follows `step` earlier ones."""
+    # Warm-up multiplies the decay and ignores the budget, so that all budgets agree until they cool down.
+    warmup = min(1.0, (step + 1) / max(1, config.warmup_steps))
+    if config.schedule == "wsd":
+        cooldown_steps = total_steps - cooldown_start(total_steps, config.cooldown_fraction)
+        decay = min(1.0, (total_steps - step) / (cooldown_steps + 1))
+    else:
+        progress = max(0, step - config.warmup_steps) / max(1, total_steps - config.warmup_steps)
+        decay = 1 - progress if config.schedule == "linear" else (1 + math.cos(math.pi * progress)) / 2
+    return config.lr * warmup * decay
+
+
+def is_validation_step(step: int, eval_every: int | None) -> bool:
+    """Validate every `eval_every` steps, or else twice per doubling: at 64, 96, 128, 192, 256 and so on."""
+    if eval_every:
+        return step % eval_every == 0
+    return step >= _FIRST_VALIDATION and step % (1 << (step.bit_length() - 2)) == 0
