@@ -1,4 +1,4 @@
-"""The one error that a user's mistake raises, and the pieces of its message."""
+"""Errors and warnings, and the pieces of their messages."""
 
 import difflib
 import reprlib
@@ -10,6 +10,10 @@ from contextlib import contextmanager
 
 class InputError(ValueError):
     """A mistake in a user's file or arguments. Its message gives the place, the cause and the way out."""
+
+
+class LaunchError(RuntimeError):
+    """Workers cannot start or be submitted. No run is at fault."""
 
 
 class ScalingWarning(UserWarning):

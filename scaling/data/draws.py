@@ -12,6 +12,7 @@ from functools import lru_cache
 import numpy as np
 
 _FEISTEL_ROUNDS = 8
+_LARGEST_TABLE = 2**17
 
 
 @lru_cache(maxsize=4096)
@@ -28,8 +29,7 @@ def scramble(words: np.ndarray) -> np.ndarray:
     return words ^ (words >> np.uint64(31))
 
 
-def permute(indices: np.ndarray, size: int, seed: int) -> np.ndarray:
-    """Return where a seeded permutation of range(size) sends each index."""
+def _feistel(indices: np.ndarray, size: int, seed: int) -> np.ndarray:
     # A Feistel network permutes a square that just holds the range. What lands outside is sent through again.
     side = np.uint64(math.isqrt(size - 1) + 1)
     round_keys = scramble(np.arange(_FEISTEL_ROUNDS, dtype=np.uint64) + np.uint64(seed))
@@ -42,6 +42,16 @@ def permute(indices: np.ndarray, size: int, seed: int) -> np.ndarray:
         result[outside] = left * side + right
         outside = outside[result[outside] >= size]
     return result.astype(np.int64)
+
+
+@lru_cache(maxsize=16)
+def _table(size: int, seed: int) -> np.ndarray:
+    return _feistel(np.arange(size), size, seed)
+
+
+def permute(indices: np.ndarray, size: int, seed: int) -> np.ndarray:
+    """Return where a seeded permutation of range(size) sends each index."""
+    return _table(size, seed)[indices] if size <= _LARGEST_TABLE else _feistel(indices, size, seed)
 
 
 @dataclass(frozen=True)

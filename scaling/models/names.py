@@ -71,7 +71,12 @@ def _small(match: re.Match[str], image_size: int, patch_size: int | None) -> tup
     if patch_size < 2:
         raise InputError(f"{name} halves the image in its stem, so patch_size cannot be 1. Use 2 or more.")
     trunk, top = _SMALL_HYBRIDS[size]
-    return name, {"family": "hybrid", "patch_size": patch_size, **_resnet(*trunk, small_stem=True), **_transformer(*top)}
+    return name, {
+        "family": "hybrid",
+        "patch_size": patch_size,
+        **_resnet(*trunk, small_stem=True),
+        **_transformer(*top),
+    }
 
 
 def _paper_vit(match: re.Match[str], patch_size: int | None) -> tuple[str, Shape]:

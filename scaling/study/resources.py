@@ -1,10 +1,11 @@
 """How runs are spread over hardware. None of this enters a run's id."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from scaling.study.config import Positive
+from scaling.study.config import Positive, explain
 
 
 class Resources(BaseModel):
@@ -28,3 +29,10 @@ class Resources(BaseModel):
         """Return how many passes each device makes for one global batch."""
         wanted = -(-batch_size // (self.ranks * (self.micro_batch or batch_size)))
         return max(1, min(wanted, batch_size // self.ranks))
+
+
+def parse_resources(options: Mapping[str, Any]) -> Resources:
+    try:
+        return Resources(**options)
+    except ValidationError as error:
+        raise explain(error) from None

@@ -17,7 +17,8 @@ def study_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
     """Return one row per finished run: its settings, then its metrics."""
     study = Study(folder)
     rows = [
-        run.row() | {"code_version": result["provenance"]["code"], "hardware": result["provenance"]["hardware"]}
+        run.row()
+        | {"code_version": result["provenance"]["code"], "hardware": result["provenance"]["hardware"]}
         | result["metrics"]
         for run in study.runs()
         if (result := study.result(run))

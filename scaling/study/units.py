@@ -87,6 +87,11 @@ def parse_budget(text: str) -> Budget:
     return Budget(Fraction(match["number"]) * _MULTIPLES[_PREFIXES.get(multiple, multiple)] * factor, unit)
 
 
+def parse_amount(text: str) -> float:
+    """Read a number that may have a budget's unit after it. A time comes out in seconds."""
+    return float(parse_budget(text).amount if _BUDGET.fullmatch(_normal(text)) else parse_count(text))
+
+
 def subset_size(subset: str, available: int) -> int:
     """Return the number of images that `300`, `10M`, `30%` or `all` means, out of those available."""
     text = _normal(subset)

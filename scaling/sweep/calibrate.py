@@ -9,10 +9,10 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
+from scaling.errors import LaunchError
 from scaling.study.config import RunConfig
 from scaling.study.folder import Study
 from scaling.study.run import Run
-from scaling.sweep.crew import LaunchError
 
 _STEPS, _STEPS_PER_TIMING = 60, 10
 _SPEED_KEYS = {

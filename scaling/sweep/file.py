@@ -69,6 +69,12 @@ def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
+def read_settings(path: Path) -> dict[str, Any]:
+    """Read one run's settings from a JSON file, which YAML 1.2 includes."""
+    with located(path):
+        return flatten(read_mapping(path))
+
+
 def _parameters(group: object, found: dict[str, Parameter]) -> dict[str, Parameter]:
     if not isinstance(group, dict) or not group:
         raise InputError("`parameters` is missing or empty. List data, model and budget under it, indented.")

@@ -19,6 +19,7 @@ from scaling.sweep.job import Job
 from scaling.sweep.local import run_locally
 from scaling.sweep.plan import Plan, group_by_trunk, scheduled_flops
 from scaling.sweep.progress import Watch
+from scaling.sweep.slurm import Cluster, job_script, read_cluster, run_on_slurm
 from scaling.train.mirror import Mirror, under_agent
 
 Folder = str | os.PathLike[str]
@@ -48,6 +49,11 @@ class _Launcher:
     retry_failed: bool = False
     quiet: bool = False
     mirror: bool = True
+    cluster: Cluster | None = None
+    detach: bool = False
+
+    def job(self, folder: Folder, trunks: list[list[Run]]) -> Job:
+        return Job(study=Path(folder).resolve(), trunks=trunks, resources=self.resources, mirror=self.mirror)
 
     def __call__(self, study: Study, runs: Iterable[Run]) -> Outcome:
         runs = list(runs)
@@ -68,14 +74,15 @@ class _Launcher:
             if self.mirror:
                 Mirror(study).catch_up(before, again=under_agent())
             if watch.open_trunks():
-                job = Job(
-                    study=study.path.resolve(), trunks=watch.open_trunks(), resources=self.resources, mirror=self.mirror
-                )
-                run_locally(job, watch, self.workers)
+                job = self.job(study.path, watch.open_trunks())
+                if self.cluster:
+                    run_on_slurm(job, watch, self.workers, self.cluster, self.detach)
+                else:
+                    run_locally(job, watch, self.workers)
         return Outcome(study.path, tuple((run, study.status(run)) for run in runs), len(before))
 
     def plan(self, requests: list[Request], out: Folder) -> Plan:
-        timing = replace(self, mirror=False, retry_failed=True)
+        timing = replace(self, mirror=False, retry_failed=True, detach=False)
         return make_plan(requests, Calibration(Path(out) / "calibration"), timing)
 
     def run(self, requests: list[Request], out: Folder) -> Outcome:
@@ -108,11 +115,35 @@ def run_sweeps(
     workers: int | None = None,
     resources: Resources | None = None,
     retry_failed: bool = False,
+    slurm: Folder | None = None,
+    detach: bool = False,
     quiet: bool = False,
 ) -> Outcome:
-    """Train the runs of some sweep files that the study `out` does not have yet, and wait for them."""
-    launcher = _Launcher(resources or Resources(), workers, retry_failed, quiet)
+    """Train the runs of some sweep files that the study `out` does not have yet, and wait for them.
+
+    `overrides` replace parameters, and a list sweeps one. `slurm` is a file of SLURM options: the runs are then
+    submitted, and with `detach` not waited for.
+    """
+    resources, cluster = resources or Resources(), read_cluster(slurm) if slurm else None
+    resources = cluster.resources(resources) if cluster else resources
+    launcher = _Launcher(resources, workers, retry_failed, quiet, cluster=cluster, detach=detach)
     return launcher.run(read_requests(sweeps, overrides or {}), out)
+
+
+def slurm_script(
+    sweeps: SweepPath | Iterable[SweepPath],
+    out: Folder,
+    slurm: Folder,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    workers: int | None = None,
+    resources: Resources | None = None,
+) -> str:
+    """Return the job script that `run_sweeps` would submit for a new study, without submitting or writing anything."""
+    cluster = read_cluster(slurm)
+    plan = make_plan(read_requests(sweeps, overrides or {}), Calibration(Path(out) / "calibration"), None)
+    job = _Launcher(cluster.resources(resources or Resources())).job(out, group_by_trunk(plan.runs))
+    return job_script(job, cluster, workers)
 
 
 def train_run(

@@ -47,6 +47,8 @@ def pause(since: float) -> None:
 
 def run_locally(job: Job, watch: Watch, workers: int | None) -> None:
     """Train until every run has ended, here or under another launcher, or until a signal comes."""
+    if job.resources.nodes > 1:
+        raise InputError("a run on several nodes needs SLURM. Set nodes in the --slurm file.")
     size = default_workers(job.resources)
     signals: list[None] = []
     with tempfile.TemporaryDirectory() as scratch, handling(STOP_SIGNALS, lambda: signals.append(None)):

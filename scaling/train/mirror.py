@@ -16,6 +16,7 @@ from scaling.errors import InputError, ScalingWarning
 from scaling.study.files import read_json, write_json
 from scaling.study.folder import Row, Study
 from scaling.study.run import Run
+from scaling.study.wandb_client import wandb_client
 
 _TIMEOUT_SECONDS = 30
 
@@ -23,15 +24,6 @@ _TIMEOUT_SECONDS = 30
 def under_agent() -> bool:
     """Tell whether `wandb agent` started this process, and so has chosen its W&B run."""
     return bool(os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID"))
-
-
-def _client() -> Any:
-    # Read on import. Left on, the client sends error reports even in offline mode.
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    os.environ.setdefault("WANDB_SILENT", "true")
-    import wandb
-
-    return wandb
 
 
 class Mirror:
@@ -48,7 +40,7 @@ class Mirror:
         """`online` with an account, else `offline`, unless WANDB_MODE or `wandb offline` says otherwise."""
         if os.environ.get("WANDB_MODE") == "disabled":
             return "disabled"
-        wandb = _client()
+        wandb = wandb_client()
         mode = wandb.setup().settings.mode
         if mode in ("disabled", "offline", "dryrun"):
             return "disabled" if mode == "disabled" else "offline"
@@ -68,7 +60,7 @@ class Mirror:
             )
 
     def _start(self, run: Run) -> None:
-        wandb, online = _client(), self.mode == "online"
+        wandb, online = wandb_client(), self.mode == "online"
         if not online:
             for unfinished in self.study.path.glob(f"wandb/offline-run-*-{run.id}"):
                 shutil.rmtree(unfinished)
@@ -116,7 +108,9 @@ class Mirror:
         return read_json(self.study.run_dir(run) / "wandb.json") or {}
 
     def _record(self, run: Run, address: dict[str, str | None], complete: bool) -> None:
-        write_json(self.study.run_dir(run) / "wandb.json", {"address": address, "mode": self.mode, "complete": complete})
+        write_json(
+            self.study.run_dir(run) / "wandb.json", {"address": address, "mode": self.mode, "complete": complete}
+        )
 
     def _send(self, run: Run, rows: list[Row]) -> None:
         if self._open is None:

@@ -19,6 +19,7 @@ from scaling.data.source import Source, Split
 from scaling.data.stream import BatchStream, Piece, make_loader
 from scaling.data.subsets import take_subset
 from scaling.models.build import build_model
+from scaling.models.fast import speed_up
 from scaling.study.folder import Row
 from scaling.study.resources import Resources
 from scaling.study.run import Run
@@ -72,7 +73,7 @@ class Classifier(pl.LightningModule):
     ) -> None:
         super().__init__()
         self.run, self.source, self.resources = run, source, resources
-        self.network = new_network(run)
+        self.network = speed_up(new_network(run))
         self.progress = Progress(**checkpoint["progress"]) if checkpoint else Progress()
         self._optimizer_state = checkpoint["optimizer"] if checkpoint else None
         if checkpoint:

@@ -1,0 +1,5 @@
+"""`python -m scaling`."""
+
+from scaling.cli import main
+
+main()

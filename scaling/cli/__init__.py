@@ -1,0 +1,27 @@
+"""The `scaling` command. It parses arguments and prints, and imports the rest only when a command runs."""
+
+import sys
+
+import typer
+
+from scaling.cli import analysis, training
+from scaling.errors import InputError, LaunchError, print_warnings
+
+app = typer.Typer(
+    help="CNN or ViT, at your budget and your amount of data? Start with `scaling demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(training.commands)
+app.add_typer(analysis.commands)
+
+
+def main() -> None:
+    print_warnings()
+    try:
+        app(prog_name="scaling")
+    except (InputError, LaunchError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,116 @@
+"""The commands that read results. None of them imports torch."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import scaling
+from scaling.cli.output import AsJson, show, show_json, tell
+from scaling.errors import InputError, located
+
+commands = typer.Typer()
+
+_TABLE_HELP = "A study folder, a CSV or parquet file, `paper`, or wandb://ENTITY/PROJECT."
+Table = Annotated[str, typer.Argument(help=_TABLE_HELP)]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="NAME=COLUMN[:UNIT]", help="Map a file's column: train_flops=Compute:exaflops."),
+]
+Decimal = Annotated[str | None, typer.Option(help="A CSV file's decimal mark, where the file does not settle it.")]
+Where = Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Keep only the matching runs.")]
+MetricName = Annotated[str | None, typer.Option("--metric", help="The column to compare. [default: test/accuracy]")]
+
+
+def _pairs(option: str, assignments: list[str] | None) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for assignment in assignments or ():
+        name, equals, value = (part.strip() for part in assignment.partition("="))
+        if not (name and equals and value) or name in pairs:
+            raise InputError(f"{option} {assignment}: write it as NAME=VALUE, once for each name.")
+        pairs[name] = value
+    return pairs
+
+
+def _read(table: str, columns: list[str] | None, decimal: Any) -> Any:
+    return scaling.read_table(table, _pairs("--column", columns), decimal)
+
+
+@commands.command()
+def results(table: Table, column: Columns = None, decimal: Decimal = None) -> None:
+    """Print a results table as CSV."""
+    rows = _read(table, column, decimal)
+    print(scaling.to_csv(rows), end="")
+    for note in rows.attrs.get("notes", ()):
+        tell(note)
+
+
+@commands.command()
+def compare(
+    table: Table,
+    metric: MetricName = None,
+    budget: Annotated[str | None, typer.Option(help="Such as '1e20 flops'. [default: the most all reach]")] = None,
+    cost: Annotated[str | None, typer.Option(help="flops, seconds or images. [default: the budget's unit]")] = None,
+    where: Where = None,
+    column: Columns = None,
+    decimal: Decimal = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say which family wins at a budget, what the others need to match it, and where they cross."""
+    from scaling.report.words import as_text, comparison_sections
+
+    rows = _read(table, column, decimal)
+    with located(table):
+        comparison = scaling.compare_families(rows, metric, budget, cost, _pairs("--where", where))
+    if as_json:
+        show_json(comparison.to_dict())
+    else:
+        show(as_text(comparison_sections(comparison)))
+
+
+@commands.command()
+def fit(
+    table: Table,
+    x: Annotated[list[str], typer.Option("--x", help="A size or cost column. Twice for the joint law.")],
+    y: Annotated[str, typer.Option("--y", help="An accuracy, error or loss column.")],
+    by: Annotated[list[str] | None, typer.Option(help="Fit each group apart. [default: family]")] = None,
+    form: Annotated[str | None, typer.Option(help="saturating, power, joint or isoflop.")] = None,
+    predict: Annotated[list[str] | None, typer.Option(help="An x to predict at; for the joint law, N,D.")] = None,
+    target: Annotated[list[float] | None, typer.Option(help="A y to find the x for.")] = None,
+    budget: Annotated[list[str] | None, typer.Option(help="FLOPs to find the joint law's best size for.")] = None,
+    where: Where = None,
+    column: Columns = None,
+    decimal: Decimal = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fit scaling laws, and predict from them."""
+    from scaling.report.words import as_text, fit_lines
+    from scaling.study.units import parse_amount
+
+    rows = _read(table, column, decimal)
+    at = [[parse_amount(part) for part in point.split(",")] for point in predict or ()]
+    budgets = [parse_amount(flops) for flops in budget or ()]
+    with located(table):
+        fits = scaling.fit_laws(
+            rows, x, y, by or (), form=form, predict=at, targets=target or (), budgets=budgets,
+            where=_pairs("--where", where),
+        )  # fmt: skip
+    if as_json:
+        show_json([found.to_dict() for found in fits])
+        return
+    names = (", ".join(f"{key} {value}" for key, value in found.group.items()) or "All rows" for found in fits)
+    show(as_text(dict(zip(names, map(fit_lines, fits), strict=True))))
+
+
+@commands.command()
+def report(
+    tables: Annotated[list[str], typer.Argument(help=_TABLE_HELP)],
+    out: Annotated[Path, typer.Option(help="The folder for the page and its files.")],
+    metric: MetricName = None,
+    where: Where = None,
+    column: Columns = None,
+    decimal: Decimal = None,
+) -> None:
+    """Draw the paper's figures for some results, as one HTML page and as PNG, PDF and CSV files."""
+    options: dict[str, Any] = {"where": _pairs("--where", where), "columns": _pairs("--column", column)}
+    show(str(scaling.write_report(tables, out, metric=metric, **options | {"decimal": decimal})))

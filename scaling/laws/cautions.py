@@ -1,0 +1,56 @@
+"""Reasons to distrust a comparison that its intervals do not show."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from scaling.errors import listed
+from scaling.laws.candidates import SAME_BUDGET, Candidates
+from scaling.laws.columns import varying
+
+
+def _edge(tried: pd.Series, best: float) -> str | None:
+    if tried.nunique() < 2 or pd.isna(best):
+        return None
+    return "lowest" if best == tried.min() else "highest" if best == tried.max() else None
+
+
+def cautions_about_choice(family: Candidates, best: pd.Series, cost: str) -> Iterator[str]:
+    """Warn where a family's chosen candidate lies at the edge of what was tried at its budget."""
+    points, name = family.points, best["family"]
+    rivals = points[(points[cost] / best[cost] - 1).abs() <= SAME_BUDGET]
+    if "lr" in points and (edge := _edge(rivals["lr"][rivals["label"] == best["label"]], best["lr"])):
+        yield (
+            f"{name}: the best learning rate, {best['lr']:g}, is at the edge of its grid (the {edge} tried). "
+            "A better one may lie beyond it."
+        )
+    if "params" in points:
+        # A patch size changes the count of parameters a little, but is not a size of model.
+        shape = varying(rivals, ["model", "width", "depth", "mlp_size"])
+        sizes = rivals.groupby(shape, dropna=False)["params"].transform("max") if shape else rivals["params"]
+        if (shape or not varying(rivals, ["patch_size"])) and (edge := _edge(sizes, sizes[best.name])):
+            yield (
+                f"{name}: the best model size, {best['label']}, is at the edge of its grid (the "
+                f"{'smallest' if edge == 'lowest' else 'largest'} tried). A better one may lie beyond it."
+            )
+    if best["seeds"] < points["seeds"].max():
+        borrowed = " Its interval borrows the family's spread." if best["seeds"] == 1 else ""
+        yield (
+            f"{name}: {best['label']} has {best['seeds']} of up to {points['seeds'].max()} seeds. If the others "
+            f"diverged, its score is too kind.{borrowed}"
+        )
+
+
+def cautions_about_study(candidates: Candidates) -> Iterator[str]:
+    """Warn about unequal treatment of the families, and about choosing on the score that is reported."""
+    points, metric = candidates.points, candidates.metric
+    if metric.chosen_on == metric.name and points.groupby("family").size().max() > 1:
+        yield f"The best runs were chosen on {metric.name} itself, with no separate scores, which flatters them."
+    if "lr" in points:
+        rates = points.groupby(["family", "label"])["lr"].nunique().groupby("family").max()
+        if rates.nunique() > 1:
+            counts = listed((f"{count} for {family}" for family, count in rates.items()), "and")
+            yield f"The families were not tuned equally. Learning rates tried: {counts}."
+    for column in varying(points, ["augmentation", "subset_size", "hardware"]):
+        if points.groupby("family")[column].agg(frozenset).nunique() > 1:
+            yield f"The families were not given the same {column}. Pass --where {column}=VALUE to hold it fixed."

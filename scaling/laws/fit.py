@@ -1,0 +1,281 @@
+"""Scaling laws for the groups of a results table, and what follows from them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scaling.errors import InputError, shown, suggestion
+from scaling.laws.candidates import SAME_BUDGET, Candidates, find_candidates, levels
+from scaling.laws.columns import COSTS, Metric, find_column, numbers, select, varying_conditions
+from scaling.laws.estimate import LEVEL, Estimate
+from scaling.laws.isoflop import IsoFlop, isoflop_curves
+from scaling.laws.law import Backtest, Law, fit_law
+from scaling.laws.pairs import known
+
+FORMS = {"saturating": "e + a / {0}^alpha", "power": "a / {0}^alpha", "joint": "e + a / {0}^alpha + b / {1}^beta"}
+MAX_GROUPS = 1000
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The score of a new run at `x`, in the metric's own terms."""
+
+    x: float | list[float]
+    y: float
+    low: float | None
+    high: float | None
+    extrapolated: bool
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """The `x` at which the law reaches `y`: None where it never does. `high` is None where it may never."""
+
+    y: float
+    x: float | None
+    low: float | None
+    high: float | None
+    extrapolated: bool
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """The split of a budget between model size and images seen that a joint law favours."""
+
+    train_flops: float
+    params: float
+    images_seen: float
+    y: float
+    extrapolated: bool
+
+
+@dataclass(frozen=True)
+class ComputeOptimal:
+    """The best size is `coefficient * train_flops^exponent` parameters."""
+
+    coefficient: float
+    exponent: float
+    budgets: list[Optimum]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One group's law. Where none could be fitted, `params` is empty and `problem` says why."""
+
+    group: dict[str, Any]
+    form: str
+    formula: str = ""
+    params: dict[str, float] = field(default_factory=dict)
+    points: int = 0
+    level: float = LEVEL
+    backtest: Backtest | None = None
+    predictions: list[Prediction] = field(default_factory=list)
+    requirements: list[Requirement] = field(default_factory=list)
+    compute_optimal: ComputeOptimal | None = None
+    isoflop: list[IsoFlop] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    problem: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    """A law with its way back from errors to scores, and the seeds' doubt about the level of the whole curve."""
+
+    law: Law
+    rising: bool
+    seed_variance: float
+
+    def log_error(self, x: np.ndarray) -> Estimate:
+        estimate = self.law.predict(x)
+        return Estimate(estimate.value, estimate.variance + self.seed_variance, estimate.freedom)
+
+    def score(self, log_error: float) -> float:
+        error = np.exp(min(log_error, 700))
+        return float(np.maximum(0, 1 - error) if self.rising else error)
+
+    def prediction(self, x: Sequence[float]) -> Prediction:
+        estimate = self.log_error(np.array([x]))
+        ends = [known(self.score(end[0])) for end in estimate.interval()]
+        low, high = ends[::-1] if self.rising else ends
+        y = self.score(estimate.value[0])
+        return Prediction(x[0] if len(x) == 1 else list(x), y, low, high, not self.law.covers(np.array(x)))
+
+    def requirement(self, y: float) -> Requirement:
+        if not 0 < y < (1 if self.rising else np.inf):
+            raise InputError(
+                f"the target {y:g} is out of the metric's range. Give an accuracy as a fraction, like 0.9."
+            )
+        error, params = 1 - y if self.rising else y, self.law.params
+        if error <= params.get("e", 0) or params["alpha"] < 1e-6:
+            return Requirement(y, None, None, None, True)
+        log_x = np.log(params["a"] / (error - params.get("e", 0))) / params["alpha"]
+        if abs(log_x) > 300:
+            return Requirement(y, None, None, None, True)
+        # The interval is the stretch of x over which the prediction's own interval holds the target.
+        grid = np.exp(log_x + np.linspace(-20, 20, 8001))
+        low, high = self.log_error(grid[:, None]).interval()
+        too_little, enough = grid[:4000][low[:4000] > np.log(error)], grid[4000:][high[4000:] < np.log(error)]
+        ends = [float(side[place]) if len(side) else None for side, place in ((too_little, -1), (enough, 0))]
+        return Requirement(y, float(grid[4000]), ends[0], ends[1], not self.law.covers(grid[4000]))
+
+
+def _compute_optimal(fitted: _Fitted, points: pd.DataFrame, x: list[str], budgets: Sequence[float]) -> ComputeOptimal:
+    """Minimise the law at fixed cost, the first x being the model's size N and the second the images seen D."""
+    size, images = (points[column].to_numpy(float) for column in x)
+    # One image costs k N^gamma FLOPs. The language modeller's 6 N is far too low for images, so it is measured.
+    gamma, log_k = 1.0, np.log(6)
+    if "train_flops" in points and (points["train_flops"] > 0).all():
+        gamma, log_k = np.polyfit(np.log(size), np.log(points["train_flops"] / images), 1)
+    a, alpha, b, beta = (fitted.law.params[name] for name in ("a", "alpha", "b", "beta"))
+    exponent = beta / (alpha + beta * gamma)
+    coefficient = np.exp(np.log(alpha * a / (beta * gamma * b)) / (alpha + beta * gamma) - exponent * log_k)
+    optima = []
+    for flops in budgets:
+        params = coefficient * flops**exponent
+        best = fitted.prediction([params, flops / np.exp(log_k) / params**gamma])
+        optima.append(Optimum(flops, *map(float, np.ravel(best.x)), best.y, best.extrapolated))  # type: ignore[call-arg]
+    return ComputeOptimal(float(coefficient), float(exponent), optima)
+
+
+def _choose(candidates: Candidates, x: list[str], say: Callable[[str], None]) -> pd.DataFrame:
+    """Return one candidate for each x: the best on validation data, where several settings were tried."""
+    alike = candidates.on_every_subset() if x == ["subset_size"] else candidates
+    alike = alike if "subset_size" in x else alike.with_most_data()
+    if dropped := len(candidates.points) - len(alike.points):
+        why = "were not run on every subset" if "subset_size" in x else "were also run on a larger subset"
+        say(f"Left out {dropped} settings that {why}.")
+    points = alike.points
+    tolerance = SAME_BUDGET if points["line"].nunique() > 1 else 0
+    places = (levels(points[column].to_numpy(), tolerance * (column in COSTS.values())) for column in x)
+    best = alike.best(*(pd.Series(place, index=points.index) for place in places))
+    if dropped := len(points) - len(best):
+        say(f"Left out {dropped} settings that another beat at the same x, on {candidates.metric.chosen_on}.")
+    return best
+
+
+def _fit_points(candidates: Candidates, points: pd.DataFrame, x: list[str], form: str, say: Callable) -> _Fitted:
+    metric, values = candidates.metric, points["value"]
+    trend = np.log(points[x]).sum(axis=1).cov(values) if len(points) > 1 else 0
+    rising = metric.kind == "accuracy" or (metric.kind == "score" and trend > 0 and values.between(0, 1).all())
+    if (trend < 0) if rising else (trend > 0):
+        raise InputError(f"{metric.name} does not improve with {' and '.join(x)}, so no falling power law fits it.")
+    errors = 1 - values if rising else values
+    if dropped := int((errors <= 0).sum()):
+        say(f"Left out {dropped} points with no error left, which has no logarithm.")
+    points, errors = points[errors > 0], errors[errors > 0]
+    law = fit_law(points[x].to_numpy(float), errors.to_numpy(), floor=form != "power")
+    spread = pd.DataFrame(candidates.scores[points.index]).sem(axis=1).to_numpy() / errors.to_numpy()
+    return _Fitted(law, rising, float(np.nanmean(spread**2)) if np.isfinite(spread).any() else 0.0)
+
+
+@dataclass(frozen=True)
+class _Question:
+    metric: Metric
+    x: list[str]
+    form: str
+    predict: list[list[float]]
+    targets: Sequence[float]
+    budgets: Sequence[float]
+
+    def answer(self, group: dict[str, Any], rows: pd.DataFrame) -> Fit:
+        try:
+            candidates = find_candidates(rows, self.metric, self.x)
+            notes = [*rows.attrs.get("notes", ()), *candidates.notes]
+            if self.form == "isoflop":
+                return self._isoflop(group, candidates.with_most_data(), notes)
+            points = _choose(candidates, self.x, notes.append)
+            fitted = _fit_points(candidates, points, self.x, self.form, notes.append)
+        except InputError as error:
+            return Fit(group, self.form, problem=str(error))
+        params = fitted.law.params
+        can_split = self.form == "joint" and "subset_size" not in self.x and min(params["alpha"], params["beta"]) > 1e-3
+        return Fit(
+            group,
+            self.form,
+            formula=f"{'1 - ' if fitted.rising else ''}{self.metric.name} = {FORMS[self.form].format(*self.x)}",
+            params=params,
+            points=len(points),
+            backtest=fitted.law.backtest,
+            predictions=[fitted.prediction(x) for x in self.predict],
+            requirements=[fitted.requirement(y) for y in self.targets],
+            compute_optimal=(
+                _compute_optimal(fitted, points, self.x, self.budgets)
+                if can_split and "train_flops" not in self.x and self.x[1] != "params"
+                else None
+            ),
+            left_out=notes,
+        )
+
+    def _isoflop(self, group: dict[str, Any], candidates: Candidates, notes: list[str]) -> Fit:
+        curves = isoflop_curves(candidates)
+        if not curves:
+            raise InputError("no budget was run with more than one model size. Sweep model at fixed FLOP budgets.")
+        peaks = np.log([(curve.train_flops, curve.best_params) for curve in curves if curve.status == "inside"])
+        params = {}
+        if len(peaks) > 1:
+            alpha, log_a = np.polyfit(*peaks.T, 1)
+            params = {"a": float(np.exp(log_a)), "alpha": float(alpha)}
+        if len(peaks) < len(curves):
+            notes.append(f"Left out {len(curves) - len(peaks)} budgets whose best size is not among the sizes tried.")
+        formula = "best params = a * train_flops^alpha"
+        return Fit(group, self.form, formula, params, len(peaks), isoflop=curves, left_out=notes)
+
+
+def _listing(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str) or np.isscalar(value) else list(value)
+
+
+def fit_laws(
+    table: pd.DataFrame,
+    x: str | Sequence[str],
+    y: str,
+    by: str | Sequence[str] = (),
+    *,
+    form: str | None = None,
+    predict: Sequence[float | Sequence[float]] = (),
+    targets: Sequence[float] = (),
+    budgets: Sequence[float] = (),
+    where: Mapping[str, Any] | None = None,
+) -> list[Fit]:
+    """Fit a law to each group of a table: by default each family, and always each data set, stage and resolution.
+
+    `form` is `saturating` or `power` for one x, and `joint` for two. `isoflop` takes x = params and train_flops.
+    """
+    table = select(table, where or {})
+    axes, metric = [find_column(table, name) for name in _listing(x)], Metric.of(table, y)
+    form = form or ("joint" if len(axes) == 2 else "saturating")
+    if form not in (*FORMS, "isoflop"):
+        raise InputError(f"unknown form {shown(form)}. {suggestion(form, [*FORMS, 'isoflop'])}")
+    if form == "isoflop":
+        axes = [find_column(table, "params"), find_column(table, "train_flops")]
+    elif len(set(axes)) != len(axes) or len(axes) != 1 + (form == "joint") or metric.name in axes:
+        raise InputError(f"the {form} law takes {'two different --x' if form == 'joint' else 'one --x'}, other than y.")
+    at = [[float(value) for value in _listing(point)] for point in predict]
+    if any(len(point) != len(axes) or not all(0 < value < np.inf for value in point) for point in at):
+        raise InputError("--predict takes one positive number for each --x, as in 1e21, or 86M,300M for two.")
+    if targets and len(axes) > 1:
+        raise InputError("--target needs a law with one --x. For a joint law, use --budget.")
+    if budgets and form != "joint":
+        raise InputError("--budget needs a joint law: --x params --x images_seen. For one --x, use --predict.")
+    for column in axes:
+        numbers(table, column)
+
+    names = {find_column(table, name): name for name in _listing(by) or (["family"] if "family" in table else [])}
+    names |= {column: column for column in varying_conditions(table) if column not in {*names, *axes}}
+    groups = table.groupby(list(names), dropna=False) if names else [((), table)]
+    if len(groups) > MAX_GROUPS:
+        raise InputError(f"--by gives {len(groups):,} groups, and the limit is {MAX_GROUPS:,}. Group by fewer columns.")
+    question = _Question(metric, axes, form, at, targets, budgets)
+    fits = []
+    for values, rows in groups:
+        plain = (None if pd.isna(value) else value.item() if hasattr(value, "item") else value for value in values)
+        fits.append(question.answer(dict(zip(names.values(), plain, strict=True)), rows))
+    if all(fit.problem for fit in fits):
+        raise InputError(next((fit.problem for fit in fits), None) or "the table has no rows. Run the sweep first.")
+    return fits

@@ -1,0 +1,47 @@
+"""IsoFLOP curves: at each budget, the score against the size of the model, and the size that is best."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from scaling.laws.candidates import SAME_BUDGET, Candidates, levels
+
+
+@dataclass(frozen=True)
+class IsoFlop:
+    """One budget's curve. `status` is `inside` where a parabola has its peak among the sizes tried.
+
+    Otherwise it says why not, and `best_params` is just the best size that was measured.
+    """
+
+    train_flops: float
+    sizes: int
+    best_params: float
+    best_value: float
+    status: str
+
+
+def isoflop_points(family: Candidates) -> pd.DataFrame:
+    """Return the best candidate of each size at each budget that has several, with the budget as `budget_flops`."""
+    points = family.points
+    level = pd.Series(levels(points["train_flops"].to_numpy(), SAME_BUDGET), index=points.index)
+    best = family.best(level, "params").assign(budget_flops=points["train_flops"].groupby(level).transform("max"))
+    return best[best.groupby("budget_flops")["params"].transform("size") > 1]
+
+
+def isoflop_curves(family: Candidates) -> list[IsoFlop]:
+    """Fit a parabola in log size to each budget's validation scores, and read the metric off at its peak."""
+    curves = []
+    for flops, points in isoflop_points(family).groupby("budget_flops"):
+        best = points.loc[points["choice"].idxmax()]
+        params, value, status = best["params"], best["value"], "too few sizes for a parabola"
+        if len(points) >= 3:
+            log_size = np.log(points["params"].to_numpy(float) / params)
+            bend, slope, _ = np.polyfit(log_size, points["choice"], 2)
+            status = "at the edge of the sizes tried"
+            if bend < 0 and log_size.min() < (peak := -slope / (2 * bend)) < log_size.max():
+                params, value = params * np.exp(peak), np.polyval(np.polyfit(log_size, points["value"], 2), peak)
+                status = "inside"
+        curves.append(IsoFlop(float(flops), len(points), float(params), float(value), status))
+    return curves

@@ -1,0 +1,183 @@
+"""Power laws, y = e + a / x^alpha (+ b / z^beta), fitted in log space, with intervals for new points."""
+
+import itertools
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import least_squares, nnls
+
+from scaling.errors import InputError
+from scaling.laws.candidates import SAME_BUDGET
+from scaling.laws.estimate import Estimate
+
+_START_EXPONENTS = (0.05, 0.1, 0.2, 0.35, 0.6, 1.0, 2.0)
+_STARTS = 3
+_HIGHEST_EXPONENT = 5.0
+# Residuals beyond 2% of the error count linearly, so that one bad run cannot bend the law.
+_ROBUST_SCALE = 0.02
+# The back-test holds out the last doubling, with some slack for runs that stop a step short of their budgets.
+_BACKTEST_REACH = 1.9
+# No form is exactly right, so a tenth of the change that a law predicts outside its data counts as uncertain.
+_FORM_DOUBT = 0.1
+# However many points there are, the drift rests on just two figures: one back-test, and the share above.
+_DRIFT_FREEDOM = 2
+
+
+def _terms(theta: np.ndarray, log_x: np.ndarray) -> np.ndarray:
+    """Return [points, axes] values of the power terms. `theta` is the log coefficients, the exponents, the floor."""
+    axes = log_x.shape[1]
+    return np.exp(np.clip(theta[:axes] - theta[axes : 2 * axes] * log_x, -200, 200))
+
+
+def _log_y(theta: np.ndarray, log_x: np.ndarray) -> np.ndarray:
+    return np.log(_terms(theta, log_x).sum(axis=1) + theta[2 * log_x.shape[1] :].sum())
+
+
+def _gradient(theta: np.ndarray, log_x: np.ndarray) -> np.ndarray:
+    terms = _terms(theta, log_x)
+    floor = np.ones((len(log_x), len(theta) - 2 * log_x.shape[1]))
+    return np.hstack([terms, -log_x * terms, floor]) / np.exp(_log_y(theta, log_x))[:, None]
+
+
+def _weights(log_x: np.ndarray) -> np.ndarray:
+    """Weigh points by size: a law is used beyond its largest points, and the smallest often precede its regime."""
+    size = log_x.mean(axis=1)
+    # Over very many decades the weights are flattened, or only the last point or two would count.
+    weights = np.exp((size - size.max()) * min(1.0, np.log(1000) / max(np.ptp(size), 1e-9)))
+    return weights / weights.mean()
+
+
+def _solve(log_x: np.ndarray, y: np.ndarray, floor: bool) -> np.ndarray:
+    axes, weights = log_x.shape[1], _weights(log_x)
+    root = np.sqrt(weights)
+
+    def start(exponents: tuple[float, ...]) -> tuple[float, np.ndarray]:
+        # With its exponents fixed, the law is linear in the rest.
+        columns = np.hstack([np.exp(-np.array(exponents) * log_x), np.ones((len(y), int(floor)))])
+        coefficients, misfit = nnls(columns * (root / y)[:, None], root, maxiter=100)
+        return misfit, np.concatenate([np.log(np.maximum(coefficients[:axes], 1e-6)), exponents, coefficients[axes:]])
+
+    def weighted_soft_l1(z: np.ndarray) -> np.ndarray:
+        return weights * np.array([2 * (np.sqrt(1 + z) - 1), (1 + z) ** -0.5, -0.5 * (1 + z) ** -1.5])
+
+    lower = np.array([-np.inf] * axes + [0.0] * (axes + floor))
+    upper = np.array([np.inf] * axes + [_HIGHEST_EXPONENT] * axes + [np.inf] * floor)
+    starts = sorted(map(start, itertools.product(_START_EXPONENTS, repeat=axes)), key=lambda pair: pair[0])
+    solutions = [
+        least_squares(
+            lambda theta: _log_y(theta, log_x) - np.log(y),
+            theta,
+            lambda theta: _gradient(theta, log_x),
+            bounds=(lower, upper),
+            loss=weighted_soft_l1,
+            f_scale=_ROBUST_SCALE,
+            x_scale="jac",
+            gtol=1e-12,
+            max_nfev=200,
+        )
+        for _, theta in starts[:_STARTS]
+    ]
+    return min(solutions, key=lambda solution: solution.cost).x
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """How well the same form predicted the largest `points` without seeing them: the RMS error of ln y."""
+
+    error: float
+    points: int
+
+
+@dataclass(frozen=True)
+class Law:
+    """A fitted law. Inside, x is measured against `x_scale` and y against `y_scale`, so that units do not matter."""
+
+    theta: np.ndarray
+    x_scale: np.ndarray
+    y_scale: float
+    covariance: np.ndarray
+    noise: float
+    freedom: float
+    smallest: np.ndarray
+    drift: float = 0.0
+    backtest: Backtest | None = None
+
+    @property
+    def params(self) -> dict[str, float]:
+        axes = len(self.x_scale)
+        params = {"e": float(round(self.theta[-1], 12) * self.y_scale)} if len(self.theta) > 2 * axes else {}
+        for axis, (coefficient, exponent) in enumerate((("a", "alpha"), ("b", "beta"))[:axes]):
+            power = self.theta[axes + axis]
+            params[coefficient] = float(self.y_scale * np.exp(self.theta[axis] + power * np.log(self.x_scale[axis])))
+            params[exponent] = float(power)
+        return params
+
+    def covers(self, x: np.ndarray) -> bool:
+        """Tell whether a point lies within the measured range of every axis."""
+        return bool(np.all((x >= self.smallest * (1 - SAME_BUDGET)) & (x <= self.x_scale * (1 + SAME_BUDGET))))
+
+    def predict(self, x: np.ndarray) -> Estimate:
+        """Return ln y of a new point at each of [points, axes].
+
+        Its variance adds the scatter about the law, the doubt about its parameters, and a drift away from it that
+        grows with the distance, at the rate that the back-test showed.
+        """
+        log_x = np.log(x / self.x_scale)
+        gradient = _gradient(self.theta, log_x)
+        doubt = np.einsum("pi,ij,pj->p", gradient, self.covariance, gradient)
+        log_inside = np.log(np.clip(x, self.smallest, self.x_scale) / self.x_scale)
+        log_y = _log_y(self.theta, log_x)
+        drift = np.maximum(
+            self.drift * np.linalg.norm(log_x - log_inside, axis=1),
+            _FORM_DOUBT * np.abs(log_y - _log_y(self.theta, log_inside)),
+        )
+        on_the_law = Estimate(log_y + np.log(self.y_scale), self.noise + np.maximum(doubt, 0), self.freedom)
+        return on_the_law - Estimate(0.0, drift**2, _DRIFT_FREEDOM)
+
+
+def _repetition(residuals: np.ndarray) -> float:
+    """Return how many points count as one. Neighbours on a curve err together, like an AR(1) process."""
+    correlation = np.clip(residuals[1:] @ residuals[:-1] / max(residuals @ residuals, 1e-300), 0, 0.95)
+    return float((1 + correlation) / (1 - correlation))
+
+
+def _fit(x: np.ndarray, y: np.ndarray, floor: bool) -> Law:
+    x_scale, y_scale = x.max(axis=0), float(y.min())
+    log_x = np.log(x / x_scale)
+    theta = _solve(log_x, y / y_scale, floor)
+    weights, gradient = _weights(log_x), _gradient(theta, log_x)
+    # To first order the parameters are linear in ln y, through `influence`.
+    influence = np.linalg.pinv(gradient * np.sqrt(weights)[:, None], rcond=1e-8) * np.sqrt(weights)
+    moment, noise, freedom = influence @ influence.T, np.nan, np.nan
+    if len(y) > max(3, len(theta)):
+        residuals = np.sqrt(weights) * (_log_y(theta, log_x) - np.log(y / y_scale))
+        leverage = np.einsum("pi,ip->p", gradient, influence)
+        # What the squared residuals would sum to under unit noise, and Kish's count of what they are worth.
+        expected = weights @ (1 - 2 * leverage + np.einsum("pi,ij,pj->p", gradient, moment, gradient))
+        noise = residuals @ residuals / max(expected, 1e-9)
+        kept, repetition = weights * (1 - leverage), _repetition(residuals[np.lexsort(x.T)])
+        freedom = float(np.clip(kept.sum() ** 2 / (kept @ kept) / repetition, 1, len(y) - len(theta)))
+        moment *= repetition
+    return Law(theta, x_scale, y_scale, noise * moment, noise, freedom, x.min(axis=0))
+
+
+def _can_fit(x: np.ndarray, floor: bool) -> bool:
+    distinct_enough = all(len(np.unique(column)) >= 2 + floor for column in x.T)
+    return distinct_enough and len(np.unique(x, axis=0)) >= 2 * x.shape[1] + floor
+
+
+def fit_law(x: np.ndarray, y: np.ndarray, floor: bool = True) -> Law:
+    """Fit positive y, which falls with each column of positive [points, axes] x. `floor` adds the constant e."""
+    if not _can_fit(x, floor):
+        raise InputError(
+            f"this law needs {2 * x.shape[1] + floor} points, with {2 + floor} values of each x, and there are "
+            f"{len(x)}. Add runs{', or use --form power' if floor and x.shape[1] == 1 else ''}."
+        )
+    law, size = _fit(x, y, floor), np.log(x).sum(axis=1)
+    kept = size <= size.max() - np.log(_BACKTEST_REACH)
+    if not _can_fit(x[kept], floor):
+        return law
+    misses = _fit(x[kept], y[kept], floor).predict(x[~kept]).value - np.log(y[~kept])
+    # The part of the misses that the scatter does not explain, per unit of distance.
+    drift = np.sqrt(max(0, np.mean(misses**2) - law.noise) / np.mean((size[~kept] - size[kept].max()) ** 2))
+    return replace(law, drift=float(drift), backtest=Backtest(float(np.sqrt(np.mean(misses**2))), len(misses)))

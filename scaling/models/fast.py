@@ -1,0 +1,27 @@
+"""Faster ways to compute the same function. They change no weights, no names in a state dict, and no FLOP count."""
+
+import torch
+import torch.nn.functional as F
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import nn
+
+
+class _ClassTokenBlock(Block):
+    """A last block that skips the patch tokens' queries and MLP, whose outputs the head never reads."""
+
+    def forward(self, x: torch.Tensor, attn_mask: torch.Tensor | None = None, is_causal: bool = False) -> torch.Tensor:
+        attention, (batch, tokens, width) = self.attn, x.shape
+        normed, weight, bias = self.norm1(x), attention.qkv.weight, attention.qkv.bias
+        query = F.linear(normed[:, 0], weight[:width], bias[:width]).view(batch, attention.num_heads, 1, -1)
+        keys_values = F.linear(normed, weight[width:], bias[width:]).view(batch, tokens, 2, attention.num_heads, -1)
+        keys, values = (part.transpose(1, 2) for part in keys_values.unbind(2))
+        mixed = F.scaled_dot_product_attention(query, keys, values).reshape(batch, 1, width)
+        token = x[:, :1] + self.drop_path1(self.ls1(attention.proj_drop(attention.proj(mixed))))
+        return token + self.drop_path2(self.ls2(self.mlp(self.norm2(token))))
+
+
+def speed_up(network: nn.Module) -> nn.Module:
+    """Switch a network from `build_model` to its fast paths, in place. Only its logits keep their meaning."""
+    if isinstance(network, VisionTransformer) and network.global_pool == "token":
+        network.blocks[-1].__class__ = _ClassTokenBlock
+    return network

@@ -1,0 +1,46 @@
+"""Tables as CSV, Markdown and LaTeX, in which users' text stays text."""
+
+import re
+
+import pandas as pd
+
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$", "\n": " "}
+)
+
+
+def _guarded(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """Write CSV, with an apostrophe before any text that a spreadsheet would run. `read_table` takes it off again."""
+    text = [column for column in table if not pd.api.types.is_numeric_dtype(table[column])]
+    safe = table.assign(**{column: table[column].map(_guarded) for column in text}).rename(columns=_guarded)
+    return safe.to_csv(index=False, lineterminator="\n")
+
+
+def _rows(table: pd.DataFrame) -> list[list[str]]:
+    return [[str(cell) for cell in row] for row in (table.columns, *table.fillna("").to_numpy())]
+
+
+def to_markdown(table: pd.DataFrame, caption: str) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&!#~$])", r"\\\1", " ".join(text.split()))
+
+    header, *body = ("| " + " | ".join(map(escaped, row)) + " |" for row in _rows(table))
+    return "\n".join([escaped(caption), "", header, "|" + "---|" * len(table.columns), *body, ""])
+
+
+def to_latex(table: pd.DataFrame, caption: str) -> str:
+    """Write a table for the booktabs package."""
+    header, *body = (" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in _rows(table))
+    lines = [
+        *(r"\begin{table}", r"\centering", rf"\caption{{{caption.translate(_LATEX)}}}"),
+        rf"\begin{{tabular}}{{l{'r' * (len(table.columns) - 1)}}}",
+        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""),
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,132 @@
+"""Writing a report: one self-contained page, and every figure and table as files of their own."""
+
+import base64
+import os
+import re
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from scaling.errors import InputError
+from scaling.laws.columns import CONDITIONS, find_column, select, varying_conditions
+from scaling.report.canvas import save_figure
+from scaling.report.cells import Mark
+from scaling.report.export import to_csv, to_latex, to_markdown
+from scaling.report.paper import paper_results
+from scaling.report.sections import Exhibit, Section, paper_section, study_section
+from scaling.report.tables import TableSource, read_table
+
+MAX_SECTIONS = 12
+_ROWS_ON_PAGE = 200
+
+
+def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """Put tables together. A run that is in several of them, with the same id and trunk, counts once."""
+    attrs = {key: [item for table in tables for item in table.attrs.get(key, ())] for key in ("notes", "studies")}
+    joined = pd.concat(tables, keys=range(len(tables)))
+    if "trunk_id" in joined:
+        place = pd.Series(joined.index.get_level_values(0), index=joined.index)
+        first = place.groupby([joined["run_id"], joined["trunk_id"]]).transform("min")
+        joined = joined[~(place > first)]
+    joined = joined.reset_index(drop=True)
+    joined.attrs = tables[0].attrs | attrs
+    return joined
+
+
+def _study_sections(table: pd.DataFrame, metric: str | None, overlay: bool) -> dict[str, Section]:
+    """Return a section for each data set, stage and resolution, under the prefix of its files' names."""
+    if table.empty:
+        raise InputError(f"there are no finished runs to report on. {' '.join(table.attrs.get('notes', ()))}".strip())
+    find_column(table, "family")
+    if metric:
+        table = table[table[find_column(table, metric)].notna()]
+    conditions = varying_conditions(table)
+    groups = [rows for _, rows in table.groupby(conditions, dropna=False)] if conditions else [table]
+    if len(groups) > MAX_SECTIONS:
+        raise InputError(
+            f"the runs fall into {len(groups)} groups by {', '.join(conditions)}, and a report holds {MAX_SECTIONS}. "
+            "Choose some with --where."
+        )
+    sections = {}
+    for number, rows in enumerate(groups, 1):
+        named = [column for column in CONDITIONS if column in conditions or (column == "data" and column in rows)]
+        parts = [(column, rows[column].iloc[0]) for column in named]
+        title = (
+            ", ".join(str(value) if column == "data" else f"{column} {value}" for column, value in parts) or "Results"
+        )
+        prefix = f"{number}-{re.sub(r'[^a-z0-9]+', '-', title.lower())[:40].strip('-')}-" if conditions else ""
+        sections[prefix] = study_section(title, rows, metric, overlay)
+    return sections
+
+
+def _cell(value: Any) -> str:
+    return "" if pd.isna(value) else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _write_exhibit(exhibit: Exhibit, name: str, out: Path) -> dict[str, Any]:
+    """Write an exhibit's files, and return what the page shows of it."""
+    stem = f"{'figures' if exhibit.draw else 'tables'}/{name}"
+    texts, image = {"csv": to_csv(exhibit.rows)}, None
+    if exhibit.draw:
+        save_figure(exhibit.draw(exhibit.rows), out / stem)
+        image = base64.b64encode((out / f"{stem}.png").read_bytes()).decode()
+    else:
+        texts |= {"md": to_markdown(exhibit.rows, exhibit.caption), "tex": to_latex(exhibit.rows, exhibit.caption)}
+    (out / stem).parent.mkdir(exist_ok=True)
+    for suffix, text in texts.items():
+        (out / f"{stem}.{suffix}").write_text(text, encoding="utf-8")
+    return {
+        **{"title": exhibit.title, "caption": exhibit.caption, "image": image, "stem": stem},
+        "suffixes": [*(["png", "pdf"] if image else []), *texts],
+        "columns": list(exhibit.rows.columns),
+        "rows": [list(map(_cell, row)) for row in exhibit.rows.head(_ROWS_ON_PAGE).itertuples(index=False)],
+        "row_count": len(exhibit.rows),
+    }
+
+
+def write_report(
+    tables: TableSource | pd.DataFrame | Iterable[TableSource | pd.DataFrame],
+    out: str | os.PathLike[str],
+    *,
+    metric: str | None = None,
+    where: Mapping[str, Any] | None = None,
+    columns: Mapping[str, str] | None = None,
+    decimal: Mark | None = None,
+) -> Path:
+    """Draw the figures of some results tables into the folder `out`, and return the path of its page.
+
+    With `paper` among the tables, the report has the paper's figures, and the others' are overlaid on them.
+    """
+    given = [tables] if isinstance(tables, str | os.PathLike | pd.DataFrame) else list(tables)
+    own = [table for table in given if not (isinstance(table, str) and table == "paper")]
+    with_paper, sections, results = len(own) < len(given), [], paper_results()
+    if own:
+        read = [table if isinstance(table, pd.DataFrame) else read_table(table, columns, decimal) for table in own]
+        results = select(_joined(read), where or {})
+        sections += _study_sections(results, metric, with_paper).items()
+    if with_paper:
+        sections.append(("", paper_section()))
+
+    out = Path(out)
+    if any(
+        not isinstance(table, pd.DataFrame) and Path(table).resolve() == (out / "results.csv").resolve()
+        for table in own
+    ):
+        raise InputError(f"the report would overwrite its own input, {out / 'results.csv'}. Choose another --out.")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{out} cannot hold a report: {error.strerror}. Choose another --out.") from None
+    (out / "results.csv").write_text(to_csv(results), encoding="utf-8")
+    shown = [
+        vars(section) | {"exhibits": [_write_exhibit(item, prefix + item.name, out) for item in section.exhibits]}
+        for prefix, section in sections
+    ]
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    template = environment.from_string((files("scaling.report") / "page.html").read_text(encoding="utf-8"))
+    (out / "index.html").write_text(template.render(sections=shown), encoding="utf-8")
+    return out / "index.html"

@@ -1,0 +1,97 @@
+"""From a results table to the points of each figure. Every point names its runs, and is saved as the figure's CSV."""
+
+import pandas as pd
+
+from scaling.laws.candidates import SAME_BUDGET, Candidates, find_candidates
+from scaling.laws.columns import Metric
+from scaling.laws.frontier import Frontier
+from scaling.laws.isoflop import isoflop_points as family_isoflop_points
+from scaling.report.paper import DATA_NAMES, DATA_SIZES, published
+
+_SHOWN = ("family", "label", "patch_size", "params", "lr", "subset_size", "images_seen", "train_flops")
+_SCORES = ("value", "lowest", "highest", "seeds", "run_ids")
+
+
+def _candidates(table: pd.DataFrame, metric: str | None, *axes: str) -> Candidates:
+    return find_candidates(table, Metric.of(table, metric), axes)
+
+
+def _tidy(points: pd.DataFrame, candidates: Candidates, *extra: str) -> pd.DataFrame:
+    points = points.assign(metric=candidates.metric.name, origin=points.get("origin", "measured"))
+    columns = dict.fromkeys(["origin", *_SHOWN, *extra, "metric", *_SCORES])
+    return points[[column for column in columns if column in points]].reset_index(drop=True)
+
+
+def compute_points(table: pd.DataFrame, metric: str | None = None, cost: str = "train_flops") -> pd.DataFrame:
+    """Return each model at each budget, with its best settings, marking those on their family's `frontier`."""
+    candidates = _candidates(table, metric, cost).with_most_data()
+    parts = []
+    for family in candidates.by_family().values():
+        frontier = Frontier(family, cost)
+        best = family.best("label", pd.Series(frontier.level, index=family.points.index))
+        parts.append(best.assign(frontier=best.index.isin(frontier.points.index)).sort_values(cost))
+    return _tidy(pd.concat(parts), candidates, cost, "frontier")
+
+
+def data_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
+    """Return each model on each subset, with its best settings, marking each family's `best` on that subset."""
+    candidates = _candidates(table, metric, "subset_size").on_every_subset()
+    models = candidates.best("family", "label", "subset_size")
+    best = models.index.isin(candidates.best("family", "subset_size").index)
+    return _tidy(models.assign(best=best), candidates, "best")
+
+
+def patch_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
+    """Return each model at each patch size, at the largest budget that all its patch sizes reach."""
+    candidates = _candidates(table, metric, "patch_size", "train_flops").with_most_data()
+    points = candidates.points.assign(label=candidates.points["label"].str.replace(r"/\d+", "", regex=True))
+    reach = points.groupby(["label", "patch_size"])["train_flops"].max().groupby("label")
+    budget = points["label"].map(reach.min()) * (1 + SAME_BUDGET)
+    # Patch sizes that were trained for equal steps, and so share no budget, are each shown at their best.
+    shared = points["label"].map(points.groupby(["label", "patch_size"])["train_flops"].min().groupby("label").max())
+    points = points[(points["train_flops"] <= budget) | (shared > budget)]
+    best = points.loc[points.groupby(["family", "label", "patch_size"])["choice"].idxmax()]
+    return _tidy(best[best.groupby("label")["patch_size"].transform("size") > 1], candidates)
+
+
+def isoflop_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
+    """Return each size of model at each budget that was run with several."""
+    candidates = _candidates(table, metric, "params", "train_flops").with_most_data()
+    parts = [family_isoflop_points(family) for family in candidates.by_family().values()]
+    return _tidy(pd.concat(parts), candidates, "budget_flops")
+
+
+def curve_points(compute: pd.DataFrame, histories: pd.DataFrame) -> pd.DataFrame:
+    """Return the validation curves of the frontier's runs, averaged over seeds."""
+    frontier = compute[compute["frontier"]].rename(columns={"train_flops": "budget_flops"})
+    runs = frontier[["origin", "family", "label", "budget_flops", "run_ids"]]
+    runs = runs.assign(run_id=runs["run_ids"].str.split("; ")).explode("run_id")
+    rows = runs.merge(histories.dropna(subset="val/accuracy"), on="run_id")
+    curves = rows.groupby([*runs.columns.drop("run_id"), "train_flops"])["val/accuracy"]
+    return (
+        curves.agg(value="mean", lowest="min", highest="max", seeds="size").reset_index().assign(metric="val/accuracy")
+    )
+
+
+def paper_data_points(metric: str = "imagenet") -> pd.DataFrame:
+    """Return the paper's Table 5, behind its Figure 3, in the form of `data_points`."""
+    rows = published("table5_pretrain_datasets").query("eval_dataset == @metric")
+    data, value = rows["pretrain_dataset"], rows["accuracy"] / 100
+    points = {
+        **{"origin": "published", "family": "vit", "label": rows["model"], "data": data.map(DATA_NAMES)},
+        **{"subset_size": data.map(DATA_SIZES), "metric": metric, "value": value, "lowest": value, "highest": value},
+        "best": value == value.groupby(data).transform("max"),
+        "run_ids": "Table 5: " + rows["model"] + ", " + data,
+    }
+    return pd.DataFrame(points).reset_index(drop=True)
+
+
+def paper_vtab_points() -> pd.DataFrame:
+    """Return the paper's Table 9, behind its Figure 2, as means over all tasks and over each group."""
+    rows = published("table9_vtab")
+    rows = rows.assign(label=rows["model"] + " (" + rows["pretrain_dataset"].map(DATA_NAMES) + ")")
+    rows = pd.concat([rows.assign(group="all"), rows])
+    means = rows.groupby(["label", "group"], sort=False)["accuracy"].agg(value="mean", tasks="size").reset_index()
+    return means.assign(
+        value=means["value"] / 100, origin="published", family="vit", run_ids="Table 9: " + means["label"]
+    )

@@ -1,0 +1,208 @@
+"""What a report says about a study, and about the paper."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from scaling.errors import InputError
+from scaling.laws.candidates import SAME_BUDGET, find_candidates, levels
+from scaling.laws.columns import COSTS, Metric, metric_kind, varying
+from scaling.laws.compare import Comparison, compare_families
+from scaling.report import figures, points
+from scaling.report.paper import CITATION, DATA_NAMES, paper_results, published
+from scaling.report.style import family_name, metric_name
+from scaling.report.words import amount, comparison_sections, score_format, verdict
+from scaling.study.results import study_histories
+
+_MOST_BUDGETS = 8
+_SPREAD = "A point is a mean over seeds, and its bar runs from the lowest seed to the highest."
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A figure with the points behind it, or without `draw` a table."""
+
+    name: str
+    title: str
+    caption: str
+    rows: pd.DataFrame
+    draw: Callable[[pd.DataFrame], Figure] | None = None
+
+
+@dataclass
+class Section:
+    title: str
+    summary: str
+    answers: dict[str, list[str]] = field(default_factory=dict)
+    exhibits: list[Exhibit] = field(default_factory=list)
+
+
+def _has(table: pd.DataFrame, column: str) -> bool:
+    return column in table and bool((table[column] > 0).any())
+
+
+def compare_at_each_budget(table: pd.DataFrame, metric: str | None = None, cost: str = "flops") -> list[Comparison]:
+    """Compare the families at each budget that all of them were run at, or at eight spread over those."""
+    runs = table[table[COSTS[cost]] > 0]
+    budgets = runs.groupby(levels(runs[COSTS[cost]].to_numpy(float), SAME_BUDGET))
+    shared = budgets[COSTS[cost]].max()[budgets["family"].nunique() == runs["family"].nunique()]
+    chosen = shared.iloc[:: -max(1, -(-len(shared) // _MOST_BUDGETS))].iloc[::-1]
+    # Runs stop a step short, so the budget that was asked for is the round number just above them.
+    rounded = (float(f"{top:.2g}") for top in chosen)
+    return [
+        compare_families(table, metric, nearby if 1 <= nearby / top <= 1.01 else top, cost)
+        for top, nearby in zip(chosen, rounded, strict=True)
+    ]
+
+
+def _winners(comparisons: list[Comparison]) -> pd.DataFrame:
+    rows = []
+    for comparison in comparisons:
+        write, row = score_format(comparison.metric), {"Budget": amount(comparison.budget, COSTS[comparison.cost])}
+        for standing in sorted(comparison.ranking, key=lambda standing: standing.family):
+            interval = (
+                ""
+                if standing.low is None or standing.high is None
+                else f" ({write(standing.low)} to {write(standing.high)})"
+            )
+            row[family_name(standing.family)] = write(standing.value) + interval
+        rows.append(row | {"Verdict": verdict(comparison)})
+    return pd.DataFrame(rows)
+
+
+def _best_models(table: pd.DataFrame, metric: Metric) -> pd.DataFrame:
+    """Return the counterpart of the paper's Table 2: every score of each family's best model."""
+    scores = [column for column in table if metric_kind(column) == "accuracy" and not column.startswith("val/")]
+    columns = {}
+    for best in find_candidates(table, metric).best("family").itertuples():
+        runs = table[table["run_id"].astype(str).isin(best.run_ids.split("; "))]
+        cells = {"Model": best.label, "Seeds": str(best.seeds)}
+        for score in dict.fromkeys([metric.name, *scores]):
+            scale = 100 if metric_kind(score) == "accuracy" else 1
+            values = pd.to_numeric(runs[score], errors="coerce").dropna() * scale
+            spread = f" ± {values.std():.2f}" if len(values) > 1 else ""
+            cells[metric_name(score) + " (%)" * (scale > 1)] = f"{values.mean():.2f}{spread}" if len(values) else ""
+        cells |= {f"Cost in {unit}": amount(runs[c].mean(), c) for unit, c in COSTS.items() if _has(runs, c)}
+        columns[family_name(best.family)] = cells
+    return pd.DataFrame(columns).rename_axis("Measure").reset_index()
+
+
+def _data_exhibits(table: pd.DataFrame, metric: Metric) -> list[Exhibit]:
+    by_data = points.data_points(table, metric.name)
+    fewshot = [column for column in table if column.startswith("fewshot/") and column.endswith("/5shot")]
+    early = next((column for column in (*fewshot, "val/best_accuracy") if _has(table, column)), metric.name)
+    costs = by_data["train_flops"].dropna() if "train_flops" in by_data else ()
+    spent = f" Runs of up to {amount(max(costs), 'train_flops')}." if len(costs) else ""
+    caption = f"Each family's best model on each subset, as in the paper's Figure 3.{spent} {_SPREAD}"
+    each = f"{metric_name(early)} of each model on each subset, as in the paper's Figure 4."
+    return [
+        Exhibit("data", "Against the amount of data", caption, by_data, figures.data_figure),
+        Exhibit(
+            "subsets", "Against data, model by model", each, points.data_points(table, early), figures.subset_figure
+        ),
+    ]
+
+
+def _compute_exhibits(table: pd.DataFrame, metric: Metric, cost: str) -> list[Exhibit]:
+    by_cost = points.compute_points(table, metric.name, cost)
+    caption = (
+        f"As in the paper's Figure 5. Lines join each family's frontier, chosen on {metric.chosen_on}; faint points "
+        f"are its other models. {_SPREAD}"
+    )
+    found = [Exhibit("compute", "Against compute", caption, by_cost, lambda rows: figures.compute_figure(rows, cost))]
+    if cost != "train_flops":
+        return found
+    if _has(table, "patch_size"):
+        caption = f"Each model at the largest budget that all its patch sizes reach, if they share one. {_SPREAD}"
+        by_patch = points.patch_points(table, metric.name)
+        found.append(Exhibit("patch-size", "By patch size", caption, by_patch, figures.patch_figure))
+    if _has(table, "params") and len(varying(table, ["model", "width", "depth"])):
+        by_size = points.isoflop_points(table, metric.name)
+        # Patch sizes alone change the count of parameters a little, but make no ladder of sizes.
+        ladders = by_size["label"].str.replace(r"/\d+", "", regex=True).groupby(by_size["family"]).transform("nunique")
+        caption = "The best settings for each size of model. A line holds one budget, and darker is dearer."
+        found.append(Exhibit("isoflop", "IsoFLOP curves", caption, by_size[ladders > 1], figures.isoflop_figure))
+    if studies := table.attrs.get("studies"):
+        ids = {run for runs in by_cost["run_ids"][by_cost["frontier"]] for run in runs.split("; ")}
+        histories = pd.concat([study_histories(study, ids) for study in studies]).drop_duplicates(["run_id", "step"])
+        caption = "The frontier's runs during training. A marker ends a run, and bands span the seeds."
+        curves = points.curve_points(by_cost, histories)
+        found.append(Exhibit("learning-curves", "Learning curves", caption, curves, figures.curves_figure))
+    return found
+
+
+def _overlays(exhibits: list[Exhibit]) -> list[Exhibit]:
+    caption = (
+        "Filled points were measured here, and hollow ones are published. They differ in data and in task: compare "
+        "their shapes, not their heights."
+    )
+    theirs = {"compute": points.compute_points(paper_results()), "data": points.paper_data_points()}
+    return [
+        Exhibit(
+            f"overlay-{ours.name}", f"{ours.title}, with the paper", caption, pd.concat([ours.rows, paper]), ours.draw
+        )
+        for ours in exhibits
+        if (paper := theirs.get(ours.name)) is not None and (ours.name == "data" or "train_flops" in ours.rows)
+    ]
+
+
+def study_section(title: str, table: pd.DataFrame, wanted_metric: str | None, overlay: bool) -> Section:
+    """Describe runs that share their data, stage and resolution."""
+    metric = Metric.of(table, wanted_metric)
+    section = Section(title, f"{len(table):,} runs.")
+    unit = next((unit for unit, column in COSTS.items() if _has(table, column)), None)
+    if unit:
+        section.answers = comparison_sections(compare_families(table, metric.name, cost=unit))
+        section.exhibits += _compute_exhibits(table, metric, COSTS[unit])
+    if _has(table, "subset_size") and varying(table, ["subset_size"]):
+        section.exhibits[1:1] = _data_exhibits(table, metric)
+    if not section.exhibits:
+        raise InputError(
+            "the table has no train_flops, train_seconds or images_seen, and no subset_size that varies. "
+            "Name the column that holds one, as in --column train_flops=COLUMN:exaflops."
+        )
+    if overlay and metric.kind == "accuracy":
+        section.exhibits += _overlays(section.exhibits)
+    if unit:
+        caption = f"{metric.name} of each family's best run within each budget, with 90% intervals over seeds."
+        winners = _winners(compare_at_each_budget(table, metric.name, unit))
+        section.exhibits.append(Exhibit("winners", "Who wins at each budget", caption, winners))
+    caption = f"Each family's best model, chosen on {metric.chosen_on}: mean and standard deviation over seeds."
+    section.exhibits.append(Exhibit("best-models", "Best models", caption, _best_models(table, metric)))
+    section.exhibits = [exhibit for exhibit in section.exhibits if len(exhibit.rows)]
+    return section
+
+
+def paper_table2() -> pd.DataFrame:
+    """Return the paper's Table 2, a model to a column."""
+    rows = published("table2_sota")
+    model = rows["model"] + ", " + rows["pretrain_dataset"].map(DATA_NAMES).fillna("ImageNet and unlabelled JFT-300M")
+    spread = rows["std"].map(" ± {:.2f}".format, na_action="ignore").fillna("")
+    cells = pd.DataFrame({"model": model, "Task": rows["eval_dataset"].map(metric_name)})
+    cells["cell"] = rows["accuracy"].map("{:.2f}".format) + spread
+    table = cells.pivot_table("cell", "Task", "model", aggfunc="first", sort=False)
+    table.loc["TPUv3 core-days"] = rows.groupby(model)["tpuv3_core_days"].first().map("{:,}".format)
+    return table.rename_axis(columns=None).reset_index()
+
+
+def paper_section() -> Section:
+    table = paper_results()
+    figure5 = "Published (Table 6). Transfer accuracy after pre-training on JFT-300M. Lines join each frontier."
+    figure3 = "Published (Table 5). The figure in the paper also has a band of BiT models, which it does not tabulate."
+    figure2 = "Published (Table 9). VTAB-1k by task group, for the three models that the paper tabulates."
+    exhibits = [
+        Exhibit("paper-figure2", "Figure 2: VTAB", figure2, points.paper_vtab_points(), figures.tasks_figure),
+        Exhibit("paper-figure3", "Figure 3: data", figure3, points.paper_data_points(), figures.subset_figure),
+        *(
+            Exhibit(
+                f"paper-figure5-{metric}", f"Figure 5: {metric_name(metric)}", figure5, rows, figures.compute_figure
+            )
+            for metric in ("imagenet", "average5")
+            for rows in [points.compute_points(table, metric)]
+        ),
+        Exhibit("paper-table2", "Table 2", f"Published in {CITATION}. Accuracy (%).", paper_table2()),
+    ]
+    answers = comparison_sections(compare_families(table, "imagenet"))
+    return Section("The ViT paper", f"Redrawn from the numbers published in {CITATION}.", answers, exhibits)

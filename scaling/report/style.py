@@ -1,0 +1,39 @@
+"""The names, colours and markers that families and metrics keep in every figure and sentence."""
+
+from collections.abc import Iterable
+
+# The colours are Okabe and Ito's, which the common kinds of colour blindness leave apart.
+_FAMILIES = {"vit": ("ViT", "#0072B2", "o"), "resnet": ("ResNet", "#D55E00", "s"), "hybrid": ("Hybrid", "#009E73", "^")}
+_SPARE_COLOURS = ("#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+_SPARE_MARKERS = ("D", "v", "P", "X", "<", ">", "h")
+
+_METRICS = {
+    "test/accuracy": "Test accuracy",
+    "val/accuracy": "Validation accuracy",
+    "val/best_accuracy": "Best validation accuracy",
+    "imagenet": "ImageNet",
+    "imagenet_real": "ImageNet ReaL",
+    "cifar10": "CIFAR-10",
+    "cifar100": "CIFAR-100",
+    "pets": "Oxford-IIIT Pets",
+    "flowers": "Oxford Flowers-102",
+    "average5": "Average of five tasks",
+    "vtab": "VTAB (19 tasks)",
+}
+
+
+def family_name(family: str) -> str:
+    return _FAMILIES[family][0] if family in _FAMILIES else family
+
+
+def metric_name(metric: str) -> str:
+    return _METRICS.get(metric, metric)
+
+
+def family_looks(families: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """Return a colour and a marker for each family, ours first."""
+    present = set(families)
+    looks = {family: (colour, marker) for family, (_, colour, marker) in _FAMILIES.items() if family in present}
+    for place, family in enumerate(sorted(present - set(_FAMILIES))):
+        looks[family] = _SPARE_COLOURS[place % len(_SPARE_COLOURS)], _SPARE_MARKERS[place % len(_SPARE_MARKERS)]
+    return looks

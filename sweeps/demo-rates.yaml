@@ -1,0 +1,16 @@
+# scaling run demo-rates --out studies/demo-rates
+# 30 runs, 3e12 FLOPs: about 3 minutes on two cores.
+#
+# Where the demo's learning rates come from: the same five for every family, judged on validation data, with
+# seeds that the demo does not use.
+name: demo-rates
+method: grid
+metric: {name: val/accuracy, goal: maximize}
+command: [scaling, train, --out, studies/demo-rates, --params, "${args_json_file}"]
+parameters:
+  data: {value: fashion-mnist-small}
+  model: {values: [ViT-nano, BiT-nano, Hybrid-nano]}
+  augmentation: {value: flip}
+  budget: {value: 1e11 flops}
+  lr: {values: [1.0e-3, 3.0e-3, 1.0e-2, 3.0e-2, 1.0e-1]}
+  seed: {values: [100, 101]}
