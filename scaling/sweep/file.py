@@ -16,6 +16,7 @@ from scaling.sweep.parameters import Choice, Parameter, parse_parameter
 from scaling.sweep.yaml_input import parse_yaml, read_mapping
 
 MAX_RUNS = 100_000
+MAX_NESTING = 8
 _TOP_KEYS = (
     *("name", "description", "method", "metric", "parameters", "run_cap", "project", "entity"),
     *("program", "command", "early_terminate", "controller"),
@@ -55,13 +56,20 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     return overrides
 
 
-def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _deeper(depth: int) -> int:
+    # A YAML alias can put a group inside itself.
+    if depth >= MAX_NESTING:
+        raise InputError(f"groups are nested more than {MAX_NESTING} deep. Flatten them.")
+    return depth + 1
+
+
+def flatten(settings: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
     """Lift settings out of their groups: `{"optim": {"lr": 1}}` means `{"lr": 1}`."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         if value == {}:
             raise InputError(f"{shown(key)} is an empty group. Give it a value, or remove it.")
-        for name, setting in (flatten(value) if isinstance(value, dict) else {key: value}).items():
+        for name, setting in (flatten(value, _deeper(depth)) if isinstance(value, dict) else {key: value}).items():
             check_key(name)
             if name in flat:
                 raise InputError(f"{name} is set twice, in different groups. Keep one.")
@@ -75,12 +83,12 @@ def read_settings(path: Path) -> dict[str, Any]:
         return flatten(read_mapping(path))
 
 
-def _parameters(group: object, found: dict[str, Parameter]) -> dict[str, Parameter]:
+def _parameters(group: object, found: dict[str, Parameter], depth: int = 0) -> dict[str, Parameter]:
     if not isinstance(group, dict) or not group:
         raise InputError("`parameters` is missing or empty. List data, model and budget under it, indented.")
     for key, spec in group.items():
         if isinstance(spec, dict) and list(spec) == ["parameters"]:
-            _parameters(spec["parameters"], found)
+            _parameters(spec["parameters"], found, _deeper(depth))
             continue
         if key in found:
             raise InputError(f"{key} is set twice, in different groups. Keep one.")

@@ -33,7 +33,7 @@ class Mirror:
         self.study = study
         self.failure: Exception | None = None
         self._open: Any = None
-        self._sent_step = 0
+        self._sent_rows = 0
 
     @cached_property
     def mode(self) -> str:
@@ -89,7 +89,8 @@ class Mirror:
         )
         # W&B renumbers its own step when it syncs, so charts use our axes.
         self._open.define_metric("*", step_metric="train_flops")
-        self._sent_step = self._open.summary.get("step", 0) if online and self._open.resumed else 0
+        # W&B's own step counts the rows that it has. Its summary can be ahead of them.
+        self._sent_rows = self._open.step if online else 0
         if online:
             address = {"id": self._open.id, "project": self._open.project, "entity": self._open.entity}
         self._record(run, address, complete=False)
@@ -115,10 +116,9 @@ class Mirror:
     def _send(self, run: Run, rows: list[Row]) -> None:
         if self._open is None:
             self._start(run)
-        for row in rows:
-            if row["step"] > self._sent_step:
-                self._open.log(row | {"train_flops": float(row["train_flops"])})
-                self._sent_step = int(row["step"])
+        for row in rows[self._sent_rows :]:
+            self._open.log(row | {"train_flops": float(row["train_flops"])})
+            self._sent_rows += 1
 
     def update(self, run: Run, rows: list[Row]) -> None:
         """Send a training run's new rows, when online."""

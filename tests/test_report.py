@@ -1,0 +1,103 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.text import Text
+from simulated import study
+
+import scaling
+from scaling.report.sections import paper_section, study_section
+
+HOSTILE = r"_<script>$\frac$ 50% & |x|"
+
+
+@pytest.fixture(scope="module")
+def table():
+    base = study(np.random.default_rng(0), {"vit": {}, "resnet": {"cost_factor": 2}}, budgets=[1e15, 4e15, 2e16])
+    parts = []
+    for size, name in enumerate(["s", HOSTILE, "l"]):
+        for subset in (10**7, 3 * 10**7, 10**8):
+            for patch in (8, 16):
+                part = base.assign(params=10**6 * 4**size, subset_size=subset, model=name + base["family"], data="toy")
+                part[["val/accuracy", "test/accuracy"]] -= 0.02 * (size - 1) ** 2 + 3e5 / subset + patch / 2000
+                part["patch_size"] = np.where(part["family"] == "vit", patch, np.nan)
+                parts.append(part.assign(run_id=part["run_id"] + f"-{size}-{subset}-{patch}")[part["patch_size"].notna() | (patch == 8)])
+    return pd.concat(parts, ignore_index=True)
+
+
+@pytest.fixture(scope="module")
+def report(table, tmp_path_factory):
+    return scaling.write_report([table, "paper"], tmp_path_factory.mktemp("report")).parent
+
+
+def test_every_figure_comes_as_png_pdf_and_csv_and_the_page_needs_no_other_file(report):
+    names = {path.stem for path in report.glob("figures/*")}
+    assert names == {
+        *("compute", "data", "subsets", "patch-size", "isoflop", "overlay-compute", "overlay-data"),
+        *("paper-figure2", "paper-figure3", "paper-figure5-imagenet", "paper-figure5-average5"),
+    }
+    assert len(list(report.glob("figures/*"))) == 3 * len(names)
+    pdf = (report / "figures/compute.pdf").read_bytes()
+    assert re.search(rb"/MediaBox \[ 0 0 234 ", pdf)
+    assert b"/Subtype /Image" not in pdf
+    page = (report / "index.html").read_text()
+    assert [source[:22] for source in re.findall(r'src="([^"]*)', page)] == ["data:image/png;base64,"] * len(names)
+    assert all((report / link).exists() for link in re.findall(r'href="([^"]*)', page))
+
+
+def test_each_point_is_the_mean_of_the_runs_that_it_names(report, table):
+    scores = table.set_index("run_id")["test/accuracy"]
+    for name in ("compute", "data", "patch-size", "isoflop"):
+        for point in pd.read_csv(report / f"figures/{name}.csv").itertuples():
+            runs = scores[point.run_ids.split("; ")]
+            assert (point.value, point.lowest, point.seeds) == pytest.approx((runs.mean(), runs.min(), 3))
+
+
+def test_names_stay_text_everywhere(report):
+    assert "<script>" not in (report / "index.html").read_text()
+    assert r"\_\textless{}script\textgreater{}\$\textbackslash{}frac\$ 50\% \&" in (report / "tables/best-models.tex").read_text()
+    assert r"\_\<script\>\$\\frac\$ 50% \& \|x\|" in (report / "tables/best-models.md").read_text()
+
+
+def test_no_text_is_clipped_or_overlaps_and_axes_carry_units(table):
+    exhibits = [*study_section("", table, None, overlay=True).exhibits, *paper_section().exhibits]
+    for exhibit in (exhibit for exhibit in exhibits if exhibit.draw):
+        figure = exhibit.draw(exhibit.rows)
+        figure.draw_without_rendering()
+        (axes,), (legend,) = figure.axes, figure.legends
+        assert axes.get_xlabel().endswith(")")
+        assert axes.get_ylabel().endswith("(%)")
+        low, high = axes.get_xlim()
+        ticks = [label for label in axes.get_xticklabels() if low <= label.get_position()[0] <= high]
+        assert len(ticks) >= 2
+        boxes = [text.get_window_extent() for text in (*ticks, axes.xaxis.label, axes.yaxis.label, *legend.texts)]
+        for place, box in enumerate(boxes):
+            assert all(figure.bbox.contains(*corner) for corner in box.corners()), exhibit.name
+            assert not box.count_overlaps(boxes[:place]), exhibit.name
+        marked = any("ublished" in text.get_text() for text in figure.findobj(Text))
+        assert marked == exhibit.name.startswith(("paper", "overlay"))
+
+
+def test_published_points_are_hollow_and_a_family_keeps_its_colour(table):
+    both = pd.concat([scaling.compute_points(table), scaling.compute_points(scaling.read_table("paper"))])
+    legend = scaling.compute_figure(both).legends[0]
+    lines = {text.get_text(): line for text, line in zip(legend.texts, legend.legend_handles, strict=True)}
+    ours, theirs = lines["ViT, measured: Test accuracy"], lines["ViT, published: ImageNet"]
+    assert ours.get_color() == theirs.get_color() == ours.get_markerfacecolor() != theirs.get_markerfacecolor()
+
+
+def test_the_papers_numbers_come_out_as_printed(report):
+    vtab = scaling.paper_vtab_points().set_index(["label", "group"])["value"]
+    assert vtab["ViT-H/14 (JFT-300M)", "all"] == pytest.approx(0.7763, abs=5e-5)
+    assert "| ImageNet | 88.55 ± 0.04 | 87.76 ± 0.03 |" in (report / "tables/paper-table2.md").read_text()
+
+
+def test_data_sets_get_sections_of_their_own_and_a_repeated_table_counts_once(table, tmp_path):
+    small = table[(table["subset_size"] == 10**8) & (table["params"] == 10**6)].assign(trunk_id="t")
+    other = small.assign(data="../other", run_id=small["run_id"] + "b")
+    scaling.write_report([small, small, other], tmp_path)
+    assert {path.name for path in tmp_path.glob("figures/*compute.png")} == {"1-other-compute.png", "2-toy-compute.png"}
+    assert len(pd.read_csv(tmp_path / "results.csv")) == 2 * len(small)
+    with pytest.raises(scaling.InputError, match="overwrite its own input"):
+        scaling.write_report(tmp_path / "results.csv", tmp_path)

@@ -1,0 +1,96 @@
+"""Permutations, subsets, batches and augmentation."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import tiny_run
+from hypothesis import given
+from hypothesis import strategies as st
+
+from scaling.data.augment import shift_and_flip
+from scaling.data.catalog import open_source
+from scaling.data.draws import Draws, permute
+from scaling.data.framing import Framing
+from scaling.data.stream import BatchStream, sample_indices
+from scaling.data.subsets import take_subset
+
+seeds = st.integers(0, 2**63 - 1)
+
+
+def images_of(split):
+    return [image.numpy().tobytes() for image in split.load(np.arange(len(split)), Framing(28))]
+
+
+@given(st.integers(1, 3000), seeds)
+def test_a_permutation_visits_everything_once(size, seed):
+    assert sorted(permute(np.arange(size), size, seed)) == list(range(size))
+
+
+def test_a_huge_permutation_is_even_and_needs_no_table():
+    places = permute(np.arange(100_000), 10**15, seed=1)
+    assert len(set(places)) == 100_000
+    assert np.histogram(places, 10, (0, 10**15))[0] == pytest.approx(10_000, rel=0.04)
+
+
+def test_draws_never_change_since_stored_runs_depend_on_them():
+    assert permute(np.arange(4), 10**8, 5).tolist() == [63543556, 16514951, 18628773, 73826885]
+    assert Draws(3, np.arange(2)).uniform("flip").round(6).tolist() == [[0.590669, 0.367037]]
+
+
+@given(st.integers(1, 200), seeds)
+def test_every_epoch_shows_each_image_once(size, seed):
+    for epoch in sample_indices(np.arange(3 * size), size, seed).reshape(3, size):
+        assert sorted(epoch) == list(range(size))
+
+
+def test_the_embedded_data_is_balanced_and_its_splits_are_apart():
+    source = open_source("fashion-mnist-small")
+    counts = {name: np.bincount(s.labels(np.arange(len(s)))[:, 0]).tolist() for name, s in source.splits.items()}
+    assert counts == {"train": [1000] * 10, "test": [200] * 10}
+    train, val, test = (set(images_of(split)) for split in (source.train, source.val, source.test))
+    assert (len(train), len(val), len(test), len(train | val | test)) == (9000, 1000, 2000, 12_000)
+
+
+def test_subsets_nest_and_follow_their_seed():
+    train = open_source("fashion-mnist-small").train
+    small, large, other = (images_of(take_subset(train, size, seed)) for size, seed in ((50, 0), (500, 0), (50, 1)))
+    assert large[:50] == small != other
+
+
+def batch(run, step, pieces=1):
+    stream = BatchStream(run, take_subset(open_source(run.config.data).train, run.subset_size, 0), pieces)
+    parts = [stream.finish(stream.load(step * pieces + piece)) for piece in range(pieces)]
+    return [torch.cat(part) for part in zip(*parts, strict=True)]
+
+
+@pytest.mark.parametrize("augmentation", ["none", "flip", "pad_crop", "inception"])
+def test_a_batch_is_the_same_for_every_model_and_any_number_of_devices(augmentation):
+    whole = batch(tiny_run(augmentation=augmentation), step=3)
+    torch.testing.assert_close(batch(tiny_run(augmentation=augmentation, model="BiT-nano"), 3, pieces=3), whole)
+    assert -1 <= whole[0].min() < whole[0].max() <= 1
+
+
+@pytest.mark.parametrize("augmentation", ["pad_crop", "inception"])
+def test_one_image_is_augmented_anew_each_epoch_and_alike_each_run(augmentation):
+    run = tiny_run(augmentation=augmentation, subset=1)
+    assert torch.equal(batch(run, 0)[0], batch(run, 0)[0])
+    assert len(batch(run, 0)[0].unique(dim=0)) > 10
+
+
+def test_pad_and_crop_gives_exactly_the_shifted_and_mirrored_images():
+    image = torch.randint(1, 255, (3, 8, 8), dtype=torch.uint8)
+    padded = F.pad(image, (1,) * 4)
+    shifts = [padded[:, top : top + 8, left : left + 8] for top in range(3) for left in range(3)]
+    expected = torch.stack(shifts + [shift.flip(-1) for shift in shifts]).unique(dim=0)
+    drawn = shift_and_flip(image.expand(400, -1, -1, -1), Draws(0, np.arange(400)), padding=1)
+    assert torch.equal(drawn.unique(dim=0), expected)
+
+
+def test_inception_crops_stay_inside_and_span_five_to_a_hundred_percent():
+    sides = np.full(5000, 100)
+    left, top, right, bottom = Framing(32, draws=Draws(0, np.arange(5000))).boxes(sides, sides).T
+    area, aspect = (right - left) * (bottom - top) / 1e4, (right - left) / (bottom - top)
+    assert 0 <= min(left.min(), top.min()) < max(right.max(), bottom.max()) <= 100
+    assert 0.05 <= area.min() < 0.06 < 0.95 < area.max() <= 1
+    assert 3 / 4 <= aspect.min() < aspect.max() <= 4 / 3

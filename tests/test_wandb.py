@@ -1,0 +1,121 @@
+"""The real W&B client, offline and against a loopback stand-in."""
+
+import io
+import json
+import signal
+
+import pandas as pd
+import pytest
+from helpers import command, finish, is_training, start, wait_for, write_sweep
+from wandb_stand_in import StandIn
+
+from scaling.study.folder import Study
+from scaling.sweep.file import shipped_sweeps
+
+
+@pytest.fixture
+def server():
+    with StandIn() as stand_in:
+        yield stand_in
+        stand_in.shutdown()
+
+
+def only_run(folder):
+    study = Study(folder)
+    (run,) = study.runs()
+    return run, study.history(run), study.result(run)["metrics"]
+
+
+def steps(rows):
+    return [row["step"] for row in rows]
+
+
+def test_without_an_account_it_logs_offline_and_syncs_later_without_duplicates(tmp_path, server):
+    out, sweep = tmp_path / "study", write_sweep(tmp_path, budget="2e9 flops", eval_every=20)
+    command("run", sweep, "--out", out, env=server.environment(account=False))
+    run, history, metrics = only_run(out)
+    assert server.requests == []
+
+    (folder,) = out.glob("wandb/offline-run-*")
+    asked = ("leet", "history", folder, "--keys", "val/accuracy,test/accuracy,images_seen")
+    logged = json.loads(command(*asked, program="wandb", env=server.environment(account=False)).stdout)
+    assert set(logged["axes"].values()) == {"train_flops"}
+    last = logged["rows"][-1]
+    assert (last["val/accuracy"], last["test/accuracy"]) == (metrics["val/accuracy"], metrics["test/accuracy"])
+    assert last["images_seen"] == run.images_seen
+    assert 2e9 - run.step_flops < last["train_flops"] == run.train_flops <= 2e9
+
+    command("sync", folder, program="wandb", env=server.environment(), cwd=tmp_path)
+    assert steps(server.history(run.id)) == steps(history)
+    command("sync", out, env=server.environment())
+    assert steps(server.history(run.id)) == steps(history)
+    assert "Sent 0 runs" in command("sync", out, env=server.environment()).stdout
+
+
+def test_a_resumed_run_stays_one_run_with_each_step_once(tmp_path, server):
+    out, sweep = tmp_path / "study", write_sweep(tmp_path, budget="900 steps")
+    process = start("run", sweep, "--out", out, env=server.environment())
+    wait_for(lambda: is_training(out, beyond=20))
+    process.send_signal(signal.SIGTERM)
+    finish(process, code=1)
+    (run_id,) = server.runs
+    assert 0 < server.history(run_id)[-1]["step"] < 900
+
+    command("run", sweep, "--out", out, env=server.environment())
+    run, history, metrics = only_run(out)
+    assert list(server.runs) == [run.id]
+    assert steps(server.history(run.id)) == steps(history)
+    assert json.loads(server.runs[run.id]["summary"])["test/accuracy"] == metrics["test/accuracy"]
+
+
+@pytest.mark.parametrize("when", ["before", "during"])
+def test_an_outage_costs_no_run_and_the_next_launch_catches_up(tmp_path, server, when):
+    out, sweep = tmp_path / "study", write_sweep(tmp_path, budget="600 steps")
+    server.down = when == "before"
+    impatient = {"WANDB_INIT_TIMEOUT": "3", "WANDB_FINISH_TIMEOUT": "3"}
+    process = start("run", sweep, "--out", out, env=server.environment() | impatient)
+    wait_for(lambda: server.down or list(out.glob("runs/*/wandb.json")))
+    server.down = True
+    assert "scaling sync" in finish(process).stderr
+
+    server.down = False
+    assert "0 of them trained now" in command("run", sweep, "--out", out, env=server.environment()).stdout
+    run, history, _ = only_run(out)
+    assert steps(server.history(run.id)) == steps(history)
+
+
+def test_the_real_agent_runs_a_sweep_on_two_ranks_and_reports_duplicates_too(tmp_path, server):
+    train = ["scaling", "train", "--out", "study", "--devices", "2", "--params", "${args_json_file}"]
+    sweep = write_sweep(tmp_path, {"command": train}, model="BiT-nano", patch_size=[4, 7], lr=1e-3)
+    options = {"program": "wandb", "env": server.environment(), "cwd": tmp_path}
+    command("sweep", "--project", "vit-scaling", "--entity", "lab", sweep, **options)
+    command("agent", "--count", "2", "lab/vit-scaling/sweep1", **options)
+
+    run, history, metrics = only_run(tmp_path / "study")
+    assert Study(tmp_path / "study").result(run)["provenance"]["resources"]["devices"] == 2
+    assert sorted(server.runs) == ["agent0", "agent1"]
+    for name, logged in server.runs.items():
+        assert logged["sweep"] == "sweep1"
+        assert steps(server.history(name)) == steps(history)
+        assert json.loads(logged["summary"])["val/accuracy"] == metrics["val/accuracy"]
+
+
+@pytest.mark.slow
+def test_wandb_sweep_accepts_every_shipped_file(tmp_path, server):
+    for count, path in enumerate(shipped_sweeps().values(), 1):
+        command("sweep", "-p", "vit-scaling", "-e", "lab", path, program="wandb", env=server.environment(), cwd=tmp_path)
+        assert len(server.sweeps) == count
+        assert "${args_json_file}" in server.sweeps[-1]
+
+
+def test_a_project_is_read_across_all_its_pages(server):
+    for number in range(230):
+        config = {"family": {"value": "vit"}, "seed": {"value": number}, "_wandb": {"value": {"t": 1}}}
+        summary = {"test/accuracy": number / 1000, "train_flops": 1e21, "_runtime": 3, "plot": {"_type": "image"}}
+        state = "crashed" if number == 7 else "finished"
+        server.runs[f"r{number}"] |= {"config": json.dumps(config), "summary": json.dumps(summary), "state": state}
+    result = command("results", "wandb://lab/vit-scaling", env=server.environment())
+    table = pd.read_csv(io.StringIO(result.stdout))
+    assert list(table["seed"]) == [number for number in range(230) if number != 7]
+    assert list(table["test/accuracy"]) == list(table["seed"] / 1000)
+    assert "Left out 1 of 230" in result.stderr
