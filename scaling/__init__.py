@@ -7,6 +7,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from scaling.data.catalog import open_source
+    from scaling.data.check import DataReport, check_source
+    from scaling.data.pack import pack_source
     from scaling.errors import InputError, LaunchError, ScalingWarning
     from scaling.laws.compare import Comparison, compare_families
     from scaling.laws.fit import Fit, fit_laws
@@ -45,6 +48,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Comparison",
+    "DataReport",
     "Fit",
     "InputError",
     "LaunchError",
@@ -53,6 +57,7 @@ __all__ = [
     "Resources",
     "ScalingWarning",
     "build_model",
+    "check_source",
     "compare_families",
     "compute_figure",
     "compute_points",
@@ -64,6 +69,8 @@ __all__ = [
     "fit_laws",
     "isoflop_figure",
     "isoflop_points",
+    "open_source",
+    "pack_source",
     "paper_data_points",
     "paper_vtab_points",
     "patch_figure",
@@ -85,6 +92,9 @@ __all__ = [
 ]
 
 _HOMES = {
+    "data.catalog": ("open_source",),
+    "data.check": ("DataReport", "check_source"),
+    "data.pack": ("pack_source",),
     "errors": ("InputError", "LaunchError", "ScalingWarning"),
     "laws.compare": ("Comparison", "compare_families"),
     "laws.fit": ("Fit", "fit_laws"),

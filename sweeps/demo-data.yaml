@@ -1,5 +1,5 @@
 # scaling run demo-data --out studies/demo
-# COST
+# 18 runs, 1.44e12 FLOPs
 #
 # Half of `scaling demo`: smaller subsets, at one budget. The run on all the data is shared with demo-compute.
 # Each family's rate is its best of five on validation data, from demo-rates.

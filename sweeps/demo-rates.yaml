@@ -1,5 +1,5 @@
 # scaling run demo-rates --out studies/demo-rates
-# 30 runs, 3e12 FLOPs: about 3 minutes on two cores.
+# 30 runs, 3e12 FLOPs
 #
 # Where the demo's learning rates come from: the same five for every family, judged on validation data, with
 # seeds that the demo does not use.

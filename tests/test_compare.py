@@ -140,3 +140,8 @@ def test_a_crossing_in_data_uses_only_runs_that_every_subset_has():
     (found,) = (c for c in compare_families(pd.concat([table, longer])).crossovers if c.axis == "subset_size")
     assert (found.status, found.after) == ("crossing", "vit")
     assert found.value == pytest.approx(1.2e7, rel=0.2)
+
+
+def test_a_score_named_like_one_of_our_settings_does_not_split_the_seeds(table):
+    comparison = compare_families(table.assign(loss=1 - table["test/accuracy"], precision=table["val/accuracy"]))
+    assert comparison.ranking == compare_families(table).ranking

@@ -65,7 +65,9 @@ def test_isoflop_peaks_give_the_growth_of_the_best_size():
 def test_a_study_is_fitted_by_family_and_data_on_its_best_rates_and_says_so():
     table = study(np.random.default_rng(0), {"vit": {}, "resnet": {"cost_factor": 2}}).assign(lr=1, data="a")
     worse = table.assign(lr=2, **{"val/accuracy": 0.1, "test/accuracy": 0.1})
-    fits = fit_laws(pd.concat([table, worse, table[:2].assign(data="b")]), "train_flops", "test/accuracy", predict=[5e17])
+    fits = fit_laws(
+        pd.concat([table, worse, table[:2].assign(data="b")]), "train_flops", "test/accuracy", predict=[5e17]
+    )
     assert [tuple(fit.group.values()) for fit in fits] == [("resnet", "a"), ("vit", "a"), ("vit", "b")]
     (guess,) = fits[1].predictions
     assert guess.low < accuracy(5e17) < guess.high < guess.low + 0.05

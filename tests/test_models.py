@@ -1,4 +1,5 @@
 import copy
+from itertools import pairwise
 
 import pytest
 import timm
@@ -51,7 +52,7 @@ def test_counting_allocates_no_weights():
 def test_each_ladder_rises_from_about_one_mflop(ladder):
     flops = [row["forward_flops"] for row in describe_models(ladder, image_size=28, classes=10)]
     assert 0.7e6 < flops[0] < 1.5e6
-    assert all(larger > 3 * smaller for smaller, larger in zip(flops, flops[1:], strict=False))
+    assert all(larger > 3 * smaller for smaller, larger in pairwise(flops))
 
 
 @pytest.mark.parametrize("name", ["ViT-nano", "BiT-nano", "Hybrid-nano", "Hybrid-micro", "BiT-micro"])

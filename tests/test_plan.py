@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scaling import InputError, ScalingWarning, plan_sweeps
 from scaling.study.config import RunConfig
 from scaling.study.units import parse_budget, subset_size
-from scaling.sweep.file import parse_overrides, read_sweep, shipped_sweeps
+from scaling.sweep.file import parse_overrides, read_sweep
 from scaling.sweep.resolve import resolve_run
 
 
@@ -66,7 +66,7 @@ def test_every_setting_that_can_change_a_result_changes_the_id():
         **{"pre_logits": True, "batch_size": 8, "optimizer": "sgd", "lr": 0.1, "weight_decay": 0, "beta1": 0.5},
         **{"beta2": 0.5, "clip_norm": 0, "schedule": "linear", "warmup_steps": 3, "cooldown_fraction": 0.5},
         **{"loss": "sigmoid", "head_bias": -1, "label_smoothing": 0.1, "dropout": 0.1, "stochastic_depth": 0.1},
-        **{"precision": "bf16", "eval_every": 5, "early_stopping": True},
+        **{"precision": "bf16", "eval_every": 5, "early_stopping": True, "stratified": True},
     }
     assert set(RunConfig.model_fields) - set(changes) == {"data", "recipe", "momentum", "log_every"}
     ids = {tiny_run(**{"subset": 99} | {key: value}).id for key, value in changes.items()}
@@ -75,8 +75,33 @@ def test_every_setting_that_can_change_a_result_changes_the_id():
 
 def test_ids_and_defaults_never_change_since_stored_studies_depend_on_them():
     run = resolve_run({"data": "fashion-mnist-small", "model": "Hybrid-nano", "budget": "100 steps"})
-    assert (run.id, run.trunk_id) == ('f6776d1167fbb290', '063aba5de78d9e0c')
-    defaults = {'subset': 'all', 'subset_seed': 0, 'image_size': 28, 'augmentation': 'pad_crop', 'pre_logits': False, 'batch_size': 64, 'optimizer': 'adamw', 'lr': 0.001, 'weight_decay': 0.1, 'beta1': 0.9, 'beta2': 0.999, 'momentum': 0.9, 'clip_norm': 1.0, 'schedule': 'wsd', 'warmup_steps': 20, 'cooldown_fraction': 0.2, 'loss': 'softmax', 'label_smoothing': 0.0, 'dropout': 0.0, 'stochastic_depth': 0.0, 'precision': 'fp32', 'early_stopping': False, 'log_every': 10, 'seed': 0}
+    assert (run.id, run.trunk_id) == ("f6776d1167fbb290", "063aba5de78d9e0c")
+    defaults = {
+        "subset": "all",
+        "subset_seed": 0,
+        "image_size": 28,
+        "augmentation": "pad_crop",
+        "pre_logits": False,
+        "batch_size": 64,
+        "optimizer": "adamw",
+        "lr": 0.001,
+        "weight_decay": 0.1,
+        "beta1": 0.9,
+        "beta2": 0.999,
+        "momentum": 0.9,
+        "clip_norm": 1.0,
+        "schedule": "wsd",
+        "warmup_steps": 20,
+        "cooldown_fraction": 0.2,
+        "loss": "softmax",
+        "label_smoothing": 0.0,
+        "dropout": 0.0,
+        "stochastic_depth": 0.0,
+        "precision": "fp32",
+        "early_stopping": False,
+        "log_every": 10,
+        "seed": 0,
+    }
     assert defaults.items() <= run.config.model_dump().items()
 
 

@@ -22,7 +22,11 @@ def table():
                 part = base.assign(params=10**6 * 4**size, subset_size=subset, model=name + base["family"], data="toy")
                 part[["val/accuracy", "test/accuracy"]] -= 0.02 * (size - 1) ** 2 + 3e5 / subset + patch / 2000
                 part["patch_size"] = np.where(part["family"] == "vit", patch, np.nan)
-                parts.append(part.assign(run_id=part["run_id"] + f"-{size}-{subset}-{patch}")[part["patch_size"].notna() | (patch == 8)])
+                parts.append(
+                    part.assign(run_id=part["run_id"] + f"-{size}-{subset}-{patch}")[
+                        part["patch_size"].notna() | (patch == 8)
+                    ]
+                )
     return pd.concat(parts, ignore_index=True)
 
 
@@ -56,7 +60,10 @@ def test_each_point_is_the_mean_of_the_runs_that_it_names(report, table):
 
 def test_names_stay_text_everywhere(report):
     assert "<script>" not in (report / "index.html").read_text()
-    assert r"\_\textless{}script\textgreater{}\$\textbackslash{}frac\$ 50\% \&" in (report / "tables/best-models.tex").read_text()
+    assert (
+        r"\_\textless{}script\textgreater{}\$\textbackslash{}frac\$ 50\% \&"
+        in (report / "tables/best-models.tex").read_text()
+    )
     assert r"\_\<script\>\$\\frac\$ 50% \& \|x\|" in (report / "tables/best-models.md").read_text()
 
 

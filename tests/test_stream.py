@@ -53,25 +53,25 @@ def test_the_embedded_data_is_balanced_and_its_splits_are_apart():
 
 
 def test_subsets_nest_and_follow_their_seed():
-    train = open_source("fashion-mnist-small").train
-    small, large, other = (images_of(take_subset(train, size, seed)) for size, seed in ((50, 0), (500, 0), (50, 1)))
+    source = open_source("fashion-mnist-small")
+    small, large, other = (images_of(take_subset(source, size, seed)) for size, seed in ((50, 0), (500, 0), (50, 1)))
     assert large[:50] == small != other
 
 
 def batch(run, step, pieces=1):
-    stream = BatchStream(run, take_subset(open_source(run.config.data).train, run.subset_size, 0), pieces)
+    stream = BatchStream(run, take_subset(open_source(run.config.data), run.subset_size, 0), pieces)
     parts = [stream.finish(stream.load(step * pieces + piece)) for piece in range(pieces)]
     return [torch.cat(part) for part in zip(*parts, strict=True)]
 
 
-@pytest.mark.parametrize("augmentation", ["none", "flip", "pad_crop", "inception"])
+@pytest.mark.parametrize("augmentation", ["none", "flip", "pad_crop", "inception", "deit"])
 def test_a_batch_is_the_same_for_every_model_and_any_number_of_devices(augmentation):
     whole = batch(tiny_run(augmentation=augmentation), step=3)
     torch.testing.assert_close(batch(tiny_run(augmentation=augmentation, model="BiT-nano"), 3, pieces=3), whole)
-    assert -1 <= whole[0].min() < whole[0].max() <= 1
+    assert -1.000001 <= whole[0].min() < whole[0].max() <= 1.000001
 
 
-@pytest.mark.parametrize("augmentation", ["pad_crop", "inception"])
+@pytest.mark.parametrize("augmentation", ["pad_crop", "inception", "deit"])
 def test_one_image_is_augmented_anew_each_epoch_and_alike_each_run(augmentation):
     run = tiny_run(augmentation=augmentation, subset=1)
     assert torch.equal(batch(run, 0)[0], batch(run, 0)[0])

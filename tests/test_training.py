@@ -80,7 +80,9 @@ def test_training_equals_a_plain_pytorch_loop(tmp_path, optimizer):
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("settings", [{"lr": 1e-2}, {"optimizer": "sgd", "lr": 0.1, "loss": "sigmoid", "weight_decay": 0}])
+@pytest.mark.parametrize(
+    "settings", [{"lr": 1e-2}, {"optimizer": "sgd", "lr": 0.1, "loss": "sigmoid", "weight_decay": 0}]
+)
 def test_every_family_learns_and_reports_the_accuracy_of_its_weights(tmp_path, model, settings):
     run = tiny_run(model=model, budget="150 steps", augmentation="none", schedule="cosine", **settings)
     train_here(tmp_path, run)
@@ -142,7 +144,9 @@ def test_a_branch_is_charged_the_time_of_its_trunk(tmp_path):
     assert study.result(long)["metrics"]["train_seconds"] > study.history(short)[2]["train_seconds"]
 
 
-@pytest.mark.parametrize("damage", [lambda content: content[: len(content) // 2], lambda c: c[:9000] + b"flip" + c[9004:]])
+@pytest.mark.parametrize(
+    "damage", [lambda content: content[: len(content) // 2], lambda c: c[:9000] + b"flip" + c[9004:]]
+)
 def test_a_damaged_checkpoint_gives_a_warning_and_the_one_before_it(tmp_path, damage):
     run, out = tiny_run(log_every=1), tmp_path / "study"
     train_here(out, run, stop_after=10)

@@ -103,7 +103,9 @@ def test_the_real_agent_runs_a_sweep_on_two_ranks_and_reports_duplicates_too(tmp
 @pytest.mark.slow
 def test_wandb_sweep_accepts_every_shipped_file(tmp_path, server):
     for count, path in enumerate(shipped_sweeps().values(), 1):
-        command("sweep", "-p", "vit-scaling", "-e", "lab", path, program="wandb", env=server.environment(), cwd=tmp_path)
+        command(
+            "sweep", "-p", "vit-scaling", "-e", "lab", path, program="wandb", env=server.environment(), cwd=tmp_path
+        )
         assert len(server.sweeps) == count
         assert "${args_json_file}" in server.sweeps[-1]
 

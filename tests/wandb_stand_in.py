@@ -56,7 +56,10 @@ class StandIn(ThreadingHTTPServer):
             parameters = YAML(typ="safe").load(variables["config"])["parameters"]
             axes = [spec.get("values", [spec.get("value")]) for spec in parameters.values()]
             self.queue = [dict(zip(parameters, point, strict=True)) for point in itertools.product(*axes)]
-            sweep = {"name": "sweep1", "project": {"id": "p", "name": "vit-scaling", "entity": {"id": "e", "name": "lab"}}}
+            sweep = {
+                "name": "sweep1",
+                "project": {"id": "p", "name": "vit-scaling", "entity": {"id": "e", "name": "lab"}},
+            }
             return {"upsertSweep": {"sweep": sweep, "configValidationWarnings": []}}
         if "Sweep" in operation:
             sweep = {"id": "s", "name": "sweep1", "config": self.sweeps[-1], "state": "RUNNING", "runs": {"edges": []}}

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from scaling.cli import analysis, training
+from scaling.cli import analysis, data, training
 from scaling.errors import InputError, LaunchError, print_warnings
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(training.commands)
+app.add_typer(data.commands, name="data")
 app.add_typer(analysis.commands)
 
 

@@ -25,7 +25,7 @@ Workers = Annotated[int | None, typer.Option(min=1, help="Runs at a time. [defau
 Devices = Annotated[int | None, typer.Option(min=1, help="GPUs, or CPU ranks, for each run on each node. [default: 1]")]
 Strategy = Annotated[str | None, typer.Option(help="ddp, or fsdp to shard the weights. [default: ddp]")]
 MicroBatch = Annotated[
-    int | None, typer.Option(min=1, help="The most images on a device at once; the rest accumulate.")
+    int | None, typer.Option(min=2, help="The most images on a device at once; the rest accumulate.")
 ]
 LoaderWorkers = Annotated[int | None, typer.Option(min=0, help="Loading processes for each device.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads for each device. [default: 1]")]
@@ -130,6 +130,8 @@ def plan(
     if as_json:
         show_json(planned.to_dict())
         return
+    for name in {run.data_name for run in planned.runs if run.synthetic}:
+        tell(f"{name} is synthetic data.")
     rows = [run.row() for run in planned.runs]
     varied = _varied(rows)
     show_table(

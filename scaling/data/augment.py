@@ -4,10 +4,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from scaling.data import deit
 from scaling.data.draws import Draws
 from scaling.data.framing import Framing, to_device
 
-_CROPPING = ("inception",)
+_CROPPING = ("inception", "deit")
 
 
 def training_framing(augmentation: str, image_size: int, draws: Draws) -> Framing:
@@ -48,4 +49,6 @@ def augment(
     if augmentation != "none":
         # An eighth of the side is the customary 4 px of a 32 px image.
         pixels = shift_and_flip(pixels, draws, pixels.shape[-1] // 8 if augmentation == "pad_crop" else 0)
+    if augmentation == "deit":
+        return deit.mix(deit.erase(normalise(deit.rand_augment(pixels, draws)), draws), targets, draws)
     return normalise(pixels), targets

@@ -1,8 +1,10 @@
 """What every kind of data looks like to the rest of the package."""
 
 import hashlib
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -10,9 +12,9 @@ import torch
 
 from scaling.data.draws import key, permute
 from scaling.data.framing import Framing
-from scaling.errors import InputError
+from scaling.errors import InputError, ScalingWarning
 
-_VALIDATION_SHARE, _VALIDATION_LIMIT = 0.1, 10_000
+_HELD_OUT_SHARE, _HELD_OUT_LIMIT = 0.1, 10_000
 
 
 class Split(Protocol):
@@ -78,34 +80,53 @@ def shuffled(split: Split, seed: int, start: int, stop: int) -> Selection:
 
 @dataclass(frozen=True)
 class Source:
-    """A data set. `splits` holds what it came with; `train`, `val` and `test` are what runs use."""
+    """A data set. `splits` holds what it came with; `train`, `val` and `test` are what runs use.
+
+    Choices need one held-out split and reports another. A source with just one is reported on it, whatever its name,
+    as ImageNet's validation split is. What is missing is cut from the training split, always at the same place.
+    """
 
     name: str
     fingerprint: str
     classes: tuple[str, ...]
     image_size: int
     splits: dict[str, Split]
+    synthetic: bool = False
+    encoded: bool = False
+    bad_files: tuple[tuple[str, ...], ...] = ()
+    notes: tuple[str, ...] = ()
 
-    def _held_out(self) -> int:
-        return min(max(1, int(len(self.splits["train"]) * _VALIDATION_SHARE)), _VALIDATION_LIMIT)
-
-    @property
-    def test(self) -> Split:
-        return self.splits["test"]
-
-    @property
-    def val(self) -> Split:
-        return self.splits.get("val") or shuffled(self.splits["train"], key("validation"), 0, self._held_out())
+    @cached_property
+    def _used(self) -> list[Split]:
+        whole, held_out = self.splits["train"], [self.splits[name] for name in ("val", "test") if name in self.splits]
+        size, cuts = min(max(1, int(len(whole) * _HELD_OUT_SHARE)), _HELD_OUT_LIMIT), 2 - len(held_out)
+        if len(whole) <= cuts * size:
+            raise InputError(f"{self.name} has {len(whole)} training images, too few to hold some out. Add images.")
+        train = shuffled(whole, key("validation"), cuts * size, len(whole)) if cuts else whole
+        return [
+            train,
+            *(shuffled(whole, key("validation"), at * size, (at + 1) * size) for at in range(cuts)),
+            *held_out,
+        ]
 
     @property
     def train(self) -> Split:
-        """The training images that are left once the validation split is set aside."""
-        whole = self.splits["train"]
-        if "val" in self.splits:
-            return whole
-        if len(whole) <= self._held_out():
-            raise InputError(f"{self.name} has too few training images to hold some out. Add images.")
-        return shuffled(whole, key("validation"), self._held_out(), len(whole))
+        return self._used[0]
+
+    @property
+    def val(self) -> Split:
+        return self._used[1]
+
+    @property
+    def test(self) -> Split:
+        return self._used[2]
+
+    def warn(self) -> None:
+        """Name whatever of the source is left out."""
+        named = "; ".join(f"{name} ({cause})" for name, cause in self.bad_files[:10])
+        more = "; `scaling data check` lists the rest" if len(self.bad_files) > 10 else ""
+        for note in [*self.notes, *([f"{len(self.bad_files)} files are left out: {named}{more}"] if named else [])]:
+            warnings.warn(f"{self.name}: {note}.", ScalingWarning, stacklevel=2)
 
 
 def pixel_source(name: str, classes: tuple[str, ...], splits: dict[str, PixelSplit]) -> Source:

@@ -55,8 +55,10 @@ class BatchStream:
     def draws(self, number: int) -> Draws:
         step, piece = divmod(number, self.pieces)
         batch_size = self.run.config.batch_size
-        start, stop = (step * batch_size + batch_size * edge // self.pieces for edge in (piece, piece + 1))
-        return Draws(self.run.config.seed, np.arange(start, stop))
+        # Cuts fall between pairs, which Mixup mixes.
+        start, stop = (2 * (batch_size // 2 * edge // self.pieces) for edge in (piece, piece + 1))
+        stop = batch_size if piece == self.pieces - 1 else stop
+        return Draws(self.run.config.seed, step * batch_size + np.arange(start, stop))
 
     def load(self, number: int) -> Piece:
         draws = self.draws(number)

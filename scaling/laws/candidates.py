@@ -158,7 +158,9 @@ def _usable(table: pd.DataFrame, metric: Metric, axes: Sequence[str]) -> tuple[p
 def find_candidates(table: pd.DataFrame, metric: Metric, axes: Sequence[str] = ()) -> Candidates:
     """Group the runs that have the metric, and positive values on the `axes`."""
     runs, notes = _usable(table, metric, axes)
-    known = varying(runs, [column for column in _SETTINGS if column not in axes])
+    # In our tables `loss` and `precision` are settings. In others' they are often scores.
+    scored = [c for c in runs.columns.intersection(["loss", "precision"]) if pd.api.types.is_float_dtype(runs[c])]
+    known = varying(runs, [column for column in _SETTINGS if column not in (*axes, *scored, metric.name)])
     foreign = _foreign_settings(runs, [metric.name, metric.chosen_on, *axes])
     line = _group_numbers(runs, [*known, *foreign])
     length = _length(runs, line)

@@ -13,7 +13,7 @@ from scaling.study.units import parse_count
 
 COSTS = {"flops": "train_flops", "seconds": "train_seconds", "images": "images_seen"}
 # Runs that differ in one of these answer different questions, and are never averaged or ranked together.
-CONDITIONS = ("origin", "data", "data_fingerprint", "stage", "image_size")
+CONDITIONS = ("data", "origin", "data_fingerprint", "stage", "image_size")
 PAPER_METRICS = ("imagenet", "imagenet_real", "cifar10", "cifar100", "pets", "flowers", "average5")
 
 _LOSS = re.compile(r"(^|_)(loss|error|err|nll|perplexity)(_|$)")

@@ -187,6 +187,9 @@ class _Question:
         try:
             candidates = find_candidates(rows, self.metric, self.x)
             notes = [*rows.attrs.get("notes", ()), *candidates.notes]
+            notes += [
+                f"The numbers are {origin}." for origin in {"published", "synthetic"} & set(rows.get("origin", ()))
+            ]
             if self.form == "isoflop":
                 return self._isoflop(group, candidates.with_most_data(), notes)
             points = _choose(candidates, self.x, notes.append)

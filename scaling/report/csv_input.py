@@ -136,7 +136,7 @@ def read_csv(path: Path, column_kind: Callable[[str], str], decimal: Mark | None
         columns[name] = cells[name].map(texts | {"none": "none"})
         if reading:
             line = (cells[name] == reading.not_number).idxmax()
-            not_numbers[name] = f"{path}: line {line}: {name} holds {shown(reading.not_number)}, not a number."
+            not_numbers[name] = f"line {line}: {name} holds {shown(reading.not_number)}, not a number."
     table = pd.DataFrame(columns, index=cells.index)
     table.attrs = {"notes": notes, "percentages": percentages, "not_numbers": not_numbers}
     return table

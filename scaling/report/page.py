@@ -58,6 +58,7 @@ def _study_sections(table: pd.DataFrame, metric: str | None, overlay: bool) -> d
         title = (
             ", ".join(str(value) if column == "data" else f"{column} {value}" for column, value in parts) or "Results"
         )
+        title += " (synthetic)" * ("origin" not in named and "synthetic" in set(rows.get("origin", ())))
         prefix = f"{number}-{re.sub(r'[^a-z0-9]+', '-', title.lower())[:40].strip('-')}-" if conditions else ""
         sections[prefix] = study_section(title, rows, metric, overlay)
     return sections

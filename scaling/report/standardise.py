@@ -15,7 +15,7 @@ _OURS = (
     *(*_COUNTS, *_TEXT, *RunConfig.model_fields, *PAPER_METRICS, "steps", "step", "epochs", "stage", "state", "origin"),
     *(f"{split}/{metric}" for split in ("train", "val", "test") for metric in ("accuracy", "loss")),
 )
-_STANDARD = {simplified(name): name for name in _OURS}
+_STANDARD = {simplified(name): name for name in _OURS if name not in ("loss", "precision")}
 # These only stand in for a column that the table lacks.
 _ALIASES = {
     "id": "run_id",

@@ -93,7 +93,7 @@ def comparison_sections(comparison: Comparison) -> dict[str, list[str]]:
     scope = comparison.scope
     on = f" on {scope['data']}" if "data" in scope else ""
     on += f", up to {amount(scope['subset_size'], 'subset_size')}" if "subset_size" in scope else ""
-    on += ", published numbers" if scope.get("origin") == "published" else ""
+    on += {"published": ", published numbers", "synthetic": ", synthetic data"}.get(scope.get("origin", ""), "")
     has_intervals = any(standing.low is not None for standing in comparison.ranking)
     method = (
         f"Brackets are {comparison.level:.0%} intervals over seeds, on this one test set. A winner's lead is clear "
@@ -153,7 +153,7 @@ def fit_lines(fit: Fit) -> list[str]:
         ]
     if any(guess.low is not None for guess in fit.predictions) or any(need.low for need in fit.requirements):
         lines.append(f"Brackets are {fit.level:.0%} intervals for a new point.")
-    return [*lines, *(fit.left_out or ["Nothing was left out."])]
+    return [*lines, *fit.left_out, *(["Nothing was left out."] * all("Left out" not in note for note in fit.left_out))]
 
 
 def as_text(sections: dict[str, list[str]]) -> str:

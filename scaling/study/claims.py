@@ -1,4 +1,4 @@
-"""Which process trains a trunk.
+"""Which process trains a trunk, or writes to a folder.
 
 POSIX record locks reach across NFS, Lustre and GPFS, and the system lifts them when their holder dies, so a
 killed worker leaves nothing stale behind. They belong to a process: a holder must not probe its own claim.
@@ -39,3 +39,12 @@ def is_claimed(trunk_dir: Path) -> bool:
     except _TAKEN:
         return True
     return False
+
+
+@contextmanager
+def exclusively(folder: Path) -> Iterator[None]:
+    """Wait until no other process is writing to a folder, and keep them out for the length of the block."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("a+") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        yield

@@ -47,8 +47,9 @@ class RunConfig(BaseModel):
 
     subset: str = "all"
     subset_seed: Seed = 0
+    stratified: bool = False
     image_size: Annotated[int, Field(ge=4, le=4096)] | None = None
-    augmentation: Annotated[Literal["auto", "none", "flip", "pad_crop", "inception"], AnyCase] = "auto"
+    augmentation: Annotated[Literal["auto", "none", "flip", "pad_crop", "inception", "deit"], AnyCase] = "auto"
 
     patch_size: Positive | None = None
     width: Annotated[int, Field(gt=0, le=16384)] | None = None

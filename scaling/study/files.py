@@ -43,3 +43,9 @@ def read_json(path: Path) -> Any:
         raise InputError(
             f"{path} is damaged ({error}). Restore it, or delete it and run the sweep again to rebuild it."
         ) from None
+
+
+def cache_dir() -> Path:
+    """Return the folder for what can be made again: indexes, downloads and features."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vit-scaling"
+    return Path(os.environ.get("SCALING_CACHE") or default)

@@ -9,7 +9,12 @@ from typing import Any
 from scaling.errors import InputError, listed, shown, suggestion
 
 _TABLE3_DATA = {"paper": "jft_300m", "paper-imagenet21k": "imagenet_21k", "paper-imagenet": "imagenet"}
-RECIPES = (*_TABLE3_DATA,)
+RECIPES = (*_TABLE3_DATA, "deit")
+# The warm-up is five epochs of ImageNet at this batch size.
+_DEIT = {
+    **{"augmentation": "deit", "batch_size": 1024, "weight_decay": 0.05, "schedule": "cosine", "clip_norm": 0},
+    **{"warmup_steps": 6255, "label_smoothing": 0.1, "stochastic_depth": 0.1},
+}
 # Table 3 has no row for the largest ResNet: it takes the next largest one's.
 _STAND_INS = {"ResNet200x3": "ResNet152x2"}
 
@@ -19,10 +24,12 @@ def _table3() -> list[dict[str, str]]:
     return list(csv.DictReader((files("scaling") / "paper/table3_pretrain_hparams.csv").read_text().splitlines()))
 
 
-def recipe_settings(recipe: str, model: str) -> dict[str, Any]:
+def recipe_settings(recipe: str, model: str, batch_size: int | None) -> dict[str, Any]:
     """Return the defaults that a recipe gives a model, named in its canonical form."""
     if recipe not in RECIPES:
         raise InputError(f"unknown recipe {shown(recipe)}. {suggestion(recipe, RECIPES)}")
+    if recipe == "deit":
+        return _DEIT | {"lr": 5e-4 * (batch_size or 1024) / 512}
     rows = [row for row in _table3() if row["pretrain_dataset"] == _TABLE3_DATA[recipe]]
     row = next((row for row in rows if fnmatch.fnmatchcase(_STAND_INS.get(model, model), row["model"])), None)
     if row is None:

@@ -1,11 +1,18 @@
 """How runs are spread over hardware. None of this enters a run's id."""
 
+import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from scaling.study.config import Positive, explain
+
+_MOST_LOADERS = 12
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Resources(BaseModel):
@@ -16,7 +23,7 @@ class Resources(BaseModel):
     devices: Positive = 1
     nodes: Positive = 1
     strategy: Literal["ddp", "fsdp"] = "ddp"
-    micro_batch: Positive | None = None
+    micro_batch: Annotated[int, Field(ge=2)] | None = None
     loader_workers: Annotated[int, Field(ge=0)] | None = None
     threads: Positive = 1
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 600
@@ -28,7 +35,12 @@ class Resources(BaseModel):
     def accumulation(self, batch_size: int) -> int:
         """Return how many passes each device makes for one global batch."""
         wanted = -(-batch_size // (self.ranks * (self.micro_batch or batch_size)))
-        return max(1, min(wanted, batch_size // self.ranks))
+        return max(1, min(wanted, batch_size // (2 * self.ranks)))
+
+    def loaders(self, wanted: bool) -> int:
+        """Return the loading processes for each device: as given, or where `wanted` one for each spare core."""
+        spare = min(_MOST_LOADERS, usable_cores() // self.devices - 1)
+        return self.loader_workers if self.loader_workers is not None else max(0, spare) * wanted
 
 
 def parse_resources(options: Mapping[str, Any]) -> Resources:

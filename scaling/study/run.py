@@ -57,6 +57,7 @@ class Run(BaseModel):
     architecture: Architecture
     data_name: str
     data_fingerprint: str
+    synthetic: bool = False
     available_images: int
     subset_size: int
     steps: int
@@ -135,5 +136,10 @@ class Run(BaseModel):
             "pool": "avg" if shape.family == "resnet" else shape.pool,
         }
         settings = {key: value for key, value in self.config.model_dump().items() if key not in leading}
-        origin = {"sweep": self.sweep, "trunk_id": self.trunk_id, "data_fingerprint": self.data_fingerprint}
+        origin = {
+            "origin": "synthetic" if self.synthetic else "measured",
+            "sweep": self.sweep,
+            "trunk_id": self.trunk_id,
+            "data_fingerprint": self.data_fingerprint,
+        }
         return leading | settings | origin

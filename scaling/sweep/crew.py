@@ -49,10 +49,6 @@ def visible_gpus() -> list[str]:
     return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def gpus_of_worker(gpus: list[str], slot: int, devices: int) -> list[str]:
     """Deal the cards out in turn, so that more workers than cards share them evenly."""
     return [gpus[(slot * devices + rank) % len(gpus)] for rank in range(devices)] if gpus else []

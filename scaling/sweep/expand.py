@@ -42,12 +42,13 @@ def make_plan(
     Without it, runs whose time budgets have no timing yet are planned as one step.
     """
     # Imported here, so that a mistake in the file is reported before torch has loaded.
-    from scaling.sweep.resolve import resolve_run
+    from scaling.sweep.resolve import resolve_run, source_finder
 
+    find_source = source_finder()
     runs: dict[str, Run] = {}
     for request in requests:
         with located(request.place) if request.place else nullcontext():
-            run = resolve_run(request.settings, calibration.step_seconds, **request.labels)
+            run = resolve_run(request.settings, calibration.step_seconds, find_source, **request.labels)
         runs.setdefault(run.id, run)
     if calibration.missing and launch:
         calibration.measure(launch)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from scaling.errors import InputError
 from scaling.study.claims import is_claimed
-from scaling.study.resources import Resources
-from scaling.sweep.crew import Crew, usable_cores, visible_gpus
+from scaling.study.resources import Resources, usable_cores
+from scaling.sweep.crew import Crew, visible_gpus
 from scaling.sweep.job import STOP_SIGNALS, Job
 from scaling.sweep.progress import Watch
 

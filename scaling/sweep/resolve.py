@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
-from scaling.data.catalog import open_source
+from scaling.data.catalog import canonical_data, open_source
+from scaling.data.source import Source
 from scaling.errors import InputError
 from scaling.models.cost import model_cost
 from scaling.models.names import resolve_model
@@ -17,6 +18,7 @@ MAX_STEPS = 10**9
 _SMALL_IMAGE = 64
 
 StepTimer = Callable[[Run], float | None]
+SourceFinder = Callable[[str], tuple[str, Source]]
 
 
 @cache
@@ -30,7 +32,9 @@ def _with_recipe(settings: Mapping[str, Any]) -> RunConfig:
     if config.recipe is None:
         return config
     name, _ = resolve_model(config.model, patch_size=config.patch_size, image_size=config.image_size or 224)
-    return parse_config(recipe_settings(config.recipe, name) | dict(settings))
+    return parse_config(
+        recipe_settings(config.recipe, name, config.batch_size if "batch_size" in settings else None) | dict(settings)
+    )
 
 
 def _idle_keys(config: RunConfig, architecture: Architecture, whole_data: bool) -> list[str]:
@@ -39,7 +43,7 @@ def _idle_keys(config: RunConfig, architecture: Architecture, whole_data: bool) 
         *(("beta1", "beta2") if config.optimizer == "sgd" else ("momentum",)),
         *(("cooldown_fraction",) if config.schedule != "wsd" else ()),
         *(("patch_size", "heads", "mlp_size", "pool") if architecture.family == "resnet" else ()),
-        *(("subset_seed",) if whole_data else ()),
+        *(("subset_seed", "stratified") if whole_data else ()),
     ]
 
 
@@ -47,18 +51,34 @@ def _no_timer(run: Run) -> float:
     raise InputError("a time budget has to be calibrated first. Use plan_sweeps or run_sweeps, which do that.")
 
 
-def resolve_run(settings: Mapping[str, Any], step_seconds: StepTimer = _no_timer, **labels: str) -> Run:
+def _find_source(data: str) -> tuple[str, Source]:
+    source = open_source(data)
+    source.warn()
+    return canonical_data(data), source
+
+
+def source_finder() -> SourceFinder:
+    """Return a function that opens each source once. A plan has its own, so that the next one sees changed files."""
+    return cache(_find_source)
+
+
+def resolve_run(
+    settings: Mapping[str, Any],
+    step_seconds: StepTimer = _no_timer,
+    find_source: SourceFinder = _find_source,
+    **labels: str,
+) -> Run:
     """Check one run's settings against its data and model. `labels` are the sweep's name, project and entity."""
     config = _with_recipe(settings)
     budget = parse_budget(config.budget)
-    source = open_source(config.data)
+    data, source = find_source(config.data)
     image_size = config.image_size or source.image_size
     shape_settings = (getattr(config, key) for key in SHAPE_KEYS)
     name, architecture = _model(config.model, image_size, len(source.classes), config.pre_logits, *shape_settings)
     size = subset_size(config.subset, len(source.train))
     cost = model_cost(architecture)
 
-    resolved: dict[str, Any] = {"model": name, "image_size": image_size}
+    resolved: dict[str, Any] = {"data": data, "model": name, "image_size": image_size}
     if config.augmentation == "auto":
         resolved["augmentation"] = "pad_crop" if image_size <= _SMALL_IMAGE else "inception"
     for key in _idle_keys(config, architecture, size == len(source.train)):
@@ -67,6 +87,7 @@ def resolve_run(settings: Mapping[str, Any], step_seconds: StepTimer = _no_timer
         "config": config.model_copy(update=resolved),
         "architecture": architecture,
         "data_name": source.name,
+        "synthetic": source.synthetic,
         "data_fingerprint": source.fingerprint,
         "available_images": len(source.train),
         "subset_size": size,

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import torch
 
@@ -41,6 +41,7 @@ class Worker:
     def __init__(self, job: Job, name: str, stop_requested: Callable[[], bool]) -> None:
         self.job, self.name, self.stop_requested = job, name, stop_requested
         self.study = Study(job.study)
+        self.open_source = cache(open_source)
         self.first = ranks.rank() == 0
         self.mirror = Mirror(self.study) if job.mirror and self.first else None
         # Other launches may have runs on our trunks, and their checkpoints must stay.
@@ -93,7 +94,7 @@ class Worker:
         if self.first:
             self.study.set_status(run, Status("running", max(self.study.checkpoints(run), default=0), worker=self.name))
         try:
-            source = open_source(run.config.data)
+            source = self.open_source(run.config.data)
             if source.fingerprint != run.data_fingerprint:
                 raise InputError(f"{run.config.data} changed after this run was planned. Run the sweep again.")
             code = 0 if fit(recorder, source, self.job.resources) else STOPPED

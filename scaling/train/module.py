@@ -79,8 +79,13 @@ class Classifier(pl.LightningModule):
         if checkpoint:
             self.network.load_state_dict(checkpoint["weights"])
         self.accumulation = resources.accumulation(run.config.batch_size)
-        subset = take_subset(source.train, run.subset_size, run.config.subset_seed)
+        subset = take_subset(source, run.subset_size, run.config.subset_seed, run.config.stratified)
         self.stream = BatchStream(run, subset, pieces=self.accumulation * resources.ranks)
+
+    @property
+    def loaders(self) -> int:
+        """Only a GPU leaves cores free, and only image files are slow enough to load to need them."""
+        return self.resources.loaders(wanted=self.device.type == "cuda" and self.source.encoded)
 
     def configure_model(self) -> None:
         if self.resources.strategy == "fsdp" and self.resources.ranks > 1:
@@ -102,7 +107,7 @@ class Classifier(pl.LightningModule):
     def train_dataloader(self) -> DataLoader:
         first, last = (step * self.stream.pieces for step in (self.progress.step, self.run.steps))
         numbers = range(first + ranks.rank(), last, self.resources.ranks)
-        return make_loader(self.stream.load, numbers, self.resources.loader_workers or 0, self.device)
+        return make_loader(self.stream.load, numbers, self.loaders, self.device)
 
     def on_train_start(self) -> None:
         if self._optimizer_state:
@@ -179,7 +184,7 @@ class Classifier(pl.LightningModule):
                 loss=config.loss,
                 batch_size=2 * -(-config.batch_size // self.stream.pieces),
                 device=self.device,
-                loader_workers=self.resources.loader_workers or 0,
+                loader_workers=self.loaders,
             )
         self.network.train()
         return {f"{name}/{metric}": value for metric, value in scores.items()}

@@ -1,0 +1,59 @@
+"""`scaling data`: checking and packing sources."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import scaling
+from scaling.cli.output import AsJson, show, show_json, tell
+from scaling.errors import listed
+
+commands = typer.Typer(help="Check a data source, or pack it for fast loading.", no_args_is_help=True)
+
+SourceName = Annotated[str, typer.Argument(help="A folder, a file, hf:REPO, or a name such as cifar10 or shapes.")]
+
+
+def _counts(splits: dict[str, int]) -> str:
+    return listed((f"{count:,} {name}" for name, count in splits.items()), "and")
+
+
+@commands.command()
+def check(
+    source: SourceName,
+    sheet: Annotated[Path | None, typer.Option(help="Where to save the contact sheet, a PNG.")] = None,
+    refresh: Annotated[bool, typer.Option("--refresh", help="Read every file again.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a source's classes, counts, unreadable files and duplicates."""
+    report = scaling.check_source(source, sheet, refresh)
+    if as_json:
+        show_json(report.to_dict())
+        return
+    duplicates = ", ".join(f"{pair} {count:,}" for pair, count in report.duplicates.items()) or "not searched"
+    lines = [
+        f"{report.name}{' (synthetic)' * report.synthetic}, fingerprint {report.fingerprint}",
+        f"Classes: {len(report.classes):,} ({', '.join(report.classes[:10])}{', ...' * (len(report.classes) > 10)})"
+        + ", several to an image" * report.multi_label,
+        f"Images: {_counts(report.splits)}. Runs use {_counts(report.used)}, at {report.image_size} px by default.",
+        f"Imbalance: {report.imbalance:.3g} ({min(report.class_counts):,} to {max(report.class_counts):,} a class)",
+        f"Exact duplicates across splits: {duplicates}",
+        f"Unreadable files, which runs leave out: {len(report.bad_files):,}",
+        *(f"  {name}: {cause}" for name, cause in zip(report.bad_files, report.bad_file_causes, strict=True)),
+        *(f"Note: {note}" for note in report.notes),
+        f"Contact sheet: {report.contact_sheet}",
+    ]
+    show("\n".join(lines))
+
+
+@commands.command()
+def pack(
+    source: SourceName,
+    out: Annotated[Path, typer.Option(help="A new folder for the pack.")],
+    image_size: Annotated[int | None, typer.Option(min=4, max=4096, help="The size that runs will train at.")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Processes. [default: one for each core]")] = None,
+) -> None:
+    """Resize a source into memory-mapped shards. The same command continues after an interruption."""
+    packed = scaling.pack_source(source, out, image_size, workers)
+    show(f"{out}: {_counts({name: len(split) for name, split in packed.splits.items()})} at {packed.image_size} px.")
+    tell(f"Train on it with --set data={out}")

@@ -1,0 +1,68 @@
+"""Drawing scenes of flat objects, a batch at a time, on any device and at any resolution."""
+
+import math
+
+import numpy as np
+import torch
+
+# An outline has some tips on the unit circle, and between them corners at an inner radius.
+OUTLINES = {
+    "disc": (24, math.cos(math.pi / 24)),
+    "triangle": (3, 0.5),
+    "square": (4, math.cos(math.pi / 4)),
+    "pentagon": (5, math.cos(math.pi / 5)),
+    "diamond": (2, 0.45),
+    "3-star": (3, 0.28),
+    "4-star": (4, 0.42),
+    "5-star": (5, 0.48),
+    "6-star": (6, 0.56),
+    "8-star": (8, 0.64),
+}
+TEXTURES = ("plain", "striped", "chequered", "ringed", "rimmed")
+# An object is these numbers, then its two colours. Places and radii are shares of the image's side.
+FIELDS = ("x", "y", "radius", "angle", "stretch", "tips", "inner", "texture", "frequency", "grain")
+OBJECT_NUMBERS = len(FIELDS) + 6
+
+
+def colours(hue: np.ndarray, saturation: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """Return [..., 3] RGB for HSV, all from 0 to 1."""
+    sector = (np.array([5, 3, 1]) + 6 * hue[..., None]) % 6
+    return value[..., None] * (1 - saturation[..., None] * np.clip(np.minimum(sector, 4 - sector), 0, 1))
+
+
+def _cover(objects: torch.Tensor, x: torch.Tensor, y: torch.Tensor, pixel: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """Return how much of each pixel the objects cover, and how much of that has their second colour."""
+    cx, cy, radius, angle, stretch, tips, inner, texture, frequency, grain = objects.T[: len(FIELDS), :, None, None]
+    dx, dy = (x - cx) / radius, (y - cy) / radius
+    u = dx * angle.cos() + dy * angle.sin()
+    v = (dy * angle.cos() - dx * angle.sin()) * stretch
+    distance, half = torch.hypot(u, v), math.pi / tips
+    # Folded into one half of one tip, the outline is a straight edge.
+    folded = (torch.remainder(torch.atan2(v, u) + half, 2 * half) - half).abs()
+    normal = torch.atan2(1 - inner * half.cos(), inner * half.sin())
+    inside = normal.cos() - distance * (folded - normal).cos()
+    cover = (inside * (radius / pixel) + 0.5).clamp_(0, 1)
+
+    along = (dx * (frequency * grain.cos()) + dy * (frequency * grain.sin())).sin_()
+    across = (dy * (frequency * grain.cos()) - dx * (frequency * grain.sin())).sin_()
+    wave = along * torch.where(texture == 2, across, texture == 1)
+    wave += (texture == 3) * (distance * frequency).cos_() + (texture == 4) * 4 * (inside / normal.cos() - 0.4)
+    return cover, (1.5 * wave + 0.5 * (texture > 0)).clamp_(0, 1)
+
+
+def paint(scenes: torch.Tensor, boxes: torch.Tensor, size: int) -> torch.Tensor:
+    """Draw the part `boxes` [n, 4] of scenes [n, 1 + objects, OBJECT_NUMBERS] as uint8 [n, 3, size, size].
+
+    The first row is the background, a wave between its two colours. Later objects cover earlier ones.
+    """
+    left, top, right, bottom = boxes.T[:, :, None, None]
+    steps = (torch.arange(size, device=scenes.device) + 0.5) / size
+    x, y = left + (right - left) * steps, top + (bottom - top) * steps[:, None]
+    first, second = scenes[..., len(FIELDS) :, None, None].split(3, dim=2)
+    phase, *_, frequency, grain = scenes[:, 0].T[: len(FIELDS), :, None, None]
+    wave = ((x * grain.cos() + y * grain.sin()) * frequency + 2 * math.pi * phase).sin_()
+    image = torch.lerp(first[:, 0], second[:, 0], (wave[:, None] + 1) / 2)
+    for layer in range(1, scenes.shape[1]):
+        cover, pattern = _cover(scenes[:, layer], x, y, (right - left) / size)
+        image.lerp_(torch.lerp(first[:, layer], second[:, layer], pattern[:, None]), cover[:, None])
+    return image.mul_(255).round_().byte()

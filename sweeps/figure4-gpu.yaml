@@ -1,0 +1,24 @@
+# scaling run figure4-gpu --out studies/figure4-gpu
+# 24 runs, 1.44e18 FLOPs
+#
+# Figure 4 in small: the same settings and steps on every subset, with early stopping.
+# The data is synthetic. For your own images, add --set data=PATH.
+name: figure4-gpu
+method: grid
+metric: {name: val/accuracy, goal: maximize}
+command: [scaling, train, --out, studies/figure4-gpu, --params, "${args_json_file}"]
+parameters:
+  data: {value: shapes}
+  augmentation: {value: flip}
+  image_size: {value: 32}
+  precision: {value: bf16}
+  batch_size: {value: 1024}
+  warmup_steps: {value: 300}
+  log_every: {value: 100}
+  model: {values: [ViT-mini, BiT-mini, Hybrid-mini]}
+  subset: {values: [10M, 30M, 100M, all]}
+  budget: {value: 300M images}
+  early_stopping: {value: true}
+  eval_every: {value: 5000}
+  lr: {value: 1.0e-3}
+  seed: {values: [0, 1]}
