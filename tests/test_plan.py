@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from scaling import InputError, ScalingWarning, plan_sweeps
 from scaling.study.config import RunConfig
-from scaling.study.units import parse_budget, subset_size
-from scaling.sweep.file import parse_overrides, read_sweep
+from scaling.study.units import format_flops, parse_budget, subset_size
+from scaling.sweep.file import parse_overrides, read_sweep, shipped_sweeps
 from scaling.sweep.resolve import resolve_run
 
 
@@ -237,3 +237,13 @@ def test_log_uniform_keeps_wandbs_meaning_with_a_warning_and_more_draws_keep_the
 def test_a_warm_up_that_never_ends_is_warned_about(tmp_path):
     with pytest.warns(ScalingWarning, match="never reach their learning rate"):
         plan_sweeps(write_sweep(tmp_path, warmup_steps=50))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::scaling.ScalingWarning")
+def test_every_shipped_sweep_opens_with_its_command_and_its_true_cost():
+    for name, path in shipped_sweeps().items():
+        plan, (first, second, *_) = plan_sweeps(name), path.read_text().splitlines()
+        assert first.startswith(f"# scaling run {name} --out ")
+        assert second == f"# {len(plan.runs)} runs, {format_flops(plan.flops_scheduled)} FLOPs"
+    assert len(plan_sweeps("figure5").runs) == 18

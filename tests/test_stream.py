@@ -7,13 +7,15 @@ import torch.nn.functional as F
 from helpers import tiny_run
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 
+from scaling.data import deit
 from scaling.data.augment import shift_and_flip
 from scaling.data.catalog import open_source
 from scaling.data.draws import Draws, permute
 from scaling.data.framing import Framing
 from scaling.data.stream import BatchStream, sample_indices
-from scaling.data.subsets import take_subset
+from scaling.data.subsets import quotas, take_subset
 
 seeds = st.integers(0, 2**63 - 1)
 
@@ -94,3 +96,73 @@ def test_inception_crops_stay_inside_and_span_five_to_a_hundred_percent():
     assert 0 <= min(left.min(), top.min()) < max(right.max(), bottom.max()) <= 100
     assert 0.05 <= area.min() < 0.06 < 0.95 < area.max() <= 1
     assert 3 / 4 <= aspect.min() < aspect.max() <= 4 / 3
+
+
+@given(st.lists(st.integers(0, 50), min_size=1, max_size=12).filter(any), st.data())
+def test_stratified_shares_add_up_stay_near_proportion_and_never_shrink(counts, data):
+    counts = np.array(counts)
+    size = data.draw(st.integers(1, counts.sum()))
+    shares = quotas(counts, size)
+    assert shares.sum() == size
+    assert (quotas(counts, size - 1) <= shares).all()
+    assert (shares <= counts).all()
+    assert np.abs(shares - counts * size / counts.sum()).max() < 1 + len(counts) / 2
+
+
+@pytest.mark.parametrize("name", ["fashion-mnist-small", "shapes"])
+def test_stratified_subsets_are_balanced_and_nest(name):
+    source = open_source(name)
+    classes = len(source.classes)
+    small, large = (take_subset(source, classes * each, 0, stratified=True) for each in (2, 5))
+    assert np.bincount(small.labels(np.arange(len(small)))[:, 0]).tolist() == [2] * classes
+    assert set(images_of(small)) < set(images_of(large))
+
+
+def test_a_shapes_image_is_a_pure_function_of_its_index_at_any_resolution():
+    train = open_source("shapes").train
+
+    def drawn(indices, size=32):
+        return train.render(train.load(np.array(indices), Framing(size)), Framing(size)).float()
+
+    assert len(train) == 300_000_000
+    assert torch.equal(drawn([5, 299_999_999, 7])[1], drawn([299_999_999])[0])
+    assert (F.avg_pool2d(drawn([1, 2, 3], 128), 4) - drawn([1, 2, 3])).abs().mean() < 3
+    # Its fingerprint is a version number, so what is drawn must not change without it.
+    assert drawn(range(50)).mean(dim=(0, 2, 3)).tolist() == pytest.approx([79.704, 77.888, 79.27], abs=0.01)
+
+
+def test_the_labels_of_the_factor_tasks_are_what_is_drawn():
+    def covered(task):
+        split = open_source(f"shapes-{task}").test
+        scenes = split.load(np.arange(240), Framing(64))
+        scenes[:, 0, -6:], scenes[:, 1:, -6:] = 0, 1
+        return split.render(scenes, Framing(64))[:, 0].numpy() > 127, split.labels(np.arange(240))[:, 0]
+
+    masks, labels = covered("count")
+    assert np.mean([ndimage.label(mask, np.ones((3, 3)))[1] for mask in masks] == labels + 1) > 0.95
+    masks, labels = covered("location")
+    assert np.corrcoef([np.nonzero(mask)[1].mean() for mask in masks], labels)[0, 1] > 0.98
+    masks, labels = covered("distance")
+    assert np.corrcoef(np.log(masks.sum(axis=(1, 2))), labels)[0, 1] < -0.85
+    masks, labels = covered("orientation")
+    axes = np.array([np.linalg.eigh(np.cov(np.nonzero(mask)))[1][:, 1] for mask in masks])
+    assert np.mean(np.arctan2(*axes.T) % np.pi // (np.pi / 8) == labels) > 0.9
+
+
+def test_mixed_targets_say_how_much_of_each_image_is_there():
+    images, targets = (
+        torch.arange(200.0).remainder(2)[:, None, None, None].expand(-1, 3, 16, 16),
+        torch.eye(2).repeat(100, 1),
+    )
+    mixed, soft = deit.mix(images, targets, Draws(0, np.arange(200)))
+    torch.testing.assert_close(mixed.mean(dim=(1, 2, 3)), soft[:, 1])
+    assert 0.3 < (mixed.flatten(1).std(dim=1) > 0.01).float().mean() < 0.6
+
+
+def test_erasing_and_rand_augment_touch_their_shares_of_the_images():
+    draws, image = Draws(0, np.arange(1000)), torch.randint(30, 200, (1, 3, 16, 16), dtype=torch.uint8)
+    erased = (deit.erase(torch.full((1000, 3, 32, 32), 5.0), draws) != 5).float().mean(dim=(1, 2, 3))
+    assert (erased > 0).float().mean() == pytest.approx(0.25, abs=0.04)
+    assert erased.max() < 0.37
+    changed = (deit.rand_augment(image.expand(1000, -1, -1, -1), draws) != image).flatten(1).any(dim=1)
+    assert changed.float().mean() == pytest.approx(0.75, abs=0.04)

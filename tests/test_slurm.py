@@ -1,0 +1,68 @@
+"""SLURM: its script anywhere, and a real cluster where SCALING_TEST_SLURM says that there is one to use."""
+
+import os
+import re
+import subprocess
+
+import pytest
+from helpers import finish, is_training, outcome, start, statuses, tiny_run, train_here, wait_for, write_sweep
+
+from scaling import InputError, slurm_script
+
+real_slurm = pytest.mark.skipif("SCALING_TEST_SLURM" not in os.environ, reason="SCALING_TEST_SLURM is not set")
+
+
+def script(tmp_path, text, out="my study; $(x)"):
+    (tmp_path / "slurm.yaml").write_text(text)
+    return slurm_script(write_sweep(tmp_path, seed=[0, 1, 2]), tmp_path / out, tmp_path / "slurm.yaml")
+
+
+def test_a_dry_run_shows_an_array_of_multi_node_jobs_quotes_text_and_writes_nothing(tmp_path):
+    text = script(tmp_path, "time: 1-02:30:00\nnodes: 2\ngpus-per-node: 4\njob_name: a b; `c`\nsetup: [module load x]")
+    for line in ("array=0-2%3", "nodes=2", "gpus-per-node=4", "time=1590", "requeue", "job-name='a b; `c`'"):
+        assert f"#SBATCH --{line}\n" in text
+    assert "\nmodule load x\n" in text
+    assert "my study" in text
+    assert "$(x)" not in re.sub("'[^']*'", "", text)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["slurm.yaml", "sweep.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("partition: a", "time is not set"),
+        ("time: 5\npartiton: a", "Did you mean 'partition'"),
+        ("time: 1:30", "HH:MM:SS"),
+        ('time: 5\ncomment: "a\\ntouch x"', "one line"),
+    ],
+)
+def test_a_bad_slurm_file_is_refused(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        script(tmp_path, text)
+
+
+@real_slurm
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "interrupt", [["scontrol", "requeue"], ["scancel", "--signal=USR2"]], ids=["pre-empted", "time"]
+)
+def test_a_sweep_finishes_with_a_job_requeued_on_the_way(tmp_path, interrupt):
+    (tmp_path / "slurm.yaml").write_text("time: 20\nmem: 1G\noffline: true")
+    out, sweep = tmp_path / "my study", write_sweep(tmp_path, budget="900 steps", seed=[0, 1])
+    launcher = start("run", sweep, "--out", out, "--slurm", tmp_path / "slurm.yaml", env={"WANDB_MODE": None})
+    array = re.search(r"job (\d+) with 2 workers", launcher.stderr.readline())[1]
+    wait_for(lambda: is_training(out) and all(status.state != "pending" for status in statuses(out)))
+    subprocess.run([*interrupt, f"{array}_0"], check=True)
+    wait_for(lambda: any(status.cause == "stopped by a signal" for status in statuses(out)))
+
+    def shown():
+        return subprocess.run(["scontrol", "show", "job", f"{array}_0"], capture_output=True, text=True).stdout
+
+    # SLURM would keep a requeued job waiting for two minutes.
+    wait_for(lambda: "JobState=PENDING" in shown() and "Restarts=1" in shown())
+    subprocess.run(["scontrol", "update", f"JobId={array}_0", "StartTime=now"], check=True)
+    assert "2 finished" in finish(launcher).stdout
+    for run in (tiny_run(budget="900 steps", seed=seed) for seed in (0, 1)):
+        train_here(tmp_path / "alone", run)
+        assert outcome(out, run) == outcome(tmp_path / "alone", run)
+    assert len(list(out.glob("wandb/offline-run-*"))) == 2
