@@ -17,7 +17,7 @@ test: install
 	$(BIN)/pytest
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m 'slow or hub'
 
 lint: install
 	$(BIN)/ruff check .

@@ -11,19 +11,25 @@ if TYPE_CHECKING:
     from scaling.data.check import DataReport, check_source
     from scaling.data.pack import pack_source
     from scaling.errors import InputError, LaunchError, ScalingWarning
+    from scaling.inspection.gallery import compare_inference, inspect_models
     from scaling.laws.compare import Comparison, compare_families
     from scaling.laws.fit import Fit, fit_laws
     from scaling.models.build import build_model
     from scaling.models.cost import describe_models
+    from scaling.models.export import export_model
     from scaling.models.names import resolve_model
+    from scaling.models.trained import load_trained
+    from scaling.report.ablations import choice_points, shape_points
     from scaling.report.canvas import save_figure
     from scaling.report.export import to_csv
     from scaling.report.figures import (
+        choice_figure,
         compute_figure,
         curves_figure,
         data_figure,
         isoflop_figure,
         patch_figure,
+        shape_figure,
         subset_figure,
         tasks_figure,
     )
@@ -40,9 +46,12 @@ if TYPE_CHECKING:
     from scaling.report.tables import read_table
     from scaling.study.resources import Resources
     from scaling.study.results import study_histories, study_status
-    from scaling.sweep.launch import Outcome, plan_sweeps, run_sweeps, slurm_script, train_run
+    from scaling.sweep.launch import plan_sweeps, run_sweeps, slurm_script, train_run
+    from scaling.sweep.launcher import Outcome
     from scaling.sweep.plan import Plan
+    from scaling.sweep.transfer import evaluate_transfer
     from scaling.train.mirror import sync_study
+    from scaling.transfer.scores import Score
 
 __version__ = "0.1.0"
 
@@ -56,9 +65,13 @@ __all__ = [
     "Plan",
     "Resources",
     "ScalingWarning",
+    "Score",
     "build_model",
     "check_source",
+    "choice_figure",
+    "choice_points",
     "compare_families",
+    "compare_inference",
     "compute_figure",
     "compute_points",
     "curve_points",
@@ -66,9 +79,13 @@ __all__ = [
     "data_figure",
     "data_points",
     "describe_models",
+    "evaluate_transfer",
+    "export_model",
     "fit_laws",
+    "inspect_models",
     "isoflop_figure",
     "isoflop_points",
+    "load_trained",
     "open_source",
     "pack_source",
     "paper_data_points",
@@ -80,6 +97,8 @@ __all__ = [
     "resolve_model",
     "run_sweeps",
     "save_figure",
+    "shape_figure",
+    "shape_points",
     "slurm_script",
     "study_histories",
     "study_status",
@@ -96,11 +115,15 @@ _HOMES = {
     "data.check": ("DataReport", "check_source"),
     "data.pack": ("pack_source",),
     "errors": ("InputError", "LaunchError", "ScalingWarning"),
+    "inspection.gallery": ("compare_inference", "inspect_models"),
     "laws.compare": ("Comparison", "compare_families"),
     "laws.fit": ("Fit", "fit_laws"),
     "models.build": ("build_model",),
     "models.cost": ("describe_models",),
+    "models.export": ("export_model",),
     "models.names": ("resolve_model",),
+    "models.trained": ("load_trained",),
+    "report.ablations": ("choice_points", "shape_points"),
     "report.canvas": ("save_figure",),
     "report.export": ("to_csv",),
     "report.figures": (
@@ -111,6 +134,8 @@ _HOMES = {
         "patch_figure",
         "subset_figure",
         "tasks_figure",
+        "choice_figure",
+        "shape_figure",
     ),
     "report.page": ("write_report",),
     "report.points": (
@@ -125,9 +150,12 @@ _HOMES = {
     "report.tables": ("read_table",),
     "study.resources": ("Resources",),
     "study.results": ("study_histories", "study_status"),
-    "sweep.launch": ("Outcome", "plan_sweeps", "run_sweeps", "slurm_script", "train_run"),
+    "sweep.launch": ("plan_sweeps", "run_sweeps", "slurm_script", "train_run"),
+    "sweep.launcher": ("Outcome",),
     "sweep.plan": ("Plan",),
+    "sweep.transfer": ("evaluate_transfer",),
     "train.mirror": ("sync_study",),
+    "transfer.scores": ("Score",),
 }
 
 

@@ -20,5 +20,6 @@ parameters:
   budget: {value: 300M images}
   early_stopping: {value: true}
   eval_every: {value: 5000}
+  transfer: {value: suite}
   lr: {value: 1.0e-3}
   seed: {values: [0, 1]}

@@ -32,4 +32,6 @@ parameters:
   precision: {value: bf16}
   early_stopping: {value: true}
   eval_every: {value: 10000}
+  transfer: {value: suite}
+  probe_in_training: {value: true}
   log_every: {value: 100}

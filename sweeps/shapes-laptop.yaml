@@ -13,6 +13,6 @@ parameters:
     values:
       - {model: ViT-nano, lr: 3.0e-3}
       - {model: BiT-nano, lr: 3.0e-2}
-  subset: {values: [1k, 10k, 100k]}
+  subset: {values: [300, 3k, 100k]}
   budget: {value: 4e11 flops}
   eval_every: {value: 1000}

@@ -22,9 +22,9 @@ TINY = {
 
 
 def tiny_run(**settings):
-    from scaling.sweep.resolve import resolve_run
+    from scaling.sweep.resolve import Resolver
 
-    return resolve_run(TINY | settings)
+    return Resolver()(TINY | settings)
 
 
 def train_here(folder, run, stop_after=None, siblings=(), **resources):

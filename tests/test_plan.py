@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from scaling import InputError, ScalingWarning, plan_sweeps
 from scaling.study.config import RunConfig
+from scaling.study.run import OBSERVING_KEYS
 from scaling.study.units import format_flops, parse_budget, subset_size
 from scaling.sweep.file import parse_overrides, read_sweep, shipped_sweeps
-from scaling.sweep.resolve import resolve_run
+from scaling.sweep.resolve import Resolver
 
 
 def settings_of(tmp_path, text):
@@ -67,14 +68,16 @@ def test_every_setting_that_can_change_a_result_changes_the_id():
         **{"beta2": 0.5, "clip_norm": 0, "schedule": "linear", "warmup_steps": 3, "cooldown_fraction": 0.5},
         **{"loss": "sigmoid", "head_bias": -1, "label_smoothing": 0.1, "dropout": 0.1, "stochastic_depth": 0.1},
         **{"precision": "bf16", "eval_every": 5, "early_stopping": True, "stratified": True},
+        **{"squash": True, "positions": "none", "weight_average": 0.9, "max_val_images": 9, "max_test_images": 9},
+        "refit": True,
     }
-    assert set(RunConfig.model_fields) - set(changes) == {"data", "recipe", "momentum", "log_every"}
+    assert set(RunConfig.model_fields) - set(changes) == {"data", "recipe", "momentum", *OBSERVING_KEYS}
     ids = {tiny_run(**{"subset": 99} | {key: value}).id for key, value in changes.items()}
     assert len(ids | {tiny_run(subset=99).id}) == len(changes) + 1
 
 
 def test_ids_and_defaults_never_change_since_stored_studies_depend_on_them():
-    run = resolve_run({"data": "fashion-mnist-small", "model": "Hybrid-nano", "budget": "100 steps"})
+    run = Resolver()({"data": "fashion-mnist-small", "model": "Hybrid-nano", "budget": "100 steps"})
     assert (run.id, run.trunk_id) == ("f6776d1167fbb290", "063aba5de78d9e0c")
     defaults = {
         "subset": "all",
@@ -120,7 +123,7 @@ def test_five_doubling_budgets_cost_19_units_and_not_31(tmp_path):
 
 
 def test_the_papers_recipe_is_table_3_and_yields_to_the_file():
-    run = resolve_run({"data": TINY["data"], "model": "R50x1+ViT-L/32", "budget": "7 epochs", "recipe": "paper"})
+    run = Resolver()({"data": TINY["data"], "model": "R50x1+ViT-L/32", "budget": "7 epochs", "recipe": "paper"})
     config = run.config
     assert (config.lr, config.batch_size, config.warmup_steps, config.loss) == (2e-4, 4096, 10_000, "sigmoid")
     assert (config.image_size, config.schedule, config.clip_norm, config.head_bias) == (224, "linear", 0, -10)

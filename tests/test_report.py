@@ -96,7 +96,7 @@ def test_published_points_are_hollow_and_a_family_keeps_its_colour(table):
 
 def test_the_papers_numbers_come_out_as_printed(report):
     vtab = scaling.paper_vtab_points().set_index(["label", "group"])["value"]
-    assert vtab["ViT-H/14 (JFT-300M)", "all"] == pytest.approx(0.7763, abs=5e-5)
+    assert vtab["ViT-H/14 (JFT-300M)", "All\n(19)"] == pytest.approx(0.7763, abs=5e-5)
     assert "| ImageNet | 88.55 ± 0.04 | 87.76 ± 0.03 |" in (report / "tables/paper-table2.md").read_text()
 
 

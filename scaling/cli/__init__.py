@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from scaling.cli import analysis, data, training
+from scaling.cli import analysis, data, trained, training
 from scaling.errors import InputError, LaunchError, print_warnings
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.add_typer(training.commands)
 app.add_typer(data.commands, name="data")
+app.add_typer(trained.commands)
 app.add_typer(analysis.commands)
 
 

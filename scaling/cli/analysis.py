@@ -112,5 +112,9 @@ def report(
     decimal: Decimal = None,
 ) -> None:
     """Draw the paper's figures for some results, as one HTML page and as PNG, PDF and CSV files."""
-    options: dict[str, Any] = {"where": _pairs("--where", where), "columns": _pairs("--column", column)}
-    show(str(scaling.write_report(tables, out, metric=metric, **options | {"decimal": decimal})))
+    options: dict[str, Any] = {
+        "where": _pairs("--where", where),
+        "columns": _pairs("--column", column),
+        "decimal": decimal,
+    }
+    show(str(scaling.write_report(tables, out, metric=metric, **options)))

@@ -6,42 +6,30 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import scaling
+from scaling.cli.options import (
+    CheckpointSeconds,
+    Devices,
+    LoaderWorkers,
+    MicroBatch,
+    Overrides,
+    Slurm,
+    Strategy,
+    Threads,
+    Workers,
+    overrides_of,
+    resources_of,
+)
 from scaling.cli.output import AsJson, show, show_json, show_table, tell
 from scaling.errors import listed
 from scaling.study.units import format_bytes, format_count, format_flops
 
 if TYPE_CHECKING:
-    from scaling.study.resources import Resources
     from scaling.sweep.launch import Outcome
 
 commands = typer.Typer()
 
 Sweeps = Annotated[list[str], typer.Argument(help="Sweep files, or names from `scaling sweeps`.")]
 Out = Annotated[Path, typer.Option(help="The study folder.")]
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Replace a parameter. [a, b] sweeps it.")
-]
-Workers = Annotated[int | None, typer.Option(min=1, help="Runs at a time. [default: one for each GPU or core]")]
-Devices = Annotated[int | None, typer.Option(min=1, help="GPUs, or CPU ranks, for each run on each node. [default: 1]")]
-Strategy = Annotated[str | None, typer.Option(help="ddp, or fsdp to shard the weights. [default: ddp]")]
-MicroBatch = Annotated[
-    int | None, typer.Option(min=2, help="The most images on a device at once; the rest accumulate.")
-]
-LoaderWorkers = Annotated[int | None, typer.Option(min=0, help="Loading processes for each device.")]
-Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads for each device. [default: 1]")]
-CheckpointSeconds = Annotated[float | None, typer.Option(min=0, help="Time between checkpoints. [default: 600]")]
-
-
-def _overrides(assignments: list[str] | None) -> dict[str, Any]:
-    from scaling.sweep.file import parse_overrides
-
-    return parse_overrides(assignments or ())
-
-
-def _resources(arguments: dict[str, Any]) -> "Resources":
-    from scaling.study.resources import Resources, parse_resources
-
-    return parse_resources({key: arguments[key] for key in Resources.model_fields if arguments.get(key) is not None})
 
 
 def _conclude(outcome: "Outcome") -> None:
@@ -65,7 +53,9 @@ def demo(out: Out = Path("studies/demo"), workers: Workers = None) -> None:
     from scaling.report.sections import compare_at_each_budget
     from scaling.report.words import verdict
 
-    _conclude(scaling.run_sweeps(["demo-compute", "demo-data"], out, workers=workers))
+    _conclude(scaling.run_sweeps(["demo-compute", "demo-data", "demo-transfer"], out, workers=workers))
+    tell("Looking inside the models, and drawing the figures.")
+    scaling.inspect_models(out, "fashion-mnist-small")
     page = scaling.write_report(out, out / "report")
     show("\nTest accuracy at each budget, with 90% intervals over two seeds:")
     for comparison in compare_at_each_budget(scaling.read_table(out)):
@@ -126,7 +116,7 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """List a sweep's runs and what they will cost, without training them."""
-    planned = scaling.plan_sweeps(sweeps, _overrides(assignments), out=out)
+    planned = scaling.plan_sweeps(sweeps, overrides_of(assignments), out=out)
     if as_json:
         show_json(planned.to_dict())
         return
@@ -164,13 +154,13 @@ def run(
     threads: Threads = None,
     checkpoint_seconds: CheckpointSeconds = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Try failed and diverged runs again.")] = False,
-    slurm: Annotated[Path | None, typer.Option(help="Submit to SLURM, with the options in this YAML file.")] = None,
+    slurm: Slurm = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="With --slurm: print the job script and stop.")] = False,
     detach: Annotated[bool, typer.Option("--detach", help="With --slurm: submit and return at once.")] = False,
 ) -> None:
     """Train the runs that a study lacks. The same command continues after an interruption."""
-    options: dict[str, Any] = {"workers": workers, "resources": _resources(locals())}
-    overrides = _overrides(assignments)
+    options: dict[str, Any] = {"workers": workers, "resources": resources_of(locals())}
+    overrides = overrides_of(assignments)
     if (dry_run or detach) and not slurm:
         raise scaling.InputError("--dry-run and --detach go with --slurm FILE. To see the runs, use `scaling plan`.")
     if slurm and dry_run:
@@ -200,8 +190,8 @@ def train(
     """Train one run. W&B agents call this."""
     from scaling.sweep.file import read_settings
 
-    resources = _resources(locals())
-    settings = (read_settings(params) if params else {}) | _overrides(assignments)
+    resources = resources_of(locals())
+    settings = (read_settings(params) if params else {}) | overrides_of(assignments)
     _conclude(scaling.train_run(settings, out, resources=resources))
 
 

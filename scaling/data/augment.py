@@ -7,17 +7,20 @@ import torch.nn.functional as F
 from scaling.data import deit
 from scaling.data.draws import Draws
 from scaling.data.framing import Framing, to_device
+from scaling.study.run import Run
 
-_CROPPING = ("inception", "deit")
-
-
-def training_framing(augmentation: str, image_size: int, draws: Draws) -> Framing:
-    return Framing(image_size, draws=draws if augmentation in _CROPPING else None)
+_CROPPING = ("crop", "inception", "deit")
 
 
-def evaluation_framing(augmentation: str, image_size: int) -> Framing:
-    """After Inception crops, which enlarge objects, evaluation takes the paper's central 224 of 256."""
-    return Framing(image_size, keep=224 / 256 if augmentation in _CROPPING else 1.0)
+def training_framing(run: Run, draws: Draws) -> Framing:
+    cropping = run.config.augmentation in _CROPPING
+    return Framing(run.architecture.image_size, draws=draws if cropping else None, squash=run.config.squash)
+
+
+def evaluation_framing(run: Run) -> Framing:
+    """After Inception crops, which enlarge objects, pre-training is scored on the paper's central 224 of 256."""
+    zoomed = run.config.augmentation in _CROPPING and not run.config.squash
+    return Framing(run.architecture.image_size, 224 / 256 if zoomed else 1.0, squash=run.config.squash)
 
 
 def normalise(pixels: torch.Tensor) -> torch.Tensor:
@@ -46,7 +49,7 @@ def augment(
     augmentation: str, pixels: torch.Tensor, targets: torch.Tensor, draws: Draws
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Return model inputs and targets for framed uint8 pixels."""
-    if augmentation != "none":
+    if augmentation not in ("none", "crop"):
         # An eighth of the side is the customary 4 px of a 32 px image.
         pixels = shift_and_flip(pixels, draws, pixels.shape[-1] // 8 if augmentation == "pad_crop" else 0)
     if augmentation == "deit":

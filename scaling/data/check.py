@@ -53,7 +53,7 @@ class DataReport:
 
 def _digests(split: Split, indices: np.ndarray) -> np.ndarray:
     while isinstance(split, Selection):
-        split, indices = split.whole, split.locate(indices)
+        indices, split = split.locate(indices), split.whole
     if isinstance(split, StoredSplit):
         return split.digests(indices)
     return np.array([digest_of(item.tobytes()) for item in split.load(indices, Framing(0)).numpy()], np.uint64)

@@ -19,16 +19,22 @@ def to_device(values: np.ndarray, like: torch.Tensor, dtype: torch.dtype | None 
 
 @dataclass(frozen=True)
 class Framing:
-    """A central square, `keep` of the short side across, or with `draws` an Inception crop; resized to `size`."""
+    """A central square, `keep` of the short side across, or with `draws` an Inception crop; resized to `size`.
+
+    With `squash` the central part keeps the image's own proportions, which the resizing then distorts.
+    """
 
     size: int
     keep: float = 1.0
     draws: Draws | None = None
+    squash: bool = False
 
     def boxes(self, widths: np.ndarray, heights: np.ndarray) -> np.ndarray:
         """Return [images, 4] boxes: left, top, right, bottom."""
         side = np.minimum(widths, heights) * self.keep
         width, height, across, down = side, side, 0.5, 0.5
+        if self.squash:
+            width, height = widths * self.keep, heights * self.keep
         if self.draws is not None:
             area = widths * heights * np.interp(self.draws.uniform("crop area", _ATTEMPTS), (0, 1), _AREA)
             aspect = np.exp(np.interp(self.draws.uniform("crop aspect", _ATTEMPTS), (0, 1), np.log(_ASPECT)))

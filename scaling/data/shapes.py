@@ -117,7 +117,7 @@ def _generated(name: str, classes: list[str], scene: Callable, sizes: tuple[int,
 
 
 _CLASSES = [f"{hue} {texture} {outline}" for outline, texture, hue in itertools.product(OUTLINES, TEXTURES, _HUES)]
-_TASKS = {
+_TASKS: dict[str, tuple[list[str], Callable]] = {
     "count": ([str(count) for count in range(1, 7)], _count_scene),
     "location": ([f"column {band}" for band in range(1, 9)], partial(_factor_scene, _X, 0.15, 0.85, 8)),
     "orientation": ([f"{22.5 * band:g} degrees" for band in range(8)], partial(_factor_scene, _ANGLE, 0, np.pi, 8)),

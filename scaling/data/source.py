@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -78,6 +78,43 @@ def shuffled(split: Split, seed: int, start: int, stop: int) -> Selection:
     return Selection(split, stop - start, lambda indices: permute(indices + start, len(split), seed))
 
 
+def capped(split: Split, limit: int | None, shuffle: bool = False) -> Split:
+    """Return at most `limit` images: the start of one fixed shuffle, since a split may be sorted by class."""
+    size = min(len(split), limit or len(split))
+    return shuffled(split, key("cap"), 0, size) if shuffle or size < len(split) else split
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Two splits of one source, end to end."""
+
+    first: Split
+    second: Split
+
+    def __len__(self) -> int:
+        return len(self.first) + len(self.second)
+
+    def _read(self, indices: np.ndarray, read: Callable[[Split, np.ndarray], np.ndarray]) -> np.ndarray:
+        later = indices >= len(self.first)
+        parts = [(self.first, indices[~later]), (self.second, indices[later] - len(self.first))]
+        found = np.concatenate([read(split, own) for split, own in parts if len(own)])
+        return found[np.argsort(np.argsort(later, kind="stable"))]
+
+    def labels(self, indices: np.ndarray) -> np.ndarray:
+        return self._read(indices, lambda split, own: split.labels(own))
+
+    def load(self, indices: np.ndarray, framing: Framing) -> torch.Tensor:
+        def read(split: Split, own: np.ndarray) -> np.ndarray:
+            mine = (indices >= len(self.first)) == (split is self.second)
+            draws = framing.draws and replace(framing.draws, positions=framing.draws.positions[mine])
+            return split.load(own, replace(framing, draws=draws)).numpy()
+
+        return torch.from_numpy(self._read(indices, read))
+
+    def render(self, loaded: torch.Tensor, framing: Framing) -> torch.Tensor:
+        return self.first.render(loaded, framing)
+
+
 @dataclass(frozen=True)
 class Source:
     """A data set. `splits` holds what it came with; `train`, `val` and `test` are what runs use.
@@ -133,6 +170,6 @@ def pixel_source(name: str, classes: tuple[str, ...], splits: dict[str, PixelSpl
     """Return a source of in-memory arrays, fingerprinted by their content."""
     digest = hashlib.sha256()
     for split in splits.values():
-        digest.update(np.ascontiguousarray(split.pixels))
-        digest.update(split.classes.astype("<i8"))
+        digest.update(np.ascontiguousarray(split.pixels).data)
+        digest.update(split.classes.astype("<i8").data)
     return Source(name, digest.hexdigest()[:16], classes, splits["train"].pixels.shape[1], dict(splits))

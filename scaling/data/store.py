@@ -80,7 +80,7 @@ class StoredSplit:
             yield self._shard(number), places, indices[places] - self._starts[number]
 
     def _gather(self, indices: np.ndarray, column: str, shape: tuple[int, ...], dtype: type) -> np.ndarray:
-        found = np.empty((len(indices), *shape), dtype)
+        found: np.ndarray = np.empty((len(indices), *shape), dtype)
         for shard, places, rows in self._by_shard(indices):
             found[places] = getattr(shard, column)[rows].reshape(len(rows), *shape)
         return found
@@ -110,8 +110,8 @@ class StoredSplit:
         if self.raw:
             return torch.from_numpy(self._gather(indices, "pixels", (self._side, self._side, 3), np.uint8))
         sizes = self.sizes(indices)
-        images = zip(self.contents(indices), *sizes.T, framing.boxes(*sizes.T), strict=True)
-        return torch.from_numpy(np.stack([framed(*image, framing.size) for image in images]))
+        images = zip(self.contents(indices), sizes, framing.boxes(*sizes.T), strict=True)
+        return torch.from_numpy(np.stack([framed(content, size, box, framing.size) for content, size, box in images]))
 
     def render(self, loaded: torch.Tensor, framing: Framing) -> torch.Tensor:
         return framing.apply(loaded) if self.raw else loaded.permute(0, 3, 1, 2)

@@ -63,7 +63,7 @@ class BatchStream:
     def load(self, number: int) -> Piece:
         draws = self.draws(number)
         indices = sample_indices(draws.positions, len(self.subset), draws.seed)
-        framing = training_framing(self.run.config.augmentation, self.run.architecture.image_size, draws)
+        framing = training_framing(self.run, draws)
         loaded = self.subset.load(indices, framing)
         return {"number": number, "loaded": loaded, "labels": torch.from_numpy(self.subset.labels(indices))}
 
@@ -71,5 +71,5 @@ class BatchStream:
         """Return augmented images [n, 3, size, size] and targets [n, classes], on the piece's device."""
         augmentation, shape = self.run.config.augmentation, self.run.architecture
         draws = self.draws(piece["number"])
-        pixels = self.subset.render(piece["loaded"], training_framing(augmentation, shape.image_size, draws))
+        pixels = self.subset.render(piece["loaded"], training_framing(self.run, draws))
         return augment(augmentation, pixels, one_hot(piece["labels"], shape.classes), draws)

@@ -32,7 +32,7 @@ def _labels(content: bytes, place: str) -> tuple[int, ...]:
     try:
         if place.lower().endswith(".json"):
             record = json.loads(content)
-            found = next((record[key] for key in _LABEL_KEYS if isinstance(record, dict) and key in record), [])
+            found: object = next((record[key] for key in _LABEL_KEYS if isinstance(record, dict) and key in record), [])
             words = [str(label) for label in (found if isinstance(found, list) else [found])]
         else:
             words = content.decode().replace(",", " ").split()
@@ -57,7 +57,8 @@ def _samples(root: Path, shard: Path, label: int | None) -> Iterator[Sample]:
     try:
         with tarfile.open(shard, "r:" if in_place else "r:gz") as archive:
             for _, members in itertools.groupby(_members(archive), _key):
-                image, content, labels = None, None, () if label is None else (label,)
+                image, content = None, None
+                labels: tuple[int, ...] = () if label is None else (label,)
                 for member in members:
                     if image is None and is_image_name(PurePosixPath(member.name).name):
                         image = member

@@ -10,13 +10,15 @@ import pandas as pd
 from scaling.errors import InputError
 from scaling.laws.columns import CONDITIONS, COSTS, Metric, metric_kind, numbers, simplified, varying
 from scaling.study.config import RunConfig
+from scaling.study.run import OBSERVING_KEYS
+from scaling.study.tasks import SCORE_PREFIXES
 
 # Costs this close are one budget: a run stops up to a step short of what it was given.
 SAME_BUDGET = 0.05
 
 _REPLICATE = ("seed", "subset_seed", "trunk_id")
 _LENGTH = ("budget", "steps", "step", "epochs", *COSTS.values())
-_NOT_SETTINGS = {*_REPLICATE, *_LENGTH, *CONDITIONS, "subset", "subset_size", "recipe", "log_every", "transfer"}
+_NOT_SETTINGS = {*_REPLICATE, *_LENGTH, *CONDITIONS, "subset", "subset_size", "recipe", *OBSERVING_KEYS}
 _SETTINGS = ("family", "params", *(key for key in RunConfig.model_fields if key not in _NOT_SETTINGS))
 _BOOKKEEPING = re.compile(
     r"(^|_)(id|name|state|user|tags|notes?|comments?|created|updated|date|time|timestamp|runtime|sweep|group|job|"
@@ -46,7 +48,7 @@ def _foreign_settings(table: pd.DataFrame, used: Sequence[str]) -> list[str]:
         for column in varying(table, list(table))
         if column not in {*_SETTINGS, *_NOT_SETTINGS, *used}
         and metric_kind(column) == "score"
-        and not re.match(r"(train|val|test|fewshot|vtab|finetune|probe|transfer)/", column)
+        and not column.startswith(("train/", "val/", "test/", *SCORE_PREFIXES))
         and not _BOOKKEEPING.search(simplified(column))
         and table[column].nunique(dropna=False) <= len(table) / 2
     ]

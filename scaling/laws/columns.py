@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError, listed, shown, suggestion
+from scaling.study.tasks import SCORE_PREFIXES
 from scaling.study.units import parse_count
 
 COSTS = {"flops": "train_flops", "seconds": "train_seconds", "images": "images_seen"}
@@ -103,7 +104,7 @@ class Metric:
         name = find_column(table, name)
         reported = numbers(table, name).notna()
         counterparts = [re.sub("test", "val", name, flags=re.I)] if "test" in name.lower() else []
-        if counterparts or name.startswith(("fewshot/", "vtab/", "finetune/", "probe/", "transfer/")):
+        if counterparts or name.startswith(SCORE_PREFIXES):
             counterparts.append("val/loss" if metric_kind(name) == "loss" else "val/accuracy")
         complete = (column for column in counterparts if column in present and table[column][reported].notna().any())
         return cls(name, next(complete, name))

@@ -138,8 +138,9 @@ def _compute_optimal(fitted: _Fitted, points: pd.DataFrame, x: list[str], budget
     optima = []
     for flops in budgets:
         params = coefficient * flops**exponent
-        best = fitted.prediction([params, flops / np.exp(log_k) / params**gamma])
-        optima.append(Optimum(flops, *map(float, np.ravel(best.x)), best.y, best.extrapolated))  # type: ignore[call-arg]
+        seen = flops / np.exp(log_k) / params**gamma
+        best = fitted.prediction([params, seen])
+        optima.append(Optimum(flops, float(params), float(seen), best.y, best.extrapolated))
     return ComputeOptimal(float(coefficient), float(exponent), optima)
 
 
@@ -222,7 +223,7 @@ class _Question:
         peaks = np.log([(curve.train_flops, curve.best_params) for curve in curves if curve.status == "inside"])
         params = {}
         if len(peaks) > 1:
-            alpha, log_a = np.polyfit(*peaks.T, 1)
+            alpha, log_a = np.polyfit(peaks[:, 0], peaks[:, 1], 1)
             params = {"a": float(np.exp(log_a)), "alpha": float(alpha)}
         if len(peaks) < len(curves):
             notes.append(f"Left out {len(curves) - len(peaks)} budgets whose best size is not among the sizes tried.")

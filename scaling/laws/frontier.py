@@ -60,7 +60,7 @@ class Frontier:
 
     def within(self, x: float) -> Estimate:
         """Return the score of the best candidate that costs at most `x`."""
-        last = [best[max(0, np.searchsorted(self.x[best], x, side="right") - 1)] for best in self._members]
+        last = [best[max(0, int((self.x[best] <= x).sum()) - 1)] for best in self._members]
         return self.resamples.estimate(self.resamples.scores[np.arange(len(last)), last])
 
     def log_costs(self, heights: np.ndarray) -> np.ndarray:

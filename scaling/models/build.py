@@ -5,11 +5,14 @@ from collections import OrderedDict
 from functools import partial
 from typing import Any
 
+import timm
+import torch
 from timm.layers import GroupNormAct, HybridEmbed, PatchEmbed, StdConv2d, StdConv2dSame, lecun_normal_
 from timm.models.resnetv2 import ResNetV2
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
+from scaling.models.positions import replace_positions
 from scaling.study.run import Architecture
 
 
@@ -68,10 +71,12 @@ def _classifier(features: int, shape: Architecture, bias: float) -> nn.Module:
     return nn.Sequential(OrderedDict(pre_logits=dense, tanh=nn.Tanh(), fc=linear))
 
 
-def build_model(
-    shape: Architecture, *, dropout: float = 0.0, stochastic_depth: float = 0.0, head_bias: float = 0.0
-) -> nn.Module:
-    """Return a new network that maps images [batch, 3, size, size] in [-1, 1] to logits [batch, classes]."""
+def classifier_of(network: Any) -> nn.Module:
+    """Return the last layer, whose input is the features that a probe reads."""
+    return [layer for layer in network.get_classifier().modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
+
+
+def _by_shape(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
     if shape.family == "resnet":
         resnet = _resnet(shape, preact=True, stochastic_depth=stochastic_depth)
         resnet.num_classes = shape.classes
@@ -79,7 +84,7 @@ def build_model(
         resnet.head.fc = nn.Sequential(nn.Flatten(), _classifier(resnet.num_features, shape, head_bias))
         return resnet
     assert shape.patch_size is not None
-    vit = VisionTransformer(
+    vit: Any = VisionTransformer(
         img_size=shape.image_size,
         patch_size=shape.patch_size,
         num_classes=0,
@@ -91,12 +96,44 @@ def build_model(
         global_pool=shape.pool,
         class_token=shape.pool == "token",
         fc_norm=False,
+        norm_layer=partial(nn.LayerNorm, eps=shape.norm_eps),
         pos_drop_rate=dropout,
         proj_drop_rate=dropout,
         drop_path_rate=stochastic_depth,
         weight_init="jax",
         embed_layer=partial(_hybrid_embedding, shape, stochastic_depth) if shape.family == "hybrid" else PatchEmbed,
     )
+    if shape.positions != "learned":
+        replace_positions(vit, shape.positions)
     vit.num_classes = shape.classes
     vit.head = _classifier(shape.width, shape, head_bias)
     return vit
+
+
+def _by_name(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
+    options: dict[str, Any] = {
+        "img_size": shape.patch_size and shape.image_size,
+        "drop_rate": dropout,
+        "drop_path_rate": stochastic_depth,
+    }
+    network = timm.create_model(shape.timm_name, num_classes=shape.classes, **{k: v for k, v in options.items() if v})
+    for name, weight in classifier_of(network).named_parameters():
+        nn.init.constant_(weight, head_bias if name == "bias" else 0)
+    return network
+
+
+def _renormalise(network: Any, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+    return inputs[0] * network.input_scale + network.input_shift
+
+
+def build_model(
+    shape: Architecture, *, dropout: float = 0.0, stochastic_depth: float = 0.0, head_bias: float = 0.0
+) -> nn.Module:
+    """Return a new network that maps images [batch, 3, size, size] in [-1, 1] to logits [batch, classes]."""
+    network = (_by_name if shape.timm_name else _by_shape)(shape, dropout, stochastic_depth, head_bias)
+    if {*shape.mean, *shape.std} != {0.5}:
+        mean, std = (torch.tensor(values)[:, None, None] for values in (shape.mean, shape.std))
+        network.register_buffer("input_scale", 0.5 / std, persistent=False)
+        network.register_buffer("input_shift", (0.5 - mean) / std, persistent=False)
+        network.register_forward_pre_hook(_renormalise)
+    return network

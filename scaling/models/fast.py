@@ -1,5 +1,7 @@
 """Faster ways to compute the same function. They change no weights, no names in a state dict, and no FLOP count."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from timm.models.vision_transformer import Block, VisionTransformer
@@ -10,7 +12,8 @@ class _ClassTokenBlock(Block):
     """A last block that skips the patch tokens' queries and MLP, whose outputs the head never reads."""
 
     def forward(self, x: torch.Tensor, attn_mask: torch.Tensor | None = None, is_causal: bool = False) -> torch.Tensor:
-        attention, (batch, tokens, width) = self.attn, x.shape
+        attention: Any = self.attn
+        batch, tokens, width = x.shape
         normed, weight, bias = self.norm1(x), attention.qkv.weight, attention.qkv.bias
         query = F.linear(normed[:, 0], weight[:width], bias[:width]).view(batch, attention.num_heads, 1, -1)
         keys_values = F.linear(normed, weight[width:], bias[width:]).view(batch, tokens, 2, attention.num_heads, -1)
@@ -20,8 +23,16 @@ class _ClassTokenBlock(Block):
         return token + self.drop_path2(self.ls2(self.mlp(self.norm2(token))))
 
 
+def _is_plain(block: Any) -> bool:
+    """Tell a standard block from the variants that some of timm's named models have."""
+    if block.__class__ is not Block or block.attn.qkv.bias is None or block.attn.attn_drop.p:
+        return False
+    working = {name for name, part in block.attn.named_children() if not isinstance(part, nn.Identity | nn.Dropout)}
+    return working == {"qkv", "proj"}
+
+
 def speed_up(network: nn.Module) -> nn.Module:
     """Switch a network from `build_model` to its fast paths, in place. Only its logits keep their meaning."""
-    if isinstance(network, VisionTransformer) and network.global_pool == "token":
+    if isinstance(network, VisionTransformer) and network.global_pool == "token" and _is_plain(network.blocks[-1]):
         network.blocks[-1].__class__ = _ClassTokenBlock
     return network

@@ -130,6 +130,8 @@ def _check_transformer(name: str, shape: Shape, image_size: int) -> None:
             f"patch_size {patch_size} of {name} does not divide image_size {image_size}. "
             f"Use {listed(fitting)}, or set image_size to {image_size + -image_size % patch_size}."
         )
+    if shape.get("positions") == "sincos" and width % 4:
+        raise InputError(f"sincos positions need a width that is a multiple of 4. Use {width + -width % 4}.")
     if width % heads:
         raise InputError(
             f"width {width} does not split into the {heads} heads of {name}. "
@@ -149,6 +151,7 @@ def resolve_model(
     heads: int | None = None,
     mlp_size: int | None = None,
     pool: str | None = None,
+    positions: str | None = None,
 ) -> tuple[str, Architecture]:
     """Return a model's canonical name and architecture. Settings for a part that it lacks are ignored.
 
@@ -159,6 +162,6 @@ def resolve_model(
         shape = _resized_resnet(shape, width, depth)
     else:
         given = {"width": width, "depth": depth, "heads": heads, "mlp_size": mlp_size or 4 * (width or 0), "pool": pool}
-        shape |= {key: value for key, value in given.items() if value}
+        shape |= {key: value for key, value in (given | {"positions": positions}).items() if value}
         _check_transformer(name, shape, image_size)
     return name, Architecture(image_size=image_size, classes=classes, pre_logits=pre_logits, **shape)

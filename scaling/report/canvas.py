@@ -25,6 +25,7 @@ _AXES = {
     "images_seen": "Images seen in training",
     "subset_size": "Training set (images)",
     "params": "Model size (parameters)",
+    "image_size": "Input size (pixels)",
     "patch_size": "Patch size (pixels)",
 }
 _LOOK = {
@@ -91,8 +92,9 @@ def log_x(axes: Axes, column: str, values: pd.Series) -> None:
 
 def finish(figure: Figure, entries: Sequence[tuple[Artist, str]], points: pd.DataFrame) -> Figure:
     """Put the legend below the axes, where it covers nothing, and mark numbers that are published or synthetic."""
-    marks = ["Published numbers (Dosovitskiy et al. 2021)"] if set(points["origin"]) == {"published"} else []
-    marks += ["Synthetic data"] if "synthetic" in set(points["origin"]) else []
+    origins = set(points.get("origin", ()))
+    marks = ["Published numbers (Dosovitskiy et al. 2021)"] if origins == {"published"} else []
+    marks += ["Synthetic data"] if "synthetic" in origins else []
     if marks:
         figure.axes[0].set_title(marks[0], fontsize=7, color="0.35", loc="right")
     labels = [shortened(label, 46) for _, label in entries[:_MOST_LEGEND_ENTRIES]]

@@ -11,9 +11,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 
-from scaling.report.canvas import canvas, finish, in_plot_units, log_x
+from scaling.report.canvas import canvas, finish, in_plot_units, log_x, shortened
 from scaling.report.style import family_looks, family_name, metric_name
 from scaling.study.units import format_flops
 
@@ -126,27 +125,66 @@ def curves_figure(points: pd.DataFrame) -> Figure:
         return finish(figure, entries, points)
 
 
-def tasks_figure(points: pd.DataFrame) -> Figure:
-    """The paper's Figure 2: mean transfer accuracy over all tasks and over each group. Published bars are hatched."""
+def shape_figure(points: pd.DataFrame) -> Figure:
+    """The score against compute, as a ViT grows in depth, in width or in its number of patches."""
     with canvas() as (figure, axes):
-        groups = points["group"].str.capitalize() + "\n(" + points["tasks"].astype(str) + ")"
-        models, looks = points.drop_duplicates("label"), family_looks(points["family"])
-        palette = {}
-        for family, own in models.groupby("family"):
-            palette |= dict(zip(own["label"], sns.light_palette(looks[family][0], len(own) + 1)[:0:-1], strict=True))
-        sns.barplot(
-            x=groups, y=100 * points["value"], hue=points["label"], hue_order=list(models["label"]),
-            palette=palette, saturation=1, errorbar=None, legend=False, ax=axes,
-        )  # fmt: skip
+        colour, _ = family_looks(["vit"])["vit"]
+        lines = zip(in_plot_units(points, axes).groupby("changed"), _DASHES, "oDv", strict=False)
         entries: list[tuple[Artist, str]] = []
-        for bars, model in zip(list(axes.containers), models.itertuples(), strict=True):
-            hatch = "////" if model.origin == "published" else ""
-            for bar in bars:
-                bar.set_hatch(hatch)
-            axes.bar_label(bars, fmt="%.1f", fontsize=5.5, rotation=90, padding=2)  # type: ignore[arg-type]
-            overlaid = model.origin == "published" and points["origin"].nunique() > 1
-            patch = Patch(facecolor=palette[model.label], edgecolor="white", hatch=hatch)
-            entries.append((patch, model.label + (", published" if overlaid else "")))
-        axes.set(xlabel="Group (number of tasks)", ylabel="Mean accuracy (%)", ylim=(0, 108))
-        axes.grid(axis="x", visible=False)
+        for (key, own), dashes, marker in lines:
+            values = ", ".join(f"{value:g}" for value in own.sort_values("train_flops")[key])
+            line = _series(axes, own, "train_flops", colour, marker, linestyle=dashes)
+            entries.append((line, f"{str(key).replace('_', ' ')} {values}"))
+        log_x(axes, "train_flops", points["train_flops"])
+        return finish(figure, entries, points)
+
+
+def _shades(points: pd.DataFrame) -> dict[str, Any]:
+    """Return a shade of its family's colour for each model."""
+    palette: dict[str, Any] = {}
+    for family, (colour, _) in family_looks(points["family"]).items():
+        labels = points["label"][points["family"] == family].unique()
+        palette |= dict(zip(labels, sns.light_palette(colour, len(labels) + 1)[:0:-1], strict=True))
+    return palette
+
+
+def _name_groups(axes: Axes, groups: list[str], label: str) -> None:
+    names = [group if "\n" in group else shortened(group, 16) for group in groups]
+    crowded = len(names) * max(len(line) for name in names for line in name.split("\n")) > 44
+    axes.set_xticks(range(len(names)), names, rotation=30 * crowded, ha="right" if crowded else "center")
+    axes.set(xlabel=label, xlim=(-0.5, len(names) - 0.5))
+    axes.grid(axis="x", visible=False)
+
+
+def choice_figure(points: pd.DataFrame, label: str = "Setting") -> Figure:
+    """The score for each value of one setting, model by model."""
+    with canvas() as (figure, axes):
+        shown, groups, palette = in_plot_units(points, axes), list(points["group"].unique()), _shades(points)
+        entries: list[tuple[Artist, str]] = []
+        for place, (model, colour) in enumerate(palette.items()):
+            own = shown[shown["label"] == model]
+            own = own.assign(x=own["group"].map(groups.index) + 0.5 * ((place + 0.5) / len(palette) - 0.5))
+            marker = family_looks(points["family"])[own["family"].iloc[0]][1]
+            entries.append((_series(axes, own, "x", colour, marker, linestyle=""), model))
+        _name_groups(axes, groups, label)
+        return finish(figure, entries, points)
+
+
+def tasks_figure(points: pd.DataFrame, label: str = "Group (number of tasks)") -> Figure:
+    """The paper's Figure 2: transfer accuracy by task or by group of tasks. Published bars are hatched."""
+    with canvas() as (figure, axes):
+        shown, groups, palette = in_plot_units(points, axes), list(points["group"].unique()), _shades(points)
+        entries: list[tuple[Artist, str]] = []
+        width, overlay = 0.8 / len(palette), points["origin"].nunique() > 1
+        for place, (model, colour) in enumerate(palette.items()):
+            own = shown[shown["label"] == model]
+            x, published = (
+                own["group"].map(groups.index) - 0.4 + (place + 0.5) * width,
+                "published" in set(own["origin"]),
+            )
+            bars = axes.bar(x, own["value"], width, color=colour, edgecolor="white", hatch="////" * published)
+            axes.vlines(x, own["lowest"], own["highest"], color="0.15", linewidth=0.8)
+            entries.append((bars[0], model + ", published" * (overlay and published)))
+        _name_groups(axes, groups, label)
+        axes.set(ylabel="Accuracy (%)", ylim=(0, 100))
         return finish(figure, entries, points)

@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+import shutil
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -19,6 +20,7 @@ from scaling.report.export import to_csv, to_latex, to_markdown
 from scaling.report.paper import paper_results
 from scaling.report.sections import Exhibit, Section, paper_section, study_section
 from scaling.report.tables import TableSource, read_table
+from scaling.study.files import read_json
 
 MAX_SECTIONS = 12
 _ROWS_ON_PAGE = 200
@@ -80,13 +82,32 @@ def _write_exhibit(exhibit: Exhibit, name: str, out: Path) -> dict[str, Any]:
     (out / stem).parent.mkdir(exist_ok=True)
     for suffix, text in texts.items():
         (out / f"{stem}.{suffix}").write_text(text, encoding="utf-8")
+    return _on_page(exhibit, stem, image, [*(["png", "pdf"] if image else []), *texts])
+
+
+def _on_page(exhibit: Exhibit, stem: str, image: str | None, suffixes: list[str]) -> dict[str, Any]:
     return {
-        **{"title": exhibit.title, "caption": exhibit.caption, "image": image, "stem": stem},
-        "suffixes": [*(["png", "pdf"] if image else []), *texts],
+        **{"title": exhibit.title, "caption": exhibit.caption, "image": image, "stem": stem, "suffixes": suffixes},
         "columns": list(exhibit.rows.columns),
         "rows": [list(map(_cell, row)) for row in exhibit.rows.head(_ROWS_ON_PAGE).itertuples(index=False)],
         "row_count": len(exhibit.rows),
     }
+
+
+def _inside(studies: list[str], out: Path) -> list[dict[str, Any]]:
+    """Copy in the figures that `scaling inspect` and `scaling speed` left in the studies, since those need torch."""
+    exhibits = []
+    for number, study in enumerate(studies, 1):
+        for listing in (Path(study) / "inspection/figures.json", Path(study) / "inference/figures.json"):
+            for item in read_json(listing) or ():
+                name = Path(item["name"]).name
+                stem = f"figures/inside{number if len(studies) > 1 else ''}-{name}"
+                for suffix in (suffixes := ["png", "pdf", "csv"]):
+                    shutil.copyfile(listing.with_name(f"{name}.{suffix}"), out / f"{stem}.{suffix}")
+                exhibit = Exhibit(name, item["title"], item["caption"], pd.read_csv(out / f"{stem}.csv"))
+                image = base64.b64encode((out / f"{stem}.png").read_bytes()).decode()
+                exhibits.append(_on_page(exhibit, stem, image, suffixes))
+    return exhibits
 
 
 def write_report(
@@ -104,7 +125,8 @@ def write_report(
     """
     given = [tables] if isinstance(tables, str | os.PathLike | pd.DataFrame) else list(tables)
     own = [table for table in given if not (isinstance(table, str) and table == "paper")]
-    with_paper, sections, results = len(own) < len(given), [], paper_results()
+    with_paper, results = len(own) < len(given), paper_results()
+    sections: list[tuple[str, Section]] = []
     if own:
         read = [table if isinstance(table, pd.DataFrame) else read_table(table, columns, decimal) for table in own]
         results = select(_joined(read), where or {})
@@ -127,6 +149,8 @@ def write_report(
         vars(section) | {"exhibits": [_write_exhibit(item, prefix + item.name, out) for item in section.exhibits]}
         for prefix, section in sections
     ]
+    if inside := _inside(results.attrs.get("studies", []), out):
+        shown.insert(len(shown) - with_paper, vars(Section("Inside the models", "")) | {"exhibits": inside})
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string((files("scaling.report") / "page.html").read_text(encoding="utf-8"))
     (out / "index.html").write_text(template.render(sections=shown), encoding="utf-8")

@@ -16,7 +16,8 @@ def _candidates(table: pd.DataFrame, metric: str | None, *axes: str) -> Candidat
     return find_candidates(table, Metric.of(table, metric), axes)
 
 
-def _tidy(points: pd.DataFrame, candidates: Candidates, *extra: str) -> pd.DataFrame:
+def tidy(points: pd.DataFrame, candidates: Candidates, *extra: str) -> pd.DataFrame:
+    """Keep the columns that a figure and its CSV need."""
     points = points.assign(metric=candidates.metric.name, origin=points.get("origin", "measured"))
     columns = dict.fromkeys(["origin", *_SHOWN, *extra, "metric", *_SCORES])
     return points[[column for column in columns if column in points]].reset_index(drop=True)
@@ -30,7 +31,7 @@ def compute_points(table: pd.DataFrame, metric: str | None = None, cost: str = "
         frontier = Frontier(family, cost)
         best = family.best("label", pd.Series(frontier.level, index=family.points.index))
         parts.append(best.assign(frontier=best.index.isin(frontier.points.index)).sort_values(cost))
-    return _tidy(pd.concat(parts), candidates, cost, "frontier")
+    return tidy(pd.concat(parts), candidates, cost, "frontier")
 
 
 def data_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
@@ -38,7 +39,7 @@ def data_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
     candidates = _candidates(table, metric, "subset_size").on_every_subset()
     models = candidates.best("family", "label", "subset_size")
     best = models.index.isin(candidates.best("family", "subset_size").index)
-    return _tidy(models.assign(best=best), candidates, "best")
+    return tidy(models.assign(best=best), candidates, "best")
 
 
 def patch_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
@@ -51,14 +52,14 @@ def patch_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame
     shared = points["label"].map(points.groupby(["label", "patch_size"])["train_flops"].min().groupby("label").max())
     points = points[(points["train_flops"] <= budget) | (shared > budget)]
     best = points.loc[points.groupby(["family", "label", "patch_size"])["choice"].idxmax()]
-    return _tidy(best[best.groupby("label")["patch_size"].transform("size") > 1], candidates)
+    return tidy(best[best.groupby("label")["patch_size"].transform("size") > 1], candidates)
 
 
 def isoflop_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
     """Return each size of model at each budget that was run with several."""
     candidates = _candidates(table, metric, "params", "train_flops").with_most_data()
     parts = [family_isoflop_points(family) for family in candidates.by_family().values()]
-    return _tidy(pd.concat(parts), candidates, "budget_flops")
+    return tidy(pd.concat(parts), candidates, "budget_flops")
 
 
 def curve_points(compute: pd.DataFrame, histories: pd.DataFrame) -> pd.DataFrame:
@@ -92,6 +93,16 @@ def paper_vtab_points() -> pd.DataFrame:
     rows = rows.assign(label=rows["model"] + " (" + rows["pretrain_dataset"].map(DATA_NAMES) + ")")
     rows = pd.concat([rows.assign(group="all"), rows])
     means = rows.groupby(["label", "group"], sort=False)["accuracy"].agg(value="mean", tasks="size").reset_index()
+    value = means["value"] / 100
     return means.assign(
-        value=means["value"] / 100, origin="published", family="vit", run_ids="Table 9: " + means["label"]
+        **{
+            "value": value,
+            "lowest": value,
+            "highest": value,
+            "origin": "published",
+            "family": "vit",
+            "metric": "vtab/mean",
+        },
+        group=means["group"].str.capitalize() + "\n(" + means["tasks"].astype(str) + ")",
+        run_ids="Table 9: " + means["label"],
     )

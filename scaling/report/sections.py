@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -10,7 +11,7 @@ from scaling.errors import InputError
 from scaling.laws.candidates import SAME_BUDGET, find_candidates, levels
 from scaling.laws.columns import COSTS, Metric, metric_kind, varying
 from scaling.laws.compare import Comparison, compare_families
-from scaling.report import figures, points
+from scaling.report import ablations, figures, points
 from scaling.report.paper import CITATION, DATA_NAMES, paper_results, published
 from scaling.report.style import family_name, metric_name
 from scaling.report.words import amount, comparison_sections, score_format, verdict
@@ -75,6 +76,7 @@ def _winners(comparisons: list[Comparison]) -> pd.DataFrame:
 def _best_models(table: pd.DataFrame, metric: Metric) -> pd.DataFrame:
     """Return the counterpart of the paper's Table 2: every score of each family's best model."""
     scores = [column for column in table if metric_kind(column) == "accuracy" and not column.startswith("val/")]
+    scores = [column for column in scores if not column.endswith("shot") or column.endswith("/10shot")]
     columns = {}
     for best in find_candidates(table, metric).best("family").itertuples():
         runs = table[table["run_id"].astype(str).isin(best.run_ids.split("; "))]
@@ -92,7 +94,10 @@ def _best_models(table: pd.DataFrame, metric: Metric) -> pd.DataFrame:
 def _data_exhibits(table: pd.DataFrame, metric: Metric) -> list[Exhibit]:
     by_data = points.data_points(table, metric.name)
     fewshot = [column for column in table if column.startswith("fewshot/") and column.endswith("/5shot")]
-    early = next((column for column in (*fewshot, "val/best_accuracy") if _has(table, column)), metric.name)
+    early = next(
+        (column for column in (*fewshot, "val/best_accuracy") if column in table and table[column].notna().all()),
+        metric.name,
+    )
     costs = by_data["train_flops"].dropna() if "train_flops" in by_data else ()
     spent = f" Runs of up to {amount(max(costs), 'train_flops')}." if len(costs) else ""
     caption = f"Each family's best model on each subset, as in the paper's Figure 3.{spent} {_SPREAD}"
@@ -133,6 +138,35 @@ def _compute_exhibits(table: pd.DataFrame, metric: Metric, cost: str) -> list[Ex
     return found
 
 
+def _design_exhibits(table: pd.DataFrame, metric: Metric) -> list[Exhibit]:
+    caption = f"ViTs that saw equally many images, and differ from one shape in one way. {_SPREAD}"
+    by_shape = ablations.shape_points(table, metric.name)
+    found = [Exhibit("shape", "Depth, width or patch size", caption, by_shape, figures.shape_figure)]
+    for key in varying(table, list(ablations.CHOICES)):
+        name, rows = ablations.CHOICES[key], ablations.choice_points(table, key, metric.name)
+        caption = f"Each value at its best settings, on {metric.chosen_on}. {_SPREAD}"
+        found.append(Exhibit(key, name, caption, rows, partial(figures.choice_figure, label=name)))
+    return found
+
+
+def _transfer_exhibits(table: pd.DataFrame) -> list[Exhibit]:
+    found = []
+    for kind, columns in ablations.transfer_groups(table).items():
+        rows, draw = ablations.transfer_points(table, columns), figures.tasks_figure
+        if kind == "vtab":
+            rows = pd.concat([rows, points.paper_vtab_points()]) if len(rows) else rows
+        else:
+            starred = any(name.endswith("*") for name in columns.values())
+            draw = partial(draw, label="Task (* is synthetic)" if starred else "Task (by name)")
+        shots = next(iter(columns)).split("/")[-1].replace("shot", "-shot probe")
+        title = {"vtab": "VTAB-1k", "fewshot": shots, "finetune": "fine-tuning"}.get(
+            kind, "fine-tuning on 1,000 images"
+        )
+        caption = "Each family's best model in pre-training. Lines run from the lowest seed to the highest."
+        found.append(Exhibit(kind, f"Transfer: {title}", caption, rows, draw))
+    return found
+
+
 def _overlays(exhibits: list[Exhibit]) -> list[Exhibit]:
     caption = (
         "Filled points were measured here, and hollow ones are published. They differ in data and in task: compare "
@@ -163,6 +197,7 @@ def study_section(title: str, table: pd.DataFrame, wanted_metric: str | None, ov
             "the table has no train_flops, train_seconds or images_seen, and no subset_size that varies. "
             "Name the column that holds one, as in --column train_flops=COLUMN:exaflops."
         )
+    section.exhibits += _transfer_exhibits(table) + _design_exhibits(table, metric)
     if overlay and metric.kind == "accuracy":
         section.exhibits += _overlays(section.exhibits)
     if unit:

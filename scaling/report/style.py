@@ -18,6 +18,8 @@ _METRICS = {
     "pets": "Oxford-IIIT Pets",
     "flowers": "Oxford Flowers-102",
     "average5": "Average of five tasks",
+    "attention/local_share": "Local heads (share)",
+    "attention/shortest_reach": "Shortest reach (share)",
     "vtab": "VTAB (19 tasks)",
 }
 

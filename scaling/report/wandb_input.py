@@ -17,7 +17,8 @@ def is_chart_export(table: pd.DataFrame) -> bool:
 
 def unfold_chart(table: pd.DataFrame) -> pd.DataFrame:
     """Turn `Step, <run> - <metric>, ...` into a row for each run and step."""
-    axis, series = table.columns[0], {}
+    axis = table.columns[0]
+    series: dict[str, dict[str, Any]] = {}
     for name in table.columns[1:]:
         match = _SERIES.fullmatch(name)
         if match and not match["twin"] and match["metric"] not in ("_step", axis):
@@ -37,7 +38,7 @@ def unfold_chart(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _scalars(values: Any, prefix: str = "", depth: int = 0) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if hasattr(value, "items") and depth < 4:
             flat |= _scalars(value, f"{prefix}{key}.", depth + 1)

@@ -13,6 +13,10 @@ def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _listing(value: object) -> object:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value or ()
+
+
 AnyCase = BeforeValidator(_lower)
 Share = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[int, Field(gt=0)]
@@ -49,7 +53,8 @@ class RunConfig(BaseModel):
     subset_seed: Seed = 0
     stratified: bool = False
     image_size: Annotated[int, Field(ge=4, le=4096)] | None = None
-    augmentation: Annotated[Literal["auto", "none", "flip", "pad_crop", "inception", "deit"], AnyCase] = "auto"
+    augmentation: Annotated[Literal["auto", "none", "flip", "pad_crop", "crop", "inception", "deit"], AnyCase] = "auto"
+    squash: bool = False
 
     patch_size: Positive | None = None
     width: Annotated[int, Field(gt=0, le=16384)] | None = None
@@ -57,6 +62,7 @@ class RunConfig(BaseModel):
     heads: Positive | None = None
     mlp_size: Annotated[int, Field(gt=0, le=65536)] | None = None
     pool: Annotated[Literal["token", "avg"] | None, AnyCase] = None
+    positions: Annotated[Literal["learned", "learned_2d", "sincos", "none"] | None, AnyCase] = None
     pre_logits: bool = False
 
     batch_size: Annotated[int, Field(gt=0, le=2**20)] = 64
@@ -76,10 +82,16 @@ class RunConfig(BaseModel):
     label_smoothing: Share = 0.0
     dropout: Share = 0.0
     stochastic_depth: Share = 0.0
+    weight_average: Share = 0.0
     precision: Annotated[Literal["fp32", "bf16"], AnyCase] = "fp32"
 
     eval_every: Positive | None = None
     early_stopping: bool = False
+    max_val_images: Positive | None = None
+    max_test_images: Annotated[int, Field(ge=0)] | None = None
+    refit: bool = False
+    transfer: Annotated[tuple[str, ...], BeforeValidator(_listing)] = ()
+    probe_in_training: bool = False
     log_every: Positive = 10
     seed: Seed = 0
 
@@ -116,6 +128,9 @@ def parse_config(settings: Mapping[str, Any]) -> RunConfig:
     for key in settings:
         check_key(key)
     try:
-        return RunConfig(**settings)
+        config = RunConfig(**settings)
     except ValidationError as error:
         raise explain(error) from None
+    if config.early_stopping and (config.refit or config.weight_average):
+        raise InputError("early_stopping goes with neither refit nor weight_average. Keep one of them.")
+    return config

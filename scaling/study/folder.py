@@ -11,6 +11,7 @@ from scaling.errors import InputError
 from scaling.study.claims import is_claimed
 from scaling.study.files import read_json, replacing, write_json
 from scaling.study.run import Run
+from scaling.study.tasks import suite_means
 
 FORMAT = 1
 HISTORY_COLUMNS = (
@@ -37,6 +38,14 @@ class Status:
     step: int = 0
     cause: str = ""
     worker: str = ""
+
+
+def record_scores(run_dir: Path, name: str, basis: dict[str, Any], columns: Row) -> None:
+    """Keep scores that were taken from a finished run. Earlier ones under this name stay if their `basis` agrees."""
+    path = run_dir / "scores" / f"{name}.json"
+    earlier = read_json(path)
+    kept = earlier["columns"] if earlier and earlier["basis"] == basis else {}
+    write_json(path, {"basis": basis, "columns": kept | columns})
 
 
 class Study:
@@ -99,8 +108,13 @@ class Study:
         write_json(self.run_dir(run) / "status.json", asdict(status))
 
     def result(self, run: Run) -> dict[str, Any] | None:
-        """Return a finished run's `metrics` and `provenance`."""
-        return read_json(self.run_dir(run) / "result.json")
+        """Return a finished run's `provenance` and `metrics`, with the scores that were taken from it later."""
+        result = read_json(self.run_dir(run) / "result.json")
+        if result:
+            records = map(read_json, sorted(self.run_dir(run).glob("scores/*.json")))
+            scores = {column: value for record in records for column, value in record["columns"].items()}
+            result["metrics"] |= scores | suite_means(scores)
+        return result
 
     def finish(self, run: Run, metrics: Row, provenance: dict[str, Any]) -> None:
         """Record a run's result. This is what makes it finished, so everything else is written first."""
@@ -121,7 +135,9 @@ class Study:
 
     def write_history(self, run: Run, rows: list[Row]) -> None:
         with replacing(self.run_dir(run) / "history.csv") as partial, partial.open("w", newline="") as lines:
-            writer = csv.DictWriter(lines, HISTORY_COLUMNS)
+            writer = csv.DictWriter(
+                lines, list(dict.fromkeys([*HISTORY_COLUMNS, *(key for row in rows for key in row)]))
+            )
             writer.writeheader()
             writer.writerows(rows)
 

@@ -9,7 +9,12 @@ from typing import Any
 from scaling.errors import InputError, listed, shown, suggestion
 
 _TABLE3_DATA = {"paper": "jft_300m", "paper-imagenet21k": "imagenet_21k", "paper-imagenet": "imagenet"}
-RECIPES = (*_TABLE3_DATA, "deit")
+RECIPES = (*_TABLE3_DATA, "deit", "finetune")
+# The paper's Table 4. Its steps, rates and resolution depend on the task and the model.
+_FINETUNE = {
+    **{"optimizer": "sgd", "lr": 0.01, "batch_size": 512, "schedule": "cosine", "warmup_steps": 500},
+    **{"weight_decay": 0, "squash": True},
+}
 # The warm-up is five epochs of ImageNet at this batch size.
 _DEIT = {
     **{"augmentation": "deit", "batch_size": 1024, "weight_decay": 0.05, "schedule": "cosine", "clip_norm": 0},
@@ -28,6 +33,8 @@ def recipe_settings(recipe: str, model: str, batch_size: int | None) -> dict[str
     """Return the defaults that a recipe gives a model, named in its canonical form."""
     if recipe not in RECIPES:
         raise InputError(f"unknown recipe {shown(recipe)}. {suggestion(recipe, RECIPES)}")
+    if recipe == "finetune":
+        return dict(_FINETUNE)
     if recipe == "deit":
         return _DEIT | {"lr": 5e-4 * (batch_size or 1024) / 512}
     rows = [row for row in _table3() if row["pretrain_dataset"] == _TABLE3_DATA[recipe]]

@@ -38,7 +38,8 @@ def study_histories(folder: str | os.PathLike[str], run_ids: set[str] | None = N
     study = Study(folder)
     chosen = (run for run in study.runs() if run_ids is None or run.id in run_ids)
     rows = [{"run_id": run.id} | row for run in chosen for row in study.history(run)]
-    table = pd.DataFrame(rows, columns=["run_id", *HISTORY_COLUMNS])
+    table = pd.DataFrame(rows, columns=None if rows else ["run_id"])
+    table = table.reindex(columns=list(dict.fromkeys(["run_id", *HISTORY_COLUMNS, *table])))
     return table.astype({"train_flops": float})
 
 

@@ -9,11 +9,13 @@ from pydantic import BaseModel, ConfigDict
 
 from scaling.study.config import RunConfig
 
-Family = Literal["vit", "resnet", "hybrid"]
+Family = Literal["vit", "resnet", "hybrid", "other"]
 
-SHAPE_KEYS = ("patch_size", "width", "depth", "heads", "mlp_size", "pool")
+SHAPE_KEYS = ("patch_size", "width", "depth", "heads", "mlp_size", "pool", "positions")
 # These enter the id through what they resolve to, so that two spellings of one run are one run.
 _RESOLVED_KEYS = {"data", "model", "budget", "recipe", "subset", "image_size", "pre_logits", *SHAPE_KEYS}
+# These watch a run without changing it.
+OBSERVING_KEYS = {"log_every", "transfer", "probe_in_training"}
 
 
 class Architecture(BaseModel):
@@ -32,10 +34,17 @@ class Architecture(BaseModel):
     heads: int = 0
     mlp_size: int = 0
     pool: Literal["token", "avg"] = "token"
+    positions: Literal["learned", "learned_2d", "sincos", "none"] = "learned"
 
     conv_width: int = 0
     conv_blocks: tuple[int, ...] = ()
     small_stem: bool = False
+
+    # Other people's models may be built by name, and may expect their own normalisation.
+    timm_name: str = ""
+    norm_eps: float = 1e-6
+    mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
+    std: tuple[float, float, float] = (0.5, 0.5, 0.5)
 
 
 def cooldown_start(total_steps: int, cooldown_fraction: float) -> int:
@@ -60,16 +69,21 @@ class Run(BaseModel):
     synthetic: bool = False
     available_images: int
     subset_size: int
+    refit_images: int = 0
     steps: int
     params: int
     flops_per_image: int
+    # For fine-tuning: where the first weights are, and what they are.
+    start: str = ""
+    start_fingerprint: str = ""
     sweep: str = ""
     project: str = ""
     entity: str = ""
 
     def _identity(self) -> dict[str, Any]:
         return {
-            **self.config.model_dump(exclude_defaults=True, exclude=_RESOLVED_KEYS | {"log_every"}),
+            **self.config.model_dump(exclude_defaults=True, exclude=_RESOLVED_KEYS | OBSERVING_KEYS),
+            **({"start": self.start_fingerprint} if self.start else {}),
             "architecture": self.architecture.model_dump(exclude_defaults=True),
             "data": self.data_fingerprint,
             "subset_size": self.subset_size,
@@ -92,6 +106,10 @@ class Run(BaseModel):
     def trunk_steps(self) -> int:
         """The number of steps that this run shares with every longer run on its trunk."""
         return cooldown_start(self.steps, self.config.cooldown_fraction) if self.config.schedule == "wsd" else 0
+
+    @property
+    def epoch_images(self) -> int:
+        return self.subset_size + self.refit_images
 
     @property
     def step_flops(self) -> int:
@@ -127,13 +145,15 @@ class Run(BaseModel):
             "train_flops": self.train_flops,
             "seed": self.config.seed,
             "steps": self.steps,
-            "epochs": self.images_seen / self.subset_size,
-            "stage": "pretrain",
+            "epochs": self.images_seen / self.epoch_images,
+            "stage": "finetune" if self.start else "pretrain",
             "width": shape.width or shape.conv_width,
             "depth": shape.depth or sum(shape.conv_blocks),
             "heads": shape.heads or None,
             "mlp_size": shape.mlp_size or None,
             "pool": "avg" if shape.family == "resnet" else shape.pool,
+            "positions": shape.positions if shape.heads else None,
+            "transfer": ", ".join(self.config.transfer) or None,
         }
         settings = {key: value for key, value in self.config.model_dump().items() if key not in leading}
         origin = {

@@ -30,7 +30,8 @@ def _probe(run: Run) -> Run:
         schedule="linear",
         log_every=_STEPS_PER_TIMING,
     )
-    return Run(**(run.model_dump() | {"config": config, "steps": _STEPS, "subset_size": run.available_images}))
+    changes = {"config": config, "steps": _STEPS, "subset_size": run.available_images, "refit_images": 0}
+    return Run.model_validate(run.model_dump() | changes)
 
 
 class Calibration:

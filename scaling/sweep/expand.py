@@ -34,6 +34,15 @@ def read_requests(sweeps: SweepPath | Iterable[SweepPath], overrides: Mapping[st
     return requests
 
 
+def _merged(first: Run, second: Run) -> Run:
+    """Return one run for two requests of it, with the transfer scores that either asks for."""
+    wanted = {
+        "transfer": tuple(dict.fromkeys(first.config.transfer + second.config.transfer)),
+        "probe_in_training": first.config.probe_in_training or second.config.probe_in_training,
+    }
+    return first.model_copy(update={"config": first.config.model_copy(update=wanted)})
+
+
 def make_plan(
     requests: list[Request], calibration: Calibration, launch: Callable[[Study, list[Run]], object] | None
 ) -> Plan:
@@ -42,14 +51,15 @@ def make_plan(
     Without it, runs whose time budgets have no timing yet are planned as one step.
     """
     # Imported here, so that a mistake in the file is reported before torch has loaded.
-    from scaling.sweep.resolve import resolve_run, source_finder
+    from scaling.sweep.resolve import Resolver
 
-    find_source = source_finder()
+    resolve, requested = Resolver(calibration.step_seconds), []
     runs: dict[str, Run] = {}
     for request in requests:
         with located(request.place) if request.place else nullcontext():
-            run = resolve_run(request.settings, calibration.step_seconds, find_source, **request.labels)
-        runs.setdefault(run.id, run)
+            run = resolve(request.settings, **request.labels)
+        runs[run.id] = _merged(runs[run.id], run) if run.id in runs else run
+        requested.append(run)
     if calibration.missing and launch:
         calibration.measure(launch)
         return make_plan(requests, calibration, launch)
@@ -61,4 +71,4 @@ def make_plan(
             ScalingWarning,
             stacklevel=3,
         )
-    return Plan(tuple(runs.values()))
+    return Plan(tuple(runs.values()), tuple(requested))

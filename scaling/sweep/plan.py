@@ -28,9 +28,10 @@ def _checkpoint_bytes(run: Run) -> int:
 
 @dataclass(frozen=True)
 class Plan:
-    """Distinct runs, and what they cost."""
+    """Distinct `runs`, and what they cost. `requested` has one for each point of the sweeps, duplicates included."""
 
     runs: tuple[Run, ...]
+    requested: tuple[Run, ...] = ()
 
     @property
     def flops_standalone(self) -> int:

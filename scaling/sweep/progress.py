@@ -88,7 +88,9 @@ class Watch:
 
     def _outcome(self, run: Run) -> str:
         result, status = self.study.result(run), self.statuses[run.id]
-        return f"val {result['metrics']['val/accuracy']:.3f}" if result else f"{status.state}: {status.cause}"
+        if not result:
+            return f"{status.state}: {status.cause}"
+        return "finished" if run.config.refit else f"val {result['metrics']['val/accuracy']:.3f}"
 
     def _show_bar(self, run: Run, status: Status) -> None:
         if status.state == "running":

@@ -1,24 +1,26 @@
 """From a run's settings to a resolved run: its model traced, its subset counted, its budget in steps."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from scaling.data.catalog import canonical_data, open_source
-from scaling.data.source import Source
+from scaling.data.source import Source, capped
 from scaling.errors import InputError
 from scaling.models.cost import model_cost
 from scaling.models.names import resolve_model
+from scaling.models.trained import Trained, is_trained, load_trained
 from scaling.study.config import RunConfig, parse_config
 from scaling.study.recipes import recipe_settings
 from scaling.study.run import SHAPE_KEYS, Architecture, Run
 from scaling.study.units import parse_budget, subset_size
+from scaling.transfer.tasks import expand_tasks, tasks_by_protocol
 
 MAX_STEPS = 10**9
 _SMALL_IMAGE = 64
 
 StepTimer = Callable[[Run], float | None]
-SourceFinder = Callable[[str], tuple[str, Source]]
 
 
 @cache
@@ -31,10 +33,11 @@ def _with_recipe(settings: Mapping[str, Any]) -> RunConfig:
     config = parse_config(settings)
     if config.recipe is None:
         return config
-    name, _ = resolve_model(config.model, patch_size=config.patch_size, image_size=config.image_size or 224)
-    return parse_config(
-        recipe_settings(config.recipe, name, config.batch_size if "batch_size" in settings else None) | dict(settings)
-    )
+    name = config.model
+    if config.recipe.startswith("paper") and not is_trained(name):
+        name, _ = resolve_model(name, patch_size=config.patch_size, image_size=config.image_size or 224)
+    batch_size = config.batch_size if "batch_size" in settings else None
+    return parse_config(recipe_settings(config.recipe, name, batch_size) | dict(settings))
 
 
 def _idle_keys(config: RunConfig, architecture: Architecture, whole_data: bool) -> list[str]:
@@ -42,68 +45,104 @@ def _idle_keys(config: RunConfig, architecture: Architecture, whole_data: bool) 
     return [
         *(("beta1", "beta2") if config.optimizer == "sgd" else ("momentum",)),
         *(("cooldown_fraction",) if config.schedule != "wsd" else ()),
-        *(("patch_size", "heads", "mlp_size", "pool") if architecture.family == "resnet" else ()),
+        *(("patch_size", "heads", "mlp_size", "pool", "positions") if architecture.family == "resnet" else ()),
         *(("subset_seed", "stratified") if whole_data else ()),
     ]
+
+
+def _for_new_task(trained: Trained, config: RunConfig, classes: int) -> Architecture:
+    """Return a trained model's architecture with a new linear head, at the run's resolution."""
+    if given := [key for key in (*SHAPE_KEYS, "pre_logits") if getattr(config, key)]:
+        raise InputError(f"{given[0]} cannot change in {trained.name}, which is already trained. Remove it.")
+    size, patch = config.image_size or trained.architecture.image_size, trained.architecture.patch_size or 1
+    if size % patch:
+        raise InputError(f"image_size {size} is no multiple of the patch size, {patch}. Use {size + -size % patch}.")
+    return trained.architecture.model_copy(update={"image_size": size, "classes": classes, "pre_logits": False})
+
+
+def _open(data: str) -> tuple[str, Source]:
+    source = open_source(data)
+    source.warn()
+    return canonical_data(data), source
+
+
+def _checked_transfer(entries: tuple[str, ...]) -> tuple[str, ...]:
+    """Open every task now, so that a mistake in one shows before training, and make their paths absolute."""
+    wanted = tasks_by_protocol(entries).items()
+    return tuple(
+        f"{protocol}:{task.data}".removeprefix("fewshot:") for protocol, names in wanted for task in expand_tasks(names)
+    )
 
 
 def _no_timer(run: Run) -> float:
     raise InputError("a time budget has to be calibrated first. Use plan_sweeps or run_sweeps, which do that.")
 
 
-def _find_source(data: str) -> tuple[str, Source]:
-    source = open_source(data)
-    source.warn()
-    return canonical_data(data), source
+class Resolver:
+    """Resolves the runs of one plan, opening each source and trained model once."""
 
+    def __init__(self, step_seconds: StepTimer = _no_timer) -> None:
+        self.step_seconds = step_seconds
+        self._source, self._transfer, self._is_trained = cache(_open), cache(_checked_transfer), cache(is_trained)
+        self._trained = cache(lambda spec: replace(load_trained(spec), weights={}))
 
-def source_finder() -> SourceFinder:
-    """Return a function that opens each source once. A plan has its own, so that the next one sees changed files."""
-    return cache(_find_source)
+    def _network(self, config: RunConfig, source: Source) -> tuple[str, dict[str, Any]]:
+        """Return the model's name, and the run's fields that describe it."""
+        if self._is_trained(config.model):
+            trained = self._trained(config.model)
+            shape = _for_new_task(trained, config, len(source.classes))
+            return trained.name, {
+                "architecture": shape,
+                "start": trained.spec,
+                "start_fingerprint": trained.fingerprint,
+            }
+        size, settings = config.image_size or source.image_size, (getattr(config, key) for key in SHAPE_KEYS)
+        name, shape = _model(config.model, size, len(source.classes), config.pre_logits, *settings)
+        return name, {"architecture": shape}
 
+    def __call__(self, settings: Mapping[str, Any], **labels: str) -> Run:
+        """Check one run's settings against its data and model. `labels` are the sweep's name, project and entity."""
+        config = _with_recipe(settings)
+        budget = parse_budget(config.budget)
+        data, source = self._source(config.data)
+        name, fields = self._network(config, source)
+        shape, size = fields["architecture"], subset_size(config.subset, len(source.train))
+        cost = model_cost(shape)
 
-def resolve_run(
-    settings: Mapping[str, Any],
-    step_seconds: StepTimer = _no_timer,
-    find_source: SourceFinder = _find_source,
-    **labels: str,
-) -> Run:
-    """Check one run's settings against its data and model. `labels` are the sweep's name, project and entity."""
-    config = _with_recipe(settings)
-    budget = parse_budget(config.budget)
-    data, source = find_source(config.data)
-    image_size = config.image_size or source.image_size
-    shape_settings = (getattr(config, key) for key in SHAPE_KEYS)
-    name, architecture = _model(config.model, image_size, len(source.classes), config.pre_logits, *shape_settings)
-    size = subset_size(config.subset, len(source.train))
-    cost = model_cost(architecture)
-
-    resolved: dict[str, Any] = {"data": data, "model": name, "image_size": image_size}
-    if config.augmentation == "auto":
-        resolved["augmentation"] = "pad_crop" if image_size <= _SMALL_IMAGE else "inception"
-    for key in _idle_keys(config, architecture, size == len(source.train)):
-        resolved[key] = RunConfig.model_fields[key].default
-    fields: dict[str, Any] = {
-        "config": config.model_copy(update=resolved),
-        "architecture": architecture,
-        "data_name": source.name,
-        "synthetic": source.synthetic,
-        "data_fingerprint": source.fingerprint,
-        "available_images": len(source.train),
-        "subset_size": size,
-        "params": cost.params,
-        "flops_per_image": cost.train_flops,
-        **labels,
-    }
-    seconds = step_seconds(Run(steps=1, **fields)) if budget.unit == "seconds" else 0
-    if seconds is None:
-        return Run(steps=1, **fields)
-    steps = budget.steps(
-        batch_size=config.batch_size, subset_size=size, flops_per_image=cost.train_flops, step_seconds=seconds
-    )
-    if steps > MAX_STEPS:
-        raise InputError(
-            f"budget {config.budget} is {steps:.2g} steps of {name}, and the limit is {MAX_STEPS:.0e}. "
-            "Lower the budget, or use a larger model or batch_size."
+        resolved = {
+            "data": data,
+            "model": name,
+            "image_size": shape.image_size,
+            "transfer": self._transfer(config.transfer),
+        }
+        if config.augmentation == "auto":
+            resolved["augmentation"] = "pad_crop" if shape.image_size <= _SMALL_IMAGE else "inception"
+        for key in _idle_keys(config, shape, size == len(source.train)):
+            resolved[key] = RunConfig.model_fields[key].default
+        fields |= labels | {
+            "config": config.model_copy(update=resolved),
+            "data_name": source.name,
+            "data_fingerprint": source.fingerprint,
+            "synthetic": source.synthetic,
+            "available_images": len(source.train),
+            "subset_size": size,
+            "refit_images": len(capped(source.val, config.max_val_images)) * config.refit,
+            "params": cost.params,
+            "flops_per_image": cost.train_flops,
+        }
+        one_step = Run(steps=1, **fields)
+        seconds = self.step_seconds(one_step) if budget.unit == "seconds" else 0
+        if seconds is None:
+            return one_step
+        steps = budget.steps(
+            batch_size=config.batch_size,
+            subset_size=one_step.epoch_images,
+            flops_per_image=cost.train_flops,
+            step_seconds=seconds,
         )
-    return Run(steps=steps, **fields)
+        if steps > MAX_STEPS:
+            raise InputError(
+                f"budget {config.budget} is {steps:.2g} steps of {name}, and the limit is {MAX_STEPS:.0e}. "
+                "Lower the budget, or use a larger model or batch_size."
+            )
+        return Run(steps=steps, **fields)

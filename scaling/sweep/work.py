@@ -14,6 +14,7 @@ import torch
 
 from scaling.data.catalog import open_source
 from scaling.errors import InputError
+from scaling.models.trained import load_trained
 from scaling.study.claims import claim
 from scaling.study.files import PARTIAL
 from scaling.study.folder import ENDED, Status, Study
@@ -23,6 +24,8 @@ from scaling.train import ranks
 from scaling.train.fit import Recorder, fit
 from scaling.train.mirror import Mirror
 from scaling.train.module import Diverged
+from scaling.transfer.scores import probe, probe_in_training
+from scaling.transfer.tasks import expand_tasks, tasks_by_protocol
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -41,7 +44,7 @@ class Worker:
     def __init__(self, job: Job, name: str, stop_requested: Callable[[], bool]) -> None:
         self.job, self.name, self.stop_requested = job, name, stop_requested
         self.study = Study(job.study)
-        self.open_source = cache(open_source)
+        self.open_source, self.tasks = cache(open_source), cache(expand_tasks)
         self.first = ranks.rank() == 0
         self.mirror = Mirror(self.study) if job.mirror and self.first else None
         # Other launches may have runs on our trunks, and their checkpoints must stay.
@@ -97,7 +100,12 @@ class Worker:
             source = self.open_source(run.config.data)
             if source.fingerprint != run.data_fingerprint:
                 raise InputError(f"{run.config.data} changed after this run was planned. Run the sweep again.")
-            code = 0 if fit(recorder, source, self.job.resources) else STOPPED
+            tasks = self.tasks(tuple(tasks_by_protocol(run.config.transfer).get("fewshot", ())))
+            watching = partial(probe_in_training, run, tasks) if tasks and run.config.probe_in_training else None
+            code = 0 if fit(recorder, source, self.job.resources, watching) else STOPPED
+            # Here the probe shares the workers' hardware. The launcher takes any score that is still missing.
+            if tasks and not code and ranks.world_size() == 1:
+                probe(load_trained(self.study.run_dir(run)), tasks)
         except Diverged as error:
             code = 0
             if self.first:

@@ -18,7 +18,7 @@ from scaling.study.resources import Resources
 from scaling.study.run import Run
 from scaling.train import ranks, state
 from scaling.train.checkpoints import load_checkpoint, newest_checkpoint, save_checkpoint
-from scaling.train.module import Classifier
+from scaling.train.module import Classifier, Probe
 from scaling.train.provenance import provenance
 
 _STATUS_SECONDS = 1.0
@@ -91,11 +91,11 @@ def _strategy(resources: Resources) -> Strategy | str:
     return DDPStrategy(gradient_as_bucket_view=True)
 
 
-def fit(recorder: Recorder, source: Source, resources: Resources) -> bool:
+def fit(recorder: Recorder, source: Source, resources: Resources, probe: Probe | None = None) -> bool:
     """Train the recorder's run, and return whether it finished. Every rank calls this, the first holding the trunk."""
     study, run = recorder.study, recorder.run
     path = ranks.from_first(newest_checkpoint(study, run) if ranks.rank() == 0 else None)
-    module = Classifier(run, source, resources, load_checkpoint(path) if path else None)
+    module = Classifier(run, source, resources, load_checkpoint(path) if path else None, probe)
     trainer = pl.Trainer(
         accelerator="cuda" if torch.cuda.is_available() else "cpu",
         devices=resources.devices,

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,17 +15,21 @@ from torch.utils.data import DataLoader
 
 from scaling.data.augment import evaluation_framing
 from scaling.data.draws import key
-from scaling.data.source import Source, Split
+from scaling.data.source import Joined, Source, Split, capped
 from scaling.data.stream import BatchStream, Piece, make_loader
 from scaling.data.subsets import take_subset
+from scaling.errors import InputError
 from scaling.models.build import build_model
 from scaling.models.fast import speed_up
+from scaling.models.trained import adapt_weights, load_trained
 from scaling.study.folder import Row
 from scaling.study.resources import Resources
 from scaling.study.run import Run
 from scaling.train import ranks, state
 from scaling.train.schedules import is_validation_step, learning_rate
 from scaling.train.scoring import default_head_bias, image_losses, score
+
+Probe = Callable[[nn.Module, torch.device], Row]
 
 
 class Diverged(Exception):
@@ -56,9 +60,15 @@ def new_network(run: Run) -> nn.Module:
     config = run.config
     torch.manual_seed(key("weights", config.seed))
     bias = default_head_bias(config.loss, run.architecture.classes) if config.head_bias is None else config.head_bias
-    return build_model(
+    network = build_model(
         run.architecture, dropout=config.dropout, stochastic_depth=config.stochastic_depth, head_bias=bias
     )
+    if run.start:
+        trained = load_trained(run.start)
+        if trained.fingerprint != run.start_fingerprint:
+            raise InputError(f"the weights of {run.start} changed after this run was planned. Plan it again.")
+        adapt_weights(network, trained.body())
+    return network
 
 
 class Classifier(pl.LightningModule):
@@ -69,18 +79,26 @@ class Classifier(pl.LightningModule):
     """
 
     def __init__(
-        self, run: Run, source: Source, resources: Resources, checkpoint: dict[str, Any] | None = None
+        self,
+        run: Run,
+        source: Source,
+        resources: Resources,
+        checkpoint: dict[str, Any] | None = None,
+        probe: Probe | None = None,
     ) -> None:
         super().__init__()
-        self.run, self.source, self.resources = run, source, resources
+        self.run, self.source, self.resources, self.probe = run, source, resources, probe
         self.network = speed_up(new_network(run))
         self.progress = Progress(**checkpoint["progress"]) if checkpoint else Progress()
-        self._optimizer_state = checkpoint["optimizer"] if checkpoint else None
+        self._resumed = checkpoint
         if checkpoint:
             self.network.load_state_dict(checkpoint["weights"])
         self.accumulation = resources.accumulation(run.config.batch_size)
         subset = take_subset(source, run.subset_size, run.config.subset_seed, run.config.stratified)
-        self.stream = BatchStream(run, subset, pieces=self.accumulation * resources.ranks)
+        self.val = capped(source.val, run.config.max_val_images)
+        self.stream = BatchStream(
+            run, Joined(subset, self.val) if run.config.refit else subset, pieces=self.accumulation * resources.ranks
+        )
 
     @property
     def loaders(self) -> int:
@@ -96,7 +114,8 @@ class Classifier(pl.LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         config = self.run.config
-        kernels, others = [], []
+        kernels: list[nn.Parameter] = []
+        others: list[nn.Parameter] = []
         for name, weight in self.network.named_parameters():
             (kernels if name.endswith("weight") and weight.ndim > 1 else others).append(weight)
         groups = [{"params": kernels, "weight_decay": config.weight_decay}, {"params": others, "weight_decay": 0.0}]
@@ -110,9 +129,11 @@ class Classifier(pl.LightningModule):
         return make_loader(self.stream.load, numbers, self.loaders, self.device)
 
     def on_train_start(self) -> None:
-        if self._optimizer_state:
-            state.load_optimizer(self.network, self.trainer.optimizers[0], self._optimizer_state)
-            self._optimizer_state = None
+        self._average = state.WeightAverage(self.network, self.run.config.weight_average)
+        if self._resumed:
+            state.load_optimizer(self.network, self.trainer.optimizers[0], self._resumed["optimizer"])
+            self._average.load(self._resumed["average"])
+            self._resumed = None
         carried = self.progress.unlogged_loss if ranks.rank() == 0 else 0.0
         self._unlogged_loss = torch.tensor([carried], dtype=torch.float64, device=self.device)
         self._clock = time.perf_counter()
@@ -142,6 +163,9 @@ class Classifier(pl.LightningModule):
         run, progress = self.run, self.progress
         progress.step += 1
         validate = progress.step == run.steps or is_validation_step(progress.step, run.config.eval_every)
+        self._average.update(progress.step)
+        if progress.step == run.steps:
+            self._average.apply()
         if not validate and progress.step % run.config.log_every:
             return
         with self.off_the_clock():
@@ -155,8 +179,12 @@ class Classifier(pl.LightningModule):
                 "train/loss": ranks.summed(self._unlogged_loss)[0] / (progress.step - logged_step),
             }
             self._unlogged_loss.zero_()
-            if validate:
-                row |= self.evaluate(self.source.val, "val")
+            # A refit trains on the validation images, so a score on them would mean nothing.
+            if validate and not run.config.refit:
+                row |= self.evaluate(self.val, "val")
+            if validate and self.probe and math.isfinite(row["train/loss"]):
+                row |= self.probe(self.network.eval(), self.device)
+                self.network.train()
             if not all(math.isfinite(value) for value in row.values()):
                 raise Diverged(progress.step)
             progress.history.append(row)
@@ -180,7 +208,7 @@ class Classifier(pl.LightningModule):
             scores = score(
                 self.network,
                 split,
-                evaluation_framing(config.augmentation, self.run.architecture.image_size),
+                evaluation_framing(self.run),
                 loss=config.loss,
                 batch_size=2 * -(-config.batch_size // self.stream.pieces),
                 device=self.device,
@@ -191,20 +219,20 @@ class Classifier(pl.LightningModule):
 
     def final_metrics(self) -> Row:
         """Score the test split, once. Under early stopping the best weights take the place of the last."""
-        last, best = self.progress.history[-1], self.progress.best_row()
-        kept = best if self.run.config.early_stopping else last
+        config, last = self.run.config, self.progress.history[-1]
+        metrics = {"train_seconds": last["train_seconds"], "train/loss": last["train/loss"]}
+        if not config.refit:
+            best = self.progress.best_row()
+            kept = best if config.early_stopping else last
+            metrics |= {"best_step": best["step"], "val/accuracy": kept["val/accuracy"], "val/loss": kept["val/loss"]}
+            metrics |= {"val/best_accuracy": best["val/accuracy"], "val/final_accuracy": last["val/accuracy"]}
         if self.progress.best_weights:
             state.load_weights(self.network, self.progress.best_weights)
-        return {
-            "train_seconds": last["train_seconds"],
-            "best_step": best["step"],
-            "train/loss": last["train/loss"],
-            "val/accuracy": kept["val/accuracy"],
-            "val/loss": kept["val/loss"],
-            "val/best_accuracy": best["val/accuracy"],
-            "val/final_accuracy": last["val/accuracy"],
-            **self.evaluate(self.source.test, "test"),
-        }
+        if config.max_test_images != 0:
+            metrics |= self.evaluate(capped(self.source.test, config.max_test_images), "test")
+        if not all(map(math.isfinite, metrics.values())):
+            raise Diverged(self.progress.step)
+        return metrics
 
     def checkpoint(self) -> dict[str, Any]:
         """Return all that is needed to continue. Every rank must call this."""
@@ -213,4 +241,5 @@ class Classifier(pl.LightningModule):
             "progress": vars(self.progress),
             "weights": state.gather_weights(self.network),
             "optimizer": state.gather_optimizer(self.network, self.trainer.optimizers[0]),
+            "average": self._average.gather(),
         }

@@ -44,3 +44,29 @@ def gather_optimizer(network: nn.Module, optimizer: torch.optim.Optimizer) -> di
 def load_optimizer(network: nn.Module, optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
     for name, weight in network.named_parameters():
         optimizer.state[weight] = {slot: _placed(value, weight) for slot, value in state[name].items()}
+
+
+class WeightAverage:
+    """An exponential moving average of the weights, or with a decay of 0 nothing at all."""
+
+    def __init__(self, network: nn.Module, decay: float) -> None:
+        self.decay, self.network = decay, network
+        self.means = {name: weight.detach().clone() for name, weight in network.named_parameters() if decay}
+
+    @torch.no_grad()
+    def update(self, step: int) -> None:
+        if self.decay:
+            # Corrected as Adam's moments are, or a short run would average mostly its starting weights.
+            rate = (1 - self.decay) / (1 - self.decay**step)
+            torch._foreach_lerp_(list(self.means.values()), list(self.network.parameters()), rate)
+
+    @torch.no_grad()
+    def apply(self) -> None:
+        for name, mean in self.means.items():
+            self.network.get_parameter(name).copy_(mean)
+
+    def gather(self) -> Weights:
+        return {name: _whole(mean) for name, mean in self.means.items()}
+
+    def load(self, means: Weights) -> None:
+        self.means = {name: _placed(means[name], like) for name, like in self.means.items()}

@@ -1,0 +1,118 @@
+"""The commands that work on models: transfer, inspection, inference speed and export."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import scaling
+from scaling.cli.options import (
+    Devices,
+    MicroBatch,
+    Overrides,
+    Slurm,
+    Strategy,
+    Threads,
+    Workers,
+    overrides_of,
+    resources_of,
+)
+from scaling.cli.output import AsJson, show, show_json, show_table
+from scaling.study.units import format_bytes, format_flops
+
+commands = typer.Typer()
+
+_MODEL_HELP = "A run folder, a study folder, timm:NAME or hf:REPO."
+
+
+@commands.command()
+def transfer(
+    model: Annotated[str, typer.Argument(help=_MODEL_HELP)],
+    more_tasks: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    tasks: Annotated[
+        list[str] | None, typer.Option(metavar="NAME|PATH...", help="Sources, or a VTAB-1k folder. [default: suite]")
+    ] = None,
+    protocol: Annotated[str, typer.Option(help="fewshot, finetune or vtab.")] = "fewshot",
+    shots: Annotated[list[int] | None, typer.Option(min=1, help="Images a class. [default: 1, 5, 10, 25]")] = None,
+    max_test_images: Annotated[int | None, typer.Option(min=1, help="Score a fixed random part of the test.")] = None,
+    assignments: Overrides = None,
+    out: Annotated[Path | None, typer.Option(help="The study folder for fine-tuning runs.")] = None,
+    workers: Workers = None,
+    devices: Devices = None,
+    strategy: Strategy = None,
+    micro_batch: MicroBatch = None,
+    threads: Threads = None,
+    slurm: Slurm = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score trained models on other tasks: by a few-shot probe, by fine-tuning, or by VTAB-1k's protocol."""
+    from scaling.transfer.fewshot import SHOTS
+
+    scores = scaling.evaluate_transfer(
+        model,
+        [*(tasks or ()), *(more_tasks or ())] or "suite",
+        protocol,
+        shots=shots or SHOTS,
+        max_test_images=max_test_images,
+        overrides=overrides_of(assignments),
+        out=out,
+        workers=workers,
+        resources=resources_of(locals()),
+        slurm=slurm,
+    )
+    if as_json:
+        show_json([score.to_dict() for score in scores])
+        return
+    rows = [
+        {"model": score.model, "run_id": score.run_id, "score": score.column, "accuracy": f"{score.accuracy:.4f}"}
+        | ({"std": score.std and f"{score.std:.4f}"} if protocol == "fewshot" else {"lr": score.lr})
+        | ({} if protocol == "fewshot" else {"flops": score.train_flops and format_flops(score.train_flops)})
+        | {
+            "note": "its own pre-training data, not transfer"
+            if not score.is_transfer
+            else "synthetic" * score.synthetic
+        }
+        for score in scores
+    ]
+    show_table(rows)
+
+
+@commands.command()
+def inspect(
+    models: Annotated[list[str], typer.Argument(help=_MODEL_HELP)],
+    data: Annotated[str, typer.Option(help="The source to take images from.")],
+    out: Annotated[Path | None, typer.Option(help="The folder for the figures. [default: a study's own]")] = None,
+    images: Annotated[int, typer.Option(min=1, help="Images to average attention over.")] = 128,
+) -> None:
+    """Draw a model's filters, position embeddings, attention distances and rollout."""
+    show(str(scaling.inspect_models(models, data, out, images)))
+
+
+@commands.command()
+def speed(
+    names: Annotated[list[str], typer.Argument(help="Model names.")],
+    image_size: Annotated[list[int] | None, typer.Option(min=4, max=4096, help="Repeat it. [default: 224]")] = None,
+    batch_size: Annotated[int, typer.Option(min=1)] = 32,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for the figures. STUDY/inference joins its report.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure inference speed and peak memory, by model and input size."""
+    rows = scaling.compare_inference(names, image_size or [224], batch_size, out)
+    if as_json:
+        show_json(rows)
+        return
+    show_table(
+        [
+            {"model": row["model"], "image_size": row["image_size"], "images/s": f"{row['images_per_second']:,.1f}"}
+            | {"peak memory": format_bytes(row["peak_bytes"]), "hardware": row["hardware"]}
+            for row in rows
+        ]
+    )
+
+
+@commands.command()
+def export(run: Annotated[str, typer.Argument(help="A run folder.")], out: Annotated[Path, typer.Option()]) -> None:
+    """Save a run's weights as safetensors, with a loader that needs only timm."""
+    show(str(scaling.export_model(run, out)))

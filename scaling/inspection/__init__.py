@@ -1,0 +1,1 @@
+"""Looking inside models: filters, positions, attention and speed."""

@@ -1,0 +1,76 @@
+"""Attention maps, how far they reach, and where they lead in the end."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from timm.models.vision_transformer import VisionTransformer
+
+# A head is local if it reaches, on average, less than this share of what uniform attention would.
+LOCAL_REACH = 0.5
+
+
+@torch.no_grad()
+def visit_attention(vit: VisionTransformer, images: torch.Tensor, visit: Callable[[int, torch.Tensor], object]) -> None:
+    """Run images through a ViT, handing `visit` each layer's number and its [images, heads, query, key] map.
+
+    Fused attention never forms the maps, so they are rebuilt from the queries and keys, one layer at a time.
+    """
+
+    def rebuild(layer: int, attention: Any, _module: object, _inputs: object, packed: torch.Tensor) -> None:
+        queries, keys, _ = packed.unflatten(2, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
+        visit(layer, (attention.q_norm(queries) @ attention.k_norm(keys).mT * attention.scale).softmax(dim=-1))
+
+    layers: list[Any] = [block.attn for block in vit.blocks]
+    hooks = [layer.qkv.register_forward_hook(partial(rebuild, number, layer)) for number, layer in enumerate(layers)]
+    try:
+        vit(images)
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def mean_distance(maps: torch.Tensor, grid: int, image_size: int) -> torch.Tensor:
+    """Return [..., heads] distances in input pixels, weighted by attention and averaged over queries.
+
+    The class token has no place, so it is dropped, and what is left of each query's attention is renormalised.
+    """
+    line = torch.arange(grid, dtype=torch.float64, device=maps.device) * image_size / grid
+    places = torch.cartesian_prod(line, line)
+    distances = (places[:, None] - places).norm(dim=2)
+    patches = maps[..., -grid * grid :, -grid * grid :].double()
+    return ((patches * distances).sum(dim=-1) / patches.sum(dim=-1).clamp(min=1e-300)).mean(dim=-1)
+
+
+def uniform_distance(grid: int, image_size: int) -> float:
+    return float(mean_distance(torch.ones(grid * grid, grid * grid), grid, image_size))
+
+
+def attention_distances(vit: VisionTransformer, batches: Iterable[torch.Tensor]) -> np.ndarray:
+    """Return [layers, heads] mean distances over all images, holding one batch at a time."""
+    totals: dict[int, torch.Tensor] = {}
+    count, grid = 0, vit.patch_embed.grid_size[0]
+
+    def add(size: int, layer: int, maps: torch.Tensor) -> None:
+        totals[layer] = totals.get(layer, 0) + mean_distance(maps, grid, size).sum(dim=0)
+
+    for images in batches:
+        visit_attention(vit, images, partial(add, images.shape[-1]))
+        count += len(images)
+    return torch.stack(list(totals.values())).cpu().numpy() / count
+
+
+def rollout(vit: VisionTransformer, images: torch.Tensor) -> np.ndarray:
+    """Return [images, grid, grid]: each patch's share in what the head reads (Abnar and Zuidema 2020)."""
+    flows: list[torch.Tensor] = []
+
+    def follow(_: int, maps: torch.Tensor) -> None:
+        step = (maps.mean(dim=1) + torch.eye(maps.shape[-1], device=maps.device)) / 2
+        flows.append(step @ flows.pop() if flows else step)
+
+    visit_attention(vit, images, follow)
+    grid = vit.patch_embed.grid_size[0]
+    read = flows[0][:, 0] if vit.global_pool == "token" else flows[0][:, vit.num_prefix_tokens :].mean(dim=1)
+    return read[:, -grid * grid :].view(-1, grid, grid).cpu().numpy()

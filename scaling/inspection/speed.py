@@ -1,0 +1,91 @@
+"""The paper's inference comparison: images a second and peak memory, by model and input size."""
+
+import time
+import weakref
+from collections.abc import Iterable
+from statistics import median
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from scaling.models.build import build_model
+from scaling.models.cost import model_cost
+from scaling.models.names import resolve_model
+
+_REPEATS, _SECONDS = 3, 0.5
+
+
+class _LiveBytes(TorchDispatchMode):
+    """Follows the tensors that operations return, since the CPU's allocator keeps no count of its own."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.live: dict[int, int] = {}
+        self.peak = 0
+
+    def hold(self, tensors: Iterable[Any]) -> None:
+        for storage in (tensor.untyped_storage() for tensor in tensors if isinstance(tensor, torch.Tensor)):
+            if storage.data_ptr() not in self.live:
+                self.live[storage.data_ptr()] = storage.nbytes()
+                weakref.finalize(storage, self.live.pop, storage.data_ptr(), None)
+        self.peak = max(self.peak, sum(self.live.values()))
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = operation(*args, **kwargs or {})
+        self.hold(tree_leaves(result))
+        return result
+
+
+def peak_bytes(network: nn.Module, images: torch.Tensor) -> int:
+    """Return the most memory that weights, images and activations take at once, without kernels' scratch space."""
+    with torch.no_grad(), _LiveBytes() as counter:
+        counter.hold([*network.parameters(), images])
+        network(images)
+    return counter.peak
+
+
+@torch.no_grad()
+def _seconds(network: nn.Module, images: torch.Tensor) -> float:
+    times: list[float] = []
+    while len(times) <= _REPEATS or sum(times[1:]) < _SECONDS:
+        start = time.perf_counter()
+        # Reading a number back waits for a GPU to finish.
+        network(images)[0, 0].item()
+        times.append(time.perf_counter() - start)
+    return median(times[1:])
+
+
+def measure_inference(names: Iterable[str], image_sizes: Iterable[int], batch_size: int = 32) -> list[dict[str, Any]]:
+    """Time untrained models on this machine: in bf16 on a GPU, and else in fp32. Each keeps its patch size."""
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    dtype, sizes = torch.bfloat16 if device.type == "cuda" else torch.float32, sorted(set(image_sizes))
+    patches = {name: resolve_model(name, image_size=sizes[0])[1].patch_size for name in names}
+    cases = [
+        resolve_model(name, image_size=size, patch_size=patch) for name, patch in patches.items() for size in sizes
+    ]
+    rows = []
+    for name, shape in cases:
+        network = build_model(shape).to(device, dtype).eval()
+        images = torch.rand(batch_size, 3, shape.image_size, shape.image_size, device=device, dtype=dtype)
+        rows.append(
+            {
+                **{
+                    "model": name,
+                    "family": shape.family,
+                    "patch_size": shape.patch_size,
+                    "image_size": shape.image_size,
+                },
+                **{"batch_size": batch_size, "forward_flops": model_cost(shape).forward_flops},
+                **{
+                    "images_per_second": batch_size / _seconds(network, images),
+                    "peak_bytes": peak_bytes(network, images),
+                },
+                "hardware": torch.cuda.get_device_name()
+                if device.type == "cuda"
+                else f"CPU, {torch.get_num_threads()} threads",
+            }
+        )
+    return rows

@@ -1,0 +1,52 @@
+"""The suites of transfer tasks, their groups, and the result columns that their scores and means go to."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from statistics import mean
+
+# The built-in suite is in the style of VTAB. It is not VTAB, and its scores cannot be set beside VTAB's.
+SUITE = {
+    "digits": "real",
+    "fashion-mnist-small": "real",
+    **{f"shapes-{factor}": "synthetic" for factor in ("count", "location", "orientation", "distance")},
+}
+# Scores that are taken from a finished run. None of them has a validation score of its own to be chosen on.
+SCORE_PREFIXES = ("fewshot/", "probe/", "finetune/", "vtab/", "transfer/", "attention/")
+
+
+@cache
+def vtab_tasks() -> dict[str, dict[str, str]]:
+    rows = csv.DictReader((files("scaling") / "paper/vtab_tasks.csv").read_text().splitlines())
+    return {row["name"]: row for row in rows}
+
+
+def group_means(scores: Mapping[str, float], groups: Mapping[str, str]) -> dict[str, float]:
+    """Return the mean of each group whose tasks all have scores, and if that is every group the two overall means."""
+    members = defaultdict(list)
+    for task, group in groups.items():
+        members[group].append(task)
+    means = {group: mean(scores[t] for t in tasks) for group, tasks in members.items() if set(tasks) <= set(scores)}
+    if len(means) == len(members):
+        means |= {"mean_of_groups": mean(means.values()), "mean_of_tasks": mean(scores[task] for task in groups)}
+    return means
+
+
+def suite_means(columns: Mapping[str, float]) -> dict[str, float]:
+    """Return the columns of means that some scores allow, such as `vtab/natural` and `fewshot/suite_real/5shot`."""
+    by_kind: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    for column, value in columns.items():
+        prefix, _, rest = column.partition("/")
+        task, slash, shots = rest.partition("/")
+        if not slash or shots.endswith("shot"):
+            by_kind[prefix, slash + shots][task] = value
+    vtab = {name: task["group"] for name, task in vtab_tasks().items()}
+    found = {f"vtab/{name}": value for name, value in group_means(by_kind.get(("vtab", ""), {}), vtab).items()}
+    for (prefix, shots), scores in by_kind.items():
+        if prefix in ("fewshot", "transfer"):
+            # A probe on the pre-training data is not transfer, and stays out of every mean.
+            groups = {task: group for task, group in SUITE.items() if task not in by_kind.get(("probe", shots), ())}
+            found |= {f"{prefix}/suite_{name}{shots}": value for name, value in group_means(scores, groups).items()}
+    return found

@@ -1,0 +1,1 @@
+"""Few-shot probes, fine-tuning and task suites."""

@@ -1,0 +1,77 @@
+"""The paper's few-shot probe: ridge regression from frozen features to +1 and -1, in closed form."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from scaling.data.draws import key, permute
+from scaling.data.source import Source, capped
+from scaling.transfer.features import Extractor
+
+SHOTS = (1, 5, 10, 25)
+SEEDS = (0, 1, 2)
+PENALTY = 1024.0
+# A large constant feature, so that the penalty hardly touches the bias.
+_BIAS_FEATURE = 100.0
+_CHUNK = 16_384
+
+
+def support_set(source: Source, shots: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first `shots` training images of each class in a seeded shuffle, and each one's place in its class.
+
+    It depends on the data and the seed alone, so every model gets the same images, and fewer shots are a part of it.
+    """
+    train, counts = source.train, np.zeros(len(source.classes), np.int64)
+    indices, places = [], []
+    for start in range(0, len(train), _CHUNK):
+        shuffled = permute(np.arange(start, min(start + _CHUNK, len(train))), len(train), key("support", seed))
+        labels = train.labels(shuffled)[:, 0]
+        for index, label in zip(shuffled[counts[labels] < shots], labels[counts[labels] < shots], strict=True):
+            if counts[label] < shots:
+                indices.append(index)
+                places.append(counts[label])
+                counts[label] += 1
+        if counts.min() == shots:
+            break
+    return np.array(indices), np.array(places)
+
+
+def ridge(inputs: np.ndarray, targets: np.ndarray, penalty: float = PENALTY) -> np.ndarray:
+    """Return the weights that minimise the summed squared error plus the penalty, through the smaller system."""
+    examples, features = inputs.shape
+    if features > examples:
+        return inputs.T @ np.linalg.solve(inputs @ inputs.T + penalty * np.eye(examples), targets)
+    return np.linalg.solve(inputs.T @ inputs + penalty * np.eye(features), inputs.T @ targets)
+
+
+def probe_predictions(support: np.ndarray, labels: np.ndarray, queries: np.ndarray, classes: int) -> np.ndarray:
+    """Return a class for each query, from features [images, width] and the support images' padded labels."""
+    support = support.astype(np.float64)
+    mean, deviation = support.mean(axis=0), support.std(axis=0) + 1e-5
+
+    def prepared(features: np.ndarray) -> np.ndarray:
+        return np.hstack([(features - mean) / deviation, np.full((len(features), 1), _BIAS_FEATURE)])
+
+    targets = np.full((len(support), classes + 1), -1.0)
+    np.put_along_axis(targets, labels + 1, 1.0, axis=1)
+    weights = ridge(prepared(support), targets[:, 1:])
+    lots = (queries[start : start + _CHUNK] for start in range(0, len(queries), _CHUNK))
+    return np.concatenate([(prepared(lot) @ weights).argmax(axis=1) for lot in lots])
+
+
+def fewshot_accuracies(
+    extractor: Extractor, source: Source, shots: Sequence[int] = SHOTS, max_test_images: int | None = None
+) -> dict[int, list[float]]:
+    """Return the test accuracy for each number of shots and each seed."""
+    test, train = capped(source.test, max_test_images), source.train
+    asked = np.arange(len(test))
+    # A cap takes the start of one fixed shuffle, so all caps share their features.
+    queries = extractor.features(test, asked, f"{source.fingerprint} test {test is source.test}")
+    truth, accuracies = test.labels(asked), {count: [] for count in shots}  # type: ignore[var-annotated]
+    for seed in SEEDS:
+        indices, places = support_set(source, max(shots), seed)
+        support, labels = extractor.features(train, indices, f"{source.fingerprint} train"), train.labels(indices)
+        for count in shots:
+            guesses = probe_predictions(support[places < count], labels[places < count], queries, len(source.classes))
+            accuracies[count].append(float((truth == guesses[:, None]).any(axis=1).mean()))
+    return accuracies

@@ -1,0 +1,56 @@
+"""The fine-tuning protocols, Table 4's and VTAB-1k's, as the settings of ordinary runs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from scaling.errors import InputError
+from scaling.models.trained import Trained
+from scaling.study.config import check_key
+from scaling.study.units import parse_budget
+from scaling.transfer.tasks import Task
+
+_RATES, _LARGE_TASK_RATES = (0.001, 0.003, 0.01, 0.03), (0.003, 0.01, 0.03, 0.06)
+_VTAB = {"budget": "2500 steps", "lr": 0.01}
+_FIXED = ("data", "model", "recipe", "refit", "max_test_images", "transfer")
+
+
+def finetune_size(trained: Trained) -> int:
+    """Return the paper's 384 px for a 224 px model, and as much more for a smaller one, in whole patches."""
+    size, patch = trained.architecture.image_size, trained.architecture.patch_size or 1
+    return max(size, round(min(384, size * 384 / 224) / patch) * patch)
+
+
+def _table4(task: Task) -> dict[str, Any]:
+    """Table 4 names five data sets. Their sizes give its steps and rates, and extend them to any other."""
+    images = len(task.source.splits["train"])
+    steps = 500 if images < 20_000 else 10_000 if images < 500_000 else 20_000
+    return {"budget": f"{steps} steps", "lr": list(_LARGE_TASK_RATES if steps == 20_000 else _RATES)}
+
+
+def finetune_settings(trained: Trained, task: Task, protocol: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings for one model and task. A list among them is to be chosen from on held-out data."""
+    for name in overrides:
+        check_key(name)
+        if name in _FIXED:
+            raise InputError(f"{name} is decided by the {protocol} protocol. Remove it from --set.")
+    settings: dict[str, Any] = {
+        "data": task.data,
+        "model": trained.spec,
+        "recipe": "finetune",
+        "augmentation": task.augmentation,
+    }
+    settings |= {"image_size": finetune_size(trained)} | (_VTAB if protocol == "vtab" else _table4(task))
+    if protocol == "vtab":
+        settings |= {"subset": min(800, len(task.source.train)), "max_val_images": 200}
+    return settings | dict(overrides)
+
+
+def with_warmup(settings: dict[str, Any]) -> dict[str, Any]:
+    """Warm up for the paper's 500 steps, or for a fifth of a shorter run: 100 of its 500."""
+    budget = parse_budget(str(settings["budget"]))
+    return {"warmup_steps": min(500, int(budget.amount) // 5) if budget.unit == "steps" else 100} | settings
+
+
+def finetune_column(task: Task, protocol: str) -> str:
+    """Only VTAB's own tasks are called VTAB."""
+    return f"{'finetune' if protocol == 'finetune' else 'vtab' if task.is_vtab else 'transfer'}/{task.name}"

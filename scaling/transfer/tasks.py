@@ -1,0 +1,80 @@
+"""Transfer tasks: any source, the built-in suite, or a folder of VTAB-1k's tasks."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from scaling.data.catalog import canonical_data, open_source
+from scaling.data.source import Source
+from scaling.errors import InputError
+from scaling.study.run import Run
+from scaling.study.tasks import SUITE, vtab_tasks
+
+PROTOCOLS = ("fewshot", "vtab", "finetune")
+# Flips and crops are off where they would change the label.
+_SUITE_AUGMENTATION = dict.fromkeys(SUITE, "flip") | dict.fromkeys(
+    ("digits", "shapes-location", "shapes-orientation"), "none"
+)
+_VTAB_AUGMENTATION = {("true", "true"): "inception", ("true", "false"): "flip", ("false", "true"): "crop"}
+_SMALL_IMAGE = 64
+
+
+@dataclass(frozen=True)
+class Task:
+    data: str
+
+    @cached_property
+    def source(self) -> Source:
+        source = open_source(self.data)
+        source.warn()
+        return source
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"[^\w.+-]+", "_", self.source.name)
+
+    @property
+    def is_vtab(self) -> bool:
+        return self.name in vtab_tasks() and (Path(self.data) / "train800.txt").is_file()
+
+    @property
+    def augmentation(self) -> str:
+        if self.is_vtab:
+            rules = vtab_tasks()[self.name]
+            return _VTAB_AUGMENTATION.get((rules["bit_random_flip"], rules["bit_random_crop"]), "none")
+        return _SUITE_AUGMENTATION.get(self.data) or (
+            "pad_crop" if self.source.image_size <= _SMALL_IMAGE else "inception"
+        )
+
+    def was_trained_on_by(self, run: Run | None) -> bool:
+        """Tell whether this is a run's own data, perhaps packed or in another size, so that a score is no transfer."""
+        if run is None:
+            return False
+        same_name = run.data_name.removesuffix("-small") == self.source.name.removesuffix("-small")
+        return same_name or run.data_fingerprint == self.source.fingerprint
+
+
+def expand_tasks(given: Iterable[str]) -> list[Task]:
+    """Return the tasks that some names stand for: `suite` for six, and a VTAB-1k folder for those in it."""
+    names: list[str] = []
+    for name in map(str, given):
+        inside = [str(Path(name) / task) for task in vtab_tasks() if (Path(name) / task / "train800.txt").is_file()]
+        names += list(SUITE) if name == "suite" else inside or [name]
+    tasks = [Task(data) for data in dict.fromkeys(map(canonical_data, names))]
+    seen: dict[str, Task] = {}
+    for task in tasks:
+        if seen.setdefault(task.name, task) is not task:
+            raise InputError(f"{seen[task.name].data} and {task.data} would share the column {task.name}. Rename one.")
+    return tasks
+
+
+def tasks_by_protocol(entries: Iterable[str]) -> dict[str, list[str]]:
+    """Read a sweep's `transfer` key, in which `digits` asks for a probe and `vtab:PATH` names another protocol."""
+    wanted: dict[str, list[str]] = {}
+    for entry in entries:
+        protocol, _, task = entry.partition(":")
+        protocol, task = (protocol, task) if protocol in PROTOCOLS else ("fewshot", entry)
+        wanted.setdefault(protocol, []).append(task)
+    return wanted
