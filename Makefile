@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow lint benchmarks
 
 install: .venv/installed
 
@@ -24,3 +24,8 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmarks: install
+	$(BIN)/python benchmarks/loading.py
+	$(BIN)/python benchmarks/step.py
+	$(BIN)/python benchmarks/study.py

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from scaling.models.export import export_model
     from scaling.models.names import resolve_model
     from scaling.models.trained import load_trained
-    from scaling.report.ablations import choice_points, shape_points
+    from scaling.report.ablations import choice_points, shape_points, transfer_points
     from scaling.report.canvas import save_figure
     from scaling.report.export import to_csv
     from scaling.report.figures import (
@@ -107,6 +107,7 @@ __all__ = [
     "tasks_figure",
     "to_csv",
     "train_run",
+    "transfer_points",
     "write_report",
 ]
 
@@ -123,7 +124,7 @@ _HOMES = {
     "models.export": ("export_model",),
     "models.names": ("resolve_model",),
     "models.trained": ("load_trained",),
-    "report.ablations": ("choice_points", "shape_points"),
+    "report.ablations": ("choice_points", "shape_points", "transfer_points"),
     "report.canvas": ("save_figure",),
     "report.export": ("to_csv",),
     "report.figures": (

@@ -145,3 +145,10 @@ def test_a_crossing_in_data_uses_only_runs_that_every_subset_has():
 def test_a_score_named_like_one_of_our_settings_does_not_split_the_seeds(table):
     comparison = compare_families(table.assign(loss=1 - table["test/accuracy"], precision=table["val/accuracy"]))
     assert comparison.ranking == compare_families(table).ranking
+
+
+def test_a_misspelt_family_does_not_pass_in_silence(table):
+    table.loc[0, "family"] = "vitt"
+    text = words(compare_families(table))
+    assert "vit-s is listed under the families vit and vitt" in text
+    assert "This budget is where vitt ends" in text

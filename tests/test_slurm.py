@@ -46,7 +46,8 @@ def test_a_bad_slurm_file_is_refused(tmp_path, text, message):
 @pytest.mark.parametrize(
     "interrupt", [["scontrol", "requeue"], ["scancel", "--signal=USR2"]], ids=["pre-empted", "time"]
 )
-def test_a_sweep_finishes_with_a_job_requeued_on_the_way(tmp_path, interrupt):
+def test_a_sweep_finishes_with_a_job_requeued_on_the_way(tmp_path, interrupt, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", os.environ["SCALING_TEST_SLURM"])
     (tmp_path / "slurm.yaml").write_text("time: 20\nmem: 1G\noffline: true")
     out, sweep = tmp_path / "my study", write_sweep(tmp_path, budget="900 steps", seed=[0, 1])
     launcher = start("run", sweep, "--out", out, "--slurm", tmp_path / "slurm.yaml", env={"WANDB_MODE": None})

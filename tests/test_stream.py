@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from helpers import tiny_run
 from hypothesis import given
 from hypothesis import strategies as st
+from pictures import encoded, picture
 from scipy import ndimage
 
 from scaling.data import deit
@@ -14,6 +15,8 @@ from scaling.data.augment import shift_and_flip
 from scaling.data.catalog import open_source
 from scaling.data.draws import Draws, permute
 from scaling.data.framing import Framing
+from scaling.data.images import framed
+from scaling.data.source import PixelSplit, capped_indices
 from scaling.data.stream import BatchStream, sample_indices
 from scaling.data.subsets import quotas, take_subset
 
@@ -166,3 +169,17 @@ def test_erasing_and_rand_augment_touch_their_shares_of_the_images():
     assert erased.max() < 0.37
     changed = (deit.rand_augment(image.expand(1000, -1, -1, -1), draws) != image).flatten(1).any(dim=1)
     assert changed.float().mean() == pytest.approx(0.75, abs=0.04)
+
+
+@pytest.mark.parametrize("framing", [Framing(56, 7 / 8), Framing(56, 7 / 8, bicubic=True), Framing(14, squash=True)])
+def test_pixels_are_framed_on_the_device_as_files_are_by_pillow(framing):
+    image, size = picture(0, 0).resize((32, 16)), np.array([32, 16])
+    by_pillow = framed(encoded(image), size, framing.boxes(*size[:, None])[0], framing.size, framing.bicubic)
+    on_device = framing.apply(torch.tensor(np.asarray(image))[None])[0].permute(1, 2, 0).numpy()
+    # Pillow rounds after each of its two passes, and bicubic weights enlarge the first error.
+    assert np.abs(on_device.astype(int) - by_pillow).max() <= 1 + framing.bicubic
+
+
+def test_a_cap_takes_the_first_of_each_class_even_from_a_sorted_split():
+    split = PixelSplit(np.zeros((12, 1, 1), np.uint8), np.repeat([2, 0], [8, 4]))
+    assert capped_indices(split, 6).tolist() == [0, 1, 2, 3, 8, 9]

@@ -29,6 +29,7 @@ def read(tmp_path):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("vit", "\uff36iT."),
         CLEAN.replace(",", " , "),
         "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
         "My results, second try,,,\nExported,2026\n\n" + CLEAN.replace("\n", "\n,,,,\n\n"),

@@ -18,6 +18,7 @@ from pictures import encoded, picture, put
 import scaling
 from scaling import InputError, ScalingWarning, evaluate_transfer, load_trained, open_source
 from scaling.data.framing import Framing
+from scaling.data.source import capped_indices
 from scaling.models.positions import resize_positions
 from scaling.report.paper import published
 from scaling.study.folder import Study
@@ -34,7 +35,7 @@ MODELS = ["ViT-nano", "BiT-nano", "Hybrid-nano"]
 @pytest.fixture(scope="module")
 def trained_once(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pretrained")
-    runs = {model: tiny_run(model=model, pre_logits=True, budget="60 steps", lr=1e-2) for model in MODELS}
+    runs = {model: tiny_run(model=model, pre_logits=True, budget="200 steps", augmentation="none") for model in MODELS}
     for run in runs.values():
         train_here(folder, run)
     return folder, runs
@@ -78,6 +79,26 @@ def test_features_are_computed_once_for_each_weights_and_preprocessing(folders):
     assert np.abs(first).max() <= 1  # They come after the pre-logits tanh.
 
 
+def by_the_book(folder):
+    """The paper's 10-shot probe on digits, written out."""
+    network, source, accuracies = load_trained(folder).network(), open_source("digits"), []
+    network.head.fc[1].fc = torch.nn.Identity()
+
+    def read(split, indices):
+        pixels = split.render(split.load(indices, Framing(28)), Framing(28))
+        return network(pixels / 127.5 - 1).detach().double().numpy(), split.labels(indices)[:, 0]
+
+    queries, truth = read(source.test, capped_indices(source.test, 200))
+    for seed in range(3):
+        support, labels = read(source.train, support_set(source, 10, seed)[0])
+        x, asked = (
+            np.c_[(f - support.mean(0)) / (support.std(0) + 1e-5), np.full(len(f), 100)] for f in (support, queries)
+        )
+        solution = np.linalg.inv(x.T @ x + 1024 * np.eye(x.shape[1])) @ x.T @ (2 * np.eye(10)[labels] - 1)
+        accuracies.append(np.mean((asked @ solution).argmax(1) == truth))
+    return np.mean(accuracies)
+
+
 def test_a_study_is_probed_afterwards_and_its_own_data_is_not_called_transfer(folders, tmp_path):
     asked = (
         "transfer",
@@ -95,7 +116,9 @@ def test_a_study_is_probed_afterwards_and_its_own_data_is_not_called_transfer(fo
     assert {score["task"] for score in scores if not score["is_transfer"]} == {"fashion-mnist-small"}
     assert "vtab" not in json.dumps(scores).lower()
     table = scaling.read_table(tmp_path / "study")
-    assert (table["fewshot/digits/10shot"] > 0.3).all()
+    assert table.set_index("model")["fewshot/digits/10shot"]["BiT-nano"] == pytest.approx(
+        by_the_book(folders["BiT-nano"])
+    )
     assert "fewshot/fashion-mnist-small/10shot" not in table
     assert table["fewshot/suite_real/10shot"].equals(table["fewshot/digits/10shot"])
     comparison = scaling.compare_families(table, "fewshot/digits/10shot", "1 hours")
@@ -179,12 +202,21 @@ def test_table_9_gives_both_means_and_eighteen_tasks_give_neither():
 
 def write_vtab(root, names, test_shift=0):
     for seed, name in enumerate(names):
-        lists = {"train800": [0, 1] * 4, "val200": [0, 1, 2], "test": [0, 1, 2] * 2}
+        # A class can be missing from train800.
+        lists = {
+            "train800": [0, 1] * 4 if name == "sun397" else [0, 1, 2, 0, 1, 2, 0, 1],
+            "val200": [0, 1, 2],
+            "test": [0, 1, 2] * 2,
+        }
         for place, (split, labels) in enumerate(lists.items()):
             for number, label in enumerate(labels):
                 put(
                     root / name / f"images/{split}/{number}.png",
-                    encoded(picture(label, 1000 * seed + 100 * place + number)),
+                    encoded(
+                        picture(0, 1000 * seed + 100 * place + number)
+                        .convert("L")
+                        .point(lambda grey, at=label: grey // 3 + 100 * at)
+                    ),
                 )
             shift = test_shift * (split == "test")
             lines = [f"images/{split}/{number}.png {(label + shift) % 3}\n" for number, label in enumerate(labels)]
@@ -287,7 +319,13 @@ def test_a_timm_model_gets_its_own_normalisation_and_can_be_fine_tuned(tmp_path)
     ours = load_trained("timm:resnet18.a1_in1k").network()
     torch.testing.assert_close(ours(2 * pixels - 1), reference((pixels - mean) / std), atol=1e-3, rtol=1e-3)
     run = tiny_run(
-        model="timm:resnet18.a1_in1k", data="digits", image_size=32, recipe="finetune", augmentation="none", lr=0.03
+        model="timm:resnet18.a1_in1k",
+        data="digits",
+        image_size=32,
+        recipe="finetune",
+        augmentation="none",
+        budget="50 steps",
+        lr=0.03,
     )
     train_here(tmp_path, run)
     assert outcome(tmp_path, run)[0][0]["test/accuracy"] > 0.3

@@ -34,7 +34,7 @@ def transfer(
     ] = None,
     protocol: Annotated[str, typer.Option(help="fewshot, finetune or vtab.")] = "fewshot",
     shots: Annotated[list[int] | None, typer.Option(min=1, help="Images a class. [default: 1, 5, 10, 25]")] = None,
-    max_test_images: Annotated[int | None, typer.Option(min=1, help="Score a fixed random part of the test.")] = None,
+    max_test_images: Annotated[int | None, typer.Option(min=1, help="Score only this many, from all classes.")] = None,
     assignments: Overrides = None,
     out: Annotated[Path | None, typer.Option(help="The study folder for fine-tuning runs.")] = None,
     workers: Workers = None,

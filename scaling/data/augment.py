@@ -1,5 +1,7 @@
 """Augmentation of whole batches, on the device, with every draw keyed on the sample's position in the run."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -12,15 +14,14 @@ from scaling.study.run import Run
 _CROPPING = ("crop", "inception", "deit")
 
 
-def training_framing(run: Run, draws: Draws) -> Framing:
-    cropping = run.config.augmentation in _CROPPING
-    return Framing(run.architecture.image_size, draws=draws if cropping else None, squash=run.config.squash)
-
-
 def evaluation_framing(run: Run) -> Framing:
     """After Inception crops, which enlarge objects, pre-training is scored on the paper's central 224 of 256."""
-    zoomed = run.config.augmentation in _CROPPING and not run.config.squash
-    return Framing(run.architecture.image_size, 224 / 256 if zoomed else 1.0, squash=run.config.squash)
+    shape, zoomed = run.architecture, run.config.augmentation in _CROPPING and not run.config.squash
+    return Framing(shape.image_size, 224 / 256 if zoomed else 1.0, squash=run.config.squash, bicubic=shape.bicubic)
+
+
+def training_framing(run: Run, draws: Draws) -> Framing:
+    return replace(evaluation_framing(run), keep=1.0, draws=draws if run.config.augmentation in _CROPPING else None)
 
 
 def normalise(pixels: torch.Tensor) -> torch.Tensor:
@@ -30,14 +31,16 @@ def normalise(pixels: torch.Tensor) -> torch.Tensor:
 
 def shift_and_flip(pixels: torch.Tensor, draws: Draws, padding: int) -> torch.Tensor:
     """Pad [images, 3, size, size] with black, crop back at a random place, and mirror half of them."""
-    count, _, size, _ = pixels.shape
-    down, across = (draws.uniform("shift", 2) * (2 * padding + 1)).astype(np.int64)
-    line = np.arange(size)
-    rows = down[:, None] + line
-    columns = across[:, None] + np.where(draws.uniform("flip").T < 0.5, line[::-1], line)
-    places = to_device(rows, pixels)[:, :, None] * (size + 2 * padding) + to_device(columns, pixels)[:, None]
-    padded = F.pad(pixels, (padding,) * 4).flatten(2)
-    return padded.gather(2, places.view(count, 1, -1).expand(-1, 3, -1)).view(count, 3, size, size)
+    count, channels, size, _ = pixels.shape
+    if channels > 1 and pixels.stride(1) == 0:
+        # Grey images are one channel seen three times.
+        return shift_and_flip(pixels[:, :1], draws, padding).expand(-1, channels, -1, -1)
+    if padding:
+        down, across = to_device((draws.uniform("shift", 2) * (2 * padding + 1)).astype(np.int64), pixels)
+        windows = F.pad(pixels, (padding,) * 4).unfold(2, size, 1).unfold(3, size, 1)
+        pixels = windows[torch.arange(count, device=pixels.device), :, down, across]
+    mirrored = to_device(np.flatnonzero(draws.uniform("flip")[0] < 0.5), pixels)
+    return pixels.index_copy(0, mirrored, pixels.index_select(0, mirrored).flip(3))
 
 
 def one_hot(labels: torch.Tensor, classes: int) -> torch.Tensor:

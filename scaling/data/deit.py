@@ -41,7 +41,7 @@ def _operations(sign: int) -> list[Callable[[torch.Tensor], torch.Tensor]]:
         *(ops.autocontrast, ops.equalize, ops.invert, _solarize_add),
         partial(ops.posterize, bits=4 - int(4 * _LEVEL)),
         partial(ops.solarize, threshold=256 - int(256 * _LEVEL)),
-        *(lambda pixels, enhance=enhance: enhance(pixels, 1 + 0.9 * level) for enhance in enhancers),  # type: ignore[misc]
+        *(lambda pixels, enhance=enhance: enhance(pixels, 1 + 0.9 * level) for enhance in enhancers),
         partial(_affine, angle=30 * level),
         *(partial(_affine, shear=shear) for shear in ((0.3 * level, 0), (0, 0.3 * level))),
         *(partial(_affine, shift=shift) for shift in ((0.45 * level, 0), (0, 0.45 * level))),

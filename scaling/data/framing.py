@@ -6,6 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torchvision.ops import roi_align
+from torchvision.transforms.v2.functional import center_crop
 
 from scaling.data.draws import Draws
 
@@ -28,6 +29,7 @@ class Framing:
     keep: float = 1.0
     draws: Draws | None = None
     squash: bool = False
+    bicubic: bool = False
 
     def boxes(self, widths: np.ndarray, heights: np.ndarray) -> np.ndarray:
         """Return [images, 4] boxes: left, top, right, bottom."""
@@ -51,10 +53,15 @@ class Framing:
         """Frame uint8 [images, height, width] or [images, height, width, 3] as uint8 [images, 3, size, size]."""
         images = pixels[:, None] if pixels.ndim == 3 else pixels.permute(0, 3, 1, 2)
         count, _, height, width = images.shape
-        if self.draws is not None or self.keep != 1 or height != width:
+        if self.draws is not None:
             boxes = self.boxes(np.full(count, width), np.full(count, height))
             regions = to_device(np.column_stack([np.arange(count), boxes]), images, torch.float32)
             images = roi_align(images.float(), regions, self.size, aligned=True).round().byte()
-        elif height != self.size:
-            images = F.interpolate(images.float(), self.size, mode="bilinear", antialias=True).round().byte()
+        elif self.keep != 1 or not height == width == self.size:
+            left, top, right, bottom = self.boxes(np.array([width]), np.array([height]))[0]
+            whole = [round(self.size * height / (bottom - top)), round(self.size * width / (right - left))]
+            resized = F.interpolate(
+                images.float(), whole, mode="bicubic" if self.bicubic else "bilinear", antialias=True
+            )
+            images = center_crop(resized, [self.size]).round().clamp(0, 255).byte()
         return images.expand(-1, 3, -1, -1)

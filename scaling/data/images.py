@@ -92,9 +92,11 @@ def is_plain_jpeg(content: bytes) -> bool:
     return image.format == "JPEG" and image.mode in ("RGB", "L") and image.getexif().get(_ORIENTATION, 1) == 1
 
 
-def framed(content: bytes, full_size: np.ndarray, box: np.ndarray, size: int) -> np.ndarray:
+def framed(content: bytes, full_size: np.ndarray, box: np.ndarray, size: int, bicubic: bool) -> np.ndarray:
     """Return uint8 [size, size, 3]: the part `box` of an image whose upright width and height are known."""
     image = decode(content, shrink=min(box[2] - box[0], box[3] - box[1]) / size)
     left, top, right, bottom = box * np.tile(image.size / full_size, 2)
     region = (left, top, min(right, image.width), min(bottom, image.height))
-    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, region))
+    return np.asarray(
+        image.resize((size, size), Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR, region)
+    )

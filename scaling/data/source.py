@@ -78,10 +78,26 @@ def shuffled(split: Split, seed: int, start: int, stop: int) -> Selection:
     return Selection(split, stop - start, lambda indices: permute(indices + start, len(split), seed))
 
 
-def capped(split: Split, limit: int | None, shuffle: bool = False) -> Split:
-    """Return at most `limit` images: the start of one fixed shuffle, since a split may be sorted by class."""
-    size = min(len(split), limit or len(split))
-    return shuffled(split, key("cap"), 0, size) if shuffle or size < len(split) else split
+def capped_indices(split: Split, limit: int | None) -> np.ndarray:
+    """Return at most `limit` images of a held-out split: the first of each class, in the classes' proportions.
+
+    Simply the first rows would not do, since a split may be sorted by class.
+    """
+    indices = np.arange(len(split))
+    if limit is None or limit >= len(split):
+        return indices
+    labels = split.labels(indices)[:, 0]
+    counts, order = np.bincount(labels), np.argsort(labels, kind="stable")
+    places = np.empty_like(indices)
+    places[order] = indices - (np.cumsum(counts) - counts)[labels[order]]
+    # Ties are broken at random, or a cap below the number of classes would take the first classes only.
+    return np.sort(np.lexsort((permute(indices, len(split), key("cap")), (places + 0.5) / counts[labels]))[:limit])
+
+
+def capped(split: Split, limit: int | None) -> Split:
+    if limit is None or limit >= len(split):
+        return split
+    return Selection(split, limit, capped_indices(split, limit).__getitem__)
 
 
 @dataclass(frozen=True)

@@ -111,10 +111,12 @@ class StoredSplit:
             return torch.from_numpy(self._gather(indices, "pixels", (self._side, self._side, 3), np.uint8))
         sizes = self.sizes(indices)
         images = zip(self.contents(indices), sizes, framing.boxes(*sizes.T), strict=True)
-        return torch.from_numpy(np.stack([framed(content, size, box, framing.size) for content, size, box in images]))
+        return torch.from_numpy(
+            np.stack([framed(content, size, box, framing.size, framing.bicubic) for content, size, box in images])
+        )
 
     def render(self, loaded: torch.Tensor, framing: Framing) -> torch.Tensor:
-        return framing.apply(loaded) if self.raw else loaded.permute(0, 3, 1, 2)
+        return framing.apply(loaded) if self.raw else loaded.permute(0, 3, 1, 2).contiguous()
 
 
 def open_store(folder: Path, root: Path | None = None) -> Source:

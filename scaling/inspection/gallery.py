@@ -16,8 +16,9 @@ from timm.models.vision_transformer import VisionTransformer
 
 from scaling.data.augment import evaluation_framing, normalise
 from scaling.data.catalog import open_source
+from scaling.data.draws import key
 from scaling.data.framing import Framing
-from scaling.data.source import Source, capped
+from scaling.data.source import Source, shuffled
 from scaling.errors import InputError
 from scaling.inspection import attention, weights
 from scaling.inspection.speed import measure_inference
@@ -56,6 +57,14 @@ def _long(array: np.ndarray, *axes: str) -> pd.DataFrame:
     return pd.DataFrame(places | {axes[-1]: array.ravel()})
 
 
+def _framing(trained: Trained) -> Framing:
+    """Frame images as the model is used to: timm crops their centre, and transformers resizes them whole."""
+    if trained.run:
+        return evaluation_framing(trained.run)
+    shape, cropped = trained.architecture, bool(trained.architecture.timm_name)
+    return Framing(shape.image_size, 224 / 256 if cropped else 1.0, squash=not cropped, bicubic=shape.bicubic)
+
+
 class _Subject:
     """A trained model with the images that it is shown."""
 
@@ -66,10 +75,9 @@ class _Subject:
         self.size, patch = trained.architecture.image_size, trained.architecture.patch_size
         self.label = trained.name + (f"/{patch}" if trained.run and patch and "/" not in trained.name else "")
         # A folder of a few photographs has no held-out split, and needs none here.
-        self.split = capped(
-            source.splits.get("test") or source.splits.get("val") or source.splits["train"], images, True
-        )
-        self.framing = evaluation_framing(trained.run) if trained.run else Framing(self.size, 224 / 256)
+        shown = source.splits.get("test") or source.splits.get("val") or source.splits["train"]
+        self.split = shuffled(shown, key("inspection"), 0, min(images, len(shown)))
+        self.framing = _framing(trained)
 
     def pixels(self, start: int, count: int) -> torch.Tensor:
         loaded = self.split.load(np.arange(start, min(start + count, len(self.split))), self.framing)

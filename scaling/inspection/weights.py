@@ -43,7 +43,7 @@ def tensor_shapes(vit: VisionTransformer, image: torch.Tensor) -> list[tuple[str
     shapes = [("image", tuple(image.shape))]
     grid, embedding = vit.patch_embed.grid_size[0], vit.patch_embed
     if hasattr(embedding, "backbone"):
-        shapes.append(("ResNet feature map", tuple(embedding.backbone(image[None]).shape[1:])))  # type: ignore[operator]
+        shapes.append(("ResNet feature map", tuple(embedding.backbone(image[None]).shape[1:])))
     else:
         shapes.append(("patches, flattened", (grid * grid, image.numel() // grid**2)))
     tokens = vit.forward_features(image[None])

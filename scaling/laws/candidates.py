@@ -7,8 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from scaling.errors import InputError
-from scaling.laws.columns import CONDITIONS, COSTS, Metric, metric_kind, numbers, simplified, varying
+from scaling.errors import InputError, listed
+from scaling.laws.columns import (
+    CONDITIONS,
+    COSTS,
+    Metric,
+    metric_kind,
+    numbers,
+    simplified,
+    varying,
+    varying_conditions,
+)
 from scaling.study.config import RunConfig
 from scaling.study.run import OBSERVING_KEYS
 from scaling.study.tasks import SCORE_PREFIXES
@@ -157,9 +166,19 @@ def _usable(table: pd.DataFrame, metric: Metric, axes: Sequence[str]) -> tuple[p
     return runs, notes
 
 
+def _refuse_mixed_conditions(runs: pd.DataFrame, axes: Sequence[str]) -> None:
+    for column in (column for column in varying_conditions(runs) if column not in axes):
+        values = [f"{value:g}" if isinstance(value, float) else value for value in runs[column].dropna().unique()]
+        raise InputError(
+            f"the runs differ in {column} ({listed(values[:8], 'and')}), so they cannot be taken together. "
+            f"Choose one, as in --where {column}={values[0]}."
+        )
+
+
 def find_candidates(table: pd.DataFrame, metric: Metric, axes: Sequence[str] = ()) -> Candidates:
     """Group the runs that have the metric, and positive values on the `axes`."""
     runs, notes = _usable(table, metric, axes)
+    _refuse_mixed_conditions(runs, axes)
     # In our tables `loss` and `precision` are settings. In others' they are often scores.
     scored = [c for c in runs.columns.intersection(["loss", "precision"]) if pd.api.types.is_float_dtype(runs[c])]
     known = varying(runs, [column for column in _SETTINGS if column not in (*axes, *scored, metric.name)])

@@ -46,6 +46,10 @@ def cautions_about_study(candidates: Candidates) -> Iterator[str]:
     points, metric = candidates.points, candidates.metric
     if metric.chosen_on == metric.name and points.groupby("family").size().max() > 1:
         yield f"The best runs were chosen on {metric.name} itself, with no separate scores, which flatters them."
+    if "model" in points:
+        homes = points.groupby("model")["family"].unique()
+        for model, families in homes[homes.map(len) > 1].items():
+            yield f"{model} is listed under the families {listed(families, 'and')}. Check their spelling."
     if "lr" in points:
         rates = points.groupby(["family", "label"])["lr"].nunique().groupby("family").max()
         if rates.nunique() > 1:

@@ -95,6 +95,8 @@ class Metric:
     @classmethod
     def of(cls, table: pd.DataFrame, name: str | None = None) -> "Metric":
         """Find a metric, by default the test accuracy, and its counterpart on validation data."""
+        if table.empty:
+            raise InputError("the table has no finished runs. Run the sweep first, or export it again.")
         present = [column for column in table if table[column].notna().any()]
         if name is None:
             usual = ("test/accuracy", "val/accuracy", "imagenet", *(c for c in present if metric_kind(c) == "accuracy"))

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scaling.errors import InputError, listed, shown, suggestion
+from scaling.errors import InputError, shown, suggestion
 from scaling.laws.candidates import SAME_BUDGET, Candidates, find_candidates
 from scaling.laws.cautions import cautions_about_choice, cautions_about_study
-from scaling.laws.columns import COSTS, Metric, find_column, select, varying, varying_conditions
+from scaling.laws.columns import COSTS, Metric, find_column, select, varying
 from scaling.laws.estimate import LEVEL, Estimate
 from scaling.laws.frontier import Frontier
 from scaling.laws.law import fit_law
@@ -93,15 +93,6 @@ def _budget(budget: str | float | None, cost: str | None) -> tuple[float | None,
     return float(amount), unit
 
 
-def _refuse_mixed_conditions(table: pd.DataFrame) -> None:
-    for column in varying_conditions(table):
-        values = [f"{value:g}" if isinstance(value, float) else value for value in table[column].dropna().unique()]
-        raise InputError(
-            f"the runs differ in {column} ({listed(values[:8], 'and')}), so they cannot be ranked together. "
-            f"Choose one, as in --where {column}={values[0]}."
-        )
-
-
 def _extrapolate(frontier: Frontier, budget: float) -> Estimate:
     """Follow a law through the frontier. With too few points for one, keep the best score and give no interval."""
     points, metric, last = frontier.points, frontier.metric, frontier.within(budget)
@@ -180,19 +171,23 @@ def compare_families(
     table = select(table, where or {})
     axis, _ = find_column(table, COSTS[unit]), find_column(table, "family")
     scored = Metric.of(table, metric)
-    _refuse_mixed_conditions(table[table[scored.name].notna()])
     everything = find_candidates(table, scored, [axis])
     candidates = everything.with_most_data()
     if (count := candidates.points["family"].nunique()) > MAX_FAMILIES:
         raise InputError(f"the table has {count} families, and the limit is {MAX_FAMILIES}. Check its family column.")
     frontiers = {name: Frontier(family, axis) for name, family in candidates.by_family().items()}
+    warnings = [*table.attrs.get("notes", ()), *candidates.notes, *cautions_about_study(candidates)]
     if amount is None:
         reach = [frontier.highest for frontier in frontiers.values()]
         amount = max(highest for highest in reach if highest <= min(reach) * (1 + SAME_BUDGET))
+        if amount < max(reach) / 2:
+            shortest = min(frontiers, key=lambda name: frontiers[name].highest)
+            warnings.append(
+                f"This budget is where {shortest} ends. Others go on to {max(reach):.3g} {unit}: see --budget."
+            )
     # Clocks vary from run to run, so a time may be a little over.
     limit = amount * (1 + (SAME_BUDGET if unit == "seconds" else 1e-9))
 
-    warnings = [*table.attrs.get("notes", ()), *candidates.notes, *cautions_about_study(candidates)]
     ranked = []
     for name, frontier in frontiers.items():
         if frontier.x.min() > limit:

@@ -12,6 +12,7 @@ import torch
 from scaling.errors import InputError, ScalingWarning, listed, shown
 from scaling.study.run import Architecture
 
+_PILLOW_BICUBIC = 3
 _RENAMED = {
     r"embeddings\.cls_token": "cls_token",
     r"embeddings\.position_embeddings": "pos_embed",
@@ -72,6 +73,7 @@ def _architecture(config: dict[str, Any], preprocessing: dict[str, Any], classes
         depth=config["num_hidden_layers"],
         heads=config["num_attention_heads"],
         mlp_size=config["intermediate_size"],
+        bicubic=preprocessing.get("resample") == _PILLOW_BICUBIC,
         norm_eps=config.get("layer_norm_eps", 1e-12),
         mean=preprocessing.get("image_mean", (0.5,) * 3) if normalised else (0,) * 3,
         std=preprocessing.get("image_std", (0.5,) * 3) if normalised else (1,) * 3,

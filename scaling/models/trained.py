@@ -76,7 +76,7 @@ def _from_timm(name: str) -> tuple[Architecture, Weights]:
     config = timm.data.resolve_model_data_config(network)
     is_vit = isinstance(network, VisionTransformer)
     if not network.num_classes:
-        network.reset_classifier(1)  # type: ignore[operator]
+        network.reset_classifier(1)
         for weight in classifier_of(network).parameters():
             nn.init.zeros_(weight)
     architecture = Architecture(
@@ -90,7 +90,8 @@ def _from_timm(name: str) -> tuple[Architecture, Weights]:
         timm_name=name,
         image_size=config["input_size"][-1],
         classes=network.num_classes,
-        patch_size=config["input_size"][-1] // network.patch_embed.grid_size[0] if is_vit else None,  # type: ignore[union-attr,index]
+        patch_size=config["input_size"][-1] // network.patch_embed.grid_size[0] if is_vit else None,
+        bicubic=config["interpolation"] == "bicubic",
         mean=config["mean"],
         std=config["std"],
     )

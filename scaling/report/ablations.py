@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from scaling.errors import InputError
 from scaling.laws.candidates import SAME_BUDGET, find_candidates, levels
 from scaling.laws.columns import Metric, varying
 from scaling.report.points import tidy
@@ -70,8 +71,12 @@ def transfer_groups(table: pd.DataFrame) -> dict[str, dict[str, str]]:
     return {kind: columns for kind, columns in kinds.items() if columns}
 
 
-def transfer_points(table: pd.DataFrame, columns: dict[str, str]) -> pd.DataFrame:
-    """Return some transfer scores of each family's best model, chosen on its pre-training validation accuracy."""
+def transfer_points(table: pd.DataFrame, kind: str = "fewshot") -> pd.DataFrame:
+    """Return the `fewshot`, `finetune`, `vtab` or `transfer-1k` scores of each family's best pre-trained model."""
+    kinds = transfer_groups(table)
+    if kind not in kinds:
+        raise InputError(f"the table has no {kind} scores. Take them with `scaling transfer`.")
+    columns = kinds[kind]
     scored, parts = table.dropna(subset=list(columns)), []
     for column, name in columns.items() if len(scored) else ():
         candidates = find_candidates(scored, Metric.of(scored, column))

@@ -78,7 +78,7 @@ def rollout_figure(images: np.ndarray, shares: np.ndarray, title: str) -> Figure
     weights = _enlarged(shares / shares.max(axis=(1, 2), keepdims=True), images.shape[1])
     weights = weights[:, : images.shape[1], : images.shape[2], None]
     rows = [images / 255, images / 255 * weights, sns.color_palette("viridis", as_cmap=True)(weights[..., 0])[..., :3]]
-    with canvas(0.4 + 3 * 2.9 / len(images)) as (figure, axes):
+    with canvas(0.4 + 3 * 2.9 / max(3, len(images))) as (figure, axes):
         axes.imshow(_mosaic(_enlarged(np.concatenate(rows), 96), len(images), 4, 1), extent=(0, len(images), 3, 0))
         axes.set(title=shortened(title, 46), xticks=[])
         axes.set_yticks([0.5, 1.5, 2.5], ["Input", "Dimmed", "Share"], rotation=90, va="center")

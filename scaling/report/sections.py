@@ -152,7 +152,7 @@ def _design_exhibits(table: pd.DataFrame, metric: Metric) -> list[Exhibit]:
 def _transfer_exhibits(table: pd.DataFrame) -> list[Exhibit]:
     found = []
     for kind, columns in ablations.transfer_groups(table).items():
-        rows, draw = ablations.transfer_points(table, columns), figures.tasks_figure
+        rows, draw = ablations.transfer_points(table, kind), figures.tasks_figure
         if kind == "vtab":
             rows = pd.concat([rows, points.paper_vtab_points()]) if len(rows) else rows
         else:

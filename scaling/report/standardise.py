@@ -95,8 +95,8 @@ def _renamed(
         if name not in mapping:
             sources[header if name in sources else name] = header, factor
     for name in list(sources):
-        if (ours := _ALIASES.get(simplified(name))) and ours not in sources:
-            sources[ours] = sources.pop(name)
+        if (alias := _ALIASES.get(simplified(name))) and alias not in sources:
+            sources[alias] = sources.pop(name)
     order = {header: place for place, header in enumerate(table)}
     return dict(sorted(sources.items(), key=lambda item: order[item[1][0]]))
 
@@ -123,7 +123,7 @@ def _name_runs(table: pd.DataFrame) -> pd.DataFrame:
         if "model" not in table and "family" not in table:
             table["model"] = names.str.replace(_SEED_IN_NAME, "", regex=True)
     if "family" in table:
-        given = table["family"].astype(str).str.strip().str.lower()
+        given = table["family"].astype(str).str.normalize("NFKC").str.lower().str.strip(" .,;:")
         table["family"] = given.replace({"bit": "resnet", "resnet (bit)": "resnet"}).where(table["family"].notna())
     elif "model" in table and (families := table["model"].map(family_of)).notna().any():
         # A model of no known family stands for itself, so that it is compared and not dropped.

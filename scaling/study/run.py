@@ -40,8 +40,9 @@ class Architecture(BaseModel):
     conv_blocks: tuple[int, ...] = ()
     small_stem: bool = False
 
-    # Other people's models may be built by name, and may expect their own normalisation.
+    # Other people's models may be built by name, and may expect their own resizing and normalisation.
     timm_name: str = ""
+    bicubic: bool = False
     norm_eps: float = 1e-6
     mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
     std: tuple[float, float, float] = (0.5, 0.5, 0.5)

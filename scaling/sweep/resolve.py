@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from scaling.data.catalog import canonical_data, open_source
-from scaling.data.source import Source, capped
+from scaling.data.source import Source
 from scaling.errors import InputError
 from scaling.models.cost import model_cost
 from scaling.models.names import resolve_model
@@ -126,7 +126,7 @@ class Resolver:
             "synthetic": source.synthetic,
             "available_images": len(source.train),
             "subset_size": size,
-            "refit_images": len(capped(source.val, config.max_val_images)) * config.refit,
+            "refit_images": min(len(source.val), config.max_val_images or len(source.val)) * config.refit,
             "params": cost.params,
             "flops_per_image": cost.train_flops,
         }

@@ -45,7 +45,7 @@ def _train(
     for run, status in launcher(study, plan.runs).runs:
         if status.state not in ("finished", "diverged"):
             raise LaunchError(f"fine-tuning {run.title} is {status.state}: {status.cause}. Run the same command again.")
-    return [(run, (result := study.result(run)) and result["metrics"]) for run in plan.requested]  # type: ignore[misc]
+    return [(run, (result := study.result(run)) and result["metrics"]) for run in plan.requested]
 
 
 def _choose(launcher: Launcher, out: Folder, cases: list[_Case]) -> list[dict[str, Any]]:

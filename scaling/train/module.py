@@ -28,6 +28,7 @@ from scaling.study.run import Run
 from scaling.train import ranks, state
 from scaling.train.schedules import is_validation_step, learning_rate
 from scaling.train.scoring import default_head_bias, image_losses, score
+from scaling.train.speed import peak_flops
 
 Probe = Callable[[nn.Module, torch.device], Row]
 
@@ -46,6 +47,7 @@ class Progress:
 
     step: int = 0
     seconds: float = 0.0
+    waiting_seconds: float = 0.0
     history: list[Row] = field(default_factory=list)
     unlogged_loss: float = 0.0
     best_weights: state.Weights | None = None
@@ -136,7 +138,7 @@ class Classifier(pl.LightningModule):
             self._resumed = None
         carried = self.progress.unlogged_loss if ranks.rank() == 0 else 0.0
         self._unlogged_loss = torch.tensor([carried], dtype=torch.float64, device=self.device)
-        self._clock = time.perf_counter()
+        self._clock = self._idle_since = time.perf_counter()
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.network(images)
@@ -145,6 +147,7 @@ class Classifier(pl.LightningModule):
         config = self.run.config
         with torch.autocast(self.device.type, enabled=False):
             images, targets = self.stream.finish(piece)
+        self.progress.waiting_seconds += time.perf_counter() - self._idle_since
         if config.dropout or config.stochastic_depth:
             torch.manual_seed(key("dropout", config.seed, piece["number"]))
         loss = image_losses(self(images), targets, config.loss, config.label_smoothing).sum() / config.batch_size
@@ -152,9 +155,13 @@ class Classifier(pl.LightningModule):
         # Lightning averages gradients over pieces, which may differ in size. This makes that average a sum.
         return loss * self.stream.pieces
 
+    def on_train_batch_end(self, outputs: Any, piece: Piece, index: int) -> None:
+        # Lightning calls this after the callbacks, so validation and checkpoints do not count as waiting.
+        self._idle_since = time.perf_counter()
+
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.run.config.clip_norm:
-            nn.utils.clip_grad_norm_(self.network.parameters(), self.run.config.clip_norm)
+            nn.utils.clip_grad_norm_(self.network.parameters(), self.run.config.clip_norm, foreach=True)
         for group in optimizer.param_groups:
             group["lr"] = learning_rate(self.run.config, self.progress.step, self.run.steps)
 
@@ -221,6 +228,9 @@ class Classifier(pl.LightningModule):
         """Score the test split, once. Under early stopping the best weights take the place of the last."""
         config, last = self.run.config, self.progress.history[-1]
         metrics = {"train_seconds": last["train_seconds"], "train/loss": last["train/loss"]}
+        seconds, peak = last["train_seconds"], self.resources.ranks * peak_flops(self.device, config.precision)
+        metrics |= {"images_per_second": self.run.images_seen / seconds, "mfu": self.run.train_flops / seconds / peak}
+        metrics["data_wait_share"] = self.progress.waiting_seconds / seconds
         if not config.refit:
             best = self.progress.best_row()
             kept = best if config.early_stopping else last

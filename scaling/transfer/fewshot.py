@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from scaling.data.draws import key, permute
-from scaling.data.source import Source, capped
+from scaling.data.source import Source, capped_indices
 from scaling.transfer.features import Extractor
 
 SHOTS = (1, 5, 10, 25)
@@ -63,11 +63,9 @@ def fewshot_accuracies(
     extractor: Extractor, source: Source, shots: Sequence[int] = SHOTS, max_test_images: int | None = None
 ) -> dict[int, list[float]]:
     """Return the test accuracy for each number of shots and each seed."""
-    test, train = capped(source.test, max_test_images), source.train
-    asked = np.arange(len(test))
-    # A cap takes the start of one fixed shuffle, so all caps share their features.
-    queries = extractor.features(test, asked, f"{source.fingerprint} test {test is source.test}")
-    truth, accuracies = test.labels(asked), {count: [] for count in shots}  # type: ignore[var-annotated]
+    train, asked = source.train, capped_indices(source.test, max_test_images)
+    queries, truth = extractor.features(source.test, asked, f"{source.fingerprint} test"), source.test.labels(asked)
+    accuracies: dict[int, list[float]] = {count: [] for count in shots}
     for seed in SEEDS:
         indices, places = support_set(source, max(shots), seed)
         support, labels = extractor.features(train, indices, f"{source.fingerprint} train"), train.labels(indices)

@@ -65,7 +65,9 @@ def keep_scores(trained: Trained, task: Task, scores: list[Score]) -> None:
 
 def probe_framing(shape: Architecture, run: Run | None) -> Framing:
     """Resize to a square and take the central 224 of 256, unless the model never saw a cropped image."""
-    return Framing(shape.image_size, evaluation_framing(run).keep if run else 224 / 256, squash=True)
+    return Framing(
+        shape.image_size, evaluation_framing(run).keep if run else 224 / 256, squash=True, bicubic=shape.bicubic
+    )
 
 
 def _column(task: Task, run: Run | None, shots: int) -> str:

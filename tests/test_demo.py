@@ -1,0 +1,64 @@
+"""The demo as a newcomer gets it: from a wheel, outside the checkout."""
+
+import os
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from helpers import ROOT
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Return a function that runs Python in an empty folder, with this package coming from its wheel."""
+    folder = tmp_path_factory.mktemp("installed")
+    for arguments in (
+        ("build", "--outdir", folder / "dist", ROOT),
+        (
+            "pip",
+            "install",
+            "--no-deps",
+            "--no-index",
+            "--target",
+            folder / "site",
+            "-f",
+            folder / "dist",
+            "vit-scaling",
+        ),
+    ):
+        subprocess.run([sys.executable, "-m", *arguments], check=True, capture_output=True)
+    environment = {key: value for key, value in os.environ.items() if key != "WANDB_MODE"}
+
+    def python(*arguments):
+        options = {"cwd": folder, "env": environment | {"PYTHONPATH": str(folder / "site")}, "text": True}
+        done = subprocess.run([sys.executable, *arguments], capture_output=True, stdin=subprocess.DEVNULL, **options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    assert python("-c", "import scaling; print(scaling.__file__)").startswith(str(folder / "site"))
+    return folder, python, python("-m", "scaling", "demo")
+
+
+def test_the_demo_trains_a_real_study_and_a_second_one_trains_nothing(installed):
+    folder, python, printed = installed
+    table = pd.read_csv(folder / "studies/demo/report/results.csv")
+    distinct = table[["family", "patch_size", "subset_size", "budget", "seed"]].nunique()
+    assert distinct.tolist() == [3, 2, 3, 3, 2]
+    assert table["test/accuracy"].max() >= 0.80
+    assert table.groupby("family")["test/accuracy"].max().min() >= 0.70
+    assert printed.count(" FLOPs: ") == 3
+    assert (folder / printed.split()[-1]).exists()
+    figures = {path.stem for path in folder.glob("studies/demo/report/figures/*.png")}
+    assert {"compute", "data", "patch-size", "learning-curves", "fewshot", "inside-attention_distance"} <= figures
+    assert len(list(folder.glob("studies/demo/wandb/offline-run-*"))) == len(table)
+    assert "; 0 of them trained now" in python("-m", "scaling", "demo")
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("analysis/*.py")), ids=lambda path: path.stem)
+def test_each_analysis_script_draws_its_figure(installed, script):
+    folder, python, _ = installed
+    python(script, *([] if script.stem == "figure2_vtab" else ["studies/demo"]))
+    assert (folder / "figures" / f"{script.stem}.pdf").stat().st_size > 5000
