@@ -14,10 +14,10 @@ demo: install
 	$(BIN)/scaling demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 test-slow: install
-	$(BIN)/pytest -m 'slow or hub'
+	$(BIN)/pytest -n 2 --dist loadgroup -m 'slow or hub'
 
 lint: install
 	$(BIN)/ruff check .
@@ -26,6 +26,7 @@ lint: install
 	$(BIN)/lint-imports
 
 benchmarks: install
+	$(BIN)/python benchmarks/data.py
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/step.py
 	$(BIN)/python benchmarks/study.py

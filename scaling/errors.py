@@ -2,8 +2,6 @@
 
 import difflib
 import reprlib
-import sys
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -18,11 +16,6 @@ class LaunchError(RuntimeError):
 
 class ScalingWarning(UserWarning):
     """Input that is valid, but probably not what the user meant."""
-
-
-def print_warnings() -> None:
-    """From now on, show warnings as one line each, as suits a command."""
-    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
 
 
 @contextmanager

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import command, write_sweep
+from helpers import ROOT, command, write_sweep
 
 import scaling
 
@@ -64,3 +64,10 @@ def test_json_has_its_documented_keys():
     fit = printed("fit", "paper", "--x", "train_flops", "--y", "imagenet", "--predict", "1e22")[0]
     assert fit["group"] == {"family": "hybrid"}
     assert {"x", "y", "low", "high"} <= set(fit["predictions"][0])
+
+
+def test_every_sweep_key_is_in_the_manual():
+    from scaling.study.config import RunConfig
+
+    manual = (ROOT / "docs/sweep-file.md").read_text()
+    assert [key for key in RunConfig.model_fields if f"`{key}`" not in manual] == []

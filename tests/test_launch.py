@@ -98,10 +98,14 @@ def test_signals_save_a_checkpoint_and_the_same_command_continues_exactly(tmp_pa
     assert outcome(out, run) == outcome(tmp_path / "alone", run)
 
 
-def test_workers_save_and_exit_when_their_launcher_is_killed(tmp_path):
+def test_workers_outlive_a_hang_up_under_nohup_but_save_and_exit_when_their_launcher_is_killed(tmp_path):
     out, run = tmp_path / "study", tiny_run(budget="9000 steps")
-    process = start("run", write_sweep(tmp_path, budget="9000 steps"), "--out", out)
+    nohup = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)}
+    process = start("run", write_sweep(tmp_path, budget="9000 steps"), "--out", out, **nohup)
     wait_for(lambda: is_training(out))
+    os.killpg(process.pid, signal.SIGHUP)
+    reached = statuses(out)[0].step
+    wait_for(lambda: is_training(out, beyond=reached))
     process.kill()
     finish(process, code=-signal.SIGKILL)
     assert statuses(out)[0].step == max(Study(out).checkpoints(run))

@@ -42,6 +42,7 @@ def test_a_bad_slurm_file_is_refused(tmp_path, text, message):
 
 
 @real_slurm
+@pytest.mark.xdist_group("slurm")
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "interrupt", [["scontrol", "requeue"], ["scancel", "--signal=USR2"]], ids=["pre-empted", "time"]

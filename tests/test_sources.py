@@ -361,3 +361,11 @@ def test_cifar10_parquet_trains_as_it_is(outside_data, tmp_path):
     train_here(tmp_path, run)
     assert (run.subset_size, run.architecture.image_size) == (45_000, 32)
     assert outcome(tmp_path, run)[0][0]["test/accuracy"] > 0.25
+
+
+def test_a_folder_with_a_built_in_name_is_not_passed_over_in_silence(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_folders(tmp_path / "digits")
+    with pytest.warns(ScalingWarning, match=r"write \./digits"):
+        assert len(open_source("digits").classes) == 10
+    assert tiny_run(data="./digits").architecture.classes == 3

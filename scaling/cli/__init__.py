@@ -5,7 +5,8 @@ import sys
 import typer
 
 from scaling.cli import analysis, data, trained, training
-from scaling.errors import InputError, LaunchError, print_warnings
+from scaling.errors import InputError, LaunchError
+from scaling.startup import prepare_process
 
 app = typer.Typer(
     help="CNN or ViT, at your budget and your amount of data? Start with `scaling demo`.",
@@ -21,7 +22,7 @@ app.add_typer(analysis.commands)
 
 
 def main() -> None:
-    print_warnings()
+    prepare_process()
     try:
         app(prog_name="scaling")
     except (InputError, LaunchError, OSError) as error:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import warnings
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from scaling.data.parquets import parquet_layout
 from scaling.data.source import Source
 from scaling.data.store import MANIFEST, open_store
 from scaling.data.tars import TAR_SUFFIXES, tar_layout
-from scaling.errors import InputError, located, shown, suggestion
+from scaling.errors import InputError, ScalingWarning, located, shown, suggestion
 
 _SHARD_DEPTH = 3
 
@@ -76,8 +77,12 @@ def _builtin(name: str) -> Source:
 
 def open_source(data: str | os.PathLike[str], refresh: bool = False) -> Source:
     """Return the source that a value of `data:` names. `refresh` reads its files again, whatever the cache holds."""
-    data = str(data)
+    # A Path is never a name, though it prints without its "./".
+    data = data if isinstance(data, str) else str(Path(data).absolute())
     if name := _builtin_name(data):
+        if Path(data).exists():
+            message = f"{data} means the built-in data set. For the folder of that name, write ./{data}."
+            warnings.warn(message, ScalingWarning, stacklevel=2)
         return _builtin(name)
     path = _download(data[3:]) if data.startswith("hf:") else Path(canonical_data(data))
     if not path.exists():

@@ -18,7 +18,7 @@ CONDITIONS = ("data", "origin", "data_fingerprint", "stage", "image_size")
 PAPER_METRICS = ("imagenet", "imagenet_real", "cifar10", "cifar100", "pets", "flowers", "average5")
 
 _LOSS = re.compile(r"(^|_)(loss|error|err|nll|perplexity)(_|$)")
-_ACCURACY = re.compile(r"(^|_)(accuracy|acc|top)_?[15]?(_|$)|^(fewshot|vtab|finetune|probe|transfer)_")
+_ACCURACY = re.compile(r"(^|_)(accuracy|acc|top)_?[15]?(_|$)")
 
 
 def simplified(name: object) -> str:
@@ -29,10 +29,15 @@ def simplified(name: object) -> str:
 def metric_kind(name: str) -> Literal["accuracy", "loss", "score"]:
     """Tell from its name whether a metric is a fraction to raise, an amount to lower, or some other score."""
     simple = simplified(name)
-    if _LOSS.search(simple):
-        return "loss"
-    is_accuracy = _ACCURACY.search(simple) and not simple.endswith(("_flops", "_lr", "_step"))
-    return "accuracy" if is_accuracy or simple in PAPER_METRICS else "score"
+    if name.startswith(SCORE_PREFIXES):
+        return "score" if name.startswith("attention/") or name.endswith(("/flops", "/lr")) else "accuracy"
+    return (
+        "loss"
+        if _LOSS.search(simple)
+        else "accuracy"
+        if _ACCURACY.search(simple) or simple in PAPER_METRICS
+        else "score"
+    )
 
 
 def find_column(table: pd.DataFrame, name: str) -> str:

@@ -35,7 +35,7 @@ def choice_points(table: pd.DataFrame, key: str, metric: str | None = None) -> p
 def shape_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
     """Return the ViTs that differ from the commonest shape in depth, width or patch size alone, at equal images."""
     vits = table[table["family"] == "vit"].dropna(subset=table.columns.intersection(_SHAPE))
-    if len(varying(vits, _SHAPE)) < 2 or varying(vits, ["model"]) or "images_seen" not in vits:
+    if len(varying(vits, _SHAPE)) < 2 or varying(vits, ["model"]) or not {"images_seen", "train_flops"} <= set(vits):
         return pd.DataFrame()
     vits = vits[vits["images_seen"] == vits["images_seen"].mode().max()]
     candidates = find_candidates(vits, Metric.of(vits, metric), ["train_flops"]).with_most_data()

@@ -77,7 +77,8 @@ def _best_models(table: pd.DataFrame, metric: Metric) -> pd.DataFrame:
     """Return the counterpart of the paper's Table 2: every score of each family's best model."""
     scores = [column for column in table if metric_kind(column) == "accuracy" and not column.startswith("val/")]
     scores = [column for column in scores if not column.endswith("shot") or column.endswith("/10shot")]
-    columns = {}
+    # Other people's ids need not be unique, so here rows go by their numbers.
+    table, columns = table.assign(run_id=range(len(table))), {}
     for best in find_candidates(table, metric).best("family").itertuples():
         runs = table[table["run_id"].astype(str).isin(best.run_ids.split("; "))]
         cells = {"Model": best.label, "Seeds": str(best.seeds)}

@@ -33,6 +33,7 @@ def unfold_chart(table: pd.DataFrame) -> pd.DataFrame:
         rows = pd.DataFrame({"name": run, "trunk_id": run, axis: table[axis].to_numpy(), **metrics})
         runs.append(rows.dropna(subset=list(metrics), how="all"))
     unfolded = pd.concat(runs, ignore_index=True)
+    unfolded["run_id"] = unfolded["name"] + " at " + unfolded[axis].astype(str).str.removesuffix(".0")
     unfolded.attrs = {"notes": table.attrs["notes"]}
     return unfolded
 

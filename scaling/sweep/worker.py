@@ -12,24 +12,26 @@ import sys
 import warnings
 from pathlib import Path
 
-from scaling.errors import print_warnings
+from scaling.startup import prepare_process
 from scaling.sweep.job import STOP_SIGNALS, Job
 
 
 def stop_requested() -> bool:
     """Tell whether a stop signal is pending, or the launcher has closed our standard input, as it does by dying."""
-    return bool(STOP_SIGNALS & signal.sigpending() or select.select([sys.stdin], [], [], 0)[0])
+    # A blocked signal is kept even if it is ignored, as SIGHUP is under nohup.
+    pending = (number for number in STOP_SIGNALS & signal.sigpending() if signal.getsignal(number) != signal.SIG_IGN)
+    return any(pending) or bool(select.select([sys.stdin], [], [], 0)[0])
 
 
 def main(job_file: str, name: str) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    prepare_process()
     job = Job.model_validate_json(Path(job_file).read_bytes())
 
     import torch
 
     from scaling.sweep.work import Worker
 
-    print_warnings()
     # Lightning advises on loaders and loggers, which are not the user's to choose, and repeats itself every run.
     warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
     for library in ("pytorch_lightning", "lightning_fabric"):

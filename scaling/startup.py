@@ -1,0 +1,14 @@
+"""What a process of ours does first, be it the command or a worker."""
+
+import atexit
+import gc
+import sys
+import warnings
+
+
+def prepare_process() -> None:
+    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    # Importing torch makes a million objects that never die. At its default pace, the collector spends seconds
+    # walking them, during the imports and again on exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
