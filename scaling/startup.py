@@ -2,12 +2,15 @@
 
 import atexit
 import gc
+import io
 import sys
 import warnings
 
 
 def prepare_process() -> None:
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Importing torch makes a million objects that never die. At its default pace, the collector spends seconds
     # walking them, during the imports and again on exit.
     gc.set_threshold(100_000)

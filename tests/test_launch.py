@@ -28,7 +28,7 @@ from helpers import (
 import scaling
 from scaling.study.folder import Study
 from scaling.study.resources import Resources
-from scaling.sweep.crew import Crew, Rendezvous, gpus_of_worker
+from scaling.sweep.crew import Crew, Rendezvous, _loopback, gpus_of_worker
 from scaling.sweep.job import Job
 
 # Adam divides by the root of tiny gradients, which blows rounding up. SGD shows the arithmetic itself.
@@ -184,8 +184,6 @@ def test_a_signal_to_one_rank_stops_both_and_adam_resumes_exactly(tmp_path, stra
 
 
 def test_the_crews_of_two_nodes_train_one_run_together(tmp_path):
-    from scaling.sweep.crew import _loopback
-
     run, study, port = tiny_run(**STEADY), Study.create(tmp_path / "study"), _loopback().port
     job = Job(study=study.path, trunks=[[run]], resources=Resources(nodes=2))
     (tmp_path / "job.json").write_text(job.model_dump_json())

@@ -163,6 +163,7 @@ def test_a_class_may_be_called_train(tmp_path):
     [
         ("LOC_val_solution.csv", "ImageId,PredictionString\nv2,ant 1 2 3 4 ant 5 6 7 8\nv1,cat 1 2 3 4\n"),
         ("imagenet_2012_validation_synset_labels.txt", "cat\r\nant\r\n"),
+        ("val_labels.csv", "label,note,filename\ncat,,v1.JPEG\nant,x,v2.JPEG\n"),
         ("val/val_annotations.txt", "v1.JPEG\tcat\t0\t0\nv2.JPEG\tant\t0\t0\n"),
         ("val_labels.csv", '\ufeffFile;Class\n\n"v1.JPEG";"cat"\nv2.JPEG;ant\n'),
         ("ILSVRC2012_devkit_t12/data/ILSVRC2012_validation_ground_truth.txt", "1\n3\n"),
@@ -204,6 +205,7 @@ def test_parquet_columns_by_either_name_and_an_unlabelled_split_is_never_scored(
         "a b.png 0 2\nc.png 1\n",
         "\ufeffMy list\r\npath;labels\r\n\r\na b.png;0,2\r\nc.png;1;\r\n",
         'path,label\n"a b.png","x;z"\nc.png,y\n',
+        'Width,Label,File name,Note\n640,"x, big|z",a b.png,seen\n480,y,c.png,\n',
     ],
 )
 def test_list_files_with_several_labels(tmp_path, text):
@@ -369,3 +371,9 @@ def test_a_folder_with_a_built_in_name_is_not_passed_over_in_silence(tmp_path, m
     with pytest.warns(ScalingWarning, match=r"write \./digits"):
         assert len(open_source("digits").classes) == 10
     assert tiny_run(data="./digits").architecture.classes == 3
+
+
+def test_class_names_that_look_alike_are_pointed_out(tmp_path):
+    for name in ("cat", "CAT."):
+        put(tmp_path / f"{name}/1.png", encoded(picture(0, 0)))
+    assert "'CAT.' and 'cat' are kept apart" in open_source(tmp_path).notes[0]

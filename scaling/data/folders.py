@@ -14,6 +14,7 @@ from scaling.data.listing import (
     Sample,
     class_number,
     entries,
+    find_header,
     sorted_classes,
     split_named,
     text_lines,
@@ -68,7 +69,9 @@ def _devkit_synsets(labels: Path) -> dict[str, str]:
 
 def _flat_labels(labels: Path, images: list[Path], numbers: dict[str, int]) -> list[int]:
     """Read a label file: a class on each line in the order of the images, or an image's name and then its class."""
-    lines = [(number, re.split(r'"?\s*[,;\t]\s*"?', line.strip('"'))) for number, line in text_lines(labels)]
+    lines = [(number, re.split(r'"?\s*[,;\t]\s*"?', line.strip('"\t'))) for number, line in text_lines(labels)]
+    if header := find_header(labels):
+        lines = [(number, list(header.cells(line))) for number, line in text_lines(labels) if number > header.line]
     lines = [(number, cells if len(cells) > 1 else cells[0].split(maxsplit=1)) for number, cells in lines]
     if all(len(cells) == 1 for _, cells in lines):
         if len(lines) != len(images):

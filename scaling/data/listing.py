@@ -1,7 +1,11 @@
 """What a reader of files hands on: a source's images in a fixed order, in parts that can be read side by side."""
 
+import csv
+import itertools
 import os
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
@@ -10,6 +14,11 @@ from scaling.data.images import is_hidden
 from scaling.errors import InputError, shown
 
 MAX_CLASSES = 1_000_000
+MOST_HEADER_LINES = 10
+_HEADER_NAMES = (
+    ("path", "filepath", "imagepath", "file", "filename", "image", "img", "imageid", "id"),
+    ("label", "labels", "class", "classes", "classname", "category", "target", "predictionstring"),
+)
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
 
@@ -96,6 +105,14 @@ def sorted_classes(names: Iterable[str]) -> list[str]:
     return sorted(names, key=int) if all(name.isdecimal() and len(name) < 20 for name in names) else names
 
 
+def lookalikes(classes: list[str]) -> list[str]:
+    """Return the first class names that differ only in letter case, accents' encoding or a closing mark."""
+    groups = defaultdict(list)
+    for name in classes:
+        groups[unicodedata.normalize("NFKC", name).casefold().rstrip(" .,;:\0")].append(name)
+    return next((names for names in groups.values() if len(names) > 1), [])
+
+
 def class_number(numbers: dict[str, int], name: str, place: object) -> int:
     if name not in numbers:
         raise InputError(
@@ -109,11 +126,39 @@ def text_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yield the lines of a text file that hold something, with their numbers."""
     try:
         with path.open(encoding="utf-8-sig") as lines:
-            yield from ((number, line.strip()) for number, line in enumerate(lines, 1) if line.strip(" \t\r\n,;"))
+            yield from (
+                (number, line.strip(" \r\n")) for number, line in enumerate(lines, 1) if line.strip(" \t\r\n,;")
+            )
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+@dataclass(frozen=True)
+class Header:
+    """The line that names a list's columns, and which of them hold the image and its labels."""
+
+    line: int
+    delimiter: str
+    image: int
+    labels: int
+
+    def cells(self, line: str) -> tuple[str, str]:
+        row = next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True))
+        image, labels = (row[place].strip() if place < len(row) else "" for place in (self.image, self.labels))
+        return image, labels
+
+
+def find_header(path: Path) -> Header | None:
+    """Return a header that names both columns. With one, they may come in any order and among others."""
+    for number, line in itertools.islice(text_lines(path), MOST_HEADER_LINES):
+        for delimiter in ",;\t|":
+            names = [re.sub("[^a-z]", "", cell) for cell in line.lower().split(delimiter)]
+            image, labels = ([names.index(name) for name in wanted if name in names] for wanted in _HEADER_NAMES)
+            if image and labels:
+                return Header(number, delimiter, image[0], labels[0])
+    return None
+
+
 def named_classes(root: Path) -> list[str] | None:
     """Return the names in `classes.txt`, one a line in the order of the labels, where a source has that file."""
-    return [line for _, line in text_lines(root / "classes.txt")] if (root / "classes.txt").is_file() else None
+    return [line.strip() for _, line in text_lines(root / "classes.txt")] if (root / "classes.txt").is_file() else None

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from scaling.data.images import SUFFIXES
 from scaling.data.listing import (
+    MOST_HEADER_LINES,
     Layout,
     Listing,
     Sample,
     class_number,
     entries,
+    find_header,
     named_classes,
     sorted_classes,
     split_named,
@@ -25,24 +27,29 @@ _VTAB = {"train800": "train", "val200": "val"}
 _ENDINGS = "|".join(re.escape(suffix) for suffix in SUFFIXES)
 _LINE = re.compile(rf'"?(?P<file>.{{1,1000}}?(?:{_ENDINGS}))"?(?:[\s,;|]+(?P<labels>.*))?', re.I)
 _NUMBERS = re.compile(r"-?\d{1,9}(?:\.0)?(?:[\s,;|]+-?\d{1,9}(?:\.0)?)*")
-_MOST_HEADER_LINES = 10
 _PARTS, _LINES_PER_PART = 64, 4096
 _WATCHED_FILES = 20_000
 
 
 def _rows(path: Path, start: int = 0, stop: int | None = None) -> Iterator[tuple[str, str, str]]:
     """Yield each line's place, file and labels. Lines above the first image are a title or a header."""
-    begun = start > 0
+    begun, header = start > 0, find_header(path)
     for number, line in itertools.islice(text_lines(path), start, stop):
-        if match := _LINE.fullmatch(line):
+        place = f"{path}: line {number}"
+        if line.startswith("#") or (header and number <= header.line):
+            continue
+        if header and (cells := header.cells(line))[0].lower().endswith(SUFFIXES):
+            yield place, cells[0].replace("\\", "/"), cells[1]
+        elif not header and (match := _LINE.fullmatch(line.strip())):
             begun = True
-            yield f"{path}: line {number}", match["file"].replace("\\", "/"), (match["labels"] or "").strip('",;| ')
-        elif not line.startswith("#") and (begun or number > _MOST_HEADER_LINES):
-            raise InputError(f"{path}: line {number}: {shown(line)} is not an image's path and then its labels.")
+            labels = re.sub(r'"?\s*[,;|\t]\s*"?', ";", (match["labels"] or "").strip('",;| '))
+            yield place, match["file"].replace("\\", "/"), labels
+        elif begun or header or number > MOST_HEADER_LINES:
+            raise InputError(f"{place}: {shown(line)} is not an image's path and its labels. Correct or remove it.")
 
 
 def _names(labels: str) -> list[str]:
-    return [name.strip('" ') for name in re.split(r"[,;|\t]", labels) if name.strip('" ')]
+    return [name.strip() for name in re.split(r"[;|]", labels) if name.strip()]
 
 
 def _samples(path: Path, start: int, stop: int, numbers: dict[str, int] | None) -> Iterator[Sample]:

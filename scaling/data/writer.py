@@ -13,10 +13,10 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
-from scaling.data.listing import MAX_CLASSES
+from scaling.data.listing import MAX_CLASSES, lookalikes
 from scaling.data.store import FORMAT, MANIFEST, shard_path
 from scaling.data.stream import make_loader
-from scaling.errors import InputError
+from scaling.errors import InputError, listed
 from scaling.study.files import PARTIAL, read_json, replacing, write_json
 from scaling.study.resources import usable_cores
 
@@ -167,6 +167,10 @@ def write_store(
         why = [*(f"{name}: {cause}" for name, cause in bad[:3]), *notes] or ["no file is named for the train split"]
         raise InputError(f"there are no labelled training images ({'; '.join(why)}). See docs/data.md for the layouts.")
     classes = _classes(header["classes"], max(receipt["highest"] for receipt in used))
+    if alike := lookalikes(classes):
+        notes.append(
+            f"the classes {listed(map(ascii, alike), 'and')} are kept apart. If they are one, spell them alike"
+        )
     sides = {side for receipt in used for side in receipt["sides"]}
     found = {
         "classes": classes,
