@@ -98,9 +98,8 @@ class NodeTask:
         import submitit
 
         if self.offline:
-            os.environ |= {"HF_HUB_OFFLINE": "1"} | (
-                {} if os.environ.get("WANDB_MODE") == "disabled" else {"WANDB_MODE": "offline"}
-            )
+            os.environ["HF_HUB_OFFLINE"] = "1"
+            os.environ["WANDB_MODE"] = "disabled" if os.environ.get("WANDB_MODE") == "disabled" else "offline"
         job, slurm = Job.model_validate_json(self.job_file.read_bytes()), submitit.JobEnvironment()
         port = 20_000 + int(os.environ["SLURM_JOB_ID"]) % 10_000
         meeting = Rendezvous(slurm.hostnames[0], port, slurm.node) if job.resources.nodes > 1 else None
