@@ -105,6 +105,7 @@ def test_ablation_figures_tune_each_value_and_change_one_thing_at_a_time():
     base = {"family": "vit", "model": "m", "depth": 2, "width": 32, "patch_size": 7, "images_seen": 9, "train_flops": 1}
     cases = [("token", 1, 0.7), ("token", 2, 0.5), ("avg", 1, 0.4), ("avg", 2, 0.8)]
     table = pd.DataFrame([base | {"pool": pool, "lr": lr, "val/accuracy": score} for pool, lr, score in cases])
+    table = pd.concat([table.assign(positions="learned"), table[:1].assign(positions="none")])
     assert scaling.choice_points(table, "pool")[["group", "lr"]].to_numpy().tolist() == [["avg", 2], ["token", 1]]
     shapes = [{}, {"depth": 4}, {"width": 64}, {"width": 16}, {"depth": 9, "width": 9}, {"depth": 1}]
     points = scaling.shape_points(pd.DataFrame([base | shape | {"val/accuracy": 0.5} for shape in shapes]))

@@ -86,7 +86,7 @@ def _blocks(runs: pd.DataFrame, line: pd.Series, candidate: pd.Series) -> pd.Ser
 
 
 def _labels(points: pd.DataFrame) -> pd.Series:
-    """Name each candidate's model, adding its shape wherever one name covers several."""
+    """Name each candidate's model, adding its shape wherever one name covers several, but for the usual choices."""
     names = next((points[column] for column in ("model", "family") if column in points), None)
     names = pd.Series("all", index=points.index) if names is None else names.fillna("?").astype(str)
     labels = names.copy()
@@ -95,6 +95,7 @@ def _labels(points: pd.DataFrame) -> pd.Series:
         labels[patched] += points["patch_size"][patched].map(lambda patch: f"/{patch:g}").astype(str)
     for column in varying(points, ["width", "depth", "heads", "mlp_size", "pool", "positions"]):
         differs = points[column].groupby(labels).transform("nunique") > 1
+        differs &= ~points[column].isin(["token", "learned"])
         values = points[column][differs].map(lambda value: f"{value:g}" if isinstance(value, float) else str(value))
         labels[differs] += f" {column}=" + values.astype(str)
     return labels

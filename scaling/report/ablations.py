@@ -24,7 +24,7 @@ def choice_points(table: pd.DataFrame, key: str, metric: str | None = None) -> p
     points = points.assign(label=points["label"].str.replace(rf" {key}=\S+", "", regex=True))
     # One choice may cost a little more for each image than another, so lengths are compared with some slack.
     cost = next((points[c] for c in ("train_flops", "images_seen") if c in points), pd.Series(1.0, points.index))
-    level = pd.Series(levels(cost.to_numpy(), 3 * SAME_BUDGET), points.index)
+    level = cost.groupby(points["label"]).transform(lambda own: levels(own.to_numpy(), 3 * SAME_BUDGET))
     tried = points.groupby(["label", level])[key].transform("nunique")
     points = points[(tried > 1) & (tried == tried.groupby(points["label"]).transform("max"))]
     points = points[level[points.index] == level[points.index].groupby(points["label"]).transform("max")]
