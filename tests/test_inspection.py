@@ -108,5 +108,7 @@ def test_ablation_figures_tune_each_value_and_change_one_thing_at_a_time():
     table = pd.concat([table.assign(positions="learned"), table[:1].assign(positions="none")])
     assert scaling.choice_points(table, "pool")[["group", "lr"]].to_numpy().tolist() == [["avg", 2], ["token", 1]]
     shapes = [{}, {"depth": 4}, {"width": 64}, {"width": 16}, {"depth": 9, "width": 9}, {"depth": 1}]
-    points = scaling.shape_points(pd.DataFrame([base | shape | {"val/accuracy": 0.5} for shape in shapes]))
+    rows = [base | shape | {"val/accuracy": 0.5, "pool": "token"} for shape in shapes]
+    points = scaling.shape_points(pd.DataFrame([*rows, base | {"val/accuracy": 0.9, "pool": "avg"}]))
+    assert set(points["value"]) == {0.5}
     assert points.groupby("changed")["width"].agg(sorted).to_dict() == {"depth": [32] * 3, "width": [16, 32, 64]}

@@ -90,15 +90,16 @@ def _labels(points: pd.DataFrame) -> pd.Series:
     names = next((points[column] for column in ("model", "family") if column in points), None)
     names = pd.Series("all", index=points.index) if names is None else names.fillna("?").astype(str)
     labels = names.copy()
-    if "patch_size" in points:
-        patched = points["patch_size"].notna() & ~names.str.contains("/")
-        labels[patched] += points["patch_size"][patched].map(lambda patch: f"/{patch:g}").astype(str)
     for column in varying(points, ["width", "depth", "heads", "mlp_size", "pool", "positions"]):
         differs = points[column].groupby(labels).transform("nunique") > 1
         differs &= ~points[column].isin(["token", "learned"])
         values = points[column][differs].map(lambda value: f"{value:g}" if isinstance(value, float) else str(value))
         labels[differs] += f" {column}=" + values.astype(str)
-    return labels
+    if "patch_size" not in points:
+        return labels
+    patches = points["patch_size"].astype(float).map("/{:g}".format, na_action="ignore").fillna("").astype(str)
+    shapes = [label[len(name) :] for label, name in zip(labels, names, strict=True)]
+    return names + patches.where(~names.str.contains("/"), "") + shapes
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,9 @@ import pandas as pd
 
 from scaling.laws.candidates import SAME_BUDGET, Candidates, levels
 
+# Sizes closer than this differ in some detail, such as their position embeddings, and make no curve.
+_LADDER = 1.25
+
 
 @dataclass(frozen=True)
 class IsoFlop:
@@ -27,7 +30,8 @@ def isoflop_points(family: Candidates) -> pd.DataFrame:
     points = family.points
     level = pd.Series(levels(points["train_flops"].to_numpy(), SAME_BUDGET), index=points.index)
     best = family.best(level, "params").assign(budget_flops=points["train_flops"].groupby(level).transform("max"))
-    return best[best.groupby("budget_flops")["params"].transform("size") > 1]
+    sizes = best.groupby("budget_flops")["params"]
+    return best[sizes.transform("max") > _LADDER * sizes.transform("min")]
 
 
 def isoflop_curves(family: Candidates) -> list[IsoFlop]:

@@ -37,6 +37,9 @@ def shape_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame
     vits = table[table["family"] == "vit"].dropna(subset=table.columns.intersection(_SHAPE))
     if len(varying(vits, _SHAPE)) < 2 or varying(vits, ["model"]) or not {"images_seen", "train_flops"} <= set(vits):
         return pd.DataFrame()
+    for key in varying(vits, list(CHOICES)):
+        # Other design choices stay at the value that most shapes were run with.
+        vits = vits[vits[key] == vits.drop_duplicates([key, *varying(vits, _SHAPE)])[key].mode()[0]]
     vits = vits[vits["images_seen"] == vits["images_seen"].mode().max()]
     candidates = find_candidates(vits, Metric.of(vits, metric), ["train_flops"]).with_most_data()
     keys = varying(vits, _SHAPE)
