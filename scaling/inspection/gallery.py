@@ -154,7 +154,9 @@ def _draw_locality(gallery: _Gallery, study: Path, source: Source, images: int) 
                     column.replace("/", "_") + f"-{number + 1}" * bool(number),
                 )
                 title = f"Locality against data: {table['data'].iloc[0]}"
-                gallery.add(name, title, caption, figures.subset_figure(rows), rows)
+                figure = figures.subset_figure(rows)
+                figure.axes[0].set_ylim(-0.04, max(1, rows["highest"].max()) + 0.04)
+                gallery.add(name, title, caption, figure, rows)
 
 
 def inspect_models(
