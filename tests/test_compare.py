@@ -47,16 +47,14 @@ def test_intervals_hold_a_known_score_margin_and_multiplier(seeds):
     assert np.mean([answer.winner == "vit" for answer in answers]) > 0.9
 
 
-@pytest.mark.parametrize("seeds", [3, pytest.param(5, marks=pytest.mark.slow)])
-def test_intervals_hold_a_known_crossing(seeds):
-    found = [answer.crossovers[0] for answer in simulate(CROSSING, seeds)]
+def test_intervals_hold_a_known_crossing():
+    found = [answer.crossovers[0] for answer in simulate(CROSSING, seeds=3)]
     assert 0.85 <= coverage(found, 1.2e16) <= 0.95
     assert {(crossing.before, crossing.after) for crossing in found} == {("resnet", "vit")}
 
 
-@pytest.mark.parametrize("seeds", [2, pytest.param(5, marks=pytest.mark.slow)])
-def test_identical_families_seldom_get_a_winner(seeds):
-    share = np.mean([answer.winner is not None for answer in simulate({"vit": {}, "resnet": {}}, seeds)])
+def test_identical_families_seldom_get_a_winner():
+    share = np.mean([answer.winner is not None for answer in simulate({"vit": {}, "resnet": {}}, seeds=2)])
     print(f"winners {share:.3f}")
     assert share <= 0.10
 

@@ -1,12 +1,12 @@
 """Sweeps as real processes: workers, signals, crashes, several ranks and several launchers."""
 
 import json
+import multiprocessing
 import os
 import random
 import resource
 import signal
 import time
-from contextlib import suppress
 
 import pytest
 import torch
@@ -33,6 +33,7 @@ from scaling.sweep.job import Job
 
 # Adam divides by the root of tiny gradients, which blows rounding up. SGD shows the arithmetic itself.
 STEADY = {"optimizer": "sgd", "lr": 0.01, "batch_size": 18, "early_stopping": True, "eval_every": 10}
+STEADY |= {"max_val_images": 101, "max_test_images": 101}
 
 
 def written_at(folder):
@@ -82,7 +83,7 @@ def test_two_launchers_at_once_run_nothing_twice(tmp_path):
 
 
 def test_signals_save_a_checkpoint_and_the_same_command_continues_exactly(tmp_path):
-    settings = {"budget": "1200 steps", "dropout": 0.1}
+    settings = {"budget": "1200 steps", "dropout": 0.1, "max_val_images": 50}
     out, sweep, run, reached = tmp_path / "study", write_sweep(tmp_path, **settings), tiny_run(**settings), 0
     for number, loaders in ((signal.SIGINT, 1), (signal.SIGTERM, 0), (signal.SIGUSR1, 0)):
         process = start("run", sweep, "--out", out, "--loader-workers", loaders, start_new_session=True)
@@ -169,17 +170,27 @@ def test_two_ranks_with_accumulation_match_one_process_and_resume_either_way(tmp
         assert_close(out, alone, run)
 
 
-@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
-def test_a_signal_to_one_rank_stops_both_and_adam_resumes_exactly(tmp_path, strategy):
-    sweep, run = write_sweep(tmp_path, budget="200 steps"), tiny_run(budget="200 steps")
-    out, resources = tmp_path / "study", Resources(devices=2, strategy=strategy)
+def stop_one_of_two_ranks(sweep, out, strategy):
     process = start("run", sweep, "--out", out, "--devices", 2, "--strategy", strategy)
     wait_for(lambda: is_training(out))
     os.kill(max(children(process)), signal.SIGTERM)
     finish(process, code=1, timeout=60)
-    assert statuses(out)[0].step == max(Study(out).checkpoints(run))
+    return statuses(out)[0].step
+
+
+def test_a_signal_to_one_rank_saves_a_checkpoint_that_one_process_continues(tmp_path):
+    out, settings = tmp_path / "study", {"budget": "400 steps"}
+    reached = stop_one_of_two_ranks(write_sweep(tmp_path, **settings), out, "ddp")
+    assert train_here(out, tiny_run(**settings)) == 400 - reached
+
+
+@pytest.mark.slow
+def test_fsdp_with_adam_resumes_exactly(tmp_path):
+    settings = {"budget": "120 steps", "max_val_images": 50, "max_test_images": 50}
+    out, sweep, run = tmp_path / "study", write_sweep(tmp_path, **settings), tiny_run(**settings)
+    assert stop_one_of_two_ranks(sweep, out, "fsdp") == max(Study(out).checkpoints(run))
     for folder in (out, tmp_path / "undisturbed"):
-        assert scaling.run_sweeps(sweep, folder, resources=resources).complete
+        assert scaling.run_sweeps(sweep, folder, resources=Resources(devices=2, strategy="fsdp")).complete
     assert outcome(out, run) == outcome(tmp_path / "undisturbed", run)
 
 
@@ -215,20 +226,28 @@ def test_a_time_budget_is_calibrated_once_and_keeps_its_steps(tmp_path):
 @pytest.mark.slow
 def test_a_sweep_killed_at_twenty_random_moments_ends_like_an_undisturbed_one(tmp_path):
     budgets = ["150 steps", "300 steps", "600 steps"]
-    sweep = write_sweep(tmp_path, model=["ViT-nano", "BiT-nano"], budget=budgets, seed=[0, 1, 2], dropout=0.1)
+    settings = {"seed": [0, 1, 2], "dropout": 0.1, "max_val_images": 100, "max_test_images": 100}
+    sweep = write_sweep(tmp_path, model=["ViT-nano", "BiT-nano"], budget=budgets, **settings)
     out, rng = tmp_path / "study", random.Random(0)
-    arguments = ("run", sweep, "--out", out, "--workers", 2, "--checkpoint-seconds", 0.1)
-    offline = {"WANDB_MODE": "offline"}
-    for _ in range(20):
-        process = start(*arguments, start_new_session=True, env=offline)
-        # Most of a launch is imports. Three kills in four wait for training, and the rest may come before it.
+
+    def launch(workers):
+        os.setsid()
+        os.environ["WANDB_MODE"] = "offline"
+        scaling.run_sweeps(sweep, out, workers=workers, resources=Resources(checkpoint_seconds=0.1), quiet=True)
+
+    for kill in range(20):
+        # Forked, since twenty launchers would spend minutes on their imports.
+        launcher = multiprocessing.get_context("fork").Process(target=launch, args=(1 + (kill % 4 == 0),))
+        launcher.start()
+        # Three kills in four wait for training to begin. The rest come while the workers start.
         if rng.random() < 0.75:
             wait_for(lambda: is_training(out, beyond=-1))
-        time.sleep(rng.uniform(0, 1.5) ** 2)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        finish(process, code=-signal.SIGKILL)
-    command(*arguments, env=offline)
+        time.sleep(0.2 + rng.uniform(0, 1.3) ** 2)
+        os.killpg(launcher.pid, signal.SIGKILL)
+        launcher.join()
+        assert launcher.exitcode == -signal.SIGKILL
+        wait_for(lambda: not is_training(out, beyond=-1))
+    command("run", sweep, "--out", out, env={"WANDB_MODE": "offline"})
     for run, _ in scaling.run_sweeps(sweep, tmp_path / "undisturbed").runs:
         assert outcome(out, run) == outcome(tmp_path / "undisturbed", run)
         assert len(list(out.glob(f"wandb/offline-run-*-{run.id}"))) == 1

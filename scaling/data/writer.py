@@ -113,7 +113,7 @@ def _write_part(folder: Path, split: str, number: int, part: RecordPart) -> None
 
 
 def _write_parts(folder: Path, parts: dict[str, list[RecordPart]], workers: int | None, label: str) -> None:
-    todo = [
+    missing = [
         (split, number, part)
         for split, own in parts.items()
         for number, part in enumerate(own)
@@ -122,14 +122,14 @@ def _write_parts(folder: Path, parts: dict[str, list[RecordPart]], workers: int 
 
     def write(task: int) -> Exception | None:
         try:
-            _write_part(folder, *todo[task])
+            _write_part(folder, *missing[task])
         except (InputError, OSError) as error:
             # Handed back, since the loader would bury a raised one in a traceback.
             return error
         return None
 
-    workers = min(workers or usable_cores(), len(todo))
-    results = make_loader(write, range(len(todo)), workers if workers > 1 else 0, torch.device("cpu"))
+    workers = min(workers or usable_cores(), len(missing))
+    results = make_loader(write, range(len(missing)), workers if workers > 1 else 0, torch.device("cpu"))
     console = Console(stderr=True)
     for error in track(results, label, console=console, transient=True, disable=not console.is_terminal):
         if error:

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 from scaling.laws.candidates import Candidates
 
 LEVEL = 0.90
-DRAWS = 1000
+DRAWS = 400
 
 
 @dataclass(frozen=True)

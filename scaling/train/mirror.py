@@ -89,8 +89,7 @@ class Mirror:
         )
         # W&B renumbers its own step when it syncs, so charts use our axes.
         self._open.define_metric("*", step_metric="train_flops")
-        # W&B's own step counts the rows that it has. Its summary can be ahead of them.
-        self._sent_rows = self._open.step if online else 0
+        self._sent_rows = 0
         if online:
             address = {"id": self._open.id, "project": self._open.project, "entity": self._open.entity}
         self._record(run, address, complete=False)
@@ -117,7 +116,8 @@ class Mirror:
         if self._open is None:
             self._start(run)
         for row in rows[self._sent_rows :]:
-            self._open.log(row | {"train_flops": float(row["train_flops"])})
+            # Numbered, so that on resuming the client drops the rows that the server already has.
+            self._open.log(row | {"train_flops": float(row["train_flops"])}, step=self._sent_rows, commit=True)
             self._sent_rows += 1
 
     def update(self, run: Run, rows: list[Row]) -> None:
