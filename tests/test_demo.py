@@ -60,5 +60,7 @@ def test_the_demo_trains_a_real_study_and_a_second_one_trains_nothing(installed)
 @pytest.mark.parametrize("script", sorted(ROOT.glob("analysis/*.py")), ids=lambda path: path.stem)
 def test_each_analysis_script_draws_its_figure(installed, script):
     folder, python, _ = installed
-    python(script, *([] if script.stem == "figure2_vtab" else ["studies/demo"]))
+    # The demo has no VTAB scores, and one size of each model.
+    (folder / "sizes.csv").write_text("family,params,train_flops,val/accuracy\nvit,1e6,1e15,0.5\nvit,4e6,1e15,0.6\n")
+    python(script, *{"figure2_vtab": [], "isoflop": ["sizes.csv"]}.get(script.stem, ["studies/demo"]))
     assert (folder / "figures" / f"{script.stem}.pdf").stat().st_size > 5000

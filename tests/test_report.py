@@ -108,3 +108,8 @@ def test_data_sets_get_sections_of_their_own_and_a_repeated_table_counts_once(ta
     assert len(pd.read_csv(tmp_path / "results.csv")) == 2 * len(small)
     with pytest.raises(scaling.InputError, match="overwrite its own input"):
         scaling.write_report(tmp_path / "results.csv", tmp_path)
+
+
+def test_a_figure_with_nothing_to_show_says_so():
+    with pytest.raises(scaling.InputError, match="nothing to draw"):
+        scaling.isoflop_figure(scaling.isoflop_points(scaling.read_table("paper").query("family == 'vit'")))

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from scaling.errors import InputError
 from scaling.laws.columns import metric_kind
 from scaling.report.style import metric_name
 from scaling.study.units import format_count, format_flops
@@ -62,6 +63,8 @@ def shortened(text: object, length: int = 34) -> str:
 
 def in_plot_units(points: pd.DataFrame, axes: Axes) -> pd.DataFrame:
     """Label the y axis, and return the points with accuracies as percentages."""
+    if points.empty:
+        raise InputError("there is nothing to draw: no runs differ in what this figure shows. Sweep it first.")
     metrics = list(points["metric"].unique())
     is_accuracy = all(metric_kind(metric) == "accuracy" for metric in metrics)
     name = shortened(metric_name(metrics[0]), 26) if len(metrics) == 1 else "Accuracy" if is_accuracy else "Score"
