@@ -23,18 +23,29 @@ warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
 for library in ("pytorch_lightning", "lightning_fabric"):
     logging.getLogger(library).setLevel(logging.ERROR)
 
-TO_TENSOR = [transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.5] * 3)]
+_MOST_PICTURES_BYTES = 200_000_000
+
+
+def transform(size, augmentation):
+    crops = {
+        "none": [],
+        "pad_crop": [transforms.RandomCrop(size, padding=size // 8), transforms.RandomHorizontalFlip()],
+        "inception": [transforms.RandomResizedCrop(size, scale=(0.05, 1)), transforms.RandomHorizontalFlip()],
+    }
+    return transforms.Compose([*crops[augmentation], transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.5] * 3)])
 
 
 class Pictures(Dataset):
-    """An in-memory split, served one PIL image at a time as torchvision's own data sets are."""
+    """An in-memory split, served one PIL image at a time as torchvision's own data sets are.
 
-    def __init__(self, split, size, augment):
-        everything, framing = np.arange(len(split)), Framing(size)
-        self.pixels = split.render(split.load(everything, framing), framing).permute(0, 2, 3, 1).contiguous().numpy()
-        self.labels = split.labels(everything)[:, 0]
-        random = [transforms.RandomCrop(size, padding=size // 8), transforms.RandomHorizontalFlip()]
-        self.transform = transforms.Compose(random * augment + TO_TENSOR)
+    At 224 px only its first thousand images or so are held, which is enough to time a step.
+    """
+
+    def __init__(self, split, size, augmentation):
+        held, framing = np.arange(min(len(split), _MOST_PICTURES_BYTES // (3 * size**2))), Framing(size)
+        self.pixels = split.render(split.load(held, framing), framing).permute(0, 2, 3, 1).contiguous().numpy()
+        self.labels = split.labels(held)[:, 0]
+        self.transform = transform(size, augmentation)
 
     def __len__(self):
         return len(self.pixels)
@@ -79,7 +90,7 @@ def train(run, workers=0, evaluate=True):
     """Train one run. Return its test accuracy, and its median seconds per step."""
     pl.seed_everything(run.config.seed, verbose=False)
     source, size, batch = scaling.open_source(run.config.data), run.architecture.image_size, run.config.batch_size
-    pictures, module = Pictures(source.train, size, augment=True), Plain(run)
+    pictures, module = Pictures(source.train, size, run.config.augmentation), Plain(run)
     on_gpu = torch.cuda.is_available()
     sampler = RandomSampler(pictures, num_samples=run.images_seen)
     trainer = pl.Trainer(
@@ -98,7 +109,7 @@ def train(run, workers=0, evaluate=True):
     if not evaluate:
         return None, step_seconds
     val, test = (
-        DataLoader(Pictures(split, size, False), 2 * batch, num_workers=workers) for split in (source.val, source.test)
+        DataLoader(Pictures(split, size, "none"), 2 * batch, num_workers=workers) for split in (source.val, source.test)
     )
     trainer.validate(module, val, verbose=False)
     return trainer.test(module, test, verbose=False)[0]["accuracy"], step_seconds

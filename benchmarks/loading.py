@@ -1,6 +1,6 @@
 """Loading and augmenting on one core, ours against torchvision's per-image transforms, in turns.
 
-    python benchmarks/loading.py [--rounds 5]
+    python benchmarks/loading.py [--rounds 7]
 
 The large images are 500 x 375 JPEG mosaics of Fashion-MNIST, in colour. Ours come from a pack of them.
 """
@@ -14,10 +14,10 @@ from statistics import median
 
 import baseline
 import numpy as np
-import torch
 from PIL import Image
 from torch.utils.data import DataLoader
-from torchvision import datasets, transforms
+from torchvision import datasets
+from turns import process, with_range
 
 import scaling
 from scaling.data.stream import BatchStream
@@ -37,33 +37,40 @@ def write_jpegs(folder, count):
 
 
 def rate(batches, count):
+    next(batches)
     start = time.perf_counter()
     return sum(len(images) for images, _ in itertools.islice(batches, count)) / (time.perf_counter() - start)
 
 
-def race(name, data, augmentation, stock, count, rounds):
+def our_rate(data, augmentation, count):
     run = Resolver()({"data": data, "model": "BiT-nano", "budget": "1e6 steps", "augmentation": augmentation})
     stream = BatchStream(run, scaling.open_source(data).train)
-    batches = (stream.finish(stream.load(number)) for number in itertools.count())
-    pairs = [(rate(batches, count), rate(DataLoader(stock, 64, shuffle=True), count)) for _ in range(rounds)]
-    ratios, (ours, theirs) = [a / b for a, b in pairs], map(median, zip(*pairs, strict=True))
-    spread = f"{min(ratios):.1f}-{max(ratios):.1f}"
-    print(f"{name}: {ours:,.0f} images/s against {theirs:,.0f}, {median(ratios):.1f}x ({spread})")
+    return rate((stream.finish(stream.load(number)) for number in itertools.count()), count)
+
+
+def stock_rate(data, augmentation, count):
+    if augmentation == "inception":
+        pictures = datasets.ImageFolder(data, baseline.transform(224, augmentation))
+    else:
+        pictures = baseline.Pictures(scaling.open_source(data).train, 28, augmentation)
+    return rate(iter(DataLoader(pictures, 64, shuffle=True)), count)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
-    torch.set_num_threads(1)
-    small = baseline.Pictures(scaling.open_source("fashion-mnist-small").train, 28, augment=True)
-    race("28 px, pad and crop", "fashion-mnist-small", "pad_crop", small, 60, rounds)
-    with tempfile.TemporaryDirectory() as scratch:
-        write_jpegs(Path(scratch) / "jpegs", 320)
-        scaling.pack_source(Path(scratch) / "jpegs", Path(scratch) / "pack", 224)
-        crop = [transforms.RandomResizedCrop(224, scale=(0.05, 1)), transforms.RandomHorizontalFlip()]
-        large = datasets.ImageFolder(Path(scratch) / "jpegs", transforms.Compose(crop + baseline.TO_TENSOR))
-        race("224 px, Inception crop", str(Path(scratch) / "pack"), "inception", large, 4, rounds)
+    with tempfile.TemporaryDirectory() as scratch, process(ours=True) as ours, process(ours=False) as stock:
+        jpegs, pack = Path(scratch) / "jpegs", Path(scratch) / "pack"
+        write_jpegs(jpegs, 384)
+        scaling.pack_source(jpegs, pack, 224)
+        for name, our_data, stock_data, *how in (
+            ("28 px, pad and crop", "fashion-mnist-small", "fashion-mnist-small", "pad_crop", 60),
+            ("224 px, Inception crop", str(pack), str(jpegs), "inception", 5),
+        ):
+            turns = [(ours(our_rate, our_data, *how), stock(stock_rate, stock_data, *how)) for _ in range(rounds)]
+            own, theirs = np.transpose(turns)
+            print(f"{name}: {median(own):,.0f} images/s against {median(theirs):,.0f}, {with_range(own / theirs, 1)}")
 
 
 if __name__ == "__main__":

@@ -1,85 +1,109 @@
 """One run's time per step, ours against the stock stack's, in turns.
 
-    python benchmarks/step.py [MODEL...] [--rounds 3] [--threads 1] [--set KEY=VALUE]...
+    python benchmarks/step.py [MODEL...] [--rounds 5] [--steps N] [--compile on] [--set KEY=VALUE]...
 
-On a CPU both sides get the same threads and no loader process, so this compares the work that a step takes.
+On a CPU each side gets one thread and no loader process, so this compares the work that a step takes. On a GPU the
+stock stack gets a loader process for each spare core.
 """
 
 import argparse
-import json
-import os
 import tempfile
 import time
-from pathlib import Path
 from statistics import median
 
-import baseline
 import numpy as np
 import torch
+from torch.utils.flop_counter import FlopCounterMode
+from turns import process, with_range
 
 import scaling
+from scaling.models.fast import speed_up
+from scaling.study.folder import Study
 from scaling.study.resources import usable_cores
 from scaling.sweep.file import parse_overrides
+from scaling.sweep.resolve import Resolver
+from scaling.train.speed import peak_flops
+
+MODELS = [f"{family}-{size}" for size in ("nano", "midi") for family in ("ViT", "BiT", "Hybrid")]
+COMMON = {
+    **{"data": "fashion-mnist-small", "augmentation": "pad_crop", "warmup_steps": 1},
+    **{"eval_every": 10**6, "max_val_images": 2, "max_test_images": 0},
+}
 
 
-def sgemm_rate():
+def our_step_seconds(run, resources):
+    from scaling.train.fit import Recorder, fit
+
+    with tempfile.TemporaryDirectory() as folder:
+        study = Study.create(folder)
+        study.register([run])
+        fit(Recorder(study, run, [run]), scaling.open_source(run.config.data), resources)
+        seconds, steps = np.diff([[row["train_seconds"], row["step"]] for row in study.history(run)], axis=0).T
+    return float(np.median(seconds / steps))
+
+
+def stock_step_seconds(run):
+    import baseline
+
+    workers = usable_cores() - 1 if torch.cuda.is_available() else 0
+    return baseline.train(run, workers, evaluate=False)[1]
+
+
+def matrix_rate(precision):
+    if torch.cuda.is_available():
+        return peak_flops(torch.device("cuda"), precision)
     matrix, times = torch.randn(1024, 1024), []
-    for _ in range(12):
+    for _ in range(7):
         start = time.perf_counter()
         matrix @ matrix
         times.append(time.perf_counter() - start)
     return 2 * 1024**3 / median(times)
 
 
-def our_step_seconds(sweep, out, threads):
-    scaling.run_sweeps(sweep, out, workers=1, resources=scaling.Resources(threads=threads), quiet=True)
-    rows = scaling.study_histories(out).groupby("run_id")
-    return {run: float(np.median(np.diff(own["train_seconds"]) / np.diff(own["step"]))) for run, own in rows}
+def computed_share(shape):
+    """Return the share of a model's counted FLOPs that is left once the last block skips the patch tokens."""
+    counts = []
+    for prepare in (speed_up, lambda network: network):
+        with torch.device("meta"), FlopCounterMode(display=False) as counter:
+            prepare(scaling.build_model(shape))(torch.empty(1, 3, shape.image_size, shape.image_size))
+        counts.append(counter.get_total_flops())
+    return counts[0] / counts[1]
+
+
+def race(run, resources, rounds, ours, stock):
+    turns = [
+        (
+            ours(our_step_seconds, run, resources),
+            ours(matrix_rate, run.config.precision),
+            stock(stock_step_seconds, run),
+        )
+        for _ in range(rounds)
+    ]
+    seconds, rates, stock_seconds = np.transpose(turns)
+    share = np.median(run.step_flops / seconds / rates)
+    print(
+        f"{run.config.model}: {1000 * median(seconds):.1f} ms against {1000 * median(stock_seconds):.1f}, "
+        f"{with_range(stock_seconds / seconds)}, {run.config.batch_size / median(seconds):,.0f} images/s. "
+        f"Of {median(rates) / 1e9:,.0f} GFLOP/s: {share:.0%} as counted, "
+        f"{share * computed_share(run.architecture):.0%} as computed.",
+        flush=True,
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "models", nargs="*", default=[f"{f}-{size}" for size in ("nano", "midi") for f in ("ViT", "BiT", "Hybrid")]
-    )
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--steps", type=int, help="In a turn. By default 60, or 4 for a large model on a CPU.")
+    parser.add_argument("--compile", choices=["on", "off"], default="off")
     parser.add_argument("--set", action="append", default=[])
     options = parser.parse_args()
-    os.environ["WANDB_MODE"] = "disabled"
-    torch.set_num_threads(options.threads)
-    on_gpu = torch.cuda.is_available()
-
-    cases = [
-        {"model": model}
-        | ({"budget": "100 steps"} if on_gpu or "nano" in model else {"budget": "6 steps", "log_every": 1})
-        for model in options.models
-    ]
-    common = {
-        "data": "fashion-mnist-small",
-        "warmup_steps": 1,
-        "eval_every": 10**6,
-        "max_val_images": 2,
-        "max_test_images": 0,
-    }
-    common |= {"augmentation": "pad_crop"} | parse_overrides(options.set)
-    ours, theirs = [], []
-    with tempfile.TemporaryDirectory() as scratch:
-        sweep = Path(scratch) / "sweep.yaml"
-        sweep.write_text(json.dumps({"parameters": {"case": {"values": [common | case for case in cases]}}}))
-        runs = scaling.plan_sweeps(sweep).runs
-        for number in range(options.rounds):
-            ours.append(our_step_seconds(sweep, Path(scratch) / str(number), options.threads))
-            theirs.append({run.id: baseline.train(run, on_gpu * (usable_cores() - 1), False)[1] for run in runs})
-    rate = sgemm_rate()
-    for run in runs:
-        ratios = [stock[run.id] / own[run.id] for own, stock in zip(ours, theirs, strict=True)]
-        seconds, stock_seconds = (median(each[run.id] for each in side) for side in (ours, theirs))
-        share = "" if on_gpu else f", {run.step_flops / seconds / rate:.0%} of sgemm's {rate / 1e9:.0f} GFLOP/s"
-        print(
-            f"{run.config.model}: {1000 * seconds:.1f} ms against {1000 * stock_seconds:.1f}, {median(ratios):.2f}x "
-            f"({min(ratios):.2f}-{max(ratios):.2f}), {run.config.batch_size / seconds:,.0f} images/s{share}"
-        )
+    with process(ours=True) as ours, process(ours=False) as stock:
+        for model in options.models:
+            steps = options.steps or (60 if torch.cuda.is_available() or "nano" in model else 4)
+            case = {"model": model, "budget": f"{steps} steps", "log_every": 10 if steps >= 30 else 1}
+            run = Resolver()(COMMON | case | parse_overrides(options.set))
+            race(run, scaling.Resources(compile=options.compile), options.rounds, ours, stock)
 
 
 if __name__ == "__main__":

@@ -89,7 +89,9 @@ def test_the_papers_models_compute_what_timms_do(ours, theirs):
     torch.testing.assert_close(network(images), reference(images), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["ViT-nano", "BiT-nano", "Hybrid-nano", "BiT-micro", "ViT-micro"])
+@pytest.mark.parametrize(
+    "name", ["ViT-nano", "BiT-nano", "Hybrid-nano", "BiT-mini", "ViT-micro", "BiT-midi", "Hybrid-midi"]
+)
 @pytest.mark.parametrize("pool", ["token", "avg"])
 def test_the_fast_paths_give_the_same_logits_and_gradients(name, pool):
     plain = randomised(build_model(resolve_model(name, image_size=28, classes=7, pool=pool)[1])).double()

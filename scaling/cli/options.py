@@ -20,6 +20,10 @@ MicroBatch = Annotated[
 ]
 LoaderWorkers = Annotated[int | None, typer.Option(min=0, help="Loading processes for each device.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads for each device. [default: 1]")]
+Compile = Annotated[str | None, typer.Option(help="on, off, or auto for long runs on a GPU. [default: auto]")]
+Decode = Annotated[
+    str | None, typer.Option(help="Where JPEGs for random crops are decoded: cpu or gpu. [default: cpu]")
+]
 CheckpointSeconds = Annotated[float | None, typer.Option(min=0, help="Time between checkpoints. [default: 600]")]
 
 

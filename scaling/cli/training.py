@@ -8,6 +8,8 @@ import typer
 import scaling
 from scaling.cli.options import (
     CheckpointSeconds,
+    Compile,
+    Decode,
     Devices,
     LoaderWorkers,
     MicroBatch,
@@ -152,6 +154,8 @@ def run(
     micro_batch: MicroBatch = None,
     loader_workers: LoaderWorkers = None,
     threads: Threads = None,
+    compile: Compile = None,
+    decode: Decode = None,
     checkpoint_seconds: CheckpointSeconds = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Try failed and diverged runs again.")] = False,
     slurm: Slurm = None,
@@ -185,6 +189,8 @@ def train(
     micro_batch: MicroBatch = None,
     loader_workers: LoaderWorkers = None,
     threads: Threads = None,
+    compile: Compile = None,
+    decode: Decode = None,
     checkpoint_seconds: CheckpointSeconds = None,
 ) -> None:
     """Train one run. W&B agents call this."""

@@ -20,8 +20,9 @@ def evaluation_framing(run: Run) -> Framing:
     return Framing(shape.image_size, 224 / 256 if zoomed else 1.0, squash=run.config.squash, bicubic=shape.bicubic)
 
 
-def training_framing(run: Run, draws: Draws) -> Framing:
-    return replace(evaluation_framing(run), keep=1.0, draws=draws if run.config.augmentation in _CROPPING else None)
+def training_framing(run: Run, draws: Draws, decode_later: bool = False) -> Framing:
+    random = draws if run.config.augmentation in _CROPPING else None
+    return replace(evaluation_framing(run), keep=1.0, draws=random, decode_later=decode_later)
 
 
 def normalise(pixels: torch.Tensor) -> torch.Tensor:
@@ -39,8 +40,9 @@ def shift_and_flip(pixels: torch.Tensor, draws: Draws, padding: int) -> torch.Te
         down, across = to_device((draws.uniform("shift", 2) * (2 * padding + 1)).astype(np.int64), pixels)
         windows = F.pad(pixels, (padding,) * 4).unfold(2, size, 1).unfold(3, size, 1)
         pixels = windows[torch.arange(count, device=pixels.device), :, down, across]
-    mirrored = to_device(np.flatnonzero(draws.uniform("flip")[0] < 0.5), pixels)
-    return pixels.index_copy(0, mirrored, pixels.index_select(0, mirrored).flip(3))
+    # Picking whole images from both versions is several times faster than writing the mirrored ones into place.
+    picks = np.arange(count) + count * (draws.uniform("flip")[0] < 0.5)
+    return torch.cat([pixels, pixels.flip(3)]).index_select(0, to_device(picks, pixels))
 
 
 def one_hot(labels: torch.Tensor, classes: int) -> torch.Tensor:

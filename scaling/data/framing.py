@@ -15,14 +15,16 @@ _AREA, _ASPECT, _ATTEMPTS = (0.05, 1.0), (3 / 4, 4 / 3), 10
 
 def to_device(values: np.ndarray, like: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
     """Copy a small array to where a batch is, without waiting for the device."""
-    return torch.as_tensor(values, dtype=dtype).to(like.device, non_blocking=True)
+    tensor = torch.as_tensor(values, dtype=dtype)
+    return (tensor.pin_memory() if like.is_cuda else tensor).to(like.device, non_blocking=True)
 
 
 @dataclass(frozen=True)
 class Framing:
     """A central square, `keep` of the short side across, or with `draws` an Inception crop; resized to `size`.
 
-    With `squash` the central part keeps the image's own proportions, which the resizing then distorts.
+    With `squash` the central part keeps the image's own proportions, which the resizing then distorts. With
+    `decode_later`, random crops of image files are loaded as `Crops`, which decode on reaching their device.
     """
 
     size: int
@@ -30,6 +32,7 @@ class Framing:
     draws: Draws | None = None
     squash: bool = False
     bicubic: bool = False
+    decode_later: bool = False
 
     def boxes(self, widths: np.ndarray, heights: np.ndarray) -> np.ndarray:
         """Return [images, 4] boxes: left, top, right, bottom."""

@@ -6,6 +6,8 @@ import warnings
 import numpy as np
 from PIL import Image, ImageOps
 
+from scaling.data.framing import Framing
+
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 250_000_000
 # HEIC is listed so that a phone's photographs are named as unreadable, and not passed over in silence.
@@ -92,11 +94,14 @@ def is_plain_jpeg(content: bytes) -> bool:
     return image.format == "JPEG" and image.mode in ("RGB", "L") and image.getexif().get(_ORIENTATION, 1) == 1
 
 
-def framed(content: bytes, full_size: np.ndarray, box: np.ndarray, size: int, bicubic: bool) -> np.ndarray:
-    """Return uint8 [size, size, 3]: the part `box` of an image whose upright width and height are known."""
+def decode_for(content: bytes, full_size: np.ndarray, box: np.ndarray, size: int) -> tuple[Image.Image, np.ndarray]:
+    """Decode an image no larger than its part `box` needs to fill `size`, and return it with that box on it."""
     image = decode(content, shrink=min(box[2] - box[0], box[3] - box[1]) / size)
-    left, top, right, bottom = box * np.tile(image.size / full_size, 2)
-    region = (left, top, min(right, image.width), min(bottom, image.height))
-    return np.asarray(
-        image.resize((size, size), Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR, region)
-    )
+    return image, np.minimum(box * np.tile(image.size / full_size, 2), np.tile(image.size, 2))
+
+
+def framed(content: bytes, full_size: np.ndarray, box: np.ndarray, framing: Framing) -> np.ndarray:
+    """Return uint8 [size, size, 3]: the part `box` of an image whose upright width and height are known."""
+    image, region = decode_for(content, full_size, box, framing.size)
+    method = Image.Resampling.BICUBIC if framing.bicubic else Image.Resampling.BILINEAR
+    return np.asarray(image.resize((framing.size, framing.size), method, tuple(region)))

@@ -123,7 +123,7 @@ class Joined:
         def read(split: Split, own: np.ndarray) -> np.ndarray:
             mine = (indices >= len(self.first)) == (split is self.second)
             draws = framing.draws and replace(framing.draws, positions=framing.draws.positions[mine])
-            return split.load(own, replace(framing, draws=draws)).numpy()
+            return split.load(own, replace(framing, draws=draws, decode_later=False)).numpy()
 
         return torch.from_numpy(self._read(indices, read))
 

@@ -6,12 +6,13 @@ A pack is a store that holds the images. An index, in the cache, is one that poi
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import torch
 
+from scaling.data.crops import Crops
 from scaling.data.framing import Framing
 from scaling.data.images import framed
 from scaling.data.source import Source
@@ -109,14 +110,16 @@ class StoredSplit:
     def load(self, indices: np.ndarray, framing: Framing) -> torch.Tensor:
         if self.raw:
             return torch.from_numpy(self._gather(indices, "pixels", (self._side, self._side, 3), np.uint8))
-        sizes = self.sizes(indices)
-        images = zip(self.contents(indices), sizes, framing.boxes(*sizes.T), strict=True)
-        return torch.from_numpy(
-            np.stack([framed(content, size, box, framing.size, framing.bicubic) for content, size, box in images])
-        )
+        contents, sizes = self.contents(indices), self.sizes(indices)
+        boxes = framing.boxes(*sizes.T)
+        if framing.draws is not None:
+            crops = Crops(contents, sizes, boxes, framing)
+            return cast(torch.Tensor, crops) if framing.decode_later else crops.to("cpu")
+        images = [framed(*image, framing) for image in zip(contents, sizes, boxes, strict=True)]
+        return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).contiguous()
 
     def render(self, loaded: torch.Tensor, framing: Framing) -> torch.Tensor:
-        return framing.apply(loaded) if self.raw else loaded.permute(0, 3, 1, 2).contiguous()
+        return framing.apply(loaded) if self.raw else loaded
 
 
 def open_store(folder: Path, root: Path | None = None) -> Source:

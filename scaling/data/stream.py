@@ -51,6 +51,7 @@ class BatchStream:
     run: Run
     subset: Split
     pieces: int = 1
+    decode_later: bool = False
 
     def draws(self, number: int) -> Draws:
         step, piece = divmod(number, self.pieces)
@@ -63,8 +64,7 @@ class BatchStream:
     def load(self, number: int) -> Piece:
         draws = self.draws(number)
         indices = sample_indices(draws.positions, len(self.subset), draws.seed)
-        framing = training_framing(self.run, draws)
-        loaded = self.subset.load(indices, framing)
+        loaded = self.subset.load(indices, training_framing(self.run, draws, self.decode_later))
         return {"number": number, "loaded": loaded, "labels": torch.from_numpy(self.subset.labels(indices))}
 
     def finish(self, piece: Piece) -> tuple[torch.Tensor, torch.Tensor]:

@@ -8,7 +8,7 @@ from timm.layers import StdConv2d
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import nn
 
-_NARROW_WEIGHTS = 4096
+_NARROW_WEIGHTS, _WIDE_CHANNELS = 4096, 64
 
 
 class _ClassTokenBlock(Block):
@@ -26,23 +26,43 @@ class _ClassTokenBlock(Block):
         return token + self.drop_path2(self.ls2(self.mlp(self.norm2(token))))
 
 
-class _NarrowPointwise(StdConv2d):
-    """A 1 x 1 convolution as a matrix product. With few channels, the CPU's kernel mostly reorders memory."""
+class _ChannelsFirstConv(StdConv2d):
+    """A standardised convolution that spares the CPU's kernels what they do badly."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if x.device.type != "cpu":
             return super().forward(x)
-        weight = F.layer_norm(self.weight.flatten(1), [self.in_channels], eps=self.eps)
-        x = x[:, :, :: self.stride[0], :: self.stride[1]]
-        return torch.bmm(weight.expand(len(x), -1, -1), x.flatten(2)).unflatten(2, x.shape[2:])
+        weight = F.layer_norm(self.weight, self.weight.shape[1:], eps=self.eps)
+        if self.kernel_size != (1, 1):
+            return F.conv2d(self._laid_out(x), weight, None, self.stride, self.padding, self.dilation)
+        # The kernel for a strided 1 x 1 convolution is up to three times slower than dropping the pixels first.
+        return self._pointwise(x[:, :, :: self.stride[0], :: self.stride[1]], weight)
+
+    def _laid_out(self, x: torch.Tensor) -> torch.Tensor:
+        return x
+
+    def _pointwise(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        if weight.numel() > _NARROW_WEIGHTS:
+            return F.conv2d(x, weight)
+        # With few channels, the convolution's kernel mostly reorders memory.
+        return torch.bmm(weight.flatten(1).expand(len(x), -1, -1), x.flatten(2)).unflatten(2, x.shape[2:])
 
 
-def _is_narrow_pointwise(layer: Any) -> bool:
-    is_pointwise = type(layer) is StdConv2d and layer.kernel_size == (1, 1) and layer.groups == 1 and layer.bias is None
-    return is_pointwise and layer.weight.numel() <= _NARROW_WEIGHTS
+class _ChannelsLastConv(_ChannelsFirstConv):
+    """The same with channels last, where a 1 x 1 convolution is one large matrix product."""
+
+    def _laid_out(self, x: torch.Tensor) -> torch.Tensor:
+        return x.contiguous(memory_format=torch.channels_last)
+
+    def _pointwise(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        return F.linear(x.permute(0, 2, 3, 1).contiguous(), weight.flatten(1)).permute(0, 3, 1, 2)
 
 
-def _is_plain(block: Any) -> bool:
+def _is_plain_conv(layer: Any) -> bool:
+    return type(layer) is StdConv2d and layer.groups == 1 and layer.bias is None
+
+
+def _is_plain_block(block: Any) -> bool:
     """Tell a standard block from the variants that some of timm's named models have."""
     attention = getattr(block, "attn", None)
     if type(block) is not Block or not attention or attention.qkv.bias is None or attention.attn_drop.p:
@@ -53,8 +73,15 @@ def _is_plain(block: Any) -> bool:
 
 def speed_up(network: nn.Module) -> nn.Module:
     """Switch a network from `build_model` to its fast paths, in place. Only its logits keep their meaning."""
-    if isinstance(network, VisionTransformer) and network.global_pool == "token" and _is_plain(network.blocks[-1]):
+    if (
+        isinstance(network, VisionTransformer)
+        and network.global_pool == "token"
+        and _is_plain_block(network.blocks[-1])
+    ):
         network.blocks[-1].__class__ = _ClassTokenBlock
-    for layer in filter(_is_narrow_pointwise, network.modules()):
-        layer.__class__ = _NarrowPointwise
+    convolutions: list[Any] = list(filter(_is_plain_conv, network.modules()))
+    # With channels last, the CPU's group norm is up to four times slower, which only wide convolutions make up for.
+    wide = all(layer.out_channels >= _WIDE_CHANNELS for layer in convolutions)
+    for layer in convolutions:
+        layer.__class__ = _ChannelsLastConv if wide else _ChannelsFirstConv
     return network

@@ -26,6 +26,8 @@ class Resources(BaseModel):
     micro_batch: Annotated[int, Field(ge=2)] | None = None
     loader_workers: Annotated[int, Field(ge=0)] | None = None
     threads: Positive = 1
+    compile: Literal["auto", "on", "off"] = "auto"
+    decode: Literal["cpu", "gpu"] = "cpu"
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 600
 
     @property

@@ -17,7 +17,7 @@ from scaling.sweep.job import RUN_FAILED, STOP_SIGNALS, STOPPED, Job
 # A worker can be killed through no fault of its run, so a run only fails when it is there every time.
 _CRASHES_PER_RUN = 3
 # By default glibc hands large buffers back after every step, and the next step faults them in again page by page.
-_KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**28)}
+KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**28)}
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Crew:
 
     def _spawn(self, slot: int) -> _Group:
         resources, name = self.job.resources, uuid.uuid4().hex[:12]
-        environment = _KEEP_MEMORY | os.environ | {"OMP_NUM_THREADS": str(resources.threads)}
+        environment = KEEP_MEMORY | os.environ | {"OMP_NUM_THREADS": str(resources.threads)}
         if self._gpus:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus_of_worker(self._gpus, slot, resources.devices))
         meeting = self.rendezvous or _loopback()

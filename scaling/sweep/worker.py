@@ -23,6 +23,18 @@ def stop_requested() -> bool:
     return any(pending) or bool(select.select([sys.stdin], [], [], 0)[0])
 
 
+def prepare_libraries(threads: int) -> None:
+    import torch
+
+    # Lightning advises on loaders and loggers, which are not the user's to choose, and repeats itself every run.
+    warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+    for library in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    torch.set_num_threads(threads)
+    # By default convolutions round to TF32 and matrix products do not, so fp32 would mean less for one family.
+    torch.backends.cudnn.allow_tf32 = False
+
+
 def main(job_file: str, name: str) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     prepare_process()
@@ -32,11 +44,7 @@ def main(job_file: str, name: str) -> int:
 
     from scaling.sweep.work import Worker
 
-    # Lightning advises on loaders and loggers, which are not the user's to choose, and repeats itself every run.
-    warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-    for library in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(library).setLevel(logging.ERROR)
-    torch.set_num_threads(job.resources.threads)
+    prepare_libraries(job.resources.threads)
     if job.resources.ranks > 1:
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))

@@ -79,7 +79,7 @@ class Recorder(pl.Callback):
             with replacing(self.study.run_dir(self.run) / "weights.safetensors") as partial:
                 partial.write_bytes(safetensors.torch.save(weights))
             self.study.write_history(self.run, module.progress.history)
-            self.study.finish(self.run, metrics, provenance(module.device, module.resources))
+            self.study.finish(self.run, metrics, provenance(module.device, module.resources, module.is_compiled))
             self.study.prune_checkpoints(self.siblings)
 
 
@@ -104,6 +104,7 @@ def fit(recorder: Recorder, source: Source, resources: Resources, probe: Probe |
         # Named, or Lightning would take over process launching and requeueing wherever it sees SLURM's variables.
         plugins=[TorchElasticEnvironment() if resources.ranks > 1 else LightningEnvironment()],
         precision="bf16-mixed" if run.config.precision == "bf16" else "32-true",
+        benchmark=True,
         accumulate_grad_batches=module.accumulation,
         callbacks=[recorder],
         default_root_dir=study.run_dir(run),

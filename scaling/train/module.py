@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pytorch_lightning as pl
@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 
 from scaling.data.augment import evaluation_framing
 from scaling.data.draws import key
+from scaling.data.resident import kept_on
 from scaling.data.source import Joined, Source, Split, capped
 from scaling.data.stream import BatchStream, Piece, make_loader
 from scaling.data.subsets import take_subset
@@ -26,6 +27,8 @@ from scaling.study.folder import Row
 from scaling.study.resources import Resources
 from scaling.study.run import Run
 from scaling.train import ranks, state
+from scaling.train.compiling import Forward, compiled, repays_compiling
+from scaling.train.optimizers import clip_gradients, make_optimizer
 from scaling.train.schedules import is_validation_step, learning_rate
 from scaling.train.scoring import default_head_bias, image_losses, score
 from scaling.train.speed import peak_flops
@@ -93,13 +96,17 @@ class Classifier(pl.LightningModule):
         self.network = speed_up(new_network(run))
         self.progress = Progress(**checkpoint["progress"]) if checkpoint else Progress()
         self._resumed = checkpoint
+        self._forward: Forward = self.network.__call__
         if checkpoint:
             self.network.load_state_dict(checkpoint["weights"])
         self.accumulation = resources.accumulation(run.config.batch_size)
         subset = take_subset(source, run.subset_size, run.config.subset_seed, run.config.stratified)
         self.val = capped(source.val, run.config.max_val_images)
         self.stream = BatchStream(
-            run, Joined(subset, self.val) if run.config.refit else subset, pieces=self.accumulation * resources.ranks
+            run,
+            Joined(subset, self.val) if run.config.refit else subset,
+            pieces=self.accumulation * resources.ranks,
+            decode_later=resources.decode == "gpu",
         )
 
     @property
@@ -115,17 +122,12 @@ class Classifier(pl.LightningModule):
             fully_shard(self.network, mesh=mesh, reshard_after_forward=True)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        config = self.run.config
-        kernels: list[nn.Parameter] = []
-        others: list[nn.Parameter] = []
-        for name, weight in self.network.named_parameters():
-            (kernels if name.endswith("weight") and weight.ndim > 1 else others).append(weight)
-        groups = [{"params": kernels, "weight_decay": config.weight_decay}, {"params": others, "weight_decay": 0.0}]
-        if config.optimizer == "sgd":
-            return torch.optim.SGD(groups, lr=config.lr, momentum=config.momentum)
-        return torch.optim.AdamW(groups, lr=config.lr, betas=(config.beta1, config.beta2), fused=True)
+        return make_optimizer(self.network, self.run.config)
 
     def train_dataloader(self) -> DataLoader:
+        if self.device.type == "cuda" and not self.source.encoded:
+            images_read = (self.run.steps - self.progress.step) * self.run.config.batch_size // self.resources.ranks
+            self.stream = replace(self.stream, subset=kept_on(self.device, self.stream.subset, images_read))
         first, last = (step * self.stream.pieces for step in (self.progress.step, self.run.steps))
         numbers = range(first + ranks.rank(), last, self.resources.ranks)
         return make_loader(self.stream.load, numbers, self.loaders, self.device)
@@ -138,10 +140,20 @@ class Classifier(pl.LightningModule):
             self._resumed = None
         carried = self.progress.unlogged_loss if ranks.rank() == 0 else 0.0
         self._unlogged_loss = torch.tensor([carried], dtype=torch.float64, device=self.device)
+        self.is_compiled = self._warming_up = self._wants_compiling()
+        if self.is_compiled:
+            self._forward = compiled(self.network, self.device.type == "cuda" and self.stream.pieces == 1)
         self._clock = self._idle_since = time.perf_counter()
 
+    def _wants_compiling(self) -> bool:
+        if self.resources.compile != "auto" or self.device.type != "cuda":
+            return self.resources.compile == "on"
+        steps, peak = self.run.steps - self.progress.step, peak_flops(self.device, self.run.config.precision)
+        return ranks.from_first(repays_compiling(self.run, steps, self.resources, peak))
+
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.network(images)
+        # Tensor cores take convolutions with their channels last.
+        return self._forward(images.contiguous(memory_format=torch.channels_last) if images.is_cuda else images)
 
     def training_step(self, piece: Piece, index: int) -> torch.Tensor:
         config = self.run.config
@@ -161,7 +173,8 @@ class Classifier(pl.LightningModule):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.run.config.clip_norm:
-            nn.utils.clip_grad_norm_(self.network.parameters(), self.run.config.clip_norm, foreach=True)
+            weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+            clip_gradients(weights, self.run.config.clip_norm)
         for group in optimizer.param_groups:
             group["lr"] = learning_rate(self.run.config, self.progress.step, self.run.steps)
 
@@ -169,6 +182,9 @@ class Classifier(pl.LightningModule):
         """Count a finished step, and log and validate where it is time to."""
         run, progress = self.run, self.progress
         progress.step += 1
+        if self._warming_up and progress.step < run.steps:
+            # This step was mostly compiling, which says nothing about what the model costs.
+            self._warming_up, self._clock = False, time.perf_counter()
         validate = progress.step == run.steps or is_validation_step(progress.step, run.config.eval_every)
         self._average.update(progress.step)
         if progress.step == run.steps:

@@ -26,9 +26,10 @@ def _software() -> dict[str, Any]:
     }
 
 
-def provenance(device: torch.device, resources: Resources) -> dict[str, Any]:
+def provenance(device: torch.device, resources: Resources, compiled: bool) -> dict[str, Any]:
     if device.type == "cuda":
         name = torch.cuda.get_device_name(device)
     else:
         name = f"{torch.cpu.get_capabilities().get('cpu_name', platform.machine())} ({resources.threads} thread)"
-    return _software() | {"hardware": f"{resources.ranks} x {name}", "resources": resources.model_dump()}
+    used = resources.model_dump() | {"compile": "on" if compiled else "off"}
+    return _software() | {"hardware": f"{resources.ranks} x {name}", "resources": used}

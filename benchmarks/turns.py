@@ -1,0 +1,36 @@
+"""Two long-lived processes that take turns: one set up as our workers are, and one as Python leaves it.
+
+Short turns put both sides under the same conditions, on a machine whose speed drifts.
+"""
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from statistics import median
+from unittest.mock import patch
+
+
+def _prepare_ours():
+    from scaling.startup import prepare_process
+    from scaling.sweep.worker import prepare_libraries
+
+    prepare_process()
+    import pytorch_lightning  # noqa: F401
+
+    prepare_libraries(threads=1)
+
+
+@contextmanager
+def process(ours):
+    """Yield a function that calls a function in a process of its own, on one thread."""
+    from scaling.sweep.crew import KEEP_MEMORY
+
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_ours if ours else None) as pool:
+        with patch.dict(os.environ, {"OMP_NUM_THREADS": "1"} | (KEEP_MEMORY if ours else {})):
+            pool.submit(int).result()
+        yield lambda function, *arguments: pool.submit(function, *arguments).result()
+
+
+def with_range(values, digits=2):
+    return f"{median(values):.{digits}f}x ({min(values):.{digits}f}-{max(values):.{digits}f})"

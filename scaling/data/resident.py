@@ -1,0 +1,42 @@
+"""Keeping a small split on the device, so that a step sends it only indices."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from scaling.data.framing import Framing
+from scaling.data.source import Split
+
+_MOST_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Resident:
+    """A split with all that its `load` returns in `loaded`."""
+
+    whole: Split
+    loaded: torch.Tensor
+
+    def __len__(self) -> int:
+        return len(self.whole)
+
+    def labels(self, indices: np.ndarray) -> np.ndarray:
+        return self.whole.labels(indices)
+
+    def load(self, indices: np.ndarray, framing: Framing) -> torch.Tensor:
+        return torch.tensor(indices)
+
+    def render(self, loaded: torch.Tensor, framing: Framing) -> torch.Tensor:
+        return self.whole.render(self.loaded.index_select(0, loaded), framing)
+
+
+def kept_on(device: torch.device, split: Split, images_read: int) -> Split:
+    """Return a split of pixels or scenes, held on a device if it fits and a run reads it at least once over.
+
+    Image files cannot be held: what is loaded from them depends on the crop.
+    """
+    unused = Framing(0)
+    if images_read < len(split) or len(split) * split.load(np.arange(1), unused).nbytes > _MOST_BYTES:
+        return split
+    return Resident(split, split.load(np.arange(len(split)), unused).to(device))

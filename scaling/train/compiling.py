@@ -1,0 +1,44 @@
+"""When a run repays `torch.compile`, and its training pass with or without it."""
+
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+from scaling.study.resources import Resources
+from scaling.study.run import Run
+from scaling.study.units import parse_budget
+
+Forward = Callable[[torch.Tensor], torch.Tensor]
+
+# Estimates, not measurements: compiling takes about a minute and saves about a fifth, and an uncompiled step reaches
+# a third of a card's peak or else waits for Python to launch its kernels.
+_REPAYING_SECONDS, _EAGER_SHARE_OF_PEAK, _SHORTEST_EAGER_STEP_SECONDS = 300, 1 / 3, 0.005
+
+
+def repays_compiling(run: Run, steps: int, resources: Resources, gpu_peak_flops: float) -> bool:
+    """Tell whether to compile for some steps of a run on a GPU."""
+    # A time budget's steps were timed uncompiled, and compiling would shorten each family's time by another share.
+    if parse_budget(run.config.budget).unit == "seconds" or (resources.strategy == "fsdp" and resources.ranks > 1):
+        return False
+    step_seconds = run.step_flops / (resources.ranks * gpu_peak_flops * _EAGER_SHARE_OF_PEAK)
+    return steps * max(step_seconds, _SHORTEST_EAGER_STEP_SECONDS) >= _REPAYING_SECONDS
+
+
+def compiled(network: nn.Module, cuda_graphs: bool) -> Forward:
+    """Return a network's training pass, compiled on first use. The network itself stays as it is, for evaluation.
+
+    CUDA graphs overwrite their last outputs, so they suit only gradients that are used before the next pass.
+    """
+    # A worker trains many models, and past eight variants of one function torch stops compiling it.
+    torch.compiler.reset()
+    inner = torch.compile(
+        lambda images: network(images), mode="reduce-overhead" if cuda_graphs else None, dynamic=False
+    )
+
+    def forward(images: torch.Tensor) -> torch.Tensor:
+        if cuda_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
+        return inner(images)
+
+    return forward
