@@ -23,6 +23,8 @@ from scaling.models.positions import resize_positions
 from scaling.report.paper import published
 from scaling.study.folder import Study
 from scaling.study.tasks import suite_means, vtab_tasks
+from scaling.sweep.launcher import Launcher
+from scaling.sweep.transfer import score_requested
 from scaling.train.module import new_network
 from scaling.transfer.features import Extractor
 from scaling.transfer.fewshot import probe_predictions, ridge, support_set
@@ -141,6 +143,25 @@ def test_one_sweep_key_probes_during_and_after_training_without_changing_the_run
         write_sweep(tmp_path, **settings, transfer=["digits", "shapes-count"]), out
     ).finished_before
     assert "fewshot/shapes-count/25shot" in scaling.read_table(out)
+
+
+def test_a_sweep_takes_again_the_scores_that_had_fewer_shots_or_test_images(folders, tmp_path):
+    evaluate_transfer(folders["ViT-nano"], "digits", shots=[1])
+    evaluate_transfer(folders["BiT-nano"], "digits", max_test_images=20)
+    study = Study(tmp_path / "study")
+    asking = [
+        r.model_copy(update={"config": r.config.model_copy(update={"transfer": ("digits",)})}) for r in study.runs()
+    ]
+    score_requested(study, asking, Launcher(scaling.Resources()))
+    scores = scaling.read_table(tmp_path / "study").set_index("model")["fewshot/digits/10shot"]
+    assert dict(scores) == pytest.approx({model: by_the_book(folders[model]) for model in MODELS})
+
+
+def test_each_protocol_has_a_column_of_its_own_on_a_runs_own_data_too():
+    run, own, other = tiny_run(), Task("fashion-mnist-small"), Task("digits")
+    columns = [task.column(run, protocol) for task in (own, other) for protocol in ("finetune", "vtab")]
+    assert columns == [f"probe/{own.name}/finetune", f"probe/{own.name}/vtab", "finetune/digits", "transfer/digits"]
+    assert suite_means(dict.fromkeys(columns, 0.5) | {"transfer/digits": 0.25}) == {"transfer/suite_real": 0.25}
 
 
 def test_resizing_197_positions_to_577_keeps_the_class_position_and_matches_scipy():

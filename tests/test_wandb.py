@@ -9,6 +9,7 @@ import pytest
 from helpers import command, finish, is_training, start, wait_for, write_sweep
 from wandb_stand_in import StandIn
 
+from scaling import evaluate_transfer
 from scaling.study.folder import Study
 from scaling.sweep.file import shipped_sweeps
 
@@ -50,6 +51,11 @@ def test_without_an_account_it_logs_offline_and_syncs_later_without_duplicates(t
     command("sync", out, env=server.environment())
     assert steps(server.history(run.id)) == steps(history)
     assert "Sent 0 runs" in command("sync", out, env=server.environment()).stdout
+
+    (score,) = evaluate_transfer(out, "digits", shots=[1])
+    assert "Sent 1 runs" in command("sync", out, env=server.environment()).stdout
+    assert json.loads(server.runs[run.id]["summary"])["fewshot/digits/1shot"] == score.accuracy
+    assert steps(server.history(run.id)) == steps(history)
 
 
 def test_a_resumed_run_stays_one_run_with_each_step_once(tmp_path, server):

@@ -40,12 +40,20 @@ class Status:
     worker: str = ""
 
 
+def _scores_path(run_dir: Path, name: str) -> Path:
+    return run_dir / "scores" / f"{name}.json"
+
+
+def recorded_scores(run_dir: Path, name: str, basis: dict[str, Any]) -> Row:
+    """Return the scores that a run has under a name, if they were taken on this `basis`."""
+    record = read_json(_scores_path(run_dir, name))
+    return record["columns"] if record and record["basis"] == basis else {}
+
+
 def record_scores(run_dir: Path, name: str, basis: dict[str, Any], columns: Row) -> None:
     """Keep scores that were taken from a finished run. Earlier ones under this name stay if their `basis` agrees."""
-    path = run_dir / "scores" / f"{name}.json"
-    earlier = read_json(path)
-    kept = earlier["columns"] if earlier and earlier["basis"] == basis else {}
-    write_json(path, {"basis": basis, "columns": kept | columns})
+    kept = recorded_scores(run_dir, name, basis)
+    write_json(_scores_path(run_dir, name), {"basis": basis, "columns": kept | columns})
 
 
 class Study:

@@ -47,6 +47,6 @@ def suite_means(columns: Mapping[str, float]) -> dict[str, float]:
     for (prefix, shots), scores in by_kind.items():
         if prefix in ("fewshot", "transfer"):
             # A probe on the pre-training data is not transfer, and stays out of every mean.
-            groups = {task: group for task, group in SUITE.items() if task not in by_kind.get(("probe", shots), ())}
+            groups = {task: group for task, group in SUITE.items() if f"probe/{task}{shots or '/vtab'}" not in columns}
             found |= {f"{prefix}/suite_{name}{shots}": value for name, value in group_means(scores, groups).items()}
     return found

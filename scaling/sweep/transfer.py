@@ -17,8 +17,8 @@ from scaling.study.tasks import suite_means
 from scaling.sweep.expand import Request
 from scaling.sweep.launcher import Folder, Launcher
 from scaling.transfer.fewshot import SHOTS
-from scaling.transfer.finetune import finetune_column, finetune_settings, with_warmup
-from scaling.transfer.scores import Score, keep_scores, probe, score_of
+from scaling.transfer.finetune import finetune_settings, with_warmup
+from scaling.transfer.scores import Score, has_scores, keep_scores, probe, score_of
 from scaling.transfer.tasks import PROTOCOLS, Task, expand_tasks, tasks_by_protocol
 
 
@@ -84,16 +84,13 @@ def _finetune(
         score = score_of(
             case.trained,
             case.task,
-            protocol=protocol,
+            protocol,
             shots=None,
             accuracy=metrics["test/accuracy"],
-            column=finetune_column(case.task, protocol),
-            test_images=min(len(case.task.source.test), cap or 2**63),
+            test_images=case.task.test_images(cap),
             lr=run.config.lr,
             train_flops=run.train_flops,
         )
-        if not score.is_transfer:
-            score = replace(score, column=f"probe/{case.task.name}")
         keep_scores(case.trained, case.task, [score])
         scores.append(score)
     return scores
@@ -155,12 +152,15 @@ def score_requested(study: Study, runs: Iterable[Run], launcher: Launcher) -> No
     asking = defaultdict(list)
     for run in runs:
         if run.config.transfer and study.result(run):
-            asking[run.config.transfer].append(study.run_dir(run))
-    for entries, folders in asking.items():
+            asking[run.config.transfer].append(run)
+    for entries, own in asking.items():
         for protocol, names in tasks_by_protocol(entries).items():
             tasks = expand_tasks(names)
-            files = [f"scores/{protocol}-{task.name}.json" for task in tasks]
-            specs = [str(folder) for folder in folders if not all((folder / file).exists() for file in files)]
+            specs = [
+                str(study.run_dir(run))
+                for run in own
+                if not all(has_scores(study.run_dir(run), run, task, protocol) for task in tasks)
+            ]
             if protocol == "fewshot":
                 for spec in specs:
                     probe(load_trained(spec), tasks)

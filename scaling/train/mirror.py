@@ -92,7 +92,7 @@ class Mirror:
         self._sent_rows = 0
         if online:
             address = {"id": self._open.id, "project": self._open.project, "entity": self._open.entity}
-        self._record(run, address, complete=False)
+        self._record(run, address, None)
 
     def _address(self, run: Run) -> dict[str, str | None]:
         """Return the W&B run that this run started in, if any, so that a resumed run stays one."""
@@ -107,10 +107,14 @@ class Mirror:
     def record(self, run: Run) -> dict[str, Any]:
         return read_json(self.study.run_dir(run) / "wandb.json") or {}
 
-    def _record(self, run: Run, address: dict[str, str | None], complete: bool) -> None:
-        write_json(
-            self.study.run_dir(run) / "wandb.json", {"address": address, "mode": self.mode, "complete": complete}
-        )
+    def _record(self, run: Run, address: dict[str, str | None], result: dict[str, Any] | None) -> None:
+        record = {"address": address, "mode": self.mode, "complete": bool(result)}
+        write_json(self.study.run_dir(run) / "wandb.json", record | {"metrics": result and result["metrics"]})
+
+    def is_behind(self, run: Run) -> bool:
+        """Tell whether W&B's server lacks a finished run, or scores that were taken from it since it was sent."""
+        result, record = self.study.result(run), self.record(run)
+        return result is not None and (record.get("mode"), record.get("metrics")) != ("online", result["metrics"])
 
     def _send(self, run: Run, rows: list[Row]) -> None:
         if self._open is None:
@@ -138,7 +142,7 @@ class Mirror:
                 self._open.summary.update(result["metrics"])
             self._open.finish(exit_code=0 if result else 1)
             self._open = None
-            self._record(run, self._address(run), complete=bool(result))
+            self._record(run, self._address(run), result)
 
     def catch_up(self, runs: Iterable[Run], *, again: bool = False) -> None:
         """Mirror the finished runs that a crash or an outage left out, or with `again` all of them."""
@@ -152,12 +156,7 @@ def sync_study(folder: str | os.PathLike[str]) -> int:
     mirror = Mirror(Study(folder))
     if mirror.mode != "online":
         raise InputError("W&B is offline here. Run `wandb login`, and unset WANDB_MODE if it is set.")
-    missing = [
-        run
-        for run in mirror.study.runs()
-        if mirror.study.result(run)
-        and not (mirror.record(run).get("complete") and mirror.record(run)["mode"] == "online")
-    ]
+    missing = list(filter(mirror.is_behind, mirror.study.runs()))
     mirror.catch_up(missing, again=True)
     if mirror.failure:
         raise ConnectionError(f"W&B could not be reached: {mirror.failure}")

@@ -49,8 +49,3 @@ def with_warmup(settings: dict[str, Any]) -> dict[str, Any]:
     """Warm up for the paper's 500 steps, or for a fifth of a shorter run: 100 of its 500."""
     budget = parse_budget(str(settings["budget"]))
     return {"warmup_steps": min(500, int(budget.amount) // 5) if budget.unit == "steps" else 100} | settings
-
-
-def finetune_column(task: Task, protocol: str) -> str:
-    """Only VTAB's own tasks are called VTAB."""
-    return f"{'finetune' if protocol == 'finetune' else 'vtab' if task.is_vtab else 'transfer'}/{task.name}"

@@ -13,7 +13,7 @@ from scaling.data.augment import evaluation_framing
 from scaling.data.framing import Framing
 from scaling.models.fast import speed_up
 from scaling.models.trained import Trained
-from scaling.study.folder import Row, record_scores
+from scaling.study.folder import Row, record_scores, recorded_scores
 from scaling.study.resources import Resources
 from scaling.study.run import Architecture, Run
 from scaling.transfer.features import Extractor
@@ -47,9 +47,23 @@ class Score:
         return asdict(self)
 
 
-def score_of(trained: Trained, task: Task, **fields: Any) -> Score:
-    run_id, is_transfer = trained.run.id if trained.run else None, not task.was_trained_on_by(trained.run)
-    return Score(trained.name, run_id, task.name, is_transfer=is_transfer, synthetic=task.source.synthetic, **fields)
+def score_of(trained: Trained, task: Task, protocol: str, shots: int | None, **fields: Any) -> Score:
+    return Score(
+        model=trained.name,
+        run_id=trained.run.id if trained.run else None,
+        task=task.name,
+        protocol=protocol,
+        shots=shots,
+        column=task.column(trained.run, protocol, shots),
+        is_transfer=not task.was_trained_on_by(trained.run),
+        synthetic=task.source.synthetic,
+        **fields,
+    )
+
+
+def _record_of(task: Task, protocol: str, test_images: int | None) -> tuple[str, dict[str, Any]]:
+    """Return the name under which a run keeps a task's scores, and what they depend on."""
+    return f"{protocol}-{task.name}", {"data": task.source.fingerprint, "test_images": test_images}
 
 
 def keep_scores(trained: Trained, task: Task, scores: list[Score]) -> None:
@@ -59,8 +73,13 @@ def keep_scores(trained: Trained, task: Task, scores: list[Score]) -> None:
         first = scores[0]
         if first.lr and first.train_flops:
             columns |= {f"{first.column}/lr": first.lr, f"{first.column}/flops": float(first.train_flops)}
-        basis = {"data": task.source.fingerprint, "test_images": first.test_images}
-        record_scores(Path(trained.spec), f"{first.protocol}-{task.name}", basis, columns)
+        record_scores(Path(trained.spec), *_record_of(task, first.protocol, first.test_images), columns)
+
+
+def has_scores(run_dir: Path, run: Run, task: Task, protocol: str) -> bool:
+    """Tell whether a run has all of a protocol's usual scores on a task, from the whole test split as it is now."""
+    kept = recorded_scores(run_dir, *_record_of(task, protocol, task.test_images(None)))
+    return all(task.column(run, protocol, shots) in kept for shots in (SHOTS if protocol == "fewshot" else [None]))
 
 
 def probe_framing(shape: Architecture, run: Run | None) -> Framing:
@@ -68,10 +87,6 @@ def probe_framing(shape: Architecture, run: Run | None) -> Framing:
     return Framing(
         shape.image_size, evaluation_framing(run).keep if run else 224 / 256, squash=True, bicubic=shape.bicubic
     )
-
-
-def _column(task: Task, run: Run | None, shots: int) -> str:
-    return f"{'probe' if task.was_trained_on_by(run) else 'fewshot'}/{task.name}/{shots}shot"
 
 
 def probe(
@@ -84,17 +99,9 @@ def probe(
     for task in tasks:
         loaders = Resources().loaders(wanted=device.type == "cuda" and task.source.encoded)
         extractor = Extractor(network, framing, device, fingerprint, loaders)
-        common = {"protocol": "fewshot", "test_images": min(len(task.source.test), max_test_images or 2**63)}
+        tested = task.test_images(max_test_images)
         scores = [
-            score_of(
-                trained,
-                task,
-                shots=count,
-                accuracy=mean(seeds),
-                std=stdev(seeds),
-                column=_column(task, trained.run, count),
-                **common,
-            )
+            score_of(trained, task, "fewshot", count, accuracy=mean(seeds), std=stdev(seeds), test_images=tested)
             for count, seeds in fewshot_accuracies(extractor, task.source, shots, max_test_images).items()
         ]
         keep_scores(trained, task, scores)
@@ -106,7 +113,7 @@ def probe_in_training(run: Run, tasks: list[Task], network: nn.Module, device: t
     """Return the few-shot columns of a network that is still training, for its history."""
     extractor = Extractor(network, probe_framing(run.architecture, run), device)
     return {
-        _column(task, run, count): mean(seeds)
+        task.column(run, "fewshot", count): mean(seeds)
         for task in tasks
         for count, seeds in fewshot_accuracies(extractor, task.source).items()
     }

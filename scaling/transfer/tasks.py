@@ -48,6 +48,16 @@ class Task:
             "pad_crop" if self.source.image_size <= _SMALL_IMAGE else "inception"
         )
 
+    def test_images(self, cap: int | None) -> int:
+        return min(len(self.source.test), cap or len(self.source.test))
+
+    def column(self, run: Run | None, protocol: str, shots: int | None = None) -> str:
+        """Return a score's place in the results table. Only VTAB's own tasks are called VTAB."""
+        ending = f"/{shots}shot" if shots else ""
+        if self.was_trained_on_by(run):
+            return f"probe/{self.name}{ending or '/' + protocol}"
+        return f"{'transfer' if protocol == 'vtab' and not self.is_vtab else protocol}/{self.name}{ending}"
+
     def was_trained_on_by(self, run: Run | None) -> bool:
         """Tell whether this is a run's own data, perhaps packed or in another size, so that a score is no transfer."""
         if run is None:
