@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import time
 
 import pytest
 from helpers import finish, is_training, outcome, start, statuses, tiny_run, train_here, wait_for, write_sweep
@@ -60,8 +61,10 @@ def test_a_sweep_finishes_with_a_job_requeued_on_the_way(tmp_path, interrupt, mo
     def shown():
         return subprocess.run(["scontrol", "show", "job", f"{array}_0"], capture_output=True, text=True).stdout
 
-    # SLURM would keep a requeued job waiting for two minutes.
     wait_for(lambda: "JobState=PENDING" in shown() and "Restarts=1" in shown())
+    # SLURM would keep it waiting for two minutes. Started in the second in which it was ended, its credential counts as
+    # revoked, and it fails.
+    time.sleep(2)
     subprocess.run(["scontrol", "update", f"JobId={array}_0", "StartTime=now"], check=True)
     assert "2 finished" in finish(launcher).stdout
     for run in (tiny_run(budget="900 steps", seed=seed) for seed in (0, 1)):

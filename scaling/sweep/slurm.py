@@ -193,7 +193,11 @@ def run_on_slurm(job: Job, watch: Watch, workers: int | None, cluster: Cluster, 
             if looked_at - asked_at > _QUEUE_SECONDS:
                 asked_at = looked_at
                 if not _is_queued(array_id):
-                    return watch.refresh()
+                    break
             pause(looked_at)
     except KeyboardInterrupt:
         watch.say(f"The jobs go on. Stop them with `scancel {array_id}`.")
+        return
+    watch.refresh()
+    if not detach and watch.open_trunks():
+        watch.say(f"The jobs ended with runs left. `scontrol show job {array_id}` and their logs say why.")
