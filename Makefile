@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint benchmarks
+.PHONY: install demo test test-slow lint figures benchmarks gpu-check
 
 install: .venv/installed
 
@@ -25,8 +25,19 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+figures: install
+	$(BIN)/scaling report analysis/reference.csv --out figures/reference
+
 benchmarks: install
 	$(BIN)/python benchmarks/data.py
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/step.py
+	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/study.py
+
+gpu-check: install
+	$(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch sees no CUDA device.")'
+	$(BIN)/pytest -n 2 -m gpu
+	$(BIN)/python benchmarks/step.py ViT-B/16 --rounds 2 --steps 40 --compile on --set image_size=224 \
+		--set augmentation=inception --set batch_size=256 --set precision=bf16
+	$(BIN)/python benchmarks/study.py --rounds 1 --seeds 4 --workers 12

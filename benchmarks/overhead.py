@@ -2,8 +2,8 @@
 
     python benchmarks/overhead.py [--model ViT-nano] [--largest 4e11] [--rounds 3]
 
-Each round trains five doubling budgets on one trunk, so it saves and loads a checkpoint at every branch. W&B is offline.
-The smallest model is the worst case, since these costs come by the step and by the run.
+Each round trains five doubling budgets on one trunk, so it saves and loads a checkpoint at every branch. W&B is
+offline. The smallest model is the worst case, since these costs come by the step and by the run.
 """
 
 import argparse

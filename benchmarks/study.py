@@ -1,6 +1,6 @@
 """A study of three families by five doubling budgets: ours against the stock stack, in turns.
 
-    python benchmarks/study.py [--json] [--rounds 3] [--seeds 2] [--smallest 1e10]
+    python benchmarks/study.py [--json] [--rounds 3] [--seeds 2] [--smallest 5e9] [--workers N]
 
 Each side is timed from its imports to its last result. Ours also writes checkpoints, and logs to W&B offline.
 """
@@ -57,7 +57,8 @@ def timed(*arguments):
 def one_round(folder, options, number, settings):
     seeds = list(range(number * options.seeds, (number + 1) * options.seeds))
     sweep, out = write_sweep(folder / "sweep.yaml", options.smallest, seeds), folder / f"study{number}"
-    seconds, _ = timed("-m", "scaling", "run", sweep, "--out", out)
+    workers = ["--workers", options.workers] if options.workers else []
+    seconds, _ = timed("-m", "scaling", "run", sweep, "--out", out, *workers)
     stock_seconds, printed = timed(__file__, "--stock-side", sweep, json.dumps(settings))
     table, plan = scaling.read_table(out), scaling.plan_sweeps(sweep)
     trunks = plan.flops_standalone / plan.flops_scheduled
@@ -75,7 +76,8 @@ def main():
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--smallest", type=float, default=1e10, help="The smallest budget, in FLOPs.")
+    parser.add_argument("--smallest", type=float, default=5e9, help="The smallest budget, in FLOPs.")
+    parser.add_argument("--workers", type=int, help="Our runs at a time. Several can share a GPU.")
     parser.add_argument("--stock-side", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.stock_side:
@@ -89,6 +91,7 @@ def main():
         settings = {run.config.model: baseline.best_setting(run, usable_cores()) for run in probes}
         rounds = [one_round(Path(scratch), options, number, settings) for number in range(options.rounds)]
     result = {key: median(each[key] for each in rounds) for key in rounds[0]}
+    result["speedup_range"] = [pick(each["speedup"] for each in rounds) for pick in (min, max)]
     result |= {"baseline_threads_and_workers": settings, "rounds": rounds}
     print(json.dumps(result) if options.json else "\n".join(f"{key}: {value}" for key, value in result.items()))
 

@@ -9,7 +9,7 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_environment(tmp_path_factory):
+def private_environment(tmp_path_factory, pytestconfig):
     """Keep every test, and every process that one starts, away from the user's W&B account and caches."""
     home = tmp_path_factory.mktemp("home")
     (home / "netrc").touch()
@@ -22,10 +22,12 @@ def private_environment(tmp_path_factory):
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.setenv("WANDB_MODE", "disabled")
         patch.setenv("OMP_NUM_THREADS", "1")
-        import torch
+        if pytestconfig.getoption("markexpr") != "gpu":
+            # Results repeat bit for bit only on a CPU.
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        from scaling.sweep.worker import prepare_libraries
 
-        # As in a worker, so that results here and there agree bit for bit.
-        torch.set_num_threads(1)
+        prepare_libraries(threads=1)
         yield
 
 
