@@ -116,6 +116,14 @@ def test_it_says_when_there_is_no_crossing_when_it_extrapolates_and_when_nothing
         compare_families(table, budget="1e9 flops")
 
 
+def test_a_small_test_split_is_warned_about(table):
+    # At the leader's 82% of 20 images, the binomial standard error is 8.5 points.
+    assert "only 20 images. Its own standard error, about 9 points" in words(
+        compare_families(table.assign(**{"test/images": 20}))
+    )
+    assert "test split" not in words(compare_families(table.assign(**{"test/images": 10_000})))
+
+
 def test_one_seed_gets_no_interval_and_no_winner(table):
     comparison = compare_families(table[table["seed"] == 0])
     assert (comparison.verdict, comparison.ranking[0].low, comparison.multipliers[0].low) == ("no interval", None, None)

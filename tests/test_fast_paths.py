@@ -10,9 +10,10 @@ from pictures import encoded, picture, put
 from PIL import Image
 
 from scaling import Resources, open_source
+from scaling.data import store
 from scaling.data.draws import Draws
 from scaling.data.framing import Framing
-from scaling.data.images import decode
+from scaling.data.images import decode, framed
 from scaling.data.resident import Resident, kept_on
 from scaling.data.stream import BatchStream
 from scaling.data.subsets import take_subset
@@ -80,6 +81,18 @@ def test_random_crops_of_files_are_pillows_wherever_they_are_decoded(files, devi
         error = np.abs(crop.permute(1, 2, 0).numpy().astype(int) - np.asarray(expected))
         # nvJPEG rounds its inverse transform differently.
         assert error.max() <= 1 if device == "cpu" else error.mean() < 1
+
+
+def test_files_that_are_framed_alike_every_time_are_decoded_once(files, monkeypatch):
+    asked, decoded = np.array([3, 11, 3, 0]), []
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "_REMEMBERED_BYTES", 0)
+        expected = {size: files.load(asked, Framing(size)) for size in (8, 12)}
+    monkeypatch.setattr(store, "framed", lambda *arguments: decoded.append(1) or framed(*arguments))
+    for size in (8, 12, 8):
+        files.load(asked[:2], Framing(size)).zero_()
+        assert torch.equal(files.load(asked, Framing(size)), expected[size])
+    assert len(decoded) == 2 * 3
 
 
 def test_a_run_can_leave_decoding_to_its_device(files, tmp_path_factory):

@@ -237,6 +237,14 @@ def test_log_uniform_keeps_wandbs_meaning_with_a_warning_and_more_draws_keep_the
     assert all(1 < point["lr"] < math.exp(0.1) for point in more)
 
 
+def test_each_random_draw_meets_every_value_of_an_override(tmp_path):
+    drawn = settings_of(tmp_path, "method: random\nrun_cap: 3\nparameters: {lr: {min: 0.1, max: 1.0}}")
+    crossed = list(read_sweep(tmp_path / "sweep.yaml", {"seed": [4, 5]}).settings())
+    assert crossed == [point | {"seed": seed} for point in drawn for seed in (4, 5)]
+    with pytest.raises(InputError, match="120,000 points"):
+        next(read_sweep(tmp_path / "sweep.yaml", {"seed": list(range(40_000))}).settings())
+
+
 def test_a_warm_up_that_never_ends_is_warned_about(tmp_path):
     with pytest.warns(ScalingWarning, match="never reach their learning rate"):
         plan_sweeps(write_sweep(tmp_path, warmup_steps=50))

@@ -8,21 +8,26 @@ import torch.nn.functional as F
 
 from scaling.data import deit
 from scaling.data.draws import Draws
-from scaling.data.framing import Framing, to_device
+from scaling.data.framing import CENTRAL_SHARE, SMALL_IMAGE, Framing, to_device
 from scaling.study.run import Run
 
 _CROPPING = ("crop", "inception", "deit")
 
 
+def usual_augmentation(image_size: int) -> str:
+    """Return what `auto` means. An Inception crop would leave almost nothing of a small image."""
+    return "pad_crop" if image_size <= SMALL_IMAGE else "inception"
+
+
 def evaluation_framing(run: Run) -> Framing:
     """After Inception crops, which enlarge objects, pre-training is scored on the paper's central 224 of 256."""
     shape, zoomed = run.architecture, run.config.augmentation in _CROPPING and not run.config.squash
-    return Framing(shape.image_size, 224 / 256 if zoomed else 1.0, squash=run.config.squash, bicubic=shape.bicubic)
+    return Framing(shape.image_size, CENTRAL_SHARE if zoomed else 1.0, squash=run.config.squash, bicubic=shape.bicubic)
 
 
 def training_framing(run: Run, draws: Draws, decode_later: bool = False) -> Framing:
     random = draws if run.config.augmentation in _CROPPING else None
-    return replace(evaluation_framing(run), keep=1.0, draws=random, decode_later=decode_later)
+    return replace(evaluation_framing(run), keep=1.0, draws=random, decode_later=decode_later and random is not None)
 
 
 def normalise(pixels: torch.Tensor) -> torch.Tensor:

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 
 from scaling.data.images import is_image_name
 from scaling.data.listing import (
+    WATCHED_FILES,
     Layout,
     Listing,
     Part,
@@ -33,8 +34,6 @@ _VALIDATION_LABEL_FILES = (
     *(f"{folder}{_DEVKIT_LABELS}" for folder in ("", "data/", "ILSVRC2012_devkit_t12/data/")),
 )
 _PARTS, _FILES_PER_PART = 256, 4096
-# Up to this many files are looked at one by one on every opening. Beyond it, only their folders are.
-_WATCHED_FILES = 20_000
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -158,6 +157,6 @@ def folder_layout(root: Path) -> Layout:
     watched = [path for folder in splits.values() for path in (folder, *_subfolders(folder))]
     watched += filter(None, (_label_file(folder, root, split) for split, folder in splits.items() if split != "train"))
     files = list(
-        itertools.islice((image for folder in splits.values() for image in _images(folder)), _WATCHED_FILES + 1)
+        itertools.islice((image for folder in splits.values() for image in _images(folder)), WATCHED_FILES + 1)
     )
-    return Layout(root, watched + (files if len(files) <= _WATCHED_FILES else []), partial(_listing, root, splits))
+    return Layout(root, watched + (files if len(files) <= WATCHED_FILES else []), partial(_listing, root, splits))

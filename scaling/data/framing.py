@@ -10,6 +10,9 @@ from torchvision.transforms.v2.functional import center_crop
 
 from scaling.data.draws import Draws
 
+SMALL_IMAGE = 64
+# The paper scores the central 224 px of an image resized to 256.
+CENTRAL_SHARE = 224 / 256
 _AREA, _ASPECT, _ATTEMPTS = (0.05, 1.0), (3 / 4, 4 / 3), 10
 
 

@@ -15,6 +15,8 @@ from scaling.errors import InputError, shown
 
 MAX_CLASSES = 1_000_000
 MOST_HEADER_LINES = 10
+# Up to this many files are looked at one by one on every opening. Beyond it, only their folders or lists are.
+WATCHED_FILES = 20_000
 _HEADER_NAMES = (
     ("path", "filepath", "imagepath", "file", "filename", "image", "img", "imageid", "id"),
     ("label", "labels", "class", "classes", "classname", "category", "target", "predictionstring"),

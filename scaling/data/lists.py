@@ -9,6 +9,7 @@ from pathlib import Path
 from scaling.data.images import SUFFIXES
 from scaling.data.listing import (
     MOST_HEADER_LINES,
+    WATCHED_FILES,
     Layout,
     Listing,
     Sample,
@@ -28,7 +29,6 @@ _ENDINGS = "|".join(re.escape(suffix) for suffix in SUFFIXES)
 _LINE = re.compile(rf'"?(?P<file>.{{1,1000}}?(?:{_ENDINGS}))"?(?:[\s,;|]+(?P<labels>.*))?', re.I)
 _NUMBERS = re.compile(r"-?\d{1,9}(?:\.0)?(?:[\s,;|]+-?\d{1,9}(?:\.0)?)*")
 _PARTS, _LINES_PER_PART = 64, 4096
-_WATCHED_FILES = 20_000
 
 
 def _rows(path: Path, start: int = 0, stop: int | None = None) -> Iterator[tuple[str, str, str]]:
@@ -92,9 +92,9 @@ def list_layout(path: Path) -> Layout | None:
             lists[split] = file
     if "train" not in lists:
         return None
-    files = [root / file for each in lists.values() for _, file, _ in itertools.islice(_rows(each), _WATCHED_FILES + 1)]
+    files = [root / file for each in lists.values() for _, file, _ in itertools.islice(_rows(each), WATCHED_FILES + 1)]
     # ImageNet folders often have a train.txt beside them whose paths start inside train/.
     if path.is_dir() and (root / "train").is_dir() and not any(file.exists() for file in files[:20]):
         return None
-    watched = [*lists.values(), root / "classes.txt", *(files if len(files) <= _WATCHED_FILES else ())]
+    watched = [*lists.values(), root / "classes.txt", *(files if len(files) <= WATCHED_FILES else ())]
     return Layout(root, watched, partial(_listing, root, lists))

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from scaling.data.catalog import open_source
-from scaling.data.framing import Framing
+from scaling.data.framing import CENTRAL_SHARE, SMALL_IMAGE, Framing
 from scaling.data.images import decode, is_plain_jpeg
 from scaling.data.source import Source, Split
 from scaling.data.store import MANIFEST, StoredSplit, open_store
@@ -22,7 +22,6 @@ from scaling.study.claims import exclusively
 from scaling.study.files import read_json, write_json
 from scaling.study.units import format_bytes
 
-LARGEST_RAW = 64
 _JPEG_QUALITY = 92
 _PART_ROWS, _BATCH_ROWS = 8192, 64
 
@@ -44,14 +43,14 @@ def _shrunk(content: bytes, width: int, height: int, short_side: int) -> tuple[b
 
 def _images(split: Split, indices: np.ndarray, image_size: int) -> Iterator[tuple[bytes, tuple[int, int]]]:
     # Large images keep their whole frame for random crops, at the size that evaluation takes its central 7/8 from.
-    side = image_size if image_size <= LARGEST_RAW else math.ceil(image_size * 256 / 224)
-    if image_size > LARGEST_RAW and isinstance(split, StoredSplit) and not split.raw:
+    side = image_size if image_size <= SMALL_IMAGE else math.ceil(image_size / CENTRAL_SHARE)
+    if image_size > SMALL_IMAGE and isinstance(split, StoredSplit) and not split.raw:
         for content, size in zip(split.contents(indices), split.sizes(indices).tolist(), strict=True):
             yield _shrunk(content, *size, side)  # type: ignore[call-arg]
         return
     framing = Framing(side)
     for pixels in split.render(split.load(indices, framing), framing).permute(0, 2, 3, 1).contiguous().numpy():
-        yield (pixels.tobytes(), (side, side)) if image_size <= LARGEST_RAW else _jpeg(Image.fromarray(pixels))
+        yield (pixels.tobytes(), (side, side)) if image_size <= SMALL_IMAGE else _jpeg(Image.fromarray(pixels))
 
 
 def _records(split: Split, start: int, image_size: int) -> Iterator[Record]:
@@ -61,7 +60,7 @@ def _records(split: Split, start: int, image_size: int) -> Iterator[Record]:
         for padded, (data, size) in zip(
             split.labels(indices).tolist(), _images(split, indices, image_size), strict=True
         ):
-            labels, raw = tuple(label for label in padded if label >= 0), image_size <= LARGEST_RAW
+            labels, raw = tuple(label for label in padded if label >= 0), image_size <= SMALL_IMAGE
             yield Record(labels, size, digest_of(data), pixels=data if raw else None, content=None if raw else data)
     if isinstance(split, StoredSplit):
         split.release()
@@ -106,7 +105,7 @@ def pack_source(
                 for name, split in source.splits.items()
             }
             header = {
-                **{"name": source.name, "encoding": "raw" if image_size <= LARGEST_RAW else "jpeg"},
+                **{"name": source.name, "encoding": "raw" if image_size <= SMALL_IMAGE else "jpeg"},
                 **{"synthetic": source.synthetic, "classes": list(source.classes), "notes": []},
             }
             write_store(out, parts, header | request, "packing", workers)

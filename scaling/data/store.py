@@ -23,6 +23,7 @@ FORMAT = 1
 MANIFEST = "pack.json"
 # Linux allows a process 65,530 memory maps.
 _OPEN_SHARDS = 40_000
+_REMEMBERED_BYTES = 200_000_000
 
 
 def shard_path(folder: Path, split: str, part: int, piece: int) -> Path:
@@ -64,6 +65,7 @@ class StoredSplit:
         shards = manifest["splits"][name]
         self._starts = np.cumsum([0, *(rows for _, _, rows in shards)])
         self._shard = lru_cache(_OPEN_SHARDS)(lambda at: _Shard(shard_path(folder, name, *shards[at][:2])))
+        self._remembered = lru_cache(2)(self._nothing_remembered)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -71,6 +73,7 @@ class StoredSplit:
     def release(self) -> None:
         """Unmap the shards, which a pass over all of them would otherwise leave counted as memory in use."""
         self._shard.cache_clear()
+        self._remembered.cache_clear()
 
     def _by_shard(self, indices: np.ndarray) -> Iterator[tuple[_Shard, np.ndarray, np.ndarray]]:
         """Yield each shard with the places in `indices` that fall in it, and their rows there."""
@@ -110,13 +113,26 @@ class StoredSplit:
     def load(self, indices: np.ndarray, framing: Framing) -> torch.Tensor:
         if self.raw:
             return torch.from_numpy(self._gather(indices, "pixels", (self._side, self._side, 3), np.uint8))
-        contents, sizes = self.contents(indices), self.sizes(indices)
-        boxes = framing.boxes(*sizes.T)
         if framing.draws is not None:
-            crops = Crops(contents, sizes, boxes, framing)
+            sizes = self.sizes(indices)
+            crops = Crops(self.contents(indices), sizes, framing.boxes(*sizes.T), framing)
             return cast(torch.Tensor, crops) if framing.decode_later else crops.to("cpu")
-        images = [framed(*image, framing) for image in zip(contents, sizes, boxes, strict=True)]
-        return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).contiguous()
+        if len(self) * 3 * framing.size**2 > _REMEMBERED_BYTES:
+            return torch.from_numpy(self._framed(indices, framing))
+        # A few photographs are shown thousands of times, and decoding one takes longer than a small model's step.
+        pixels, known = self._remembered(framing)
+        if len(new := np.unique(indices[~known[indices]])):
+            pixels[new] = self._framed(new, framing)
+            known[new] = True
+        return torch.from_numpy(pixels[indices])
+
+    def _framed(self, indices: np.ndarray, framing: Framing) -> np.ndarray:
+        sizes = self.sizes(indices)
+        images = zip(self.contents(indices), sizes, framing.boxes(*sizes.T), strict=True)
+        return np.ascontiguousarray(np.stack([framed(*image, framing) for image in images]).transpose(0, 3, 1, 2))
+
+    def _nothing_remembered(self, framing: Framing) -> tuple[np.ndarray, np.ndarray]:
+        return np.empty((len(self), 3, framing.size, framing.size), np.uint8), np.zeros(len(self), bool)
 
     def render(self, loaded: torch.Tensor, framing: Framing) -> torch.Tensor:
         return framing.apply(loaded) if self.raw else loaded

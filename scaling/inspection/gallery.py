@@ -17,7 +17,7 @@ from timm.models.vision_transformer import VisionTransformer
 from scaling.data.augment import evaluation_framing, normalise
 from scaling.data.catalog import open_source
 from scaling.data.draws import key
-from scaling.data.framing import Framing
+from scaling.data.framing import CENTRAL_SHARE, Framing
 from scaling.data.source import Source, shuffled
 from scaling.errors import InputError
 from scaling.inspection import attention, weights
@@ -27,8 +27,9 @@ from scaling.report import figures, inside, points
 from scaling.report.canvas import save_figure
 from scaling.report.export import to_csv
 from scaling.study.files import write_json
-from scaling.study.folder import record_scores
+from scaling.study.folder import is_study, record_scores
 from scaling.study.results import study_results
+from scaling.train.ranks import default_device
 
 _EXAMPLES, _ATTENTION_NUMBERS = 5, 2**24
 _LOCALITY = {
@@ -62,18 +63,17 @@ def _framing(trained: Trained) -> Framing:
     if trained.run:
         return evaluation_framing(trained.run)
     shape, cropped = trained.architecture, bool(trained.architecture.timm_name)
-    return Framing(shape.image_size, 224 / 256 if cropped else 1.0, squash=not cropped, bicubic=shape.bicubic)
+    return Framing(shape.image_size, CENTRAL_SHARE if cropped else 1.0, squash=not cropped, bicubic=shape.bicubic)
 
 
 class _Subject:
     """A trained model with the images that it is shown."""
 
     def __init__(self, trained: Trained, source: Source, images: int) -> None:
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = default_device()
         self.trained, self.source, self.network = trained, source, trained.network().to(self.device)
         self.vit = self.network if isinstance(self.network, VisionTransformer) else None
-        self.size, patch = trained.architecture.image_size, trained.architecture.patch_size
-        self.label = trained.name + (f"/{patch}" if trained.run and patch and "/" not in trained.name else "")
+        self.size, self.label = trained.architecture.image_size, trained.run.label if trained.run else trained.name
         # A folder of a few photographs has no held-out split, and needs none here.
         shown = source.splits.get("test") or source.splits.get("val") or source.splits["train"]
         self.split = shuffled(shown, key("inspection"), 0, min(images, len(shown)))
@@ -170,14 +170,14 @@ def inspect_models(
     For a study it draws each family's best run, and locality against data. The study keeps these for its report.
     """
     given = [models] if isinstance(models, str | os.PathLike) else list(models)
-    study = Path(given[0]) if len(given) == 1 and (Path(given[0]) / "study.json").is_file() else None
+    study = Path(given[0]) if len(given) == 1 and is_study(given[0]) else None
     home = study / "inspection" if study else out
     if home is None:
         raise InputError("only a study has a place of its own for these figures. Pass --out DIR.")
     source, gallery, specs = open_source(data), _Gallery(Path(home)), []
     for model in given:
         found = model_specs(model)
-        if (Path(model) / "study.json").is_file():
+        if is_study(model):
             table = study_results(model)
             best = table.loc[
                 table.get("val/accuracy", table["train_flops"]).fillna(0).groupby(table["family"]).idxmax()

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 from scaling.models.build import build_model
 from scaling.models.cost import model_cost
 from scaling.models.names import resolve_model
+from scaling.train.ranks import default_device
 
 _REPEATS, _SECONDS = 3, 0.5
 
@@ -60,32 +61,23 @@ def _seconds(network: nn.Module, images: torch.Tensor) -> float:
 
 def measure_inference(names: Iterable[str], image_sizes: Iterable[int], batch_size: int = 32) -> list[dict[str, Any]]:
     """Time untrained models on this machine: in bf16 on a GPU, and else in fp32. Each keeps its patch size."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = default_device()
     dtype, sizes = torch.bfloat16 if device.type == "cuda" else torch.float32, sorted(set(image_sizes))
     patches = {name: resolve_model(name, image_size=sizes[0])[1].patch_size for name in names}
     cases = [
         resolve_model(name, image_size=size, patch_size=patch) for name, patch in patches.items() for size in sizes
     ]
+    hardware = torch.cuda.get_device_name() if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
     rows = []
     for name, shape in cases:
         network = build_model(shape).to(device, dtype).eval()
         images = torch.rand(batch_size, 3, shape.image_size, shape.image_size, device=device, dtype=dtype)
-        rows.append(
-            {
-                **{
-                    "model": name,
-                    "family": shape.family,
-                    "patch_size": shape.patch_size,
-                    "image_size": shape.image_size,
-                },
-                **{"batch_size": batch_size, "forward_flops": model_cost(shape).forward_flops},
-                **{
-                    "images_per_second": batch_size / _seconds(network, images),
-                    "peak_bytes": peak_bytes(network, images),
-                },
-                "hardware": torch.cuda.get_device_name()
-                if device.type == "cuda"
-                else f"CPU, {torch.get_num_threads()} threads",
-            }
-        )
+        row: dict[str, Any] = {"model": name, "family": shape.family, "patch_size": shape.patch_size}
+        row |= {
+            "image_size": shape.image_size,
+            "batch_size": batch_size,
+            "forward_flops": model_cost(shape).forward_flops,
+        }
+        row |= {"images_per_second": batch_size / _seconds(network, images), "peak_bytes": peak_bytes(network, images)}
+        rows.append(row | {"hardware": hardware})
     return rows

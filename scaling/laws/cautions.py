@@ -6,7 +6,9 @@ import pandas as pd
 
 from scaling.errors import listed
 from scaling.laws.candidates import SAME_BUDGET, Candidates
-from scaling.laws.columns import varying
+from scaling.laws.columns import Metric, numbers, varying
+
+_FEW_TEST_IMAGES = 1000
 
 
 def _edge(tried: pd.Series, best: float) -> str | None:
@@ -41,6 +43,20 @@ def cautions_about_choice(family: Candidates, best: pd.Series, cost: str) -> Ite
         )
 
 
+def cautions_about_test_split(table: pd.DataFrame, metric: Metric, accuracy: float) -> Iterator[str]:
+    """Warn where the test split is so small that its own sampling error matters beside the seeds'."""
+    if metric.name == "test/accuracy" and "test/images" in table:
+        images = numbers(table, "test/images").min()
+        if 0 < images < _FEW_TEST_IMAGES:
+            # Agresti and Coull's two more right and two more wrong, or a perfect score would seem certain.
+            share = (accuracy * images + 2) / (images + 4)
+            error = 100 * (share * (1 - share) / (images + 4)) ** 0.5
+            yield (
+                f"The test split has only {images:.0f} images. Its own standard error, about {error:.0f} points, is "
+                "not in the intervals, and other images could reverse the ranking."
+            )
+
+
 def cautions_about_study(candidates: Candidates) -> Iterator[str]:
     """Warn about unequal treatment of the families, and about choosing on the score that is reported."""
     points, metric = candidates.points, candidates.metric
@@ -55,6 +71,6 @@ def cautions_about_study(candidates: Candidates) -> Iterator[str]:
         if rates.nunique() > 1:
             counts = listed((f"{count} for {family}" for family, count in rates.items()), "and")
             yield f"The families were not tuned equally. Learning rates tried: {counts}."
-    for column in varying(points, ["augmentation", "subset_size", "hardware"]):
+    for column in varying(points, ["augmentation", "subset_size"]):
         if points.groupby("family")[column].agg(frozenset).nunique() > 1:
             yield f"The families were not given the same {column}. Pass --where {column}=VALUE to hold it fixed."

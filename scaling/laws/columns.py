@@ -31,13 +31,9 @@ def metric_kind(name: str) -> Literal["accuracy", "loss", "score"]:
     simple = simplified(name)
     if name.startswith(SCORE_PREFIXES):
         return "score" if name.startswith("attention/") or name.endswith(("/flops", "/lr")) else "accuracy"
-    return (
-        "loss"
-        if _LOSS.search(simple)
-        else "accuracy"
-        if _ACCURACY.search(simple) or simple in PAPER_METRICS
-        else "score"
-    )
+    if _LOSS.search(simple):
+        return "loss"
+    return "accuracy" if _ACCURACY.search(simple) or simple in PAPER_METRICS else "score"
 
 
 def find_column(table: pd.DataFrame, name: str) -> str:

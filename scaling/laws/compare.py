@@ -10,7 +10,7 @@ import pandas as pd
 
 from scaling.errors import InputError, shown, suggestion
 from scaling.laws.candidates import SAME_BUDGET, Candidates, find_candidates
-from scaling.laws.cautions import cautions_about_choice, cautions_about_study
+from scaling.laws.cautions import cautions_about_choice, cautions_about_study, cautions_about_test_split
 from scaling.laws.columns import COSTS, Metric, find_column, select, varying
 from scaling.laws.estimate import LEVEL, Estimate
 from scaling.laws.frontier import Frontier
@@ -202,6 +202,7 @@ def compare_families(
     ranked.sort(key=lambda pair: -scored.sign * pair[0].value)
     ranking = [standing for standing, _ in ranked]
     verdict, margin = _verdict([estimate for _, estimate in ranked], scored.sign)
+    warnings += cautions_about_test_split(table, scored, ranking[0].value)
     best_run = max(ranking, key=lambda standing: scored.sign * standing.model_value)
     if best_run is not ranking[0]:
         warnings.append(f"Among runs that were measured within the budget, {best_run.family} is best. Add some at it.")

@@ -18,8 +18,8 @@ from scaling.models.build import build_model, classifier_of
 from scaling.models.huggingface import read_vit
 from scaling.models.positions import resize_grid, resize_positions
 from scaling.study.files import read_json
-from scaling.study.folder import Study
-from scaling.study.run import Architecture, Run
+from scaling.study.folder import Study, is_study
+from scaling.study.run import Architecture, Family, Run
 
 Weights = dict[str, torch.Tensor]
 ModelSpec = str | os.PathLike[str]
@@ -63,6 +63,12 @@ def _fingerprint(weights: Weights) -> str:
     return digest.hexdigest()[:16]
 
 
+def _timm_family(name: str, network: nn.Module) -> Family:
+    if isinstance(network, VisionTransformer):
+        return "hybrid" if hasattr(network.patch_embed, "backbone") else "vit"
+    return "resnet" if "resne" in name else "other"
+
+
 def _from_timm(name: str) -> tuple[Architecture, Weights]:
     if not timm.is_model(name):
         raise InputError("timm has no such model. `timm.list_models(pretrained=True)` lists those that it has.")
@@ -80,13 +86,7 @@ def _from_timm(name: str) -> tuple[Architecture, Weights]:
         for weight in classifier_of(network).parameters():
             nn.init.zeros_(weight)
     architecture = Architecture(
-        family="hybrid"
-        if is_vit and hasattr(network.patch_embed, "backbone")
-        else "vit"
-        if is_vit
-        else "resnet"
-        if "res" in name
-        else "other",
+        family=_timm_family(name, network),
         timm_name=name,
         image_size=config["input_size"][-1],
         classes=network.num_classes,
@@ -127,7 +127,7 @@ def load_trained(model: ModelSpec) -> Trained:
 
 def model_specs(model: ModelSpec) -> list[str]:
     """Return the folders of a study's finished runs, or else the one model that is named."""
-    if not (Path(model) / "study.json").is_file():
+    if not is_study(model):
         return [str(model)]
     study = Study(model)
     found = [str(study.run_dir(run)) for run in study.runs() if study.result(run)]

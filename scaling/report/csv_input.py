@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,12 +11,12 @@ import pandas as pd
 
 from scaling.errors import InputError, located, shown
 from scaling.report.cells import MISSING, Mark, Readings, read_number
+from scaling.report.export import unguarded
 
 MAX_BYTES = 200_000_000
 MAX_COLUMNS = 5_000
 _DELIMITERS = ",;\t|"
 _ROWS_TO_SNIFF = 60
-_GUARDED = re.compile(r"'+[=+\-@\t\r]")
 
 Line = tuple[int, list[str]]
 
@@ -131,7 +130,7 @@ def read_csv(path: Path, column_kind: Callable[[str], str], decimal: Mark | None
                 percentages.append(name)
             continue
         # Our own CSV files put an apostrophe before text that a spreadsheet would run as a formula.
-        texts = {cell: cell[1:] if _GUARDED.match(cell) else cell for cell in filled[name]}
+        texts = {cell: unguarded(cell) for cell in filled[name]}
         # Among words, "none" is a value, as in `augmentation: none`.
         columns[name] = cells[name].map(texts | {"none": "none"})
         if reading:

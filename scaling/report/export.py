@@ -16,6 +16,10 @@ def _guarded(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
+def unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
 def to_csv(table: pd.DataFrame) -> str:
     """Write CSV, with an apostrophe before any text that a spreadsheet would run. `read_table` takes it off again."""
     text = [column for column in table if not pd.api.types.is_numeric_dtype(table[column])]

@@ -8,6 +8,7 @@ import pandas as pd
 from scaling.errors import InputError, shown, suggestion
 from scaling.laws.columns import COSTS, PAPER_METRICS, find_column, metric_kind, numbers, simplified
 from scaling.study.config import RunConfig
+from scaling.study.units import MULTIPLES, PREFIXES
 
 _COUNTS = ("params", "subset_size", *COSTS.values())
 _TEXT = ("run_id", "trunk_id", "name", "family", "model", "data", "data_fingerprint", "subset", "budget", "sweep")
@@ -28,14 +29,15 @@ _ALIASES = {
     "validation_accuracy": "val/accuracy",
     "test_acc": "test/accuracy",
 }
-_MULTIPLES = {"k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "p": 1e15, "e": 1e18}
-_SPELT = {"kilo": "k", "mega": "m", "giga": "g", "tera": "t", "peta": "p", "exa": "e"}
+_UNFINISHED = (
+    *("running", "pending", "preempted", "preempting", "interrupted"),
+    *("crashed", "failed", "killed", "diverged"),
+)
 UNITS = {
     **{"percent": 0.01, "%": 0.01, "fraction": 1.0, "flops": 1.0, "images": 1.0},
     **{"seconds": 1.0, "s": 1.0, "minutes": 60.0, "min": 60.0, "hours": 3600.0, "h": 3600.0, "days": 86400.0},
     **{"k": 1e3, "thousands": 1e3, "m": 1e6, "millions": 1e6, "b": 1e9, "billions": 1e9},
-    **{f"{letter}flops": size for letter, size in _MULTIPLES.items()},
-    **{f"{prefix}flops": _MULTIPLES[letter] for prefix, letter in _SPELT.items()},
+    **{f"{name}flops": float(MULTIPLES[letter]) for prefix, letter in PREFIXES.items() for name in (letter, prefix)},
 }
 _BRACKETED = re.compile(r"(?P<name>.{1,200}?)\s*[(\[](?P<unit>[^()\[\]]{1,20})[)\]]")
 _FAMILIES = {
@@ -147,24 +149,7 @@ def standardise(raw: pd.DataFrame, mapping: Mapping[str, tuple[str, float | None
         columns[name].attrs = {}
     table = pd.DataFrame(columns)
     if "state" in table:
-        unfinished = (
-            table["state"]
-            .astype(str)
-            .str.lower()
-            .isin(
-                [
-                    "running",
-                    "crashed",
-                    "failed",
-                    "killed",
-                    "pending",
-                    "preempted",
-                    "preempting",
-                    "interrupted",
-                    "diverged",
-                ]
-            )
-        )
+        unfinished = table["state"].astype(str).str.lower().isin(_UNFINISHED)
         if unfinished.any():
             notes.append(f"Left out {unfinished.sum()} of {len(table)} runs that have not finished.")
         table = table[~unfinished].copy()

@@ -56,6 +56,10 @@ def record_scores(run_dir: Path, name: str, basis: dict[str, Any], columns: Row)
     write_json(_scores_path(run_dir, name), {"basis": basis, "columns": kept | columns})
 
 
+def is_study(path: str | os.PathLike[str]) -> bool:
+    return (Path(path) / "study.json").is_file()
+
+
 class Study:
     """A folder of runs. `Study(path)` opens one, and `Study.create(path)` makes it first where needed."""
 

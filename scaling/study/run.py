@@ -125,11 +125,16 @@ class Run(BaseModel):
         return self.steps * self.config.batch_size
 
     @property
+    def label(self) -> str:
+        """The model's name, with its patch size."""
+        name, patch_size = self.config.model, self.architecture.patch_size
+        return f"{name}/{patch_size}" if patch_size and "/" not in name else name
+
+    @property
     def title(self) -> str:
         """A name for people, with the settings that sweeps vary most."""
-        config, patch_size = self.config, self.architecture.patch_size
-        patch = f"/{patch_size}" if patch_size and "/" not in config.model else ""
-        return f"{config.model}{patch} n={self.subset_size} {config.budget} lr={config.lr:.3g} seed={config.seed}"
+        config = self.config
+        return f"{self.label} n={self.subset_size} {config.budget} lr={config.lr:.3g} seed={config.seed}"
 
     def row(self) -> dict[str, Any]:
         """Return the columns of the results table that are known before training."""

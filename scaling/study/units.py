@@ -12,8 +12,8 @@ Unit = Literal["flops", "images", "epochs", "steps", "seconds"]
 
 # Exact fractions throughout: 0.29 * 100 in floating point would floor to 28.
 _NUMBER = r"(?P<number>(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:e[+-]?\d{1,2})?)"
-_MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12, "p": 10**15, "e": 10**18}
-_PREFIXES = {"kilo": "k", "mega": "m", "giga": "g", "tera": "t", "peta": "p", "exa": "e"}
+MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12, "p": 10**15, "e": 10**18}
+PREFIXES = {"kilo": "k", "mega": "m", "giga": "g", "tera": "t", "peta": "p", "exa": "e"}
 _UNITS: dict[str, tuple[Unit, int]] = {
     "flop": ("flops", 1),
     "image": ("images", 1),
@@ -32,7 +32,7 @@ _COUNT = re.compile(rf"{_NUMBER}\s*(?P<multiple>[kmbgtpe]?)")
 _PERCENTAGE = re.compile(rf"{_NUMBER}\s*%")
 # A bare "s" or "h" takes no multiple, or "5 ms" would be five million seconds.
 _BUDGET = re.compile(
-    rf"{_NUMBER}\s*(?:(?P<multiple>{'|'.join(_PREFIXES)}|[kmbgtpe])\s*(?=flop|image|epoch|step))?"
+    rf"{_NUMBER}\s*(?:(?P<multiple>{'|'.join(PREFIXES)}|[kmbgtpe])\s*(?=flop|image|epoch|step))?"
     rf"(?P<unit>{'|'.join(_UNITS)})s?"
 )
 
@@ -46,7 +46,7 @@ def parse_count(text: object) -> Fraction:
     match = _COUNT.fullmatch(_normal(text))
     if not match:
         raise InputError(f"{shown(text)} is not a number. Write it like 3000, 3e3 or 3k.")
-    return Fraction(match["number"]) * _MULTIPLES[match["multiple"]]
+    return Fraction(match["number"]) * MULTIPLES[match["multiple"]]
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def parse_budget(text: str) -> Budget:
         )
     multiple = match["multiple"] or ""
     unit, factor = _UNITS[match["unit"]]
-    return Budget(Fraction(match["number"]) * _MULTIPLES[_PREFIXES.get(multiple, multiple)] * factor, unit)
+    return Budget(Fraction(match["number"]) * MULTIPLES[PREFIXES.get(multiple, multiple)] * factor, unit)
 
 
 def parse_amount(text: str) -> float:

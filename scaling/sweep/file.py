@@ -101,6 +101,24 @@ def _parameters(group: object, found: dict[str, Parameter], depth: int = 0) -> d
     return found
 
 
+def _check_size(points: float) -> None:
+    if points > MAX_RUNS:
+        raise InputError(
+            f"the grid has {points:,} points, and the limit is {MAX_RUNS:,}. "
+            "Shorten its lists, or use method: random with a run_cap."
+        )
+
+
+def _grid(axes: dict[str, Parameter], run_cap: int | None) -> Iterator[dict[str, Any]]:
+    values = []
+    for key, axis in axes.items():
+        with located(key):
+            values.append(axis.grid(MAX_RUNS))
+    _check_size(min(math.prod(map(len, values)), run_cap or math.inf))
+    for point in itertools.islice(itertools.product(*values), run_cap):
+        yield dict(zip(axes, point, strict=True))
+
+
 @dataclass(frozen=True)
 class Sweep:
     """A checked sweep file."""
@@ -115,28 +133,20 @@ class Sweep:
 
     def settings(self) -> Iterator[dict[str, Any]]:
         """Yield the settings of each run. A random search draws the same ones every time."""
-        axes = {key: axis for key, axis in self.parameters.items() if key not in self.overrides} | self.overrides
-        for point in self._grid(axes) if self.method == "grid" else self._draws(axes):
+        axes = {key: axis for key, axis in self.parameters.items() if key not in self.overrides}
+        if self.method == "grid":
+            points = _grid(axes | self.overrides, self.run_cap)
+        else:
+            # Each draw meets every value of an override, as `--set 'seed=[0, 1]'` needs to give intervals.
+            points = (draw | given for draw in self._draws(axes) for given in _grid(self.overrides, None))
+        for point in points:
             from_file = flatten({key: value for key, value in point.items() if key not in self.overrides})
             yield from_file | {key: point[key] for key in self.overrides}
-
-    def _grid(self, axes: dict[str, Parameter]) -> Iterator[dict[str, Any]]:
-        values = []
-        for key, axis in axes.items():
-            with located(key):
-                values.append(axis.grid(MAX_RUNS))
-        size = min(math.prod(map(len, values)), self.run_cap or math.inf)
-        if size > MAX_RUNS:
-            raise InputError(
-                f"the grid has {size:,} points, and the limit is {MAX_RUNS:,}. "
-                "Shorten its lists, or use method: random with a run_cap."
-            )
-        for point in itertools.islice(itertools.product(*values), self.run_cap):
-            yield dict(zip(axes, point, strict=True))
 
     def _draws(self, axes: dict[str, Parameter]) -> Iterator[dict[str, Any]]:
         if self.run_cap is None:
             raise InputError("a random search never ends by itself. Add run_cap, the number of runs to draw.")
+        _check_size(self.run_cap * math.prod(len(axis.grid(MAX_RUNS)) for axis in self.overrides.values()))
         for draw in range(self.run_cap):
             # Seeded by key and draw, so that a higher run_cap or one more key leaves the earlier draws as they were.
             yield {key: axis.quantile(random.Random(f"{key}/{draw}").random()) for key, axis in axes.items()}

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from scaling.data.augment import usual_augmentation
 from scaling.data.catalog import canonical_data, open_source
 from scaling.data.source import Source
 from scaling.errors import InputError
@@ -18,7 +19,6 @@ from scaling.study.units import parse_budget, subset_size
 from scaling.transfer.tasks import expand_tasks, tasks_by_protocol
 
 MAX_STEPS = 10**9
-_SMALL_IMAGE = 64
 
 StepTimer = Callable[[Run], float | None]
 
@@ -116,7 +116,7 @@ class Resolver:
             "transfer": self._transfer(config.transfer),
         }
         if config.augmentation == "auto":
-            resolved["augmentation"] = "pad_crop" if shape.image_size <= _SMALL_IMAGE else "inception"
+            resolved["augmentation"] = usual_augmentation(shape.image_size)
         for key in _idle_keys(config, shape, size == len(source.train)):
             resolved[key] = RunConfig.model_fields[key].default
         fields |= labels | {

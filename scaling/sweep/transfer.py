@@ -10,7 +10,7 @@ from typing import Any
 from scaling.errors import InputError, LaunchError, shown, suggestion
 from scaling.models.trained import ModelSpec, Trained, load_trained, model_specs
 from scaling.study.files import cache_dir
-from scaling.study.folder import Study
+from scaling.study.folder import Study, is_study
 from scaling.study.resources import Resources
 from scaling.study.run import Run
 from scaling.study.tasks import suite_means
@@ -142,7 +142,7 @@ def evaluate_transfer(
         return _with_means([s for spec in specs for s in probe(load_trained(spec), expanded, counts, max_test_images)])
     if out is None:
         home = Path(specs[0]).resolve().parent.parent
-        out = (home if Path(specs[0]).is_dir() and (home / "study.json").is_file() else cache_dir()) / "transfer"
+        out = (home if Path(specs[0]).is_dir() and is_study(home) else cache_dir()) / "transfer"
     launcher = Launcher.of(resources, slurm, workers=workers, retry_failed=True, quiet=quiet)
     return _with_means(_finetune(specs, expanded, protocol, overrides or {}, max_test_images, launcher, out))
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import pytorch_lightning as pl
 import safetensors.torch
-import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from pytorch_lightning.strategies import DDPStrategy, ModelParallelStrategy, Strategy
 
@@ -97,7 +96,7 @@ def fit(recorder: Recorder, source: Source, resources: Resources, probe: Probe |
     path = ranks.from_first(newest_checkpoint(study, run) if ranks.rank() == 0 else None)
     module = Classifier(run, source, resources, load_checkpoint(path) if path else None, probe)
     trainer = pl.Trainer(
-        accelerator="cuda" if torch.cuda.is_available() else "cpu",
+        accelerator=ranks.default_device().type,
         devices=resources.devices,
         num_nodes=resources.nodes,
         strategy=_strategy(resources),

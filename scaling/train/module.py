@@ -22,7 +22,7 @@ from scaling.data.subsets import take_subset
 from scaling.errors import InputError
 from scaling.models.build import build_model
 from scaling.models.fast import speed_up
-from scaling.models.trained import adapt_weights, load_trained
+from scaling.models.trained import Weights, adapt_weights, load_trained
 from scaling.study.folder import Row
 from scaling.study.resources import Resources
 from scaling.study.run import Run
@@ -53,7 +53,7 @@ class Progress:
     waiting_seconds: float = 0.0
     history: list[Row] = field(default_factory=list)
     unlogged_loss: float = 0.0
-    best_weights: state.Weights | None = None
+    best_weights: Weights | None = None
 
     def best_row(self) -> Row:
         """Return the first row with the highest validation accuracy."""
@@ -255,7 +255,8 @@ class Classifier(pl.LightningModule):
         if self.progress.best_weights:
             state.load_weights(self.network, self.progress.best_weights)
         if config.max_test_images != 0:
-            metrics |= self.evaluate(capped(self.source.test, config.max_test_images), "test")
+            test = capped(self.source.test, config.max_test_images)
+            metrics |= self.evaluate(test, "test") | {"test/images": len(test)}
         if not all(map(math.isfinite, metrics.values())):
             raise Diverged(self.progress.step)
         return metrics

@@ -8,6 +8,10 @@ import torch.distributed as dist
 T = TypeVar("T")
 
 
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
 def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
 

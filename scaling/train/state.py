@@ -6,9 +6,8 @@ import torch
 from torch import nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 
+from scaling.models.trained import Weights
 from scaling.train import ranks
-
-Weights = dict[str, torch.Tensor]
 
 
 def _whole(tensor: torch.Tensor, keep: bool = True) -> torch.Tensor:

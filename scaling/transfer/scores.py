@@ -10,12 +10,13 @@ import torch
 from torch import nn
 
 from scaling.data.augment import evaluation_framing
-from scaling.data.framing import Framing
+from scaling.data.framing import CENTRAL_SHARE, Framing
 from scaling.models.fast import speed_up
 from scaling.models.trained import Trained
 from scaling.study.folder import Row, record_scores, recorded_scores
 from scaling.study.resources import Resources
 from scaling.study.run import Architecture, Run
+from scaling.train.ranks import default_device
 from scaling.transfer.features import Extractor
 from scaling.transfer.fewshot import SHOTS, fewshot_accuracies
 from scaling.transfer.tasks import Task
@@ -85,7 +86,7 @@ def has_scores(run_dir: Path, run: Run, task: Task, protocol: str) -> bool:
 def probe_framing(shape: Architecture, run: Run | None) -> Framing:
     """Resize to a square and take the central 224 of 256, unless the model never saw a cropped image."""
     return Framing(
-        shape.image_size, evaluation_framing(run).keep if run else 224 / 256, squash=True, bicubic=shape.bicubic
+        shape.image_size, evaluation_framing(run).keep if run else CENTRAL_SHARE, squash=True, bicubic=shape.bicubic
     )
 
 
@@ -93,7 +94,7 @@ def probe(
     trained: Trained, tasks: Iterable[Task], shots: Sequence[int] = SHOTS, max_test_images: int | None = None
 ) -> list[Score]:
     """Score a model's frozen features on some tasks."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = default_device()
     network, framing = speed_up(trained.network()).to(device), probe_framing(trained.architecture, trained.run)
     fingerprint, found = f"{trained.fingerprint} {trained.architecture.model_dump(exclude_defaults=True)}", []
     for task in tasks:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from scaling.data.augment import usual_augmentation
 from scaling.data.catalog import canonical_data, open_source
 from scaling.data.source import Source
 from scaling.errors import InputError
@@ -18,7 +19,6 @@ _SUITE_AUGMENTATION = dict.fromkeys(SUITE, "flip") | dict.fromkeys(
     ("digits", "shapes-location", "shapes-orientation"), "none"
 )
 _VTAB_AUGMENTATION = {("true", "true"): "inception", ("true", "false"): "flip", ("false", "true"): "crop"}
-_SMALL_IMAGE = 64
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,7 @@ class Task:
         if self.is_vtab:
             rules = vtab_tasks()[self.name]
             return _VTAB_AUGMENTATION.get((rules["bit_random_flip"], rules["bit_random_crop"]), "none")
-        return _SUITE_AUGMENTATION.get(self.data) or (
-            "pad_crop" if self.source.image_size <= _SMALL_IMAGE else "inception"
-        )
+        return _SUITE_AUGMENTATION.get(self.data) or usual_augmentation(self.source.image_size)
 
     def test_images(self, cap: int | None) -> int:
         return min(len(self.source.test), cap or len(self.source.test))
