@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from timm.layers import StdConv2d
+from timm.models.resnetv2 import DownsampleConv, PreActBottleneck
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import nn
 
@@ -32,16 +33,22 @@ class _ChannelsFirstConv(StdConv2d):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if x.device.type != "cpu":
             return super().forward(x)
-        weight = F.layer_norm(self.weight, self.weight.shape[1:], eps=self.eps)
+        weight = self.standardised()
         if self.kernel_size != (1, 1):
             return F.conv2d(self._laid_out(x), weight, None, self.stride, self.padding, self.dilation)
         # The kernel for a strided 1 x 1 convolution is up to three times slower than dropping the pixels first.
-        return self._pointwise(x[:, :, :: self.stride[0], :: self.stride[1]], weight)
+        return self.pointwise(self.strided(x), weight)
+
+    def standardised(self) -> torch.Tensor:
+        return F.layer_norm(self.weight, self.weight.shape[1:], eps=self.eps)
+
+    def strided(self, x: torch.Tensor) -> torch.Tensor:
+        return x[:, :, :: self.stride[0], :: self.stride[1]]
 
     def _laid_out(self, x: torch.Tensor) -> torch.Tensor:
         return x
 
-    def _pointwise(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    def pointwise(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         if weight.numel() > _NARROW_WEIGHTS:
             return F.conv2d(x, weight)
         # With few channels, the convolution's kernel mostly reorders memory.
@@ -54,8 +61,29 @@ class _ChannelsLastConv(_ChannelsFirstConv):
     def _laid_out(self, x: torch.Tensor) -> torch.Tensor:
         return x.contiguous(memory_format=torch.channels_last)
 
-    def _pointwise(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    def pointwise(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         return F.linear(x.permute(0, 2, 3, 1).contiguous(), weight.flatten(1)).permute(0, 3, 1, 2)
+
+
+class _JoinedBottleneck(PreActBottleneck):
+    """A block that projects its shortcut. That and its last convolution are one product, of their joined inputs."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.device.type != "cpu":
+            return super().forward(x)
+        last: Any = self.conv3
+        projection: Any = self.get_submodule("downsample.conv")
+        normed = self.norm1(x)
+        inputs = [self.norm3(self.conv2(self.norm2(self.conv1(normed)))), projection.strided(normed)]
+        return last.pointwise(torch.cat(inputs, 1), torch.cat([last.standardised(), projection.standardised()], 1))
+
+
+def _can_join(block: Any) -> bool:
+    if type(block) is not PreActBottleneck or type(block.downsample) is not DownsampleConv:
+        return False
+    convolutions, others = (block.conv3, block.downsample.conv), (block.drop_path, block.downsample.norm)
+    narrow = all(type(layer) is _ChannelsFirstConv for layer in convolutions)
+    return narrow and all(isinstance(layer, nn.Identity) for layer in others)
 
 
 def _is_plain_conv(layer: Any) -> bool:
@@ -84,4 +112,6 @@ def speed_up(network: nn.Module) -> nn.Module:
     wide = all(layer.out_channels >= _WIDE_CHANNELS for layer in convolutions)
     for layer in convolutions:
         layer.__class__ = _ChannelsLastConv if wide else _ChannelsFirstConv
+    for block in filter(_can_join, network.modules()):
+        block.__class__ = _JoinedBottleneck
     return network
