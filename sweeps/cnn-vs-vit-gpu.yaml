@@ -1,5 +1,5 @@
 # scaling run cnn-vs-vit-gpu --out studies/cnn-vs-vit-gpu
-# 216 runs, 1.27e17 FLOPs
+# 288 runs, 1.69e17 FLOPs
 #
 # CNN against ViT at fixed budgets, with the same learning rates and seeds for every model.
 # The data is synthetic. For your own images, add --set data=PATH.
@@ -20,5 +20,5 @@ parameters:
              BiT-micro, BiT-mini,
              Hybrid-micro, Hybrid-mini]
   budget: {values: [2.5e14 flops, 5e14 flops, 1e15 flops, 2e15 flops]}
-  lr: {values: [3.0e-4, 1.0e-3, 3.0e-3]}
+  lr: {values: [3.0e-4, 1.0e-3, 3.0e-3, 1.0e-2]}
   seed: {values: [0, 1, 2]}

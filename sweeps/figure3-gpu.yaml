@@ -1,5 +1,5 @@
 # scaling run figure3-gpu --out studies/figure3-gpu
-# 108 runs, 2.16e17 FLOPs
+# 144 runs, 2.89e17 FLOPs
 #
 # Figure 3 in small: each amount of data gets its own choice of regularisation, made on validation data.
 # The data is synthetic. For your own images, add --set data=PATH.
@@ -19,5 +19,5 @@ parameters:
   subset: {values: [0.01%, 0.1%, 1%]}
   budget: {value: 10M images}
   weight_decay: {values: [0.03, 0.3]}
-  lr: {values: [3.0e-4, 1.0e-3, 3.0e-3]}
+  lr: {values: [3.0e-4, 1.0e-3, 3.0e-3, 1.0e-2]}
   seed: {values: [0, 1]}

@@ -1,5 +1,5 @@
 # scaling run figure4-gpu --out studies/figure4-gpu
-# 24 runs, 1.44e18 FLOPs
+# 96 runs, 5.77e18 FLOPs
 #
 # Figure 4 in small: the same settings and steps on every subset, with early stopping.
 # The data is synthetic. For your own images, add --set data=PATH.
@@ -21,5 +21,5 @@ parameters:
   early_stopping: {value: true}
   eval_every: {value: 5000}
   transfer: {value: suite}
-  lr: {value: 1.0e-3}
+  lr: {values: [3.0e-4, 1.0e-3, 3.0e-3, 1.0e-2]}
   seed: {values: [0, 1]}

@@ -1,5 +1,5 @@
 # scaling run figure5-gpu --out studies/figure5-gpu
-# 108 runs, 5.29e17 FLOPs
+# 144 runs, 7.05e17 FLOPs
 #
 # Figure 5 in small: ladders of sizes, each at two lengths.
 # The data is synthetic. For your own images, add --set data=PATH.
@@ -20,5 +20,5 @@ parameters:
              BiT-micro, BiT-mini, BiT-midi,
              Hybrid-micro, Hybrid-mini, Hybrid-midi]
   budget: {values: [10M images, 20M images]}
-  lr: {values: [3.0e-4, 1.0e-3, 3.0e-3]}
+  lr: {values: [3.0e-4, 1.0e-3, 3.0e-3, 1.0e-2]}
   seed: {values: [0, 1]}

@@ -1,5 +1,5 @@
 # scaling run isoflop-gpu --out studies/isoflop-gpu
-# 162 runs, 1.24e17 FLOPs
+# 216 runs, 1.66e17 FLOPs
 #
 # IsoFLOP curves: several sizes at each budget. `scaling fit --form isoflop` finds the best size.
 # The data is synthetic. For your own images, add --set data=PATH.
@@ -20,5 +20,5 @@ parameters:
              BiT-micro, BiT-mini, BiT-midi,
              Hybrid-micro, Hybrid-mini, Hybrid-midi]
   budget: {values: [5e14 flops, 1e15 flops, 2e15 flops]}
-  lr: {values: [3.0e-4, 1.0e-3, 3.0e-3]}
+  lr: {values: [3.0e-4, 1.0e-3, 3.0e-3, 1.0e-2]}
   seed: {values: [0, 1]}
