@@ -1,0 +1,24 @@
+# scaling run reference-data --out studies/reference
+# 72 runs, 4.23e13 FLOPs
+#
+# Part of the reference study: the middle size, on subsets.
+# Each model's rate is its best of six on validation data, from reference-rates.
+name: reference-data
+method: grid
+metric: {name: val/accuracy, goal: maximize}
+command: [scaling, train, --out, studies/reference, --params, "${args_json_file}"]
+parameters:
+  data: {value: fashion-mnist}
+  tuned:
+    values:
+      - {model: ViT-micro, lr: 3.0e-3}
+      - {model: BiT-micro, lr: 3.0e-3}
+      - {model: Hybrid-micro, lr: 1.0e-3}
+  patch_size: {value: 7}
+  subset: {values: [500, 2k, 10k]}
+  budget: {values: [2.5e11 flops, 5e11 flops, 1e12 flops, 2e12 flops]}
+  augmentation: {value: none}
+  warmup_steps: {value: 50}
+  eval_every: {value: 1000000}
+  transfer: {value: digits}
+  seed: {values: [0, 1]}
