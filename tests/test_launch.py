@@ -85,8 +85,10 @@ def test_two_launchers_at_once_run_nothing_twice(tmp_path):
 def test_signals_save_a_checkpoint_and_the_same_command_continues_exactly(tmp_path):
     settings = {"budget": "1200 steps", "dropout": 0.1, "max_val_images": 50}
     out, sweep, run, reached = tmp_path / "study", write_sweep(tmp_path, **settings), tiny_run(**settings), 0
+    # A shell's background job, which these tests may be, inherits an ignored SIGINT.
+    foreground = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     for number, loaders in ((signal.SIGINT, 1), (signal.SIGTERM, 0), (signal.SIGUSR1, 0)):
-        process = start("run", sweep, "--out", out, "--loader-workers", loaders, start_new_session=True)
+        process = start("run", sweep, "--out", out, "--loader-workers", loaders, **foreground)
         wait_for(lambda reached=reached: is_training(out, beyond=reached))
         os.killpg(process.pid, number)
         assert "Traceback" not in finish(process, code=1).stderr
