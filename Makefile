@@ -7,7 +7,9 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+	@# On all cores and without the libraries' own tests, which pip cannot do. A few files need a newer Python.
+	@$(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv/lib scaling || true
 	touch $@
 
 demo: install

@@ -47,6 +47,7 @@ def test_intervals_hold_a_known_score_margin_and_multiplier(seeds):
     assert np.mean([answer.winner == "vit" for answer in answers]) > 0.9
 
 
+@pytest.mark.slow
 def test_intervals_hold_a_known_crossing():
     found = [answer.crossovers[0] for answer in simulate(CROSSING, seeds=3)]
     assert 0.85 <= coverage(found, 1.2e16) <= 0.95

@@ -63,6 +63,7 @@ def test_four_workers_run_six_runs_once_and_the_same_command_runs_none(tmp_path)
     assert outcome(out, run) == outcome(tmp_path / "alone", run)
 
 
+@pytest.mark.slow
 def test_two_launchers_at_once_run_nothing_twice(tmp_path):
     out, sweep = tmp_path / "study", write_sweep(tmp_path, budget="150 steps", seed=list(range(6)))
     launchers = [start("run", sweep, "--out", out, "--workers", 1) for _ in range(2)]
@@ -122,7 +123,7 @@ def test_a_run_that_diverges_or_runs_out_of_memory_is_recorded_and_the_others_fi
     def small_memory():
         resource.setrlimit(resource.RLIMIT_AS, (32 * 2**30,) * 2)
 
-    result = command("run", sweep, "--out", out, code=1, preexec_fn=small_memory)
+    result = command("run", sweep, "--out", out, "--workers", 1, code=1, preexec_fn=small_memory)
     causes = sorted((row["state"], row["cause"][:13]) for row in scaling.study_status(out))
     assert causes == [("diverged", "the loss was ")] * 2 + [("failed", "out of memory")] * 2 + [("finished", "")] * 2
     assert "--retry-failed" in result.stderr
@@ -180,6 +181,7 @@ def stop_one_of_two_ranks(sweep, out, strategy):
     return statuses(out)[0].step
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_rank_saves_a_checkpoint_that_one_process_continues(tmp_path):
     out, settings = tmp_path / "study", {"budget": "400 steps"}
     reached = stop_one_of_two_ranks(write_sweep(tmp_path, **settings), out, "ddp")
@@ -216,7 +218,7 @@ def test_small_runs_share_cards_evenly_and_large_ones_get_their_own():
 
 def test_a_time_budget_is_calibrated_once_and_keeps_its_steps(tmp_path):
     out, sweep = tmp_path / "study", write_sweep(tmp_path, budget=["1 seconds", "2 seconds"], seed=[0, 1])
-    first = scaling.run_sweeps(sweep, out)
+    first = scaling.run_sweeps(sweep, out, workers=1)
     (timing,) = written_at(out / "calibration").items()
     short, long = sorted({run.steps for run, _ in first.runs})
     assert long - 2 * short in (0, 1)
@@ -249,8 +251,8 @@ def test_a_sweep_killed_at_twenty_random_moments_ends_like_an_undisturbed_one(tm
         launcher.join()
         assert launcher.exitcode == -signal.SIGKILL
         wait_for(lambda: not is_training(out, beyond=-1))
-    command("run", sweep, "--out", out, env={"WANDB_MODE": "offline"})
-    for run, _ in scaling.run_sweeps(sweep, tmp_path / "undisturbed").runs:
+    command("run", sweep, "--out", out, "--workers", 1, env={"WANDB_MODE": "offline"})
+    for run, _ in scaling.run_sweeps(sweep, tmp_path / "undisturbed", workers=1).runs:
         assert outcome(out, run) == outcome(tmp_path / "undisturbed", run)
         assert len(list(out.glob(f"wandb/offline-run-*-{run.id}"))) == 1
     assert len(list(out.rglob("*.ckpt"))) == 6

@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from helpers import finish, is_training, outcome, start, statuses, tiny_run, train_here, wait_for, write_sweep
+from helpers import finish, outcome, start, statuses, tiny_run, train_here, wait_for, write_sweep
 
 from scaling import InputError, slurm_script
 
@@ -43,31 +43,31 @@ def test_a_bad_slurm_file_is_refused(tmp_path, text, message):
 
 
 @real_slurm
-@pytest.mark.xdist_group("slurm")
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "interrupt", [["scontrol", "requeue"], ["scancel", "--signal=USR2"]], ids=["pre-empted", "time"]
-)
-def test_a_sweep_finishes_with_a_job_requeued_on_the_way(tmp_path, interrupt, monkeypatch):
+def test_a_sweep_finishes_with_one_job_pre_empted_and_one_out_of_time(tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", os.environ["SCALING_TEST_SLURM"])
     (tmp_path / "slurm.yaml").write_text("time: 20\nmem: 1G\noffline: true")
-    out, sweep = tmp_path / "my study", write_sweep(tmp_path, budget="900 steps", seed=[0, 1])
+    out, sweep = tmp_path / "my study", write_sweep(tmp_path, budget="1500 steps", seed=[0, 1])
     launcher = start("run", sweep, "--out", out, "--slurm", tmp_path / "slurm.yaml", env={"WANDB_MODE": None})
     array = re.search(r"job (\d+) with 2 workers", launcher.stderr.readline())[1]
-    wait_for(lambda: is_training(out) and all(status.state != "pending" for status in statuses(out)))
-    subprocess.run([*interrupt, f"{array}_0"], check=True)
-    wait_for(lambda: any(status.cause == "stopped by a signal" for status in statuses(out)))
+    wait_for(lambda: [status.state for status in statuses(out)] == ["running"] * 2)
+    jobs = [f"{array}_0", f"{array}_1"]
+    subprocess.run(["scontrol", "requeue", jobs[0]], check=True)
+    subprocess.run(["scancel", "--signal=USR2", jobs[1]], check=True)
+    wait_for(lambda: all(status.cause == "stopped by a signal" for status in statuses(out)))
 
-    def shown():
-        return subprocess.run(["scontrol", "show", "job", f"{array}_0"], capture_output=True, text=True).stdout
+    def is_requeued(job):
+        shown = subprocess.run(["scontrol", "show", "job", job], capture_output=True, text=True).stdout
+        return "JobState=PENDING" in shown and "Restarts=1" in shown
 
-    wait_for(lambda: "JobState=PENDING" in shown() and "Restarts=1" in shown())
-    # SLURM would keep it waiting for two minutes. Started in the second in which it was ended, its credential counts as
-    # revoked, and it fails.
+    wait_for(lambda: all(map(is_requeued, jobs)))
+    # SLURM would keep them waiting for two minutes. A job that starts in the second in which it was ended finds its
+    # credential revoked, and fails.
     time.sleep(2)
-    subprocess.run(["scontrol", "update", f"JobId={array}_0", "StartTime=now"], check=True)
+    for job in jobs:
+        subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"], check=True)
     assert "2 finished" in finish(launcher).stdout
-    for run in (tiny_run(budget="900 steps", seed=seed) for seed in (0, 1)):
+    for run in (tiny_run(budget="1500 steps", seed=seed) for seed in (0, 1)):
         train_here(tmp_path / "alone", run)
         assert outcome(out, run) == outcome(tmp_path / "alone", run)
     assert len(list(out.glob("wandb/offline-run-*"))) == 2

@@ -321,7 +321,7 @@ def test_a_pack_of_a_newer_format_or_too_large_for_the_disk_is_refused(tmp_path)
     with pytest.raises(InputError, match="Upgrade vit-scaling"):
         open_source(tmp_path)
     with pytest.raises(InputError, match="the pack needs about"):
-        pack_source("shapes", tmp_path / "all", 512)
+        pack_source("shapes", tmp_path / "all", 128)
 
 
 @pytest.fixture

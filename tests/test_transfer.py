@@ -249,9 +249,10 @@ def write_vtab(root, names, test_shift=0):
 QUICK = {"budget": "12 steps", "batch_size": 11, "image_size": 28, "lr": [1e-7, 0.1]}
 
 
+@pytest.mark.slow
 def test_nineteen_tasks_run_through_the_whole_protocol(folders, tmp_path):
     root = write_vtab(tmp_path / "vtab-1k", vtab_tasks())
-    scores = {s.task: s for s in evaluate_transfer(folders["ViT-nano"], str(root), "vtab", overrides=QUICK)}
+    scores = {s.task: s for s in evaluate_transfer(folders["ViT-nano"], str(root), "vtab", overrides=QUICK, workers=1)}
     assert scores["mean_of_tasks"].accuracy == pytest.approx(np.mean([scores[task].accuracy for task in vtab_tasks()]))
     assert scores["mean_of_tasks"].accuracy > 0.6
 
@@ -280,7 +281,9 @@ def test_nineteen_tasks_run_through_the_whole_protocol(folders, tmp_path):
 @pytest.mark.slow
 def test_wrong_test_labels_change_the_score_but_not_the_chosen_rate(folders, tmp_path):
     roots = [write_vtab(tmp_path / str(shift), ["dtd"], shift) for shift in (0, 1)]
-    true, shuffled = (evaluate_transfer(folders["BiT-nano"], str(root), "vtab", overrides=QUICK) for root in roots)
+    true, shuffled = (
+        evaluate_transfer(folders["BiT-nano"], str(root), "vtab", overrides=QUICK, workers=1) for root in roots
+    )
     assert [score.task for score in true] == ["dtd"]
     assert true[0].lr == shuffled[0].lr == 0.1
     assert true[0].accuracy > shuffled[0].accuracy

@@ -58,6 +58,7 @@ def test_without_an_account_it_logs_offline_and_syncs_later_without_duplicates(t
     assert steps(server.history(run.id)) == steps(history)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_stays_one_run_with_each_step_once(tmp_path, server):
     out, sweep = tmp_path / "study", write_sweep(tmp_path, budget="900 steps")
     process = start("run", sweep, "--out", out, env=server.environment())
@@ -75,6 +76,7 @@ def test_a_resumed_run_stays_one_run_with_each_step_once(tmp_path, server):
 
 
 @pytest.mark.parametrize("when", ["before", "during"])
+@pytest.mark.slow
 def test_an_outage_costs_no_run_and_the_next_launch_catches_up(tmp_path, server, when):
     out, sweep = tmp_path / "study", write_sweep(tmp_path, budget="600 steps")
     server.down = when == "before"
@@ -90,6 +92,7 @@ def test_an_outage_costs_no_run_and_the_next_launch_catches_up(tmp_path, server,
     assert steps(server.history(run.id)) == steps(history)
 
 
+@pytest.mark.slow
 def test_the_real_agent_runs_a_sweep_on_two_ranks_and_reports_duplicates_too(tmp_path, server):
     train = ["scaling", "train", "--out", "study", "--devices", "2", "--params", "${args_json_file}"]
     sweep = write_sweep(tmp_path, {"command": train}, model="BiT-nano", patch_size=[4, 7], lr=1e-3)
@@ -108,12 +111,14 @@ def test_the_real_agent_runs_a_sweep_on_two_ranks_and_reports_duplicates_too(tmp
 
 @pytest.mark.slow
 def test_wandb_sweep_accepts_every_shipped_file(tmp_path, server):
-    for count, path in enumerate(shipped_sweeps().values(), 1):
-        command(
-            "sweep", "-p", "vit-scaling", "-e", "lab", path, program="wandb", env=server.environment(), cwd=tmp_path
-        )
-        assert len(server.sweeps) == count
-        assert "${args_json_file}" in server.sweeps[-1]
+    # In one process, since the client takes seconds to start.
+    script = (
+        "import sys, wandb.cli.cli as wandb\n"
+        "for path in sys.argv[1:]: wandb.cli(['sweep', '-p', 'vit-scaling', '-e', 'lab', path], standalone_mode=False)"
+    )
+    command("-c", script, *shipped_sweeps().values(), program="python", env=server.environment(), cwd=tmp_path)
+    assert len(server.sweeps) == len(shipped_sweeps())
+    assert all("${args_json_file}" in sweep for sweep in server.sweeps)
 
 
 def test_a_project_is_read_across_all_its_pages(server):
