@@ -19,7 +19,9 @@ def script(tmp_path, text, out="my study; $(x)"):
 
 
 def test_a_dry_run_shows_an_array_of_multi_node_jobs_quotes_text_and_writes_nothing(tmp_path):
-    text = script(tmp_path, "time: 1-02:30:00\nnodes: 2\ngpus-per-node: 4\njob_name: a b; `c`\nsetup: [module load x]")
+    text = script(
+        tmp_path, "time: 1-02:30:00\nnodes: '2'\ngpus-per-node: 4\njob_name: a b; `c`\nsetup: [module load x]"
+    )
     for line in ("array=0-2%3", "nodes=2", "gpus-per-node=4", "time=1590", "requeue", "job-name='a b; `c`'"):
         assert f"#SBATCH --{line}\n" in text
     assert "\nmodule load x\n" in text

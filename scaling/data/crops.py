@@ -12,7 +12,7 @@ from scaling.data.images import decode_for, is_plain_jpeg
 
 
 def _decode_jpegs(contents: list[bytes], device: torch.device) -> list[torch.Tensor]:
-    # torchvision 0.29 deprecates this for TorchCodec 0.16, which the older releases that we support cannot use.
+    # torchvision 0.29 deprecates this for TorchCodec. Imported here, its removal would stop only `--decode gpu`.
     from torchvision.io import ImageReadMode, decode_jpeg
 
     files = [torch.frombuffer(bytearray(content), dtype=torch.uint8) for content in contents]

@@ -8,7 +8,7 @@ import torch
 from scaling.data.framing import Framing
 from scaling.data.source import Split
 
-_MOST_BYTES = 2**30
+_MOST_BYTES, _CHUNK = 2**30, 65_536
 
 
 @dataclass(frozen=True)
@@ -39,4 +39,5 @@ def kept_on(device: torch.device, split: Split, images_read: int) -> Split:
     unused = Framing(0)
     if images_read < len(split) or len(split) * split.load(np.arange(1), unused).nbytes > _MOST_BYTES:
         return split
-    return Resident(split, split.load(np.arange(len(split)), unused).to(device))
+    chunks = (np.arange(start, min(start + _CHUNK, len(split))) for start in range(0, len(split), _CHUNK))
+    return Resident(split, torch.cat([split.load(indices, unused).to(device) for indices in chunks]))

@@ -56,6 +56,8 @@ def _option(key: str, value: Any) -> Any:
     if key == "time" and (clock := _CLOCK.fullmatch(str(value))):
         days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
         return (days * 24 + hours) * 60 + minutes + bool(seconds)
+    if key in _NUMBERS and isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}", value):
+        value = int(value)
     if key in _NUMBERS and (type(value) is not int or value < (key != "gpus_per_node")):
         way = "minutes, or [D-]HH:MM:SS" if key == "time" else "a whole number above 0"
         raise InputError(f"{key} cannot be {shown(value)}. Give {way}.")
