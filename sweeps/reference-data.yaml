@@ -1,7 +1,7 @@
 # scaling run reference-data --out studies/reference
-# 72 runs, 4.23e13 FLOPs
+# 54 runs, 2.07e13 FLOPs
 #
-# Part of the reference study: the middle size, on subsets.
+# Part of the reference study: the middle size on subsets, at the patch size that validates best at these budgets.
 # Each model's rate is its best of six on validation data, from reference-rates.
 name: reference-data
 method: grid
@@ -14,9 +14,9 @@ parameters:
       - {model: ViT-micro, lr: 3.0e-3}
       - {model: BiT-micro, lr: 3.0e-3}
       - {model: Hybrid-micro, lr: 1.0e-3}
-  patch_size: {value: 7}
+  patch_size: {value: 14}
   subset: {values: [500, 2k, 10k]}
-  budget: {values: [2.5e11 flops, 5e11 flops, 1e12 flops, 2e12 flops]}
+  budget: {values: [2.5e11 flops, 5e11 flops, 1e12 flops]}
   augmentation: {value: none}
   warmup_steps: {value: 50}
   eval_every: {value: 1000000}

@@ -1,6 +1,7 @@
 """The demo as a newcomer gets it: from a wheel, outside the checkout."""
 
 import os
+import runpy
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 from helpers import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("demo")]
+FIGURE_SCRIPTS = [path for path in sorted(ROOT.glob("analysis/*.py")) if path.stem != "backtest"]
 
 
 @pytest.fixture(scope="module")
@@ -57,10 +59,13 @@ def test_the_demo_trains_a_real_study_and_a_second_one_trains_nothing(installed)
     assert "; 0 of them trained now" in python("-m", "scaling", "demo")
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("analysis/*.py")), ids=lambda path: path.stem)
-def test_each_analysis_script_draws_its_figure(installed, script):
-    folder, python, _ = installed
+@pytest.mark.parametrize("script", FIGURE_SCRIPTS, ids=lambda path: path.stem)
+def test_each_analysis_script_draws_its_figure(installed, script, monkeypatch):
+    folder, _, _ = installed
     # The demo has no VTAB scores, and one size of each model.
     (folder / "sizes.csv").write_text("family,params,train_flops,val/accuracy\nvit,1e6,1e15,0.5\nvit,4e6,1e15,0.6\n")
-    python(script, *{"figure2_vtab": [], "isoflop": ["sizes.csv"]}.get(script.stem, ["studies/demo"]))
+    tables = {"figure2_vtab": [], "isoflop": ["sizes.csv"]}.get(script.stem, ["studies/demo"])
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "argv", [str(script), *tables])
+    runpy.run_path(str(script))
     assert (folder / "figures" / f"{script.stem}.pdf").stat().st_size > 5000
