@@ -17,6 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from turns import process, with_range
 
 import scaling
+from scaling.models.cost import model_cost
 from scaling.models.fast import speed_up
 from scaling.study.folder import Study
 from scaling.study.resources import usable_cores
@@ -62,12 +63,9 @@ def matrix_rate(precision):
 
 def computed_share(shape):
     """Return the share of a model's counted FLOPs that is left once the last block skips the patch tokens."""
-    counts = []
-    for prepare in (speed_up, lambda network: network):
-        with torch.device("meta"), FlopCounterMode(display=False) as counter:
-            prepare(scaling.build_model(shape))(torch.empty(1, 3, shape.image_size, shape.image_size))
-        counts.append(counter.get_total_flops())
-    return counts[0] / counts[1]
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        speed_up(scaling.build_model(shape))(torch.empty(1, 3, shape.image_size, shape.image_size))
+    return counter.get_total_flops() / model_cost(shape).forward_flops
 
 
 def race(run, resources, rounds, ours, stock):
