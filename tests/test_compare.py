@@ -144,9 +144,23 @@ def test_a_crossing_in_data_uses_only_runs_that_every_subset_has():
     table = table.assign(subset_size=table["train_flops"] / 1e9, train_flops=1e20)
     longer = table[table["subset_size"] == table["subset_size"].max()].assign(train_flops=2e20)
     longer.loc[longer["family"] == "resnet", ["val/accuracy", "test/accuracy"]] = 0.99
-    (found,) = (c for c in compare_families(pd.concat([table, longer])).crossovers if c.axis == "subset_size")
+    comparison = compare_families(pd.concat([table, longer]))
+    (found,) = (c for c in comparison.crossovers if c.axis == "subset_size")
     assert (found.status, found.after) == ("crossing", "vit")
     assert found.value == pytest.approx(1.2e7, rel=0.2)
+    assert "crossings in data are for runs of up to 1e20 FLOPs" in words(comparison)
+    assert "crossings in data" not in words(compare_families(table))
+
+
+def test_choosing_a_patch_size_keeps_the_resnets(table):
+    vits, resnets = table[table["family"] == "vit"], table[table["family"] == "resnet"]
+    better = vits.assign(patch_size=8, **{"val/accuracy": 0.99, "test/accuracy": 0.99})
+    mixed = pd.concat([vits.assign(patch_size=16), better, resnets])
+    for patches in (mixed["patch_size"], mixed["patch_size"].astype("Int64")):
+        ranking = compare_families(mixed.assign(patch_size=patches), where={"patch_size": "16"}).ranking
+        assert [(s.family, s.value) for s in ranking] == [(s.family, s.value) for s in compare_families(table).ranking]
+    with pytest.raises(InputError, match="no run has patch_size=4"):
+        compare_families(mixed, where={"patch_size": "4"})
 
 
 def test_a_score_named_like_one_of_our_settings_does_not_split_the_seeds(table):

@@ -10,13 +10,20 @@ import pandas as pd
 
 from scaling.errors import InputError, listed, shown, suggestion
 from scaling.study.tasks import SCORE_PREFIXES
-from scaling.study.units import parse_count
+from scaling.study.units import format_count, format_flops, parse_count
 
 COSTS = {"flops": "train_flops", "seconds": "train_seconds", "images": "images_seen"}
+UNITS = {
+    "train_flops": "FLOPs",
+    "train_seconds": "seconds",
+    "images_seen": "images seen",
+    "subset_size": "training images",
+}
 # Runs that differ in one of these answer different questions, and are never averaged or ranked together.
 CONDITIONS = ("data", "origin", "data_fingerprint", "stage", "image_size")
 PAPER_METRICS = ("imagenet", "imagenet_real", "cifar10", "cifar100", "pets", "flowers", "average5")
 
+_TRANSFORMER_KEYS = ("patch_size", "heads", "mlp_size", "positions")
 _LOSS = re.compile(r"(^|_)(loss|error|err|nll|perplexity)(_|$)")
 _ACCURACY = re.compile(r"(^|_)(accuracy|acc|top)_?[15]?(_|$)")
 
@@ -34,6 +41,11 @@ def metric_kind(name: str) -> Literal["accuracy", "loss", "score"]:
     if _LOSS.search(simple):
         return "loss"
     return "accuracy" if _ACCURACY.search(simple) or simple in PAPER_METRICS else "score"
+
+
+def with_unit(value: float, column: str) -> str:
+    """Write a cost, or an amount of data, with its unit."""
+    return f"{format_flops(value) if column == 'train_flops' else format_count(value)} {UNITS[column]}"
 
 
 def find_column(table: pd.DataFrame, name: str) -> str:
@@ -58,7 +70,10 @@ def numbers(table: pd.DataFrame, column: str) -> pd.Series:
 
 
 def select(table: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
-    """Return the rows in which each named column has the given value."""
+    """Return the rows in which each named column has the given value.
+
+    A ResNet has no patches, so it stays beside the transformers of any patch size, as it does in a sweep.
+    """
     for name, wanted in where.items():
         values = table[find_column(table, name)]
         if pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values):
@@ -68,6 +83,8 @@ def select(table: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
             keep = exact if exact.any() else values.astype(str).str.lower() == str(wanted).lower()
         if not keep.any():
             raise InputError(f"no run has {name}={wanted}. Use {listed(values.dropna().unique()[:12])}.")
+        if values.name in _TRANSFORMER_KEYS and "family" in table:
+            keep = keep | (values.isna() & (table["family"] == "resnet"))
         table = table[keep]
     return table
 

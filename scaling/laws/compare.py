@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 from scaling.errors import InputError, shown, suggestion
 from scaling.laws.candidates import SAME_BUDGET, Candidates, find_candidates
 from scaling.laws.cautions import cautions_about_choice, cautions_about_study, cautions_about_test_split
-from scaling.laws.columns import COSTS, Metric, find_column, select, varying
+from scaling.laws.columns import COSTS, Metric, find_column, select, varying, with_unit
 from scaling.laws.estimate import LEVEL, Estimate
 from scaling.laws.frontier import Frontier
 from scaling.laws.law import fit_law
@@ -142,12 +143,14 @@ def _verdict(estimates: list[Estimate], sign: int) -> tuple[str, Margin | None]:
     return TOO_CLOSE if (floors <= 0).any() else NO_INTERVAL if np.isnan(floors).any() else "winner", margin
 
 
-def _data_crossovers(affordable: Candidates) -> list[Crossover]:
-    if not varying(affordable.points, ["subset_size"]):
-        return []
-    families = affordable.on_every_subset().by_family()
-    frontiers = {name: Frontier(family, "subset_size", pareto=False) for name, family in families.items()}
+def _crossovers(frontiers: dict[str, Frontier]) -> list[Crossover]:
     return [found for pair in combinations(frontiers, 2) for found in crossovers(frontiers, *pair)]
+
+
+def _against_data(candidates: Candidates) -> dict[str, Frontier]:
+    """Return each family's best score on each subset, or nothing if there is only one."""
+    families = candidates.on_every_subset().by_family() if varying(candidates.points, ["subset_size"]) else {}
+    return {name: Frontier(family, "subset_size", pareto=False) for name, family in families.items()}
 
 
 def _scope(points: pd.DataFrame) -> dict[str, Any]:
@@ -170,7 +173,7 @@ def compare_families(
     amount, unit = _budget(budget, cost)
     table = select(table, where or {})
     axis, _ = find_column(table, COSTS[unit]), find_column(table, "family")
-    scored = Metric.of(table, metric)
+    scored, written = Metric.of(table, metric), partial(with_unit, column=COSTS[unit])
     everything = find_candidates(table, scored, [axis])
     candidates = everything.with_most_data()
     if (count := candidates.points["family"].nunique()) > MAX_FAMILIES:
@@ -182,23 +185,21 @@ def compare_families(
         amount = max(highest for highest in reach if highest <= min(reach) * (1 + SAME_BUDGET))
         if amount < max(reach) / 2:
             shortest = min(frontiers, key=lambda name: frontiers[name].highest)
-            warnings.append(
-                f"This budget is where {shortest} ends. Others go on to {max(reach):.3g} {unit}: see --budget."
-            )
+            warnings.append(f"This budget is where {shortest} ends. Others reach {written(max(reach))}: see --budget.")
     # Clocks vary from run to run, so a time may be a little over.
     limit = amount * (1 + (SAME_BUDGET if unit == "seconds" else 1e-9))
 
     ranked = []
     for name, frontier in frontiers.items():
         if frontier.x.min() > limit:
-            warnings.append(f"{name} is not ranked: its cheapest run takes {frontier.x.min():.3g} {unit}.")
+            warnings.append(f"{name} is not ranked: its cheapest run takes {written(frontier.x.min())}.")
             continue
         standing, estimate, best = _standing(frontier, amount, limit)
         warnings += cautions_about_choice(frontier.family, best, axis)
         ranked.append((standing, estimate))
     if not ranked:
-        cheapest = candidates.points[axis].min()
-        raise InputError(f"no run fits a budget of {amount:.3g} {unit}: the cheapest takes {cheapest:.3g}. Raise it.")
+        cheapest = written(candidates.points[axis].min())
+        raise InputError(f"no run fits a budget of {written(amount)}: the cheapest takes {cheapest}. Raise it.")
     ranked.sort(key=lambda pair: -scored.sign * pair[0].value)
     ranking = [standing for standing, _ in ranked]
     verdict, margin = _verdict([estimate for _, estimate in ranked], scored.sign)
@@ -208,8 +209,14 @@ def compare_families(
         warnings.append(f"Among runs that were measured within the budget, {best_run.family} is best. Add some at it.")
     if unit == "seconds" and varying(table, ["hardware"]):
         warnings.append("The runs were timed on different hardware. Pass --where hardware=NAME to hold it fixed.")
+    against_data = _against_data(everything.where(everything.points[axis] <= limit))
+    spent = max((frontier.family.points[axis].max() for frontier in against_data.values()), default=amount)
+    if len(against_data) > 1 and spent < amount * (1 - SAME_BUDGET):
+        warnings.append(
+            f"The crossings in data are for runs of up to {written(spent)}: within the budget, no longer ones were "
+            "trained on every subset."
+        )
 
-    pairs = list(combinations(frontiers, 2))
     return Comparison(
         metric=scored.name,
         chosen_on=scored.chosen_on,
@@ -222,8 +229,7 @@ def compare_families(
         winner=ranking[0].family if verdict == "winner" else None,
         margin=margin,
         extrapolated=any(standing.basis == "extrapolated" for standing in ranking),
-        multipliers=[multiplier(frontiers, *pair) for pair in pairs],
-        crossovers=[found for pair in pairs for found in crossovers(frontiers, *pair)]
-        + _data_crossovers(everything.where(everything.points[axis] <= limit)),
+        multipliers=[multiplier(frontiers, *pair) for pair in combinations(frontiers, 2)],
+        crossovers=_crossovers(frontiers) + _crossovers(against_data),
         warnings=warnings,
     )

@@ -23,6 +23,9 @@ def _series(axes: Axes, points: pd.DataFrame, x: str, colour: Any, marker: str, 
     points = points.sort_values(x)
     xs, hollow = points[x].astype(float), points["origin"].iloc[0] == "published"
     look = {"markerfacecolor": "white" if hollow else colour, "markeredgewidth": 0.9} | look
+    if "alpha" in look and not hollow:
+        # A see-through face shows darker under its edge, and would pass for hollow.
+        look |= {"markeredgewidth": 0, "markersize": look["markersize"] + 0.9}
     axes.vlines(xs, points["lowest"], points["highest"], color=colour, linewidth=0.9, alpha=look.get("alpha"))
     return axes.plot(xs, points["value"], color=colour, marker=marker, **look)[0]
 

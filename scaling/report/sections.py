@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 
 from scaling.errors import InputError
 from scaling.laws.candidates import SAME_BUDGET, find_candidates, levels
-from scaling.laws.columns import COSTS, Metric, metric_kind, varying
+from scaling.laws.columns import COSTS, Metric, metric_kind, varying, with_unit
 from scaling.laws.compare import Comparison, compare_families
 from scaling.report import ablations, figures, points
 from scaling.report.paper import CITATION, DATA_NAMES, paper_results, published
 from scaling.report.style import family_name, metric_name
-from scaling.report.words import amount, comparison_sections, score_format, verdict
+from scaling.report.words import comparison_sections, score_format, verdict
 from scaling.study.results import study_histories
 
 _MOST_BUDGETS = 8
@@ -61,7 +61,7 @@ def compare_at_each_budget(table: pd.DataFrame, metric: str | None = None, cost:
 def _winners(comparisons: list[Comparison]) -> pd.DataFrame:
     rows = []
     for comparison in comparisons:
-        write, row = score_format(comparison.metric), {"Budget": amount(comparison.budget, COSTS[comparison.cost])}
+        write, row = score_format(comparison.metric), {"Budget": with_unit(comparison.budget, COSTS[comparison.cost])}
         for standing in sorted(comparison.ranking, key=lambda standing: standing.family):
             interval = (
                 ""
@@ -87,7 +87,7 @@ def _best_models(table: pd.DataFrame, metric: Metric) -> pd.DataFrame:
             values = pd.to_numeric(runs[score], errors="coerce").dropna() * scale
             spread = f" ± {values.std():.2f}" if len(values) > 1 else ""
             cells[metric_name(score) + " (%)" * (scale > 1)] = f"{values.mean():.2f}{spread}" if len(values) else ""
-        cells |= {f"Cost in {unit}": amount(runs[c].mean(), c) for unit, c in COSTS.items() if _has(runs, c)}
+        cells |= {f"Cost in {unit}": with_unit(runs[c].mean(), c) for unit, c in COSTS.items() if _has(runs, c)}
         columns[family_name(best.family)] = cells
     return pd.DataFrame(columns).rename_axis("Measure").reset_index()
 
@@ -100,7 +100,7 @@ def _data_exhibits(table: pd.DataFrame, metric: Metric) -> list[Exhibit]:
         metric.name,
     )
     costs = by_data["train_flops"].dropna() if "train_flops" in by_data else ()
-    spent = f" Runs of up to {amount(max(costs), 'train_flops')}." if len(costs) else ""
+    spent = f" Runs of up to {with_unit(max(costs), 'train_flops')}." if len(costs) else ""
     caption = f"Each family's best model on each subset, as in the paper's Figure 3.{spent} {_SPREAD}"
     each = f"{metric_name(early)} of each model on each subset, as in the paper's Figure 4."
     return [

@@ -1,5 +1,6 @@
 """The names, colours and markers that families and metrics keep in every figure and sentence."""
 
+import re
 from collections.abc import Iterable
 
 # The colours are Okabe and Ito's, which the common kinds of colour blindness leave apart.
@@ -29,6 +30,8 @@ def family_name(family: str) -> str:
 
 
 def metric_name(metric: str) -> str:
+    if probe := re.fullmatch(r"fewshot/(.+)/(\d+)shot", metric):
+        return f"{probe[2]}-shot {probe[1]}"
     return _METRICS.get(metric, metric)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from scaling.laws.columns import COSTS, metric_kind
+from scaling.laws.columns import COSTS, UNITS, metric_kind, with_unit
 from scaling.laws.compare import WINNER_LEVEL, Comparison, Standing
 from scaling.laws.fit import Fit
 from scaling.laws.pairs import NO_CROSSING, NO_INTERVAL, TOO_CLOSE, Crossover, Multiplier
@@ -10,14 +10,6 @@ from scaling.report.style import family_name
 from scaling.study.units import format_count, format_flops
 
 _NEEDS = {"flops": "compute", "seconds": "time", "images": "images seen"}
-
-
-def amount(value: float, column: str) -> str:
-    """Write a cost or a size with its unit."""
-    if column == "train_flops":
-        return f"{format_flops(value)} FLOPs"
-    units = {"train_seconds": "seconds", "images_seen": "images seen", "subset_size": "training images"}
-    return f"{format_count(value)} {units[column]}"
 
 
 def _interval(low: float | None, high: float | None, write: Callable[[float], str]) -> str:
@@ -53,7 +45,7 @@ def _standing(standing: Standing, comparison: Comparison) -> str:
     how = standing.model + (f", lr {standing.lr:.3g}" if standing.lr else "")
     how += f", {standing.seeds} seeds" if standing.seeds > 1 else ""
     if standing.basis != "measured":
-        cost = amount(standing.model_cost, COSTS[comparison.cost])
+        cost = with_unit(standing.model_cost, COSTS[comparison.cost])
         how = f"{standing.basis}; the best within the budget is {how}: {write(standing.model_value)} at {cost}"
     score = write(standing.value) + _interval(standing.low, standing.high, write)
     return f"{family_name(standing.family)}: {score}, {how}"
@@ -74,14 +66,14 @@ def _multiplier(found: Multiplier, comparison: Comparison) -> str:
 def _crossover(found: Crossover) -> str:
     pair = " and ".join(map(family_name, found.families))
     if found.measured_range is None:
-        return f"{pair}: {NO_CROSSING}, as their ranges of {found.axis} do not overlap."
+        return f"{pair}: {NO_CROSSING}, as they share no range of {UNITS[found.axis]}."
     write = format_flops if found.axis == "train_flops" else format_count
-    span = f"{write(found.measured_range[0])} to {amount(found.measured_range[1], found.axis)}"
+    span = f"{write(found.measured_range[0])} to {with_unit(found.measured_range[1], found.axis)}"
     if found.status == NO_CROSSING:
         return f"{pair}: {NO_CROSSING}, {span}. {family_name(str(found.before))} leads."
     if found.value is None:
         return f"{pair}: {TOO_CLOSE} from {span}."
-    place = amount(found.value, found.axis)
+    place = with_unit(found.value, found.axis)
     if found.status in ("crossing", NO_INTERVAL):
         after, before = family_name(str(found.after)), family_name(str(found.before))
         return f"{after} overtakes {before} at {place}{_interval(found.low, found.high, write)}."
@@ -92,7 +84,7 @@ def comparison_sections(comparison: Comparison) -> dict[str, list[str]]:
     """Return the three answers, and the warnings, as lines under headings."""
     scope = comparison.scope
     on = f" on {scope['data']}" if "data" in scope else ""
-    on += f", up to {amount(scope['subset_size'], 'subset_size')}" if "subset_size" in scope else ""
+    on += f", up to {with_unit(scope['subset_size'], 'subset_size')}" if "subset_size" in scope else ""
     on += {"published": ", published numbers", "synthetic": ", synthetic data"}.get(scope.get("origin", ""), "")
     has_intervals = any(standing.low is not None for standing in comparison.ranking)
     method = (
@@ -100,7 +92,7 @@ def comparison_sections(comparison: Comparison) -> dict[str, list[str]]:
         f"of zero at {WINNER_LEVEL:.0%}. Runs were chosen on {comparison.chosen_on}."
     )
     sections = {
-        f"At {amount(comparison.budget, COSTS[comparison.cost])} ({comparison.metric}{on})": [
+        f"At {with_unit(comparison.budget, COSTS[comparison.cost])} ({comparison.metric}{on})": [
             verdict(comparison),
             *(f"{place}. {_standing(standing, comparison)}" for place, standing in enumerate(comparison.ranking, 1)),
         ],
@@ -130,7 +122,7 @@ def fit_lines(fit: Fit) -> list[str]:
         lines.append("Too few points to test it on its own largest ones.")
     for curve in fit.isoflop:
         lines.append(
-            f"At {amount(curve.train_flops, 'train_flops')}, the best of {curve.sizes} sizes is "
+            f"At {with_unit(curve.train_flops, 'train_flops')}, the best of {curve.sizes} sizes is "
             f"{format_count(curve.best_params)} parameters, with {curve.best_value:.4g} ({curve.status})."
         )
     for guess in fit.predictions:
@@ -147,8 +139,8 @@ def fit_lines(fit: Fit) -> list[str]:
     if optimal := fit.compute_optimal:
         lines.append(f"Compute-optimal size: {optimal.coefficient:.4g} * FLOPs^{optimal.exponent:.3f} parameters")
         lines += [
-            f"At {amount(best.train_flops, 'train_flops')}: {format_count(best.params)} parameters on "
-            f"{amount(best.images_seen, 'images_seen')} give {best.y:.4g}{_outside(best.extrapolated)}"
+            f"At {with_unit(best.train_flops, 'train_flops')}: {format_count(best.params)} parameters on "
+            f"{with_unit(best.images_seen, 'images_seen')} give {best.y:.4g}{_outside(best.extrapolated)}"
             for best in optimal.budgets
         ]
     if any(guess.low is not None for guess in fit.predictions) or any(need.low for need in fit.requirements):
