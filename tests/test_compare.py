@@ -125,6 +125,12 @@ def test_a_small_test_split_is_warned_about(table):
     assert "test split" not in words(compare_families(table.assign(**{"test/images": 10_000})))
 
 
+@pytest.mark.parametrize("key", ["max_test_images", "max_val_images"])
+def test_runs_scored_on_different_images_are_warned_about(table, key):
+    assert key in words(compare_families(table.assign(**{key: np.where(table["family"] == "vit", 2000, np.nan)})))
+    assert key not in words(compare_families(table.assign(**{key: 2000})))
+
+
 def test_one_seed_gets_no_interval_and_no_winner(table):
     comparison = compare_families(table[table["seed"] == 0])
     assert (comparison.verdict, comparison.ranking[0].low, comparison.multipliers[0].low) == ("no interval", None, None)

@@ -5,6 +5,7 @@ import runpy
 import shutil
 import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,6 +30,7 @@ from scaling.train.module import new_network
 from scaling.transfer.features import Extractor
 from scaling.transfer.fewshot import probe_predictions, ridge, support_set
 from scaling.transfer.finetune import finetune_settings, with_warmup
+from scaling.transfer.scores import has_scores, keep_scores, score_of
 from scaling.transfer.tasks import Task
 
 MODELS = ["ViT-nano", "BiT-nano", "Hybrid-nano"]
@@ -149,13 +151,26 @@ def test_a_sweep_takes_again_the_scores_that_had_fewer_shots_or_test_images(fold
     evaluate_transfer(folders["ViT-nano"], "digits", shots=[1])
     evaluate_transfer(folders["BiT-nano"], "digits", max_test_images=20)
     study = Study(tmp_path / "study")
+    mixed = scaling.compare_families(scaling.read_table(study.path), "fewshot/digits/1shot", "1 hours")
+    assert "fewshot-digits scores differ from run to run in their test images" in mixed.warnings[0]
     asking = [
         r.model_copy(update={"config": r.config.model_copy(update={"transfer": ("digits",)})}) for r in study.runs()
     ]
     score_requested(study, asking, Launcher(scaling.Resources()))
     scores = scaling.read_table(tmp_path / "study").set_index("model")["fewshot/digits/10shot"]
     assert scores.notna().all()
+    assert not scores.attrs["notes"]
     assert scores["BiT-nano"] == evaluate_transfer(folders["BiT-nano"], "digits", shots=[10])[0].accuracy
+
+
+def test_a_score_from_other_settings_does_not_pass_for_the_protocols_own(folders, tmp_path):
+    task, (usual, hasty) = Task("digits"), (load_trained(folders[model]) for model in MODELS[:2])
+    for trained, overrides in ((usual, {}), (hasty, {"budget": "2 steps"})):
+        score = score_of(trained, task, "finetune", None, accuracy=0.5, test_images=task.test_images(None))
+        keep_scores(trained, task, [score], overrides)
+    assert [has_scores(Path(t.spec), t.run, task, "finetune") for t in (usual, hasty)] == [True, False]
+    (note,) = scaling.read_table(tmp_path / "study").attrs["notes"]
+    assert "finetune-digits scores differ from run to run in their settings" in note
 
 
 def test_each_protocol_has_a_column_of_its_own_on_a_runs_own_data_too():

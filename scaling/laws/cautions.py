@@ -58,10 +58,13 @@ def cautions_about_test_split(table: pd.DataFrame, metric: Metric, accuracy: flo
 
 
 def cautions_about_study(candidates: Candidates) -> Iterator[str]:
-    """Warn about unequal treatment of the families, and about choosing on the score that is reported."""
+    """Warn about unequal treatment of the runs, and about choosing on the score that is reported."""
     points, metric = candidates.points, candidates.metric
     if metric.chosen_on == metric.name and points.groupby("family").size().max() > 1:
         yield f"The best runs were chosen on {metric.name} itself, with no separate scores, which flatters them."
+    for split in dict.fromkeys(name.partition("/")[0] for name in (metric.name, metric.chosen_on)):
+        if varying(points, [f"max_{split}_images"]):
+            yield f"The runs differ in max_{split}_images, so they were scored on different images. Give all one value."
     if "model" in points:
         homes = points.groupby("model")["family"].unique()
         for model, families in homes[homes.map(len) > 1].items():

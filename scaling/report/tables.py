@@ -24,7 +24,7 @@ def _study(folder: TableSource) -> pd.DataFrame:
     if len(table) < len(list(Path(folder).glob("runs/*/run.json"))):
         others = Counter(row["state"] for row in study_status(folder) if row["state"] != "finished")
         counts = listed((f"{count} {state}" for state, count in others.items()), "and")
-        table.attrs["notes"] = [f"{folder} also has runs without a result: {counts}."]
+        table.attrs["notes"].append(f"{folder} also has runs without a result: {counts}.")
     return table
 
 

@@ -120,12 +120,16 @@ class Study:
         write_json(self.run_dir(run) / "status.json", asdict(status))
 
     def result(self, run: Run) -> dict[str, Any] | None:
-        """Return a finished run's `provenance` and `metrics`, with the scores that were taken from it later."""
+        """Return a finished run's `provenance` and `metrics`, with the scores that were taken from it later.
+
+        `bases` holds what each record of those scores depends on, by its name.
+        """
         result = read_json(self.run_dir(run) / "result.json")
         if result:
-            records = map(read_json, sorted(self.run_dir(run).glob("scores/*.json")))
-            scores = {column: value for record in records for column, value in record["columns"].items()}
+            records = {path.stem: read_json(path) for path in sorted(self.run_dir(run).glob("scores/*.json"))}
+            scores = {column: value for record in records.values() for column, value in record["columns"].items()}
             result["metrics"] |= scores | suite_means(scores)
+            result["bases"] = {name: record["basis"] for name, record in records.items()}
         return result
 
     def finish(self, run: Run, metrics: Row, provenance: dict[str, Any]) -> None:

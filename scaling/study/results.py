@@ -1,10 +1,12 @@
 """A study folder as tables."""
 
 import os
+from collections import defaultdict
 from typing import Any
 
 import pandas as pd
 
+from scaling.errors import listed
 from scaling.study.folder import HISTORY_COLUMNS, Study
 
 _LEADING = (
@@ -13,15 +15,30 @@ _LEADING = (
 )
 
 
+def _unlike_scores(results: list[dict[str, Any]]) -> list[str]:
+    """Name the scores that share their columns, but were not taken in the same way from every run."""
+    first: dict[str, dict[str, Any]] = {}
+    differences: dict[str, set[str]] = defaultdict(set)
+    for name, basis in (item for result in results for item in result["bases"].items()):
+        other = first.setdefault(name, basis)
+        differences[name] |= {key for key in {*basis, *other} if basis.get(key) != other.get(key)}
+    return [
+        f"The {name} scores differ from run to run in their {listed(sorted(keys), 'and').replace('_', ' ')}, so they "
+        "cannot be compared. Take them again, from the whole study."
+        for name, keys in differences.items()
+        if keys
+    ]
+
+
 def study_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
-    """Return one row per finished run: its settings, then its metrics."""
+    """Return one row per finished run: its settings, then its metrics. `attrs["notes"]` holds any warnings."""
     study = Study(folder)
+    finished = [(run, result) for run in study.runs() if (result := study.result(run))]
     rows = [
         run.row()
         | {"code_version": result["provenance"]["code"], "hardware": result["provenance"]["hardware"]}
         | result["metrics"]
-        for run in study.runs()
-        if (result := study.result(run))
+        for run, result in finished
     ]
     table = pd.DataFrame(rows)
     table = table.reindex(columns=[*_LEADING, *(column for column in table if column not in _LEADING)])
@@ -30,7 +47,9 @@ def study_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
     for column in table.columns.intersection(["patch_size", "heads", "mlp_size", "eval_every"]):
         table[column] = table[column].astype("Int64")
     order = ["data", "family", "model", "patch_size", "subset_size", "train_flops", "seed"]
-    return table.sort_values(order, kind="stable", ignore_index=True)
+    table = table.sort_values(order, kind="stable", ignore_index=True)
+    table.attrs["notes"] = _unlike_scores([result for _, result in finished])
+    return table
 
 
 def study_histories(folder: str | os.PathLike[str], run_ids: set[str] | None = None) -> pd.DataFrame:

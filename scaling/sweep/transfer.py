@@ -91,7 +91,7 @@ def _finetune(
             lr=run.config.lr,
             train_flops=run.train_flops,
         )
-        keep_scores(case.trained, case.task, [score])
+        keep_scores(case.trained, case.task, [score], overrides)
         scores.append(score)
     return scores
 

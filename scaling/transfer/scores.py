@@ -1,6 +1,6 @@
 """Transfer scores, and probing a trained model for them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import mean, stdev
@@ -67,14 +67,20 @@ def _record_of(task: Task, protocol: str, test_images: int | None) -> tuple[str,
     return f"{protocol}-{task.name}", {"data": task.source.fingerprint, "test_images": test_images}
 
 
-def keep_scores(trained: Trained, task: Task, scores: list[Score]) -> None:
-    """Store one task's scores with the run, if it is one of ours, so that they become result columns."""
+def keep_scores(trained: Trained, task: Task, scores: list[Score], overrides: Mapping[str, Any] | None = None) -> None:
+    """Store one task's scores with the run, if it is one of ours, so that they become result columns.
+
+    `overrides` are the settings in which fine-tuning left its protocol.
+    """
     if trained.run:
         columns: Row = {score.column: score.accuracy for score in scores}
         first = scores[0]
         if first.lr and first.train_flops:
             columns |= {f"{first.column}/lr": first.lr, f"{first.column}/flops": float(first.train_flops)}
-        record_scores(Path(trained.spec), *_record_of(task, first.protocol, first.test_images), columns)
+        name, basis = _record_of(task, first.protocol, first.test_images)
+        if overrides:
+            basis["settings"] = {key: str(value) for key, value in overrides.items()}
+        record_scores(Path(trained.spec), name, basis, columns)
 
 
 def has_scores(run_dir: Path, run: Run, task: Task, protocol: str) -> bool:
