@@ -2,7 +2,7 @@
 # 54 runs, 2.07e13 FLOPs
 #
 # Part of the reference study: the middle size on subsets, at the patch size that validates best at these budgets.
-# Each model's rate is its best of six on validation data, from reference-rates.
+# Each model's rate is its best of seven on validation data, from reference-rates.
 name: reference-data
 method: grid
 metric: {name: val/accuracy, goal: maximize}
@@ -11,10 +11,9 @@ parameters:
   data: {value: fashion-mnist}
   tuned:
     values:
-      - {model: ViT-micro, lr: 3.0e-3}
+      - {model: ViT-micro, patch_size: 14, lr: 1.0e-3}
       - {model: BiT-micro, lr: 3.0e-3}
-      - {model: Hybrid-micro, lr: 1.0e-3}
-  patch_size: {value: 14}
+      - {model: Hybrid-micro, patch_size: 14, lr: 3.0e-3}
   subset: {values: [500, 2k, 10k]}
   budget: {values: [2.5e11 flops, 5e11 flops, 1e12 flops]}
   augmentation: {value: none}

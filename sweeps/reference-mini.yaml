@@ -2,7 +2,7 @@
 # 30 runs, 4.6e13 FLOPs
 #
 # Part of the reference study: the largest models, at the budgets that take them past their warm-up.
-# Each model's rate is its best of six on validation data, from reference-rates.
+# Each model's rate is its best of seven on validation data, from reference-rates.
 name: reference-mini
 method: grid
 metric: {name: val/accuracy, goal: maximize}
@@ -11,10 +11,11 @@ parameters:
   data: {value: fashion-mnist}
   tuned:
     values:
-      - {model: ViT-mini, lr: 1.0e-3}
+      - {model: ViT-mini, patch_size: 7, lr: 1.0e-3}
+      - {model: ViT-mini, patch_size: 14, lr: 3.0e-4}
       - {model: BiT-mini, lr: 1.0e-2}
-      - {model: Hybrid-mini, lr: 1.0e-3}
-  patch_size: {values: [7, 14]}
+      - {model: Hybrid-mini, patch_size: 7, lr: 1.0e-3}
+      - {model: Hybrid-mini, patch_size: 14, lr: 1.0e-3}
   budget: {values: [1e12 flops, 2e12 flops, 4e12 flops]}
   augmentation: {value: none}
   warmup_steps: {value: 50}

@@ -2,7 +2,7 @@
 # 40 runs, 2.35e13 FLOPs
 #
 # Part of the reference study: the smallest models, on all the data.
-# Each model's rate is its best of six on validation data, from reference-rates.
+# Each model's rate is its best of seven on validation data, from reference-rates.
 name: reference-nano
 method: grid
 metric: {name: val/accuracy, goal: maximize}
@@ -11,10 +11,11 @@ parameters:
   data: {value: fashion-mnist}
   tuned:
     values:
-      - {model: ViT-nano, lr: 3.0e-3}
+      - {model: ViT-nano, patch_size: 7, lr: 3.0e-3}
+      - {model: ViT-nano, patch_size: 14, lr: 1.0e-3}
       - {model: BiT-nano, lr: 1.0e-2}
-      - {model: Hybrid-nano, lr: 3.0e-3}
-  patch_size: {values: [7, 14]}
+      - {model: Hybrid-nano, patch_size: 7, lr: 3.0e-3}
+      - {model: Hybrid-nano, patch_size: 14, lr: 1.0e-2}
   budget: {values: [2.5e11 flops, 5e11 flops, 1e12 flops, 2e12 flops]}
   augmentation: {value: none}
   warmup_steps: {value: 50}

@@ -1,7 +1,7 @@
 # scaling run reference-rates --out studies/reference-rates
-# 54 runs, 6.3e13 FLOPs
+# 105 runs, 1.22e14 FLOPs
 #
-# Where the reference study's learning rates come from: the same six for every model, judged on validation data,
+# Where the reference study's learning rates come from: the same seven for every model, judged on validation data,
 # with a seed that the study does not use.
 name: reference-rates
 method: grid
@@ -20,10 +20,10 @@ parameters:
       - {model: ViT-mini, budget: 2e12 flops}
       - {model: BiT-mini, budget: 2e12 flops}
       - {model: Hybrid-mini, budget: 2e12 flops}
-  patch_size: {value: 7}
+  patch_size: {values: [7, 14]}
   augmentation: {value: none}
   warmup_steps: {value: 50}
   eval_every: {value: 1000000}
   max_test_images: {value: 0}
-  lr: {values: [3.0e-4, 1.0e-3, 3.0e-3, 1.0e-2, 3.0e-2, 1.0e-1]}
+  lr: {values: [1.0e-4, 3.0e-4, 1.0e-3, 3.0e-3, 1.0e-2, 3.0e-2, 1.0e-1]}
   seed: {value: 100}
