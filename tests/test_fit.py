@@ -60,6 +60,19 @@ def test_isoflop_peaks_give_the_growth_of_the_best_size():
     (fit,) = fit_laws(table, "params", "accuracy", form="isoflop")
     assert fit.params == pytest.approx({"a": 1e-3, "alpha": 0.5})
     assert [curve.status[:6] for curve in fit.isoflop] == ["inside"] * 3 + ["at the"]
+    assert "\n".join(fit_lines(fit)).count("fitted, not measured") == 3
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_isoflop_curves_take_each_model_at_its_best_patch_size(named):
+    grid = pd.DataFrame(itertools.product([1e16, 1e18, 1e20], np.geomspace(1e4, 1e8, 5)))
+    good = grid.set_axis(["train_flops", "params"], axis=1).assign(patch_size=14)
+    good["model"] = good["params"].map("m{:g}".format) if named else "vit"
+    good["accuracy"] = 0.9 - 0.002 * np.log(good["params"] / (1e-3 * good["train_flops"] ** 0.5)) ** 2
+    poor = good.assign(patch_size=7, params=good["params"] * 0.7, accuracy=good["accuracy"] - 0.1)
+    (fit,) = fit_laws(pd.concat([good, poor]) if named else good, "params", "accuracy", form="isoflop")
+    assert [curve.sizes for curve in fit.isoflop] == [5, 5, 5]
+    assert fit.params == pytest.approx({"a": 1e-3, "alpha": 0.5})
 
 
 def test_a_study_is_fitted_by_family_and_data_on_its_best_rates_and_says_so():

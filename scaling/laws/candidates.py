@@ -102,6 +102,10 @@ def _labels(points: pd.DataFrame) -> pd.Series:
     return names + patches.where(~names.str.contains("/"), "") + shapes
 
 
+def without_patch(labels: pd.Series) -> pd.Series:
+    return labels.str.replace(r"/\d+", "", regex=True)
+
+
 @dataclass(frozen=True)
 class Candidates:
     """`points` has a row for each candidate. `scores` and `choices` are [all candidates, replicates], NaN-padded.

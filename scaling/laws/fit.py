@@ -226,7 +226,7 @@ class _Question:
             alpha, log_a = np.polyfit(peaks[:, 0], peaks[:, 1], 1)
             params = {"a": float(np.exp(log_a)), "alpha": float(alpha)}
         if len(peaks) < len(curves):
-            notes.append(f"Left out {len(curves) - len(peaks)} budgets whose best size is not among the sizes tried.")
+            notes.append(f"Left out {len(curves) - len(peaks)} budgets with no peak between the sizes tried.")
         formula = "best params = a * train_flops^alpha"
         return Fit(group, self.form, formula, params, len(peaks), isoflop=curves, left_out=notes)
 

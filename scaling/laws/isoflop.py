@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from scaling.laws.candidates import SAME_BUDGET, Candidates, levels
+from scaling.laws.candidates import SAME_BUDGET, Candidates, levels, without_patch
 
 # Sizes closer than this differ in some detail, such as their position embeddings, and make no curve.
 _LADDER = 1.25
@@ -25,11 +25,23 @@ class IsoFlop:
     status: str
 
 
+def _sizes(points: pd.DataFrame) -> pd.Series:
+    """Return each point's size, giving one to all patch sizes of a model, whose embeddings differ in parameters."""
+    if "patch_size" not in points or points.columns.intersection(["model", "width", "depth"]).empty:
+        return points["params"]
+    model = without_patch(points["label"])
+    per_patch = points.groupby([model, "patch_size"], dropna=False)["params"].transform("nunique")
+    # In others' tables one name may cover several sizes.
+    one_size = per_patch.groupby(model).transform("max") == 1
+    return points["params"].groupby(model).transform("min").where(one_size, points["params"])
+
+
 def isoflop_points(family: Candidates) -> pd.DataFrame:
     """Return the best candidate of each size at each budget that has several, with the budget as `budget_flops`."""
     points = family.points
     level = pd.Series(levels(points["train_flops"].to_numpy(), SAME_BUDGET), index=points.index)
-    best = family.best(level, "params").assign(budget_flops=points["train_flops"].groupby(level).transform("max"))
+    best = family.best(level, _sizes(points))
+    best = best.assign(budget_flops=points["train_flops"].groupby(level).transform("max"))
     sizes = best.groupby("budget_flops")["params"]
     return best[sizes.transform("max") > _LADDER * sizes.transform("min")]
 

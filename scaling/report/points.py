@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from scaling.laws.candidates import SAME_BUDGET, Candidates, find_candidates
+from scaling.laws.candidates import SAME_BUDGET, Candidates, find_candidates, without_patch
 from scaling.laws.columns import Metric
 from scaling.laws.frontier import Frontier
 from scaling.laws.isoflop import isoflop_points as family_isoflop_points
@@ -45,7 +45,7 @@ def data_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
 def patch_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
     """Return each model at each patch size, at the largest budget that all its patch sizes reach."""
     candidates = _candidates(table, metric, "patch_size", "train_flops").with_most_data()
-    points = candidates.points.assign(label=candidates.points["label"].str.replace(r"/\d+", "", regex=True))
+    points = candidates.points.assign(label=without_patch(candidates.points["label"]))
     reach = points.groupby(["label", "patch_size"])["train_flops"].max().groupby("label")
     budget = points["label"].map(reach.min()) * (1 + SAME_BUDGET)
     # Patch sizes that were trained for equal steps, and so share no budget, are each shown at their best.

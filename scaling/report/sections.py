@@ -126,10 +126,8 @@ def _compute_exhibits(table: pd.DataFrame, metric: Metric, cost: str) -> list[Ex
         found.append(Exhibit("patch-size", "By patch size", caption, by_patch, figures.patch_figure))
     if _has(table, "params") and len(varying(table, ["model", "width", "depth"])):
         by_size = points.isoflop_points(table, metric.name)
-        # Patch sizes alone change the count of parameters a little, but make no ladder of sizes.
-        ladders = by_size["label"].str.replace(r"/\d+", "", regex=True).groupby(by_size["family"]).transform("nunique")
-        caption = "The best settings for each size of model. A line holds one budget, and darker is dearer."
-        found.append(Exhibit("isoflop", "IsoFLOP curves", caption, by_size[ladders > 1], figures.isoflop_figure))
+        caption = "Each model at its best patch size and settings. A line holds one budget, and darker is dearer."
+        found.append(Exhibit("isoflop", "IsoFLOP curves", caption, by_size, figures.isoflop_figure))
     if studies := table.attrs.get("studies"):
         ids = {run for runs in by_cost["run_ids"][by_cost["frontier"]] for run in runs.split("; ")}
         histories = pd.concat([study_histories(study, ids) for study in studies]).drop_duplicates(["run_id", "step"])

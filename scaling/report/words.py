@@ -121,10 +121,12 @@ def fit_lines(fit: Fit) -> list[str]:
     elif not fit.isoflop:
         lines.append("Too few points to test it on its own largest ones.")
     for curve in fit.isoflop:
-        lines.append(
-            f"At {with_unit(curve.train_flops, 'train_flops')}, the best of {curve.sizes} sizes is "
-            f"{format_count(curve.best_params)} parameters, with {curve.best_value:.4g} ({curve.status})."
-        )
+        budget, size = with_unit(curve.train_flops, "train_flops"), f"{format_count(curve.best_params)} parameters"
+        if curve.status == "inside":
+            best, basis = f"a parabola through {curve.sizes} sizes peaks at {size}", "fitted, not measured"
+        else:
+            best, basis = f"the best of {curve.sizes} sizes is {size}", curve.status
+        lines.append(f"At {budget}, {best}, with {curve.best_value:.4g} ({basis}).")
     for guess in fit.predictions:
         x = ", ".join(map(four, guess.x if isinstance(guess.x, list) else [guess.x]))
         interval = _interval(guess.low, guess.high, four) or " (too few points for an interval)"
