@@ -15,7 +15,7 @@ parameters:
       - {model: ViT-nano, patch_size: 14, lr: 1.0e-3}
       - {model: BiT-nano, lr: 1.0e-2}
       - {model: Hybrid-nano, patch_size: 7, lr: 3.0e-3}
-      - {model: Hybrid-nano, patch_size: 14, lr: 1.0e-2}
+      - {model: Hybrid-nano, patch_size: 14, lr: 3.0e-3}
   budget: {values: [2.5e11 flops, 5e11 flops, 1e12 flops, 2e12 flops]}
   augmentation: {value: none}
   warmup_steps: {value: 50}
