@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import transforms
 
 import scaling
-from scaling.data.framing import Framing
+from scaling.data.transforms.framing import Framing
 from scaling.train.schedules import learning_rate
 
 warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")

@@ -17,8 +17,8 @@ import torch
 
 import scaling
 from scaling.data.builtin import BUILTIN
-from scaling.data.framing import Framing
 from scaling.data.source import Selection
+from scaling.data.transforms.framing import Framing
 from scaling.study.folder import Study
 from scaling.sweep.resolve import Resolver
 from scaling.train.fit import Recorder, fit

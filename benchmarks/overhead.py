@@ -18,8 +18,8 @@ from unittest.mock import patch
 from turns import process
 
 import scaling
+from scaling.launch.job import Job
 from scaling.study.folder import Study
-from scaling.sweep.job import Job
 from scaling.sweep.resolve import Resolver
 
 
@@ -40,7 +40,7 @@ def charged_to(account, function, seconds, open_accounts):
 
 
 def one_round(model, largest):
-    from scaling.sweep.work import Worker
+    from scaling.launch.worker import Worker
     from scaling.train import fit, mirror, module
 
     accounts = {

@@ -12,8 +12,9 @@ from unittest.mock import patch
 
 
 def _prepare_ours():
-    from scaling.startup import prepare_process
     from scaling.sweep.worker import prepare_libraries
+
+    from scaling.startup import prepare_process
 
     prepare_process()
     import pytorch_lightning  # noqa: F401
@@ -24,7 +25,7 @@ def _prepare_ours():
 @contextmanager
 def process(ours):
     """Yield a function that calls a function in a process of its own, on one thread."""
-    from scaling.sweep.crew import KEEP_MEMORY
+    from scaling.launch.worker_pool import KEEP_MEMORY
 
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_ours if ours else None) as pool:
         with patch.dict(os.environ, {"OMP_NUM_THREADS": "1"} | (KEEP_MEMORY if ours else {})):

@@ -6,8 +6,17 @@ import io
 import sys
 import warnings
 
+_prepared = False
+
+
+def is_our_process() -> bool:
+    """Tell whether this process is ours from its start, and not a user's script or notebook."""
+    return _prepared
+
 
 def prepare_process() -> None:
+    global _prepared
+    _prepared = True
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

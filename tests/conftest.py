@@ -25,7 +25,7 @@ def private_environment(tmp_path_factory, pytestconfig):
         if pytestconfig.getoption("markexpr") != "gpu":
             # Results repeat bit for bit only on a CPU.
             patch.setenv("CUDA_VISIBLE_DEVICES", "")
-        from scaling.sweep.worker import prepare_libraries
+        from scaling.launch.worker import prepare_libraries
 
         prepare_libraries(threads=1)
         yield

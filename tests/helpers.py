@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 from scaling.study.folder import Study
 
 ROOT = Path(__file__).parents[1]
@@ -29,9 +31,9 @@ def tiny_run(**settings):
 
 def train_here(folder, run, stop_after=None, siblings=(), **resources):
     """Train in this process, as a worker would, and return the steps taken. `stop_after` counts this call's steps."""
-    from scaling.data.catalog import open_source
     from scaling.study.resources import Resources
-    from scaling.train.fit import Recorder, fit
+    from scaling.train.fit import fit
+    from scaling.train.recorder import StudyRecorder
 
     study, asked = Study.create(folder), []
     study.register([run, *siblings])
@@ -40,8 +42,8 @@ def train_here(folder, run, stop_after=None, siblings=(), **resources):
         asked.append(1)
         return len(asked) == stop_after
 
-    recorder = Recorder(study, run, [run, *siblings], should_stop=should_stop)
-    return fit(recorder, open_source(run.config.data), Resources(**resources)) + len(asked)
+    recorder = StudyRecorder(folder, siblings=siblings, should_stop=should_stop)
+    return fit(run, Resources(**resources), [recorder]) + len(asked)
 
 
 def weights(folder, run):
@@ -105,6 +107,5 @@ def is_training(folder, beyond=0):
 
 
 def children(process):
-    listing = subprocess.run(["ps", "-A", "-o", "pid=,ppid=,args="], capture_output=True, text=True, check=True)
-    rows = [line.split(maxsplit=2) for line in listing.stdout.splitlines()]
-    return [int(row[0]) for row in rows if int(row[1]) == process.pid and "scaling.sweep.worker" in row[2]]
+    """Return the ids of a launcher's worker processes, which are the children of its fork server."""
+    return [worker.pid for server in psutil.Process(process.pid).children() for worker in server.children()]

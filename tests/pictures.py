@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from scaling.data.framing import Framing
+from scaling.data.transforms.framing import Framing
 
 CLASSES = ("ant", "bee", "cat")
 SPLITS = {"train": 10, "test": 3}

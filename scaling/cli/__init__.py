@@ -1,9 +1,11 @@
 """The `scaling` command. It parses arguments and prints, and imports the rest only when a command runs."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+import scaling
 from scaling.cli import analysis, data, trained, training
 from scaling.errors import InputError, LaunchError
 from scaling.startup import prepare_process
@@ -19,6 +21,21 @@ app.add_typer(training.commands)
 app.add_typer(data.commands, name="data")
 app.add_typer(trained.commands)
 app.add_typer(analysis.commands)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"vit-scaling {scaling.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

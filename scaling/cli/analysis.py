@@ -57,7 +57,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Say which family wins at a budget, what the others need to match it, and where they cross."""
-    from scaling.report.words import as_text, comparison_sections
+    from scaling.laws.summaries import as_text, comparison_sections
 
     rows = _read(table, column, decimal)
     with located(table):
@@ -84,7 +84,7 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit scaling laws, and predict from them."""
-    from scaling.report.words import as_text, fit_lines
+    from scaling.laws.summaries import as_text, fit_lines
     from scaling.study.units import parse_amount
 
     rows = _read(table, column, decimal)

@@ -1,25 +1,23 @@
 """Printing results to standard output, and everything else to standard error."""
 
 import json
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 import typer
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+from scaling.printing import aligned, harmless
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def show(text: str) -> None:
-    """Print text that may hold a user's names, without letting them steer the terminal."""
-    print(_CONTROL.sub("?", text))
+    print(harmless(text))
 
 
 def tell(text: str) -> None:
-    print(text, file=sys.stderr)
+    print(harmless(text), file=sys.stderr)
 
 
 def show_json(content: object) -> None:
@@ -27,10 +25,5 @@ def show_json(content: object) -> None:
 
 
 def show_table(rows: Sequence[Mapping[str, object]]) -> None:
-    """Print aligned columns that are never wrapped or cut, so that they can be searched and piped."""
-    if not rows:
-        return
-    lines = [list(rows[0]), *(["-" if cell is None else str(cell) for cell in row.values()] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        show("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    if rows:
+        show(aligned(rows))

@@ -6,17 +6,7 @@ from typing import Annotated
 import typer
 
 import scaling
-from scaling.cli.options import (
-    Devices,
-    MicroBatch,
-    Overrides,
-    Slurm,
-    Strategy,
-    Threads,
-    Workers,
-    overrides_of,
-    resources_of,
-)
+from scaling.cli.options import Overrides, Slurm, Workers, overrides_of, with_hardware_flags
 from scaling.cli.output import AsJson, show, show_json, show_table
 from scaling.study.units import format_bytes, format_flops
 
@@ -26,6 +16,7 @@ _MODEL_HELP = "A run folder, a study folder, timm:NAME or hf:REPO."
 
 
 @commands.command()
+@with_hardware_flags
 def transfer(
     model: Annotated[str, typer.Argument(help=_MODEL_HELP)],
     more_tasks: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
@@ -38,12 +29,10 @@ def transfer(
     assignments: Overrides = None,
     out: Annotated[Path | None, typer.Option(help="The study folder for fine-tuning runs.")] = None,
     workers: Workers = None,
-    devices: Devices = None,
-    strategy: Strategy = None,
-    micro_batch: MicroBatch = None,
-    threads: Threads = None,
     slurm: Slurm = None,
     as_json: AsJson = False,
+    *,
+    resources: "scaling.Resources",
 ) -> None:
     """Score trained models on other tasks: by a few-shot probe, by fine-tuning, or by VTAB-1k's protocol."""
     from scaling.transfer.fewshot import SHOTS
@@ -57,7 +46,7 @@ def transfer(
         overrides=overrides_of(assignments),
         out=out,
         workers=workers,
-        resources=resources_of(locals()),
+        resources=resources,
         slurm=slurm,
     )
     if as_json:

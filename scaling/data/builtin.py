@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from torchvision import datasets
 
-from scaling.data.shapes import SHAPE_SOURCES
 from scaling.data.source import PixelSplit, Source, pixel_source
+from scaling.data.synthetic.shapes import SHAPE_SOURCES
 from scaling.errors import InputError
 from scaling.study.claims import exclusively
 from scaling.study.files import cache_dir

@@ -7,15 +7,15 @@ from functools import cache
 from pathlib import Path
 
 from scaling.data.builtin import BUILTIN
-from scaling.data.folders import folder_layout
-from scaling.data.images import is_image_name
-from scaling.data.index import indexed
-from scaling.data.listing import Layout, walk
-from scaling.data.lists import LIST_SUFFIXES, list_layout
-from scaling.data.parquets import parquet_layout
+from scaling.data.readers.folders import folder_layout
+from scaling.data.readers.listing import Layout, walk
+from scaling.data.readers.lists import LIST_SUFFIXES, list_layout
+from scaling.data.readers.parquets import parquet_layout
+from scaling.data.readers.tars import TAR_SUFFIXES, tar_layout
 from scaling.data.source import Source
-from scaling.data.store import MANIFEST, open_store
-from scaling.data.tars import TAR_SUFFIXES, tar_layout
+from scaling.data.store.index import indexed
+from scaling.data.store.shards import MANIFEST, open_store
+from scaling.data.transforms.images import is_image_name
 from scaling.errors import InputError, ScalingWarning, located, shown, suggestion
 
 _SHARD_DEPTH = 3

@@ -10,13 +10,13 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from scaling.data.catalog import open_source
-from scaling.data.draws import key
-from scaling.data.framing import Framing
-from scaling.data.shapes import GeneratedSplit
+from scaling.data.keyed_random import key
 from scaling.data.source import Selection, Source, Split, shuffled
-from scaling.data.store import StoredSplit
+from scaling.data.store.shards import StoredSplit
+from scaling.data.store.writer import digest_of
 from scaling.data.subsets import label_chunks
-from scaling.data.writer import digest_of
+from scaling.data.synthetic.shapes import GeneratedSplit
+from scaling.data.transforms.framing import Framing
 from scaling.study.files import cache_dir
 
 _CHUNK = 16_384

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from scaling.data.framing import Framing
 from scaling.data.source import Split
+from scaling.data.transforms.framing import Framing
 
 _MOST_BYTES, _CHUNK = 2**30, 65_536
 

@@ -10,8 +10,8 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from scaling.data.draws import key, permute
-from scaling.data.framing import Framing
+from scaling.data.keyed_random import key, permute
+from scaling.data.transforms.framing import Framing
 from scaling.errors import InputError, ScalingWarning
 
 _HELD_OUT_SHARE, _HELD_OUT_LIMIT = 0.1, 10_000

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from scaling.data.augment import augment, one_hot, training_framing
-from scaling.data.draws import Draws, key, permute
+from scaling.data.keyed_random import Draws, key, permute
 from scaling.data.source import Split
+from scaling.data.transforms.augment import augment, one_hot, training_framing
 from scaling.study.run import Run
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scaling.data.draws import key, permute
-from scaling.data.shapes import GeneratedSplit
+from scaling.data.keyed_random import key, permute
 from scaling.data.source import Selection, Source, Split, shuffled
+from scaling.data.synthetic.shapes import GeneratedSplit
 from scaling.study.files import cache_dir, replacing
 
 _CHUNK = 2**20

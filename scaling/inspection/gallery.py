@@ -14,21 +14,21 @@ import torch
 from matplotlib.figure import Figure
 from timm.models.vision_transformer import VisionTransformer
 
-from scaling.data.augment import evaluation_framing, normalise
 from scaling.data.catalog import open_source
-from scaling.data.draws import key
-from scaling.data.framing import CENTRAL_SHARE, Framing
+from scaling.data.keyed_random import key
 from scaling.data.source import Source, shuffled
+from scaling.data.transforms.augment import evaluation_framing, normalise
+from scaling.data.transforms.framing import CENTRAL_SHARE, Framing
 from scaling.errors import InputError
 from scaling.inspection import attention, weights
 from scaling.inspection.speed import measure_inference
 from scaling.models.trained import ModelSpec, Trained, load_trained, model_specs
-from scaling.report import figures, inside, points
+from scaling.report import figures, inspection_figures, points
 from scaling.report.canvas import save_figure
-from scaling.report.export import to_csv
 from scaling.study.files import write_json
 from scaling.study.folder import is_study, record_scores
-from scaling.study.results import study_results
+from scaling.tables.export import to_csv
+from scaling.tables.study_input import study_results
 from scaling.train.ranks import default_device
 
 _EXAMPLES, _ATTENTION_NUMBERS = 5, 2**24
@@ -99,21 +99,27 @@ class _Subject:
         found, are_components = weights.filters(self.network)
         what = "Principal components of the patch projection" if are_components else "First-layer filters"
         rows = _long(found, "filter", "row", "column", "channel", "weight")
-        yield "filters", "Filters", f"{what}. Grey is zero.", inside.filters_figure(found, self.label), rows
+        yield "filters", "Filters", f"{what}. Grey is zero.", inspection_figures.filters_figure(found, self.label), rows
         if self.vit is None:
             return
         if (similarity := weights.position_similarity(self.vit)) is not None:
             caption = "Each tile is one position's cosine similarity with all the others."
             rows = _long(similarity, "row", "column", "other_row", "other_column", "similarity")
-            yield "positions", "Position embeddings", caption, inside.positions_figure(similarity, self.label), rows
+            yield (
+                "positions",
+                "Position embeddings",
+                caption,
+                inspection_figures.positions_figure(similarity, self.label),
+                rows,
+            )
         pixels = self.pixels(0, _EXAMPLES)
         shown, shares = pixels.permute(0, 2, 3, 1).cpu().numpy(), attention.rollout(self.vit, normalise(pixels))
         title = self.label + ", synthetic images" * self.source.synthetic
         caption = "Each patch's share in what the head reads, through all layers. Yellow is the most."
         rows = _long(shares, "image", "row", "column", "share")
-        yield "rollout", "Attention rollout", caption, inside.rollout_figure(shown, shares, title), rows
+        yield "rollout", "Attention rollout", caption, inspection_figures.rollout_figure(shown, shares, title), rows
         shapes = weights.tensor_shapes(self.vit, normalise(pixels)[0])
-        figure = inside.anatomy_figure(shown[0], self.vit.patch_embed.grid_size[0], shapes, title)
+        figure = inspection_figures.anatomy_figure(shown[0], self.vit.patch_embed.grid_size[0], shapes, title)
         caption = "An image cut into its patches, and the shapes of its tensors."
         yield "patches", "From pixels to logits", caption, figure, pd.DataFrame(shapes, columns=["stage", "shape"])
 
@@ -133,7 +139,7 @@ def _draw_models(gallery: _Gallery, specs: list[str], source: Source, images: in
     if distances:
         rows = pd.concat(distances)
         caption = f"A point is one head, averaged over {len(subject.split)} images of {source.name}."
-        gallery.add("attention_distance", "Attention distance", caption, inside.distance_figure(rows), rows)
+        gallery.add("attention_distance", "Attention distance", caption, inspection_figures.distance_figure(rows), rows)
 
 
 def _draw_locality(gallery: _Gallery, study: Path, source: Source, images: int) -> None:
@@ -200,5 +206,11 @@ def compare_inference(
     if out is not None:
         gallery, table = _Gallery(Path(out)), pd.DataFrame(rows)
         for column, title in (("images_per_second", "Inference speed"), ("peak_bytes", "Inference memory")):
-            gallery.add(column, title, "Measured on untrained models.", inside.inference_figure(table, column), table)
+            gallery.add(
+                column,
+                title,
+                "Measured on untrained models.",
+                inspection_figures.inference_figure(table, column),
+                table,
+            )
     return rows

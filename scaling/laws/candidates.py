@@ -8,7 +8,10 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError, listed
-from scaling.laws.columns import (
+from scaling.study.config import RunConfig
+from scaling.study.run import OBSERVING_KEYS
+from scaling.study.tasks import SCORE_PREFIXES
+from scaling.tables.columns import (
     CONDITIONS,
     COSTS,
     Metric,
@@ -18,9 +21,6 @@ from scaling.laws.columns import (
     varying,
     varying_conditions,
 )
-from scaling.study.config import RunConfig
-from scaling.study.run import OBSERVING_KEYS
-from scaling.study.tasks import SCORE_PREFIXES
 
 # Costs this close are one budget: a run stops up to a step short of what it was given.
 SAME_BUDGET = 0.05

@@ -6,7 +6,7 @@ import pandas as pd
 
 from scaling.errors import listed
 from scaling.laws.candidates import SAME_BUDGET, Candidates
-from scaling.laws.columns import Metric, numbers, varying
+from scaling.tables.columns import Metric, numbers, varying
 
 _FEW_TEST_IMAGES = 1000
 

@@ -12,12 +12,12 @@ import pandas as pd
 from scaling.errors import InputError, shown, suggestion
 from scaling.laws.candidates import SAME_BUDGET, Candidates, find_candidates
 from scaling.laws.cautions import cautions_about_choice, cautions_about_study, cautions_about_test_split
-from scaling.laws.columns import COSTS, Metric, find_column, select, varying, with_unit
 from scaling.laws.estimate import LEVEL, Estimate
 from scaling.laws.frontier import Frontier
 from scaling.laws.law import fit_law
 from scaling.laws.pairs import NO_INTERVAL, TOO_CLOSE, Crossover, Multiplier, crossovers, known, multiplier
 from scaling.study.units import parse_budget, parse_count
+from scaling.tables.columns import COSTS, Metric, find_column, select, varying, with_unit
 
 # At 90%, two equal families would get a winner one time in ten.
 WINNER_LEVEL = 0.95
@@ -99,11 +99,11 @@ def _extrapolate(frontier: Frontier, budget: float) -> Estimate:
     points, metric, last = frontier.points, frontier.metric, frontier.within(budget)
     if len(points) < _POINTS_TO_EXTRAPOLATE or metric.kind == "score":
         return Estimate(last.value, np.nan, np.nan)
-    errors = np.exp(-metric.straighten(points["value"]))
+    errors = np.exp(-metric.to_log_error(points["value"]))
     log_error = fit_law(points[[frontier.axis]].to_numpy(float), errors).predict(np.array([[budget]]))
     error = float(np.exp(log_error.value[0]))
     variance = error**2 * log_error.variance[0] + last.variance
-    return Estimate(float(metric.unstraighten(-np.log(error))), variance, min(log_error.freedom[0], last.freedom))
+    return Estimate(float(metric.from_log_error(-np.log(error))), variance, min(log_error.freedom[0], last.freedom))
 
 
 def _standing(frontier: Frontier, budget: float, limit: float) -> tuple[Standing, Estimate, pd.Series]:

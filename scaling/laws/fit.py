@@ -9,11 +9,11 @@ import pandas as pd
 
 from scaling.errors import InputError, shown, suggestion
 from scaling.laws.candidates import SAME_BUDGET, Candidates, find_candidates, levels
-from scaling.laws.columns import COSTS, Metric, find_column, numbers, select, varying_conditions
 from scaling.laws.estimate import LEVEL, Estimate
 from scaling.laws.isoflop import IsoFlop, isoflop_curves
 from scaling.laws.law import Backtest, Law, fit_law
 from scaling.laws.pairs import known
+from scaling.tables.columns import COSTS, Metric, find_column, numbers, select, varying_conditions
 
 FORMS = {"saturating": "e + a / {0}^alpha", "power": "a / {0}^alpha", "joint": "e + a / {0}^alpha + b / {1}^beta"}
 MAX_GROUPS = 1000

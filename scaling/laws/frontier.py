@@ -40,7 +40,7 @@ class Frontier:
 
     @cached_property
     def _curves(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        heights = self.metric.straighten(self.resamples.scores)
+        heights = self.metric.to_log_error(self.resamples.scores)
         return [(np.log(self.x[best]), row[best]) for best, row in zip(self._members, heights, strict=True)]
 
     @property
@@ -56,7 +56,7 @@ class Frontier:
     def at(self, x: float | np.ndarray) -> Estimate:
         """Return the score at some costs or amounts of data. It stays level beyond the ends."""
         heights = np.array([np.interp(np.log(x), *curve) for curve in self._curves])
-        return self.resamples.estimate(self.metric.unstraighten(heights))
+        return self.resamples.estimate(self.metric.from_log_error(heights))
 
     def within(self, x: float) -> Estimate:
         """Return the score of the best candidate that costs at most `x`."""

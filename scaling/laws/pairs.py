@@ -51,7 +51,7 @@ def multiplier(frontiers: dict[str, Frontier], family: str, reference: str) -> M
     with np.errstate(over="ignore"):
         low, high = np.exp(gap.interval())
     along = np.exp(costs[0][0] - costs[1][0])
-    worst, best = first.metric.unstraighten([bottom, top])
+    worst, best = first.metric.from_log_error([bottom, top])
     return Multiplier(
         family,
         reference,

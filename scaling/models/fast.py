@@ -1,5 +1,10 @@
-"""Faster ways to compute the same function. They change no weights, no names in a state dict, and no FLOP count."""
+"""Faster ways to compute the same function. They change no weights, no names in a state dict, and no FLOP count.
 
+Each fast layer is built from the plain one that it replaces, and takes over its parameters.
+"""
+
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,11 +17,20 @@ from torch import nn
 _NARROW_WEIGHTS, _WIDE_CHANNELS = 4096, 64
 
 
-class _ClassTokenBlock(Block):
+class _Replacement(nn.Module):
+    """A block with another's layers, under their names and in their order."""
+
+    def __init__(self, block: nn.Module) -> None:
+        super().__init__()
+        for name, layer in block.named_children():
+            self.add_module(name, layer)
+
+
+class ClassTokenBlock(_Replacement):
     """A last block that skips the patch tokens' queries and MLP, whose outputs the head never reads."""
 
-    def forward(self, x: torch.Tensor, attn_mask: torch.Tensor | None = None, is_causal: bool = False) -> torch.Tensor:
-        attention: Any = self.attn
+    def forward(self: Any, x: torch.Tensor) -> torch.Tensor:
+        attention = self.attn
         batch, tokens, width = x.shape
         normed, weight, bias = self.norm1(x), attention.qkv.weight, attention.qkv.bias
         query = F.linear(normed[:, 0], weight[:width], bias[:width]).view(batch, attention.num_heads, 1, -1)
@@ -27,15 +41,22 @@ class _ClassTokenBlock(Block):
         return token + self.drop_path2(self.ls2(self.mlp(self.norm2(token))))
 
 
-class _ChannelsFirstConv(StdConv2d):
+class FastConv(StdConv2d):
     """A standardised convolution that spares the CPU's kernels what they do badly."""
+
+    def __init__(self, plain: StdConv2d, channels_last: bool) -> None:
+        shape = {name: getattr(plain, name) for name in ("kernel_size", "stride", "padding", "dilation", "eps")}
+        with torch.device("meta"):
+            super().__init__(plain.in_channels, plain.out_channels, **shape)
+        self.weight, self.channels_last = plain.weight, channels_last
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if x.device.type != "cpu":
             return super().forward(x)
         weight = self.standardised()
         if self.kernel_size != (1, 1):
-            return F.conv2d(self._laid_out(x), weight, None, self.stride, self.padding, self.dilation)
+            x = x.contiguous(memory_format=torch.channels_last) if self.channels_last else x
+            return F.conv2d(x, weight, None, self.stride, self.padding, self.dilation)
         # The kernel for a strided 1 x 1 convolution is up to three times slower than dropping the pixels first.
         return self.pointwise(self.strided(x), weight)
 
@@ -45,44 +66,33 @@ class _ChannelsFirstConv(StdConv2d):
     def strided(self, x: torch.Tensor) -> torch.Tensor:
         return x[:, :, :: self.stride[0], :: self.stride[1]]
 
-    def _laid_out(self, x: torch.Tensor) -> torch.Tensor:
-        return x
-
     def pointwise(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        if self.channels_last:
+            # A 1 x 1 convolution is then one large matrix product.
+            return F.linear(x.permute(0, 2, 3, 1).contiguous(), weight.flatten(1)).permute(0, 3, 1, 2)
         if weight.numel() > _NARROW_WEIGHTS:
             return F.conv2d(x, weight)
         # With few channels, the convolution's kernel mostly reorders memory.
         return torch.bmm(weight.flatten(1).expand(len(x), -1, -1), x.flatten(2)).unflatten(2, x.shape[2:])
 
 
-class _ChannelsLastConv(_ChannelsFirstConv):
-    """The same with channels last, where a 1 x 1 convolution is one large matrix product."""
-
-    def _laid_out(self, x: torch.Tensor) -> torch.Tensor:
-        return x.contiguous(memory_format=torch.channels_last)
-
-    def pointwise(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-        return F.linear(x.permute(0, 2, 3, 1).contiguous(), weight.flatten(1)).permute(0, 3, 1, 2)
-
-
-class _JoinedBottleneck(PreActBottleneck):
+class JoinedBottleneck(_Replacement):
     """A block that projects its shortcut. That and its last convolution are one product, of their joined inputs."""
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def forward(self: Any, x: torch.Tensor) -> torch.Tensor:
+        last, projection, normed = self.conv3, self.downsample.conv, self.norm1(x)
+        inner = self.norm3(self.conv2(self.norm2(self.conv1(normed))))
         if x.device.type != "cpu":
-            return super().forward(x)
-        last: Any = self.conv3
-        projection: Any = self.get_submodule("downsample.conv")
-        normed = self.norm1(x)
-        inputs = [self.norm3(self.conv2(self.norm2(self.conv1(normed)))), projection.strided(normed)]
-        return last.pointwise(torch.cat(inputs, 1), torch.cat([last.standardised(), projection.standardised()], 1))
+            return last(inner) + projection(normed)
+        inputs = torch.cat([inner, projection.strided(normed)], 1)
+        return last.pointwise(inputs, torch.cat([last.standardised(), projection.standardised()], 1))
 
 
 def _can_join(block: Any) -> bool:
     if type(block) is not PreActBottleneck or type(block.downsample) is not DownsampleConv:
         return False
     convolutions, others = (block.conv3, block.downsample.conv), (block.drop_path, block.downsample.norm)
-    narrow = all(type(layer) is _ChannelsFirstConv for layer in convolutions)
+    narrow = all(isinstance(layer, FastConv) and not layer.channels_last for layer in convolutions)
     return narrow and all(isinstance(layer, nn.Identity) for layer in others)
 
 
@@ -99,19 +109,19 @@ def _is_plain_block(block: Any) -> bool:
     return working == {"qkv", "proj"}
 
 
+def _replace(network: nn.Module, suits: Callable[[Any], bool], build: Callable[[Any], nn.Module]) -> None:
+    for name, layer in list(network.named_modules()):
+        if suits(layer):
+            network.set_submodule(name, build(layer))
+
+
 def speed_up(network: nn.Module) -> nn.Module:
-    """Switch a network from `build_model` to its fast paths, in place. Only its logits keep their meaning."""
-    if (
-        isinstance(network, VisionTransformer)
-        and network.global_pool == "token"
-        and _is_plain_block(network.blocks[-1])
-    ):
-        network.blocks[-1].__class__ = _ClassTokenBlock
+    """Put the fast layers into a network from `build_model`, in place. Only its logits keep their meaning."""
+    if isinstance(network, VisionTransformer) and network.global_pool == "token":
+        _replace(network, lambda layer: layer is network.blocks[-1] and _is_plain_block(layer), ClassTokenBlock)
     convolutions: list[Any] = list(filter(_is_plain_conv, network.modules()))
     # With channels last, the CPU's group norm is up to four times slower, which only wide convolutions make up for.
     wide = all(layer.out_channels >= _WIDE_CHANNELS for layer in convolutions)
-    for layer in convolutions:
-        layer.__class__ = _ChannelsLastConv if wide else _ChannelsFirstConv
-    for block in filter(_can_join, network.modules()):
-        block.__class__ = _JoinedBottleneck
-    return network
+    _replace(network, _is_plain_conv, partial(FastConv, channels_last=wide))
+    _replace(network, _can_join, JoinedBottleneck)
+    return network.train(network.training)

@@ -4,9 +4,9 @@ import pandas as pd
 
 from scaling.errors import InputError
 from scaling.laws.candidates import SAME_BUDGET, find_candidates, levels
-from scaling.laws.columns import Metric, varying
 from scaling.report.points import tidy
 from scaling.study.tasks import SUITE, vtab_tasks
+from scaling.tables.columns import Metric, varying
 
 CHOICES = {
     "positions": "Position embedding",

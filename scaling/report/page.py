@@ -13,14 +13,14 @@ import jinja2
 import pandas as pd
 
 from scaling.errors import InputError
-from scaling.laws.columns import CONDITIONS, find_column, select, varying_conditions
 from scaling.report.canvas import save_figure
-from scaling.report.cells import Mark
-from scaling.report.export import to_csv, to_latex, to_markdown
-from scaling.report.paper import paper_results
 from scaling.report.sections import Exhibit, Section, paper_section, study_section
-from scaling.report.tables import TableSource, read_table
 from scaling.study.files import read_json
+from scaling.tables.cells import Mark
+from scaling.tables.columns import CONDITIONS, find_column, select, varying_conditions
+from scaling.tables.export import to_csv, to_latex, to_markdown
+from scaling.tables.paper import paper_results
+from scaling.tables.read import TableSource, read_table
 
 MAX_SECTIONS = 12
 _ROWS_ON_PAGE = 200

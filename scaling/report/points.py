@@ -3,10 +3,10 @@
 import pandas as pd
 
 from scaling.laws.candidates import SAME_BUDGET, Candidates, find_candidates, without_patch
-from scaling.laws.columns import Metric
 from scaling.laws.frontier import Frontier
 from scaling.laws.isoflop import isoflop_points as family_isoflop_points
-from scaling.report.paper import DATA_NAMES, DATA_SIZES, published
+from scaling.tables.columns import Metric
+from scaling.tables.paper import DATA_NAMES, DATA_SIZES, published
 
 _SHOWN = ("family", "label", "patch_size", "params", "lr", "subset_size", "images_seen", "train_flops")
 _SCORES = ("value", "lowest", "highest", "seeds", "run_ids")

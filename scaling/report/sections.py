@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 
 from scaling.errors import InputError
 from scaling.laws.candidates import SAME_BUDGET, find_candidates, levels
-from scaling.laws.columns import COSTS, Metric, metric_kind, varying, with_unit
 from scaling.laws.compare import Comparison, compare_families
+from scaling.laws.summaries import comparison_sections, score_format, verdict
 from scaling.report import ablations, figures, points
-from scaling.report.paper import CITATION, DATA_NAMES, paper_results, published
 from scaling.report.style import family_name, metric_name
-from scaling.report.words import comparison_sections, score_format, verdict
-from scaling.study.results import study_histories
+from scaling.tables.columns import COSTS, Metric, metric_kind, varying, with_unit
+from scaling.tables.paper import CITATION, DATA_NAMES, paper_results, published
+from scaling.tables.study_input import study_histories
 
 _MOST_BUDGETS = 8
 _SPREAD = "A point is a mean over seeds, and its bar runs from the lowest seed to the highest."

@@ -1,10 +1,12 @@
 """Which process trains a trunk, or writes to a folder.
 
 POSIX record locks reach across NFS, Lustre and GPFS, and the system lifts them when their holder dies, so a
-killed worker leaves nothing stale behind. They belong to a process: a holder must not probe its own claim.
+killed worker leaves nothing stale behind. They belong to a process, which loses one by closing any handle on its
+file. So a process keeps a list of its own claims, and never opens those files again.
 """
 
 import fcntl
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,11 +14,17 @@ from pathlib import Path
 # Probes lock a byte of their own, so that looking at a trunk never makes a claim on it fail.
 _CLAIM_BYTE, _PRESENCE_BYTE = 0, 1
 _TAKEN = (BlockingIOError, PermissionError)
+_held: set[Path] = set()
+os.register_at_fork(after_in_child=_held.clear)
 
 
 @contextmanager
 def claim(trunk_dir: Path) -> Iterator[bool]:
     """Hold a trunk for the length of the block. Yields False where another process has it."""
+    trunk_dir = trunk_dir.resolve()
+    if trunk_dir in _held:
+        yield True
+        return
     trunk_dir.mkdir(parents=True, exist_ok=True)
     with (trunk_dir / "lock").open("a+") as lock:
         try:
@@ -26,11 +34,17 @@ def claim(trunk_dir: Path) -> Iterator[bool]:
         else:
             fcntl.lockf(lock, fcntl.LOCK_EX, 1, _PRESENCE_BYTE)
             won = True
-        yield won
+            _held.add(trunk_dir)
+        try:
+            yield won
+        finally:
+            _held.discard(trunk_dir)
 
 
 def is_claimed(trunk_dir: Path) -> bool:
-    """Tell whether another process holds a trunk."""
+    """Tell whether some process holds a trunk."""
+    if _held and trunk_dir.resolve() in _held:
+        return True
     try:
         with (trunk_dir / "lock").open() as lock:
             fcntl.lockf(lock, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, _PRESENCE_BYTE)

@@ -29,6 +29,7 @@ class Resources(BaseModel):
     compile: Literal["auto", "on", "off"] = "auto"
     decode: Literal["cpu", "gpu"] = "cpu"
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 600
+    fast_layers: bool = True
 
     @property
     def ranks(self) -> int:

@@ -1,1 +1,1 @@
-"""Sweep files, plans and launchers."""
+"""From sweep files to a plan of resolved runs. Nothing here starts a process."""

@@ -1,17 +1,18 @@
 """From sweep files to a plan."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 from scaling.errors import ScalingWarning, located
-from scaling.study.folder import Study
 from scaling.study.run import Run
 from scaling.sweep.calibrate import Calibration
 from scaling.sweep.file import SweepPath, find_sweep, read_sweep
 from scaling.sweep.plan import Plan
+
+Sweeps = SweepPath | Mapping[str, Any] | Iterable[SweepPath | Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -23,14 +24,14 @@ class Request:
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
-def read_requests(sweeps: SweepPath | Iterable[SweepPath], overrides: Mapping[str, Any]) -> list[Request]:
+def read_requests(sweeps: Sweeps, overrides: Mapping[str, Any]) -> list[Request]:
     requests = []
-    for given in sweeps if isinstance(sweeps, Iterable) and not isinstance(sweeps, str) else [sweeps]:
-        path = find_sweep(given)
-        with located(given):
-            sweep = read_sweep(path, overrides)
+    for given in sweeps if isinstance(sweeps, Iterable) and not isinstance(sweeps, str | Mapping) else [sweeps]:
+        source, place = (given, "") if isinstance(given, Mapping) else (find_sweep(given), str(given))
+        with located(place) if place else nullcontext():
+            sweep = read_sweep(source, overrides)
             labels = {"sweep": sweep.name, "project": sweep.project, "entity": sweep.entity}
-            requests += [Request(settings, str(given), labels) for settings in sweep.settings()]
+            requests += [Request(settings, place, labels) for settings in sweep.settings()]
     return requests
 
 
@@ -43,12 +44,10 @@ def _merged(first: Run, second: Run) -> Run:
     return first.model_copy(update={"config": first.config.model_copy(update=wanted)})
 
 
-def make_plan(
-    requests: list[Request], calibration: Calibration, launch: Callable[[Study, list[Run]], object] | None
-) -> Plan:
-    """Resolve every request, keeping one of each distinct run. `launch` runs the timings that time budgets need.
+def make_plan(requests: list[Request], calibration: Calibration) -> Plan:
+    """Resolve every request, keeping one of each distinct run.
 
-    Without it, runs whose time budgets have no timing yet are planned as one step.
+    A run whose time budget has no timing yet is planned as one step, and leaves its timing in `calibration.missing`.
     """
     # Imported here, so that a mistake in the file is reported before torch has loaded.
     from scaling.sweep.resolve import Resolver
@@ -60,9 +59,6 @@ def make_plan(
             run = resolve(request.settings, **request.labels)
         runs[run.id] = _merged(runs[run.id], run) if run.id in runs else run
         requested.append(run)
-    if calibration.missing and launch:
-        calibration.measure(launch)
-        return make_plan(requests, calibration, launch)
     short = [run for run in runs.values() if run.config.warmup_steps > (run.trunk_steps or run.steps)]
     if short and not calibration.missing:
         warnings.warn(

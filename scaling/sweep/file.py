@@ -22,6 +22,8 @@ _TOP_KEYS = (
     *("program", "command", "early_terminate", "controller"),
 )
 
+_SPEC_KEYS = {"value", "values", "distribution", "min", "max", "parameters"}
+
 SweepPath = str | os.PathLike[str]
 
 
@@ -56,11 +58,25 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     return overrides
 
 
-def _deeper(depth: int) -> int:
+def _deeper(depth: int, most: int = MAX_NESTING) -> int:
     # A YAML alias can put a group inside itself.
-    if depth >= MAX_NESTING:
+    if depth >= most:
         raise InputError(f"groups are nested more than {MAX_NESTING} deep. Flatten them.")
     return depth + 1
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """Return a Python caller's values as a file would give them: paths as text, and tuples and arrays as lists."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: plain(inner, _deeper(depth, 3 * MAX_NESTING)) for key, inner in value.items()}
+    if isinstance(value, list | tuple | range):
+        _check_size(len(value))
+        return [plain(inner, _deeper(depth, 3 * MAX_NESTING)) for inner in value]
+    return value
 
 
 def flatten(settings: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
@@ -152,9 +168,30 @@ class Sweep:
             yield {key: axis.quantile(random.Random(f"{key}/{draw}").random()) for key, axis in axes.items()}
 
 
-def read_sweep(path: Path, overrides: Mapping[str, Any]) -> Sweep:
-    """Read and check a sweep file. An override replaces a parameter, and a list sweeps it."""
-    document = read_mapping(path)
+def _as_document(given: dict[str, Any]) -> dict[str, Any]:
+    """Return a dict in the form of a sweep file. One without `parameters` holds the settings themselves."""
+    if "parameters" in given:
+        return given
+    settings = {key: value for key, value in given.items() if key not in _TOP_KEYS}
+    # A mapping is a group of settings, unless it is W&B's way to give one parameter.
+    specs = {key: spec for key, spec in settings.items() if isinstance(spec, dict) and spec.keys() & _SPEC_KEYS}
+    values = flatten({key: value for key, value in settings.items() if key not in specs and not _is_groups(value)})
+    values |= {key: value for key, value in settings.items() if _is_groups(value)}
+    specs |= {key: {"values" if isinstance(value, list) else "value": value} for key, value in values.items()}
+    if not specs:
+        raise InputError("this sweep has no settings. Give at least data, model and budget.")
+    return {key: given[key] for key in given if key in _TOP_KEYS} | {"parameters": specs}
+
+
+def _is_groups(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(each, dict) for each in value)
+
+
+def read_sweep(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Sweep:
+    """Read and check a sweep file or dict. An override replaces a parameter, and a list sweeps it."""
+    path = source if isinstance(source, Path) else Path("sweep.yaml")
+    document = read_mapping(source) if isinstance(source, Path) else _as_document(plain(source))
+    overrides = plain(overrides)
     for key in document:
         if key not in _TOP_KEYS:
             raise InputError(
@@ -180,7 +217,7 @@ def read_sweep(path: Path, overrides: Mapping[str, Any]) -> Sweep:
         if value == []:
             raise InputError(f"{key} is set to an empty list, which leaves no runs. Give it a value.")
     return Sweep(
-        name=str(labels["name"] or path.stem),
+        name=str(labels["name"] or (path.stem if path is source else "")),
         method=method,
         parameters=_parameters(document.get("parameters"), {}),
         overrides={key: Choice(value if isinstance(value, list) else [value]) for key, value in overrides.items()},

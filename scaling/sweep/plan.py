@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from scaling.printing import Printable, aligned
+from scaling.study.listing import run_columns
 from scaling.study.run import Run
+from scaling.study.units import format_bytes, format_count, format_flops
 
 
 def group_by_trunk(runs: Iterable[Run]) -> list[list[Run]]:
@@ -26,8 +29,8 @@ def _checkpoint_bytes(run: Run) -> int:
     return 4 * run.params * (1 + optimizer_copies + run.config.early_stopping)
 
 
-@dataclass(frozen=True)
-class Plan:
+@dataclass(frozen=True, repr=False)
+class Plan(Printable):
     """Distinct `runs`, and what they cost. `requested` has one for each point of the sweeps, duplicates included."""
 
     runs: tuple[Run, ...]
@@ -52,6 +55,23 @@ class Plan:
     def disk_bytes_per_worker(self) -> int:
         """What a worker needs on top while it trains: two checkpoints, and a third being written."""
         return 3 * max(map(_checkpoint_bytes, self.runs), default=0)
+
+    def summary(self) -> str:
+        rows = [run.row() for run in self.runs]
+        table = [
+            columns
+            | {"params": format_count(row["params"]), "steps": f"{row['steps']:,}"}
+            | {"flops": format_flops(row["train_flops"]), "epochs": f"{row['epochs']:.3g}"}
+            for row, columns in zip(rows, run_columns(rows), strict=True)
+        ]
+        synthetic = sorted({run.data_name for run in self.runs if run.synthetic})
+        return (
+            f"{aligned(table)}\n\n{len(rows):,} runs: {format_flops(self.flops_scheduled)} FLOPs with shared trunks, "
+            f"{self.flops_scheduled / self.flops_standalone:.0%} of the "
+            f"{format_flops(self.flops_standalone)} that they would cost alone.\n"
+            f"Disk: about {format_bytes(self.disk_bytes)}, and {format_bytes(self.disk_bytes_per_worker)} more "
+            "for each worker while it trains." + "".join(f"\n{name} is synthetic data." for name in synthetic)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {

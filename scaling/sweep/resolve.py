@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from scaling.data.augment import usual_augmentation
 from scaling.data.catalog import canonical_data, open_source
 from scaling.data.source import Source
+from scaling.data.transforms.augment import usual_augmentation
 from scaling.errors import InputError
 from scaling.models.cost import model_cost
 from scaling.models.names import resolve_model

@@ -1,1 +1,1 @@
-"""The Lightning module, its checkpoints and its W&B mirror."""
+"""The Lightning parts: the module, its data and its callbacks."""

@@ -1,63 +1,33 @@
-"""The Lightning module that trains every family."""
+"""The LightningModule that trains every family."""
 
-import math
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+import warnings
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
 from torch import nn
-from torch.distributed.fsdp import fully_shard
-from torch.utils.data import DataLoader
+from torch.distributed.fsdp import FSDPModule, fully_shard
 
-from scaling.data.augment import evaluation_framing
-from scaling.data.draws import key
-from scaling.data.resident import kept_on
-from scaling.data.source import Joined, Source, Split, capped
-from scaling.data.stream import BatchStream, Piece, make_loader
-from scaling.data.subsets import take_subset
-from scaling.errors import InputError
+from scaling.data.keyed_random import key
+from scaling.data.transforms.augment import one_hot
+from scaling.errors import InputError, ScalingWarning
 from scaling.models.build import build_model
 from scaling.models.fast import speed_up
-from scaling.models.trained import Weights, adapt_weights, load_trained
-from scaling.study.folder import Row
+from scaling.models.trained import adapt_weights, load_trained
 from scaling.study.resources import Resources
 from scaling.study.run import Run
-from scaling.train import ranks, state
+from scaling.train import ranks
+from scaling.train.averaging import WeightAverage
 from scaling.train.compiling import Forward, compiled, repays_compiling
+from scaling.train.data_module import Batch
+from scaling.train.history import History
 from scaling.train.optimizers import clip_gradients, make_optimizer
-from scaling.train.schedules import is_validation_step, learning_rate
-from scaling.train.scoring import default_head_bias, image_losses, score
+from scaling.train.recorder import StudyRecorder
+from scaling.train.schedules import Schedule
+from scaling.train.scoring import default_head_bias, image_losses, mean_scores, score_sums
 from scaling.train.speed import peak_flops
-
-Probe = Callable[[nn.Module, torch.device], Row]
-
-
-class Diverged(Exception):
-    """The loss is no longer a number."""
-
-    def __init__(self, step: int) -> None:
-        super().__init__(f"the loss was not finite at step {step}; lower lr, or lengthen warmup_steps")
-        self.step = step
-
-
-@dataclass
-class Progress:
-    """All that a run has to remember besides its weights and its optimiser."""
-
-    step: int = 0
-    seconds: float = 0.0
-    waiting_seconds: float = 0.0
-    history: list[Row] = field(default_factory=list)
-    unlogged_loss: float = 0.0
-    best_weights: Weights | None = None
-
-    def best_row(self) -> Row:
-        """Return the first row with the highest validation accuracy."""
-        return max((row for row in self.history if "val/accuracy" in row), key=lambda row: row["val/accuracy"])
 
 
 def new_network(run: Run) -> nn.Module:
@@ -77,196 +47,156 @@ def new_network(run: Run) -> nn.Module:
 
 
 class Classifier(pl.LightningModule):
-    """Trains a run from its start, or from a checkpoint, as one long epoch.
+    """A run's network, loss, optimiser and schedule, for any Trainer. Training ends with the run's budget.
 
-    It counts steps, seeds dropout and validates by itself, since a Trainer restores neither the place in the
-    data nor the random state, and pads validation data to fill its ranks.
+    It takes batches of images in [-1, 1] and their labels, from `RunData` or from a loader of your own, and logs
+    `train/loss`, `val/accuracy`, `val/loss`, `test/accuracy` and `test/loss`. `network` is the timm model.
     """
 
-    def __init__(
-        self,
-        run: Run,
-        source: Source,
-        resources: Resources,
-        checkpoint: dict[str, Any] | None = None,
-        probe: Probe | None = None,
-    ) -> None:
+    def __init__(self, run: Run | Mapping[str, Any], resources: Resources | Mapping[str, Any] | None = None) -> None:
         super().__init__()
-        self.run, self.source, self.resources, self.probe = run, source, resources, probe
-        self.network = speed_up(new_network(run))
-        self.progress = Progress(**checkpoint["progress"]) if checkpoint else Progress()
-        self._resumed = checkpoint
-        self._forward: Forward = self.network.__call__
-        if checkpoint:
-            self.network.load_state_dict(checkpoint["weights"])
-        self.accumulation = resources.accumulation(run.config.batch_size)
-        subset = take_subset(source, run.subset_size, run.config.subset_seed, run.config.stratified)
-        self.val = capped(source.val, run.config.max_val_images)
-        self.stream = BatchStream(
-            run,
-            Joined(subset, self.val) if run.config.refit else subset,
-            pieces=self.accumulation * resources.ranks,
-            decode_later=resources.decode == "gpu",
-        )
+        # Plain values go into a Trainer's checkpoints, and come back from `load_from_checkpoint`.
+        self.run, self.resources = Run.model_validate(run), Resources.model_validate(resources or {})
+        self.save_hyperparameters({"run": self.run.model_dump(mode="json"), "resources": self.resources.model_dump()})
+        network = new_network(self.run)
+        self.network = speed_up(network) if self.resources.fast_layers else network
+        # Not the Trainer's `global_step`, which starts at 0 when a run continues from its study.
+        self.steps_done = 0
+        self._compiled: Forward | None = None
 
     @property
-    def loaders(self) -> int:
-        """Only a GPU leaves cores free, and only image files are slow enough to load to need them."""
-        return self.resources.loaders(wanted=self.device.type == "cuda" and self.source.encoded)
+    def is_compiled(self) -> bool:
+        return self._compiled is not None
+
+    def configure_callbacks(self) -> list[pl.Callback]:
+        """Add what the run's settings call for, so that no Trainer leaves it out."""
+        config, given = self.run.config, self.trainer.callbacks  # type: ignore[attr-defined]
+
+        def has(kind: type) -> bool:
+            return any(isinstance(callback, kind) for callback in given)
+
+        needed: list[pl.Callback] = []
+        if config.weight_average and not has(WeightAverage):
+            needed.append(WeightAverage(config.weight_average))
+        if (config.early_stopping or has(StudyRecorder)) and not has(History):
+            needed.append(History())
+        return needed
 
     def configure_model(self) -> None:
-        if self.resources.strategy == "fsdp" and self.resources.ranks > 1:
-            mesh = self.device_mesh["data_parallel"]  # type: ignore[index]
+        if self.device_mesh is not None and not isinstance(self.network, FSDPModule):
+            mesh = self.device_mesh["data_parallel"]
             for block in [part for name, part in self.network.named_modules() if name.split(".")[-2:-1] == ["blocks"]]:
                 fully_shard(block, mesh=mesh)
             fully_shard(self.network, mesh=mesh, reshard_after_forward=True)
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return make_optimizer(self.network, self.run.config)
+    def configure_optimizers(self) -> Any:
+        # Under fp16's loss scaling a fused optimiser unscales the gradients itself, after they have been clipped.
+        fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
+        optimizer = make_optimizer(self.network, self.run.config, fused)
+        schedule = Schedule(optimizer, self.run.config, self.run.steps, self.steps_done)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-    def train_dataloader(self) -> DataLoader:
-        if self.device.type == "cuda" and not self.source.encoded:
-            images_read = (self.run.steps - self.progress.step) * self.run.config.batch_size // self.resources.ranks
-            self.stream = replace(self.stream, subset=kept_on(self.device, self.stream.subset, images_read))
-        first, last = (step * self.stream.pieces for step in (self.progress.step, self.run.steps))
-        numbers = range(first + ranks.rank(), last, self.resources.ranks)
-        return make_loader(self.stream.load, numbers, self.loaders, self.device)
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["steps_done"] = self.steps_done
 
-    def on_train_start(self) -> None:
-        self._average = state.WeightAverage(self.network, self.run.config.weight_average)
-        if self._resumed:
-            state.load_optimizer(self.network, self.trainer.optimizers[0], self._resumed["optimizer"])
-            self._average.load(self._resumed["average"])
-            self._resumed = None
-        carried = self.progress.unlogged_loss if ranks.rank() == 0 else 0.0
-        self._unlogged_loss = torch.tensor([carried], dtype=torch.float64, device=self.device)
-        self.is_compiled = self._warming_up = self._wants_compiling()
-        if self.is_compiled:
-            self._forward = compiled(self.network, self.device.type == "cuda" and self.stream.pieces == 1)
-        self._clock = self._idle_since = time.perf_counter()
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.steps_done = checkpoint["steps_done"]
 
     def _wants_compiling(self) -> bool:
         if self.resources.compile != "auto" or self.device.type != "cuda":
             return self.resources.compile == "on"
-        steps, peak = self.run.steps - self.progress.step, peak_flops(self.device, self.run.config.precision)
+        steps, peak = self.run.steps - self.steps_done, peak_flops(self.device, self.run.config.precision)
         return ranks.from_first(repays_compiling(self.run, steps, self.resources, peak))
 
+    def on_train_start(self) -> None:
+        self._pieces = self.trainer.accumulate_grad_batches * self.trainer.world_size
+        if self._wants_compiling():
+            self._compiled = compiled(self.network, cuda_graphs=self.device.type == "cuda" and self._pieces == 1)
+        self.trainer.should_stop |= self.steps_done >= self.run.steps
+
+    def _precision(self) -> AbstractContextManager[Any]:
+        if self.run.config.precision != "bf16":
+            return nullcontext()
+        # Inside a Trainer's own autocast, cached copies of the weights would outlive the optimiser's step.
+        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
+
     def forward(self, images: torch.Tensor) -> torch.Tensor:
+        """Return logits [n, classes] for images [n, 3, size, size] in [-1, 1]."""
         # Tensor cores take convolutions with their channels last.
-        return self._forward(images.contiguous(memory_format=torch.channels_last) if images.is_cuda else images)
+        images = images.contiguous(memory_format=torch.channels_last) if images.is_cuda else images
+        with self._precision():
+            return (self._compiled if self._compiled and self.network.training else self.network)(images.to(self.dtype))
 
-    def training_step(self, piece: Piece, index: int) -> torch.Tensor:
-        config = self.run.config
-        with torch.autocast(self.device.type, enabled=False):
-            images, targets = self.stream.finish(piece)
-        self.progress.waiting_seconds += time.perf_counter() - self._idle_since
+    def _targets(self, labels: torch.Tensor) -> torch.Tensor:
+        return (
+            labels
+            if labels.is_floating_point()
+            else one_hot(labels.long().view(len(labels), -1), self.run.architecture.classes)
+        )
+
+    def on_train_batch_start(self, batch: Any, index: int) -> int | None:
+        # A Trainer with `min_steps` or `min_epochs` would go on past the schedule's end.
+        return -1 if self.steps_done >= self.run.steps else None
+
+    def training_step(self, batch: Any, index: int) -> dict[str, torch.Tensor]:
+        config, trainer, (images, labels) = self.run.config, self.trainer, batch
         if config.dropout or config.stochastic_depth:
-            torch.manual_seed(key("dropout", config.seed, piece["number"]))
-        loss = image_losses(self(images), targets, config.loss, config.label_smoothing).sum() / config.batch_size
-        self._unlogged_loss += loss.detach()
-        # Lightning averages gradients over pieces, which may differ in size. This makes that average a sum.
-        return loss * self.stream.pieces
-
-    def on_train_batch_end(self, outputs: Any, piece: Piece, index: int) -> None:
-        # Lightning calls this after the callbacks, so validation and checkpoints do not count as waiting.
-        self._idle_since = time.perf_counter()
+            # Seeded anew, since no Trainer restores the random state.
+            piece = index % trainer.accumulate_grad_batches * trainer.world_size + trainer.global_rank
+            torch.manual_seed(key("dropout", config.seed, self.steps_done * self._pieces + piece))
+        losses = image_losses(self(images), self._targets(labels), config.loss, config.label_smoothing)
+        # The pieces of one of our batches may differ in size, so each counts by its share of the whole.
+        share = losses.sum() / (config.batch_size if isinstance(batch, Batch) else len(losses) * self._pieces)
+        # Lightning averages gradients over the pieces. This makes that average a sum.
+        loss = share * self._pieces
+        if self.loggers or self.steps_done % config.log_every == 0:
+            self.log("train/loss", loss, prog_bar=True)
+        return {"loss": loss, "share": share.detach()}
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.run.config.clip_norm:
             weights = [weight for group in optimizer.param_groups for weight in group["params"]]
             clip_gradients(weights, self.run.config.clip_norm)
-        for group in optimizer.param_groups:
-            group["lr"] = learning_rate(self.run.config, self.progress.step, self.run.steps)
 
-    def end_step(self) -> None:
-        """Count a finished step, and log and validate where it is time to."""
-        run, progress = self.run, self.progress
-        progress.step += 1
-        if self._warming_up and progress.step < run.steps:
-            # This step was mostly compiling, which says nothing about what the model costs.
-            self._warming_up, self._clock = False, time.perf_counter()
-        validate = progress.step == run.steps or is_validation_step(progress.step, run.config.eval_every)
-        self._average.update(progress.step)
-        if progress.step == run.steps:
-            self._average.apply()
-        if not validate and progress.step % run.config.log_every:
-            return
-        with self.off_the_clock():
-            logged_step = progress.history[-1]["step"] if progress.history else 0
-            row = {
-                "step": progress.step,
-                "images_seen": progress.step * run.config.batch_size,
-                "train_flops": progress.step * run.step_flops,
-                "train_seconds": progress.seconds,
-                "lr": learning_rate(run.config, progress.step - 1, run.steps),
-                "train/loss": ranks.summed(self._unlogged_loss)[0] / (progress.step - logged_step),
-            }
-            self._unlogged_loss.zero_()
-            # A refit trains on the validation images, so a score on them would mean nothing.
-            if validate and not run.config.refit:
-                row |= self.evaluate(self.val, "val")
-            if validate and self.probe and math.isfinite(row["train/loss"]):
-                row |= self.probe(self.network.eval(), self.device)
-                self.network.train()
-            if not all(math.isfinite(value) for value in row.values()):
-                raise Diverged(progress.step)
-            progress.history.append(row)
-            if validate and run.config.early_stopping and progress.best_row() is row:
-                progress.best_weights = state.gather_weights(self.network)
+    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
+        super().optimizer_step(*arguments, **options)
+        self.steps_done += 1
+        self.trainer.should_stop |= self.steps_done >= self.run.steps
 
-    @contextmanager
-    def off_the_clock(self) -> Iterator[None]:
-        """Leave the time spent in a block, such as validation or a checkpoint, out of `train_seconds`."""
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
-        self.progress.seconds += time.perf_counter() - self._clock
-        yield
-        self._clock = time.perf_counter()
-
-    def evaluate(self, split: Split, name: str) -> Row:
-        """Return `<name>/accuracy` and `<name>/loss` of the current weights."""
-        config = self.run.config
-        self.network.eval()
-        with self.trainer.precision_plugin.forward_context():
-            scores = score(
-                self.network,
-                split,
-                evaluation_framing(self.run),
-                loss=config.loss,
-                batch_size=2 * -(-config.batch_size // self.stream.pieces),
-                device=self.device,
-                loader_workers=self.loaders,
+    def on_train_end(self) -> None:
+        if self.steps_done < self.run.steps and not self.trainer.should_stop and not self.trainer.fast_dev_run:
+            warnings.warn(
+                f"the Trainer's limit ended training at step {self.steps_done:,} of {self.run.steps:,}, before the "
+                "learning rate had come down. Raise max_epochs or max_steps, or plan the run with a smaller budget.",
+                ScalingWarning,
+                stacklevel=2,
             )
-        self.network.train()
-        return {f"{name}/{metric}": value for metric, value in scores.items()}
 
-    def final_metrics(self) -> Row:
-        """Score the test split, once. Under early stopping the best weights take the place of the last."""
-        config, last = self.run.config, self.progress.history[-1]
-        metrics = {"train_seconds": last["train_seconds"], "train/loss": last["train/loss"]}
-        seconds, peak = last["train_seconds"], self.resources.ranks * peak_flops(self.device, config.precision)
-        metrics |= {"images_per_second": self.run.images_seen / seconds, "mfu": self.run.train_flops / seconds / peak}
-        metrics["data_wait_share"] = self.progress.waiting_seconds / seconds
-        if not config.refit:
-            best = self.progress.best_row()
-            kept = best if config.early_stopping else last
-            metrics |= {"best_step": best["step"], "val/accuracy": kept["val/accuracy"], "val/loss": kept["val/loss"]}
-            metrics |= {"val/best_accuracy": best["val/accuracy"], "val/final_accuracy": last["val/accuracy"]}
-        if self.progress.best_weights:
-            state.load_weights(self.network, self.progress.best_weights)
-        if config.max_test_images != 0:
-            test = capped(self.source.test, config.max_test_images)
-            metrics |= self.evaluate(test, "test") | {"test/images": len(test)}
-        if not all(map(math.isfinite, metrics.values())):
-            raise Diverged(self.progress.step)
-        return metrics
+    def score_batch(self, batch: Any) -> torch.Tensor:
+        """Return a held-out batch's count of images, of right answers, and its summed loss."""
+        images, labels = batch
+        return score_sums(self(images), self._targets(labels), self.run.config.loss)
 
-    def checkpoint(self) -> dict[str, Any]:
-        """Return all that is needed to continue. Every rank must call this."""
-        self.progress.unlogged_loss = ranks.summed(self._unlogged_loss)[0]
-        return {
-            "progress": vars(self.progress),
-            "weights": state.gather_weights(self.network),
-            "optimizer": state.gather_optimizer(self.network, self.trainer.optimizers[0]),
-            "average": self._average.gather(),
-        }
+    def on_validation_epoch_start(self) -> None:
+        self._sums = torch.zeros(3, dtype=torch.float64, device=self.device)
+
+    def validation_step(self, batch: Any, index: int) -> None:
+        self._sums += self.score_batch(batch)
+
+    def _log_scores(self, split: str) -> None:
+        # Summed over images and ranks before dividing, since batches differ in size.
+        sums = self.trainer.strategy.reduce(self._sums, reduce_op="sum").tolist()
+        for name, value in mean_scores(sums, split).items():
+            self.log(name, torch.tensor(value, dtype=torch.float64, device=self.device), prog_bar=True, sync_dist=True)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_scores("val")
+
+    def on_test_epoch_start(self) -> None:
+        self.on_validation_epoch_start()
+
+    def test_step(self, batch: Any, index: int) -> None:
+        self.validation_step(batch, index)
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")

@@ -9,7 +9,7 @@ from scaling.study.config import RunConfig
 _FEW_WEIGHTS = 250_000
 
 
-def make_optimizer(network: nn.Module, config: RunConfig) -> torch.optim.Optimizer:
+def make_optimizer(network: nn.Module, config: RunConfig, fused: bool = True) -> torch.optim.Optimizer:
     """Return AdamW or SGD, decaying the kernels only."""
     kernels: list[nn.Parameter] = []
     others: list[nn.Parameter] = []
@@ -18,7 +18,7 @@ def make_optimizer(network: nn.Module, config: RunConfig) -> torch.optim.Optimiz
     groups = [{"params": kernels, "weight_decay": config.weight_decay}, {"params": others, "weight_decay": 0.0}]
     if config.optimizer == "sgd":
         return torch.optim.SGD(groups, lr=config.lr, momentum=config.momentum)
-    return torch.optim.AdamW(groups, lr=config.lr, betas=(config.beta1, config.beta2), fused=True)
+    return torch.optim.AdamW(groups, lr=config.lr, betas=(config.beta1, config.beta2), fused=fused)
 
 
 def clip_gradients(weights: list[torch.Tensor], clip_norm: float) -> None:

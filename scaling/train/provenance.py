@@ -14,7 +14,7 @@ from scaling.study.resources import Resources
 
 
 @cache
-def _software() -> dict[str, Any]:
+def software() -> dict[str, Any]:
     # A hash of the source tells edited copies apart, in a checkout and in an installed wheel alike.
     digest = hashlib.sha256()
     for path in sorted(Path(scaling.__file__).parent.rglob("*.py")):
@@ -32,4 +32,4 @@ def provenance(device: torch.device, resources: Resources, compiled: bool) -> di
     else:
         name = f"{torch.cpu.get_capabilities().get('cpu_name', platform.machine())} ({resources.threads} thread)"
     used = resources.model_dump() | {"compile": "on" if compiled else "off"}
-    return _software() | {"hardware": f"{resources.ranks} x {name}", "resources": used}
+    return software() | {"hardware": f"{resources.ranks} x {name}", "resources": used}

@@ -20,16 +20,21 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
+def _meeting_place() -> torch.device:
+    # Our workers meet over the CPU, which never waits for a GPU. A user's own Trainer may have set up NCCL alone.
+    return torch.device("cuda" if world_size() > 1 and dist.get_backend() == "nccl" else "cpu")
+
+
 def summed(values: torch.Tensor) -> list[float]:
     """Return the sum of a vector over all ranks."""
-    values = values.to("cpu", torch.float64, copy=True)
+    values = values.to(_meeting_place(), torch.float64, copy=True)
     if world_size() > 1:
         dist.all_reduce(values)
     return values.tolist()
 
 
 def any_rank(*flags: bool) -> list[bool]:
-    """Return, for each flag, whether some rank has it set. This goes over the CPU and does not wait for a GPU."""
+    """Return, for each flag, whether some rank has it set."""
     return [total > 0 for total in summed(torch.tensor(flags))] if world_size() > 1 else list(flags)
 
 
@@ -37,5 +42,5 @@ def from_first(value: T) -> T:
     """Return the first rank's value on every rank."""
     box = [value]
     if world_size() > 1:
-        dist.broadcast_object_list(box, src=0, device=torch.device("cpu"))
+        dist.broadcast_object_list(box, src=0, device=_meeting_place())
     return box[0]

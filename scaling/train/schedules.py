@@ -1,6 +1,9 @@
 """Learning-rate schedules, and the steps at which a run is validated."""
 
 import math
+from typing import Any
+
+import torch
 
 from scaling.study.config import RunConfig
 from scaling.study.run import cooldown_start
@@ -19,6 +22,23 @@ def learning_rate(config: RunConfig, step: int, total_steps: int) -> float:
         progress = max(0, step - config.warmup_steps) / max(1, total_steps - config.warmup_steps)
         decay = 1 - progress if config.schedule == "linear" else (1 + math.cos(math.pi * progress)) / 2
     return config.lr * warmup * decay
+
+
+class Schedule(torch.optim.lr_scheduler.LRScheduler):
+    """`learning_rate` as a scheduler, to be stepped after every update, for a run that has taken `step` already."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, config: RunConfig, total_steps: int, step: int = 0) -> None:
+        self.config, self.total_steps = config, total_steps
+        for group in optimizer.param_groups:
+            group.setdefault("initial_lr", config.lr)
+        super().__init__(optimizer, last_epoch=step - 1)
+
+    def get_lr(self) -> list[Any]:
+        return [learning_rate(self.config, self.last_epoch, self.total_steps)] * len(self.optimizer.param_groups)
+
+    def state_dict(self) -> dict[str, Any]:
+        # Without the config, which would keep a checkpoint from loading with `weights_only=True`.
+        return {key: value for key, value in super().state_dict().items() if key != "config"}
 
 
 def is_validation_step(step: int, eval_every: int | None) -> bool:

@@ -1,17 +1,12 @@
-"""Losses, and scoring a network on a split."""
+"""Losses and scores."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
-from scaling.data.augment import normalise, one_hot
-from scaling.data.framing import Framing
-from scaling.data.source import Split
-from scaling.data.stream import make_loader
-from scaling.train import ranks
+from scaling.study.folder import Row
 
 
 def image_losses(logits: torch.Tensor, targets: torch.Tensor, loss: str, smoothing: float = 0.0) -> torch.Tensor:
@@ -29,32 +24,19 @@ def default_head_bias(loss: str, classes: int) -> float:
     return -math.log(classes) if loss == "sigmoid" else 0.0
 
 
-@torch.no_grad()
-def score(
-    forward: Callable[[torch.Tensor], torch.Tensor],
-    split: Split,
-    framing: Framing,
-    *,
-    loss: str,
-    batch_size: int,
-    device: torch.device,
-    loader_workers: int = 0,
-) -> dict[str, float]:
-    """Return `accuracy` (the top class is among the labels) and `loss`, counting each image once over all ranks."""
-    world = ranks.world_size()
+def score_sums(logits: torch.Tensor, targets: torch.Tensor, loss: str) -> torch.Tensor:
+    """Return the number of images, how many have the top class among their labels, and the sum of their losses.
 
-    def load(start: int) -> tuple[torch.Tensor, torch.Tensor, int]:
-        mine = np.arange(start, min(start + batch_size * world, len(split)))[ranks.rank() :: world]
-        # Sharded weights need every rank in every pass, so one with nothing left runs an image that does not count.
-        indices = mine if len(mine) else np.zeros(1, np.int64)
-        return split.load(indices, framing), torch.from_numpy(split.labels(indices)), len(mine)
+    Logits beyond the last target belong to a stand-in image, and do not count.
+    """
+    logits = logits[: len(targets)]
+    right = targets.gather(1, logits.argmax(dim=1, keepdim=True)).sum()
+    return torch.stack(
+        [torch.full_like(right, len(targets)), right, image_losses(logits, targets, loss).sum()]
+    ).double()
 
-    starts = range(0, len(split), batch_size * world)
-    totals = torch.zeros(2, dtype=torch.float64, device=device)
-    for loaded, labels, count in make_loader(load, starts, loader_workers, device):
-        logits = forward(normalise(split.render(loaded.to(device, non_blocking=True), framing)))[:count]
-        targets = one_hot(labels[:count].to(device, non_blocking=True), logits.shape[1])
-        totals[0] += targets.gather(1, logits.argmax(dim=1, keepdim=True)).sum()
-        totals[1] += image_losses(logits, targets, loss).sum()
-    right, total_loss = ranks.summed(totals)
-    return {"accuracy": right / len(split), "loss": total_loss / len(split)}
+
+def mean_scores(sums: Sequence[float], split: str) -> Row:
+    """Turn the sum of `score_sums` over a split into `<split>/accuracy` and `<split>/loss`."""
+    images, right, loss = sums
+    return {f"{split}/accuracy": right / images, f"{split}/loss": loss / images}

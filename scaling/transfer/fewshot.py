@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scaling.data.draws import key, permute
+from scaling.data.keyed_random import key, permute
 from scaling.data.source import Source, capped_indices
 from scaling.transfer.features import Extractor
 

@@ -6,11 +6,8 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
-import torch
-from torch import nn
-
-from scaling.data.augment import evaluation_framing
-from scaling.data.framing import CENTRAL_SHARE, Framing
+from scaling.data.transforms.augment import evaluation_framing
+from scaling.data.transforms.framing import CENTRAL_SHARE, Framing
 from scaling.models.fast import speed_up
 from scaling.models.trained import Trained
 from scaling.study.folder import Row, record_scores, recorded_scores
@@ -97,12 +94,19 @@ def probe_framing(shape: Architecture, run: Run | None) -> Framing:
 
 
 def probe(
-    trained: Trained, tasks: Iterable[Task], shots: Sequence[int] = SHOTS, max_test_images: int | None = None
+    trained: Trained,
+    tasks: Iterable[Task],
+    shots: Sequence[int] = SHOTS,
+    max_test_images: int | None = None,
+    *,
+    fast_layers: bool = True,
 ) -> list[Score]:
     """Score a model's frozen features on some tasks."""
     device = default_device()
-    network, framing = speed_up(trained.network()).to(device), probe_framing(trained.architecture, trained.run)
-    fingerprint, found = f"{trained.fingerprint} {trained.architecture.model_dump(exclude_defaults=True)}", []
+    network = (speed_up(trained.network()) if fast_layers else trained.network()).to(device)
+    framing, found = probe_framing(trained.architecture, trained.run), []
+    fingerprint = f"{trained.fingerprint} {trained.architecture.model_dump(exclude_defaults=True)}"
+    fingerprint += "" if fast_layers else " with timm's own layers"
     for task in tasks:
         loaders = Resources().loaders(wanted=device.type == "cuda" and task.source.encoded)
         extractor = Extractor(network, framing, device, fingerprint, loaders)
@@ -114,13 +118,3 @@ def probe(
         keep_scores(trained, task, scores)
         found += scores
     return found
-
-
-def probe_in_training(run: Run, tasks: list[Task], network: nn.Module, device: torch.device) -> Row:
-    """Return the few-shot columns of a network that is still training, for its history."""
-    extractor = Extractor(network, probe_framing(run.architecture, run), device)
-    return {
-        task.column(run, "fewshot", count): mean(seeds)
-        for task in tasks
-        for count, seeds in fewshot_accuracies(extractor, task.source).items()
-    }

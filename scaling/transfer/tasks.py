@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from scaling.data.augment import usual_augmentation
 from scaling.data.catalog import canonical_data, open_source
 from scaling.data.source import Source
+from scaling.data.transforms.augment import usual_augmentation
 from scaling.errors import InputError
 from scaling.study.run import Run
 from scaling.study.tasks import SUITE, vtab_tasks

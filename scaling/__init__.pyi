@@ -1,0 +1,60 @@
+# The public interface. `__init__.py` reads this list, and so do editors and type checkers.
+from .data.catalog import open_source as open_source
+from .data.check import DataReport as DataReport, check_source as check_source
+from .data.store.pack import pack_source as pack_source
+from .errors import InputError as InputError, LaunchError as LaunchError, ScalingWarning as ScalingWarning
+from .inspection.gallery import compare_inference as compare_inference, inspect_models as inspect_models
+from .launch.outcome import Outcome as Outcome
+from .launch.wandb_sync import sync_study as sync_study
+from .launch.worker_pool import WorkerPool as WorkerPool
+from .laws.compare import Comparison as Comparison, compare_families as compare_families
+from .laws.fit import Fit as Fit, fit_laws as fit_laws
+from .models.build import build_model as build_model
+from .models.cost import describe_models as describe_models
+from .models.export import export_model as export_model
+from .models.names import resolve_model as resolve_model
+from .models.trained import load_trained as load_trained
+from .report.ablations import (
+    choice_points as choice_points,
+    shape_points as shape_points,
+    transfer_points as transfer_points,
+)
+from .report.canvas import save_figure as save_figure
+from .report.figures import (
+    choice_figure as choice_figure,
+    compute_figure as compute_figure,
+    curves_figure as curves_figure,
+    data_figure as data_figure,
+    isoflop_figure as isoflop_figure,
+    patch_figure as patch_figure,
+    shape_figure as shape_figure,
+    subset_figure as subset_figure,
+    tasks_figure as tasks_figure,
+)
+from .report.page import write_report as write_report
+from .report.points import (
+    compute_points as compute_points,
+    curve_points as curve_points,
+    data_points as data_points,
+    isoflop_points as isoflop_points,
+    paper_data_points as paper_data_points,
+    paper_vtab_points as paper_vtab_points,
+    patch_points as patch_points,
+)
+from .study.resources import Resources as Resources
+from .study.run import Run as Run
+from .sweep.plan import Plan as Plan
+from .tables.export import to_csv as to_csv
+from .tables.read import read_table as read_table
+from .tables.study_input import study_histories as study_histories, study_status as study_status
+from .train.averaging import WeightAverage as WeightAverage
+from .train.data_module import RunData as RunData
+from .train.module import Classifier as Classifier
+from .train.recorder import StudyRecorder as StudyRecorder
+from .transfer.probe_callback import FewShotProbe as FewShotProbe
+from .transfer.scores import Score as Score
+from .workflows.planning import plan_run as plan_run, plan_sweeps as plan_sweeps
+from .workflows.run import run_sweeps as run_sweeps, slurm_script as slurm_script, train_run as train_run
+from .workflows.transfer import evaluate_transfer as evaluate_transfer
+
+__version__: str

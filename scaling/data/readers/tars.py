@@ -1,0 +1,89 @@
+"""WebDataset tar shards, in which the files of one sample share a name up to its first dot.
+
+Nothing is ever extracted, so a path inside a tar is only a name. Images in a plain tar are read where they lie.
+"""
+
+import itertools
+import json
+import re
+import tarfile
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+from scaling.data.readers.listing import Layout, Listing, Sample, by_split, named_classes
+from scaling.data.transforms.images import MAX_FILE_BYTES, is_hidden, is_image_name
+from scaling.errors import InputError, shown
+
+TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+_LABEL_KEYS = ("label", "labels", "cls", "class", "target")
+_MAX_LABEL_BYTES = 1_000_000
+# ImageNet-21k comes as one tar for each class, named for it.
+_SYNSET = re.compile(r"n\d{8}\.tar")
+
+
+def _key(member: tarfile.TarInfo) -> str:
+    path = PurePosixPath(member.name)
+    return str(path.parent / path.name.partition(".")[0])
+
+
+def _labels(content: bytes, place: str) -> tuple[int, ...]:
+    try:
+        if place.lower().endswith(".json"):
+            record = json.loads(content)
+            found: object = next((record[key] for key in _LABEL_KEYS if isinstance(record, dict) and key in record), [])
+            words = [str(label) for label in (found if isinstance(found, list) else [found])]
+        else:
+            words = content.decode().replace(",", " ").split()
+        return tuple(map(int, words))
+    except (ValueError, RecursionError):
+        raise InputError(
+            f"{place} holds {shown(content)}, not class numbers. Write a label as a whole number."
+        ) from None
+
+
+def _members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    while member := archive.next():
+        # A TarFile would keep every header that it has read.
+        archive.members.clear()  # type: ignore[attr-defined]
+        hidden = any(is_hidden(part) and part != ".." for part in PurePosixPath(member.name).parts)
+        if member.isfile() and not member.issparse() and not hidden:
+            yield member
+
+
+def _samples(root: Path, shard: Path, label: int | None) -> Iterator[Sample]:
+    file, in_place = str(shard.relative_to(root)), shard.suffix.lower() == ".tar"
+    try:
+        with tarfile.open(shard, "r:" if in_place else "r:gz") as archive:
+            for _, members in itertools.groupby(_members(archive), _key):
+                image, content = None, None
+                labels: tuple[int, ...] = () if label is None else (label,)
+                for member in members:
+                    if image is None and is_image_name(PurePosixPath(member.name).name):
+                        image = member
+                        if not in_place and member.size <= MAX_FILE_BYTES:
+                            content = archive.extractfile(member).read()  # type: ignore[union-attr]
+                    elif member.name.lower().endswith((".cls", ".json")) and member.size <= _MAX_LABEL_BYTES:
+                        text = archive.extractfile(member).read()  # type: ignore[union-attr]
+                        labels = labels or _labels(text, f"{shard}: {member.name}")
+                if image:
+                    yield Sample(f"{file}: {image.name}", labels, file, image.offset_data, image.size, content)
+            # tarfile stops in silence at a damaged or missing header. A whole tar ends in zeros.
+            archive.fileobj.seek(archive.offset)
+            if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise tarfile.ReadError("it ends early")
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise InputError(f"{shard} is not a whole tar file ({error}). Copy or download it again.") from None
+
+
+def _listing(root: Path, shards: list[Path]) -> Listing:
+    synsets = sorted({shard.stem for shard in shards}) if all(_SYNSET.fullmatch(s.name) for s in shards) else None
+    listing, numbers = Listing({}, synsets or named_classes(root)), {name: at for at, name in enumerate(synsets or ())}
+    for split, members in by_split(shards, root, listing.notes).items():
+        listing.parts[split] = [partial(_samples, root, shard, numbers.get(shard.stem)) for shard in members]
+    return listing
+
+
+def tar_layout(root: Path, shards: list[Path]) -> Layout:
+    return Layout(root, [*shards, root / "classes.txt"], partial(_listing, root, shards))

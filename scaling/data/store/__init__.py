@@ -1,0 +1,1 @@
+"""Arrow shards: the index of a user's files, and packs."""

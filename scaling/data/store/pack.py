@@ -1,0 +1,112 @@
+"""Packing any source into a store of its own, resized for training."""
+
+import io
+import math
+import os
+import shutil
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from scaling.data.catalog import open_source
+from scaling.data.source import Source, Split
+from scaling.data.store.shards import MANIFEST, StoredSplit, open_store
+from scaling.data.store.writer import Record, RecordPart, digest_of, write_store
+from scaling.data.transforms.framing import CENTRAL_SHARE, SMALL_IMAGE, Framing
+from scaling.data.transforms.images import decode, is_plain_jpeg
+from scaling.errors import InputError
+from scaling.study.claims import exclusively
+from scaling.study.files import read_json, write_json
+from scaling.study.units import format_bytes
+
+_JPEG_QUALITY = 92
+_PART_ROWS, _BATCH_ROWS = 8192, 64
+
+
+def _jpeg(image: Image.Image) -> tuple[bytes, tuple[int, int]]:
+    written = io.BytesIO()
+    image.save(written, "JPEG", quality=_JPEG_QUALITY)
+    return written.getvalue(), image.size
+
+
+def _shrunk(content: bytes, width: int, height: int, short_side: int) -> tuple[bytes, tuple[int, int]]:
+    """Return a JPEG whose short side is at most `short_side`. One that already is so stays byte for byte."""
+    shrink = max(1, min(width, height) / short_side)
+    if shrink == 1 and is_plain_jpeg(content):
+        return content, (width, height)
+    size = round(width / shrink), round(height / shrink)
+    return _jpeg(decode(content, shrink).resize(size, Image.Resampling.BILINEAR))
+
+
+def _images(split: Split, indices: np.ndarray, image_size: int) -> Iterator[tuple[bytes, tuple[int, int]]]:
+    # Large images keep their whole frame for random crops, at the size that evaluation takes its central 7/8 from.
+    side = image_size if image_size <= SMALL_IMAGE else math.ceil(image_size / CENTRAL_SHARE)
+    if image_size > SMALL_IMAGE and isinstance(split, StoredSplit) and not split.raw:
+        for content, size in zip(split.contents(indices), split.sizes(indices).tolist(), strict=True):
+            yield _shrunk(content, *size, side)  # type: ignore[call-arg]
+        return
+    framing = Framing(side)
+    for pixels in split.render(split.load(indices, framing), framing).permute(0, 2, 3, 1).contiguous().numpy():
+        yield (pixels.tobytes(), (side, side)) if image_size <= SMALL_IMAGE else _jpeg(Image.fromarray(pixels))
+
+
+def _records(split: Split, start: int, image_size: int) -> Iterator[Record]:
+    stop = min(start + _PART_ROWS, len(split))
+    for first in range(start, stop, _BATCH_ROWS):
+        indices = np.arange(first, min(first + _BATCH_ROWS, stop))
+        for padded, (data, size) in zip(
+            split.labels(indices).tolist(), _images(split, indices, image_size), strict=True
+        ):
+            labels, raw = tuple(label for label in padded if label >= 0), image_size <= SMALL_IMAGE
+            yield Record(labels, size, digest_of(data), pixels=data if raw else None, content=None if raw else data)
+    if isinstance(split, StoredSplit):
+        split.release()
+
+
+def _check_room(source: Source, out: Path, image_size: int) -> None:
+    sample = np.unique(np.linspace(0, len(source.splits["train"]) - 1, _BATCH_ROWS).astype(np.int64))
+    mean = np.mean([len(data) for data, _ in _images(source.splits["train"], sample, image_size)])
+    needed = mean * sum(map(len, source.splits.values())) - sum(path.stat().st_size for path in out.glob("*.arrow"))
+    if needed > (free := shutil.disk_usage(next(path for path in (out, *out.parents) if path.exists())).free):
+        raise InputError(
+            f"the pack needs about {format_bytes(needed)}, and {out} has {format_bytes(free)} free. "
+            "Choose another disk, or a smaller --image-size."
+        )
+
+
+def pack_source(
+    data: str | os.PathLike[str], out: str | os.PathLike[str], image_size: int | None = None, workers: int | None = None
+) -> Source:
+    """Pack a source into the folder `out`, or finish packing it, and return the pack."""
+    source, out = open_source(data), Path(out).resolve()
+    source.warn()
+    image_size = image_size or source.image_size
+    if Path(data).is_dir() and out.is_relative_to(Path(data).resolve()):
+        raise InputError(f"{out} is inside the source, which is only ever read. Choose an --out beside it.")
+    request, started = {"source": source.fingerprint, "image_size": image_size}, out / "unfinished" / "request.json"
+    if (
+        out.is_file()
+        or (out.is_dir() and any(path.name not in ("lock", "unfinished") for path in out.iterdir()))
+        or started.exists()
+    ):
+        earlier = {} if out.is_file() else read_json(out / MANIFEST) or read_json(started) or {}
+        if not request.items() <= earlier.items():
+            raise InputError(f"{out} already holds other files, or a pack of other data or size. Choose a new --out.")
+    if not (out / MANIFEST).exists():
+        _check_room(source, out, image_size)
+    with exclusively(out):
+        if not (out / MANIFEST).exists():
+            write_json(started, request)
+            parts: dict[str, list[RecordPart]] = {
+                name: [partial(_records, split, start, image_size) for start in range(0, len(split), _PART_ROWS)]
+                for name, split in source.splits.items()
+            }
+            header = {
+                **{"name": source.name, "encoding": "raw" if image_size <= SMALL_IMAGE else "jpeg"},
+                **{"synthetic": source.synthetic, "classes": list(source.classes), "notes": []},
+            }
+            write_store(out, parts, header | request, "packing", workers)
+    return open_store(out)

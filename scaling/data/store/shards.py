@@ -1,0 +1,160 @@
+"""Reading a store: memory-mapped Arrow shards with a manifest. docs/data.md describes the format.
+
+A pack is a store that holds the images. An index, in the cache, is one that points into a user's files.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from scaling.data.source import Source
+from scaling.data.transforms.crops import Crops
+from scaling.data.transforms.framing import Framing
+from scaling.data.transforms.images import framed
+from scaling.errors import InputError
+from scaling.study.files import read_json
+
+FORMAT = 1
+MANIFEST = "pack.json"
+# Linux allows a process 65,530 memory maps.
+_OPEN_SHARDS = 40_000
+_REMEMBERED_BYTES = 200_000_000
+
+
+def shard_path(folder: Path, split: str, part: int, piece: int) -> Path:
+    return folder / f"{split}-{part:06d}-{piece:04d}.arrow"
+
+
+def _matrix(column: pa.FixedSizeListArray) -> np.ndarray:
+    return column.values.to_numpy().reshape(len(column), -1)
+
+
+class _Shard:
+    def __init__(self, path: Path) -> None:
+        try:
+            with pa.memory_map(str(path)) as mapped:
+                self.rows = pa.ipc.open_file(mapped).get_batch(0)
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(
+                f"{path} is missing or damaged ({error}). Delete {path.parent} and make it again."
+            ) from None
+        self.labels, self.sizes = _matrix(self.rows["labels"]), _matrix(self.rows["size"])
+        self.digests = self.rows["digest"].to_numpy()
+        self.pixels = _matrix(self.rows["pixels"]) if "pixels" in self.rows.schema.names else None
+
+    def content(self, row: int, root: Path) -> bytes:
+        if (content := self.rows["content"][row].as_py()) is not None:
+            return content
+        path = root / self.rows["file"][row].as_py().decode(errors="surrogateescape")
+        with path.open("rb") as file:
+            file.seek(self.rows["offset"][row].as_py())
+            return file.read(self.rows["length"][row].as_py())
+
+
+class StoredSplit:
+    """A split whose shards are mapped on first use, so that opening it takes no time at any size."""
+
+    def __init__(self, folder: Path, name: str, manifest: dict[str, Any], root: Path) -> None:
+        self.root, self.raw = root, manifest["encoding"] == "raw"
+        self._side, self._most_labels = manifest["image_size"], manifest["most_labels"]
+        shards = manifest["splits"][name]
+        self._starts = np.cumsum([0, *(rows for _, _, rows in shards)])
+        self._shard = lru_cache(_OPEN_SHARDS)(lambda at: _Shard(shard_path(folder, name, *shards[at][:2])))
+        self._remembered = lru_cache(2)(self._nothing_remembered)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def release(self) -> None:
+        """Unmap the shards, which a pass over all of them would otherwise leave counted as memory in use."""
+        self._shard.cache_clear()
+        self._remembered.cache_clear()
+
+    def _by_shard(self, indices: np.ndarray) -> Iterator[tuple[_Shard, np.ndarray, np.ndarray]]:
+        """Yield each shard with the places in `indices` that fall in it, and their rows there."""
+        numbers = np.searchsorted(self._starts, indices, side="right") - 1
+        order = np.argsort(numbers, kind="stable")
+        for places in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(order) else ():
+            number = int(numbers[places[0]])
+            yield self._shard(number), places, indices[places] - self._starts[number]
+
+    def _gather(self, indices: np.ndarray, column: str, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+        found: np.ndarray = np.empty((len(indices), *shape), dtype)
+        for shard, places, rows in self._by_shard(indices):
+            found[places] = getattr(shard, column)[rows].reshape(len(rows), *shape)
+        return found
+
+    def labels(self, indices: np.ndarray) -> np.ndarray:
+        found = np.full((len(indices), self._most_labels), -1, np.int64)
+        for shard, places, rows in self._by_shard(indices):
+            found[places, : shard.labels.shape[1]] = shard.labels[rows]
+        return found
+
+    def sizes(self, indices: np.ndarray) -> np.ndarray:
+        """Return [images, 2] widths and heights."""
+        return self._gather(indices, "sizes", (2,), np.int64)
+
+    def digests(self, indices: np.ndarray) -> np.ndarray:
+        return self._gather(indices, "digests", (), np.uint64)
+
+    def contents(self, indices: np.ndarray) -> list[bytes]:
+        """Return the image files, of a split that is not raw."""
+        found = [b""] * len(indices)
+        for shard, places, rows in self._by_shard(indices):
+            for place, row in zip(places, rows, strict=True):
+                found[place] = shard.content(row, self.root)
+        return found
+
+    def load(self, indices: np.ndarray, framing: Framing) -> torch.Tensor:
+        if self.raw:
+            return torch.from_numpy(self._gather(indices, "pixels", (self._side, self._side, 3), np.uint8))
+        if framing.draws is not None:
+            sizes = self.sizes(indices)
+            crops = Crops(self.contents(indices), sizes, framing.boxes(*sizes.T), framing)
+            return cast(torch.Tensor, crops) if framing.decode_later else crops.to("cpu")
+        if len(self) * 3 * framing.size**2 > _REMEMBERED_BYTES:
+            return torch.from_numpy(self._framed(indices, framing))
+        # A few photographs are shown thousands of times, and decoding one takes longer than a small model's step.
+        pixels, known = self._remembered(framing)
+        if len(new := np.unique(indices[~known[indices]])):
+            pixels[new] = self._framed(new, framing)
+            known[new] = True
+        return torch.from_numpy(pixels[indices])
+
+    def _framed(self, indices: np.ndarray, framing: Framing) -> np.ndarray:
+        sizes = self.sizes(indices)
+        images = zip(self.contents(indices), sizes, framing.boxes(*sizes.T), strict=True)
+        return np.ascontiguousarray(np.stack([framed(*image, framing) for image in images]).transpose(0, 3, 1, 2))
+
+    def _nothing_remembered(self, framing: Framing) -> tuple[np.ndarray, np.ndarray]:
+        return np.empty((len(self), 3, framing.size, framing.size), np.uint8), np.zeros(len(self), bool)
+
+    def render(self, loaded: torch.Tensor, framing: Framing) -> torch.Tensor:
+        return framing.apply(loaded) if self.raw else loaded
+
+
+def open_store(folder: Path, root: Path | None = None) -> Source:
+    """Open a pack, or with `root` the index of the files under it."""
+    manifest = read_json(folder / MANIFEST)
+    if manifest["format"] > FORMAT:
+        raise InputError(
+            f"{folder} has pack format {manifest['format']}, and this version reads up to {FORMAT}. "
+            "Upgrade vit-scaling to open it."
+        )
+    names = [name for name in ("train", "val", "test") if name in manifest["splits"]]
+    return Source(
+        name=manifest["name"],
+        fingerprint=manifest["fingerprint"],
+        classes=tuple(manifest["classes"]),
+        image_size=manifest["image_size"],
+        splits={name: StoredSplit(folder, name, manifest, root or folder) for name in names},
+        synthetic=manifest["synthetic"],
+        encoded=manifest["encoding"] != "raw",
+        bad_files=tuple(map(tuple, manifest["bad_files"])),
+        notes=tuple(manifest["notes"]),
+    )

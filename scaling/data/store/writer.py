@@ -1,0 +1,187 @@
+"""Writing a store: part by part, in parallel, and so that an interrupted one carries on where it stopped."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from rich.console import Console
+from rich.progress import track
+
+from scaling.data.readers.listing import MAX_CLASSES, lookalikes
+from scaling.data.store.shards import FORMAT, MANIFEST, shard_path
+from scaling.data.stream import make_loader
+from scaling.errors import InputError, listed
+from scaling.study.files import PARTIAL, read_json, replacing, write_json
+from scaling.study.resources import usable_cores
+
+_SHARD_ROWS, _SHARD_BYTES = 65_536, 200_000_000
+_LARGEST_DEFAULT_SIZE = 224
+
+
+@dataclass(frozen=True)
+class Record:
+    """One image for a store: raw `pixels`, a file's `content`, or the `place` of a file (path, offset, length)."""
+
+    labels: tuple[int, ...]
+    size: tuple[int, int]
+    digest: int
+    pixels: bytes | None = None
+    content: bytes | None = None
+    place: tuple[str, int, int] = ("", 0, 0)
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """An image that is left out: for a `cause`, or with none because it has no label."""
+
+    name: str
+    cause: str = ""
+
+
+RecordPart = Callable[[], Iterable[Record | Skipped]]
+
+
+def digest_of(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little")
+
+
+def _lists(matrix: np.ndarray) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel()), matrix.shape[1])
+
+
+def _write_shard(path: Path, records: list[Record]) -> None:
+    most = max(len(record.labels) for record in records)
+    labels = [record.labels + (-1,) * (most - len(record.labels)) for record in records]
+    columns = {
+        "labels": _lists(np.array(labels, np.int32)),
+        "size": _lists(np.array([record.size for record in records], np.int32)),
+        "digest": pa.array([record.digest for record in records], pa.uint64()),
+    }
+    if records[0].pixels is not None:
+        pixels = np.frombuffer(b"".join(record.pixels or b"" for record in records), np.uint8)
+        columns["pixels"] = _lists(pixels.reshape(len(records), -1))
+    else:
+        files, offsets, lengths = zip(*(record.place for record in records), strict=True)
+        columns["content"] = pa.array([record.content for record in records], pa.large_binary())
+        columns["file"] = pa.array(list(map(os.fsencode, files)), pa.binary())
+        columns |= {"offset": pa.array(offsets, pa.int64()), "length": pa.array(lengths, pa.int64())}
+    batch = pa.record_batch(columns)
+    with replacing(path) as partial, partial.open("wb") as file, pa.ipc.new_file(file, batch.schema) as writer:
+        writer.write_batch(batch)
+
+
+def _shards(items: Iterable[Record | Skipped], skipped: list[Skipped], unlabelled: list[int]) -> Iterator[list[Record]]:
+    held, size = [], 0
+    for item in items:
+        if isinstance(item, Skipped):
+            skipped += [item] if item.cause else []
+            unlabelled[0] += not item.cause
+            continue
+        held.append(item)
+        size += len(item.pixels or item.content or b"")
+        if len(held) >= _SHARD_ROWS or size >= _SHARD_BYTES:
+            yield held
+            held, size = [], 0
+    if held:
+        yield held
+
+
+def _receipt(folder: Path, split: str, number: int) -> Path:
+    return folder / "unfinished" / f"{split}-{number}.json"
+
+
+def _write_part(folder: Path, split: str, number: int, part: RecordPart) -> None:
+    """Write a part's shards, and last of all the receipt that says it is done."""
+    skipped: list[Skipped] = []
+    rows, unlabelled, sides, digest, highest, most = [], [0], set(), hashlib.sha256(), 0, 1
+    for piece, records in enumerate(_shards(part(), skipped, unlabelled)):
+        _write_shard(shard_path(folder, split, number, piece), records)
+        rows.append(len(records))
+        digest.update(repr([(record.digest, record.labels) for record in records]).encode())
+        sides |= {min(*record.size, _LARGEST_DEFAULT_SIZE) for record in records}
+        highest = max(highest, *(max(record.labels) for record in records))
+        most = max(most, *(len(record.labels) for record in records))
+    receipt = {"rows": rows, "digest": digest.hexdigest(), "sides": sorted(sides), "highest": highest, "most": most}
+    bad = [[item.name, item.cause] for item in skipped]
+    write_json(_receipt(folder, split, number), receipt | {"bad": bad, "unlabelled": unlabelled[0]})
+
+
+def _write_parts(folder: Path, parts: dict[str, list[RecordPart]], workers: int | None, label: str) -> None:
+    missing = [
+        (split, number, part)
+        for split, own in parts.items()
+        for number, part in enumerate(own)
+        if not _receipt(folder, split, number).exists()
+    ]
+
+    def write(task: int) -> Exception | None:
+        try:
+            _write_part(folder, *missing[task])
+        except (InputError, OSError) as error:
+            # Handed back, since the loader would bury a raised one in a traceback.
+            return error
+        return None
+
+    workers = min(workers or usable_cores(), len(missing))
+    results = make_loader(write, range(len(missing)), workers if workers > 1 else 0, torch.device("cpu"))
+    console = Console(stderr=True)
+    for error in track(results, label, console=console, transient=True, disable=not console.is_terminal):
+        if error:
+            raise error
+
+
+def _classes(given: list[str] | None, highest: int) -> list[str]:
+    if highest >= (len(given) if given else MAX_CLASSES):
+        raise InputError(
+            f"a label is {highest}, beyond the {len(given) if given else MAX_CLASSES:,} classes"
+            f"{'' if given else ' that are the limit'}. Number the classes from 0."
+        )
+    return given or [str(number) for number in range(highest + 1)]
+
+
+def write_store(
+    folder: Path, parts: dict[str, list[RecordPart]], header: dict[str, Any], label: str, workers: int | None = None
+) -> None:
+    """Write the parts that `folder` lacks, then its manifest: `header`, and what the images turned out to be."""
+    _write_parts(folder, parts, workers, label)
+    splits, used, bad, notes = {}, [], [], list(header["notes"])
+    fingerprint = hashlib.sha256()
+    for split in sorted(parts):
+        receipts = [read_json(_receipt(folder, split, number)) for number in range(len(parts[split]))]
+        bad += [item for receipt in receipts for item in receipt["bad"]]
+        shards = [[at, piece, rows] for at, done in enumerate(receipts) for piece, rows in enumerate(done["rows"])]
+        if unlabelled := sum(receipt["unlabelled"] for receipt in receipts):
+            fate = "are left out" if shards else "so it is never scored"
+            notes.append(f"{unlabelled:,} images of the {split} split have no label{' and' if shards else ','} {fate}")
+        if shards:
+            splits[split] = shards
+            used += receipts
+            fingerprint.update(repr((split, [receipt["digest"] for receipt in receipts])).encode())
+    if "train" not in splits:
+        why = [*(f"{name}: {cause}" for name, cause in bad[:3]), *notes] or ["no file is named for the train split"]
+        raise InputError(f"there are no labelled training images ({'; '.join(why)}). See docs/data.md for the layouts.")
+    classes = _classes(header["classes"], max(receipt["highest"] for receipt in used))
+    if alike := lookalikes(classes):
+        notes.append(
+            f"the classes {listed(map(ascii, alike), 'and')} are kept apart. If they are one, spell them alike"
+        )
+    sides = {side for receipt in used for side in receipt["sides"]}
+    found = {
+        "classes": classes,
+        "fingerprint": fingerprint.hexdigest()[:16],
+        "image_size": header.get("image_size") or max(4, *sides),
+        "most_labels": max(receipt["most"] for receipt in used),
+        "splits": splits,
+        "bad_files": bad,
+        "notes": notes,
+    }
+    write_json(folder / MANIFEST, {"format": FORMAT} | header | found)
+    for leftover in (*folder.glob(f".*{PARTIAL}"), *folder.glob("unfinished/*")):
+        leftover.unlink()
+    (folder / "unfinished").rmdir()

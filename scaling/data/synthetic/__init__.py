@@ -1,0 +1,1 @@
+"""Images that are drawn, not stored."""

@@ -1,0 +1,95 @@
+"""DeiT's augmentation (Touvron et al. 2021): RandAugment, random erasing, and Mixup or CutMix.
+
+The operations are torchvision's. They are chosen here, by keyed draws, since the libraries' own classes draw from
+a global generator and give a whole batch the same choice.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from scipy.special import betaincinv
+from torchvision.transforms.v2 import InterpolationMode, functional as ops
+
+from scaling.data.keyed_random import Draws
+from scaling.data.transforms.framing import to_device
+
+_LEVEL = 0.9  # Magnitude 9 of 10.
+_LAYERS, _CHANCE_OF_EACH = 2, 0.5
+_MIXUP, _CUTMIX, _ERASING = 0.8, 1.0, 0.25
+
+
+def _affine(
+    pixels: torch.Tensor, angle: float = 0, shift: tuple[float, float] = (0, 0), shear: tuple[float, float] = (0, 0)
+) -> torch.Tensor:
+    moved = [share * pixels.shape[-1] for share in shift]
+    degrees = np.degrees(np.arctan(shear)).tolist()
+    return ops.affine(pixels, angle, moved, 1.0, degrees, InterpolationMode.BILINEAR, fill=[128.0])
+
+
+def _solarize_add(pixels: torch.Tensor) -> torch.Tensor:
+    return torch.where(pixels < 128, pixels + int(110 * _LEVEL), pixels)
+
+
+def _operations(sign: int) -> list[Callable[[torch.Tensor], torch.Tensor]]:
+    """Return the fifteen operations of timm's `rand-m9-inc1`, turned one way or the other."""
+    level = sign * _LEVEL
+    enhancers = (ops.adjust_saturation, ops.adjust_contrast, ops.adjust_brightness, ops.adjust_sharpness)
+    return [
+        *(ops.autocontrast, ops.equalize, ops.invert, _solarize_add),
+        partial(ops.posterize, bits=4 - int(4 * _LEVEL)),
+        partial(ops.solarize, threshold=256 - int(256 * _LEVEL)),
+        *(lambda pixels, enhance=enhance: enhance(pixels, 1 + 0.9 * level) for enhance in enhancers),
+        partial(_affine, angle=30 * level),
+        *(partial(_affine, shear=shear) for shear in ((0.3 * level, 0), (0, 0.3 * level))),
+        *(partial(_affine, shift=shift) for shift in ((0.45 * level, 0), (0, 0.45 * level))),
+    ]
+
+
+_OPERATIONS = _operations(1) + _operations(-1)
+
+
+def rand_augment(pixels: torch.Tensor, draws: Draws) -> torch.Tensor:
+    """Give each uint8 image its own operations, applying each operation to all its images at once."""
+    pixels = pixels.clone()
+    for shares in draws.uniform("rand augment", _LAYERS):
+        chosen = (shares / _CHANCE_OF_EACH * len(_OPERATIONS)).astype(int)
+        for number in np.unique(chosen[chosen < len(_OPERATIONS)]):
+            members = to_device(np.flatnonzero(chosen == number), pixels)
+            pixels[members] = _OPERATIONS[number](pixels[members])
+    return pixels
+
+
+def _boxes(
+    images: torch.Tensor, top: np.ndarray, left: np.ndarray, height: np.ndarray, width: np.ndarray
+) -> torch.Tensor:
+    """Return [images, 1, size, size] masks, for boxes given as shares of the side."""
+    line = (np.arange(images.shape[-1]) + 0.5) / images.shape[-1]
+    rows, columns = (
+        to_device((line >= start[:, None]) & (line < (start + extent)[:, None]), images)
+        for start, extent in ((top, height), (left, width))
+    )
+    return rows[:, None, :, None] & columns[:, None, None, :]
+
+
+def erase(images: torch.Tensor, draws: Draws) -> torch.Tensor:
+    """Cover 2% to a third of every fourth image, or so, with one random colour."""
+    chance, area, aspect, down, across, *colour = draws.uniform("erase", 8)
+    area, aspect = (0.02 + area * (1 / 3 - 0.02)) * (chance < _ERASING), 0.3 ** (1 - 2 * aspect)
+    height, width = np.sqrt(area * aspect).clip(max=1), np.sqrt(area / aspect).clip(max=1)
+    fill = to_device(2 * np.transpose(colour) - 1, images, images.dtype)[:, :, None, None]
+    return torch.where(_boxes(images, down * (1 - height), across * (1 - width), height, width), fill, images)
+
+
+def mix(images: torch.Tensor, targets: torch.Tensor, draws: Draws) -> tuple[torch.Tensor, torch.Tensor]:
+    """Mix each image with its neighbour, by Mixup or CutMix. Neighbours are always on the same device."""
+    choice, share, down, across = draws.uniform("mix", 4)
+    cut = choice < 0.5
+    alpha = np.where(cut, _CUTMIX, _MIXUP)
+    share = betaincinv(alpha, alpha, share)
+    side = np.sqrt(share) * cut
+    theirs = _boxes(images, down - side / 2, across - side / 2, side, side).to(images.dtype)
+    theirs += to_device(share * ~cut, images, images.dtype)[:, None, None, None]
+    partners = to_device(np.minimum(np.arange(len(images)) ^ 1, len(images) - 1), images)
+    return images.lerp(images[partners], theirs), targets.lerp(targets[partners], theirs.mean(dim=(2, 3)))

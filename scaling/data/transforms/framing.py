@@ -1,0 +1,73 @@
+"""Which part of each image a model sees, and at what size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torchvision.ops import roi_align
+from torchvision.transforms.v2.functional import center_crop
+
+from scaling.data.keyed_random import Draws
+
+SMALL_IMAGE = 64
+# The paper scores the central 224 px of an image resized to 256.
+CENTRAL_SHARE = 224 / 256
+_AREA, _ASPECT, _ATTEMPTS = (0.05, 1.0), (3 / 4, 4 / 3), 10
+
+
+def to_device(values: np.ndarray, like: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """Copy a small array to where a batch is, without waiting for the device."""
+    tensor = torch.as_tensor(values, dtype=dtype)
+    return (tensor.pin_memory() if like.is_cuda else tensor).to(like.device, non_blocking=True)
+
+
+@dataclass(frozen=True)
+class Framing:
+    """A central square, `keep` of the short side across, or with `draws` an Inception crop; resized to `size`.
+
+    With `squash` the central part keeps the image's own proportions, which the resizing then distorts. With
+    `decode_later`, random crops of image files are loaded as `Crops`, which decode on reaching their device.
+    """
+
+    size: int
+    keep: float = 1.0
+    draws: Draws | None = None
+    squash: bool = False
+    bicubic: bool = False
+    decode_later: bool = False
+
+    def boxes(self, widths: np.ndarray, heights: np.ndarray) -> np.ndarray:
+        """Return [images, 4] boxes: left, top, right, bottom."""
+        side = np.minimum(widths, heights) * self.keep
+        width, height, across, down = side, side, 0.5, 0.5
+        if self.squash:
+            width, height = widths * self.keep, heights * self.keep
+        if self.draws is not None:
+            area = widths * heights * np.interp(self.draws.uniform("crop area", _ATTEMPTS), (0, 1), _AREA)
+            aspect = np.exp(np.interp(self.draws.uniform("crop aspect", _ATTEMPTS), (0, 1), np.log(_ASPECT)))
+            tried_widths, tried_heights = np.sqrt(area * aspect), np.sqrt(area / aspect)
+            fits = (tried_widths <= widths) & (tried_heights <= heights)
+            first = fits.argmax(axis=0), np.arange(len(widths))
+            width = np.where(fits[first], tried_widths[first], side)
+            height = np.where(fits[first], tried_heights[first], side)
+            across, down = self.draws.uniform("crop place", 2)
+        left, top = (widths - width) * across, (heights - height) * down
+        return np.stack([left, top, np.minimum(left + width, widths), np.minimum(top + height, heights)], axis=1)
+
+    def apply(self, pixels: torch.Tensor) -> torch.Tensor:
+        """Frame uint8 [images, height, width] or [images, height, width, 3] as uint8 [images, 3, size, size]."""
+        images = pixels[:, None] if pixels.ndim == 3 else pixels.permute(0, 3, 1, 2)
+        count, _, height, width = images.shape
+        if self.draws is not None:
+            boxes = self.boxes(np.full(count, width), np.full(count, height))
+            regions = to_device(np.column_stack([np.arange(count), boxes]), images, torch.float32)
+            images = roi_align(images.float(), regions, self.size, aligned=True).round().byte()
+        elif self.keep != 1 or not height == width == self.size:
+            left, top, right, bottom = self.boxes(np.array([width]), np.array([height]))[0]
+            whole = [round(self.size * height / (bottom - top)), round(self.size * width / (right - left))]
+            resized = F.interpolate(
+                images.float(), whole, mode="bicubic" if self.bicubic else "bilinear", antialias=True
+            )
+            images = center_crop(resized, [self.size]).round().clamp(0, 255).byte()
+        return images.expand(-1, 3, -1, -1)

@@ -1,0 +1,1 @@
+"""From resolved runs to processes, on this machine or on SLURM."""

@@ -1,0 +1,24 @@
+"""What a launcher hands to its workers, and how they answer."""
+
+import signal
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from scaling.study.resources import Resources
+from scaling.study.run import Run
+
+STOP_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP})
+
+# A worker's exit codes. When nothing is left to take, it answers 0 and waits for the next job.
+STOPPED = 75
+RUN_FAILED = 76
+
+
+class Job(BaseModel):
+    """Runs to train, trunk by trunk, in a study."""
+
+    study: Path
+    trunks: list[list[Run]]
+    resources: Resources
+    log_to_wandb: bool = True

@@ -1,0 +1,149 @@
+"""A worker's loop: take a trunk that nobody holds, train its runs from the shortest up, and record how each ends."""
+
+import errno
+import gc
+import sys
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import cache, partial
+
+import torch
+
+from scaling.data.catalog import open_source
+from scaling.errors import InputError
+from scaling.launch.job import RUN_FAILED, STOPPED, Job
+from scaling.launch.wandb_sync import WandbSync
+from scaling.models.trained import load_trained
+from scaling.study.claims import claim
+from scaling.study.files import PARTIAL
+from scaling.study.folder import ENDED, Status, Study
+from scaling.study.run import Run
+from scaling.train import ranks
+from scaling.train.fit import fit
+from scaling.train.history import Diverged
+from scaling.train.recorder import StudyRecorder
+from scaling.transfer.probe_callback import FewShotProbe
+from scaling.transfer.scores import probe
+from scaling.transfer.tasks import expand_tasks, tasks_by_protocol
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
+        return "out of memory; lower --micro-batch or --workers, or use --strategy fsdp"
+    if isinstance(error, InputError):
+        return str(error).strip().splitlines()[-1]
+    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
+
+
+class JobLoop:
+    """One rank of a worker, on one job. The first rank decides and records, and the others follow it."""
+
+    def __init__(self, job: Job, name: str, stop_requested: Callable[[], bool]) -> None:
+        self.job, self.name, self.stop_requested = job, name, stop_requested
+        self.study = Study(job.study)
+        self.open_source, self.tasks = cache(open_source), cache(expand_tasks)
+        self.first = ranks.rank() == 0
+        self.wandb = WandbSync(self.study) if job.log_to_wandb and self.first else None
+        # Other launches may have runs on our trunks, and their checkpoints must stay.
+        self.on_trunk: dict[str, dict[str, Run]] = defaultdict(dict)
+        for run in (*self.study.runs(), *(run for trunk in job.trunks for run in trunk)):
+            self.on_trunk[run.trunk_id][run.id] = run
+
+    def work(self) -> int:
+        """Make one pass over the job's trunks, and return 0, or the code with which the process must exit."""
+        try:
+            for trunk in self.job.trunks:
+                if ranks.from_first(self.first and any(map(self._is_open, trunk))) and (code := self._take(trunk)):
+                    return code
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            print(
+                f"{self.study.path}: {error.strerror}. Nothing is lost: make room and run the same command again.",
+                file=sys.stderr,
+            )
+            return STOPPED
+        return 0
+
+    def _is_open(self, run: Run) -> bool:
+        return self.study.recorded_status(run).state not in ENDED
+
+    def _take(self, trunk: list[Run]) -> int:
+        with claim(self.study.trunk_dir(trunk[0])) if self.first else nullcontext(False) as won:
+            if not ranks.from_first(won):
+                return 0
+            if self.first:
+                self._tidy(trunk)
+            for run in trunk:
+                if ranks.any_rank(self.stop_requested())[0]:
+                    return STOPPED
+                if ranks.from_first(self.first and self._is_open(run)) and (code := self._train(run, trunk)):
+                    return code
+        return 0
+
+    def _tidy(self, trunk: list[Run]) -> None:
+        """Delete the half-written checkpoints and weights of a holder that was killed."""
+        for folder in (self.study.trunk_dir(trunk[0]), *map(self.study.run_dir, trunk)):
+            for leftover in (*folder.glob(f".*.ckpt.*{PARTIAL}"), *folder.glob(f".weights.*{PARTIAL}")):
+                leftover.unlink()
+
+    def _train(self, run: Run, trunk: list[Run]) -> int:
+        if self.first:
+            self.study.set_status(run, Status("running", max(self.study.checkpoints(run), default=0), worker=self.name))
+        try:
+            code = 0 if self._fit_and_probe(run) else STOPPED
+        except Diverged as error:
+            code = 0
+            if self.first:
+                self._record_divergence(run, trunk, error)
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in _NO_ROOM:
+                with suppress(OSError):
+                    status = self.study.recorded_status(run)
+                    self.study.set_status(run, Status("interrupted", status.step, str(error.strerror)))
+                raise
+            # The other ranks are now out of step, and a device may be in any state: the launcher starts afresh.
+            code = RUN_FAILED if ranks.world_size() > 1 or torch.cuda.is_available() else 0
+            self._record_failure(run, error)
+        if self.wandb:
+            self.wandb.close(run)
+        # A Trainer and its module refer to each other, so only the collector can free the model.
+        gc.collect()
+        return code
+
+    def _fit_and_probe(self, run: Run) -> bool:
+        recorder = StudyRecorder(
+            self.study.path,
+            siblings=self.on_trunk[run.trunk_id].values(),
+            worker=self.name,
+            should_stop=self.stop_requested,
+            on_history=partial(self.wandb.update, run) if self.wandb else None,
+        )
+        tasks = self.tasks(tuple(tasks_by_protocol(run.config.transfer).get("fewshot", ())))
+        probes = [FewShotProbe(tasks)] if tasks and run.config.probe_in_training else []
+        finished = fit(run, self.job.resources, [recorder, *probes], self.open_source(run.config.data))
+        # Here the probe shares the workers' hardware. The launcher takes any score that is still missing.
+        if finished and tasks and ranks.world_size() == 1:
+            probe(load_trained(self.study.run_dir(run)), tasks, fast_layers=self.job.resources.fast_layers)
+        return finished
+
+    def _record_divergence(self, run: Run, trunk: list[Run], error: Diverged) -> None:
+        # Where it was the trunk that diverged, every longer run would take the same steps to the same end.
+        for other in trunk:
+            if other is run or (error.step <= min(run.trunk_steps, other.trunk_steps) and self._is_open(other)):
+                self.study.set_status(other, Status("diverged", error.step, str(error)))
+
+    def _record_failure(self, run: Run, error: Exception) -> None:
+        if ranks.world_size() > 1:
+            # This may be the echo of another rank's death, which is no fault of the run. Then we are killed here.
+            time.sleep(2)
+        status = self.study.recorded_status(run)
+        if status.state not in ENDED:
+            (self.study.run_dir(run) / "error.log").write_text("".join(traceback.format_exception(error)), "utf-8")
+            self.study.set_status(run, replace(status, state="failed", cause=_cause(error), worker=""))

@@ -1,0 +1,80 @@
+"""Taking resolved runs to their end in a study, on this machine or on SLURM."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from scaling.errors import InputError
+from scaling.launch.fork_server import fork_server
+from scaling.launch.job import Job
+from scaling.launch.local import run_locally
+from scaling.launch.outcome import Outcome
+from scaling.launch.progress import Watch
+from scaling.launch.slurm import run_on_slurm
+from scaling.launch.slurm_file import Cluster, read_cluster
+from scaling.launch.wandb_sync import WandbSync, under_agent
+from scaling.launch.worker_pool import WorkerPool
+from scaling.study.folder import Status, Study
+from scaling.study.resources import Resources
+from scaling.study.run import Run
+from scaling.sweep.plan import group_by_trunk, scheduled_flops
+
+Folder = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """Where and how to train: on a `cluster` if there is one, and else with the workers of the `pool`."""
+
+    resources: Resources
+    pool: WorkerPool
+    cluster: Cluster | None = None
+    workers: int | None = None
+    retry_failed: bool = False
+    quiet: bool = False
+    log_to_wandb: bool = True
+    detach: bool = False
+
+    def train(self, study: Study, runs: Iterable[Run]) -> Outcome:
+        """Train those of some runs that a study lacks."""
+        runs = list(runs)
+        for run in runs:
+            if run.config.batch_size < 2 * self.resources.ranks and self.resources.ranks > 1:
+                raise InputError(
+                    f"batch_size {run.config.batch_size} leaves fewer than two images for each of "
+                    f"{self.resources.ranks} devices. Raise it, or use fewer devices."
+                )
+        study.register(runs)
+        for run in runs:
+            if self.retry_failed and (status := study.recorded_status(run)).state in ("failed", "diverged"):
+                study.set_status(run, Status("interrupted", status.step))
+        # The dearest first, so that the workers end together.
+        trunks = sorted(group_by_trunk(runs), key=scheduled_flops, reverse=True)
+        with Watch(study, trunks, self.quiet) as watch:
+            before = [run for run in runs if watch.statuses[run.id].state == "finished"]
+            if self.log_to_wandb:
+                WandbSync(study).catch_up(before, again=under_agent())
+            if trunks := watch.open_trunks():
+                job = Job(
+                    study=study.path.resolve(), trunks=trunks, resources=self.resources, log_to_wandb=self.log_to_wandb
+                )
+                if self.cluster:
+                    run_on_slurm(job, watch, self.workers, self.cluster, self.detach)
+                else:
+                    run_locally(job, watch, self.workers, self.pool)
+        return Outcome(study.path, tuple((run, study.status(run)) for run in runs), len(before))
+
+
+@contextmanager
+def open_launcher(
+    resources: Resources | None, slurm: Folder | None = None, pool: WorkerPool | None = None, **options: Any
+) -> Iterator[Launcher]:
+    """Yield a launcher whose workers last for the block, or as long as a given pool. `options` are its other fields."""
+    resources, cluster = resources or Resources(), read_cluster(slurm) if slurm else None
+    if not cluster:
+        # Now, so that it warms up while the runs are planned.
+        fork_server()
+    with nullcontext(pool) if pool else WorkerPool() as workers:
+        yield Launcher(cluster.resources(resources) if cluster else resources, workers, cluster, **options)

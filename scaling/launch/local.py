@@ -1,0 +1,142 @@
+"""Running a job on this machine: handing it to workers, replacing those that crash, and stopping them."""
+
+import signal
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import wait
+from typing import Self
+
+from scaling.errors import InputError, LaunchError
+from scaling.launch.fork_server import fork_server
+from scaling.launch.job import RUN_FAILED, STOP_SIGNALS, STOPPED, Job
+from scaling.launch.progress import Watch
+from scaling.launch.worker_pool import Rendezvous, WorkerPool, WorkerProcesses, visible_gpus
+from scaling.study.claims import is_claimed
+from scaling.study.folder import Status, Study
+from scaling.study.resources import Resources, usable_cores
+
+_MOST_CPU_WORKERS = 16
+# A worker can be killed through no fault of its run, so a run only fails when it is there every time.
+_CRASHES_PER_RUN = 3
+
+
+@contextmanager
+def collecting(signals: Iterable[signal.Signals]) -> Iterator[list[int]]:
+    """Yield a list that gains these signals as they come. One that is ignored, as under nohup, stays so."""
+    received: list[int] = []
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    wanted = [number for number in signals if on_main_thread and signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, lambda number, _: received.append(number)) for number in wanted}
+    try:
+        yield received
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
+
+
+def default_workers(resources: Resources) -> int:
+    """Return one worker for each GPU, or else for each core, given what one worker takes."""
+    if not (gpus := visible_gpus()):
+        return max(1, min(_MOST_CPU_WORKERS, usable_cores() // (resources.devices * resources.threads)))
+    if resources.devices > len(gpus):
+        raise InputError(f"--devices is {resources.devices}, but this machine has {len(gpus)} GPUs. Lower it.")
+    return len(gpus) // resources.devices
+
+
+class Supervisor:
+    """Keeps up to `size` of a pool's workers on one job. Those still at work when its block ends are killed."""
+
+    def __init__(self, job: Job, pool: WorkerPool, size: int, rendezvous: Rendezvous | None = None) -> None:
+        self.job, self.pool, self.size, self.rendezvous = job, pool, size, rendezvous
+        self.stopping = False
+        self._busy: dict[int, WorkerProcesses] = {}
+        self._crashes: Counter[str] = Counter()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        while self._busy:
+            self.pool.discard(self._busy.popitem()[0])
+
+    def start(self, wanted: int) -> None:
+        """Put workers on the job until `wanted` are busy, as far as there is room."""
+        free = [slot for slot in range(self.size) if slot not in self._busy]
+        for slot in free[: max(0, wanted - len(self._busy))]:
+            self._start(slot)
+
+    def _start(self, slot: int) -> None:
+        self._busy[slot] = self.pool.worker(slot, self.job.resources, self.rendezvous)
+        self._busy[slot].give(self.job)
+
+    def wait(self, seconds: float) -> None:
+        """Sleep, but no longer than until a worker is done or dies."""
+        wait([connection for worker in self._busy.values() for connection in worker.connections], seconds)
+
+    def poll(self) -> bool:
+        """Deal with the workers that are done or dead, and return whether any is still busy."""
+        for slot, worker in list(self._busy.items()):
+            codes = [rank.poll() for rank in worker.ranks]
+            bad = next((code for code in codes if code not in (None, 0, STOPPED)), None)
+            # A rank that stops has agreed on it with the rest, unless the disk is full: then they find it gone.
+            if STOPPED in codes:
+                self.stop()
+            if bad is None and None in codes and not (STOPPED in codes and codes[0] is not None):
+                continue
+            del self._busy[slot]
+            if self.stopping or bad is not None:
+                self.pool.discard(slot)
+            if bad is not None and not self.stopping:
+                if bad != RUN_FAILED:
+                    self._record_crash(worker.name, bad)
+                self._start(slot)
+        return bool(self._busy)
+
+    def _record_crash(self, worker: str, code: int) -> None:
+        study = Study(self.job.study)
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+        for run in (run for trunk in self.job.trunks for run in trunk):
+            status = study.recorded_status(run)
+            if status.worker == worker:
+                self._crashes[run.id] += 1
+                if self._crashes[run.id] >= _CRASHES_PER_RUN:
+                    hint = ", which usually means out of memory" if code == -signal.SIGKILL else ""
+                    cause = f"its worker {how} {_CRASHES_PER_RUN} times{hint}"
+                    study.set_status(run, Status("failed", status.step, cause))
+                return
+        self._crashes[""] += 1
+        if self._crashes[""] >= _CRASHES_PER_RUN * self.size:
+            raise LaunchError(f"a worker {how} outside any run, again and again. Its own message is above.")
+
+    def stop(self) -> None:
+        """Ask every busy worker to save a checkpoint and exit."""
+        if not self.stopping:
+            self.stopping = True
+            for worker in self._busy.values():
+                worker.stop()
+
+
+def run_locally(job: Job, watch: Watch, workers: int | None, pool: WorkerPool) -> None:
+    """Train until every run has ended, here or under another launcher, or until a signal comes."""
+    if job.resources.nodes > 1:
+        raise InputError("a run on several nodes needs SLURM. Set nodes in the --slurm file.")
+    size, waiting = default_workers(job.resources), False
+    fork_server().wait_until_warm()
+    with collecting(STOP_SIGNALS) as signals, Supervisor(job, pool, workers or size) as supervisor:
+        while len(signals) < 3:
+            if signals and not supervisor.stopping:
+                watch.say("Stopping: saving checkpoints. Press Ctrl-C twice more to stop without them.")
+                supervisor.stop()
+            busy = supervisor.poll()
+            watch.refresh()
+            if not busy:
+                if supervisor.stopping or not watch.open_trunks():
+                    return
+                free = sum(not is_claimed(watch.study.trunk_dir(trunk[0])) for trunk in watch.open_trunks())
+                if not free and not waiting:
+                    watch.say("Waiting for runs that another launcher holds.")
+                waiting = not free
+                supervisor.start(free)
+            supervisor.wait(watch.pause)

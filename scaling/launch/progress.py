@@ -1,0 +1,107 @@
+"""Following a launch through its study folder: live bars on a terminal, plain lines in a log."""
+
+import time
+from collections import Counter
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
+
+from scaling.study.folder import ENDED, Status, Study
+from scaling.study.run import Run
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
+
+
+class Watch:
+    """The states of a launch's runs, and an estimate of the time left. Use it as a context manager."""
+
+    def __init__(self, study: Study, trunks: list[list[Run]], quiet: bool = False) -> None:
+        self.study, self.trunks = study, trunks
+        self.statuses = {run.id: study.status(run) for trunk in trunks for run in trunk}
+        # A trunk's earlier progress is in its checkpoints, and not in the status of a budget added since.
+        self._resume_steps = {run.id: max(study.checkpoints(run), default=0) for trunk in trunks for run in trunk}
+        self._total = self._flops_left()
+        self.pause = _SHORTEST_PAUSE
+        self._first_step: tuple[float, int] | None = None
+        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TextColumn("{task.fields[note]}"),
+            console=self._console,
+            transient=True,
+            auto_refresh=False,
+            disable=quiet or not self._console.is_terminal,
+        )
+        self._overall = self._bars.add_task("starting workers", total=self._total, note="")
+        self._run_bars: dict[str, TaskID] = {}
+
+    def __enter__(self) -> "Watch":
+        self._bars.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if not self._bars.disable:
+            self._bars.stop()
+
+    def say(self, line: str) -> None:
+        self._console.print(line)
+
+    def open_trunks(self) -> list[list[Run]]:
+        return [trunk for trunk in self.trunks if any(self.statuses[run.id].state not in ENDED for run in trunk)]
+
+    def _flops_left(self) -> int:
+        left = 0
+        for trunk in self.trunks:
+            shared = 0
+            for run in trunk:
+                status = self.statuses[run.id]
+                if status.state not in ENDED:
+                    left += run.step_flops * (run.steps - max(status.step, self._resume_steps[run.id], shared))
+                if status.state not in ("failed", "diverged"):
+                    shared = run.trunk_steps
+        return left
+
+    def _eta(self, left: int) -> str:
+        # The rate is taken from the first step on, since starting the workers happens only once.
+        if self._first_step is None and any(status.state == "running" for status in self.statuses.values()):
+            self._first_step = time.monotonic(), left
+        if self._first_step is None or left >= self._first_step[1]:
+            return "ETA unknown"
+        since, left_then = self._first_step
+        return f"ETA {timedelta(seconds=round((time.monotonic() - since) * left / (left_then - left)))}"
+
+    def refresh(self) -> None:
+        """Read the open runs' states again, and show what has changed. Wait `pause` seconds before the next call."""
+        began = time.monotonic()
+        before = Counter(status.state in ENDED for status in self.statuses.values())[True]
+        ended = []
+        for run in (run for trunk in self.trunks for run in trunk if self.statuses[run.id].state not in ENDED):
+            status = self.statuses[run.id] = self.study.status(run)
+            self._show_bar(run, status)
+            if status.state in ENDED:
+                ended.append(run)
+        left = self._flops_left()
+        eta, count = self._eta(left), len(self.statuses)
+        for number, run in enumerate(ended, before + 1):
+            self.say(f"[{number}/{count}] {run.title}: {self._outcome(run)}  ({eta})")
+        description = f"{before + len(ended)}/{count} runs"
+        self._bars.update(self._overall, completed=self._total - left, description=description, note=eta, refresh=True)
+        # Longer where looking is slow, to spare a shared disk.
+        self.pause = min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, 20 * (time.monotonic() - began)))
+
+    def _outcome(self, run: Run) -> str:
+        result, status = self.study.result(run), self.statuses[run.id]
+        if not result:
+            return f"{status.state}: {status.cause}"
+        return "finished" if run.config.refit else f"val {result['metrics']['val/accuracy']:.3f}"
+
+    def _show_bar(self, run: Run, status: Status) -> None:
+        if status.state == "running":
+            if run.id not in self._run_bars:
+                self._run_bars[run.id] = self._bars.add_task(f"  {run.title}", total=run.steps, note="")
+            self._bars.update(self._run_bars[run.id], completed=status.step, note=f"{status.step}/{run.steps}")
+        elif run.id in self._run_bars:
+            self._bars.remove_task(self._run_bars.pop(run.id))

@@ -1,0 +1,140 @@
+"""Running a job on SLURM, through submitit: an array in which each element is one worker."""
+
+import os
+import signal
+import subprocess
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from scaling.errors import InputError, LaunchError, shown
+from scaling.launch.job import Job
+from scaling.launch.local import Supervisor, collecting
+from scaling.launch.progress import Watch
+from scaling.launch.slurm_file import Cluster
+from scaling.launch.worker_pool import Rendezvous, WorkerPool
+from scaling.study.files import replacing
+
+# SLURM's default MaxArraySize is 1001. Workers take trunk after trunk, so fewer lose nothing.
+_MOST_WORKERS = 256
+_QUEUE_SECONDS = 5.0
+
+
+@dataclass
+class NodeTask:
+    """What runs on each node of an array element: it starts that node's ranks and sees them to their end."""
+
+    job_file: Path
+    offline: bool
+
+    def __call__(self) -> None:
+        import submitit
+
+        if self.offline:
+            os.environ["HF_HUB_OFFLINE"] = "1"
+            os.environ["WANDB_MODE"] = "disabled" if os.environ.get("WANDB_MODE") == "disabled" else "offline"
+        job, slurm = Job.model_validate_json(self.job_file.read_bytes()), submitit.JobEnvironment()
+        port = 20_000 + int(os.environ["SLURM_JOB_ID"]) % 10_000
+        meeting = Rendezvous(slurm.hostnames[0], port, slurm.node) if job.resources.nodes > 1 else None
+        # SLURM pre-empts with SIGTERM, and requeues by itself. Before a time limit it sends submitit's own signal.
+        time_is_up = signal.Signals[f"SIG{slurm.USR_SIG}"]
+        with (
+            collecting({signal.SIGTERM, signal.SIGUSR1, time_is_up}) as signals,
+            WorkerPool() as pool,
+            Supervisor(job, pool, 1, meeting) as supervisor,
+        ):
+            supervisor.start(1)
+            while supervisor.poll():
+                if signals:
+                    supervisor.stop()
+                supervisor.wait(0.25)
+        if time_is_up in signals:
+            # Now that the checkpoints are saved, submitit may have it: it calls `checkpoint` and requeues the job.
+            signal.raise_signal(time_is_up)
+
+    def checkpoint(self) -> Any:
+        import submitit
+
+        return submitit.helpers.DelayedSubmission(self)
+
+
+def _executor(job: Job, cluster: Cluster) -> Any:
+    try:
+        import submitit
+    except ImportError:
+        raise InputError("--slurm needs submitit. Install the slurm extra: pip install '.[slurm]'.") from None
+
+    class Executor(submitit.SlurmExecutor):
+        @classmethod
+        def affinity(cls) -> int:
+            """Do without SLURM until something is submitted, so that a dry run works anywhere."""
+            return 1
+
+    folder = job.study / "slurm"
+    if "%" in str(folder) or not str(folder).isprintable():
+        raise InputError(f"SLURM cannot write logs to {shown(str(folder))}. Choose an --out without % or line breaks.")
+    executor = Executor(folder, max_num_timeout=1000)
+    cores = job.resources.devices * (job.resources.threads + (job.resources.loader_workers or 0))
+    extra = {"requeue": True} | cluster.options.get("additional_parameters", {})
+    executor.update_parameters(
+        **{"job_name": "vit-scaling", "cpus_per_task": cores, "wckey": None}
+        | cluster.options
+        | {"additional_parameters": extra},
+        ntasks_per_node=1,
+        stderr_to_stdout=True,
+    )
+    return executor
+
+
+def _array_size(job: Job, workers: int | None) -> int:
+    return min(len(job.trunks), workers or _MOST_WORKERS)
+
+
+def job_script(job: Job, cluster: Cluster, workers: int | None) -> str:
+    """Return the script that `run_on_slurm` would submit."""
+    executor = _executor(job, cluster)
+    if (size := _array_size(job, workers)) > 1:
+        executor.parameters["map_count"] = size
+    return executor._make_submission_file_text(executor._submitit_command_str, "")
+
+
+def _is_queued(array_id: str) -> bool:
+    # sacct needs accounting, which not every cluster has. squeue always works, but forgets finished jobs.
+    answer = subprocess.run(["squeue", "--noheader", "--jobs", array_id], capture_output=True, text=True, check=False)
+    return bool(answer.stdout.strip()) if answer.returncode == 0 else "Invalid job id" not in answer.stderr
+
+
+def run_on_slurm(job: Job, watch: Watch, workers: int | None, cluster: Cluster, detach: bool) -> None:
+    """Submit a job, and unless detached follow it until SLURM has nothing of it left."""
+    executor = _executor(job, cluster)
+    from submitit.core.utils import FailedJobError
+
+    job_file = job.study / "slurm" / f"job-{uuid.uuid4().hex[:8]}.json"
+    with replacing(job_file) as partial:
+        partial.write_text(job.model_dump_json(), encoding="utf-8")
+    try:
+        jobs = executor.submit_array([NodeTask(job_file, cluster.offline)] * _array_size(job, workers))
+    except FileNotFoundError:
+        raise InputError("sbatch was not found. Run this on the cluster's login node, or drop --slurm.") from None
+    except FailedJobError as error:
+        raise LaunchError(f"SLURM refused the job: {' '.join(str(error).split())}") from None
+    array_id = jobs[0].job_id.partition("_")[0]
+    watch.say(f"Submitted SLURM job {array_id} with {len(jobs)} workers. Logs: {job.study / 'slurm'}")
+    asked_at = time.monotonic()
+    try:
+        while not detach:
+            looked_at = time.monotonic()
+            watch.refresh()
+            if looked_at - asked_at > _QUEUE_SECONDS:
+                asked_at = looked_at
+                if not _is_queued(array_id):
+                    break
+            time.sleep(watch.pause)
+    except KeyboardInterrupt:
+        watch.say(f"The jobs go on. Stop them with `scancel {array_id}`.")
+        return
+    watch.refresh()
+    if not detach and watch.open_trunks():
+        watch.say(f"The jobs ended with runs left. `scontrol show job {array_id}` and their logs say why.")

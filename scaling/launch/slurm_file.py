@@ -1,0 +1,76 @@
+"""Reading the file of options that `--slurm` names."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from scaling.errors import InputError, located, shown, suggestion
+from scaling.study.resources import Resources
+from scaling.sweep.yaml_input import read_mapping
+
+_NUMBERS = ("time", "nodes", "gpus_per_node", "cpus_per_task", "signal_delay_s", "array_parallelism")
+_WORDS = (
+    *("job_name", "partition", "account", "qos", "constraint", "gres", "mem", "mem_per_cpu", "mem_per_gpu"),
+    *("exclude", "nodelist", "comment", "dependency", "mail_type", "mail_user", "wckey"),
+)
+_KEYS = (*_NUMBERS, *_WORDS, "exclusive", "offline", "setup", "additional_parameters")
+_SUBMITIT_NAMES = {"timeout_min": "time", "name": "job_name"}
+_CLOCK = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The options of a SLURM file. `offline` is for nodes without internet."""
+
+    options: dict[str, Any]
+    offline: bool = False
+
+    def resources(self, given: Resources) -> Resources:
+        """Take the nodes, and unless they were given the devices, from the allocation."""
+        devices = given.devices if "devices" in given.model_fields_set else self.options.get("gpus_per_node") or 1
+        return given.model_copy(update={"nodes": self.options.get("nodes", 1), "devices": devices})
+
+
+def _word(key: object, value: object) -> object:
+    # A line break would end the #SBATCH comment, and what follows would run.
+    if not isinstance(value, str | int | float) or not str(value).isprintable():
+        raise InputError(f"{key} cannot be {shown(value)}. Give one line of text.")
+    return value
+
+
+def _option(key: str, value: Any) -> Any:
+    if key == "time" and (clock := _CLOCK.fullmatch(str(value))):
+        days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
+        return (days * 24 + hours) * 60 + minutes + bool(seconds)
+    if key in _NUMBERS and isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}", value):
+        value = int(value)
+    if key in _NUMBERS and (type(value) is not int or value < (key != "gpus_per_node")):
+        way = "minutes, or [D-]HH:MM:SS" if key == "time" else "a whole number above 0"
+        raise InputError(f"{key} cannot be {shown(value)}. Give {way}.")
+    if key in ("exclusive", "offline") and not isinstance(value, bool):
+        raise InputError(f"{key} cannot be {shown(value)}. Give true or false.")
+    if key == "setup" and not (isinstance(value, list) and all(isinstance(line, str) for line in value)):
+        raise InputError("setup is a list of shell lines, as in setup: [module load cuda].")
+    if key == "additional_parameters":
+        if not (isinstance(value, dict) and all(re.fullmatch(r"[a-z][a-z_-]*", str(name)) for name in value)):
+            raise InputError("additional_parameters maps sbatch options to values, as in {reservation: mine}.")
+        return {name: _word(name, setting) for name, setting in value.items()}
+    return _word(key, value) if key in _WORDS else value
+
+
+def read_cluster(path: str | os.PathLike[str]) -> Cluster:
+    """Read a SLURM file. Its keys are sbatch's; submitit's spellings, such as `slurm_partition`, work too."""
+    options: dict[str, Any] = {}
+    with located(path):
+        for given, value in read_mapping(Path(path)).items():
+            key = str(given).lower().replace("-", "_").removeprefix("slurm_")
+            key, value = ("mem", f"{value}G") if key == "mem_gb" else (_SUBMITIT_NAMES.get(key, key), value)
+            if key not in _KEYS:
+                raise InputError(f"unknown key {shown(given)}. {suggestion(key, _KEYS)}")
+            options[key] = _option(key, value)
+        if "time" not in options:
+            raise InputError("time is not set. Add the limit for each job, in minutes; longer runs are requeued.")
+    offline = options.pop("offline", False)
+    return Cluster({key: value for key, value in options.items() if value not in (0, False)}, offline)

@@ -1,0 +1,99 @@
+"""The life of one process of a worker: it is forked, sets itself up, and takes job after job.
+
+The stop signals are blocked from the start, and it looks between steps whether one is pending. No handler ever runs,
+in this process or in its loaders, so none can cut into a collective or a checkpoint.
+"""
+
+import ctypes
+import logging
+import os
+import platform
+import signal
+import sys
+import warnings
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from scaling.launch.job import STOP_SIGNALS, Job
+from scaling.launch.job_loop import JobLoop
+from scaling.study.resources import Resources
+from scaling.study.wandb_client import wandb_client
+from scaling.train.provenance import software
+
+# The options of glibc's mallopt, by the variables with which a user would set them.
+_MALLOC_OPTIONS = {"MALLOC_TRIM_THRESHOLD_": (-1, 2**30), "MALLOC_MMAP_THRESHOLD_": (-3, 2**28)}
+
+
+def preload() -> None:
+    """Do once, before forking, what every worker would otherwise do for itself."""
+    software()
+    if os.environ.get("WANDB_MODE") != "disabled":
+        # A client that cannot be imported is reported by the first run that logs to it.
+        with suppress(Exception):
+            wandb_client()
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands large buffers back after every step, and the next step faults them in page by page."""
+    for variable, (option, value) in _MALLOC_OPTIONS.items():
+        if platform.libc_ver()[0] == "glibc" and variable not in os.environ:
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def prepare_libraries(threads: int) -> None:
+    # Lightning advises on loaders and loggers, which are not the user's to choose, and repeats itself every run.
+    warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+    for library in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    threadpool_limits(threads)
+    torch.set_num_threads(threads)
+    # By default convolutions round to TF32 and matrix products do not, so fp32 would mean less for one family.
+    torch.backends.cudnn.allow_tf32 = False
+
+
+def _set_up(resources: Resources) -> None:
+    keep_freed_memory()
+    prepare_libraries(resources.threads)
+    if resources.ranks > 1:
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+
+
+def _next_job(launcher: Connection) -> tuple[str, str] | None:
+    try:
+        message = launcher.recv()
+    except (EOFError, ConnectionError):
+        return None
+    # A Ctrl-C at the user's prompt, between jobs, reaches this process too.
+    for number in STOP_SIGNALS & signal.sigpending():
+        signal.sigwait({number})
+    return message
+
+
+def serve(launcher: Connection) -> int:
+    """Work on each job that the launcher sends, and return the process's exit code."""
+
+    def stop_requested() -> bool:
+        # A blocked signal is kept even if it is ignored, as SIGHUP is under nohup.
+        pending = (each for each in STOP_SIGNALS & signal.sigpending() if signal.getsignal(each) != signal.SIG_IGN)
+        # During a job, the launcher only ever asks to stop, or hangs up by dying.
+        return any(pending) or launcher.poll()
+
+    code, is_set_up = 0, False
+    while not code and (message := _next_job(launcher)):
+        name, job = message[0], Job.model_validate_json(message[1])
+        if not is_set_up:
+            _set_up(job.resources)
+            is_set_up = True
+        if not (code := JobLoop(job, name, stop_requested).work()):
+            with suppress(OSError):
+                launcher.send(0)
+    # A forked process ends without the exit hooks that would stop W&B's service.
+    if "wandb" in sys.modules:
+        with suppress(Exception):
+            wandb_client().teardown()
+    return code

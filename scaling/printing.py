@@ -1,0 +1,34 @@
+"""Text for a person: what the commands print, and what their results print as in Python."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def harmless(text: str) -> str:
+    """Return text that may hold a user's names, without what would steer a terminal."""
+    return _CONTROL.sub("?", text)
+
+
+def aligned(rows: Sequence[Mapping[str, object]]) -> str:
+    """Return columns that are never wrapped or cut, so that they can be searched and piped."""
+    if not rows:
+        return ""
+    lines = [list(rows[0]), *(["-" if cell is None else str(cell) for cell in row.values()] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def under_headings(sections: Mapping[str, Sequence[str]]) -> str:
+    return "\n\n".join("\n  ".join([heading, *lines]) for heading, lines in sections.items())
+
+
+class Printable:
+    """A result that `print`, the prompt and a notebook all show as its command prints it."""
+
+    def summary(self) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return harmless(self.summary())

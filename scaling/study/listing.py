@@ -1,0 +1,19 @@
+"""The columns that tell runs apart when they are listed."""
+
+from typing import Any
+
+from scaling.study.config import RunConfig
+from scaling.study.units import format_count
+
+
+def run_columns(rows: list[dict[str, Any]]) -> list[dict[str, object]]:
+    """Return each run's id, model, subset and budget, and the other settings that differ between runs of one model."""
+    keys = [key for key in RunConfig.model_fields if key not in ("model", "patch_size", "subset", "budget")]
+    models = len({row["model"] for row in rows})
+    varied = [key for key in keys if len({(row["model"], row[key]) for row in rows}) > models]
+    return [
+        {"run_id": row["run_id"], "model": row["model"], "patch": row["patch_size"]}
+        | {"subset": format_count(row["subset_size"]), "budget": row["budget"]}
+        | {key: f"{row[key]:.4g}" if isinstance(row[key], float) else row[key] for key in varied}
+        for row in rows
+    ]

@@ -1,0 +1,1 @@
+"""Anyone's results table in, and ours out. Needs no torch."""

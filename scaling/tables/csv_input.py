@@ -1,0 +1,141 @@
+"""Reading a CSV file as people save it: any common separator, a title above the header, blank rows."""
+
+import csv
+import io
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from scaling.errors import InputError, located, shown
+from scaling.tables.cells import MISSING, Mark, Readings, read_number
+from scaling.tables.export import unguarded
+
+MAX_BYTES = 200_000_000
+MAX_COLUMNS = 5_000
+_DELIMITERS = ",;\t|"
+_ROWS_TO_SNIFF = 60
+
+Line = tuple[int, list[str]]
+
+
+def _lines(text: str, delimiter: str) -> Iterator[Line]:
+    """Yield the rows that hold something, with their line numbers and without trailing empty cells."""
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(f"line {reader.line_num}: {error}. Look for a quote that is never closed.") from None
+
+
+def _is_number(cell: str) -> bool:
+    return any(read_number(cell, mark, suffixes=False) is not None for mark in (".", ","))
+
+
+def _header(lines: list[Line]) -> Line | None:
+    """Return the fullest row that has no number in it and comes before the first that is as full and has."""
+    best, fullest = None, 1
+    for line in lines:
+        filled = sum(map(bool, line[1]))
+        if any(map(_is_number, line[1])):
+            if best and filled >= fullest > 2:
+                break
+        elif filled > fullest:
+            best, fullest = line, filled
+    return best
+
+
+def _layout(text: str) -> tuple[str, Line]:
+    def fit(option: tuple[str, list[Line], Line]) -> tuple[int, int]:
+        _, lines, (number, names) = option
+        rows = [cells for line, cells in lines if line > number]
+        return sum(len(cells) > 1 and any(map(_is_number, cells)) for cells in rows) * len(names), len(names)
+
+    options = []
+    for delimiter in _DELIMITERS:
+        lines = list(itertools.islice(_lines(text, delimiter), _ROWS_TO_SNIFF))
+        if header := _header(lines):
+            options.append((delimiter, lines, header))
+    if not options:
+        raise InputError("no header was found. The table needs a row of column names, split by commas or the like.")
+    delimiter, _, header = max(options, key=fit)
+    return delimiter, header
+
+
+def _cells(text: str, delimiter: str, header: Line, notes: list[str]) -> pd.DataFrame:
+    """Return the rows below the header as text, indexed by line number."""
+    first, names = header
+    if len(names) > MAX_COLUMNS:
+        raise InputError(f"it has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}. Export fewer.")
+    if twice := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
+        raise InputError(f"line {first}: two columns are named {shown(twice[0])}. Rename or remove one.")
+    rows = {}
+    for number, cells in _lines(text, delimiter):
+        if number <= first or cells == names:
+            continue
+        if len(cells) > len(names):
+            raise InputError(
+                f"line {number} has {len(cells)} cells, and the header {len(names)}. Name every column, and put "
+                f"quotes around any cell that holds {delimiter!r}."
+            )
+        if sum(map(bool, cells)) == 1 or cells[0].startswith("#") or cells[0].lower() in ("total", "sum", "average"):
+            notes.append(f"Skipped line {number}, which is a remark or a total: {shown(delimiter.join(cells))}.")
+            continue
+        rows[number] = cells + [""] * (len(names) - len(cells))
+        if len(rows) * len(names) > MAX_BYTES // 4:
+            raise InputError(f"it has more than the limit of {MAX_BYTES // 4:,} cells. Save it as parquet.")
+    table = pd.DataFrame(list(rows.values()), index=list(rows), columns=names, dtype=object)
+    return table.loc[:, [bool(name) for name in names]]
+
+
+def read_csv(path: Path, column_kind: Callable[[str], str], decimal: Mark | None = None) -> pd.DataFrame:
+    """Return a file's table, indexed by line number. `column_kind` says `text`, `count` or `any` for each name.
+
+    Its `attrs` hold `notes`, the columns that were written as `percentages`, and why others are `not_numbers`.
+    """
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"it is larger than the limit of {MAX_BYTES // 10**6} MB. Save it as parquet.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError("it is not UTF-8 text. Save it as 'CSV UTF-8', or as parquet.") from None
+    if "\0" in text:
+        raise InputError("it is not UTF-8 text, and looks like UTF-16. Save it as 'CSV UTF-8', or as parquet.")
+    notes: list[str] = []
+    delimiter, header = _layout(text)
+    cells = _cells(text, delimiter, header, notes)
+    filled = {name: [cell for cell in cells[name].unique() if cell.lower() not in MISSING] for name in cells}
+    readings = {
+        name: Readings(filled[name], suffixes=column_kind(name) == "count")
+        for name in cells
+        if column_kind(name) != "text"
+    }
+    proven = {mark for reading in readings.values() if reading.not_number is None for mark in reading.proof}
+
+    columns, percentages, not_numbers = {}, [], {}
+    for name in cells:
+        reading = readings.get(name)
+        if reading and reading.not_number is None:
+            with located(f"column {shown(name)}"):
+                mark = reading.mark({decimal} if decimal else proven, delimiter)
+            columns[name] = cells[name].map(reading.values[mark]).astype(float)
+            if any(cell.endswith("%") for cell in filled[name]):
+                percentages.append(name)
+            continue
+        # Our own CSV files put an apostrophe before text that a spreadsheet would run as a formula.
+        texts = {cell: unguarded(cell) for cell in filled[name]}
+        # Among words, "none" is a value, as in `augmentation: none`.
+        columns[name] = cells[name].map(texts | {"none": "none"})
+        if reading:
+            line = (cells[name] == reading.not_number).idxmax()
+            not_numbers[name] = f"line {line}: {name} holds {shown(reading.not_number)}, not a number."
+    table = pd.DataFrame(columns, index=cells.index)
+    table.attrs = {"notes": notes, "percentages": percentages, "not_numbers": not_numbers}
+    return table

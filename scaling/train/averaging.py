@@ -1,0 +1,51 @@
+"""Averaging weights over the course of training."""
+
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+
+from scaling.errors import InputError
+from scaling.models.trained import Weights
+from scaling.train.state import placed_like, whole_tensor
+
+
+class WeightAverage(pl.Callback):
+    """Keeps an exponential moving average of a `Classifier`'s weights, which take their place when training ends.
+
+    A run with `weight_average` set gets this callback by itself.
+    """
+
+    def __init__(self, decay: float) -> None:
+        if not 0 < decay < 1:
+            raise InputError(f"a weight average's decay lies between 0 and 1, and {decay} does not. Try 0.999.")
+        self.decay = decay
+        self._means: Weights = {}
+
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        self._step = module.steps_done
+        weights = dict(module.network.named_parameters())
+        self._means = {name: placed_like(self._means.get(name, like).detach(), like) for name, like in weights.items()}
+
+    @torch.no_grad()
+    def on_train_batch_end(self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
+        if module.steps_done == self._step:
+            return
+        self._step = module.steps_done
+        # Corrected as Adam's moments are, or a short run would average mostly its starting weights.
+        rate = (1 - self.decay) / (1 - self.decay**self._step)
+        torch._foreach_lerp_(list(self._means.values()), list(module.network.parameters()), rate)
+        # At once, so that the last validation scores the average.
+        if self._step == module.run.steps:
+            self.on_train_end(trainer, module)
+
+    @torch.no_grad()
+    def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
+        for name, mean in self._means.items():
+            module.network.get_parameter(name).copy_(mean)
+
+    def state_dict(self) -> Weights:
+        return {name: whole_tensor(mean) for name, mean in self._means.items()}
+
+    def load_state_dict(self, state_dict: Weights) -> None:
+        self._means = state_dict

@@ -1,0 +1,162 @@
+"""A run's images as a LightningDataModule."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+
+from scaling.data.catalog import open_source
+from scaling.data.resident import kept_on
+from scaling.data.source import Joined, Source, Split, capped
+from scaling.data.stream import BatchStream, make_loader
+from scaling.data.subsets import take_subset
+from scaling.data.transforms.augment import evaluation_framing, normalise, one_hot
+from scaling.errors import InputError
+from scaling.study.resources import Resources
+from scaling.study.run import Run
+
+
+class Batch(NamedTuple):
+    """Images [n, 3, size, size] in [-1, 1], and targets [n, classes]: ones at the labels, or Mixup's shares."""
+
+    images: torch.Tensor
+    targets: torch.Tensor
+
+
+@dataclass(frozen=True)
+class Batches:
+    """A loader that Lightning leaves alone. Into a DataLoader it would put a sampler that pads and splits again."""
+
+    length: int
+    loader: Callable[[], Any]
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[Any]:
+        # A generator, so that the loader is made when the first batch is due: by then a resumed run knows its step.
+        yield from self.loader()
+
+    # A run's step is all there is to know of its place. Without these, Lightning warns that resuming is inexact.
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        pass
+
+
+def held_out_shares(images: int, batch_size: int, rank: int, world_size: int) -> list[range]:
+    """Return one rank's batches of a split. Each image is in one, and every rank has as many batches."""
+    # A last few images, too few to go round, join the batch before.
+    starts = range(0, max(1, images - world_size + 1), batch_size * world_size)
+    return [range(start + rank, stop, world_size) for start, stop in pairwise([*starts, images])]
+
+
+class RunData(pl.LightningDataModule):
+    """The data of a run, for any Trainer: its subset, its batches and their augmentation, and its held-out splits.
+
+    A step's batch depends on the seed and the step alone. `batch_size` is the whole of it, which devices and gradient
+    accumulation share out. An epoch is `epoch_steps` long, by default one pass over the subset. Validation and test
+    count each image once. Batches reach the module as `(images, targets)`, made on its device.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        resources: Resources | None = None,
+        *,
+        epoch_steps: int | None = None,
+        source: Source | None = None,
+    ) -> None:
+        super().__init__()
+        self.run, self.resources = run, resources or Resources()
+        self.epoch_steps = min(run.steps, epoch_steps or -(-run.epoch_images // run.config.batch_size))
+        self.source = source or open_source(run.config.data)
+        if self.source.fingerprint != run.data_fingerprint:
+            raise InputError(f"{run.config.data} changed after this run was planned. Run the sweep again.")
+
+    @cached_property
+    def held_out(self) -> dict[str, Split]:
+        """The `val` and `test` images that the run is scored on. A refit trains on the first, and so has none."""
+        config = self.run.config
+        splits = {} if config.refit else {"val": capped(self.source.val, config.max_val_images)}
+        return splits | (
+            {} if config.max_test_images == 0 else {"test": capped(self.source.test, config.max_test_images)}
+        )
+
+    @property
+    def _device(self) -> torch.device:
+        return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+
+    @property
+    def _ranks(self) -> tuple[int, int]:
+        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+    @property
+    def _pieces(self) -> int:
+        return self.trainer.accumulate_grad_batches * self.trainer.world_size if self.trainer else 1
+
+    @property
+    def _step(self) -> int:
+        # Our module can also continue from a study's checkpoints, of which the Trainer knows nothing.
+        return getattr(self.trainer.lightning_module, "steps_done", self.trainer.global_step) if self.trainer else 0
+
+    def _loader(self, load: Callable[[int], Any], numbers: range) -> Any:
+        # Only a GPU leaves cores free, and only image files are slow enough to load to need them.
+        workers = self.resources.loaders(wanted=self._device.type == "cuda" and self.source.encoded)
+        return make_loader(load, numbers, workers, self._device)
+
+    def train_dataloader(self) -> Batches:
+        run, config, pieces, (rank, world_size) = self.run, self.run.config, self._pieces, self._ranks
+        if pieces > 1 and config.batch_size < 2 * pieces:
+            raise InputError(
+                f"batch_size {config.batch_size} is the whole batch, and {pieces} shares of it would not have two "
+                "images each. Raise it, or lower the Trainer's devices or accumulate_grad_batches."
+            )
+        subset = take_subset(self.source, run.subset_size, config.subset_seed, config.stratified)
+        if config.refit:
+            subset = Joined(subset, capped(self.source.val, config.max_val_images))
+        stream = BatchStream(run, subset, pieces, decode_later=self.resources.decode == "gpu")
+        if self._device.type == "cuda" and not self.source.encoded:
+            images_read = (run.steps - self._step) * config.batch_size // world_size
+            stream = replace(stream, subset=kept_on(self._device, subset, images_read))
+        self._stream = stream
+
+        def epoch() -> Any:
+            last = min(self._step + self.epoch_steps, run.steps)
+            return self._loader(stream.load, range(self._step * pieces + rank, last * pieces, world_size))
+
+        return Batches(self.epoch_steps * pieces // world_size, epoch)
+
+    def _load_held_out(self, name: str, shares: list[range], number: int) -> dict[str, Any]:
+        split, mine = self.held_out[name], shares[number]
+        # Sharded weights need every rank in every pass. With more ranks than images, some get one without a target.
+        indices = np.array(mine or [0])
+        labels = torch.from_numpy(split.labels(indices))[: len(mine)]
+        return {"split": name, "loaded": split.load(indices, evaluation_framing(self.run)), "labels": labels}
+
+    def held_out_batches(self, name: str) -> Batches:
+        """Return this rank's batches of `val` or `test`, as they are before `on_after_batch_transfer`."""
+        batch_size = 2 * -(-self.run.config.batch_size // self._pieces)
+        shares = held_out_shares(len(self.held_out[name]), batch_size, *self._ranks)
+        return Batches(
+            len(shares), partial(self._loader, partial(self._load_held_out, name, shares), range(len(shares)))
+        )
+
+    def val_dataloader(self) -> Batches | list[Any]:
+        return self.held_out_batches("val") if "val" in self.held_out else []
+
+    def test_dataloader(self) -> Batches | list[Any]:
+        return self.held_out_batches("test") if "test" in self.held_out else []
+
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Batch:
+        """Draw, crop and augment what a loader gave, on the device that it has reached."""
+        if "split" not in batch:
+            return Batch(*self._stream.finish(batch))
+        pixels = self.held_out[batch["split"]].render(batch["loaded"], evaluation_framing(self.run))
+        return Batch(normalise(pixels), one_hot(batch["labels"], self.run.architecture.classes))

@@ -1,0 +1,177 @@
+"""A run's own record of its training: the rows of its history, its clock, and its best weights."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+
+from scaling.errors import InputError
+from scaling.models.trained import Weights
+from scaling.study.folder import Row
+from scaling.train import ranks, state
+from scaling.train.data_module import RunData
+from scaling.train.schedules import is_validation_step, learning_rate
+from scaling.train.scoring import mean_scores
+from scaling.train.speed import peak_flops
+
+
+class Diverged(Exception):
+    """The loss is no longer a number."""
+
+    def __init__(self, step: int) -> None:
+        super().__init__(f"the loss was not finite at step {step}; lower lr, or lengthen warmup_steps")
+        self.step = step
+
+
+@dataclass
+class Progress:
+    """All that a run has to remember besides its weights and its optimiser."""
+
+    step: int = 0
+    seconds: float = 0.0
+    waiting_seconds: float = 0.0
+    history: list[Row] = field(default_factory=list)
+    unlogged_loss: float = 0.0
+    best_weights: Weights | None = None
+
+    def best_row(self) -> Row:
+        """Return the first row with the highest validation accuracy."""
+        return max((row for row in self.history if "val/accuracy" in row), key=lambda row: row["val/accuracy"])
+
+
+def run_data(trainer: Any, module: Any) -> RunData:
+    """Return the Trainer's data, which must be that of the module's run."""
+    if not isinstance(trainer.datamodule, RunData) or trainer.datamodule.run.id != module.run.id:
+        raise InputError(
+            "StudyRecorder and early_stopping need the run's own data. Call trainer.fit(model, RunData(run))."
+        )
+    return trainer.datamodule
+
+
+@torch.no_grad()
+def evaluate(trainer: pl.Trainer, module: Any, split: str) -> Row:
+    """Score the current weights on `val` or `test`, as the module's own steps do, but at any moment."""
+    data, sums = run_data(trainer, module), torch.zeros(3, dtype=torch.float64, device=module.device)
+    module.network.eval()
+    for loaded in data.held_out_batches(split):
+        sums += module.score_batch(trainer.strategy.batch_to_device(loaded))
+    module.network.train()
+    return mean_scores(ranks.summed(sums), split)
+
+
+class History(pl.Callback):
+    """Logs and validates at the run's own steps, whatever the Trainer's are, so that the record is the same under any.
+
+    A callback that has `history_columns(module)` adds those to each validation. Under `early_stopping`, the best
+    weights take the place of the last.
+    """
+
+    def __init__(self) -> None:
+        self.progress = Progress()
+
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        run_data(trainer, module)
+        carried = self.progress.unlogged_loss if trainer.is_global_zero else 0.0
+        self._unlogged_loss = torch.tensor([carried], dtype=torch.float64, device=module.device)
+        self._device, self._first_step = module.device, module.steps_done
+        self._start_clock()
+
+    def _stop_clock(self) -> None:
+        if self._device.type == "cuda":
+            torch.cuda.synchronize(self._device)
+        self.progress.seconds += time.perf_counter() - self._clock
+
+    def _start_clock(self) -> None:
+        self._clock = self._idle_since = time.perf_counter()
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Leave the time spent in a block, such as validation or a checkpoint, out of `train_seconds`."""
+        self._stop_clock()
+        yield
+        self._start_clock()
+
+    def on_validation_start(self, trainer: pl.Trainer, module: Any) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            self._stop_clock()
+
+    def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
+        self._start_clock()
+
+    def on_train_batch_start(self, trainer: pl.Trainer, module: Any, batch: Any, index: int) -> None:
+        self.progress.waiting_seconds += time.perf_counter() - self._idle_since
+
+    def on_train_batch_end(self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
+        self._unlogged_loss += outputs["share"]
+        run, step = module.run, module.steps_done
+        if step > self.progress.step:
+            self.progress.step = step
+            if module.is_compiled and step == self._first_step + 1 < run.steps:
+                # This step was mostly compiling, which says nothing about what the model costs.
+                self._start_clock()
+            validate = step == run.steps or is_validation_step(step, run.config.eval_every)
+            if validate or step % run.config.log_every == 0:
+                with self.off_the_clock():
+                    self._add_row(trainer, module, validate)
+            if step == run.steps and self.progress.best_weights:
+                state.load_weights(module.network, self.progress.best_weights)
+        self._idle_since = time.perf_counter()
+
+    def _add_row(self, trainer: Any, module: Any, validate: bool) -> None:
+        run, progress = module.run, self.progress
+        logged_step = progress.history[-1]["step"] if progress.history else 0
+        row = {
+            "step": progress.step,
+            "images_seen": progress.step * run.config.batch_size,
+            "train_flops": progress.step * run.step_flops,
+            "train_seconds": progress.seconds,
+            "lr": learning_rate(run.config, progress.step - 1, run.steps),
+            "train/loss": ranks.summed(self._unlogged_loss)[0] / (progress.step - logged_step),
+        }
+        self._unlogged_loss.zero_()
+        if validate and not run.config.refit:
+            row |= evaluate(trainer, module, "val")
+        if validate and math.isfinite(row["train/loss"]):
+            for probe in (callback for callback in trainer.callbacks if hasattr(callback, "history_columns")):
+                row |= probe.history_columns(module)
+        if not all(math.isfinite(value) for value in row.values()):
+            raise Diverged(progress.step)
+        progress.history.append(row)
+        if validate and run.config.early_stopping and progress.best_row() is row:
+            progress.best_weights = state.gather_weights(module.network)
+
+    def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
+        if self.progress.best_weights:
+            state.load_weights(module.network, self.progress.best_weights)
+
+    def final_metrics(self, trainer: pl.Trainer, module: Any) -> Row:
+        """Return a finished run's result. This is the one time that its test split is scored."""
+        run, config, last = module.run, module.run.config, self.progress.history[-1]
+        metrics = {"train_seconds": last["train_seconds"], "train/loss": last["train/loss"]}
+        seconds, peak = last["train_seconds"], trainer.world_size * peak_flops(module.device, config.precision)
+        metrics |= {"images_per_second": run.images_seen / seconds, "mfu": run.train_flops / seconds / peak}
+        metrics["data_wait_share"] = self.progress.waiting_seconds / seconds
+        if not config.refit:
+            best = self.progress.best_row()
+            kept = best if config.early_stopping else last
+            metrics |= {"best_step": best["step"], "val/accuracy": kept["val/accuracy"], "val/loss": kept["val/loss"]}
+            metrics |= {"val/best_accuracy": best["val/accuracy"], "val/final_accuracy": last["val/accuracy"]}
+        if test := run_data(trainer, module).held_out.get("test"):
+            metrics |= evaluate(trainer, module, "test") | {"test/images": len(test)}
+        if not all(map(math.isfinite, metrics.values())):
+            raise Diverged(self.progress.step)
+        return metrics
+
+    def state_dict(self) -> dict[str, Any]:
+        """Every rank must call this."""
+        if hasattr(self, "_unlogged_loss"):
+            self.progress.unlogged_loss = ranks.summed(self._unlogged_loss)[0]
+        return vars(self.progress)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.progress = Progress(**state_dict)

@@ -1,0 +1,184 @@
+"""The callback that keeps a run in a study folder."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+import pytorch_lightning as pl
+import safetensors.torch
+from pytorch_lightning.callbacks import Checkpoint
+
+from scaling.errors import InputError
+from scaling.models.trained import load_trained
+from scaling.study.claims import claim
+from scaling.study.files import replacing
+from scaling.study.folder import Row, Status, Study
+from scaling.study.run import Run
+from scaling.train import ranks, state
+from scaling.train.averaging import WeightAverage
+from scaling.train.checkpoints import load_checkpoint, newest_checkpoint, save_checkpoint
+from scaling.train.history import Diverged, History, run_data
+from scaling.train.provenance import provenance
+
+_STATUS_SECONDS = 1.0
+C = TypeVar("C")
+
+
+def _find(trainer: Any, kind: type[C]) -> C | None:
+    return next((callback for callback in trainer.callbacks if isinstance(callback, kind)), None)
+
+
+def _refuse_another_recipe(trainer: pl.Trainer, run: Run) -> None:
+    """A run's id stands for its result, so a study takes no run that a Trainer would train differently."""
+    average, config = _find(trainer, WeightAverage), run.config
+    differences = {
+        "precision": trainer.precision not in ("32-true", f"{config.precision}-mixed"),
+        "clip_norm": trainer.gradient_clip_val,
+        "weight_average": average and average.decay != config.weight_average,
+        "subset": trainer.overfit_batches,
+    }
+    for setting in (setting for setting, differs in differences.items() if differs):
+        raise InputError(
+            f"this Trainer changes the run's {setting}, so the study would record it under the wrong settings. "
+            f"Give {setting} to plan_run, and leave it out of the Trainer."
+        )
+
+
+class StudyRecorder(Checkpoint):
+    """Keeps a `Classifier`'s run in a study folder, as `scaling run` does: its history, checkpoints and result.
+
+    The run continues from the furthest checkpoint that it can use there, and if it has finished its weights are
+    loaded. One that is stopped early is left as `interrupted`. Being a `Checkpoint`, this runs after other callbacks.
+
+    Workers pass the rest: `siblings` are the runs on this run's trunk, which spares reading the study, `should_stop`
+    is asked between steps, and `on_history` gets the rows so far.
+    """
+
+    def __init__(
+        self,
+        study: str | os.PathLike[str],
+        *,
+        siblings: Iterable[Run] | None = None,
+        worker: str = "",
+        should_stop: Callable[[], bool] | None = None,
+        on_history: Callable[[list[Row]], None] | None = None,
+    ) -> None:
+        self.study, self.worker = Study.create(study), worker
+        self._siblings, self._should_stop, self._on_history = siblings, should_stop, on_history
+        self._claims, self._cause = ExitStack(), ""
+
+    def setup(self, trainer: pl.Trainer, module: Any, stage: str) -> None:
+        """Take the run's trunk, and put back what the study has of the run."""
+        if stage != "fit":
+            return
+        self.run, study, first = module.run, self.study, trainer.is_global_zero
+        run_data(trainer, module)
+        _refuse_another_recipe(trainer, self.run)
+        if not ranks.from_first(first and self._claims.enter_context(claim(study.trunk_dir(self.run)))):
+            raise InputError(f"another process is training this run's trunk in {study.path}. Wait until it has ended.")
+        known = study.runs() if self._siblings is None else self._siblings
+        self.siblings = list({run.id: run for run in (*known, self.run) if run.trunk_id == self.run.trunk_id}.values())
+        if first:
+            study.register([self.run])
+        self._history, self._average = _find(trainer, History) or History(), _find(trainer, WeightAverage)
+        self._optimizer_state = None
+        if ranks.from_first(first and study.recorded_status(self.run).state == "finished"):
+            module.network.load_state_dict(load_trained(study.run_dir(self.run)).weights)
+            module.steps_done = self.run.steps
+        elif path := ranks.from_first(newest_checkpoint(study, self.run) if first else None):
+            self._restore(module, load_checkpoint(path))
+        elif module.steps_done:
+            raise InputError(f"this Classifier was trained outside {study.path}. Make a new one, and fit that.")
+        self._step = self._saved_step = module.steps_done
+
+    def _restore(self, module: Any, checkpoint: dict[str, Any]) -> None:
+        module.network.load_state_dict(checkpoint["weights"])
+        module.steps_done, self._optimizer_state = checkpoint["progress"]["step"], checkpoint["optimizer"]
+        self._history.load_state_dict(checkpoint["progress"])
+        if self._average:
+            self._average.load_state_dict(checkpoint["average"])
+
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        if trainer.ckpt_path:
+            raise InputError("with a StudyRecorder, a run continues from its study. Leave out ckpt_path.")
+        if self._optimizer_state:
+            state.load_optimizer(module.network, trainer.optimizers[0], self._optimizer_state)
+            self._optimizer_state = None
+        self._saved_at = self._reported_at = time.monotonic()
+        # A shorter budget that has yet to finish will want to branch off here.
+        waiting = [run for run in self.siblings if self.study.recorded_status(run).state != "finished"]
+        self._branch_steps = {run.trunk_steps for run in waiting if run.trunk_steps <= self.run.trunk_steps}
+        self._report(Status("running", self._step, worker=self.worker))
+
+    def _report(self, status: Status) -> None:
+        if ranks.rank() == 0 and self._step < self.run.steps:
+            self.study.set_status(self.run, status)
+
+    def on_train_batch_end(self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
+        if module.steps_done == self._step:
+            return
+        if module.steps_done == self.run.steps:
+            self._finish(trainer, module)
+            return
+        self._step, now = module.steps_done, time.monotonic()
+        asked = bool(self._should_stop and self._should_stop())
+        stop, due = ranks.any_rank(asked, now - self._saved_at >= module.resources.checkpoint_seconds)
+        if stop or due or self._step in self._branch_steps:
+            self._save(trainer, module)
+        trainer.should_stop |= stop
+        self._cause = "stopped by a signal" if stop else "stopped by its Trainer"
+        if now - self._reported_at >= _STATUS_SECONDS:
+            self._reported_at = now
+            self._report(Status("running", self._step, worker=self.worker))
+            if self._on_history and ranks.rank() == 0:
+                self._on_history(self._history.progress.history)
+
+    def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
+        # Here, since by `on_train_end` the averaged or best weights have taken the place of those to continue from.
+        if (
+            trainer.should_stop
+            or trainer.current_epoch + 1 == trainer.max_epochs
+            or trainer.global_step == trainer.max_steps
+        ):
+            self._save(trainer, module)
+
+    def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
+        self._report(Status("interrupted", self._saved_step, self._cause))
+
+    def on_exception(self, trainer: pl.Trainer, module: Any, exception: BaseException) -> None:
+        if isinstance(exception, Diverged):
+            self._report(Status("diverged", exception.step, str(exception)))
+        self._claims.close()
+
+    def teardown(self, trainer: pl.Trainer, module: Any, stage: str) -> None:
+        self._claims.close()
+
+    def _save(self, trainer: pl.Trainer, module: Any) -> None:
+        if self._step in (self._saved_step, self.run.steps):
+            return
+        with self._history.off_the_clock():
+            checkpoint = {
+                "progress": self._history.state_dict(),
+                "weights": state.gather_weights(module.network),
+                "optimizer": state.gather_optimizer(module.network, trainer.optimizers[0]),
+                "average": self._average.state_dict() if self._average else {},
+            }
+            if ranks.rank() == 0:
+                save_checkpoint(self.study.checkpoint_path(self.run, self._step), checkpoint)
+                self.study.write_history(self.run, self._history.progress.history)
+                self.study.prune_checkpoints(self.siblings)
+        self._saved_step, self._saved_at = self._step, time.monotonic()
+
+    def _finish(self, trainer: pl.Trainer, module: Any) -> None:
+        metrics = self._history.final_metrics(trainer, module)
+        weights = state.gather_weights(module.network)
+        if ranks.rank() == 0:
+            with replacing(self.study.run_dir(self.run) / "weights.safetensors") as partial:
+                partial.write_bytes(safetensors.torch.save(weights))
+            self.study.write_history(self.run, self._history.progress.history)
+            used = module.resources.model_copy(update={"devices": trainer.num_devices, "nodes": trainer.num_nodes})
+            self.study.finish(self.run, metrics, provenance(module.device, used, module.is_compiled))
+            self.study.prune_checkpoints(self.siblings)
+        self._step = self.run.steps

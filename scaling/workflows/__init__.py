@@ -1,0 +1,1 @@
+"""What each command that trains does, from top to bottom."""

@@ -1,0 +1,174 @@
+"""Scoring trained models on other tasks: what `scaling transfer`, and a sweep's `transfer` key, call."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from scaling.errors import InputError, LaunchError, shown, suggestion
+from scaling.launch.launcher import Folder, Launcher, open_launcher
+from scaling.launch.worker_pool import WorkerPool
+from scaling.models.trained import ModelSpec, Trained, load_trained, model_specs
+from scaling.study.files import cache_dir
+from scaling.study.folder import Study, is_study
+from scaling.study.resources import Resources
+from scaling.study.run import Run
+from scaling.study.tasks import suite_means
+from scaling.sweep.expand import Request
+from scaling.transfer.fewshot import SHOTS
+from scaling.transfer.finetune import finetune_settings, with_warmup
+from scaling.transfer.scores import Score, has_scores, keep_scores, probe, score_of
+from scaling.transfer.tasks import PROTOCOLS, Task, expand_tasks, tasks_by_protocol
+from scaling.workflows.planning import plan_with_timings
+
+
+@dataclass(frozen=True)
+class _Case:
+    """One model on one task, and the settings that are still in the running for it."""
+
+    trained: Trained
+    task: Task
+    options: list[dict[str, Any]]
+
+
+def _grid(settings: dict[str, Any]) -> list[dict[str, Any]]:
+    axes = [value if isinstance(value, list) else [value] for value in settings.values()]
+    return [with_warmup(dict(zip(settings, point, strict=True))) for point in itertools.product(*axes)]
+
+
+def _train(
+    launcher: Launcher, out: Folder, settings: list[dict[str, Any]]
+) -> list[tuple[Run, dict[str, float] | None]]:
+    """Train runs, and return each with its metrics, or with None where it diverged."""
+    plan = plan_with_timings([Request(each, labels={"sweep": "transfer"}) for each in settings], out, launcher)
+    study = Study.create(out)
+    for run, status in launcher.train(study, plan.runs).runs:
+        if status.state not in ("finished", "diverged"):
+            raise LaunchError(f"fine-tuning {run.title} is {status.state}: {status.cause}. Run the same command again.")
+    return [(run, (result := study.result(run)) and result["metrics"]) for run in plan.requested]
+
+
+def _choose(launcher: Launcher, out: Folder, cases: list[_Case]) -> list[dict[str, Any]]:
+    """Return each case's best settings on held-out training data. The runs that decide this never see the test."""
+    trials = [option | {"max_test_images": 0} for case in cases if len(case.options) > 1 for option in case.options]
+    results, chosen = iter(_train(launcher, out, trials) if trials else ()), []
+    for case in cases:
+        if len(case.options) == 1:
+            chosen += case.options
+            continue
+        scores = [
+            (m["val/accuracy"], -m["val/loss"]) if m else (-1, 0)
+            for _, m in itertools.islice(results, len(case.options))
+        ]
+        chosen.append(case.options[scores.index(max(scores))])
+    return chosen
+
+
+def _finetune(
+    specs: list[str],
+    tasks: list[Task],
+    protocol: str,
+    overrides: Mapping[str, Any],
+    cap: int | None,
+    launcher: Launcher,
+    out: Folder,
+) -> list[Score]:
+    # The workers load the weights for themselves.
+    models = [replace(load_trained(spec), weights={}) for spec in specs]
+    cases = [_Case(m, task, _grid(finetune_settings(m, task, protocol, overrides))) for m in models for task in tasks]
+    finals = [settings | {"refit": True, "max_test_images": cap} for settings in _choose(launcher, out, cases)]
+    scores = []
+    for case, (run, metrics) in zip(cases, _train(launcher, out, finals), strict=True):
+        if metrics is None:
+            raise LaunchError(f"fine-tuning {run.title} on {case.task.name} diverged. Pass a lower --set lr=RATE.")
+        score = score_of(
+            case.trained,
+            case.task,
+            protocol,
+            shots=None,
+            accuracy=metrics["test/accuracy"],
+            test_images=case.task.test_images(cap),
+            lr=run.config.lr,
+            train_flops=run.train_flops,
+        )
+        keep_scores(case.trained, case.task, [score], overrides)
+        scores.append(score)
+    return scores
+
+
+def _with_means(scores: list[Score]) -> list[Score]:
+    by_model = defaultdict(list)
+    for score in scores:
+        by_model[score.model, score.run_id].append(score)
+    found = []
+    for (model, run_id), own in by_model.items():
+        found += own
+        for column, value in suite_means({score.column: score.accuracy for score in own}).items():
+            _, task, *shots = column.split("/")
+            count = int(shots[0].removesuffix("shot")) if shots else None
+            synthetic = task.startswith("suite_") and task != "suite_real"
+            found.append(Score(model, run_id, task, own[0].protocol, count, value, column, synthetic=synthetic))
+    return found
+
+
+def evaluate_transfer(
+    model: ModelSpec,
+    tasks: str | Iterable[str] = "suite",
+    protocol: str = "fewshot",
+    *,
+    shots: Sequence[int] = SHOTS,
+    max_test_images: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    out: Folder | None = None,
+    workers: int | None = None,
+    resources: Resources | None = None,
+    slurm: Folder | None = None,
+    quiet: bool = False,
+    pool: WorkerPool | None = None,
+) -> list[Score]:
+    """Score a run folder, every finished run of a study, `timm:NAME` or `hf:REPO` on some tasks.
+
+    Our runs keep their scores as result columns. Fine-tuning runs go to the study `out`: by default `transfer/` in
+    the model's own study, or else one in the cache. `overrides` change their settings, and a list is chosen from.
+    """
+    if protocol not in PROTOCOLS:
+        raise InputError(f"unknown protocol {shown(protocol)}. {suggestion(protocol, PROTOCOLS)}")
+    if protocol == "fewshot" and overrides:
+        raise InputError("the few-shot probe trains nothing, so --set has no effect. Use --protocol finetune or vtab.")
+    if min(shots, default=0) < 1 or (max_test_images is not None and max_test_images < 1):
+        raise InputError("shots and max_test_images are counts. Give numbers from 1 up.")
+    specs, expanded = model_specs(model), expand_tasks([tasks] if isinstance(tasks, str) else tasks)
+    if protocol == "fewshot":
+        counts, fast_layers = sorted(set(shots)), (resources or Resources()).fast_layers
+        probes = (
+            probe(load_trained(spec), expanded, counts, max_test_images, fast_layers=fast_layers) for spec in specs
+        )
+        return _with_means([score for scores in probes for score in scores])
+    if out is None:
+        home = Path(specs[0]).resolve().parent.parent
+        out = (home if Path(specs[0]).is_dir() and is_study(home) else cache_dir()) / "transfer"
+    with open_launcher(resources, slurm, pool, workers=workers, retry_failed=True, quiet=quiet) as launcher:
+        return _with_means(_finetune(specs, expanded, protocol, overrides or {}, max_test_images, launcher, out))
+
+
+def score_requested(study: Study, runs: Iterable[Run], launcher: Launcher) -> None:
+    """Take the scores that finished runs ask for under their `transfer` key, and do not have yet."""
+    asking = defaultdict(list)
+    for run in runs:
+        if run.config.transfer and study.result(run):
+            asking[run.config.transfer].append(run)
+    for entries, own in asking.items():
+        for protocol, names in tasks_by_protocol(entries).items():
+            tasks = expand_tasks(names)
+            specs = [
+                str(study.run_dir(run))
+                for run in own
+                if not all(has_scores(study.run_dir(run), run, task, protocol) for task in tasks)
+            ]
+            if protocol == "fewshot":
+                for spec in specs:
+                    probe(load_trained(spec), tasks, fast_layers=launcher.resources.fast_layers)
+            elif specs:
+                _finetune(specs, tasks, protocol, {}, None, replace(launcher, detach=False), study.path / "transfer")

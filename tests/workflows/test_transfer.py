@@ -1,0 +1,380 @@
+"""Probes, fine-tuning, VTAB-1k's protocol, other people's models, and export."""
+
+import json
+import runpy
+import shutil
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import scipy.ndimage
+import timm
+import torch
+from helpers import command, outcome, tiny_run, train_here, weights, write_sweep
+from pictures import encoded, picture, put
+
+import scaling
+from scaling import InputError, ScalingWarning, evaluate_transfer, load_trained, open_source
+from scaling.data.source import capped_indices
+from scaling.data.transforms.framing import Framing
+from scaling.launch.launcher import Launcher
+from scaling.models.positions import resize_positions
+from scaling.study.folder import Study
+from scaling.study.tasks import suite_means, vtab_tasks
+from scaling.tables.paper import published
+from scaling.train.module import new_network
+from scaling.transfer.features import Extractor
+from scaling.transfer.fewshot import probe_predictions, ridge, support_set
+from scaling.transfer.finetune import finetune_settings, with_warmup
+from scaling.transfer.scores import has_scores, keep_scores, score_of
+from scaling.transfer.tasks import Task
+from scaling.workflows.transfer import score_requested
+
+MODELS = ["ViT-nano", "BiT-nano", "Hybrid-nano"]
+
+
+@pytest.fixture(scope="module")
+def trained_once(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pretrained")
+    runs = {model: tiny_run(model=model, pre_logits=True, budget="200 steps", augmentation="none") for model in MODELS}
+    for run in runs.values():
+        train_here(folder, run)
+    return folder, runs
+
+
+@pytest.fixture
+def folders(trained_once, tmp_path):
+    study = Study(shutil.copytree(trained_once[0], tmp_path / "study"))
+    return {model: study.run_dir(run) for model, run in trained_once[1].items()}
+
+
+@pytest.mark.parametrize(("examples", "features"), [(20, 50), (50, 20)], ids=["dual", "primal"])
+def test_ridge_matches_least_squares_on_the_augmented_system(examples, features):
+    inputs, targets = np.random.default_rng(0).normal(0, 9, (2, examples, features))
+    system = np.vstack([inputs, 32 * np.eye(features)]), np.vstack([targets, np.zeros((features, features))])
+    np.testing.assert_allclose(ridge(inputs, targets), np.linalg.lstsq(*system)[0], atol=1e-10)
+
+
+def test_the_probe_ignores_the_scale_of_features_and_survives_a_constant_one():
+    rng, labels = np.random.default_rng(0), np.arange(60) % 3
+    features = np.hstack([np.eye(3)[labels] + rng.normal(0, 0.1, (60, 3)), np.ones((60, 1))]) * [1e-2, 1, 1e4, 7] + 50
+    assert (probe_predictions(features[:30], labels[:30, None], features[30:], 3) == labels[30:]).all()
+
+
+def test_support_sets_are_balanced_nest_and_follow_their_seed():
+    source = open_source("digits")
+    (few, _), (many, places), (other, _) = (support_set(source, *case) for case in ((5, 0), (25, 0), (5, 1)))
+    assert np.bincount(source.train.labels(many)[:, 0]).tolist() == [25] * 10
+    assert few.tolist() == many[places < 5].tolist() != other.tolist()
+
+
+def test_features_are_computed_once_for_each_weights_and_preprocessing(folders):
+    network, seen = load_trained(folders["ViT-nano"]).network(), []
+    network.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    extractor, split = Extractor(network, Framing(28), torch.device("cpu"), "weights"), open_source("digits").test
+    first = extractor.features(split, np.array([5, 2, 9]), "key")
+    assert np.array_equal(extractor.features(split, np.array([9, 7, 5]), "key")[[0, 2]], first[[2, 0]])
+    replace(extractor, framing=Framing(28, 0.5)).features(split, np.array([5, 2]), "key")
+    replace(extractor, fingerprint="other").features(split, np.array([5]), "key")
+    assert seen == [3, 1, 2, 1]
+    assert np.abs(first).max() <= 1  # They come after the pre-logits tanh.
+
+
+def by_the_book(folder):
+    """The paper's 10-shot probe on digits, written out."""
+    network, source, accuracies = load_trained(folder).network(), open_source("digits"), []
+    network.head.fc[1].fc = torch.nn.Identity()
+
+    def read(split, indices):
+        pixels = split.render(split.load(indices, Framing(28)), Framing(28))
+        return network(pixels / 127.5 - 1).detach().double().numpy(), split.labels(indices)[:, 0]
+
+    queries, truth = read(source.test, capped_indices(source.test, 200))
+    for seed in range(3):
+        support, labels = read(source.train, support_set(source, 10, seed)[0])
+        x, asked = (
+            np.c_[(f - support.mean(0)) / (support.std(0) + 1e-5), np.full(len(f), 100)] for f in (support, queries)
+        )
+        solution = np.linalg.inv(x.T @ x + 1024 * np.eye(x.shape[1])) @ x.T @ (2 * np.eye(10)[labels] - 1)
+        accuracies.append(np.mean((asked @ solution).argmax(1) == truth))
+    return np.mean(accuracies)
+
+
+def test_a_study_is_probed_afterwards_and_its_own_data_is_not_called_transfer(folders, tmp_path):
+    asked = (
+        "transfer",
+        tmp_path / "study",
+        "--tasks",
+        "suite",
+        "digits",
+        "--shots",
+        10,
+        "--max-test-images",
+        200,
+        "--json",
+    )
+    scores = json.loads(command(*asked).stdout)
+    assert {score["task"] for score in scores if not score["is_transfer"]} == {"fashion-mnist-small"}
+    assert "vtab" not in json.dumps(scores).lower()
+    table = scaling.read_table(tmp_path / "study")
+    assert table.set_index("model")["fewshot/digits/10shot"]["BiT-nano"] == pytest.approx(
+        by_the_book(folders["BiT-nano"])
+    )
+    assert "fewshot/fashion-mnist-small/10shot" not in table
+    assert table["fewshot/suite_real/10shot"].equals(table["fewshot/digits/10shot"])
+    comparison = scaling.compare_families(table, "fewshot/digits/10shot", "1 hours")
+    assert (comparison.chosen_on, len(comparison.ranking)) == ("val/accuracy", 3)
+    assert (scaling.write_report(table, tmp_path / "report").parent / "figures/fewshot.png").exists()
+
+
+def test_one_sweep_key_probes_during_and_after_training_without_changing_the_run(tmp_path):
+    settings = {"eval_every": 5, "early_stopping": True}
+    out, run = tmp_path / "study", tiny_run(**settings)
+    scaling.run_sweeps(write_sweep(tmp_path, **settings, transfer="digits", probe_in_training=True), out)
+    metrics, *history = outcome(out, run)[0]
+    probed = {row["step"]: row["fewshot/digits/5shot"] for row in history}
+    assert list(probed) == [5, 10, 15, 20]
+    assert metrics["fewshot/digits/5shot"] == pytest.approx(probed[metrics["best_step"]])
+    train_here(tmp_path / "plain", run)
+    assert outcome(out, run)[1] == outcome(tmp_path / "plain", run)[1]
+
+    assert scaling.run_sweeps(
+        write_sweep(tmp_path, **settings, transfer=["digits", "shapes-count"]), out
+    ).finished_before
+    assert "fewshot/shapes-count/25shot" in scaling.read_table(out)
+
+
+def test_a_sweep_takes_again_the_scores_that_had_fewer_shots_or_test_images(folders, tmp_path):
+    evaluate_transfer(folders["ViT-nano"], "digits", shots=[1])
+    evaluate_transfer(folders["BiT-nano"], "digits", max_test_images=20)
+    study = Study(tmp_path / "study")
+    mixed = scaling.compare_families(scaling.read_table(study.path), "fewshot/digits/1shot", "1 hours")
+    assert "fewshot-digits scores differ from run to run in their test images" in mixed.warnings[0]
+    asking = [
+        r.model_copy(update={"config": r.config.model_copy(update={"transfer": ("digits",)})}) for r in study.runs()
+    ]
+    score_requested(study, asking, Launcher(scaling.Resources(), scaling.WorkerPool()))
+    scores = scaling.read_table(tmp_path / "study").set_index("model")["fewshot/digits/10shot"]
+    assert scores.notna().all()
+    assert not scores.attrs["notes"]
+    assert scores["BiT-nano"] == evaluate_transfer(folders["BiT-nano"], "digits", shots=[10])[0].accuracy
+
+
+def test_a_score_from_other_settings_does_not_pass_for_the_protocols_own(folders, tmp_path):
+    task, (usual, hasty) = Task("digits"), (load_trained(folders[model]) for model in MODELS[:2])
+    for trained, overrides in ((usual, {}), (hasty, {"budget": "2 steps"})):
+        score = score_of(trained, task, "finetune", None, accuracy=0.5, test_images=task.test_images(None))
+        keep_scores(trained, task, [score], overrides)
+    assert [has_scores(Path(t.spec), t.run, task, "finetune") for t in (usual, hasty)] == [True, False]
+    (note,) = scaling.read_table(tmp_path / "study").attrs["notes"]
+    assert "finetune-digits scores differ from run to run in their settings" in note
+
+
+def test_each_protocol_has_a_column_of_its_own_on_a_runs_own_data_too():
+    run, own, other = tiny_run(), Task("fashion-mnist-small"), Task("digits")
+    columns = [task.column(run, protocol) for task in (own, other) for protocol in ("finetune", "vtab")]
+    assert columns == [f"probe/{own.name}/finetune", f"probe/{own.name}/vtab", "finetune/digits", "transfer/digits"]
+    assert suite_means(dict.fromkeys(columns, 0.5) | {"transfer/digits": 0.25}) == {"transfer/suite_real": 0.25}
+
+
+def test_resizing_197_positions_to_577_keeps_the_class_position_and_matches_scipy():
+    table = torch.randn(1, 197, 8)
+    resized = resize_positions(table, 577, prefix_tokens=1)
+    assert torch.equal(resized[0, 0], table[0, 0])
+    zoomed = scipy.ndimage.zoom(table[0, 1:].view(14, 14, 8).numpy(), (24 / 14, 24 / 14, 1), order=1)
+    np.testing.assert_allclose(resized[0, 1:].view(24, 24, 8), zoomed, atol=1e-5)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_fine_tuning_starts_from_the_body_under_a_zero_head_and_resumes_exactly(folders, tmp_path, model):
+    run = tiny_run(model=str(folders[model]), data="digits", image_size=42, recipe="finetune", weight_average=0.8)
+    network, before = new_network(run), load_trained(folders[model]).weights
+    assert not network(torch.randn(2, 3, 42, 42)).any()
+    kept = {name: weight for name, weight in network.state_dict().items() if not name.startswith(("head", "pos_embed"))}
+    torch.testing.assert_close(kept, {name: before[name] for name in kept})
+    assert (run.row()["stage"], run.architecture.pre_logits) == ("finetune", False)
+    train_here(tmp_path / "a", run, stop_after=7)
+    train_here(tmp_path / "a", run)
+    train_here(tmp_path / "b", run)
+    assert outcome(tmp_path / "a", run) == outcome(tmp_path / "b", run)
+
+
+def test_weight_averaging_is_the_debiased_moving_average(tmp_path):
+    averaged, plain = tiny_run(budget="2 steps", weight_average=0.5), tiny_run(budget="2 steps")
+    train_here(tmp_path, averaged)
+    train_here(tmp_path, plain)
+    (first,) = Study(tmp_path).checkpoints(plain).values()
+    one, two = torch.load(first, weights_only=True)["weights"], weights(tmp_path, plain)
+    torch.testing.assert_close(weights(tmp_path, averaged), {name: one[name] / 3 + 2 * two[name] / 3 for name in two})
+
+
+def test_the_protocols_have_the_papers_constants(folders):
+    trained = load_trained(folders["ViT-nano"])
+    trained = replace(trained, architecture=scaling.resolve_model("ViT-B/16")[1])
+    small, vtab = (with_warmup(finetune_settings(trained, Task("digits"), p, {})) for p in ("finetune", "vtab"))
+    assert [small[key] for key in ("budget", "warmup_steps", "image_size")] == ["500 steps", 100, 384]
+    assert small["lr"] == [0.001, 0.003, 0.01, 0.03]
+    assert [vtab[key] for key in ("budget", "lr", "subset", "max_val_images")] == ["2500 steps", 0.01, 800, 200]
+    config = tiny_run(recipe="finetune", batch_size=512).config
+    assert (config.optimizer, config.momentum, config.schedule, config.weight_decay, config.clip_norm) == (
+        "sgd",
+        0.9,
+        "cosine",
+        0,
+        1,
+    )
+
+
+def test_table_9_gives_both_means_and_eighteen_tasks_give_neither():
+    rows = published("table9_vtab").query("model == 'ViT-H/14'")
+    columns = dict(zip("vtab/" + rows["task"], rows["accuracy"], strict=True))
+    means = suite_means(columns)
+    assert (round(means["vtab/mean_of_tasks"], 2), round(means["vtab/mean_of_groups"], 2)) == (77.63, 79.57)
+    del columns["vtab/kitti"]
+    assert set(suite_means(columns)) == {"vtab/natural", "vtab/specialized"}
+
+
+def write_vtab(root, names, test_shift=0):
+    for seed, name in enumerate(names):
+        # A class can be missing from train800.
+        lists = {
+            "train800": [0, 1] * 4 if name == "sun397" else [0, 1, 2, 0, 1, 2, 0, 1],
+            "val200": [0, 1, 2],
+            "test": [0, 1, 2] * 2,
+        }
+        for place, (split, labels) in enumerate(lists.items()):
+            for number, label in enumerate(labels):
+                put(
+                    root / name / f"images/{split}/{number}.png",
+                    encoded(
+                        picture(0, 1000 * seed + 100 * place + number)
+                        .convert("L")
+                        .point(lambda grey, at=label: grey // 3 + 100 * at)
+                    ),
+                )
+            shift = test_shift * (split == "test")
+            lines = [f"images/{split}/{number}.png {(label + shift) % 3}\n" for number, label in enumerate(labels)]
+            put(root / name / f"{split}.txt", "".join(lines).encode())
+    return root
+
+
+QUICK = {"budget": "12 steps", "batch_size": 11, "image_size": 28, "lr": [1e-7, 0.1]}
+
+
+@pytest.mark.slow
+def test_nineteen_tasks_run_through_the_whole_protocol(folders, tmp_path):
+    root = write_vtab(tmp_path / "vtab-1k", vtab_tasks())
+    scores = {s.task: s for s in evaluate_transfer(folders["ViT-nano"], str(root), "vtab", overrides=QUICK, workers=1)}
+    assert scores["mean_of_tasks"].accuracy == pytest.approx(np.mean([scores[task].accuracy for task in vtab_tasks()]))
+    assert scores["mean_of_tasks"].accuracy > 0.6
+
+    runs = scaling.read_table(tmp_path / "study/transfer")
+    trials, finals = runs[~runs["refit"]], runs[runs["refit"]].set_index("data")
+    assert (len(trials), len(finals)) == (38, 19)
+    assert trials["test/accuracy"].isna().all()
+    assert finals["val/accuracy"].isna().all()
+    assert set(finals["images_seen"] / finals["epochs"]) == {11}
+    assert list(finals["augmentation"][["cifar", "kitti", "dsprites_ori", "dsprites_loc"]]) == [
+        "inception",
+        "flip",
+        "crop",
+        "none",
+    ]
+
+    row = scaling.read_table(tmp_path / "study").set_index("model").loc["ViT-nano"]
+    assert row["vtab/mean_of_groups"] == scores["mean_of_groups"].accuracy
+    assert row["vtab/dtd/flops"] == finals["train_flops"]["dtd"] != row["train_flops"]
+    assert (
+        "published"
+        in (scaling.write_report(tmp_path / "study", tmp_path / "r").parent / "figures/vtab.csv").read_text()
+    )
+
+
+@pytest.mark.slow
+def test_wrong_test_labels_change_the_score_but_not_the_chosen_rate(folders, tmp_path):
+    roots = [write_vtab(tmp_path / str(shift), ["dtd"], shift) for shift in (0, 1)]
+    true, shuffled = (
+        evaluate_transfer(folders["BiT-nano"], str(root), "vtab", overrides=QUICK, workers=1) for root in roots
+    )
+    assert [score.task for score in true] == ["dtd"]
+    assert true[0].lr == shuffled[0].lr == 0.1
+    assert true[0].accuracy > shuffled[0].accuracy
+
+
+@pytest.mark.parametrize(
+    "settings", [{"model": "BiT-nano", "pre_logits": True}, {"model": "Hybrid-nano", "positions": "learned_2d"}]
+)
+def test_an_export_loads_without_this_package(tmp_path, settings):
+    run = tiny_run(budget="3 steps", **settings)
+    train_here(tmp_path / "study", run)
+    folder = Study(tmp_path / "study").run_dir(run)
+    code = scaling.export_model(folder, tmp_path / "export") / "model.py"
+    assert "scaling" not in code.read_text()
+    images = torch.randn(2, 3, 28, 28)
+    assert torch.equal(runpy.run_path(code)["load"]()(images), load_trained(folder).network()(images))
+
+
+def test_a_vits_weights_are_those_of_the_plain_timm_model():
+    network = scaling.build_model(scaling.resolve_model("ViT-Ti/16", classes=10)[1])
+    assert (
+        not timm.create_model("vit_tiny_patch16_224", num_classes=10).load_state_dict(network.state_dict()).missing_keys
+    )
+
+
+def test_a_model_that_cannot_be_read_is_refused_with_its_cause(tmp_path):
+    put(tmp_path / "config.json", b'{"model_type": "dinov2"}')
+    put(tmp_path / "preprocessor_config.json", b"{}")
+    for spec, message in (
+        (f"hf:{tmp_path}", "only plain ViTs"),
+        ("timm:resnet19", "no such model"),
+        (tmp_path, "not a model"),
+    ):
+        with pytest.raises(InputError, match=message):
+            load_trained(spec)
+
+
+@pytest.mark.hub
+def test_a_transformers_vit_loads_whole_and_names_what_it_leaves(tmp_path):
+    from huggingface_hub import hf_hub_download
+
+    for name in ("config.json", "preprocessor_config.json", "model.safetensors"):
+        shutil.copyfile(hf_hub_download("google/vit-base-patch16-224", name), tmp_path / name)
+    with warnings.catch_warnings(action="error", category=ScalingWarning):
+        network = load_trained(f"hf:{tmp_path}").network()
+    assert sum(weight.numel() for weight in network.parameters()) == 86_567_656
+    extra = safetensors.torch.load_file(tmp_path / "model.safetensors") | {"vit.pooler.dense.bias": torch.zeros(1)}
+    safetensors.torch.save_file(extra, tmp_path / "other")
+    (tmp_path / "other").replace(tmp_path / "model.safetensors")
+    with pytest.warns(ScalingWarning, match=r"left unloaded: vit\.pooler\.dense\.bias"):
+        load_trained(f"hf:{tmp_path}")
+
+
+@pytest.mark.hub
+def test_a_timm_model_gets_its_own_normalisation_and_can_be_fine_tuned(tmp_path):
+    pixels, reference = torch.rand(2, 3, 64, 64), timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    mean, std = (torch.tensor(reference.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    ours = load_trained("timm:resnet18.a1_in1k").network()
+    torch.testing.assert_close(ours(2 * pixels - 1), reference((pixels - mean) / std), atol=1e-3, rtol=1e-3)
+    run = tiny_run(
+        model="timm:resnet18.a1_in1k",
+        data="digits",
+        image_size=32,
+        recipe="finetune",
+        augmentation="none",
+        budget="50 steps",
+        lr=0.03,
+    )
+    train_here(tmp_path, run)
+    assert outcome(tmp_path, run)[0][0]["test/accuracy"] > 0.3
+
+
+@pytest.mark.hub
+@pytest.mark.slow
+def test_the_probe_reproduces_the_known_score_of_resnet18(outside_data):
+    (score,) = evaluate_transfer(
+        "timm:resnet18.a1_in1k", str(outside_data / "cifar10-jpeg"), shots=[10], max_test_images=1000
+    )
+    assert score.accuracy == pytest.approx(0.52, abs=0.03)
