@@ -33,7 +33,9 @@ def _pairs(option: str, assignments: list[str] | None) -> dict[str, str]:
 
 
 def _read(table: str, columns: list[str] | None, decimal: Any) -> Any:
-    return scaling.read_table(table, _pairs("--column", columns), decimal)
+    from scaling.tables.read import as_table
+
+    return as_table(table, _pairs("--column", columns), decimal)
 
 
 @commands.command()
@@ -41,7 +43,7 @@ def results(table: Table, column: Columns = None, decimal: Decimal = None) -> No
     """Print a results table as CSV."""
     rows = _read(table, column, decimal)
     print(scaling.to_csv(rows), end="")
-    for note in rows.attrs.get("notes", ()):
+    for note in rows.notes:
         tell(note)
 
 
@@ -57,15 +59,13 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Say which family wins at a budget, what the others need to match it, and where they cross."""
-    from scaling.laws.summaries import as_text, comparison_sections
-
     rows = _read(table, column, decimal)
     with located(table):
         comparison = scaling.compare_families(rows, metric, budget, cost, _pairs("--where", where))
     if as_json:
         show_json(comparison.to_dict())
     else:
-        show(as_text(comparison_sections(comparison)))
+        show(comparison.summary())
 
 
 @commands.command()
@@ -84,7 +84,6 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit scaling laws, and predict from them."""
-    from scaling.laws.summaries import as_text, fit_lines
     from scaling.study.units import parse_amount
 
     rows = _read(table, column, decimal)
@@ -97,9 +96,8 @@ def fit(
         )  # fmt: skip
     if as_json:
         show_json([found.to_dict() for found in fits])
-        return
-    names = (", ".join(f"{key} {value}" for key, value in found.group.items()) or "All rows" for found in fits)
-    show(as_text(dict(zip(names, map(fit_lines, fits), strict=True))))
+    else:
+        show(fits.summary())
 
 
 @commands.command()

@@ -152,7 +152,7 @@ def _draw_locality(gallery: _Gallery, study: Path, source: Source, images: int) 
                 zip(_LOCALITY, (float((reach < attention.LOCAL_REACH).mean()), float(reach.min())), strict=True)
             )
             record_scores(Path(spec), "attention", {"data": source.fingerprint, "images": len(subject.split)}, columns)
-    for number, (_, table) in enumerate(study_results(study).groupby(["data_fingerprint", "stage", "image_size"])):
+    for number, (_, table) in enumerate(study_results(study).rows.groupby(["data_fingerprint", "stage", "image_size"])):
         for column, caption in _LOCALITY.items():
             if column in table and table["subset_size"][table[column].notna()].nunique() > 1:
                 rows, name = (
@@ -184,7 +184,7 @@ def inspect_models(
     for model in given:
         found = model_specs(model)
         if is_study(model):
-            table = study_results(model)
+            table = study_results(model).rows
             best = table.loc[
                 table.get("val/accuracy", table["train_flops"]).fillna(0).groupby(table["family"]).idxmax()
             ]

@@ -11,16 +11,9 @@ from scaling.errors import InputError, listed
 from scaling.study.config import RunConfig
 from scaling.study.run import OBSERVING_KEYS
 from scaling.study.tasks import SCORE_PREFIXES
-from scaling.tables.columns import (
-    CONDITIONS,
-    COSTS,
-    Metric,
-    metric_kind,
-    numbers,
-    simplified,
-    varying,
-    varying_conditions,
-)
+from scaling.tables.columns import CONDITIONS, COSTS, metric_kind, simplified, varying, varying_conditions
+from scaling.tables.metric import Metric
+from scaling.tables.table import Table
 
 # Costs this close are one budget: a run stops up to a step short of what it was given.
 SAME_BUDGET = 0.05
@@ -35,7 +28,7 @@ _BOOKKEEPING = re.compile(
 )
 
 
-def levels(values: np.ndarray, tolerance: float) -> np.ndarray:
+def budget_indices(values: np.ndarray, tolerance: float) -> np.ndarray:
     """Number positive values in rising order, giving one number to those within a tolerance of the first."""
     distinct, where = np.unique(values, return_inverse=True)
     numbered, number, first = np.empty(len(distinct), int), -1, -np.inf
@@ -63,26 +56,31 @@ def _foreign_settings(table: pd.DataFrame, used: Sequence[str]) -> list[str]:
     ]
 
 
-def _length(runs: pd.DataFrame, line: pd.Series) -> pd.Series:
-    """Number each run's length of training within its line, from the most exact column that the table has."""
+def _length(runs: pd.DataFrame, config_id: pd.Series) -> pd.Series:
+    """Number each run's length of training within its configuration, from the table's most exact column."""
     for column, tolerance in (("steps", 0), ("train_flops", 0.01), ("images_seen", 0.01), ("step", 0), ("epochs", 0)):
         if column in runs and runs[column].notna().all():
-            return numbers(runs, column).groupby(line).transform(lambda values, t=tolerance: levels(values, t))
+            return (
+                runs[column]
+                .astype(float)
+                .groupby(config_id)
+                .transform(lambda values, t=tolerance: budget_indices(values, t))
+            )
     if "budget" in runs or "train_seconds" not in runs:
         return _group_numbers(runs, varying(runs, ["budget", "train_flops", "images_seen"]))
-    return numbers(runs, "train_seconds").groupby(line).transform(lambda values: levels(values, 0.2))
+    return runs["train_seconds"].astype(float).groupby(config_id).transform(lambda values: budget_indices(values, 0.2))
 
 
-def _blocks(runs: pd.DataFrame, line: pd.Series, candidate: pd.Series) -> pd.Series:
+def _blocks(runs: pd.DataFrame, config_id: pd.Series, candidate: pd.Series) -> pd.Series:
     """Number the replicates so that all branches of a trunk, and all runs of a seed, get the same number."""
     identity = [column for column in _REPLICATE if column in runs]
     if not identity:
         return candidate.groupby(candidate).cumcount()
     replicate = _group_numbers(runs, identity)
-    in_line, in_candidate = (replicate.groupby(group).rank(method="dense") - 1 for group in (line, candidate))
-    # Numbering within the line survives a missing run. It fails where every length has its own seeds or trunks.
-    aligned = in_line.groupby(line).transform("max") == in_candidate.groupby(line).transform("max")
-    return in_line.where(aligned, in_candidate).astype(int)
+    in_config, in_candidate = (replicate.groupby(group).rank(method="dense") - 1 for group in (config_id, candidate))
+    # Numbering within the configuration survives a missing run. It fails where every length has its own seeds or trunks.
+    aligned = in_config.groupby(config_id).transform("max") == in_candidate.groupby(config_id).transform("max")
+    return in_config.where(aligned, in_candidate).astype(int)
 
 
 def _labels(points: pd.DataFrame) -> pd.Series:
@@ -111,7 +109,7 @@ class Candidates:
     """`points` has a row for each candidate. `scores` and `choices` are [all candidates, replicates], NaN-padded.
 
     Beside its settings and mean costs, a point has `value` (the mean metric), `choice` (the mean on validation data,
-    higher being better), `lowest`, `highest`, `seeds`, `run_ids`, `label`, `line` (the same for all lengths and
+    higher being better), `lowest`, `highest`, `seeds`, `run_ids`, `label`, `config_id` (the same for all lengths and
     subsets of one configuration) and `length`. Its index is its row in the arrays.
     """
 
@@ -132,7 +130,7 @@ class Candidates:
         if not varying(self.points, ["subset_size"]):
             return self
         sizes = self.points["subset_size"].fillna(np.inf)
-        return self.where(sizes == sizes.groupby([self.points["line"], self.points["length"]]).transform("max"))
+        return self.where(sizes == sizes.groupby([self.points["config_id"], self.points["length"]]).transform("max"))
 
     def on_every_subset(self) -> "Candidates":
         """Keep what was trained alike on all subsets, so that only the data changes, if every family has such runs."""
@@ -140,7 +138,7 @@ class Candidates:
         family = points["family"] if "family" in points else pd.Series(0, index=points.index)
         sizes = points["subset_size"]
         everywhere = sizes.groupby(family).transform("nunique")
-        for alike in (["line", "length"], ["line"]):
+        for alike in (["config_id", "length"], ["config_id"]):
             keep = points.groupby(alike)["subset_size"].transform("nunique") == everywhere
             if keep.groupby(family).any().all():
                 return replace(self, points=points[keep])
@@ -151,10 +149,11 @@ class Candidates:
         return self.points.loc[self.points.groupby(list(columns), dropna=False)["choice"].idxmax()]
 
 
-def _usable(table: pd.DataFrame, metric: Metric, axes: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
-    runs, notes = table.reset_index(drop=True), []
-    tests = {f"no {column}": numbers(runs, column).notna() for column in (metric.name, metric.chosen_on)}
-    tests |= {f"no positive {column}": numbers(runs, column) > 0 for column in axes}
+def _usable(table: Table, metric: Metric, axes: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+    table = table.with_rows(table.rows.reset_index(drop=True))
+    runs, notes = table.rows, []
+    tests = {f"no {column}": table.numbers(column).notna() for column in (metric.name, metric.chosen_on)}
+    tests |= {f"no positive {column}": table.numbers(column) > 0 for column in axes}
     if "family" in runs:
         tests["no family"] = runs["family"].notna()
     keep = pd.Series(True, index=runs.index)
@@ -164,11 +163,9 @@ def _usable(table: pd.DataFrame, metric: Metric, axes: Sequence[str]) -> tuple[p
         keep &= passed
     if not keep.any():
         raise InputError(f"no row can be used. {' '.join(notes) or 'The table has no finished runs.'}")
-    runs = runs[keep].assign(**{column: numbers(runs, column) for column in (metric.name, metric.chosen_on, *axes)})
+    runs = runs[keep].assign(**{column: table.numbers(column) for column in (metric.name, metric.chosen_on, *axes)})
     if metric.kind == "accuracy" and not runs[metric.name].between(0, 1).all():
         raise InputError(f"{metric.name} is not a fraction from 0 to 1. Read the table with read_table, or divide it.")
-    # Every later step copies the attributes, which may be large.
-    runs.attrs = {}
     return runs, notes
 
 
@@ -181,7 +178,7 @@ def _refuse_mixed_conditions(runs: pd.DataFrame, axes: Sequence[str]) -> None:
         )
 
 
-def find_candidates(table: pd.DataFrame, metric: Metric, axes: Sequence[str] = ()) -> Candidates:
+def find_candidates(table: Table, metric: Metric, axes: Sequence[str] = ()) -> Candidates:
     """Group the runs that have the metric, and positive values on the `axes`."""
     runs, notes = _usable(table, metric, axes)
     _refuse_mixed_conditions(runs, axes)
@@ -189,14 +186,14 @@ def find_candidates(table: pd.DataFrame, metric: Metric, axes: Sequence[str] = (
     scored = [c for c in runs.columns.intersection(["loss", "precision"]) if pd.api.types.is_float_dtype(runs[c])]
     known = varying(runs, [column for column in _SETTINGS if column not in (*axes, *scored, metric.name)])
     foreign = _foreign_settings(runs, [metric.name, metric.chosen_on, *axes])
-    line = _group_numbers(runs, [*known, *foreign])
-    length = _length(runs, line)
+    config_id = _group_numbers(runs, [*known, *foreign])
+    length = _length(runs, config_id)
     places = varying(runs, [column for column in dict.fromkeys(["subset_size", *axes]) if column not in COSTS.values()])
     keys = runs[[*known, *places]].assign(_length=length)
-    candidate = _group_numbers(keys.assign(_line=line), ["_line", "_length", *places])
+    candidate = _group_numbers(keys.assign(_config=config_id), ["_config", "_length", *places])
     if foreign and candidate.nunique() > len(keys.drop_duplicates()):
         notes.append(f"Took {', '.join(foreign)} for settings: rows that differ in them are not averaged.")
-    block = _blocks(runs, line, candidate)
+    block = _blocks(runs, config_id, candidate)
     if repeats := int(pd.concat([candidate, block], axis=1).duplicated().sum()):
         notes.append(f"{repeats} rows repeat another's settings and seed, and count as one run with it.")
 
@@ -211,7 +208,7 @@ def find_candidates(table: pd.DataFrame, metric: Metric, axes: Sequence[str] = (
     ids = runs["run_id"].astype(str) if "run_id" in runs else "row " + (runs.index.to_series() + 1).astype(str)
     points = points.assign(
         label=_labels(points),
-        line=line.groupby(candidate).first(),
+        config_id=config_id.groupby(candidate).first(),
         length=length.groupby(candidate).first(),
         value=np.nanmean(scores, axis=1),
         choice=np.nanmean(choices, axis=1),

@@ -6,7 +6,9 @@ import pandas as pd
 
 from scaling.errors import listed
 from scaling.laws.candidates import SAME_BUDGET, Candidates
-from scaling.tables.columns import Metric, numbers, varying
+from scaling.tables.columns import varying
+from scaling.tables.metric import Metric
+from scaling.tables.table import Table
 
 _FEW_TEST_IMAGES = 1000
 
@@ -43,10 +45,10 @@ def cautions_about_choice(family: Candidates, best: pd.Series, cost: str) -> Ite
         )
 
 
-def cautions_about_test_split(table: pd.DataFrame, metric: Metric, accuracy: float) -> Iterator[str]:
+def cautions_about_test_split(table: Table, metric: Metric, accuracy: float) -> Iterator[str]:
     """Warn where the test split is so small that its own sampling error matters beside the seeds'."""
     if metric.name == "test/accuracy" and "test/images" in table:
-        images = numbers(table, "test/images").min()
+        images = table.numbers("test/images").min()
         if 0 < images < _FEW_TEST_IMAGES:
             # Agresti and Coull's two more right and two more wrong, or a perfect score would seem certain.
             share = (accuracy * images + 2) / (images + 4)

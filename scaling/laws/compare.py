@@ -16,8 +16,12 @@ from scaling.laws.estimate import LEVEL, Estimate
 from scaling.laws.frontier import Frontier
 from scaling.laws.law import fit_law
 from scaling.laws.pairs import NO_INTERVAL, TOO_CLOSE, Crossover, Multiplier, crossovers, known, multiplier
+from scaling.printing import Printable, under_headings
 from scaling.study.units import parse_budget, parse_count
-from scaling.tables.columns import COSTS, Metric, find_column, select, varying, with_unit
+from scaling.tables.columns import COSTS, varying, with_unit
+from scaling.tables.metric import Metric
+from scaling.tables.read import AnyTable, as_table
+from scaling.tables.where import select
 
 # At 90%, two equal families would get a winner one time in ten.
 WINNER_LEVEL = 0.95
@@ -54,8 +58,8 @@ class Margin:
     high: float | None
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, repr=False)
+class Comparison(Printable):
     """The answers of `compare_families`. `verdict` is `winner`, `too close to call`, `no interval` or `alone`."""
 
     metric: str
@@ -75,6 +79,11 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+    def summary(self) -> str:
+        from scaling.laws.summaries import comparison_sections
+
+        return under_headings(comparison_sections(self))
 
 
 def _budget(budget: str | float | None, cost: str | None) -> tuple[float | None, str]:
@@ -99,11 +108,15 @@ def _extrapolate(frontier: Frontier, budget: float) -> Estimate:
     points, metric, last = frontier.points, frontier.metric, frontier.within(budget)
     if len(points) < _POINTS_TO_EXTRAPOLATE or metric.kind == "score":
         return Estimate(last.value, np.nan, np.nan)
-    errors = np.exp(-metric.to_log_error(points["value"]))
+    errors = np.exp(metric.to_log_error(points["value"]))
     log_error = fit_law(points[[frontier.axis]].to_numpy(float), errors).predict(np.array([[budget]]))
     error = float(np.exp(log_error.value[0]))
     variance = error**2 * log_error.variance[0] + last.variance
-    return Estimate(float(metric.from_log_error(-np.log(error))), variance, min(log_error.freedom[0], last.freedom))
+    return Estimate(
+        float(metric.from_log_error(np.log(error))),
+        variance,
+        min(log_error.degrees_of_freedom[0], last.degrees_of_freedom),
+    )
 
 
 def _standing(frontier: Frontier, budget: float, limit: float) -> tuple[Standing, Estimate, pd.Series]:
@@ -160,7 +173,7 @@ def _scope(points: pd.DataFrame) -> dict[str, Any]:
 
 
 def compare_families(
-    table: pd.DataFrame,
+    table: AnyTable,
     metric: str | None = None,
     budget: str | float | None = None,
     cost: str | None = None,
@@ -171,15 +184,15 @@ def compare_families(
     `cost` is `flops`, `seconds` or `images`, and follows from a budget with a unit. `where` keeps matching rows only.
     """
     amount, unit = _budget(budget, cost)
-    table = select(table, where or {})
-    axis, _ = find_column(table, COSTS[unit]), find_column(table, "family")
+    table = select(as_table(table), where or {})
+    axis, _ = table.column(COSTS[unit]), table.column("family")
     scored, written = Metric.of(table, metric), partial(with_unit, column=COSTS[unit])
     everything = find_candidates(table, scored, [axis])
     candidates = everything.with_most_data()
     if (count := candidates.points["family"].nunique()) > MAX_FAMILIES:
         raise InputError(f"the table has {count} families, and the limit is {MAX_FAMILIES}. Check its family column.")
     frontiers = {name: Frontier(family, axis) for name, family in candidates.by_family().items()}
-    warnings = [*table.attrs.get("notes", ()), *candidates.notes, *cautions_about_study(candidates)]
+    warnings = [*table.notes, *candidates.notes, *cautions_about_study(candidates)]
     if amount is None:
         reach = [frontier.highest for frontier in frontiers.values()]
         amount = max(highest for highest in reach if highest <= min(reach) * (1 + SAME_BUDGET))
@@ -207,7 +220,7 @@ def compare_families(
     best_run = max(ranking, key=lambda standing: scored.sign * standing.model_value)
     if best_run is not ranking[0]:
         warnings.append(f"Among runs that were measured within the budget, {best_run.family} is best. Add some at it.")
-    if unit == "seconds" and varying(table, ["hardware"]):
+    if unit == "seconds" and varying(table.rows, ["hardware"]):
         warnings.append("The runs were timed on different hardware. Pass --where hardware=NAME to hold it fixed.")
     against_data = _against_data(everything.where(everything.points[axis] <= limit))
     spent = max((frontier.family.points[axis].max() for frontier in against_data.values()), default=amount)

@@ -18,18 +18,18 @@ class Estimate:
 
     value: Any
     variance: Any
-    freedom: Any
+    degrees_of_freedom: Any
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """Subtract an independent estimate, with Welch's degrees of freedom."""
         variance = self.variance + other.variance
-        spread = self.variance**2 / self.freedom + other.variance**2 / other.freedom
-        freedom = np.where(spread > 0, variance**2 / np.maximum(spread, 1e-300), 1.0)
-        return Estimate(self.value - other.value, variance, freedom)
+        spread = self.variance**2 / self.degrees_of_freedom + other.variance**2 / other.degrees_of_freedom
+        degrees_of_freedom = np.where(spread > 0, variance**2 / np.maximum(spread, 1e-300), 1.0)
+        return Estimate(self.value - other.value, variance, degrees_of_freedom)
 
     def interval(self, level: float = LEVEL) -> tuple[Any, Any]:
         # Student's t matters here: with three seeds, plain bootstrap percentiles would cover about 70%.
-        half = stdtrit(self.freedom, (1 + level) / 2) * np.sqrt(self.variance)
+        half = stdtrit(self.degrees_of_freedom, (1 + level) / 2) * np.sqrt(self.variance)
         return self.value - half, self.value + half
 
 
@@ -39,12 +39,12 @@ class Resamples:
 
     scores: np.ndarray
     choices: np.ndarray
-    freedom: float
+    degrees_of_freedom: float
 
     def estimate(self, statistic: np.ndarray) -> Estimate:
         """Summarise a statistic that was computed for every row."""
         variance = statistic[1:].var(axis=0) if len(statistic) > 1 else np.full_like(statistic[0], np.nan)
-        return Estimate(statistic[0], variance, self.freedom)
+        return Estimate(statistic[0], variance, self.degrees_of_freedom)
 
 
 def _weights(rng: np.random.Generator, blocks: int) -> np.ndarray:
@@ -77,6 +77,6 @@ def resample(family: Candidates) -> Resamples:
         return Resamples(points["value"].to_numpy()[None], points["choice"].to_numpy()[None], np.nan)
     rng = np.random.default_rng(0)
     weights = _weights(rng, scores.shape[1])
-    lines = np.unique(points["line"], return_inverse=True)[1]
-    spare = rng.standard_normal((DRAWS, lines.max() + 1))[:, lines]
+    configs = np.unique(points["config_id"], return_inverse=True)[1]
+    spare = rng.standard_normal((DRAWS, configs.max() + 1))[:, configs]
     return Resamples(_redrawn(scores, weights, spare), _redrawn(choices, weights, spare), repeated.median() - 1)

@@ -8,12 +8,17 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError, shown, suggestion
-from scaling.laws.candidates import SAME_BUDGET, Candidates, find_candidates, levels
+from scaling.laws.candidates import SAME_BUDGET, Candidates, budget_indices, find_candidates
 from scaling.laws.estimate import LEVEL, Estimate
 from scaling.laws.isoflop import IsoFlop, isoflop_curves
 from scaling.laws.law import Backtest, Law, fit_law
 from scaling.laws.pairs import known
-from scaling.tables.columns import COSTS, Metric, find_column, numbers, select, varying_conditions
+from scaling.printing import Printable, under_headings
+from scaling.tables.columns import COSTS, varying_conditions
+from scaling.tables.metric import Metric
+from scaling.tables.read import AnyTable, as_table
+from scaling.tables.table import Table
+from scaling.tables.where import select
 
 FORMS = {"saturating": "e + a / {0}^alpha", "power": "a / {0}^alpha", "joint": "e + a / {0}^alpha + b / {1}^beta"}
 MAX_GROUPS = 1000
@@ -61,8 +66,8 @@ class ComputeOptimal:
     budgets: list[Optimum]
 
 
-@dataclass(frozen=True)
-class Fit:
+@dataclass(frozen=True, repr=False)
+class Fit(Printable):
     """One group's law. Where none could be fitted, `params` is empty and `problem` says why."""
 
     group: dict[str, Any]
@@ -82,10 +87,23 @@ class Fit:
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
+    def summary(self) -> str:
+        from scaling.laws.summaries import fit_lines
+
+        heading = ", ".join(f"{key} {value}" for key, value in self.group.items()) or "All rows"
+        return under_headings({heading: fit_lines(self)})
+
+
+class Fits(Printable, list[Fit]):
+    """A list with each group's law."""
+
+    def summary(self) -> str:
+        return "\n\n".join(fit.summary() for fit in self)
+
 
 @dataclass(frozen=True)
 class _Fitted:
-    """A law with its way back from errors to scores, and the seeds' doubt about the level of the whole curve."""
+    """A law with its way back from errors to scores, and the seeds' uncertainty about the level of the whole curve."""
 
     law: Law
     rising: bool
@@ -93,7 +111,7 @@ class _Fitted:
 
     def log_error(self, x: np.ndarray) -> Estimate:
         estimate = self.law.predict(x)
-        return Estimate(estimate.value, estimate.variance + self.seed_variance, estimate.freedom)
+        return Estimate(estimate.value, estimate.variance + self.seed_variance, estimate.degrees_of_freedom)
 
     def score(self, log_error: float) -> float:
         error = np.exp(min(log_error, 700))
@@ -152,8 +170,8 @@ def _choose(candidates: Candidates, x: list[str], say: Callable[[str], None]) ->
         why = "were not run on every subset" if "subset_size" in x else "were also run on a larger subset"
         say(f"Left out {dropped} settings that {why}.")
     points = alike.points
-    tolerance = SAME_BUDGET if points["line"].nunique() > 1 else 0
-    places = (levels(points[column].to_numpy(), tolerance * (column in COSTS.values())) for column in x)
+    tolerance = SAME_BUDGET if points["config_id"].nunique() > 1 else 0
+    places = (budget_indices(points[column].to_numpy(), tolerance * (column in COSTS.values())) for column in x)
     best = alike.best(*(pd.Series(place, index=points.index) for place in places))
     if dropped := len(points) - len(best):
         say(f"Left out {dropped} settings that another beat at the same x, on {candidates.metric.chosen_on}.")
@@ -184,12 +202,13 @@ class _Question:
     targets: Sequence[float]
     budgets: Sequence[float]
 
-    def answer(self, group: dict[str, Any], rows: pd.DataFrame) -> Fit:
+    def answer(self, group: dict[str, Any], table: Table) -> Fit:
         try:
-            candidates = find_candidates(rows, self.metric, self.x)
-            notes = [*rows.attrs.get("notes", ()), *candidates.notes]
+            candidates = find_candidates(table, self.metric, self.x)
+            notes = [*table.notes, *candidates.notes]
             notes += [
-                f"The numbers are {origin}." for origin in {"published", "synthetic"} & set(rows.get("origin", ()))
+                f"The numbers are {origin}."
+                for origin in {"published", "synthetic"} & set(table.rows.get("origin", ()))
             ]
             if self.form == "isoflop":
                 return self._isoflop(group, candidates.with_most_data(), notes)
@@ -236,7 +255,7 @@ def _listing(value: Any) -> list[Any]:
 
 
 def fit_laws(
-    table: pd.DataFrame,
+    table: AnyTable,
     x: str | Sequence[str],
     y: str,
     by: str | Sequence[str] = (),
@@ -246,18 +265,18 @@ def fit_laws(
     targets: Sequence[float] = (),
     budgets: Sequence[float] = (),
     where: Mapping[str, Any] | None = None,
-) -> list[Fit]:
+) -> Fits:
     """Fit a law to each group of a table: by default each family, and always each data set, stage and resolution.
 
     `form` is `saturating` or `power` for one x, and `joint` for two. `isoflop` takes x = params and train_flops.
     """
-    table = select(table, where or {})
-    axes, metric = [find_column(table, name) for name in _listing(x)], Metric.of(table, y)
+    table = select(as_table(table), where or {})
+    axes, metric = [table.column(name) for name in _listing(x)], Metric.of(table, y)
     form = form or ("joint" if len(axes) == 2 else "saturating")
     if form not in (*FORMS, "isoflop"):
         raise InputError(f"unknown form {shown(form)}. {suggestion(form, [*FORMS, 'isoflop'])}")
     if form == "isoflop":
-        axes = [find_column(table, "params"), find_column(table, "train_flops")]
+        axes = [table.column("params"), table.column("train_flops")]
     elif len(set(axes)) != len(axes) or len(axes) != 1 + (form == "joint") or metric.name in axes:
         raise InputError(f"the {form} law takes {'two different --x' if form == 'joint' else 'one --x'}, other than y.")
     at = [[float(value) for value in _listing(point)] for point in predict]
@@ -268,18 +287,18 @@ def fit_laws(
     if budgets and form != "joint":
         raise InputError("--budget needs a joint law: --x params --x images_seen. For one --x, use --predict.")
     for column in axes:
-        numbers(table, column)
+        table.numbers(column)
 
-    names = {find_column(table, name): name for name in _listing(by) or (["family"] if "family" in table else [])}
-    names |= {column: column for column in varying_conditions(table) if column not in {*names, *axes}}
-    groups = table.groupby(list(names), dropna=False) if names else [((), table)]
+    names = {table.column(name): name for name in _listing(by) or (["family"] if "family" in table else [])}
+    names |= {column: column for column in varying_conditions(table.rows) if column not in {*names, *axes}}
+    groups = table.rows.groupby(list(names), dropna=False) if names else [((), table.rows)]
     if len(groups) > MAX_GROUPS:
         raise InputError(f"--by gives {len(groups):,} groups, and the limit is {MAX_GROUPS:,}. Group by fewer columns.")
     question = _Question(metric, axes, form, at, targets, budgets)
-    fits = []
+    fits = Fits()
     for values, rows in groups:
         plain = (None if pd.isna(value) else value.item() if hasattr(value, "item") else value for value in values)
-        fits.append(question.answer(dict(zip(names.values(), plain, strict=True)), rows))
+        fits.append(question.answer(dict(zip(names.values(), plain, strict=True)), table.with_rows(rows)))
     if all(fit.problem for fit in fits):
         raise InputError(next((fit.problem for fit in fits), None) or "the table has no rows. Run the sweep first.")
     return fits

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from scaling.laws.candidates import SAME_BUDGET, Candidates, levels, without_patch
+from scaling.laws.candidates import SAME_BUDGET, Candidates, budget_indices, without_patch
 
 # Sizes closer than this differ in some detail, such as their position embeddings, and make no curve.
 _LADDER = 1.25
@@ -39,9 +39,9 @@ def _sizes(points: pd.DataFrame) -> pd.Series:
 def isoflop_points(family: Candidates) -> pd.DataFrame:
     """Return the best candidate of each size at each budget that has several, with the budget as `budget_flops`."""
     points = family.points
-    level = pd.Series(levels(points["train_flops"].to_numpy(), SAME_BUDGET), index=points.index)
-    best = family.best(level, _sizes(points))
-    best = best.assign(budget_flops=points["train_flops"].groupby(level).transform("max"))
+    budget_index = pd.Series(budget_indices(points["train_flops"].to_numpy(), SAME_BUDGET), index=points.index)
+    best = family.best(budget_index, _sizes(points))
+    best = best.assign(budget_flops=points["train_flops"].groupby(budget_index).transform("max"))
     sizes = best.groupby("budget_flops")["params"]
     return best[sizes.transform("max") > _LADDER * sizes.transform("min")]
 

@@ -18,9 +18,9 @@ _ROBUST_SCALE = 0.02
 # The back-test holds out the last doubling, with some slack for runs that stop a step short of their budgets.
 _BACKTEST_REACH = 1.9
 # No form is exactly right, so a tenth of the change that a law predicts outside its data counts as uncertain.
-_FORM_DOUBT = 0.1
+_FORM_UNCERTAINTY = 0.1
 # However many points there are, the drift rests on just two figures: one back-test, and the share above.
-_DRIFT_FREEDOM = 2
+_DRIFT_DEGREES_OF_FREEDOM = 2
 
 
 def _terms(theta: np.ndarray, log_x: np.ndarray) -> np.ndarray:
@@ -97,7 +97,7 @@ class Law:
     y_scale: float
     covariance: np.ndarray
     noise: float
-    freedom: float
+    degrees_of_freedom: float
     smallest: np.ndarray
     drift: float = 0.0
     backtest: Backtest | None = None
@@ -119,20 +119,22 @@ class Law:
     def predict(self, x: np.ndarray) -> Estimate:
         """Return ln y of a new point at each of [points, axes].
 
-        Its variance adds the scatter about the law, the doubt about its parameters, and a drift away from it that
+        Its variance adds the scatter about the law, the uncertainty about its parameters, and a drift away from it that
         grows with the distance, at the rate that the back-test showed.
         """
         log_x = np.log(x / self.x_scale)
         gradient = _gradient(self.theta, log_x)
-        doubt = np.einsum("pi,ij,pj->p", gradient, self.covariance, gradient)
+        uncertainty = np.einsum("pi,ij,pj->p", gradient, self.covariance, gradient)
         log_inside = np.log(np.clip(x, self.smallest, self.x_scale) / self.x_scale)
         log_y = _log_y(self.theta, log_x)
         drift = np.maximum(
             self.drift * np.linalg.norm(log_x - log_inside, axis=1),
-            _FORM_DOUBT * np.abs(log_y - _log_y(self.theta, log_inside)),
+            _FORM_UNCERTAINTY * np.abs(log_y - _log_y(self.theta, log_inside)),
         )
-        on_the_law = Estimate(log_y + np.log(self.y_scale), self.noise + np.maximum(doubt, 0), self.freedom)
-        return on_the_law - Estimate(0.0, drift**2, _DRIFT_FREEDOM)
+        on_the_law = Estimate(
+            log_y + np.log(self.y_scale), self.noise + np.maximum(uncertainty, 0), self.degrees_of_freedom
+        )
+        return on_the_law - Estimate(0.0, drift**2, _DRIFT_DEGREES_OF_FREEDOM)
 
 
 def _repetition(residuals: np.ndarray) -> float:
@@ -148,7 +150,7 @@ def _fit(x: np.ndarray, y: np.ndarray, floor: bool) -> Law:
     weights, gradient = _weights(log_x), _gradient(theta, log_x)
     # To first order the parameters are linear in ln y, through `influence`.
     influence = np.linalg.pinv(gradient * np.sqrt(weights)[:, None], rcond=1e-8) * np.sqrt(weights)
-    moment, noise, freedom = influence @ influence.T, np.nan, np.nan
+    moment, noise, degrees_of_freedom = influence @ influence.T, np.nan, np.nan
     if len(y) > max(3, len(theta)):
         residuals = np.sqrt(weights) * (_log_y(theta, log_x) - np.log(y / y_scale))
         leverage = np.einsum("pi,ip->p", gradient, influence)
@@ -156,9 +158,9 @@ def _fit(x: np.ndarray, y: np.ndarray, floor: bool) -> Law:
         expected = weights @ (1 - 2 * leverage + np.einsum("pi,ij,pj->p", gradient, moment, gradient))
         noise = residuals @ residuals / max(expected, 1e-9)
         kept, repetition = weights * (1 - leverage), _repetition(residuals[np.lexsort(x.T)])
-        freedom = float(np.clip(kept.sum() ** 2 / (kept @ kept) / repetition, 1, len(y) - len(theta)))
+        degrees_of_freedom = float(np.clip(kept.sum() ** 2 / (kept @ kept) / repetition, 1, len(y) - len(theta)))
         moment *= repetition
-    return Law(theta, x_scale, y_scale, noise * moment, noise, freedom, x.min(axis=0))
+    return Law(theta, x_scale, y_scale, noise * moment, noise, degrees_of_freedom, x.min(axis=0))
 
 
 def _can_fit(x: np.ndarray, floor: bool) -> bool:

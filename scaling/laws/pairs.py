@@ -39,19 +39,20 @@ class Multiplier:
 def multiplier(frontiers: dict[str, Frontier], family: str, reference: str) -> Multiplier:
     """Compare two frontiers sideways, naming the one that needs more as the `family`."""
     first, second = frontiers[family], frontiers[reference]
-    bottom, top = max(first.score_range[0], second.score_range[0]), min(first.score_range[1], second.score_range[1])
-    if bottom >= top:
-        slower, faster = sorted((family, reference), key=lambda name: frontiers[name].score_range[1])
+    starts, ends = zip(first.log_error_range, second.log_error_range, strict=True)
+    highest, lowest = min(starts), max(ends)
+    if highest <= lowest:
+        slower, faster = sorted((family, reference), key=lambda name: -frontiers[name].log_error_range[1])
         return Multiplier(slower, faster, "no score that both reach in the measured range")
-    heights = np.linspace(bottom, top, 65)
-    costs = [frontier.log_costs(heights) for frontier in (first, second)]
+    log_errors = np.linspace(highest, lowest, 65)
+    costs = [frontier.log_costs(log_errors) for frontier in (first, second)]
     if costs[0][0].mean() < costs[1][0].mean():
         family, reference, first, second, costs = reference, family, second, first, costs[::-1]
     gap = first.resamples.estimate(costs[0].mean(axis=1)) - second.resamples.estimate(costs[1].mean(axis=1))
     with np.errstate(over="ignore"):
         low, high = np.exp(gap.interval())
     along = np.exp(costs[0][0] - costs[1][0])
-    worst, best = first.metric.from_log_error([bottom, top])
+    worst, best = first.metric.from_log_error([highest, lowest])
     return Multiplier(
         family,
         reference,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from scaling.laws.compare import WINNER_LEVEL, Comparison, Standing
 from scaling.laws.fit import Fit
 from scaling.laws.pairs import NO_CROSSING, NO_INTERVAL, TOO_CLOSE, Crossover, Multiplier
-from scaling.report.style import family_name
+from scaling.study.families import family_name
 from scaling.study.units import format_count, format_flops
 from scaling.tables.columns import COSTS, UNITS, metric_kind, with_unit
 
@@ -148,7 +148,3 @@ def fit_lines(fit: Fit) -> list[str]:
     if any(guess.low is not None for guess in fit.predictions) or any(need.low for need in fit.requirements):
         lines.append(f"Brackets are {fit.level:.0%} intervals for a new point.")
     return [*lines, *fit.left_out, *(["Nothing was left out."] * all("Left out" not in note for note in fit.left_out))]
-
-
-def as_text(sections: dict[str, list[str]]) -> str:
-    return "\n\n".join("\n  ".join([heading, *lines]) for heading, lines in sections.items())

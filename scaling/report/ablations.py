@@ -3,10 +3,12 @@
 import pandas as pd
 
 from scaling.errors import InputError
-from scaling.laws.candidates import SAME_BUDGET, find_candidates, levels
+from scaling.laws.candidates import SAME_BUDGET, budget_indices, find_candidates
 from scaling.report.points import tidy
 from scaling.study.tasks import SUITE, vtab_tasks
-from scaling.tables.columns import Metric, varying
+from scaling.tables.columns import varying
+from scaling.tables.metric import Metric
+from scaling.tables.read import AnyTable, as_table
 
 CHOICES = {
     "positions": "Position embedding",
@@ -17,31 +19,35 @@ CHOICES = {
 _SHAPE = ["depth", "width", "patch_size"]
 
 
-def choice_points(table: pd.DataFrame, key: str, metric: str | None = None) -> pd.DataFrame:
+def choice_points(table: AnyTable, key: str, metric: str | None = None) -> pd.DataFrame:
     """Return each model's best run for each value of a setting, at the longest training that all values had."""
+    table = as_table(table)
     candidates = find_candidates(table, Metric.of(table, metric)).with_most_data()
     points = candidates.points.dropna(subset=key)
     points = points.assign(label=points["label"].str.replace(rf" {key}=\S+", "", regex=True))
     # One choice may cost a little more for each image than another, so lengths are compared with some slack.
     cost = next((points[c] for c in ("train_flops", "images_seen") if c in points), pd.Series(1.0, points.index))
-    level = cost.groupby(points["label"]).transform(lambda own: levels(own.to_numpy(), 3 * SAME_BUDGET))
-    tried = points.groupby(["label", level])[key].transform("nunique")
+    length = cost.groupby(points["label"]).transform(lambda own: budget_indices(own.to_numpy(), 3 * SAME_BUDGET))
+    tried = points.groupby(["label", length])[key].transform("nunique")
     points = points[(tried > 1) & (tried == tried.groupby(points["label"]).transform("max"))]
-    points = points[level[points.index] == level[points.index].groupby(points["label"]).transform("max")]
+    points = points[length[points.index] == length[points.index].groupby(points["label"]).transform("max")]
     best = points.loc[points.groupby(["family", "label", key])["choice"].idxmax()]
     return tidy(best.assign(group=best[key]), candidates, "group")
 
 
-def shape_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
+def shape_points(table: AnyTable, metric: str | None = None) -> pd.DataFrame:
     """Return the ViTs that differ from the commonest shape in depth, width or patch size alone, at equal images."""
-    vits = table[table["family"] == "vit"].dropna(subset=table.columns.intersection(_SHAPE))
+    table = as_table(table)
+    vits = table.rows[table.rows["family"] == "vit"].dropna(subset=table.rows.columns.intersection(_SHAPE))
     if len(varying(vits, _SHAPE)) < 2 or varying(vits, ["model"]) or not {"images_seen", "train_flops"} <= set(vits):
         return pd.DataFrame()
     for key in varying(vits, list(CHOICES)):
         # Other design choices stay at the value that most shapes were run with.
         vits = vits[vits[key] == vits.drop_duplicates([key, *varying(vits, _SHAPE)])[key].mode()[0]]
     vits = vits[vits["images_seen"] == vits["images_seen"].mode().max()]
-    candidates = find_candidates(vits, Metric.of(vits, metric), ["train_flops"]).with_most_data()
+    candidates = find_candidates(
+        table.with_rows(vits), Metric.of(table.with_rows(vits), metric), ["train_flops"]
+    ).with_most_data()
     keys = varying(vits, _SHAPE)
     if len(keys) < 2:
         return pd.DataFrame()
@@ -74,14 +80,15 @@ def transfer_groups(table: pd.DataFrame) -> dict[str, dict[str, str]]:
     return {kind: columns for kind, columns in kinds.items() if columns}
 
 
-def transfer_points(table: pd.DataFrame, kind: str = "fewshot") -> pd.DataFrame:
+def transfer_points(table: AnyTable, kind: str = "fewshot") -> pd.DataFrame:
     """Return the `fewshot`, `finetune`, `vtab` or `transfer-1k` scores of each family's best pre-trained model."""
-    kinds = transfer_groups(table)
+    table = as_table(table)
+    kinds = transfer_groups(table.rows)
     if kind not in kinds:
         raise InputError(f"the table has no {kind} scores. Take them with `scaling transfer`.")
     columns = kinds[kind]
-    scored, parts = table.dropna(subset=list(columns)), []
-    for column, name in columns.items() if len(scored) else ():
+    scored, parts = table.with_rows(table.rows.dropna(subset=list(columns))), []
+    for column, name in columns.items() if len(scored.rows) else ():
         candidates = find_candidates(scored, Metric.of(scored, column))
         parts.append(tidy(candidates.best("family").assign(group=name), candidates, "group"))
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()

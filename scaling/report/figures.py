@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from scaling.report.canvas import canvas, finish, in_plot_units, log_x, shortened
-from scaling.report.style import family_looks, family_name, metric_name
+from scaling.report.style import family_looks, metric_name
+from scaling.study.families import family_name
 from scaling.study.units import format_flops
 
 _DASHES = ("-", "--", ":", "-.")

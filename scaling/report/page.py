@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -17,37 +18,41 @@ from scaling.report.canvas import save_figure
 from scaling.report.sections import Exhibit, Section, paper_section, study_section
 from scaling.study.files import read_json
 from scaling.tables.cells import Mark
-from scaling.tables.columns import CONDITIONS, find_column, select, varying_conditions
+from scaling.tables.columns import CONDITIONS, varying_conditions
 from scaling.tables.export import to_csv, to_latex, to_markdown
 from scaling.tables.paper import paper_results
-from scaling.tables.read import TableSource, read_table
+from scaling.tables.read import TableSource, as_table
+from scaling.tables.table import Table
+from scaling.tables.where import select
 
 MAX_SECTIONS = 12
 _ROWS_ON_PAGE = 200
 
 
-def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
+def _joined(tables: list[Table]) -> Table:
     """Put tables together. A run that is in several of them, with the same id and trunk, counts once."""
-    attrs = {key: [item for table in tables for item in table.attrs.get(key, ())] for key in ("notes", "studies")}
-    joined = pd.concat(tables, keys=range(len(tables)))
+    joined = pd.concat([table.rows for table in tables], keys=range(len(tables)))
     if "trunk_id" in joined:
         place = pd.Series(joined.index.get_level_values(0), index=joined.index)
         first = place.groupby([joined["run_id"], joined["trunk_id"]]).transform("min")
         joined = joined[~(place > first)]
-    joined = joined.reset_index(drop=True)
-    joined.attrs = tables[0].attrs | attrs
-    return joined
+    return replace(
+        tables[0],
+        rows=joined.reset_index(drop=True),
+        notes=tuple(note for table in tables for note in table.notes),
+        studies=tuple(study for table in tables for study in table.studies),
+    )
 
 
-def _study_sections(table: pd.DataFrame, metric: str | None, overlay: bool) -> dict[str, Section]:
+def _study_sections(table: Table, metric: str | None, overlay: bool) -> dict[str, Section]:
     """Return a section for each data set, stage and resolution, under the prefix of its files' names."""
-    if table.empty:
-        raise InputError(f"there are no finished runs to report on. {' '.join(table.attrs.get('notes', ()))}".strip())
-    find_column(table, "family")
+    if table.rows.empty:
+        raise InputError(f"there are no finished runs to report on. {' '.join(table.notes)}".strip())
+    table.column("family")
     if metric:
-        table = table[table[find_column(table, metric)].notna()]
-    conditions = varying_conditions(table)
-    groups = [rows for _, rows in table.groupby(conditions, dropna=False)] if conditions else [table]
+        table = table.keeping(table.rows[table.column(metric)].notna())
+    conditions = varying_conditions(table.rows)
+    groups = [rows for _, rows in table.rows.groupby(conditions, dropna=False)] if conditions else [table.rows]
     if len(groups) > MAX_SECTIONS:
         raise InputError(
             f"the runs fall into {len(groups)} groups by {', '.join(conditions)}, and a report holds {MAX_SECTIONS}. "
@@ -62,7 +67,7 @@ def _study_sections(table: pd.DataFrame, metric: str | None, overlay: bool) -> d
         )
         title += " (synthetic)" * ("origin" not in named and "synthetic" in set(rows.get("origin", ())))
         prefix = f"{number}-{re.sub(r'[^a-z0-9]+', '-', title.lower())[:40].strip('-')}-" if conditions else ""
-        sections[prefix] = study_section(title, rows, metric, overlay)
+        sections[prefix] = study_section(title, table.with_rows(rows), metric, overlay)
     return sections
 
 
@@ -94,7 +99,7 @@ def _on_page(exhibit: Exhibit, stem: str, image: str | None, suffixes: list[str]
     }
 
 
-def _inside(studies: list[str], out: Path) -> list[dict[str, Any]]:
+def _inside(studies: tuple[str, ...], out: Path) -> list[dict[str, Any]]:
     """Copy in the figures that `scaling inspect` and `scaling speed` left in the studies, since those need torch."""
     exhibits = []
     for number, study in enumerate(studies, 1):
@@ -125,11 +130,10 @@ def write_report(
     """
     given = [tables] if isinstance(tables, str | os.PathLike | pd.DataFrame) else list(tables)
     own = [table for table in given if not (isinstance(table, str) and table == "paper")]
-    with_paper, results = len(own) < len(given), paper_results()
+    with_paper, results = len(own) < len(given), Table(paper_results())
     sections: list[tuple[str, Section]] = []
     if own:
-        read = [table if isinstance(table, pd.DataFrame) else read_table(table, columns, decimal) for table in own]
-        results = select(_joined(read), where or {})
+        results = select(_joined([as_table(table, columns, decimal) for table in own]), where or {})
         sections += _study_sections(results, metric, with_paper).items()
     if with_paper:
         sections.append(("", paper_section()))
@@ -149,7 +153,7 @@ def write_report(
         vars(section) | {"exhibits": [_write_exhibit(item, prefix + item.name, out) for item in section.exhibits]}
         for prefix, section in sections
     ]
-    if inside := _inside(results.attrs.get("studies", []), out):
+    if inside := _inside(results.studies, out):
         shown.insert(len(shown) - with_paper, vars(Section("Inside the models", "")) | {"exhibits": inside})
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string((files("scaling.report") / "page.html").read_text(encoding="utf-8"))

@@ -1,18 +1,25 @@
 """From a results table to the points of each figure. Every point names its runs, and is saved as the figure's CSV."""
 
+import os
+from collections.abc import Sequence
+
 import pandas as pd
 
+from scaling.errors import InputError
 from scaling.laws.candidates import SAME_BUDGET, Candidates, find_candidates, without_patch
 from scaling.laws.frontier import Frontier
 from scaling.laws.isoflop import isoflop_points as family_isoflop_points
-from scaling.tables.columns import Metric
+from scaling.tables.metric import Metric
 from scaling.tables.paper import DATA_NAMES, DATA_SIZES, published
+from scaling.tables.read import AnyTable, TableSource, as_table
+from scaling.tables.study_input import study_histories
 
 _SHOWN = ("family", "label", "patch_size", "params", "lr", "subset_size", "images_seen", "train_flops")
 _SCORES = ("value", "lowest", "highest", "seeds", "run_ids")
 
 
-def _candidates(table: pd.DataFrame, metric: str | None, *axes: str) -> Candidates:
+def _candidates(table: AnyTable, metric: str | None, *axes: str) -> Candidates:
+    table = as_table(table)
     return find_candidates(table, Metric.of(table, metric), axes)
 
 
@@ -23,18 +30,18 @@ def tidy(points: pd.DataFrame, candidates: Candidates, *extra: str) -> pd.DataFr
     return points[[column for column in columns if column in points]].reset_index(drop=True)
 
 
-def compute_points(table: pd.DataFrame, metric: str | None = None, cost: str = "train_flops") -> pd.DataFrame:
+def compute_points(table: AnyTable, metric: str | None = None, cost: str = "train_flops") -> pd.DataFrame:
     """Return each model at each budget, with its best settings, marking those on their family's `frontier`."""
     candidates = _candidates(table, metric, cost).with_most_data()
     parts = []
     for family in candidates.by_family().values():
         frontier = Frontier(family, cost)
-        best = family.best("label", pd.Series(frontier.level, index=family.points.index))
+        best = family.best("label", pd.Series(frontier.budget_index, index=family.points.index))
         parts.append(best.assign(frontier=best.index.isin(frontier.points.index)).sort_values(cost))
     return tidy(pd.concat(parts), candidates, cost, "frontier")
 
 
-def data_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
+def data_points(table: AnyTable, metric: str | None = None) -> pd.DataFrame:
     """Return each model on each subset, with its best settings, marking each family's `best` on that subset."""
     candidates = _candidates(table, metric, "subset_size").on_every_subset()
     models = candidates.best("family", "label", "subset_size")
@@ -42,7 +49,7 @@ def data_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
     return tidy(models.assign(best=best), candidates, "best")
 
 
-def patch_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
+def patch_points(table: AnyTable, metric: str | None = None) -> pd.DataFrame:
     """Return each model at each patch size, at the largest budget that all its patch sizes reach."""
     candidates = _candidates(table, metric, "patch_size", "train_flops").with_most_data()
     points = candidates.points.assign(label=without_patch(candidates.points["label"]))
@@ -55,19 +62,37 @@ def patch_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame
     return tidy(best[best.groupby("label")["patch_size"].transform("size") > 1], candidates)
 
 
-def isoflop_points(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
+def isoflop_points(table: AnyTable, metric: str | None = None) -> pd.DataFrame:
     """Return each size of model at each budget that was run with several."""
     candidates = _candidates(table, metric, "params", "train_flops").with_most_data()
     parts = [family_isoflop_points(family) for family in candidates.by_family().values()]
     return tidy(pd.concat(parts), candidates, "budget_flops")
 
 
-def curve_points(compute: pd.DataFrame, histories: pd.DataFrame) -> pd.DataFrame:
-    """Return the validation curves of the frontier's runs, averaged over seeds."""
+def frontier_histories(compute: pd.DataFrame, studies: Sequence[TableSource]) -> pd.DataFrame:
+    if not studies:
+        raise InputError("learning curves need the runs' histories, which only a study has. Give its folder.")
+    ids = {run for runs in compute["run_ids"][compute["frontier"]] for run in runs.split("; ")}
+    return pd.concat([study_histories(study, ids) for study in studies]).drop_duplicates(["run_id", "step"])
+
+
+def curve_points(compute: AnyTable, histories: pd.DataFrame | TableSource | None = None) -> pd.DataFrame:
+    """Return the validation curves of the frontier's runs, averaged over seeds.
+
+    Give a study folder, or what `compute_points` and `study_histories` return.
+    """
+    if not (isinstance(compute, pd.DataFrame) and "frontier" in compute):
+        table = as_table(compute)
+        compute, studies = compute_points(table), table.studies
+    else:
+        studies = ()
+    if isinstance(histories, str | os.PathLike):
+        studies, histories = (str(histories),), None
+    logged = frontier_histories(compute, studies) if histories is None else histories
     frontier = compute[compute["frontier"]].rename(columns={"train_flops": "budget_flops"})
     runs = frontier[["origin", "family", "label", "budget_flops", "run_ids"]]
     runs = runs.assign(run_id=runs["run_ids"].str.split("; ")).explode("run_id")
-    rows = runs.merge(histories.dropna(subset="val/accuracy"), on="run_id")
+    rows = runs.merge(logged.dropna(subset="val/accuracy"), on="run_id")
     curves = rows.groupby([*runs.columns.drop("run_id"), "train_flops"])["val/accuracy"]
     return (
         curves.agg(value="mean", lowest="min", highest="max", seeds="size").reset_index().assign(metric="val/accuracy")

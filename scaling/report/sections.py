@@ -8,14 +8,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from scaling.errors import InputError
-from scaling.laws.candidates import SAME_BUDGET, find_candidates, levels
+from scaling.laws.candidates import SAME_BUDGET, budget_indices, find_candidates
 from scaling.laws.compare import Comparison, compare_families
 from scaling.laws.summaries import comparison_sections, score_format, verdict
 from scaling.report import ablations, figures, points
-from scaling.report.style import family_name, metric_name
-from scaling.tables.columns import COSTS, Metric, metric_kind, varying, with_unit
+from scaling.report.style import metric_name
+from scaling.study.families import family_name
+from scaling.tables.columns import COSTS, metric_kind, varying, with_unit
+from scaling.tables.metric import Metric
 from scaling.tables.paper import CITATION, DATA_NAMES, paper_results, published
-from scaling.tables.study_input import study_histories
+from scaling.tables.table import Table
 
 _MOST_BUDGETS = 8
 _SPREAD = "A point is a mean over seeds, and its bar runs from the lowest seed to the highest."
@@ -40,14 +42,14 @@ class Section:
     exhibits: list[Exhibit] = field(default_factory=list)
 
 
-def _has(table: pd.DataFrame, column: str) -> bool:
-    return column in table and bool((table[column] > 0).any())
+def _has(table: Table, column: str) -> bool:
+    return column in table and bool((table.rows[column] > 0).any())
 
 
-def compare_at_each_budget(table: pd.DataFrame, metric: str | None = None, cost: str = "flops") -> list[Comparison]:
+def compare_at_each_budget(table: Table, metric: str | None = None, cost: str = "flops") -> list[Comparison]:
     """Compare the families at each budget that all of them were run at, or at eight spread over those."""
-    runs = table[table[COSTS[cost]] > 0]
-    budgets = runs.groupby(levels(runs[COSTS[cost]].to_numpy(float), SAME_BUDGET))
+    runs = table.rows[table.rows[COSTS[cost]] > 0]
+    budgets = runs.groupby(budget_indices(runs[COSTS[cost]].to_numpy(float), SAME_BUDGET))
     shared = budgets[COSTS[cost]].max()[budgets["family"].nunique() == runs["family"].nunique()]
     chosen = shared.iloc[:: -max(1, -(-len(shared) // _MOST_BUDGETS))].iloc[::-1]
     # Runs stop a step short, so the budget that was asked for is the round number just above them.
@@ -73,30 +75,34 @@ def _winners(comparisons: list[Comparison]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _best_models(table: pd.DataFrame, metric: Metric) -> pd.DataFrame:
+def _best_models(table: Table, metric: Metric) -> pd.DataFrame:
     """Return the counterpart of the paper's Table 2: every score of each family's best model."""
-    scores = [column for column in table if metric_kind(column) == "accuracy" and not column.startswith("val/")]
+    scores = [column for column in table.rows if metric_kind(column) == "accuracy" and not column.startswith("val/")]
     scores = [column for column in scores if not column.endswith("shot") or column.endswith("/10shot")]
     # Other people's ids need not be unique, so here rows go by their numbers.
-    table, columns = table.assign(run_id=range(len(table))), {}
+    table, columns = table.with_rows(table.rows.assign(run_id=range(len(table.rows)))), {}
     for best in find_candidates(table, metric).best("family").itertuples():
-        runs = table[table["run_id"].astype(str).isin(best.run_ids.split("; "))]
+        runs = table.rows[table.rows["run_id"].astype(str).isin(best.run_ids.split("; "))]
         cells = {"Model": best.label, "Seeds": str(best.seeds)}
         for score in dict.fromkeys([metric.name, *scores]):
             scale = 100 if metric_kind(score) == "accuracy" else 1
             values = pd.to_numeric(runs[score], errors="coerce").dropna() * scale
             spread = f" ± {values.std():.2f}" if len(values) > 1 else ""
             cells[metric_name(score) + " (%)" * (scale > 1)] = f"{values.mean():.2f}{spread}" if len(values) else ""
-        cells |= {f"Cost in {unit}": with_unit(runs[c].mean(), c) for unit, c in COSTS.items() if _has(runs, c)}
+        cells |= {
+            f"Cost in {unit}": with_unit(runs[c].mean(), c)
+            for unit, c in COSTS.items()
+            if _has(table.with_rows(runs), c)
+        }
         columns[family_name(best.family)] = cells
     return pd.DataFrame(columns).rename_axis("Measure").reset_index()
 
 
-def _data_exhibits(table: pd.DataFrame, metric: Metric) -> list[Exhibit]:
+def _data_exhibits(table: Table, metric: Metric) -> list[Exhibit]:
     by_data = points.data_points(table, metric.name)
-    fewshot = [column for column in table if column.startswith("fewshot/") and column.endswith("/5shot")]
+    fewshot = [column for column in table.rows if column.startswith("fewshot/") and column.endswith("/5shot")]
     early = next(
-        (column for column in (*fewshot, "val/best_accuracy") if column in table and table[column].notna().all()),
+        (column for column in (*fewshot, "val/best_accuracy") if column in table and table.rows[column].notna().all()),
         metric.name,
     )
     costs = by_data["train_flops"].dropna() if "train_flops" in by_data else ()
@@ -111,7 +117,7 @@ def _data_exhibits(table: pd.DataFrame, metric: Metric) -> list[Exhibit]:
     ]
 
 
-def _compute_exhibits(table: pd.DataFrame, metric: Metric, cost: str) -> list[Exhibit]:
+def _compute_exhibits(table: Table, metric: Metric, cost: str) -> list[Exhibit]:
     by_cost = points.compute_points(table, metric.name, cost)
     caption = (
         f"As in the paper's Figure 5. Lines join each family's frontier, chosen on {metric.chosen_on}; faint points "
@@ -124,33 +130,31 @@ def _compute_exhibits(table: pd.DataFrame, metric: Metric, cost: str) -> list[Ex
         caption = f"Each model at the largest budget that all its patch sizes reach, if they share one. {_SPREAD}"
         by_patch = points.patch_points(table, metric.name)
         found.append(Exhibit("patch-size", "By patch size", caption, by_patch, figures.patch_figure))
-    if _has(table, "params") and len(varying(table, ["model", "width", "depth"])):
+    if _has(table, "params") and len(varying(table.rows, ["model", "width", "depth"])):
         by_size = points.isoflop_points(table, metric.name)
         caption = "Each model at its best patch size and settings. A line holds one budget, and darker is dearer."
         found.append(Exhibit("isoflop", "IsoFLOP curves", caption, by_size, figures.isoflop_figure))
-    if studies := table.attrs.get("studies"):
-        ids = {run for runs in by_cost["run_ids"][by_cost["frontier"]] for run in runs.split("; ")}
-        histories = pd.concat([study_histories(study, ids) for study in studies]).drop_duplicates(["run_id", "step"])
+    if table.studies:
         caption = "The frontier's runs during training. A marker ends a run, and bands span the seeds."
-        curves = points.curve_points(by_cost, histories)
+        curves = points.curve_points(by_cost, points.frontier_histories(by_cost, table.studies))
         found.append(Exhibit("learning-curves", "Learning curves", caption, curves, figures.curves_figure))
     return found
 
 
-def _design_exhibits(table: pd.DataFrame, metric: Metric) -> list[Exhibit]:
+def _design_exhibits(table: Table, metric: Metric) -> list[Exhibit]:
     caption = f"ViTs that saw equally many images, and differ from one shape in one way. {_SPREAD}"
     by_shape = ablations.shape_points(table, metric.name)
     found = [Exhibit("shape", "Depth, width or patch size", caption, by_shape, figures.shape_figure)]
-    for key in varying(table, list(ablations.CHOICES)):
+    for key in varying(table.rows, list(ablations.CHOICES)):
         name, rows = ablations.CHOICES[key], ablations.choice_points(table, key, metric.name)
         caption = f"Each value at its best settings, on {metric.chosen_on}. {_SPREAD}"
         found.append(Exhibit(key, name, caption, rows, partial(figures.choice_figure, label=name)))
     return found
 
 
-def _transfer_exhibits(table: pd.DataFrame) -> list[Exhibit]:
+def _transfer_exhibits(table: Table) -> list[Exhibit]:
     found = []
-    for kind, columns in ablations.transfer_groups(table).items():
+    for kind, columns in ablations.transfer_groups(table.rows).items():
         rows, draw = ablations.transfer_points(table, kind), figures.tasks_figure
         if kind == "vtab":
             rows = pd.concat([rows, points.paper_vtab_points()]) if len(rows) else rows
@@ -181,15 +185,15 @@ def _overlays(exhibits: list[Exhibit]) -> list[Exhibit]:
     ]
 
 
-def study_section(title: str, table: pd.DataFrame, wanted_metric: str | None, overlay: bool) -> Section:
+def study_section(title: str, table: Table, wanted_metric: str | None, overlay: bool) -> Section:
     """Describe runs that share their data, stage and resolution."""
     metric = Metric.of(table, wanted_metric)
-    section = Section(title, f"{len(table):,} runs.")
+    section = Section(title, f"{len(table.rows):,} runs.")
     unit = next((unit for unit, column in COSTS.items() if _has(table, column)), None)
     if unit:
         section.answers = comparison_sections(compare_families(table, metric.name, cost=unit))
         section.exhibits += _compute_exhibits(table, metric, COSTS[unit])
-    if _has(table, "subset_size") and varying(table, ["subset_size"]):
+    if _has(table, "subset_size") and varying(table.rows, ["subset_size"]):
         section.exhibits[1:1] = _data_exhibits(table, metric)
     if not section.exhibits:
         raise InputError(

@@ -1,10 +1,10 @@
-"""The names, colours and markers that families and metrics keep in every figure and sentence."""
+"""The colours and markers of families, and the names of metrics, which they keep in every figure."""
 
 import re
 from collections.abc import Iterable
 
 # The colours are Okabe and Ito's, which the common kinds of colour blindness leave apart.
-_FAMILIES = {"vit": ("ViT", "#0072B2", "o"), "resnet": ("ResNet", "#D55E00", "s"), "hybrid": ("Hybrid", "#009E73", "^")}
+_FAMILIES = {"vit": ("#0072B2", "o"), "resnet": ("#D55E00", "s"), "hybrid": ("#009E73", "^")}
 _SPARE_COLOURS = ("#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _SPARE_MARKERS = ("D", "v", "P", "X", "<", ">", "h")
 
@@ -25,10 +25,6 @@ _METRICS = {
 }
 
 
-def family_name(family: str) -> str:
-    return _FAMILIES[family][0] if family in _FAMILIES else family
-
-
 def metric_name(metric: str) -> str:
     if probe := re.fullmatch(r"fewshot/(.+)/(\d+)shot", metric):
         return f"{probe[2]}-shot {probe[1]}"
@@ -38,7 +34,7 @@ def metric_name(metric: str) -> str:
 def family_looks(families: Iterable[str]) -> dict[str, tuple[str, str]]:
     """Return a colour and a marker for each family, ours first."""
     present = set(families)
-    looks = {family: (colour, marker) for family, (_, colour, marker) in _FAMILIES.items() if family in present}
+    looks = {family: look for family, look in _FAMILIES.items() if family in present}
     for place, family in enumerate(sorted(present - set(_FAMILIES))):
         looks[family] = _SPARE_COLOURS[place % len(_SPARE_COLOURS)], _SPARE_MARKERS[place % len(_SPARE_MARKERS)]
     return looks

@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them: decimal commas, grouped thousands, percent signs."""
+"""Cells as spreadsheets write them: decimal commas, grouped thousands, percent signs, formulas."""
 
 import re
 from collections.abc import Iterable
@@ -20,6 +20,16 @@ def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
 
 _PATTERNS: dict[Mark, re.Pattern[str]] = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _TIDY = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def guarded(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def read_number(text: str, mark: Mark, suffixes: bool) -> float | None:

@@ -10,8 +10,8 @@ from pathlib import Path
 import pandas as pd
 
 from scaling.errors import InputError, located, shown
-from scaling.tables.cells import MISSING, Mark, Readings, read_number
-from scaling.tables.export import unguarded
+from scaling.tables.cells import MISSING, Mark, Readings, read_number, unguarded
+from scaling.tables.table import Table
 
 MAX_BYTES = 200_000_000
 MAX_COLUMNS = 5_000
@@ -95,11 +95,8 @@ def _cells(text: str, delimiter: str, header: Line, notes: list[str]) -> pd.Data
     return table.loc[:, [bool(name) for name in names]]
 
 
-def read_csv(path: Path, column_kind: Callable[[str], str], decimal: Mark | None = None) -> pd.DataFrame:
-    """Return a file's table, indexed by line number. `column_kind` says `text`, `count` or `any` for each name.
-
-    Its `attrs` hold `notes`, the columns that were written as `percentages`, and why others are `not_numbers`.
-    """
+def read_csv(path: Path, column_kind: Callable[[str], str], decimal: Mark | None = None) -> Table:
+    """Return a file's table, indexed by line number. `column_kind` says `text`, `count` or `any` for each name."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"it is larger than the limit of {MAX_BYTES // 10**6} MB. Save it as parquet.")
     try:
@@ -136,6 +133,5 @@ def read_csv(path: Path, column_kind: Callable[[str], str], decimal: Mark | None
         if reading:
             line = (cells[name] == reading.not_number).idxmax()
             not_numbers[name] = f"line {line}: {name} holds {shown(reading.not_number)}, not a number."
-    table = pd.DataFrame(columns, index=cells.index)
-    table.attrs = {"notes": notes, "percentages": percentages, "not_numbers": not_numbers}
-    return table
+    rows = pd.DataFrame(columns, index=cells.index)
+    return Table(rows, tuple(notes), not_numbers=not_numbers, percentages=tuple(percentages))

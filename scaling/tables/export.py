@@ -4,7 +4,9 @@ import re
 
 import pandas as pd
 
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+from scaling.tables.cells import guarded
+from scaling.tables.read import AnyTable, as_table
+
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
@@ -12,18 +14,11 @@ _LATEX = str.maketrans(
 )
 
 
-def _guarded(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-
-def unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
-
-
-def to_csv(table: pd.DataFrame) -> str:
+def to_csv(table: AnyTable) -> str:
     """Write CSV, with an apostrophe before any text that a spreadsheet would run. `read_table` takes it off again."""
-    text = [column for column in table if not pd.api.types.is_numeric_dtype(table[column])]
-    safe = table.assign(**{column: table[column].map(_guarded) for column in text}).rename(columns=_guarded)
+    rows = as_table(table).rows
+    text = [column for column in rows if not pd.api.types.is_numeric_dtype(rows[column])]
+    safe = rows.assign(**{column: rows[column].map(guarded) for column in text}).rename(columns=guarded)
     return safe.to_csv(index=False, lineterminator="\n")
 
 

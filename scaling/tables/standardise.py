@@ -8,7 +8,8 @@ import pandas as pd
 from scaling.errors import InputError, shown, suggestion
 from scaling.study.config import RunConfig
 from scaling.study.units import MULTIPLES, PREFIXES
-from scaling.tables.columns import COSTS, PAPER_METRICS, find_column, metric_kind, numbers, simplified
+from scaling.tables.columns import COSTS, PAPER_METRICS, metric_kind, simplified
+from scaling.tables.table import Table
 
 _COUNTS = ("params", "subset_size", *COSTS.values())
 _TEXT = ("run_id", "trunk_id", "name", "family", "model", "data", "data_fingerprint", "subset", "budget", "sweep")
@@ -81,17 +82,15 @@ def family_of(name: object) -> str | None:
     return found[0] if found[:1] == ["hybrid"] or len(found) == 1 else None
 
 
-def _renamed(
-    table: pd.DataFrame, mapping: Mapping[str, tuple[str, float | None]]
-) -> dict[str, tuple[str, float | None]]:
+def _renamed(table: Table, mapping: Mapping[str, tuple[str, float | None]]) -> dict[str, tuple[str, float | None]]:
     """Return, for each of our names, the column that it comes from and that column's factor if it is known."""
     sources = {}
     for ours, (theirs, factor) in mapping.items():
-        header = find_column(table, theirs)
+        header = table.column(theirs)
         sources[ours] = header, factor or _name_and_unit(header)[1]
     taken = {header for header, _ in sources.values()}
     # Our exact spelling goes first, so that it keeps its name where another differs only in case, as W&B's do.
-    for header in sorted((column for column in table if column not in taken), key=lambda name: name not in _OURS):
+    for header in sorted((column for column in table.rows if column not in taken), key=lambda name: name not in _OURS):
         name, factor = _name_and_unit(header)
         name = _STANDARD.get(simplified(name), name)
         if name not in mapping:
@@ -99,7 +98,7 @@ def _renamed(
     for name in list(sources):
         if (alias := _ALIASES.get(simplified(name))) and alias not in sources:
             sources[alias] = sources.pop(name)
-    order = {header: place for place, header in enumerate(table)}
+    order = {header: place for place, header in enumerate(table.rows)}
     return dict(sorted(sources.items(), key=lambda item: order[item[1][0]]))
 
 
@@ -133,20 +132,18 @@ def _name_runs(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def standardise(raw: pd.DataFrame, mapping: Mapping[str, tuple[str, float | None]]) -> pd.DataFrame:
+def standardise(raw: Table, mapping: Mapping[str, tuple[str, float | None]]) -> Table:
     """Return a table with our column names, accuracies as fractions, and finished runs only."""
     sources = _renamed(raw, mapping)
-    notes, percentages = list(raw.attrs.get("notes", ())), raw.attrs.get("percentages", ())
-    why_not = raw.attrs.get("not_numbers", {})
+    notes, percentages = list(raw.notes), raw.percentages
     columns = {}
     for name, (header, factor) in sources.items():
-        values = raw[header]
+        values = raw.rows[header]
         if factor or name in (*_COUNTS, "lr", "patch_size", "image_size", "steps", "epochs"):
-            values = numbers(raw, header) * (1 if header in percentages else factor or 1)
+            values = raw.numbers(header) * (1 if header in percentages else factor or 1)
         elif metric_kind(name) == "accuracy" and pd.api.types.is_numeric_dtype(values):
-            values = _as_fractions(numbers(raw, header), name, header, header in percentages)
-        columns[name] = values.set_flags()
-        columns[name].attrs = {}
+            values = _as_fractions(raw.numbers(header), name, header, header in percentages)
+        columns[name] = values
     table = pd.DataFrame(columns)
     if "state" in table:
         unfinished = table["state"].astype(str).str.lower().isin(_UNFINISHED)
@@ -156,10 +153,11 @@ def standardise(raw: pd.DataFrame, mapping: Mapping[str, tuple[str, float | None
     table = _name_runs(table)
     if "run_id" not in table:
         table["run_id"] = [f"line {line}" for line in table.index]
-    table = table.reset_index(drop=True)
-    table.attrs = {
-        "notes": notes,
-        "renamed": {header: name for name, (header, _) in sources.items() if header != name},
-        "not_numbers": {name: why_not[header] for name, (header, _) in sources.items() if header in why_not},
-    }
-    return table
+    return Table(
+        table.reset_index(drop=True),
+        tuple(notes),
+        renamed={header: name for name, (header, _) in sources.items() if header != name},
+        not_numbers={
+            name: raw.not_numbers[header] for name, (header, _) in sources.items() if header in raw.not_numbers
+        },
+    )

@@ -1,13 +1,14 @@
 """A study folder as tables."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 import pandas as pd
 
 from scaling.errors import listed
 from scaling.study.folder import HISTORY_COLUMNS, Study
+from scaling.tables.table import Table
 
 _LEADING = (
     *("run_id", "family", "model", "patch_size", "params", "data", "subset_size"),
@@ -30,10 +31,11 @@ def _unlike_scores(results: list[dict[str, Any]]) -> list[str]:
     ]
 
 
-def study_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
-    """Return one row per finished run: its settings, then its metrics. `attrs["notes"]` holds any warnings."""
+def study_results(folder: str | os.PathLike[str]) -> Table:
+    """Return one row per finished run: its settings, then its metrics."""
     study = Study(folder)
-    finished = [(run, result) for run in study.runs() if (result := study.result(run))]
+    results = [(run, study.result(run)) for run in study.runs()]
+    finished = [(run, result) for run, result in results if result]
     rows = [
         run.row()
         | {"code_version": result["provenance"]["code"], "hardware": result["provenance"]["hardware"]}
@@ -48,8 +50,11 @@ def study_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
         table[column] = table[column].astype("Int64")
     order = ["data", "family", "model", "patch_size", "subset_size", "train_flops", "seed"]
     table = table.sort_values(order, kind="stable", ignore_index=True)
-    table.attrs["notes"] = _unlike_scores([result for _, result in finished])
-    return table
+    notes = _unlike_scores([result for _, result in finished])
+    if others := Counter(study.status(run).state for run, result in results if not result):
+        counts = listed((f"{count} {state}" for state, count in sorted(others.items())), "and")
+        notes.append(f"{folder} also has runs without a result: {counts}.")
+    return Table(table, tuple(notes), studies=(str(folder),))
 
 
 def study_histories(folder: str | os.PathLike[str], run_ids: set[str] | None = None) -> pd.DataFrame:

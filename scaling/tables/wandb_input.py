@@ -7,35 +7,33 @@ import pandas as pd
 
 from scaling.errors import InputError
 from scaling.study.wandb_client import wandb_client
+from scaling.tables.table import Table
 
 _SERIES = re.compile(r"(?P<run>.+) - (?P<metric>.+?)(?P<twin>__MIN|__MAX)?")
 
 
-def is_chart_export(table: pd.DataFrame) -> bool:
-    return len(table.columns) > 1 and all(_SERIES.fullmatch(name) for name in table.columns[1:])
+def is_chart_export(table: Table) -> bool:
+    return len(table.rows.columns) > 1 and all(_SERIES.fullmatch(name) for name in table.rows.columns[1:])
 
 
-def unfold_chart(table: pd.DataFrame) -> pd.DataFrame:
+def unfold_chart(table: Table) -> Table:
     """Turn `Step, <run> - <metric>, ...` into a row for each run and step."""
-    axis = table.columns[0]
+    axis = table.rows.columns[0]
     series: dict[str, dict[str, Any]] = {}
-    for name in table.columns[1:]:
+    for name in table.rows.columns[1:]:
         match = _SERIES.fullmatch(name)
         if match and not match["twin"] and match["metric"] not in ("_step", axis):
-            if name in table.attrs["not_numbers"]:
-                raise InputError(f"{table.attrs['not_numbers'][name]} Correct the cell, or empty it.")
-            series.setdefault(match["run"], {})[match["metric"]] = table[name].to_numpy()
+            series.setdefault(match["run"], {})[match["metric"]] = table.numbers(name).to_numpy()
     if not series:
         raise InputError("this chart export holds no metric. Export a chart that shows one.")
     runs = []
     for run, metrics in series.items():
         # The points of one curve are not independent, so they are marked as one trunk.
-        rows = pd.DataFrame({"name": run, "trunk_id": run, axis: table[axis].to_numpy(), **metrics})
+        rows = pd.DataFrame({"name": run, "trunk_id": run, axis: table.rows[axis].to_numpy(), **metrics})
         runs.append(rows.dropna(subset=list(metrics), how="all"))
     unfolded = pd.concat(runs, ignore_index=True)
     unfolded["run_id"] = unfolded["name"] + " at " + unfolded[axis].astype(str).str.removesuffix(".0")
-    unfolded.attrs = {"notes": table.attrs["notes"]}
-    return unfolded
+    return Table(unfolded, table.notes)
 
 
 def _scalars(values: Any, prefix: str = "", depth: int = 0) -> dict[str, Any]:

@@ -164,7 +164,8 @@ class Classifier(pl.LightningModule):
         self.trainer.should_stop |= self.steps_done >= self.run.steps
 
     def on_train_end(self) -> None:
-        if self.steps_done < self.run.steps and not self.trainer.should_stop and not self.trainer.fast_dev_run:
+        meant = self.trainer.should_stop or self.trainer.fast_dev_run  # type: ignore[attr-defined]
+        if self.steps_done < self.run.steps and not meant:
             warnings.warn(
                 f"the Trainer's limit ended training at step {self.steps_done:,} of {self.run.steps:,}, before the "
                 "learning rate had come down. Raise max_epochs or max_steps, or plan the run with a smaller budget.",

@@ -30,7 +30,7 @@ def _find(trainer: Any, kind: type[C]) -> C | None:
     return next((callback for callback in trainer.callbacks if isinstance(callback, kind)), None)
 
 
-def _refuse_another_recipe(trainer: pl.Trainer, run: Run) -> None:
+def _refuse_another_recipe(trainer: Any, run: Run) -> None:
     """A run's id stands for its result, so a study takes no run that a Trainer would train differently."""
     average, config = _find(trainer, WeightAverage), run.config
     differences = {

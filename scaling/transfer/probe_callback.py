@@ -22,7 +22,7 @@ class FewShotProbe(pl.Callback):
     def __init__(self, tasks: str | Iterable[str] | list[Task]) -> None:
         given = [tasks] if isinstance(tasks, str) else list(tasks)
         opened = [task for task in given if isinstance(task, Task)]
-        self.tasks = opened + expand_tasks(task for task in given if not isinstance(task, Task))
+        self.tasks = opened + expand_tasks(task for task in given if isinstance(task, str))
 
     def history_columns(self, module: Any) -> Row:
         run, was_training = module.run, module.network.training

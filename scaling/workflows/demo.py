@@ -19,14 +19,14 @@ def run_demo(out: Path, workers: int | None, tell: Callable[[str], None]) -> tup
     from scaling.laws.summaries import verdict
     from scaling.report.page import write_report
     from scaling.report.sections import compare_at_each_budget
-    from scaling.tables.read import read_table
+    from scaling.tables.read import as_table
 
     tell("Looking inside the models, and drawing the figures.")
     inspect_models(out, "fashion-mnist-small")
     page = write_report(out, out / "report")
 
     lines = ["", "Test accuracy at each budget, with 90% intervals over two seeds:"]
-    for comparison in compare_at_each_budget(read_table(out)):
+    for comparison in compare_at_each_budget(as_table(out)):
         scores = ", ".join(f"{standing.model} {standing.value:.1%}" for standing in comparison.ranking)
         lines += [f"  {format_flops(comparison.budget)} FLOPs: {scores}", f"    {verdict(comparison)}"]
     return outcome, "\n".join([*lines, "", f"Figures and tables: {page}"])

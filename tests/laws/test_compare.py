@@ -6,7 +6,6 @@ import pytest
 from simulated import BUDGETS, accuracy, study
 
 from scaling import InputError, compare_families, read_table
-from scaling.laws.summaries import as_text, comparison_sections
 
 TWICE = {"vit": {}, "resnet": {"cost_factor": 2}}
 CROSSING = {"vit": {"alpha": 0.4}, "resnet": {"alpha": 0.2}}
@@ -14,7 +13,7 @@ CROSSING = {"vit": {"alpha": 0.4}, "resnet": {"alpha": 0.2}}
 
 def words(comparison):
     json.dumps(comparison.to_dict(), allow_nan=False)
-    return as_text(comparison_sections(comparison))
+    return str(comparison)
 
 
 def simulate(laws, seeds, count=300, **options):

@@ -7,7 +7,6 @@ import pytest
 from simulated import accuracy, study
 
 from scaling import InputError, fit_laws, read_table
-from scaling.laws.summaries import fit_lines
 
 COMPUTE = np.geomspace(1e15, 1e21, 13)
 EXACT = pd.DataFrame({"C": COMPUTE, "error": 0.1 + 0.5 * (COMPUTE / 1e15) ** -0.3})
@@ -50,7 +49,7 @@ def test_the_joint_law_and_its_compute_optimal_size():
     losses = 1.7 + 400 / params**0.34 + 410 / (1e20 / 1200 / params) ** 0.28
     (best,) = fit.compute_optimal.budgets
     assert (best.params, best.y) == pytest.approx((params[losses.argmin()], losses.min()), rel=1e-3)
-    assert "Compute-optimal size" in "\n".join(fit_lines(fit))
+    assert "Compute-optimal size" in str(fit)
 
 
 def test_isoflop_peaks_give_the_growth_of_the_best_size():
@@ -60,7 +59,7 @@ def test_isoflop_peaks_give_the_growth_of_the_best_size():
     (fit,) = fit_laws(table, "params", "accuracy", form="isoflop")
     assert fit.params == pytest.approx({"a": 1e-3, "alpha": 0.5})
     assert [curve.status[:6] for curve in fit.isoflop] == ["inside"] * 3 + ["at the"]
-    assert "\n".join(fit_lines(fit)).count("fitted, not measured") == 3
+    assert str(fit).count("fitted, not measured") == 3
 
 
 @pytest.mark.parametrize("named", [True, False])

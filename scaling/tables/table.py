@@ -1,0 +1,76 @@
+"""A results table, with what was learnt while reading it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scaling.errors import InputError, shown, suggestion
+from scaling.tables.columns import simplified
+
+
+@dataclass(frozen=True)
+class Table:
+    """`rows` has one for each run. `notes` say what was left out, and `studies` are the folders that it came from.
+
+    `renamed` maps the file's own column names to ours. `not_numbers` says, for a column of text, which cell made it
+    so, and `percentages` are the columns that were written with a percent sign.
+    """
+
+    rows: pd.DataFrame
+    notes: tuple[str, ...] = ()
+    studies: tuple[str, ...] = ()
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    not_numbers: Mapping[str, str] = field(default_factory=dict)
+    percentages: tuple[str, ...] = ()
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the rows for a user, with the rest in `attrs`. Only this and `from_frame` touch those."""
+        frame, about = self.rows.copy(deep=False), {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        frame.attrs = {name: list(value) if isinstance(value, tuple) else value for name, value in about.items()}
+        return frame
+
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame) -> "Table":
+        """Take a user's DataFrame, with whatever pandas has kept of its `attrs`. No number depends on them."""
+        about: dict[str, Any] = {
+            each.name: frame.attrs[each.name] for each in fields(cls)[1:] if each.name in frame.attrs
+        }
+        rows = frame.reset_index(drop=True)
+        rows.attrs = {}
+        about |= {name: tuple(value) for name, value in about.items() if isinstance(value, list)}
+        return cls(rows, **about)
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.rows
+
+    def with_rows(self, rows: pd.DataFrame) -> "Table":
+        return replace(self, rows=rows)
+
+    def keeping(self, keep: pd.Series | np.ndarray) -> "Table":
+        return self.with_rows(self.rows[keep])
+
+    def noting(self, *notes: str) -> "Table":
+        return replace(self, notes=(*self.notes, *notes))
+
+    def column(self, name: str) -> str:
+        """Return the table's own spelling of a column's name."""
+        renamed = {simplified(old): new for old, new in self.renamed.items() if new in self}
+        known = renamed | {simplified(column): column for column in self.rows}
+        if name not in self and simplified(name) not in known:
+            raise InputError(
+                f"the table has no column {shown(name)}. {suggestion(name, map(str, self.rows.columns[:60]))} "
+                f"If it goes by another name, pass --column {name}=THAT_NAME."
+            )
+        return name if name in self else known[simplified(name)]
+
+    def numbers(self, column: str) -> pd.Series:
+        """Return a column as floats, with NaN where a cell is empty or infinite."""
+        cells = self.rows[column]
+        values = pd.to_numeric(cells, errors="coerce").astype(float)
+        if len(text := cells[values.isna() & cells.notna()]):
+            cause = self.not_numbers.get(column) or f"{column} holds {shown(text.iloc[0])}, not a number."
+            raise InputError(f"{cause} Correct the cell, or empty it.")
+        return values.where(np.isfinite(values))
