@@ -35,6 +35,7 @@ benchmarks: install
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/step.py
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/pool.py
 	$(BIN)/python benchmarks/study.py
 
 gpu-check: install

@@ -19,16 +19,14 @@ import scaling
 from scaling.data.builtin import BUILTIN
 from scaling.data.source import Selection
 from scaling.data.transforms.framing import Framing
-from scaling.study.folder import Study
 from scaling.sweep.resolve import Resolver
-from scaling.train.fit import Recorder, fit
+from scaling.train.fit import fit
 
 
 def first_step(folder, subset):
     start = time.perf_counter()
     run = Resolver()({"data": "shapes", "model": "ViT-nano", "subset": subset, "budget": "1 epochs"})
-    recorder = Recorder(Study.create(folder), run, [run], should_stop=lambda: True)
-    fit(recorder, scaling.open_source("shapes"), scaling.Resources())
+    fit(run, scaling.Resources(), [scaling.StudyRecorder(folder, should_stop=lambda: True)])
     return f"shapes, subset {subset}: first step after {time.perf_counter() - start:.1f} s"
 
 

@@ -40,14 +40,20 @@ def charged_to(account, function, seconds, open_accounts):
 
 
 def one_round(model, largest):
-    from scaling.launch.worker import Worker
-    from scaling.train import fit, mirror, module
+    from scaling.launch.job_loop import JobLoop
+    from scaling.launch.wandb_sync import WandbSync
+    from scaling.train import history
 
+    recorder = scaling.StudyRecorder
     accounts = {
-        "logging": [(fit.Recorder, "on_train_batch_end"), (Study, "set_status")],
-        "checkpoints": [(fit.Recorder, "_save"), (fit.Recorder, "_finish"), (fit, "load_checkpoint")],
-        "W&B": [(mirror.Mirror, "update"), (mirror.Mirror, "close")],
-        "training": [(Worker, "work"), (module.Classifier, "evaluate")],
+        "logging": [
+            *((callback, "on_train_batch_end") for callback in (recorder, history.History)),
+            (scaling.Classifier, "log"),
+            (Study, "set_status"),
+        ],
+        "checkpoints": [(recorder, "_save"), (recorder, "_finish"), (recorder, "setup")],
+        "W&B": [(WandbSync, "update"), (WandbSync, "close")],
+        "training": [(JobLoop, "work"), (history, "evaluate")],
     }
     settings = {"data": "fashion-mnist-small", "model": model, "eval_every": 10**6}
     runs = [Resolver()(settings | {"budget": f"{largest / 2**power:g} flops"}) for power in reversed(range(5))]
@@ -58,7 +64,7 @@ def one_round(model, largest):
                 timed = charged_to(account, getattr(owner, name), seconds, open_accounts)
                 patches.enter_context(patch.object(owner, name, timed))
         Study.create(folder).register(runs)
-        Worker(Job(study=folder, trunks=[runs], resources=scaling.Resources()), "timed", lambda: False).work()
+        JobLoop(Job(study=folder, trunks=[runs], resources=scaling.Resources()), "timed", lambda: False).work()
     return {account: seconds[account] for account in accounts}
 
 

@@ -33,12 +33,11 @@ COMMON = {
 
 
 def our_step_seconds(run, resources):
-    from scaling.train.fit import Recorder, fit
+    from scaling.train.fit import fit
 
     with tempfile.TemporaryDirectory() as folder:
-        study = Study.create(folder)
-        study.register([run])
-        fit(Recorder(study, run, [run]), scaling.open_source(run.config.data), resources)
+        fit(run, resources, [scaling.StudyRecorder(folder)])
+        study = Study(folder)
         seconds, steps = np.diff([[row["train_seconds"], row["step"]] for row in study.history(run)], axis=0).T
     return float(np.median(seconds / steps))
 

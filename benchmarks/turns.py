@@ -12,23 +12,21 @@ from unittest.mock import patch
 
 
 def _prepare_ours():
-    from scaling.sweep.worker import prepare_libraries
-
+    from scaling.launch.fork_server import warm_up
+    from scaling.launch.worker import keep_freed_memory, prepare_libraries
     from scaling.startup import prepare_process
 
     prepare_process()
-    import pytorch_lightning  # noqa: F401
-
+    warm_up()
+    keep_freed_memory()
     prepare_libraries(threads=1)
 
 
 @contextmanager
 def process(ours):
     """Yield a function that calls a function in a process of its own, on one thread."""
-    from scaling.launch.worker_pool import KEEP_MEMORY
-
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_ours if ours else None) as pool:
-        with patch.dict(os.environ, {"OMP_NUM_THREADS": "1"} | (KEEP_MEMORY if ours else {})):
+        with patch.dict(os.environ, {"OMP_NUM_THREADS": "1"}):
             pool.submit(int).result()
         yield lambda function, *arguments: pool.submit(function, *arguments).result()
 

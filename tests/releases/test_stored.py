@@ -2,6 +2,7 @@
 
 import shutil
 
+import pandas as pd
 import pytest
 import torch
 from helpers import ROOT, train_here
@@ -30,3 +31,24 @@ def test_a_format_1_study_opens_keeps_its_ids_and_resumes(tmp_path):
     train_here(tmp_path / "anew", long)
     resumed, anew = (scaling.study_histories(folder, {long.id})["train/loss"] for folder in (study, tmp_path / "anew"))
     assert resumed.tolist() == pytest.approx(anew.tolist(), abs=0.02)
+
+
+@pytest.mark.parametrize("resumed", [False, True], ids=["anew", "resumed"])
+def test_three_families_get_the_ids_and_scores_that_801ef3c_gave_them(tmp_path, resumed):
+    release, study = STORED / "801ef3c", tmp_path / "study"
+    if resumed:
+        shutil.copytree(release / "study", study)
+        assert sorted(row["state"] for row in scaling.study_status(study)) == ["finished"] * 3 + ["interrupted"] * 3
+        assert [train_here(study, run) for run in Study(study).runs() if run.steps == 20] == [2, 2, 2]
+    outcome = scaling.run_sweeps(release / "sweep.yaml", study, quiet=True)
+    assert (outcome.complete, outcome.finished_before) == (True, 6 * resumed)
+
+    then = pd.read_csv(release / "results.csv", index_col="run_id", dtype={"data_fingerprint": str})
+    now = scaling.read_table(study).set_index("run_id").loc[then.index]
+    exact = ["trunk_id", "data_fingerprint", "params", "train_flops", "steps", "best_step"]
+    pd.testing.assert_frame_equal(now[exact], then[exact])
+    # Another kind of CPU rounds in another order, which could tip one image.
+    losses, accuracies = (then.filter(regex=f"/.*{name}").columns for name in ("loss", "accuracy"))
+    pd.testing.assert_frame_equal(now[losses], then[losses], rtol=1e-5, atol=0)
+    wrong_images = (now[accuracies] - then[accuracies]).abs() * [797 if "test" in c else 100 for c in accuracies]
+    assert wrong_images.max(axis=None) <= 1.001

@@ -1,0 +1,62 @@
+"""A program written against a release keeps working. stored/<commit>/interface.json is what `interface.py` saw then."""
+
+import json
+
+import pytest
+from helpers import ROOT
+from interface import interface
+
+RELEASES = sorted(ROOT.glob("tests/stored/*/interface.json"))
+pytestmark = pytest.mark.xdist_group("interface")
+
+
+@pytest.fixture(scope="module", params=RELEASES, ids=lambda path: path.parent.name)
+def then_and_now(request):
+    return json.loads(request.param.read_text()), json.loads(json.dumps(interface(request.param.with_name("study"))))
+
+
+def broken_calls(then, now):
+    """Return the parameters through which a call that worked then would fail now, or mean something else."""
+    by_name = {parameter["name"]: parameter for parameter in now}
+    broken = [old["name"] for old in then if by_name.get(old["name"]) != old]
+    placed = [old["name"] for old in then if old["kind"].startswith("POSITIONAL")]
+    broken += [name for name, new in zip(placed, now, strict=False) if name != new["name"]]
+    old_names = {old["name"] for old in then}
+    return broken + [new["name"] for new in now if new["name"] not in old_names and "default" not in new]
+
+
+def test_the_check_sees_a_renamed_moved_or_newly_required_parameter():
+    a, b = ({"name": name, "kind": "POSITIONAL_OR_KEYWORD", "default": "1"} for name in "ab")
+    assert not broken_calls([a], [a, b])
+    assert all(broken_calls([a], now) for now in ([b], [b, a], [a | {"default": "2"}], [a, {"name": "c"}]))
+
+
+def test_every_name_takes_its_arguments_and_keeps_its_attributes(then_and_now):
+    then, now = (each["names"] for each in then_and_now)
+    assert then.keys() <= now.keys()
+    for name, old in then.items():
+        new, parameters = now[name], old.get("parameters", [])
+        if name == "curve_points":
+            # Its second argument has become optional.
+            new["parameters"][1].pop("default")
+        assert not broken_calls(parameters, new.get("parameters", [])), name
+        assert set(old.get("attributes", ())) <= set(new.get("attributes", ())), name
+        assert set(old.get("bases", ())) <= set(new.get("bases", ())), name
+
+
+def test_every_command_takes_its_arguments_and_flags(then_and_now):
+    then, now = (each["commands"] for each in then_and_now)
+    for name, old in then.items():
+        assert now[name]["arguments"] == old["arguments"], name
+        assert {flag: now[name]["options"].get(flag) for flag in old["options"]} == old["options"], name
+        assert not [flag for flag, new in now[name]["options"].items() if new["required"] > (flag in old["options"])]
+
+
+def test_every_sweep_key_keeps_its_default(then_and_now):
+    then, now = (each["sweep_keys"] for each in then_and_now)
+    assert {key: now.get(key) for key in then} == then
+
+
+def test_every_result_keeps_its_columns_and_keys(then_and_now):
+    then, now = (each["columns"] for each in then_and_now)
+    assert not [(name, key) for name, old in then.items() for key in old if key not in now[name]]
