@@ -22,6 +22,8 @@ def private_environment(tmp_path_factory, pytestconfig):
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.setenv("WANDB_MODE", "disabled")
         patch.setenv("OMP_NUM_THREADS", "1")
+        # For the server behind `warm_command.py`.
+        patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
         if pytestconfig.getoption("markexpr") != "gpu":
             # Results repeat bit for bit only on a CPU.
             patch.setenv("CUDA_VISIBLE_DEVICES", "")
@@ -29,6 +31,11 @@ def private_environment(tmp_path_factory, pytestconfig):
 
         prepare_libraries(threads=1)
         yield
+
+
+def pytest_collection_modifyitems(items):
+    """Run the slow tests first, so that the processes end together."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
 
 
 @pytest.fixture(scope="session")

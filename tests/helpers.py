@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import psutil
+from warm_command import WarmCommand
 
 from scaling.study.folder import Study
 
@@ -70,9 +71,12 @@ def write_sweep(folder, top=None, **settings):
     return path
 
 
-def start(*arguments, env=None, program="scaling", **options):
+def start(*arguments, env=None, program="scaling", cold=False, **options):
+    """Start a command. Ours is spared its imports, unless it is to be `cold` or needs more of a process's options."""
     environment = {key: value for key, value in (os.environ | (env or {})).items() if value is not None}
     environment["PATH"] = f"{BIN}{os.pathsep}{environment['PATH']}"
+    if program == "scaling" and not cold and options.keys() <= {"cwd", "start_new_session"}:
+        return WarmCommand(list(map(str, arguments)), environment, **options)
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen([BIN / program, *map(str, arguments)], env=environment, text=True, **pipes | options)
 

@@ -124,15 +124,19 @@ def _serve(control: Connection) -> NoReturn:
     raise AssertionError
 
 
+def may_fork_this_process() -> bool:
+    """Tell whether this is the command, and it cannot yet have used torch."""
+    return is_our_process() and sys.platform == "linux" and "torch" not in sys.modules
+
+
 class ForkServer:
     """The launcher's end of a server. Creating one returns at once, while the server warms up."""
 
     def __init__(self) -> None:
         ours, theirs = Pipe()
         self._control, self._lock, self._warm = private(ours), threading.Lock(), False
-        # The command is about to import torch for itself. While it has not, it is safe to fork, and one import will do.
-        share_imports = is_our_process() and sys.platform == "linux" and "torch" not in sys.modules
-        if share_imports:
+        if share_imports := may_fork_this_process():
+            # The command needs torch to plan, and this way one import will do for both.
             with _sparing_cuda():
                 import scaling.sweep.resolve  # noqa: F401
         # Inherited by every worker, which looks between steps whether one of these is pending.

@@ -78,7 +78,7 @@ def _blocks(runs: pd.DataFrame, config_id: pd.Series, candidate: pd.Series) -> p
         return candidate.groupby(candidate).cumcount()
     replicate = _group_numbers(runs, identity)
     in_config, in_candidate = (replicate.groupby(group).rank(method="dense") - 1 for group in (config_id, candidate))
-    # Numbering within the configuration survives a missing run. It fails where every length has its own seeds or trunks.
+    # Numbering by configuration survives a missing run. It fails where every length has its own seeds or trunks.
     aligned = in_config.groupby(config_id).transform("max") == in_candidate.groupby(config_id).transform("max")
     return in_config.where(aligned, in_candidate).astype(int)
 

@@ -281,7 +281,7 @@ def test_check_counts_imbalance_and_duplicates_and_draws_a_sheet(tmp_path):
 
 
 def test_packing_resumes_and_refuses_to_mix(tmp_path, monkeypatch):
-    from scaling.data import pack
+    from scaling.data.store import pack
 
     data, records, written = write_folders(tmp_path / "data"), pack._records, []
     monkeypatch.setattr(pack, "_PART_ROWS", 8)
@@ -338,7 +338,7 @@ def test_a_failed_download_says_what_to_do(empty_server, monkeypatch, tmp_path):
     with pytest.raises(InputError, match="on a machine with internet"):
         open_source("CIFAR-10")
     hub = {"HF_ENDPOINT": empty_server, "HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_DISABLE_TELEMETRY": "1"}
-    assert "hf download lab/none" in command("data", "check", "hf:lab/none", code=2, env=hub).stderr
+    assert "hf download lab/none" in command("data", "check", "hf:lab/none", code=2, env=hub, cold=True).stderr
 
 
 def test_a_hub_data_set_is_read_through_the_hub_clients_cache(tmp_path):

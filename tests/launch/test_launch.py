@@ -1,7 +1,6 @@
 """Sweeps as real processes: workers, signals, crashes, several ranks and several launchers."""
 
 import json
-import multiprocessing
 import os
 import random
 import resource
@@ -50,7 +49,7 @@ def assert_close(folder, reference, run):
 def test_four_workers_run_six_runs_once_and_the_same_command_runs_none(tmp_path):
     out = tmp_path / "study"
     sweep = write_sweep(tmp_path, model=["ViT-nano", "BiT-nano", "Hybrid-nano"], budget=["10 steps", "20 steps"])
-    first = command("run", sweep, "--out", out, "--workers", 4)
+    first = command("run", sweep, "--out", out, "--workers", 4, cold=True)
     assert "6 finished; 6 of them trained now" in first.stdout
     assert "[6/6]" in first.stderr
     assert "ETA" in first.stderr
@@ -237,22 +236,16 @@ def test_a_sweep_killed_at_twenty_random_moments_ends_like_an_undisturbed_one(tm
     sweep = write_sweep(tmp_path, model=["ViT-nano", "BiT-nano"], budget=budgets, **settings)
     out, rng = tmp_path / "study", random.Random(0)
 
-    def launch(workers):
-        os.setsid()
-        os.environ["WANDB_MODE"] = "offline"
-        scaling.run_sweeps(sweep, out, workers=workers, resources=Resources(checkpoint_seconds=0.1), quiet=True)
-
     for kill in range(20):
-        # Forked, since twenty launchers would spend minutes on their imports.
-        launcher = multiprocessing.get_context("fork").Process(target=launch, args=(1 + (kill % 4 == 0),))
-        launcher.start()
+        options = ("--workers", 1 + (kill % 4 == 0), "--checkpoint-seconds", 0.1)
+        launcher = start("run", sweep, "--out", out, *options, env={"WANDB_MODE": "offline"}, start_new_session=True)
+        wait_for(lambda pid=launcher.pid: os.getpgid(pid) == pid)
         # Three kills in four wait for training to begin. The rest come while the workers start.
         if rng.random() < 0.75:
             wait_for(lambda: is_training(out, beyond=-1))
         time.sleep(0.2 + rng.uniform(0, 1.3) ** 2)
         os.killpg(launcher.pid, signal.SIGKILL)
-        launcher.join()
-        assert launcher.exitcode == -signal.SIGKILL
+        finish(launcher, code=-signal.SIGKILL)
         wait_for(lambda: not is_training(out, beyond=-1))
     command("run", sweep, "--out", out, "--workers", 1, env={"WANDB_MODE": "offline"})
     for run, _ in scaling.run_sweeps(sweep, tmp_path / "undisturbed", workers=1).runs:

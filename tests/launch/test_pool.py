@@ -77,7 +77,8 @@ def test_a_worker_keeps_no_model_that_it_has_trained(tmp_path):
 
 
 WARMING_UP = """
-import torch
+import os, torch
+os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
 calls = []
 torch._C._cuda_getDeviceCount = torch._C._cuda_init = lambda: calls.append(1) or 0
 torch.cuda._device_count_nvml = lambda: 0

@@ -50,7 +50,9 @@ def test_a_sweep_finishes_with_one_job_pre_empted_and_one_out_of_time(tmp_path, 
     monkeypatch.setenv("SLURM_CONF", os.environ["SCALING_TEST_SLURM"])
     (tmp_path / "slurm.yaml").write_text("time: 20\nmem: 1G\noffline: true")
     out, sweep = tmp_path / "my study", write_sweep(tmp_path, budget="1500 steps", seed=[0, 1])
-    launcher = start("run", sweep, "--out", out, "--slurm", tmp_path / "slurm.yaml", env={"WANDB_MODE": None})
+    launcher = start(
+        "run", sweep, "--out", out, "--slurm", tmp_path / "slurm.yaml", env={"WANDB_MODE": None}, cold=True
+    )
     array = re.search(r"job (\d+) with 2 workers", launcher.stderr.readline())[1]
     wait_for(lambda: [status.state for status in statuses(out)] == ["running"] * 2)
     jobs = [f"{array}_0", f"{array}_1"]

@@ -1,11 +1,12 @@
 """What earlier versions wrote must open and resume. The files in stored/ are never written again."""
 
 import shutil
+import subprocess
 
 import pandas as pd
 import pytest
 import torch
-from helpers import ROOT, train_here
+from helpers import ROOT, command, outcome, train_here
 from pictures import CLASSES, pixels_of, write_folders
 
 import scaling
@@ -40,15 +41,30 @@ def test_three_families_get_the_ids_and_scores_that_801ef3c_gave_them(tmp_path, 
         shutil.copytree(release / "study", study)
         assert sorted(row["state"] for row in scaling.study_status(study)) == ["finished"] * 3 + ["interrupted"] * 3
         assert [train_here(study, run) for run in Study(study).runs() if run.steps == 20] == [2, 2, 2]
-    outcome = scaling.run_sweeps(release / "sweep.yaml", study, quiet=True)
-    assert (outcome.complete, outcome.finished_before) == (True, 6 * resumed)
+    ended = scaling.run_sweeps(release / "sweep.yaml", study, quiet=True)
+    assert (ended.complete, ended.finished_before) == (True, 6 * resumed)
 
     then = pd.read_csv(release / "results.csv", index_col="run_id", dtype={"data_fingerprint": str})
     now = scaling.read_table(study).set_index("run_id").loc[then.index]
     exact = ["trunk_id", "data_fingerprint", "params", "train_flops", "steps", "best_step"]
     pd.testing.assert_frame_equal(now[exact], then[exact])
-    # Another kind of CPU rounds in another order, which could tip one image.
+    # Another kind of CPU rounds in another order, which moves that commit's own losses by 1e-4, and could tip an image.
     losses, accuracies = (then.filter(regex=f"/.*{name}").columns for name in ("loss", "accuracy"))
-    pd.testing.assert_frame_equal(now[losses], then[losses], rtol=1e-5, atol=0)
+    pd.testing.assert_frame_equal(now[losses], then[losses], rtol=5e-4, atol=0)
     wrong_images = (now[accuracies] - then[accuracies]).abs() * [797 if "test" in c else 100 for c in accuracies]
     assert wrong_images.max(axis=None) <= 1.001
+
+
+@pytest.mark.slow
+def test_on_one_machine_the_code_of_801ef3c_trains_the_same_bits(tmp_path):
+    archive = subprocess.run(["git", "-C", ROOT, "archive", "801ef3c", "scaling"], capture_output=True, check=False)
+    if archive.returncode:
+        pytest.skip("this copy has no git history")
+    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
+    arguments = ("run", STORED / "801ef3c/sweep.yaml", "--workers", 1, "--out")
+    command(*arguments, tmp_path / "then", env={"PYTHONPATH": str(tmp_path)}, cold=True)
+    command(*arguments, tmp_path / "now")
+    then, now = (scaling.read_table(tmp_path / name) for name in ("then", "now"))
+    assert then["code_version"][0] != now["code_version"][0]
+    for run in Study(tmp_path / "then").runs():
+        assert outcome(tmp_path / "now", run) == outcome(tmp_path / "then", run)

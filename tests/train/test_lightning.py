@@ -86,8 +86,9 @@ def test_accumulation_shares_out_the_batch_and_timms_own_layers_agree():
 
 
 @pytest.mark.parametrize("step", [7, 10], ids=["between epochs", "within one"])
-def test_a_trainers_own_checkpoint_resumes_exactly_and_loads(step):
-    run = planned(weight_average=0.8, early_stopping=True, eval_every=4)
+@pytest.mark.parametrize("settings", [{"weight_average": 0.8}, {"early_stopping": True, "eval_every": 4}])
+def test_a_trainers_own_checkpoint_resumes_exactly_and_loads(step, settings):
+    run = planned(**settings)
     fitted(run, callbacks=[ModelCheckpoint("saved", "{step}", every_n_train_steps=step, save_top_k=-1)])
     assert Classifier.load_from_checkpoint(f"saved/step={step}.ckpt", weights_only=True).steps_done == step
     assert_same_weights(fitted(run, ckpt_path=f"saved/step={step}.ckpt")[0], run)
@@ -113,7 +114,7 @@ def test_a_recorder_keeps_what_a_worker_would_and_continues_after_early_stopping
 def test_a_study_takes_no_run_that_the_trainer_changes(options):
     with pytest.raises(InputError, match="wrong settings"):
         fitted(planned(), **options | {"callbacks": [StudyRecorder("study"), *options.get("callbacks", ())]})
-    assert not Study("study").runs()
+    assert not list(Study("study").runs())
 
 
 def test_a_limit_that_cuts_the_schedule_short_is_warned_about():
@@ -132,5 +133,6 @@ def test_it_learns_from_a_loader_of_the_users_own():
 def test_the_probe_logs_with_each_validation_and_changes_nothing():
     run = planned(budget="7 steps")
     model, trainer = fitted(run, callbacks=[FewShotProbe("digits")])
-    assert trainer.callback_metrics["fewshot/digits/10shot"] > 0.3
     assert_same_weights(model, run)
+    (afterwards,) = scaling.evaluate_transfer(Study("reference").run_dir(run), "digits", shots=[10])
+    assert trainer.callback_metrics["fewshot/digits/10shot"].item() == pytest.approx(afterwards.accuracy)
