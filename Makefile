@@ -36,6 +36,7 @@ benchmarks: install
 	$(BIN)/python benchmarks/step.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/pool.py
+	$(BIN)/python benchmarks/intervals.py
 	$(BIN)/python benchmarks/study.py
 
 gpu-check: install

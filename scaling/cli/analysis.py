@@ -11,14 +11,27 @@ from scaling.errors import InputError, located
 
 commands = typer.Typer()
 
-_TABLE_HELP = "A study folder, a CSV or parquet file, `paper`, or wandb://ENTITY/PROJECT."
+_TABLE_HELP = "A study folder, a CSV, .xlsx, parquet or JSON file, `paper`, or wandb://ENTITY/PROJECT."
 Table = Annotated[str, typer.Argument(help=_TABLE_HELP)]
 Columns = Annotated[
     list[str] | None,
     typer.Option("--column", metavar="NAME=COLUMN[:UNIT]", help="Map a file's column: train_flops=Compute:exaflops."),
 ]
 Decimal = Annotated[str | None, typer.Option(help="A CSV file's decimal mark, where the file does not settle it.")]
-Where = Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Keep only the matching runs.")]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CONDITION", help="Keep only matching runs: family=vit,resnet or 'lr>=1e-3'."),
+]
+Roles = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN=ROLE", help="Say what a column is: setting, seed, test-set, metric, ..."),
+]
+Maximize = Annotated[
+    bool | None,
+    typer.Option(
+        "--maximize/--minimize", help="Which way is better, where the metric's name does not say.", show_default=False
+    ),
+]
 MetricName = Annotated[str | None, typer.Option("--metric", help="The column to compare. [default: test/accuracy]")]
 
 
@@ -32,10 +45,10 @@ def _pairs(option: str, assignments: list[str] | None) -> dict[str, str]:
     return pairs
 
 
-def _read(table: str, columns: list[str] | None, decimal: Any) -> Any:
+def _read(table: str, columns: list[str] | None, decimal: Any, roles: list[str] | None = None) -> Any:
     from scaling.tables.read import as_table
 
-    return as_table(table, _pairs("--column", columns), decimal)
+    return as_table(table, _pairs("--column", columns), decimal, _pairs("--role", roles))
 
 
 @commands.command()
@@ -52,20 +65,31 @@ def compare(
     table: Table,
     metric: MetricName = None,
     budget: Annotated[str | None, typer.Option(help="Such as '1e20 flops'. [default: the most all reach]")] = None,
-    cost: Annotated[str | None, typer.Option(help="flops, seconds or images. [default: the budget's unit]")] = None,
+    cost: Annotated[
+        str | None, typer.Option(help="flops, seconds, images or none. [default: the budget's unit]")
+    ] = None,
+    by: Annotated[str | None, typer.Option(help="The column to compare, such as optimizer. [default: family]")] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(min=0, metavar="POINTS", help="A loss that you would accept.")
+    ] = None,
+    details: Annotated[bool, typer.Option("--details", help="Add multipliers, crossings and the method.")] = False,
+    maximize: Maximize = None,
     where: Where = None,
+    role: Roles = None,
     column: Columns = None,
     decimal: Decimal = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say which family wins at a budget, what the others need to match it, and where they cross."""
-    rows = _read(table, column, decimal)
+    """Say which family wins at a budget, which are ruled out, and how much taking the leader could lose."""
+    rows = _read(table, column, decimal, role)
     with located(table):
-        comparison = scaling.compare_families(rows, metric, budget, cost, _pairs("--where", where))
+        comparison = scaling.compare_families(
+            rows, metric, budget, cost, where, by=by, tolerance=tolerance, maximize=maximize
+        )
     if as_json:
         show_json(comparison.to_dict())
     else:
-        show(comparison.summary())
+        show(comparison.summary(details))
 
 
 @commands.command()
@@ -78,7 +102,9 @@ def fit(
     predict: Annotated[list[str] | None, typer.Option(help="An x to predict at; for the joint law, N,D.")] = None,
     target: Annotated[list[float] | None, typer.Option(help="A y to find the x for.")] = None,
     budget: Annotated[list[str] | None, typer.Option(help="FLOPs to find the joint law's best size for.")] = None,
+    maximize: Maximize = None,
     where: Where = None,
+    role: Roles = None,
     column: Columns = None,
     decimal: Decimal = None,
     as_json: AsJson = False,
@@ -86,13 +112,13 @@ def fit(
     """Fit scaling laws, and predict from them."""
     from scaling.study.units import parse_amount
 
-    rows = _read(table, column, decimal)
+    rows = _read(table, column, decimal, role)
     at = [[parse_amount(part) for part in point.split(",")] for point in predict or ()]
     budgets = [parse_amount(flops) for flops in budget or ()]
     with located(table):
         fits = scaling.fit_laws(
             rows, x, y, by or (), form=form, predict=at, targets=target or (), budgets=budgets,
-            where=_pairs("--where", where),
+            where=where, maximize=maximize,
         )  # fmt: skip
     if as_json:
         show_json([found.to_dict() for found in fits])
@@ -105,13 +131,17 @@ def report(
     tables: Annotated[list[str], typer.Argument(help=_TABLE_HELP)],
     out: Annotated[Path, typer.Option(help="The folder for the page and its files.")],
     metric: MetricName = None,
+    maximize: Maximize = None,
     where: Where = None,
+    role: Roles = None,
     column: Columns = None,
     decimal: Decimal = None,
 ) -> None:
     """Draw the paper's figures for some results, as one HTML page and as PNG, PDF and CSV files."""
     options: dict[str, Any] = {
-        "where": _pairs("--where", where),
+        "where": where,
+        "maximize": maximize,
+        "roles": _pairs("--role", role),
         "columns": _pairs("--column", column),
         "decimal": decimal,
     }

@@ -1,91 +1,26 @@
 """Runs grouped into candidates. A candidate is one choice of settings, and its runs differ only in their seeds."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from scaling.errors import InputError, listed
-from scaling.study.config import RunConfig
-from scaling.study.run import OBSERVING_KEYS
-from scaling.study.tasks import SCORE_PREFIXES
-from scaling.tables.columns import CONDITIONS, COSTS, metric_kind, simplified, varying, varying_conditions
+from scaling.errors import InputError, listed, shown
+from scaling.laws.question import OWN_FAMILY
+from scaling.tables.columns import CONDITIONS, COSTS, varying
+from scaling.tables.grouping import Grouping, group_runs
 from scaling.tables.metric import Metric
+from scaling.tables.roles import SETTINGS, varying_conditions
+from scaling.tables.states import refuse_unclear_states
 from scaling.tables.table import Table
 
-# Costs this close are one budget: a run stops up to a step short of what it was given.
-SAME_BUDGET = 0.05
-
-_REPLICATE = ("seed", "subset_seed", "trunk_id")
-_LENGTH = ("budget", "steps", "step", "epochs", *COSTS.values())
-_NOT_SETTINGS = {*_REPLICATE, *_LENGTH, *CONDITIONS, "subset", "subset_size", "recipe", *OBSERVING_KEYS}
-_SETTINGS = ("family", "params", *(key for key in RunConfig.model_fields if key not in _NOT_SETTINGS))
-_BOOKKEEPING = re.compile(
-    r"(^|_)(id|name|state|user|tags|notes?|comments?|created|updated|date|time|timestamp|runtime|sweep|group|job|"
-    r"host|hostname|hardware|gpu|version|commit|path|dir|url|best|per_second|mfu|share|wandb)(_|$)"
-)
-
-
-def budget_indices(values: np.ndarray, tolerance: float) -> np.ndarray:
-    """Number positive values in rising order, giving one number to those within a tolerance of the first."""
-    distinct, where = np.unique(values, return_inverse=True)
-    numbered, number, first = np.empty(len(distinct), int), -1, -np.inf
-    for place, value in enumerate(distinct):
-        if not value <= first * (1 + tolerance):
-            number, first = number + 1, value
-        numbered[place] = number
-    return numbered[where]
-
-
-def _group_numbers(table: pd.DataFrame, columns: Sequence[str]) -> pd.Series:
-    return table.groupby(list(columns), dropna=False).ngroup() if columns else pd.Series(0, index=table.index)
-
-
-def _foreign_settings(table: pd.DataFrame, used: Sequence[str]) -> list[str]:
-    """Return the unknown columns that look like settings: not named like a metric, and with values that repeat."""
-    return [
-        column
-        for column in varying(table, list(table))
-        if column not in {*_SETTINGS, *_NOT_SETTINGS, *used}
-        and metric_kind(column) == "score"
-        and not column.startswith(("train/", "val/", "test/", *SCORE_PREFIXES))
-        and not _BOOKKEEPING.search(simplified(column))
-        and table[column].nunique(dropna=False) <= len(table) / 2
-    ]
-
-
-def _length(runs: pd.DataFrame, config_id: pd.Series) -> pd.Series:
-    """Number each run's length of training within its configuration, from the table's most exact column."""
-    for column, tolerance in (("steps", 0), ("train_flops", 0.01), ("images_seen", 0.01), ("step", 0), ("epochs", 0)):
-        if column in runs and runs[column].notna().all():
-            return (
-                runs[column]
-                .astype(float)
-                .groupby(config_id)
-                .transform(lambda values, t=tolerance: budget_indices(values, t))
-            )
-    if "budget" in runs or "train_seconds" not in runs:
-        return _group_numbers(runs, varying(runs, ["budget", "train_flops", "images_seen"]))
-    return runs["train_seconds"].astype(float).groupby(config_id).transform(lambda values: budget_indices(values, 0.2))
-
-
-def _blocks(runs: pd.DataFrame, config_id: pd.Series, candidate: pd.Series) -> pd.Series:
-    """Number the replicates so that all branches of a trunk, and all runs of a seed, get the same number."""
-    identity = [column for column in _REPLICATE if column in runs]
-    if not identity:
-        return candidate.groupby(candidate).cumcount()
-    replicate = _group_numbers(runs, identity)
-    in_config, in_candidate = (replicate.groupby(group).rank(method="dense") - 1 for group in (config_id, candidate))
-    # Numbering by configuration survives a missing run. It fails where every length has its own seeds or trunks.
-    aligned = in_config.groupby(config_id).transform("max") == in_candidate.groupby(config_id).transform("max")
-    return in_config.where(aligned, in_candidate).astype(int)
+_MOST_CELLS, _MOST_DIVERGED = 20_000_000, 100
 
 
 def _labels(points: pd.DataFrame) -> pd.Series:
     """Name each candidate's model, adding its shape wherever one name covers several, but for the usual choices."""
-    names = next((points[column] for column in ("model", "family") if column in points), None)
+    names = next((points[column] for column in ("model", OWN_FAMILY, "family") if column in points), None)
     names = pd.Series("all", index=points.index) if names is None else names.fillna("?").astype(str)
     labels = names.copy()
     for column in varying(points, ["width", "depth", "heads", "mlp_size", "pool", "positions"]):
@@ -95,7 +30,7 @@ def _labels(points: pd.DataFrame) -> pd.Series:
         labels[differs] += f" {column}=" + values.astype(str)
     if "patch_size" not in points:
         return labels
-    patches = points["patch_size"].astype(float).map("/{:g}".format, na_action="ignore").fillna("").astype(str)
+    patches = pd.Series([f"/{size:g}" if size > 0 else "" for size in points["patch_size"].astype(float)], points.index)
     shapes = [label[len(name) :] for label, name in zip(labels, names, strict=True)]
     return names + patches.where(~names.str.contains("/"), "") + shapes
 
@@ -111,6 +46,8 @@ class Candidates:
     Beside its settings and mean costs, a point has `value` (the mean metric), `choice` (the mean on validation data,
     higher being better), `lowest`, `highest`, `seeds`, `run_ids`, `label`, `config_id` (the same for all lengths and
     subsets of one configuration) and `length`. Its index is its row in the arrays.
+
+    Each of its `diverged_seeds` is in the arrays and in the means, as a run with a score worse than any.
     """
 
     metric: Metric
@@ -118,6 +55,7 @@ class Candidates:
     scores: np.ndarray
     choices: np.ndarray
     notes: tuple[str, ...]
+    grouping: Grouping
 
     def where(self, keep: pd.Series) -> "Candidates":
         return replace(self, points=self.points[keep])
@@ -149,72 +87,98 @@ class Candidates:
         return self.points.loc[self.points.groupby(list(columns), dropna=False)["choice"].idxmax()]
 
 
-def _usable(table: Table, metric: Metric, axes: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
-    table = table.with_rows(table.rows.reset_index(drop=True))
-    runs, notes = table.rows, []
-    tests = {f"no {column}": table.numbers(column).notna() for column in (metric.name, metric.chosen_on)}
-    tests |= {f"no positive {column}": table.numbers(column) > 0 for column in axes}
-    if "family" in runs:
-        tests["no family"] = runs["family"].notna()
-    keep = pd.Series(True, index=runs.index)
+def _usable(table: Table, metric: Metric, axes: Sequence[str]) -> tuple[Table, list[str]]:
+    rows, notes = table.rows, []
+    numbers = {column: table.numbers(column) for column in (metric.name, metric.chosen_on, *axes)}
+    tests = {f"no {column}": numbers[column].notna() for column in (metric.name, metric.chosen_on)}
+    tests |= {f"no positive {column}": numbers[column] > 0 for column in axes}
+    tests |= {"no family": rows["family"].notna()} if "family" in rows else {}
+    keep = np.ones(len(rows), bool)
     for reason, passed in tests.items():
-        if dropped := int((keep & ~passed).sum()):
-            notes.append(f"Left out {dropped} of {len(runs)} rows with {reason}.")
-        keep &= passed
+        if dropped := int((keep & ~passed.to_numpy()).sum()):
+            notes.append(f"Left out {dropped} of {len(rows)} rows with {reason}.")
+        keep &= passed.to_numpy()
     if not keep.any():
         raise InputError(f"no row can be used. {' '.join(notes) or 'The table has no finished runs.'}")
-    runs = runs[keep].assign(**{column: table.numbers(column) for column in (metric.name, metric.chosen_on, *axes)})
-    if metric.kind == "accuracy" and not runs[metric.name].between(0, 1).all():
+    if metric.kind == "accuracy" and not numbers[metric.name][keep].between(0, 1).all():
         raise InputError(f"{metric.name} is not a fraction from 0 to 1. Read the table with read_table, or divide it.")
-    return runs, notes
+    return table.with_rows(rows.assign(**numbers)[keep]), notes
 
 
-def _refuse_mixed_conditions(runs: pd.DataFrame, axes: Sequence[str]) -> None:
-    for column in (column for column in varying_conditions(runs) if column not in axes):
-        values = [f"{value:g}" if isinstance(value, float) else value for value in runs[column].dropna().unique()]
+def _refuse_mixed_conditions(table: Table, axes: Sequence[str]) -> None:
+    for column in (column for column in varying_conditions(table) if column not in axes):
+        values = [f"{each:g}" if isinstance(each, float) else each for each in table.rows[column].dropna().unique()]
+        choice = f"{column}={values[0]}"
+        setting = "" if column in CONDITIONS else f" If it is a setting, pass --role {column}=setting."
         raise InputError(
             f"the runs differ in {column} ({listed(values[:8], 'and')}), so they cannot be taken together. "
-            f"Choose one, as in --where {column}={values[0]}."
+            f"Choose one, as in --where {shown(choice) if ' ' in choice else choice}.{setting}"
         )
+
+
+def _means(values: np.ndarray, group: np.ndarray, size: int) -> np.ndarray:
+    """Return each group's mean of the values that are known, or NaN."""
+    known = np.isfinite(values)
+    with np.errstate(invalid="ignore"):
+        return np.bincount(group[known], values[known], size) / np.bincount(group[known], minlength=size)
+
+
+def _replicates(values: np.ndarray, grouping: Grouping, diverged: np.ndarray, sign: int) -> np.ndarray:
+    """Return [candidates, replicates] of some scores, followed by a column for each seed that diverged."""
+    shape = len(diverged), grouping.replicate.max() + 1
+    measured = _means(values, grouping.candidate * shape[1] + grouping.replicate, shape[0] * shape[1]).reshape(shape)
+    # Twice the worst loss, or an accuracy of 0.
+    worst = (sign * values).min()
+    failure = sign * (worst - max(abs(worst), np.ptp(values)))
+    failure = np.clip(failure, 0, None) if sign > 0 and values.min() >= 0 else failure
+    return np.hstack([measured, np.where(np.arange(diverged.max()) < diverged[:, None], failure, np.nan)])
 
 
 def find_candidates(table: Table, metric: Metric, axes: Sequence[str] = ()) -> Candidates:
     """Group the runs that have the metric, and positive values on the `axes`."""
-    runs, notes = _usable(table, metric, axes)
-    _refuse_mixed_conditions(runs, axes)
-    # In our tables `loss` and `precision` are settings. In others' they are often scores.
-    scored = [c for c in runs.columns.intersection(["loss", "precision"]) if pd.api.types.is_float_dtype(runs[c])]
-    known = varying(runs, [column for column in _SETTINGS if column not in (*axes, *scored, metric.name)])
-    foreign = _foreign_settings(runs, [metric.name, metric.chosen_on, *axes])
-    config_id = _group_numbers(runs, [*known, *foreign])
-    length = _length(runs, config_id)
-    places = varying(runs, [column for column in dict.fromkeys(["subset_size", *axes]) if column not in COSTS.values()])
-    keys = runs[[*known, *places]].assign(_length=length)
-    candidate = _group_numbers(keys.assign(_config=config_id), ["_config", "_length", *places])
-    if foreign and candidate.nunique() > len(keys.drop_duplicates()):
-        notes.append(f"Took {', '.join(foreign)} for settings: rows that differ in them are not averaged.")
-    block = _blocks(runs, config_id, candidate)
-    if repeats := int(pd.concat([candidate, block], axis=1).duplicated().sum()):
-        notes.append(f"{repeats} rows repeat another's settings and seed, and count as one run with it.")
-
-    choice_sign = Metric(metric.chosen_on, metric.chosen_on).sign
-    scores = runs[metric.name].groupby([candidate, block]).mean().unstack().to_numpy()
-    choices = choice_sign * runs[metric.chosen_on].groupby([candidate, block]).mean().unstack().to_numpy()
-    groups = runs.groupby(candidate)
-    points = groups[[c for c in dict.fromkeys([*_SETTINGS, *CONDITIONS, "subset_size", "budget", *axes]) if c in runs]]
-    points = points.first()
-    for column in runs.columns.intersection(list(COSTS.values())):
-        points[column] = pd.to_numeric(runs[column], errors="coerce").astype(float).groupby(candidate).mean()
-    ids = runs["run_id"].astype(str) if "run_id" in runs else "row " + (runs.index.to_series() + 1).astype(str)
-    points = points.assign(
-        label=_labels(points),
-        config_id=config_id.groupby(candidate).first(),
-        length=length.groupby(candidate).first(),
-        value=np.nanmean(scores, axis=1),
-        choice=np.nanmean(choices, axis=1),
-        lowest=np.nanmin(scores, axis=1),
-        highest=np.nanmax(scores, axis=1),
-        seeds=np.isfinite(scores).sum(axis=1),
-        run_ids=ids.fillna("?").groupby(candidate).agg("; ".join),
+    table, notes = _usable(table, metric, axes)
+    refuse_unclear_states(table)
+    _refuse_mixed_conditions(table, axes)
+    runs, grouping = table.rows, group_runs(table, [metric.name, metric.chosen_on], axes)
+    candidate, first = grouping.candidate, np.unique(grouping.candidate, return_index=True)[1]
+    if len(first) * (grouping.replicate.max() + 1) > _MOST_CELLS:
+        raise InputError(
+            f"{len(first):,} settings with up to {grouping.replicate.max() + 1:,} seeds are past the limit of "
+            f"{_MOST_CELLS:,} for their product. Choose some runs with --where."
+        )
+    diverged = np.zeros(len(first), int)
+    if "diverged_seeds" in runs:
+        np.maximum.at(
+            diverged, candidate, table.numbers("diverged_seeds").fillna(0).clip(0, _MOST_DIVERGED).to_numpy(int)
+        )
+    scores = _replicates(runs[metric.name].to_numpy(), grouping, diverged, metric.sign)
+    choices = metric.choice_sign * _replicates(
+        runs[metric.chosen_on].to_numpy(), grouping, diverged, metric.choice_sign
     )
-    return Candidates(metric, points, scores, choices, tuple(notes))
+    seeds = np.isfinite(scores).sum(axis=1) - diverged
+    if repeats := len(runs) - seeds.sum():
+        notes.append(f"{repeats} rows repeat another's settings and seed, and count as one run with it.")
+    if count := int((diverged > 0).sum()):
+        notes.append(f"{count} settings have a seed that diverged, which counts as a run that failed outright.")
+
+    shown_columns = dict.fromkeys([*SETTINGS, OWN_FAMILY, *CONDITIONS, "subset_size", "budget", *axes])
+    points = runs[[column for column in shown_columns if column in runs]].iloc[first].reset_index(drop=True)
+    if grouping.stems is not None and "model" not in points:
+        points["model"] = grouping.stems.to_numpy()[first]
+    costs = (column for column in COSTS.values() if column in runs)
+    means = {
+        c: _means(pd.to_numeric(runs[c], errors="coerce").to_numpy(float, na_value=np.nan), candidate, len(first))
+        for c in costs
+    }
+    names = runs["run_id"].fillna("?").astype(str) if "run_id" in runs else [f"row {place + 1}" for place in runs.index]
+    ids = np.split(
+        np.asarray(names, object)[np.argsort(candidate, kind="stable")], np.cumsum(np.bincount(candidate))[:-1]
+    )
+    added = means | {
+        **{"label": _labels(points), "config_id": grouping.config[first], "length": grouping.length[first]},
+        **{"value": np.nanmean(scores, axis=1), "choice": np.nanmean(choices, axis=1)},
+        **{"lowest": np.nanmin(scores, axis=1), "highest": np.nanmax(scores, axis=1)},
+        **{"seeds": seeds, "diverged_seeds": diverged, "run_ids": list(map("; ".join, ids))},
+    }
+    points = pd.concat([points.drop(columns=list(added), errors="ignore"), pd.DataFrame(added)], axis=1)
+    return Candidates(metric, points, scores, choices, tuple(notes), grouping)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import pandas as pd
 
 from scaling.errors import listed
-from scaling.laws.candidates import SAME_BUDGET, Candidates
+from scaling.laws.candidates import Candidates
+from scaling.laws.sampling_error import SamplingError
+from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import varying
-from scaling.tables.metric import Metric
-from scaling.tables.table import Table
 
 _FEW_TEST_IMAGES = 1000
 
@@ -23,7 +23,11 @@ def cautions_about_choice(family: Candidates, best: pd.Series, cost: str) -> Ite
     """Warn where a family's chosen candidate lies at the edge of what was tried at its budget."""
     points, name = family.points, best["family"]
     rivals = points[(points[cost] / best[cost] - 1).abs() <= SAME_BUDGET]
-    if "lr" in points and (edge := _edge(rivals["lr"][rivals["label"] == best["label"]], best["lr"])):
+    if (
+        "lr" in points
+        and pd.api.types.is_numeric_dtype(points["lr"])
+        and (edge := _edge(rivals["lr"][rivals["label"] == best["label"]], best["lr"]))
+    ):
         yield (
             f"{name}: the best learning rate, {best['lr']:g}, is at the edge of its grid (the {edge} tried). "
             "A better one may lie beyond it."
@@ -37,29 +41,24 @@ def cautions_about_choice(family: Candidates, best: pd.Series, cost: str) -> Ite
                 f"{name}: the best model size, {best['label']}, is at the edge of its grid (the "
                 f"{'smallest' if edge == 'lowest' else 'largest'} tried). A better one may lie beyond it."
             )
-    if best["seeds"] < points["seeds"].max():
-        borrowed = " Its interval borrows the family's spread." if best["seeds"] == 1 else ""
+    if best["seeds"] + best["diverged_seeds"] < points["seeds"].max():
         yield (
-            f"{name}: {best['label']} has {best['seeds']} of up to {points['seeds'].max()} seeds. If the others "
-            f"diverged, its score is too kind.{borrowed}"
+            f"{name}: {best['label']} has {best['seeds']} of up to {points['seeds'].max()} seeds. If the others went "
+            "badly and were dropped, its score is too kind."
         )
 
 
-def cautions_about_test_split(table: Table, metric: Metric, accuracy: float) -> Iterator[str]:
-    """Warn where the test split is so small that its own sampling error matters beside the seeds'."""
-    if metric.name == "test/accuracy" and "test/images" in table:
-        images = table.numbers("test/images").min()
-        if 0 < images < _FEW_TEST_IMAGES:
-            # Agresti and Coull's two more right and two more wrong, or a perfect score would seem certain.
-            share = (accuracy * images + 2) / (images + 4)
-            error = 100 * (share * (1 - share) / (images + 4)) ** 0.5
-            yield (
-                f"The test split has only {images:.0f} images. Its own standard error, about {error:.0f} points, is "
-                "not in the intervals, and other images could reverse the ranking."
-            )
+def cautions_about_test_split(sampling: SamplingError, accuracy: float) -> Iterator[str]:
+    """Warn where the test split is so small that more seeds would not help."""
+    if sampling.images and sampling.images < _FEW_TEST_IMAGES:
+        yield (
+            f"The test split has only {sampling.images} images. Its own standard error, about "
+            f"{100 * sampling.variance(accuracy) ** 0.5:.0f} points, is in the intervals. More seeds "
+            "cannot shrink it."
+        )
 
 
-def cautions_about_study(candidates: Candidates) -> Iterator[str]:
+def cautions_about_study(candidates: Candidates, by: str) -> Iterator[str]:
     """Warn about unequal treatment of the runs, and about choosing on the score that is reported."""
     points, metric = candidates.points, candidates.metric
     if metric.chosen_on == metric.name and points.groupby("family").size().max() > 1:
@@ -67,7 +66,7 @@ def cautions_about_study(candidates: Candidates) -> Iterator[str]:
     for split in dict.fromkeys(name.partition("/")[0] for name in (metric.name, metric.chosen_on)):
         if varying(points, [f"max_{split}_images"]):
             yield f"The runs differ in max_{split}_images, so they were scored on different images. Give all one value."
-    if "model" in points:
+    if "model" in points and by == "family":
         homes = points.groupby("model")["family"].unique()
         for model, families in homes[homes.map(len) > 1].items():
             yield f"{model} is listed under the families {listed(families, 'and')}. Check their spelling."

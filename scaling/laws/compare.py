@@ -1,7 +1,6 @@
 """Which family wins at a budget, what the others need to match it, and where they cross."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -9,31 +8,39 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scaling.errors import InputError, shown, suggestion
-from scaling.laws.candidates import SAME_BUDGET, Candidates, find_candidates
+from scaling.errors import InputError, shown
+from scaling.laws.candidates import Candidates, find_candidates
 from scaling.laws.cautions import cautions_about_choice, cautions_about_study, cautions_about_test_split
-from scaling.laws.estimate import LEVEL, Estimate
-from scaling.laws.frontier import Frontier
+from scaling.laws.decision import WINNER, decide
+from scaling.laws.estimate import LEVEL, Estimate, known
+from scaling.laws.frontier import Curve, Frontier
 from scaling.laws.law import fit_law
-from scaling.laws.pairs import NO_INTERVAL, TOO_CLOSE, Crossover, Multiplier, crossovers, known, multiplier
+from scaling.laws.noise import Noise
+from scaling.laws.pairs import Crossover, Multiplier, crossovers, multiplier
+from scaling.laws.question import NO_COST, at_their_time_budgets, budget_and_cost, compared_by, entrants
+from scaling.laws.reading import how_it_was_read
+from scaling.laws.sampling_error import SamplingError
 from scaling.printing import Printable, under_headings
-from scaling.study.units import parse_budget, parse_count
+from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import COSTS, varying, with_unit
 from scaling.tables.metric import Metric
 from scaling.tables.read import AnyTable, as_table
-from scaling.tables.where import select
+from scaling.tables.table import Table
+from scaling.tables.where import Where, select
 
-# At 90%, two equal families would get a winner one time in ten.
-WINNER_LEVEL = 0.95
 MAX_FAMILIES = 12
 _POINTS_TO_EXTRAPOLATE = 4
+_SCOPE = ("origin", "data", "stage", "image_size", "subset_size")
+# The cost of every run under `--cost none`.
+_NOTHING = "no cost"
 
 
 @dataclass(frozen=True)
 class Standing:
     """A family at the budget. `basis` is `measured`, `interpolated` or `extrapolated`.
 
-    `model` is its best candidate within the budget, which scored `model_value` at `model_cost`.
+    `model` is its best candidate within the budget, which scored `model_value` at `model_cost`. Where that beat close
+    rivals, `value` is lower by the luck that went into beating them.
     """
 
     family: str
@@ -47,6 +54,7 @@ class Standing:
     lr: float | None
     seeds: int
     run_ids: list[str]
+    diverged_seeds: int = 0
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,12 @@ class Margin:
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Printable):
-    """The answers of `compare_families`. `verdict` is `winner`, `too close to call`, `no interval` or `alone`."""
+    """The answers of `compare_families`. Under `by`, a "family" is a value of that column.
+
+    `verdict` is `winner`, `within tolerance`, `too close to call`, `no interval`, `alone`, or `incomplete` while some
+    family is `unscored`. `ruled_out` are clearly behind another, and the leader is at most `max_regret` behind any.
+    That and `tolerance` are in the metric's own units.
+    """
 
     metric: str
     chosen_on: str
@@ -76,100 +89,111 @@ class Comparison(Printable):
     multipliers: list[Multiplier]
     crossovers: list[Crossover]
     warnings: list[str]
+    ruled_out: list[str] = field(default_factory=list)
+    max_regret: float | None = None
+    tolerance: float | None = None
+    unscored: dict[str, str] = field(default_factory=dict)
+    by: str = "family"
+    in_points: bool = True
+    test_images: int | None = None
+    reading: str = ""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
-    def summary(self) -> str:
+    def summary(self, details: bool = False) -> str:
+        """Return the answer in a few lines. The `details` add multipliers, crossings, all warnings and the method."""
         from scaling.laws.summaries import comparison_sections
 
-        return under_headings(comparison_sections(self))
+        return under_headings(comparison_sections(self, details))
 
 
-def _budget(budget: str | float | None, cost: str | None) -> tuple[float | None, str]:
-    if cost is not None and cost not in COSTS:
-        raise InputError(f"unknown cost {shown(cost)}. {suggestion(cost, COSTS)}")
-    if budget is None:
-        return None, cost or "flops"
-    try:
-        amount, unit = parse_count(budget), cost or "flops"
-    except InputError:
-        parsed = parse_budget(str(budget))
-        amount, unit = parsed.amount, parsed.unit
-    if unit not in COSTS:
-        raise InputError(f"{unit} cost each model a different amount. Give the budget in flops, seconds or images.")
-    if cost not in (None, unit):
-        raise InputError(f"the budget is in {unit}, but --cost is {cost}. Drop --cost, or change the budget's unit.")
-    return float(amount), unit
+@dataclass(frozen=True)
+class _Entry:
+    """A family at the budget: its best candidate within it, and its score there with the seeds' error alone."""
+
+    frontier: Frontier
+    best: pd.Series
+    basis: str
+    estimate: Estimate
+
+    def standing(self, sampling: SamplingError) -> Standing:
+        best, ends = self.best, self.estimate.widened(sampling.variance(self.estimate.value)).interval()
+        low, high = np.clip(ends, 0, 1) if self.frontier.metric.in_points else ends
+        return Standing(
+            family=str(best["family"]),
+            value=float(self.estimate.value),
+            low=known(low),
+            high=known(high),
+            basis=self.basis,
+            model=best["label"],
+            model_value=float(best["value"]),
+            model_cost=float(best[self.frontier.axis]),
+            lr=float(best["lr"]) if pd.api.types.is_number(best.get("lr")) and pd.notna(best["lr"]) else None,
+            seeds=int(best["seeds"]),
+            run_ids=best["run_ids"].split("; "),
+            diverged_seeds=int(best["diverged_seeds"]),
+        )
 
 
-def _extrapolate(frontier: Frontier, budget: float) -> Estimate:
+def _extrapolate(curve: Curve, last: Estimate, budget: float) -> Estimate:
     """Follow a law through the frontier. With too few points for one, keep the best score and give no interval."""
-    points, metric, last = frontier.points, frontier.metric, frontier.within(budget)
-    if len(points) < _POINTS_TO_EXTRAPOLATE or metric.kind == "score":
+    errors = curve.scale.error(curve.scores)
+    if len(errors) < _POINTS_TO_EXTRAPOLATE or errors.min() <= 0:
         return Estimate(last.value, np.nan, np.nan)
-    errors = np.exp(metric.to_log_error(points["value"]))
-    log_error = fit_law(points[[frontier.axis]].to_numpy(float), errors).predict(np.array([[budget]]))
-    error = float(np.exp(log_error.value[0]))
+    log_error = fit_law(np.exp(curve.log_x)[:, None], errors).predict(np.array([[budget]]))
+    error, metric = float(np.exp(log_error.value[0])), curve.frontier.metric
+    degrees_of_freedom = min(log_error.degrees_of_freedom[0], last.degrees_of_freedom)
     variance = error**2 * log_error.variance[0] + last.variance
-    return Estimate(
-        float(metric.from_log_error(np.log(error))),
-        variance,
-        min(log_error.degrees_of_freedom[0], last.degrees_of_freedom),
-    )
+    return Estimate(1 - error if metric.kind == "accuracy" else error, variance, degrees_of_freedom)
 
 
-def _standing(frontier: Frontier, budget: float, limit: float) -> tuple[Standing, Estimate, pd.Series]:
-    points, cost = frontier.points, frontier.axis
-    best = points[points[cost] <= limit].iloc[-1] if (points[cost] <= limit).any() else points.iloc[0]
+def _enter(curve: Curve, noise: Noise, budget: float, limit: float) -> _Entry:
+    frontier = curve.frontier
+    best, estimate = frontier.best_within(limit, noise)
     if frontier.x[frontier.x <= limit].max() >= budget * (1 - SAME_BUDGET):
-        basis, estimate = "measured", frontier.within(limit)
-    elif budget < frontier.highest:
-        basis, estimate = "interpolated", frontier.at(budget)
-    else:
-        basis, estimate = "extrapolated", _extrapolate(frontier, budget)
-    low, high = np.clip(estimate.interval(), 0, 1) if frontier.metric.kind == "accuracy" else estimate.interval()
-    standing = Standing(
-        family=str(best["family"]),
-        value=float(estimate.value),
-        low=known(low),
-        high=known(high),
-        basis=basis,
-        model=best["label"],
-        model_value=float(best["value"]),
-        model_cost=float(best[cost]),
-        lr=float(best["lr"]) if pd.notna(best.get("lr")) else None,
-        seeds=int(best["seeds"]),
-        run_ids=best["run_ids"].split("; "),
+        return _Entry(frontier, best, "measured", estimate)
+    if budget > frontier.highest:
+        return _Entry(frontier, best, "extrapolated", _extrapolate(curve, estimate, budget))
+    between = curve.at(np.array([budget]))
+    return _Entry(
+        frontier, best, "interpolated", Estimate(between.value[0], between.variance[0], between.degrees_of_freedom[0])
     )
-    return standing, estimate, best
 
 
-def _verdict(estimates: list[Estimate], sign: int) -> tuple[str, Margin | None]:
-    """Judge the first of some ranked estimates: it wins if it is clearly ahead of every other."""
-    leader, *others = estimates
-    if not others:
-        return "alone", None
-    leads = [leader - other if sign > 0 else other - leader for other in others]
-    margin = Margin(float(leads[0].value), *map(known, leads[0].interval()))
-    floors = np.array([lead.interval(WINNER_LEVEL)[0] for lead in leads])
-    return TOO_CLOSE if (floors <= 0).any() else NO_INTERVAL if np.isnan(floors).any() else "winner", margin
+def _shared_budget(frontiers: dict[str, Frontier], warnings: list[str]) -> float:
+    """Return the largest budget that every family reaches."""
+    reach = {name: frontier.highest for name, frontier in frontiers.items()}
+    shortest, farthest = min(reach, key=reach.__getitem__), max(reach.values())
+    amount = max(highest for highest in reach.values() if highest <= reach[shortest] * (1 + SAME_BUDGET))
+    if amount < farthest / 2:
+        others = with_unit(farthest, frontiers[shortest].axis)
+        warnings.append(f"This budget is where {shortest} ends. Others reach {others}: see --budget.")
+    return amount
 
 
-def _crossovers(frontiers: dict[str, Frontier]) -> list[Crossover]:
-    return [found for pair in combinations(frontiers, 2) for found in crossovers(frontiers, *pair)]
+def _crossovers(curves: dict[str, Curve], sampling: SamplingError) -> list[Crossover]:
+    return [found for pair in combinations(curves, 2) for found in crossovers(curves, *pair, sampling)]
 
 
-def _against_data(candidates: Candidates) -> dict[str, Frontier]:
+def _against_data(candidates: Candidates, noise: Noise) -> dict[str, Curve]:
     """Return each family's best score on each subset, or nothing if there is only one."""
     families = candidates.on_every_subset().by_family() if varying(candidates.points, ["subset_size"]) else {}
-    return {name: Frontier(family, "subset_size", pareto=False) for name, family in families.items()}
+    return {name: Frontier(family, "subset_size", pareto=False).curve(noise) for name, family in families.items()}
 
 
 def _scope(points: pd.DataFrame) -> dict[str, Any]:
-    present = points.dropna(axis=1, how="all")
-    scope = {column: str(present[column].iloc[0]) for column in ("origin", "data", "stage") if column in present}
-    return scope | {column: int(present[column].max()) for column in ("image_size", "subset_size") if column in present}
+    present = [column for column in points.columns.intersection(_SCOPE) if points[column].notna().any()]
+    scope = {column: str(points[column].iloc[0]) for column in _SCOPE[:3] if column in present}
+    return scope | {column: int(points[column].max()) for column in _SCOPE[3:] if column in present}
+
+
+def _prepared(table: Table, unit: str) -> tuple[Table, str]:
+    """Return a table with the column of its cost."""
+    if unit == NO_COST:
+        return table.with_rows(table.rows.assign(**{_NOTHING: 1.0})), _NOTHING
+    table = at_their_time_budgets(table) if unit == "seconds" else table
+    return table, table.column(COSTS[unit])
 
 
 def compare_families(
@@ -177,58 +201,77 @@ def compare_families(
     metric: str | None = None,
     budget: str | float | None = None,
     cost: str | None = None,
-    where: Mapping[str, Any] | None = None,
+    where: Where = None,
+    *,
+    by: str | None = None,
+    tolerance: float | None = None,
+    maximize: bool | None = None,
 ) -> Comparison:
     """Compare the families of a results table, by default at the largest budget that all of them reach.
 
-    `cost` is `flops`, `seconds` or `images`, and follows from a budget with a unit. `where` keeps matching rows only.
+    `cost` is `flops`, `seconds`, `images` or `none`, and follows from a budget with a unit. `where` keeps matching rows
+    only. `by` names another column to compare. `tolerance` is how far behind the leader may be, in points for an
+    accuracy and else in the metric's units. `maximize` says which way is better, where the metric's name does not.
     """
-    amount, unit = _budget(budget, cost)
-    table = select(as_table(table), where or {})
-    axis, _ = table.column(COSTS[unit]), table.column("family")
-    scored, written = Metric.of(table, metric), partial(with_unit, column=COSTS[unit])
+    if tolerance is not None and not 0 <= tolerance < np.inf:
+        raise InputError(f"the tolerance cannot be {shown(tolerance)}. Give a number from 0 up, such as 0.5 points.")
+    table, by = compared_by(select(as_table(table), where), by)
+    scored = Metric.of(table, metric, maximize)
+    amount, unit = budget_and_cost(table, budget, cost)
+    table, axis = _prepared(table, unit)
     everything = find_candidates(table, scored, [axis])
-    candidates = everything.with_most_data()
+    candidates, written = everything.with_most_data(), partial(with_unit, column=axis)
     if (count := candidates.points["family"].nunique()) > MAX_FAMILIES:
-        raise InputError(f"the table has {count} families, and the limit is {MAX_FAMILIES}. Check its family column.")
-    frontiers = {name: Frontier(family, axis) for name, family in candidates.by_family().items()}
-    warnings = [*table.notes, *candidates.notes, *cautions_about_study(candidates)]
-    if amount is None:
-        reach = [frontier.highest for frontier in frontiers.values()]
-        amount = max(highest for highest in reach if highest <= min(reach) * (1 + SAME_BUDGET))
-        if amount < max(reach) / 2:
-            shortest = min(frontiers, key=lambda name: frontiers[name].highest)
-            warnings.append(f"This budget is where {shortest} ends. Others reach {written(max(reach))}: see --budget.")
-    # Clocks vary from run to run, so a time may be a little over.
-    limit = amount * (1 + (SAME_BUDGET if unit == "seconds" else 1e-9))
+        raise InputError(
+            f"the table has {count} values of {by}, and the limit is {MAX_FAMILIES}. Choose some, as in "
+            f"--where {by}=A,B, or pass --by with another column."
+        )
 
-    ranked = []
-    for name, frontier in frontiers.items():
-        if frontier.x.min() > limit:
-            warnings.append(f"{name} is not ranked: its cheapest run takes {written(frontier.x.min())}.")
-            continue
-        standing, estimate, best = _standing(frontier, amount, limit)
-        warnings += cautions_about_choice(frontier.family, best, axis)
-        ranked.append((standing, estimate))
-    if not ranked:
+    noise, sampling = Noise(everything, axis), SamplingError(table, scored)
+    frontiers = {name: Frontier(family, axis) for name, family in candidates.by_family().items()}
+    curves = {name: frontier.curve(noise) for name, frontier in frontiers.items()}
+    warnings = [*table.notes, *candidates.notes, *cautions_about_study(candidates, by)]
+    amount = _shared_budget(frontiers, warnings) if amount is None else amount
+    limit = amount * (1 + SAME_BUDGET)
+    entries = {name: _enter(curves[name], noise, amount, limit) for name in curves if frontiers[name].x.min() <= limit}
+    if not entries:
         cheapest = written(candidates.points[axis].min())
         raise InputError(f"no run fits a budget of {written(amount)}: the cheapest takes {cheapest}. Raise it.")
-    ranked.sort(key=lambda pair: -scored.sign * pair[0].value)
-    ranking = [standing for standing, _ in ranked]
-    verdict, margin = _verdict([estimate for _, estimate in ranked], scored.sign)
-    warnings += cautions_about_test_split(table, scored, ranking[0].value)
+    unscored = {name: why for name, why in entrants(table).items() if name not in frontiers}
+    unscored |= {
+        name: f"its cheapest run takes {written(each.x.min())}"
+        for name, each in frontiers.items()
+        if name not in entries
+    }
+
+    def lead(name: str, over: str) -> Estimate:
+        one, other = entries[name], entries[over]
+        errors = sampling.variance(one.estimate.value) + sampling.variance(other.estimate.value)
+        gap = (one.estimate - other.estimate).widened(sampling.paired_share(one.best, other.best) * errors)
+        return replace(gap, value=scored.sign * gap.value)
+
+    ranked = sorted(entries, key=lambda name: -scored.sign * entries[name].estimate.value)
+    tolerance = tolerance and tolerance / (100 if scored.in_points else 1)
+    decision, margin = decide(ranked, lead, tolerance, complete=not unscored), lead(*ranked[:2]) if ranked[1:] else None
+    ranking = [entries[name].standing(sampling) for name in ranked]
+
+    warnings[:0] = [f"{name} has no score, and is not ranked: {why}." for name, why in unscored.items()]
+    warnings += cautions_about_test_split(sampling, ranking[0].value)
     best_run = max(ranking, key=lambda standing: scored.sign * standing.model_value)
-    if best_run is not ranking[0]:
+    if best_run is not ranking[0] and any(standing.basis != "measured" for standing in ranking):
         warnings.append(f"Among runs that were measured within the budget, {best_run.family} is best. Add some at it.")
     if unit == "seconds" and varying(table.rows, ["hardware"]):
         warnings.append("The runs were timed on different hardware. Pass --where hardware=NAME to hold it fixed.")
-    against_data = _against_data(everything.where(everything.points[axis] <= limit))
-    spent = max((frontier.family.points[axis].max() for frontier in against_data.values()), default=amount)
+    for entry in entries.values():
+        warnings += cautions_about_choice(entry.frontier.family, entry.best, axis)
+    against_data = _against_data(everything.where(everything.points[axis] <= limit), noise)
+    spent = max((curve.frontier.family.points[axis].max() for curve in against_data.values()), default=amount)
     if len(against_data) > 1 and spent < amount * (1 - SAME_BUDGET):
         warnings.append(
             f"The crossings in data are for runs of up to {written(spent)}: within the budget, no longer ones were "
             "trained on every subset."
         )
+    against_cost = {} if unit == NO_COST else curves
 
     return Comparison(
         metric=scored.name,
@@ -238,11 +281,19 @@ def compare_families(
         level=LEVEL,
         scope=_scope(candidates.points),
         ranking=ranking,
-        verdict=verdict,
-        winner=ranking[0].family if verdict == "winner" else None,
-        margin=margin,
+        verdict=decision.verdict,
+        winner=ranked[0] if decision.verdict == WINNER else None,
+        margin=Margin(float(margin.value), *map(known, margin.interval())) if margin else None,
         extrapolated=any(standing.basis == "extrapolated" for standing in ranking),
-        multipliers=[multiplier(frontiers, *pair) for pair in combinations(frontiers, 2)],
-        crossovers=_crossovers(frontiers) + _crossovers(against_data),
+        multipliers=[multiplier(curves, *pair, sampling) for pair in combinations(against_cost, 2)],
+        crossovers=_crossovers(against_cost, sampling) + _crossovers(against_data, sampling),
         warnings=warnings,
+        ruled_out=decision.ruled_out,
+        max_regret=decision.max_regret,
+        tolerance=tolerance,
+        unscored=unscored,
+        by=by,
+        in_points=scored.in_points,
+        test_images=sampling.images,
+        reading=how_it_was_read(table, everything, [] if unit == NO_COST else [axis], by),
     )

@@ -1,6 +1,6 @@
 """Scaling laws for the groups of a results table, and what follows from them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -8,17 +8,18 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError, shown, suggestion
-from scaling.laws.candidates import SAME_BUDGET, Candidates, budget_indices, find_candidates
-from scaling.laws.estimate import LEVEL, Estimate
+from scaling.laws.candidates import Candidates, find_candidates
+from scaling.laws.estimate import LEVEL, Estimate, known
 from scaling.laws.isoflop import IsoFlop, isoflop_curves
 from scaling.laws.law import Backtest, Law, fit_law
-from scaling.laws.pairs import known
 from scaling.printing import Printable, under_headings
-from scaling.tables.columns import COSTS, varying_conditions
+from scaling.tables.budgets import SAME_BUDGET, budget_indices
+from scaling.tables.columns import COSTS
 from scaling.tables.metric import Metric
 from scaling.tables.read import AnyTable, as_table
+from scaling.tables.roles import varying_conditions
 from scaling.tables.table import Table
-from scaling.tables.where import select
+from scaling.tables.where import Where, select
 
 FORMS = {"saturating": "e + a / {0}^alpha", "power": "a / {0}^alpha", "joint": "e + a / {0}^alpha + b / {1}^beta"}
 MAX_GROUPS = 1000
@@ -181,7 +182,11 @@ def _choose(candidates: Candidates, x: list[str], say: Callable[[str], None]) ->
 def _fit_points(candidates: Candidates, points: pd.DataFrame, x: list[str], form: str, say: Callable) -> _Fitted:
     metric, values = candidates.metric, points["value"]
     trend = np.log(points[x]).sum(axis=1).cov(values) if len(points) > 1 else 0
-    rising = metric.kind == "accuracy" or (metric.kind == "score" and trend > 0 and values.between(0, 1).all())
+    rising = metric.sign > 0
+    if metric.kind == "score" and not values.between(0, 1).all():
+        raise InputError(
+            f"{metric.name} rises with no known ceiling, so it has no error to fit. Fit its distance from one."
+        )
     if (trend < 0) if rising else (trend > 0):
         raise InputError(f"{metric.name} does not improve with {' and '.join(x)}, so no falling power law fits it.")
     errors = 1 - values if rising else values
@@ -195,16 +200,25 @@ def _fit_points(candidates: Candidates, points: pd.DataFrame, x: list[str], form
 
 @dataclass(frozen=True)
 class _Question:
-    metric: Metric
+    y: str
+    maximize: bool | None
     x: list[str]
     form: str
     predict: list[list[float]]
     targets: Sequence[float]
     budgets: Sequence[float]
 
+    def _metric(self, table: Table) -> Metric:
+        """A law is of something that improves, so where its name does not say which way is better, its trend does."""
+        maximize = self.maximize
+        if maximize is None and self.form != "isoflop" and not Metric.has_direction(table, self.y):
+            size = np.log(pd.concat([table.numbers(column) for column in self.x], axis=1).where(lambda x: x > 0))
+            maximize = bool(len(size) > 1 and size.sum(axis=1).cov(table.numbers(self.y)) > 0)
+        return Metric.of(table, self.y, maximize)
+
     def answer(self, group: dict[str, Any], table: Table) -> Fit:
         try:
-            candidates = find_candidates(table, self.metric, self.x)
+            candidates = find_candidates(table, self._metric(table), self.x)
             notes = [*table.notes, *candidates.notes]
             notes += [
                 f"The numbers are {origin}."
@@ -221,7 +235,7 @@ class _Question:
         return Fit(
             group,
             self.form,
-            formula=f"{'1 - ' if fitted.rising else ''}{self.metric.name} = {FORMS[self.form].format(*self.x)}",
+            formula=f"{'1 - ' if fitted.rising else ''}{self.y} = {FORMS[self.form].format(*self.x)}",
             params=params,
             points=len(points),
             backtest=fitted.law.backtest,
@@ -264,20 +278,21 @@ def fit_laws(
     predict: Sequence[float | Sequence[float]] = (),
     targets: Sequence[float] = (),
     budgets: Sequence[float] = (),
-    where: Mapping[str, Any] | None = None,
+    where: Where = None,
+    maximize: bool | None = None,
 ) -> Fits:
     """Fit a law to each group of a table: by default each family, and always each data set, stage and resolution.
 
     `form` is `saturating` or `power` for one x, and `joint` for two. `isoflop` takes x = params and train_flops.
     """
-    table = select(as_table(table), where or {})
-    axes, metric = [table.column(name) for name in _listing(x)], Metric.of(table, y)
+    table = select(as_table(table), where)
+    axes, metric = [table.column(name) for name in _listing(x)], Metric.column_in(table, y)
     form = form or ("joint" if len(axes) == 2 else "saturating")
     if form not in (*FORMS, "isoflop"):
         raise InputError(f"unknown form {shown(form)}. {suggestion(form, [*FORMS, 'isoflop'])}")
     if form == "isoflop":
         axes = [table.column("params"), table.column("train_flops")]
-    elif len(set(axes)) != len(axes) or len(axes) != 1 + (form == "joint") or metric.name in axes:
+    elif len(set(axes)) != len(axes) or len(axes) != 1 + (form == "joint") or metric in axes:
         raise InputError(f"the {form} law takes {'two different --x' if form == 'joint' else 'one --x'}, other than y.")
     at = [[float(value) for value in _listing(point)] for point in predict]
     if any(len(point) != len(axes) or not all(0 < value < np.inf for value in point) for point in at):
@@ -290,11 +305,11 @@ def fit_laws(
         table.numbers(column)
 
     names = {table.column(name): name for name in _listing(by) or (["family"] if "family" in table else [])}
-    names |= {column: column for column in varying_conditions(table.rows) if column not in {*names, *axes}}
+    names |= {column: column for column in varying_conditions(table) if column not in {*names, *axes}}
     groups = table.rows.groupby(list(names), dropna=False) if names else [((), table.rows)]
     if len(groups) > MAX_GROUPS:
         raise InputError(f"--by gives {len(groups):,} groups, and the limit is {MAX_GROUPS:,}. Group by fewer columns.")
-    question = _Question(metric, axes, form, at, targets, budgets)
+    question = _Question(metric, maximize, axes, form, at, targets, budgets)
     fits = Fits()
     for values, rows in groups:
         plain = (None if pd.isna(value) else value.item() if hasattr(value, "item") else value for value in values)

@@ -1,78 +1,134 @@
 """A family's best score as a function of cost or of data: chosen on validation data, reported on the metric."""
 
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from scaling.laws.candidates import SAME_BUDGET, Candidates, budget_indices
-from scaling.laws.estimate import Estimate, resample
+from scaling.laws.candidates import Candidates
+from scaling.laws.estimate import Estimate
+from scaling.laws.noise import Noise
+from scaling.tables.budgets import SAME_BUDGET, budget_indices
+from scaling.tables.metric import Metric
+
+# An error that falls this many times over, from one budget to the next, has hit zero and follows no power law.
+_STEEPEST_FALL = 10
 
 
-def _improving(choices: np.ndarray) -> np.ndarray:
+def improving(values: np.ndarray) -> np.ndarray:
     """Mark the entries that beat all before them."""
-    return np.append(True, choices[1:] > np.maximum.accumulate(choices)[:-1])
+    return np.append(True, values[1:] > np.maximum.accumulate(values)[:-1])
+
+
+@dataclass(frozen=True)
+class ErrorScale:
+    """The log of a metric's error, in which a power law in cost is a straight line. Lower is better.
+
+    Below the error `knee` it goes on straight, so that a perfect score and a negative loss have a place on it.
+    """
+
+    metric: Metric
+    knee: float
+
+    @classmethod
+    def fitting(cls, metric: Metric, scores: np.ndarray) -> "ErrorScale":
+        """Return the scale for a frontier's scores, in their order."""
+        errors = cls(metric, 1).error(scores)
+        if errors[0] <= 0:
+            return cls(metric, max(1.0, 2 * float(np.abs(errors).max())))
+        falls = np.flatnonzero(errors[1:] * _STEEPEST_FALL < errors[:-1])
+        return cls(metric, float(errors[falls[0]] if len(falls) else errors.min() / 2))
+
+    def error(self, scores: Any) -> np.ndarray:
+        return float(self.metric.kind == "accuracy") - self.metric.sign * np.asarray(scores, float)
+
+    def to_log_error(self, scores: Any) -> np.ndarray:
+        ratio = self.error(scores) / self.knee
+        return np.where(ratio > 1, np.log(np.maximum(ratio, 1)), ratio - 1)
+
+    def from_log_error(self, log_errors: Any) -> np.ndarray:
+        errors = self.knee * np.where(log_errors > 0, np.exp(log_errors), np.add(log_errors, 1))
+        return self.metric.sign * (float(self.metric.kind == "accuracy") - errors)
+
+    def slope(self, scores: Any) -> np.ndarray:
+        """Return how far a score moves for a unit of log error."""
+        return np.maximum(self.error(scores), self.knee)
 
 
 class Frontier:
     """The best candidate at each value of `axis`, joined by power laws.
 
-    With `pareto`, as for a cost, a budget that does not beat the cheaper ones is skipped. Every resample makes
-    these choices anew, so an interval includes the uncertainty about which candidate is best.
+    With `pareto`, as for a cost, a budget that does not beat the cheaper ones is skipped.
     """
 
     def __init__(self, family: Candidates, axis: str, pareto: bool = True) -> None:
         self.family, self.axis, self.pareto, self.metric = family, axis, pareto, family.metric
-        self.x = family.points[axis].to_numpy(float)
+        self.x, self._rows = family.points[axis].to_numpy(float), family.points.index.to_numpy()
         self.budget_index = budget_indices(self.x, SAME_BUDGET if pareto else 0)
         self.lowest, self.highest = float(self.x[self.budget_index == 0].max()), float(self.x.max())
-        self.resamples = resample(family)
-
-    @cached_property
-    def _members(self) -> list[np.ndarray]:
-        """The candidates on the frontier, for the data as measured and then for each resample."""
-        choices = self.resamples.choices
-        by_budget = np.split(
-            np.argsort(self.budget_index, kind="stable"), np.cumsum(np.bincount(self.budget_index))[:-1]
-        )
-        winners = np.column_stack([rivals[choices[:, rivals].argmax(axis=1)] for rivals in by_budget])
-        if not self.pareto:
-            return list(winners)
-        return [best[_improving(row[best])] for best, row in zip(winners, choices, strict=True)]
-
-    @cached_property
-    def _curves(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        log_errors = self.metric.to_log_error(self.resamples.scores)
-        return [(np.log(self.x[best]), row[best]) for best, row in zip(self._members, log_errors, strict=True)]
+        self._choices = family.points["choice"].to_numpy()
+        ranked = np.lexsort((-self._choices, self.budget_index))
+        best = ranked[np.unique(self.budget_index[ranked], return_index=True)[1]]
+        self._members = best[improving(self._choices[best])] if pareto else best
 
     @property
     def points(self) -> pd.DataFrame:
-        return self.family.points.iloc[self._members[0]]
+        return self.family.points.iloc[self._members]
 
-    @property
-    def log_error_range(self) -> tuple[float, float]:
-        """The first and the lowest log error of the frontier."""
-        log_errors = self._curves[0][1]
-        return float(log_errors[0]), float(log_errors.min())
+    def best_within(self, x: float, noise: Noise) -> tuple[pd.Series, Estimate]:
+        """Return the best candidate that costs at most `x`, and its true score."""
+        rivals = np.flatnonzero(self.x <= x)
+        rivals = rivals[np.argsort(self.x[rivals], kind="stable")]
+        best = rivals[self._choices[rivals].argmax()]
+        return self.family.points.iloc[best], noise.estimate(self._rows[best], self._rows[rivals])
 
-    def at(self, x: float | np.ndarray) -> Estimate:
-        """Return the score at some costs or amounts of data. It stays level beyond the ends."""
-        log_errors = np.array([np.interp(np.log(x), *curve) for curve in self._curves])
-        return self.resamples.estimate(self.metric.from_log_error(log_errors))
+    def curve(self, noise: Noise) -> "Curve":
+        chosen_from = np.less_equal if self.pareto else np.equal
+        estimates = [
+            noise.estimate(self._rows[member], self._rows[chosen_from(self.budget_index, self.budget_index[member])])
+            for member in self._members
+        ]
+        values, variances, degrees = np.array(
+            [[each.value, each.variance, each.degrees_of_freedom] for each in estimates]
+        ).T
+        covariance = np.sqrt(np.outer(variances, variances)) * noise.correlation_matrix(self._rows[self._members])
+        return Curve(self, np.log(self.x[self._members]), values, covariance, degrees)
 
-    def within(self, x: float) -> Estimate:
-        """Return the score of the best candidate that costs at most `x`."""
-        last = [best[max(0, int((self.x[best] <= x).sum()) - 1)] for best in self._members]
-        return self.resamples.estimate(self.resamples.scores[np.arange(len(last)), last])
 
-    def log_costs(self, log_errors: np.ndarray) -> np.ndarray:
-        """Return [1 + draws, log errors]: the log cost at which each resample first gets down to each."""
-        log_x, measured = self._curves[0]
-        # A resample may start below an error or end above it. It is then continued at the frontier's mean slope.
-        slope = (log_x[measured.argmin()] - log_x[0]) / max(measured[0] - measured.min(), 1e-12)
-        rows = []
-        for log_x, reached in self._curves:
-            falling = _improving(-reached)
-            beyond = np.clip(log_errors, reached.min(), reached[0]) - log_errors
-            rows.append(np.interp(-log_errors, -reached[falling], log_x[falling]) + slope * beyond)
-        return np.array(rows)
+@dataclass(frozen=True)
+class Curve:
+    """A frontier's true scores, with their errors."""
+
+    frontier: Frontier
+    log_x: np.ndarray
+    scores: np.ndarray
+    covariance: np.ndarray
+    degrees_of_freedom: np.ndarray
+
+    @cached_property
+    def scale(self) -> ErrorScale:
+        return ErrorScale.fitting(self.frontier.metric, self.scores)
+
+    def weights(self, log_x: np.ndarray) -> np.ndarray:
+        """Return [places, points]: how each place is interpolated. The curve stays level beyond its ends."""
+        place = np.interp(log_x, self.log_x, np.arange(len(self.log_x)))
+        return np.maximum(0, 1 - np.abs(place[:, None] - np.arange(len(self.log_x))))
+
+    def log_error(self, weights: np.ndarray, scale: ErrorScale) -> Estimate:
+        """Return weighted sums of the points' log errors."""
+        scaled = weights / scale.slope(self.scores)
+        variance = np.where(weights @ np.isnan(self.covariance.diagonal()) > 0, np.nan, 0)
+        variance += (scaled @ np.nan_to_num(self.covariance) * scaled).sum(axis=1)
+        degrees_of_freedom = weights @ np.nan_to_num(self.degrees_of_freedom, nan=1) / weights.sum(axis=1)
+        return Estimate(weights @ scale.to_log_error(self.scores), variance, degrees_of_freedom)
+
+    def at(self, x: np.ndarray) -> Estimate:
+        """Return the score at some costs, or amounts of data."""
+        log_error = self.log_error(self.weights(np.log(x)), self.scale)
+        scores = self.scale.from_log_error(log_error.value)
+        return Estimate(scores, log_error.variance * self.scale.slope(scores) ** 2, log_error.degrees_of_freedom)
+
+    def point_near(self, x: float) -> pd.Series:
+        return self.frontier.points.iloc[np.abs(self.log_x - np.log(x)).argmin()]

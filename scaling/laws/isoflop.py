@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from scaling.laws.candidates import SAME_BUDGET, Candidates, budget_indices, without_patch
+from scaling.laws.candidates import Candidates, without_patch
+from scaling.tables.budgets import SAME_BUDGET, budget_indices
 
 # Sizes closer than this differ in some detail, such as their position embeddings, and make no curve.
 _LADDER = 1.25

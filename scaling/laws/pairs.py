@@ -5,17 +5,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from scaling.laws.estimate import Estimate
-from scaling.laws.frontier import Frontier
+from scaling.laws.decision import NO_INTERVAL, TOO_CLOSE, WINNER_LEVEL
+from scaling.laws.estimate import Estimate, known
+from scaling.laws.frontier import Curve, ErrorScale, improving
+from scaling.laws.sampling_error import SamplingError
 
 NO_CROSSING = "no crossing in the measured range"
-TOO_CLOSE = "too close to call"
-NO_INTERVAL = "no interval"
-
-
-def known(value: float) -> float | None:
-    """Return a plain float, or None for one that is not known."""
-    return float(value) if np.isfinite(value) else None
 
 
 @dataclass(frozen=True)
@@ -36,32 +31,50 @@ class Multiplier:
     score_range: tuple[float, float] | None = None
 
 
-def multiplier(frontiers: dict[str, Frontier], family: str, reference: str) -> Multiplier:
+def _log_costs(curve: Curve, scale: ErrorScale, log_errors: np.ndarray) -> tuple[np.ndarray, Estimate, float]:
+    """Return the log costs at which a curve first gets down to some evenly spaced log errors, and their mean.
+
+    Last comes how far that mean would move if all the curve's scores moved by 1.
+    """
+    reached = scale.to_log_error(curve.scores)
+    falling = improving(-reached)
+    log_costs = np.interp(-log_errors, -reached[falling], curve.log_x[falling])
+    # The area beside the curve changes as the area under it does, which is linear in its points.
+    along = np.linspace(log_costs[0], log_costs[-1], 200)
+    weights = curve.weights(along).mean(axis=0, keepdims=True) * max(np.ptp(along), 1e-12) / np.ptp(log_errors)
+    area = curve.log_error(weights, scale)
+    mean = Estimate(log_costs.mean(), area.variance[0], area.degrees_of_freedom[0])
+    return log_costs, mean, float((weights / scale.slope(curve.scores)).sum())
+
+
+def multiplier(curves: dict[str, Curve], family: str, reference: str, sampling: SamplingError) -> Multiplier:
     """Compare two frontiers sideways, naming the one that needs more as the `family`."""
-    first, second = frontiers[family], frontiers[reference]
-    starts, ends = zip(first.log_error_range, second.log_error_range, strict=True)
-    highest, lowest = min(starts), max(ends)
+    pair = {name: curves[name] for name in (family, reference)}
+    scale = max((curve.scale for curve in pair.values()), key=lambda scale: scale.knee)
+    reached = {name: scale.to_log_error(curve.scores) for name, curve in pair.items()}
+    highest, lowest = min(each[0] for each in reached.values()), max(each.min() for each in reached.values())
     if highest <= lowest:
-        slower, faster = sorted((family, reference), key=lambda name: -frontiers[name].log_error_range[1])
+        slower, faster = sorted(pair, key=lambda name: -reached[name].min())
         return Multiplier(slower, faster, "no score that both reach in the measured range")
-    log_errors = np.linspace(highest, lowest, 65)
-    costs = [frontier.log_costs(log_errors) for frontier in (first, second)]
-    if costs[0][0].mean() < costs[1][0].mean():
-        family, reference, first, second, costs = reference, family, second, first, costs[::-1]
-    gap = first.resamples.estimate(costs[0].mean(axis=1)) - second.resamples.estimate(costs[1].mean(axis=1))
+    found = {name: _log_costs(curve, scale, np.linspace(highest, lowest, 65)) for name, curve in pair.items()}
+    family, reference = sorted(pair, key=lambda name: -found[name][1].value)
+    (more, dearer, _), (fewer, cheaper, _) = found[family], found[reference]
+    worst, best = scale.from_log_error(np.array([highest, lowest]))
+    share = sampling.paired_share(*(pair[name].point_near(np.exp(found[name][1].value)) for name in pair))
+    gap = (dearer - cheaper).widened(
+        share * sampling.variance((worst + best) / 2) * sum(each[2] ** 2 for each in found.values())
+    )
     with np.errstate(over="ignore"):
         low, high = np.exp(gap.interval())
-    along = np.exp(costs[0][0] - costs[1][0])
-    worst, best = first.metric.from_log_error([highest, lowest])
     return Multiplier(
         family,
         reference,
-        status=NO_INTERVAL if np.isnan(low) else TOO_CLOSE if low <= 1 else "measured",
+        status=NO_INTERVAL if np.isnan(low) else TOO_CLOSE if gap.interval(WINNER_LEVEL)[0] <= 0 else "measured",
         value=float(np.exp(gap.value)),
         low=known(low),
         high=known(high),
-        smallest=float(along.min()),
-        largest=float(along.max()),
+        smallest=float(np.exp(more - fewer).min()),
+        largest=float(np.exp(more - fewer).max()),
         score_range=(float(worst), float(best)),
     )
 
@@ -91,36 +104,51 @@ def _zero(log_x: np.ndarray, y: np.ndarray, place: int) -> float:
     return float(np.exp(log_x[place] + share * (log_x[place + 1] - log_x[place])))
 
 
-def crossovers(frontiers: dict[str, Frontier], first: str, second: str) -> list[Crossover]:
-    """Find each crossing. Its interval is the stretch around it in which the gap's own interval holds zero."""
-    one, other, names = frontiers[first], frontiers[second], (first, second)
-    start, stop = max(one.lowest, other.lowest), min(one.highest, other.highest)
+def _signs(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return (low > 1e-12).astype(int) - (high < -1e-12)
+
+
+def crossovers(curves: dict[str, Curve], first: str, second: str, sampling: SamplingError) -> list[Crossover]:
+    """Find each crossing. Its interval is the stretch around it in which the gap's own interval holds zero.
+
+    A lead is looked for at every budget, so one counts as clear only at a level that allows for their number.
+    """
+    one, other, names = curves[first], curves[second], (first, second)
+    axis, sign = one.frontier.axis, one.frontier.metric.sign
+    start, stop = max(one.frontier.lowest, other.frontier.lowest), min(one.frontier.highest, other.frontier.highest)
     if start >= stop:
-        return [Crossover(names, one.axis, NO_CROSSING)]
-    corners = np.concatenate([one.points[one.axis], other.points[one.axis]]).astype(float)
+        return [Crossover(names, axis, NO_CROSSING)]
+    corners = np.exp(np.concatenate([one.log_x, other.log_x]))
     x = np.union1d(np.geomspace(start, stop, 200), corners[(corners > start) & (corners < stop)])
-    log_x = np.log(x)
-    gap: Estimate = one.at(x) - other.at(x) if one.metric.sign > 0 else other.at(x) - one.at(x)
+    log_x, ours, theirs = np.log(x), one.at(x), other.at(x)
+    share = sampling.paired_share(*(curve.point_near(np.sqrt(start * stop)) for curve in (one, other)))
+    gap = (ours - theirs if sign > 0 else theirs - ours).widened(
+        share * (sampling.variance(ours.value) + sampling.variance(theirs.value))
+    )
     has_interval = bool(np.isfinite(gap.variance).all())
+    looks = max(2, *(len(set(f.budget_index[(f.x >= start) & (f.x <= stop)])) for f in (one.frontier, other.frontier)))
     low, high = gap.interval() if has_interval else (gap.value, gap.value)
-    lead = (low > 1e-12).astype(int) - (high < -1e-12)
+    lead = _signs(low, high)
+    clear = _signs(*gap.interval(1 - (1 - WINNER_LEVEL) / looks)) if has_interval else lead
 
     found = []
     # Each stretch runs from one clear lead to the next, or to an end of the range.
-    edges = np.union1d(np.flatnonzero(lead), [0, len(x) - 1])
-    for left, right in pairwise(edges):
+    for left, right in pairwise(np.union1d(np.flatnonzero(clear), [0, len(x) - 1])):
         signed = left + np.flatnonzero(np.abs(gap.value[left : right + 1]) > 1e-12)
         changes = signed[:-1][np.diff(np.sign(gap.value[signed])) != 0]
         if not len(changes):
             continue
-        begins = _zero(log_x, low if lead[left] > 0 else high, left) if lead[left] else start
-        ends = _zero(log_x, low if lead[right] > 0 else high, right - 1) if lead[right] else stop
-        clear = lead[left] * lead[right] < 0
+        before, after = (
+            np.flatnonzero(lead[: changes[0] + 1]),
+            changes[-1] + 1 + np.flatnonzero(lead[changes[-1] + 1 :]),
+        )
+        begins = _zero(log_x, low if lead[before[-1]] > 0 else high, before[-1]) if len(before) else start
+        ends = _zero(log_x, low if lead[after[0]] > 0 else high, after[0] - 1) if len(after) else stop
         found.append(
             Crossover(
                 names,
-                one.axis,
-                status=NO_INTERVAL if not has_interval else "crossing" if clear else TOO_CLOSE,
+                axis,
+                status=NO_INTERVAL if not has_interval else "crossing" if clear[left] * clear[right] < 0 else TOO_CLOSE,
                 measured_range=(start, stop),
                 before=names[int(gap.value[signed[0]] < 0)],
                 after=names[int(gap.value[signed[-1]] < 0)],
@@ -131,7 +159,7 @@ def crossovers(frontiers: dict[str, Frontier], first: str, second: str) -> list[
         )
     if found:
         return found
-    if not lead.any():
-        return [Crossover(names, one.axis, TOO_CLOSE, (start, stop))]
-    leader = names[int(lead.sum() < 0)]
-    return [Crossover(names, one.axis, NO_CROSSING, (start, stop), leader, leader)]
+    if not clear.any():
+        return [Crossover(names, axis, TOO_CLOSE, (start, stop))]
+    leader = names[int(clear.sum() < 0)]
+    return [Crossover(names, axis, NO_CROSSING, (start, stop), leader, leader)]

@@ -1,107 +1,162 @@
 """Comparisons and fits in plain words."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from scaling.laws.compare import WINNER_LEVEL, Comparison, Standing
+from scaling.errors import listed
+from scaling.laws.compare import Comparison, Standing
+from scaling.laws.decision import INCOMPLETE, NO_INTERVAL, TOO_CLOSE, WINNER, WINNER_LEVEL, WITHIN_TOLERANCE
 from scaling.laws.fit import Fit
-from scaling.laws.pairs import NO_CROSSING, NO_INTERVAL, TOO_CLOSE, Crossover, Multiplier
+from scaling.laws.pairs import NO_CROSSING, Crossover, Multiplier
 from scaling.study.families import family_name
 from scaling.study.units import format_count, format_flops
-from scaling.tables.columns import COSTS, UNITS, metric_kind, with_unit
+from scaling.tables.columns import COSTS, UNITS, with_unit
 
 _NEEDS = {"flops": "compute", "seconds": "time", "images": "images seen"}
+_BRIEF_WARNINGS, _ABOUT_THE_SAME = 3, 2.5
 
 
 def _interval(low: float | None, high: float | None, write: Callable[[float], str]) -> str:
     return "" if low is None or high is None else f" ({write(low)} to {write(high)})"
 
 
-def score_format(metric: str) -> Callable[[float], str]:
-    return "{:.1%}".format if metric_kind(metric) == "accuracy" else "{:.4g}".format
+def score_format(comparison: Comparison) -> Callable[[float], str]:
+    return "{:.1%}".format if comparison.in_points else "{:.4g}".format
+
+
+def _gap_format(comparison: Comparison) -> Callable[[float], str]:
+    # A gap of 0.04 points is not "0.0".
+    return (lambda gap: f"{100 * gap:.{1 + (0 < abs(gap) < 5e-4)}f}") if comparison.in_points else "{:.3g}".format
+
+
+def _gap(gap: float, comparison: Comparison) -> str:
+    return _gap_format(comparison)(gap) + " points" * comparison.in_points
+
+
+def _name(family: object, comparison: Comparison) -> str:
+    return family_name(str(family)) if comparison.by in ("family", "model") else f"{comparison.by}={family}"
+
+
+def _names(families: Iterable[str], comparison: Comparison) -> str:
+    return listed((_name(family, comparison) for family in families), "and")
 
 
 def verdict(comparison: Comparison) -> str:
     """Say in one sentence who wins, and by how much."""
     leader, margin = comparison.ranking[0], comparison.margin
-    name, marked = family_name(leader.family), "Extrapolated: " if comparison.extrapolated else ""
+    name = "Extrapolated: " * comparison.extrapolated + _name(leader.family, comparison)
+    missing = f"{_names(comparison.unscored, comparison)} {'has' if len(comparison.unscored) == 1 else 'have'} no score"
     if margin is None:
-        return f"{marked}{name} is the only family with a run within this budget."
-    in_points = metric_kind(comparison.metric) == "accuracy"
-    write: Callable[[float], str] = (lambda gap: f"{100 * gap:.1f}") if in_points else "{:.3g}".format
+        return f"{name} has nothing to be compared with{f': {missing}' if comparison.unscored else ''}."
+    model = f" with {leader.model}" * (leader.model.lower() != leader.family.lower())
     lead = (
-        f"{write(margin.value)}{' points' if in_points else ''}{_interval(margin.low, margin.high, write)} "
-        f"ahead of {family_name(comparison.ranking[1].family)}"
+        f"{model}, {_gap(margin.value, comparison)}{_interval(margin.low, margin.high, _gap_format(comparison))} "
+        f"ahead of {_name(comparison.ranking[1].family, comparison)}"
     )
-    if comparison.verdict == "winner":
-        return f"{marked}{name} wins with {leader.model}, {lead}."
-    if comparison.verdict == TOO_CLOSE:
-        why = f": a winner must beat all others at {WINNER_LEVEL:.0%}" if (margin.low or 0) > 0 else ""
-        return f"{marked}{name} leads with {leader.model}, {lead}, but it is too close to call{why}."
-    return f"{marked}{name} leads with {leader.model}, {lead}. There is no interval, so no winner is called."
+    return {
+        WINNER: f"{name} wins{lead}.",
+        WITHIN_TOLERANCE: f"{name} is within tolerance of the best{lead}.",
+        TOO_CLOSE: f"{name} leads{lead}, but it is too close to call.",
+        INCOMPLETE: f"{name} leads{lead}, but nobody wins while {missing}.",
+        NO_INTERVAL: f"{name} leads{lead}. Without repeated seeds there is no interval, so no winner is called.",
+    }[comparison.verdict]
+
+
+def _decision(comparison: Comparison) -> list[str]:
+    if comparison.verdict == WINNER:
+        return []
+    parts = [f"Ruled out: {_names(comparison.ruled_out, comparison)}."] * bool(comparison.ruled_out)
+    if comparison.max_regret is not None:
+        leader = _name(comparison.ranking[0].family, comparison)
+        allowed = (
+            "" if comparison.tolerance is None else f", against a tolerance of {_gap(comparison.tolerance, comparison)}"
+        )
+        parts.append(f"Taking {leader} loses at most {_gap(comparison.max_regret, comparison)}{allowed}.")
+    return [" ".join(parts)] if parts else []
 
 
 def _standing(standing: Standing, comparison: Comparison) -> str:
-    write = score_format(comparison.metric)
-    how = standing.model + (f", lr {standing.lr:.3g}" if standing.lr else "")
-    how += f", {standing.seeds} seeds" if standing.seeds > 1 else ""
+    write = score_format(comparison)
+    parts = [standing.model] * (standing.model.lower() != standing.family.lower())
+    parts += [f"lr {standing.lr:.3g}"] if standing.lr else []
+    parts += [f"{standing.seeds} seeds"] * (standing.seeds > 1)
+    parts += [f"{standing.diverged_seeds} more diverged"] * bool(standing.diverged_seeds)
     if standing.basis != "measured":
         cost = with_unit(standing.model_cost, COSTS[comparison.cost])
-        how = f"{standing.basis}; the best within the budget is {how}: {write(standing.model_value)} at {cost}"
+        best = ", ".join([f"{write(standing.model_value)} at {cost}", *parts])
+        parts = [f"{standing.basis}; the best within the budget has {best}"]
+    elif write(standing.model_value) != write(standing.value):
+        parts.append(f"{write(standing.model_value)} before allowing for luck")
     score = write(standing.value) + _interval(standing.low, standing.high, write)
-    return f"{family_name(standing.family)}: {score}, {how}"
+    return ", ".join([f"{_name(standing.family, comparison)}: {score}", *parts])
 
 
 def _multiplier(found: Multiplier, comparison: Comparison) -> str:
-    family, reference = family_name(found.family), family_name(found.reference)
+    family, reference = _name(found.family, comparison), _name(found.reference, comparison)
     if found.score_range is None:
         return f"{family} against {reference}: {found.status}."
-    worst, best = map(score_format(comparison.metric), found.score_range)
+    need, (worst, best) = _NEEDS[comparison.cost], map(score_format(comparison), found.score_range)
+    ends = "" if found.low is None or found.high is None else f"{found.low:.1f} to {found.high:.1f}"
+    if found.status == TOO_CLOSE:
+        close = found.high is not None and found.high <= _ABOUT_THE_SAME
+        finding = f"need about the same {need}" if close else f"cannot be told apart in the {need} they need"
+        return f"{family} and {reference} {finding} ({found.value:.1f}x; {ends or 'no upper bound'})."
     return (
-        f"{family} needs {found.value:.1f}x{_interval(found.low, found.high, '{:.1f}x'.format)} the "
-        f"{_NEEDS[comparison.cost]} of {reference}{', too close to call' if found.status == TOO_CLOSE else ''}. "
-        f"Between {worst} and {best} the ratio runs from {found.smallest:.1f}x to {found.largest:.1f}x."
+        f"{family} needs {found.value:.1f}x{f' ({ends})' * bool(ends)} the {need} of {reference}. "
+        f"From {worst} to {best}, the ratio lies between {found.smallest:.1f}x and {found.largest:.1f}x."
     )
 
 
-def _crossover(found: Crossover) -> str:
-    pair = " and ".join(map(family_name, found.families))
+def _crossover(found: Crossover, comparison: Comparison) -> str:
+    pair, after = _names(found.families, comparison), _name(found.after, comparison)
     if found.measured_range is None:
         return f"{pair}: {NO_CROSSING}, as they share no range of {UNITS[found.axis]}."
     write = format_flops if found.axis == "train_flops" else format_count
     span = f"{write(found.measured_range[0])} to {with_unit(found.measured_range[1], found.axis)}"
     if found.status == NO_CROSSING:
-        return f"{pair}: {NO_CROSSING}, {span}. {family_name(str(found.before))} leads."
+        unsure = any(standing.low is None for standing in comparison.ranking if standing.family in found.families)
+        return f"{pair}: {NO_CROSSING}, {span}. {after} leads{', with no interval' * unsure}."
     if found.value is None:
         return f"{pair}: {TOO_CLOSE} from {span}."
-    place = with_unit(found.value, found.axis)
-    if found.status in ("crossing", NO_INTERVAL):
-        after, before = family_name(str(found.after)), family_name(str(found.before))
-        return f"{after} overtakes {before} at {place}{_interval(found.low, found.high, write)}."
-    return f"{pair} cross near {place}, but it is {TOO_CLOSE}{_interval(found.low, found.high, write)}."
+    place, interval = with_unit(found.value, found.axis), _interval(found.low, found.high, write)
+    if found.status == TOO_CLOSE:
+        return f"{pair} may cross near {place}{interval}, but it is {TOO_CLOSE}."
+    return f"{after} overtakes {_name(found.before, comparison)} at {place}{interval or ', with no interval'}."
 
 
-def comparison_sections(comparison: Comparison) -> dict[str, list[str]]:
-    """Return the three answers, and the warnings, as lines under headings."""
-    scope = comparison.scope
+def _method(comparison: Comparison) -> list[str]:
+    if all(standing.low is None for standing in comparison.ranking):
+        return ["Intervals need runs that are repeated with other seeds."]
+    images = comparison.test_images
+    over = f"over seeds and the {images:,} test images" if images else "over seeds, on this one test set"
+    return [
+        f"Brackets are {comparison.level:.0%} intervals {over}. They allow for the luck of the chosen settings.",
+        f"Who wins, who is ruled out and what the leader can lose are stated at {(1 + WINNER_LEVEL) / 2:.1%}.",
+    ]
+
+
+def comparison_sections(comparison: Comparison, details: bool = True) -> dict[str, list[str]]:
+    """Return the answer as lines under headings. Without `details`, that is the ranking and the first warnings."""
+    scope, warnings = comparison.scope, comparison.warnings
     on = f" on {scope['data']}" if "data" in scope else ""
     on += f", up to {with_unit(scope['subset_size'], 'subset_size')}" if "subset_size" in scope else ""
     on += {"published": ", published numbers", "synthetic": ", synthetic data"}.get(scope.get("origin", ""), "")
-    has_intervals = any(standing.low is not None for standing in comparison.ranking)
-    method = (
-        f"Brackets are {comparison.level:.0%} intervals over seeds, on this one test set. A winner's lead is clear "
-        f"of zero at {WINNER_LEVEL:.0%}. Runs were chosen on {comparison.chosen_on}."
-    )
+    budget = with_unit(comparison.budget, COSTS[comparison.cost]) if comparison.cost in COSTS else "any cost"
     sections = {
-        f"At {with_unit(comparison.budget, COSTS[comparison.cost])} ({comparison.metric}{on})": [
+        f"At {budget} ({comparison.metric}{on})": [
             verdict(comparison),
+            *_decision(comparison),
             *(f"{place}. {_standing(standing, comparison)}" for place, standing in enumerate(comparison.ranking, 1)),
         ],
-        "To match each other": [_multiplier(found, comparison) for found in comparison.multipliers],
-        "Crossings": [_crossover(found) for found in comparison.crossovers],
-        "Warnings": comparison.warnings,
-        "Method": [method if has_intervals else "Intervals need runs repeated with other seeds, near the budget."],
+        "To match each other": [_multiplier(found, comparison) for found in comparison.multipliers] * details,
+        "Crossings": [_crossover(found, comparison) for found in comparison.crossovers] * details,
+        "Warnings": warnings if details else warnings[:_BRIEF_WARNINGS],
+        "The table was read as": [comparison.reading],
+        "Method": _method(comparison) * details,
     }
-    return {heading: lines for heading, lines in sections.items() if lines}
+    hidden = len(warnings) - _BRIEF_WARNINGS
+    more = f"{hidden} more warning{'s' * (hidden > 1)}, " * (hidden > 0)
+    last = {} if details else {f"Add --details for {more}multipliers, crossings and the method.": list[str]()}
+    return {heading: lines for heading, lines in sections.items() if lines} | last
 
 
 def _outside(extrapolated: bool) -> str:

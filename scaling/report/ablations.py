@@ -3,9 +3,10 @@
 import pandas as pd
 
 from scaling.errors import InputError
-from scaling.laws.candidates import SAME_BUDGET, budget_indices, find_candidates
+from scaling.laws.candidates import find_candidates
 from scaling.report.points import tidy
 from scaling.study.tasks import SUITE, vtab_tasks
+from scaling.tables.budgets import SAME_BUDGET, budget_indices
 from scaling.tables.columns import varying
 from scaling.tables.metric import Metric
 from scaling.tables.read import AnyTable, as_table
@@ -19,10 +20,12 @@ CHOICES = {
 _SHAPE = ["depth", "width", "patch_size"]
 
 
-def choice_points(table: AnyTable, key: str, metric: str | None = None) -> pd.DataFrame:
+def choice_points(
+    table: AnyTable, key: str, metric: str | Metric | None = None, *, maximize: bool | None = None
+) -> pd.DataFrame:
     """Return each model's best run for each value of a setting, at the longest training that all values had."""
     table = as_table(table)
-    candidates = find_candidates(table, Metric.of(table, metric)).with_most_data()
+    candidates = find_candidates(table, Metric.of(table, metric, maximize)).with_most_data()
     points = candidates.points.dropna(subset=key)
     points = points.assign(label=points["label"].str.replace(rf" {key}=\S+", "", regex=True))
     # One choice may cost a little more for each image than another, so lengths are compared with some slack.
@@ -35,7 +38,7 @@ def choice_points(table: AnyTable, key: str, metric: str | None = None) -> pd.Da
     return tidy(best.assign(group=best[key]), candidates, "group")
 
 
-def shape_points(table: AnyTable, metric: str | None = None) -> pd.DataFrame:
+def shape_points(table: AnyTable, metric: str | Metric | None = None, *, maximize: bool | None = None) -> pd.DataFrame:
     """Return the ViTs that differ from the commonest shape in depth, width or patch size alone, at equal images."""
     table = as_table(table)
     vits = table.rows[table.rows["family"] == "vit"].dropna(subset=table.rows.columns.intersection(_SHAPE))
@@ -46,7 +49,7 @@ def shape_points(table: AnyTable, metric: str | None = None) -> pd.DataFrame:
         vits = vits[vits[key] == vits.drop_duplicates([key, *varying(vits, _SHAPE)])[key].mode()[0]]
     vits = vits[vits["images_seen"] == vits["images_seen"].mode().max()]
     candidates = find_candidates(
-        table.with_rows(vits), Metric.of(table.with_rows(vits), metric), ["train_flops"]
+        table.with_rows(vits), Metric.of(table.with_rows(vits), metric, maximize), ["train_flops"]
     ).with_most_data()
     keys = varying(vits, _SHAPE)
     if len(keys) < 2:

@@ -16,7 +16,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from scaling.errors import InputError
 from scaling.report.style import metric_name
 from scaling.study.units import format_count, format_flops
-from scaling.tables.columns import metric_kind
+from scaling.tables.metric import metric_kind
 
 COLUMN_INCHES = 3.25
 _MOST_LEGEND_ENTRIES = 18

@@ -18,12 +18,13 @@ from scaling.report.canvas import save_figure
 from scaling.report.sections import Exhibit, Section, paper_section, study_section
 from scaling.study.files import read_json
 from scaling.tables.cells import Mark
-from scaling.tables.columns import CONDITIONS, varying_conditions
 from scaling.tables.export import to_csv, to_latex, to_markdown
 from scaling.tables.paper import paper_results
 from scaling.tables.read import TableSource, as_table
+from scaling.tables.roles import varying_conditions
+from scaling.tables.standardise import one_name_for_each_data
 from scaling.tables.table import Table
-from scaling.tables.where import select
+from scaling.tables.where import Where, select
 
 MAX_SECTIONS = 12
 _ROWS_ON_PAGE = 200
@@ -40,19 +41,20 @@ def _joined(tables: list[Table]) -> Table:
         tables[0],
         rows=joined.reset_index(drop=True),
         notes=tuple(note for table in tables for note in table.notes),
+        unfinished=pd.concat([table.unfinished for table in tables], ignore_index=True),
         studies=tuple(study for table in tables for study in table.studies),
     )
 
 
-def _study_sections(table: Table, metric: str | None, overlay: bool) -> dict[str, Section]:
+def _study_sections(table: Table, metric: str | None, maximize: bool | None, overlay: bool) -> dict[str, Section]:
     """Return a section for each data set, stage and resolution, under the prefix of its files' names."""
     if table.rows.empty:
         raise InputError(f"there are no finished runs to report on. {' '.join(table.notes)}".strip())
     table.column("family")
-    if metric:
-        table = table.keeping(table.rows[table.column(metric)].notna())
-    conditions = varying_conditions(table.rows)
+    conditions = varying_conditions(table)
     groups = [rows for _, rows in table.rows.groupby(conditions, dropna=False)] if conditions else [table.rows]
+    if metric:
+        groups = [rows for rows in groups if rows[table.column(metric)].notna().any()] or groups
     if len(groups) > MAX_SECTIONS:
         raise InputError(
             f"the runs fall into {len(groups)} groups by {', '.join(conditions)}, and a report holds {MAX_SECTIONS}. "
@@ -60,14 +62,14 @@ def _study_sections(table: Table, metric: str | None, overlay: bool) -> dict[str
         )
     sections = {}
     for number, rows in enumerate(groups, 1):
-        named = [column for column in CONDITIONS if column in conditions or (column == "data" and column in rows)]
+        named = list(dict.fromkeys(["data"] * ("data" in rows) + conditions))
         parts = [(column, rows[column].iloc[0]) for column in named]
         title = (
             ", ".join(str(value) if column == "data" else f"{column} {value}" for column, value in parts) or "Results"
         )
         title += " (synthetic)" * ("origin" not in named and "synthetic" in set(rows.get("origin", ())))
         prefix = f"{number}-{re.sub(r'[^a-z0-9]+', '-', title.lower())[:40].strip('-')}-" if conditions else ""
-        sections[prefix] = study_section(title, table.with_rows(rows), metric, overlay)
+        sections[prefix] = study_section(title, table.with_rows(rows), metric, overlay, maximize)
     return sections
 
 
@@ -120,9 +122,11 @@ def write_report(
     out: str | os.PathLike[str],
     *,
     metric: str | None = None,
-    where: Mapping[str, Any] | None = None,
+    where: Where = None,
     columns: Mapping[str, str] | None = None,
     decimal: Mark | None = None,
+    maximize: bool | None = None,
+    roles: Mapping[str, str] | None = None,
 ) -> Path:
     """Draw the figures of some results tables into the folder `out`, and return the path of its page.
 
@@ -133,8 +137,10 @@ def write_report(
     with_paper, results = len(own) < len(given), Table(paper_results())
     sections: list[tuple[str, Section]] = []
     if own:
-        results = select(_joined([as_table(table, columns, decimal) for table in own]), where or {})
-        sections += _study_sections(results, metric, with_paper).items()
+        results = select(
+            one_name_for_each_data(_joined([as_table(table, columns, decimal, roles) for table in own])), where
+        )
+        sections += _study_sections(results, metric, maximize, with_paper).items()
     if with_paper:
         sections.append(("", paper_section()))
 

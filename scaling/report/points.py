@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import pandas as pd
 
 from scaling.errors import InputError
-from scaling.laws.candidates import SAME_BUDGET, Candidates, find_candidates, without_patch
+from scaling.laws.candidates import Candidates, find_candidates, without_patch
 from scaling.laws.frontier import Frontier
 from scaling.laws.isoflop import isoflop_points as family_isoflop_points
+from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.metric import Metric
 from scaling.tables.paper import DATA_NAMES, DATA_SIZES, published
 from scaling.tables.read import AnyTable, TableSource, as_table
@@ -18,9 +19,9 @@ _SHOWN = ("family", "label", "patch_size", "params", "lr", "subset_size", "image
 _SCORES = ("value", "lowest", "highest", "seeds", "run_ids")
 
 
-def _candidates(table: AnyTable, metric: str | None, *axes: str) -> Candidates:
+def _candidates(table: AnyTable, metric: str | Metric | None, maximize: bool | None, *axes: str) -> Candidates:
     table = as_table(table)
-    return find_candidates(table, Metric.of(table, metric), axes)
+    return find_candidates(table, Metric.of(table, metric, maximize), axes)
 
 
 def tidy(points: pd.DataFrame, candidates: Candidates, *extra: str) -> pd.DataFrame:
@@ -30,9 +31,11 @@ def tidy(points: pd.DataFrame, candidates: Candidates, *extra: str) -> pd.DataFr
     return points[[column for column in columns if column in points]].reset_index(drop=True)
 
 
-def compute_points(table: AnyTable, metric: str | None = None, cost: str = "train_flops") -> pd.DataFrame:
+def compute_points(
+    table: AnyTable, metric: str | Metric | None = None, cost: str = "train_flops", *, maximize: bool | None = None
+) -> pd.DataFrame:
     """Return each model at each budget, with its best settings, marking those on their family's `frontier`."""
-    candidates = _candidates(table, metric, cost).with_most_data()
+    candidates = _candidates(table, metric, maximize, cost).with_most_data()
     parts = []
     for family in candidates.by_family().values():
         frontier = Frontier(family, cost)
@@ -41,17 +44,17 @@ def compute_points(table: AnyTable, metric: str | None = None, cost: str = "trai
     return tidy(pd.concat(parts), candidates, cost, "frontier")
 
 
-def data_points(table: AnyTable, metric: str | None = None) -> pd.DataFrame:
+def data_points(table: AnyTable, metric: str | Metric | None = None, *, maximize: bool | None = None) -> pd.DataFrame:
     """Return each model on each subset, with its best settings, marking each family's `best` on that subset."""
-    candidates = _candidates(table, metric, "subset_size").on_every_subset()
+    candidates = _candidates(table, metric, maximize, "subset_size").on_every_subset()
     models = candidates.best("family", "label", "subset_size")
     best = models.index.isin(candidates.best("family", "subset_size").index)
     return tidy(models.assign(best=best), candidates, "best")
 
 
-def patch_points(table: AnyTable, metric: str | None = None) -> pd.DataFrame:
+def patch_points(table: AnyTable, metric: str | Metric | None = None, *, maximize: bool | None = None) -> pd.DataFrame:
     """Return each model at each patch size, at the largest budget that all its patch sizes reach."""
-    candidates = _candidates(table, metric, "patch_size", "train_flops").with_most_data()
+    candidates = _candidates(table, metric, maximize, "patch_size", "train_flops").with_most_data()
     points = candidates.points.assign(label=without_patch(candidates.points["label"]))
     reach = points.groupby(["label", "patch_size"])["train_flops"].max().groupby("label")
     budget = points["label"].map(reach.min()) * (1 + SAME_BUDGET)
@@ -62,9 +65,11 @@ def patch_points(table: AnyTable, metric: str | None = None) -> pd.DataFrame:
     return tidy(best[best.groupby("label")["patch_size"].transform("size") > 1], candidates)
 
 
-def isoflop_points(table: AnyTable, metric: str | None = None) -> pd.DataFrame:
+def isoflop_points(
+    table: AnyTable, metric: str | Metric | None = None, *, maximize: bool | None = None
+) -> pd.DataFrame:
     """Return each size of model at each budget that was run with several."""
-    candidates = _candidates(table, metric, "params", "train_flops").with_most_data()
+    candidates = _candidates(table, metric, maximize, "params", "train_flops").with_most_data()
     parts = [family_isoflop_points(family) for family in candidates.by_family().values()]
     return tidy(pd.concat(parts), candidates, "budget_flops")
 

@@ -8,14 +8,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from scaling.errors import InputError
-from scaling.laws.candidates import SAME_BUDGET, budget_indices, find_candidates
+from scaling.laws.candidates import find_candidates
 from scaling.laws.compare import Comparison, compare_families
+from scaling.laws.question import at_their_time_budgets, default_cost
 from scaling.laws.summaries import comparison_sections, score_format, verdict
 from scaling.report import ablations, figures, points
 from scaling.report.style import metric_name
 from scaling.study.families import family_name
-from scaling.tables.columns import COSTS, metric_kind, varying, with_unit
-from scaling.tables.metric import Metric
+from scaling.tables.budgets import SAME_BUDGET, budget_indices
+from scaling.tables.columns import COSTS, varying, with_unit
+from scaling.tables.metric import Metric, metric_kind
 from scaling.tables.paper import CITATION, DATA_NAMES, paper_results, published
 from scaling.tables.table import Table
 
@@ -46,16 +48,19 @@ def _has(table: Table, column: str) -> bool:
     return column in table and bool((table.rows[column] > 0).any())
 
 
-def compare_at_each_budget(table: Table, metric: str | None = None, cost: str = "flops") -> list[Comparison]:
+def compare_at_each_budget(
+    table: Table, metric: str | None = None, cost: str = "flops", maximize: bool | None = None
+) -> list[Comparison]:
     """Compare the families at each budget that all of them were run at, or at eight spread over those."""
-    runs = table.rows[table.rows[COSTS[cost]] > 0]
+    runs = (at_their_time_budgets(table) if cost == "seconds" else table).rows
+    runs = runs[runs[COSTS[cost]] > 0]
     budgets = runs.groupby(budget_indices(runs[COSTS[cost]].to_numpy(float), SAME_BUDGET))
     shared = budgets[COSTS[cost]].max()[budgets["family"].nunique() == runs["family"].nunique()]
     chosen = shared.iloc[:: -max(1, -(-len(shared) // _MOST_BUDGETS))].iloc[::-1]
     # Runs stop a step short, so the budget that was asked for is the round number just above them.
     rounded = (float(f"{top:.2g}") for top in chosen)
     return [
-        compare_families(table, metric, nearby if 1 <= nearby / top <= 1.01 else top, cost)
+        compare_families(table, metric, nearby if 1 <= nearby / top <= 1.01 else top, cost, maximize=maximize)
         for top, nearby in zip(chosen, rounded, strict=True)
     ]
 
@@ -63,7 +68,7 @@ def compare_at_each_budget(table: Table, metric: str | None = None, cost: str = 
 def _winners(comparisons: list[Comparison]) -> pd.DataFrame:
     rows = []
     for comparison in comparisons:
-        write, row = score_format(comparison.metric), {"Budget": with_unit(comparison.budget, COSTS[comparison.cost])}
+        write, row = score_format(comparison), {"Budget": with_unit(comparison.budget, COSTS[comparison.cost])}
         for standing in sorted(comparison.ranking, key=lambda standing: standing.family):
             interval = (
                 ""
@@ -99,26 +104,30 @@ def _best_models(table: Table, metric: Metric) -> pd.DataFrame:
 
 
 def _data_exhibits(table: Table, metric: Metric) -> list[Exhibit]:
-    by_data = points.data_points(table, metric.name)
+    by_data = points.data_points(table, metric)
     fewshot = [column for column in table.rows if column.startswith("fewshot/") and column.endswith("/5shot")]
     early = next(
         (column for column in (*fewshot, "val/best_accuracy") if column in table and table.rows[column].notna().all()),
-        metric.name,
+        None,
     )
     costs = by_data["train_flops"].dropna() if "train_flops" in by_data else ()
     spent = f" Runs of up to {with_unit(max(costs), 'train_flops')}." if len(costs) else ""
     caption = f"Each family's best model on each subset, as in the paper's Figure 3.{spent} {_SPREAD}"
-    each = f"{metric_name(early)} of each model on each subset, as in the paper's Figure 4."
+    each = f"{metric_name(early or metric.name)} of each model on each subset, as in the paper's Figure 4."
     return [
         Exhibit("data", "Against the amount of data", caption, by_data, figures.data_figure),
         Exhibit(
-            "subsets", "Against data, model by model", each, points.data_points(table, early), figures.subset_figure
+            "subsets",
+            "Against data, model by model",
+            each,
+            points.data_points(table, early or metric),
+            figures.subset_figure,
         ),
     ]
 
 
 def _compute_exhibits(table: Table, metric: Metric, cost: str) -> list[Exhibit]:
-    by_cost = points.compute_points(table, metric.name, cost)
+    by_cost = points.compute_points(table, metric, cost)
     caption = (
         f"As in the paper's Figure 5. Lines join each family's frontier, chosen on {metric.chosen_on}; faint points "
         f"are its other models. {_SPREAD}"
@@ -128,10 +137,10 @@ def _compute_exhibits(table: Table, metric: Metric, cost: str) -> list[Exhibit]:
         return found
     if _has(table, "patch_size"):
         caption = f"Each model at the largest budget that all its patch sizes reach, if they share one. {_SPREAD}"
-        by_patch = points.patch_points(table, metric.name)
+        by_patch = points.patch_points(table, metric)
         found.append(Exhibit("patch-size", "By patch size", caption, by_patch, figures.patch_figure))
     if _has(table, "params") and len(varying(table.rows, ["model", "width", "depth"])):
-        by_size = points.isoflop_points(table, metric.name)
+        by_size = points.isoflop_points(table, metric)
         caption = "Each model at its best patch size and settings. A line holds one budget, and darker is dearer."
         found.append(Exhibit("isoflop", "IsoFLOP curves", caption, by_size, figures.isoflop_figure))
     if table.studies:
@@ -143,10 +152,10 @@ def _compute_exhibits(table: Table, metric: Metric, cost: str) -> list[Exhibit]:
 
 def _design_exhibits(table: Table, metric: Metric) -> list[Exhibit]:
     caption = f"ViTs that saw equally many images, and differ from one shape in one way. {_SPREAD}"
-    by_shape = ablations.shape_points(table, metric.name)
+    by_shape = ablations.shape_points(table, metric)
     found = [Exhibit("shape", "Depth, width or patch size", caption, by_shape, figures.shape_figure)]
     for key in varying(table.rows, list(ablations.CHOICES)):
-        name, rows = ablations.CHOICES[key], ablations.choice_points(table, key, metric.name)
+        name, rows = ablations.CHOICES[key], ablations.choice_points(table, key, metric)
         caption = f"Each value at its best settings, on {metric.chosen_on}. {_SPREAD}"
         found.append(Exhibit(key, name, caption, rows, partial(figures.choice_figure, label=name)))
     return found
@@ -185,13 +194,14 @@ def _overlays(exhibits: list[Exhibit]) -> list[Exhibit]:
     ]
 
 
-def study_section(title: str, table: Table, wanted_metric: str | None, overlay: bool) -> Section:
+def study_section(
+    title: str, table: Table, wanted_metric: str | None, overlay: bool, maximize: bool | None = None
+) -> Section:
     """Describe runs that share their data, stage and resolution."""
-    metric = Metric.of(table, wanted_metric)
+    metric = Metric.of(table, wanted_metric, maximize)
     section = Section(title, f"{len(table.rows):,} runs.")
-    unit = next((unit for unit, column in COSTS.items() if _has(table, column)), None)
-    if unit:
-        section.answers = comparison_sections(compare_families(table, metric.name, cost=unit))
+    if unit := default_cost(table):
+        section.answers = comparison_sections(compare_families(table, metric.name, cost=unit, maximize=maximize))
         section.exhibits += _compute_exhibits(table, metric, COSTS[unit])
     if _has(table, "subset_size") and varying(table.rows, ["subset_size"]):
         section.exhibits[1:1] = _data_exhibits(table, metric)
@@ -204,8 +214,8 @@ def study_section(title: str, table: Table, wanted_metric: str | None, overlay: 
     if overlay and metric.kind == "accuracy":
         section.exhibits += _overlays(section.exhibits)
     if unit:
-        caption = f"{metric.name} of each family's best run within each budget, with 90% intervals over seeds."
-        winners = _winners(compare_at_each_budget(table, metric.name, unit))
+        caption = f"{metric.name} of each family's best run within each budget, with 90% intervals."
+        winners = _winners(compare_at_each_budget(table, metric.name, unit, maximize))
         section.exhibits.append(Exhibit("winners", "Who wins at each budget", caption, winners))
     caption = f"Each family's best model, chosen on {metric.chosen_on}: mean and standard deviation over seeds."
     section.exhibits.append(Exhibit("best-models", "Best models", caption, _best_models(table, metric)))

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from scaling.errors import InputError
 from scaling.study.claims import is_claimed
@@ -13,7 +13,11 @@ from scaling.study.files import read_json, replacing, write_json
 from scaling.study.run import Run
 from scaling.study.tasks import suite_means
 
+if TYPE_CHECKING:
+    import numpy as np
+
 FORMAT = 1
+_RIGHT_ANSWERS = "test-answers.txt"
 HISTORY_COLUMNS = (
     "step",
     "images_seen",
@@ -54,6 +58,19 @@ def record_scores(run_dir: Path, name: str, basis: dict[str, Any], columns: Row)
     """Keep scores that were taken from a finished run. Earlier ones under this name stay if their `basis` agrees."""
     kept = recorded_scores(run_dir, name, basis)
     write_json(_scores_path(run_dir, name), {"basis": basis, "columns": kept | columns})
+
+
+def record_right_answers(run_dir: Path, right: Iterable[float]) -> None:
+    """Keep which test images a run got right, as a character for each."""
+    with replacing(run_dir / _RIGHT_ANSWERS) as partial:
+        partial.write_text("".join("1" if answer else "0" for answer in right), encoding="ascii")
+
+
+def read_right_answers(run_dir: Path) -> "np.ndarray | None":
+    import numpy as np
+
+    path = run_dir / _RIGHT_ANSWERS
+    return np.frombuffer(path.read_bytes(), np.uint8) == ord("1") if path.is_file() else None
 
 
 def is_study(path: str | os.PathLike[str]) -> bool:

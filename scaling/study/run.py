@@ -103,6 +103,12 @@ class Run(BaseModel):
             return self.id
         return _digest({k: v for k, v in self._identity().items() if k not in ("steps", "cooldown_fraction")})
 
+    @cached_property
+    def config_id(self) -> str:
+        """The same for all runs that differ only in their seeds, their length and their data."""
+        varied = ("seed", "subset_seed", "steps", "subset_size", "data")
+        return _digest({key: value for key, value in self._identity().items() if key not in varied})
+
     @property
     def trunk_steps(self) -> int:
         """The number of steps that this run shares with every longer run on its trunk."""
@@ -166,6 +172,7 @@ class Run(BaseModel):
             "origin": "synthetic" if self.synthetic else "measured",
             "sweep": self.sweep,
             "trunk_id": self.trunk_id,
+            "config_id": self.config_id,
             "data_fingerprint": self.data_fingerprint,
         }
         return leading | settings | origin

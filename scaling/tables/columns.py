@@ -1,11 +1,11 @@
-"""What the columns of a results table mean."""
+"""Our columns, and how the name of anyone's column is taken apart."""
 
 import re
-from typing import Literal
+from collections.abc import Iterable
+from functools import lru_cache
 
 import pandas as pd
 
-from scaling.study.tasks import SCORE_PREFIXES
 from scaling.study.units import format_count, format_flops
 
 COSTS = {"flops": "train_flops", "seconds": "train_seconds", "images": "images_seen"}
@@ -19,23 +19,18 @@ UNITS = {
 CONDITIONS = ("data", "origin", "data_fingerprint", "stage", "image_size")
 PAPER_METRICS = ("imagenet", "imagenet_real", "cifar10", "cifar100", "pets", "flowers", "average5")
 
-_LOSS = re.compile(r"(^|_)(loss|error|err|nll|perplexity)(_|$)")
-_ACCURACY = re.compile(r"(^|_)(accuracy|acc|top)_?[15]?(_|$)")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+s?(?![a-z])|\d+|[^\W\dA-Za-z_]+")
 
 
 def simplified(name: object) -> str:
     """Return a column's name without letter case and punctuation: `Val Accuracy` and `val/accuracy` are one."""
-    return re.sub(r"[\W_]+", "_", str(name).lower()).strip("_")
+    return re.sub(r"[\W_]+", "", str(name).lower())
 
 
-def metric_kind(name: str) -> Literal["accuracy", "loss", "score"]:
-    """Tell from its name whether a metric is a fraction to raise, an amount to lower, or some other score."""
-    simple = simplified(name)
-    if name.startswith(SCORE_PREFIXES):
-        return "score" if name.startswith("attention/") or name.endswith(("/flops", "/lr")) else "accuracy"
-    if _LOSS.search(simple):
-        return "loss"
-    return "accuracy" if _ACCURACY.search(simple) or simple in PAPER_METRICS else "score"
+@lru_cache(maxsize=16384)
+def words(name: object) -> tuple[str, ...]:
+    """Return the words and numbers in a name: `valLoss`, `val/loss` and `VAL LOSS` have the same two."""
+    return tuple(word.lower() for word in _WORD.findall(str(name)[:200]))
 
 
 def with_unit(value: float, column: str) -> str:
@@ -43,15 +38,6 @@ def with_unit(value: float, column: str) -> str:
     return f"{format_flops(value) if column == 'train_flops' else format_count(value)} {UNITS[column]}"
 
 
-def varying(table: pd.DataFrame, columns: tuple[str, ...] | list[str]) -> list[str]:
+def varying(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:
     """Return those of some columns that the table has, with more than one value."""
-    return [column for column in columns if column in table and table[column].nunique(dropna=False) > 1]
-
-
-def varying_conditions(table: pd.DataFrame) -> list[str]:
-    """Return the conditions that tell a table's runs apart, leaving out any that the earlier ones imply."""
-    found: list[str] = []
-    for column in varying(table, CONDITIONS):
-        if not found or table.groupby(found, dropna=False)[column].nunique(dropna=False).max() > 1:
-            found.append(column)
-    return found
+    return [column for column in columns if column in table and len(table[column].unique()) > 1]

@@ -4,10 +4,11 @@ import csv
 import io
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import pandas as pd
+import webencodings
 
 from scaling.errors import InputError, located, shown
 from scaling.tables.cells import MISSING, Mark, Readings, read_number, unguarded
@@ -21,15 +22,19 @@ _ROWS_TO_SNIFF = 60
 Line = tuple[int, list[str]]
 
 
+def _trimmed(row: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
 def _lines(text: str, delimiter: str) -> Iterator[Line]:
     """Yield the rows that hold something, with their line numbers and without trailing empty cells."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
+            if cells := _trimmed(row):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: {error}. Look for a quote that is never closed.") from None
@@ -69,7 +74,7 @@ def _layout(text: str) -> tuple[str, Line]:
     return delimiter, header
 
 
-def _cells(text: str, delimiter: str, header: Line, notes: list[str]) -> pd.DataFrame:
+def _cells(lines: Iterable[Line], delimiter: str, header: Line, notes: list[str]) -> pd.DataFrame:
     """Return the rows below the header as text, indexed by line number."""
     first, names = header
     if len(names) > MAX_COLUMNS:
@@ -77,7 +82,7 @@ def _cells(text: str, delimiter: str, header: Line, notes: list[str]) -> pd.Data
     if twice := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
         raise InputError(f"line {first}: two columns are named {shown(twice[0])}. Rename or remove one.")
     rows = {}
-    for number, cells in _lines(text, delimiter):
+    for number, cells in lines:
         if number <= first or cells == names:
             continue
         if len(cells) > len(names):
@@ -95,19 +100,39 @@ def _cells(text: str, delimiter: str, header: Line, notes: list[str]) -> pd.Data
     return table.loc[:, [bool(name) for name in names]]
 
 
-def read_csv(path: Path, column_kind: Callable[[str], str], decimal: Mark | None = None) -> Table:
-    """Return a file's table, indexed by line number. `column_kind` says `text`, `count` or `any` for each name."""
+def read_text(path: Path) -> str:
+    """Return a file's text: UTF-8, or UTF-16 where a byte order mark says so."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"it is larger than the limit of {MAX_BYTES // 10**6} MB. Save it as parquet.")
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
     except UnicodeDecodeError:
-        raise InputError("it is not UTF-8 text. Save it as 'CSV UTF-8', or as parquet.") from None
+        text = "\0"
     if "\0" in text:
-        raise InputError("it is not UTF-8 text, and looks like UTF-16. Save it as 'CSV UTF-8', or as parquet.")
-    notes: list[str] = []
+        raise InputError("it is not UTF-8 text. Save it as 'CSV UTF-8', as .xlsx or as parquet.")
+    return text
+
+
+def read_csv(path: Path, column_kind: Callable[[str], str], decimal: Mark | None = None) -> Table:
+    """Return a file's table, indexed by line number. `column_kind` says `text`, `count` or `any` for each name."""
+    text = read_text(path)
     delimiter, header = _layout(text)
-    cells = _cells(text, delimiter, header, notes)
+    return _typed(_lines(text, delimiter), header, delimiter, column_kind, decimal)
+
+
+def read_cells(rows: Iterable[list[str]], column_kind: Callable[[str], str]) -> Table:
+    """Return the table in a sheet's cells, as `read_csv` would."""
+    lines = [(number, cells) for number, row in enumerate(rows, 1) if (cells := _trimmed(row))]
+    if not (header := _header(lines[:_ROWS_TO_SNIFF])):
+        raise InputError("no header was found. The table needs a row of column names.")
+    return _typed(lines, header, ",", column_kind, None)
+
+
+def _typed(
+    lines: Iterable[Line], header: Line, delimiter: str, column_kind: Callable[[str], str], decimal: Mark | None
+) -> Table:
+    notes: list[str] = []
+    cells = _cells(lines, delimiter, header, notes)
     filled = {name: [cell for cell in cells[name].unique() if cell.lower() not in MISSING] for name in cells}
     readings = {
         name: Readings(filled[name], suffixes=column_kind(name) == "count")

@@ -16,7 +16,7 @@ _LATEX = str.maketrans(
 
 def to_csv(table: AnyTable) -> str:
     """Write CSV, with an apostrophe before any text that a spreadsheet would run. `read_table` takes it off again."""
-    rows = as_table(table).rows
+    rows = table if isinstance(table, pd.DataFrame) else as_table(table).rows
     text = [column for column in rows if not pd.api.types.is_numeric_dtype(rows[column])]
     safe = rows.assign(**{column: rows[column].map(guarded) for column in text}).rename(columns=guarded)
     return safe.to_csv(index=False, lineterminator="\n")

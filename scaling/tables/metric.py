@@ -1,63 +1,176 @@
-"""The score that runs are compared on."""
+"""The score that runs are compared on: which column it is, which way is better, and what runs are chosen on."""
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Literal
 
-import numpy as np
+import pandas as pd
 
-from scaling.errors import InputError, listed
+from scaling.errors import InputError, listed, shown
 from scaling.study.tasks import SCORE_PREFIXES
-from scaling.tables.columns import metric_kind
+from scaling.tables.columns import PAPER_METRICS, simplified, words
 from scaling.tables.table import Table
+
+# An accuracy is a fraction to raise, and a score any other amount to raise. An error and a loss are to lower.
+Kind = Literal["accuracy", "score", "error", "loss"]
+
+_SPLITS = {
+    **dict.fromkeys(["test", "tst", "holdout"], "test"),
+    **dict.fromkeys(["val", "valid", "validation", "eval", "dev"], "val"),
+    **dict.fromkeys(["train", "training", "trn", "tr"], "train"),
+}
+_KINDS: dict[Kind, str] = {
+    "loss": "loss|logloss|nll|ce|xent|cross ?entropy|perplexity|ppl|bp[dbc]|r?mse|map?e|fid|ece|brier",
+    "error": "err|error|errors|wer|cer|eer|mce|misclassification",
+    "accuracy": "acc|accuracy|accuracies|top ?[15]|prec ?[15]",
+    "score": "auc|auroc|auprc|f 1|m?ap|m?iou|dice|precision|recall|psnr|ssim|bleu|r 2|kappa|mcc|reward",
+}
+_PATTERNS = {kind: re.compile(rf"\b({pattern})\b") for kind, pattern in _KINDS.items()}
+_JOINED_SPLIT = re.compile(r"^(test|validation|valid|val|eval|train)(?=acc|loss|err|top)")
+# With one of these, `loss_weight`, `grad_acc`, `acc_std` or `neg_log_loss` is not what its other word says.
+_NOT_SCORES = {"weight", "scale", "coef", "grad", "steps", "fn", "type", "std", "sd", "sem", "stderr", "ci", "var"}
+_REVERSED = {"neg", "negative", "minus", "gap", "drop", "delta", "diff"}
+_METRIC_NAMES = ("metric", "metricname", "measure", "tag", "key", "variable")
+
+
+def _words(name: str) -> list[str]:
+    return " ".join(_JOINED_SPLIT.sub(r"\1 ", word) for word in words(name)).split()
+
+
+def split_of(name: str) -> str | None:
+    """Tell whether a column's name says `train`, `val` or `test`."""
+    found = {_SPLITS[word] for word in _words(name) if word in _SPLITS}
+    return next((split for split in ("test", "val", "train") if split in found), None)
+
+
+@lru_cache(maxsize=16384)
+def metric_kind(name: str) -> Kind | None:
+    """Tell from its name what kind of metric a column is, or return None where the name does not say."""
+    if name.startswith(SCORE_PREFIXES):
+        return None if name.endswith(("/flops", "/lr")) else "score" if name.startswith("attention/") else "accuracy"
+    if simplified(name) in map(simplified, PAPER_METRICS):
+        return "accuracy"
+    parts = _words(name)
+    if (_NOT_SCORES | _REVERSED).intersection(parts):
+        return None
+    return next((kind for kind, pattern in _PATTERNS.items() if pattern.search(" ".join(parts))), None)
+
+
+def _scores(table: Table) -> list[str]:
+    """Return the columns of numbers that have any. In our tables, `loss` and `precision` are text."""
+    rows = table.rows
+    numeric = (c for c in rows if pd.api.types.is_numeric_dtype(rows[c]) or (metric_kind(c) and split_of(c)))
+    return [c for c in numeric if (metric_kind(c) or simplified(c) == "value") and rows[c].notna().any()]
+
+
+def _default(table: Table) -> str:
+    """Prefer an accuracy to other scores, and test data to validation data. Never take a training score."""
+    scores = [column for column in _scores(table) if split_of(column) != "train"]
+    if ours := next((column for column in ("test/accuracy", "imagenet") if column in scores), None):
+        return ours
+
+    def rank(column: str) -> tuple[object, ...]:
+        kind, later = metric_kind(column), column.startswith(SCORE_PREFIXES)
+        by_kind = {"accuracy": 0, "error": 0, "score": 1, "loss": 2, None: 3}[kind]
+        by_split = ("test", "val", None).index(split_of(column))
+        return (
+            later,
+            by_kind,
+            by_split,
+            "5" in words(column),
+            kind != "accuracy",
+            len(words(column)) > 3,
+            column != "val/accuracy",
+        )
+
+    if not scores:
+        numeric = [column for column in table.rows if pd.api.types.is_numeric_dtype(table.rows[column])]
+        raise InputError(f"no column is named like a held-out score. Pass --metric with {listed(numeric[:30])}.")
+    first, *tied = (column for column in scores if rank(column) == min(map(rank, scores)))
+    if tied:
+        raise InputError(
+            f"the score could be {listed([first, *tied][:12])}. Choose one, as in --metric {shown(first)}."
+        )
+    return first
+
+
+def _kind(table: Table, name: str, maximize: bool | None) -> Kind | None:
+    kind = metric_kind(name)
+    # In a long table, another column says what the values are.
+    for column in (column for column in table.rows if kind is None and simplified(column) in _METRIC_NAMES):
+        if len(names := table.rows[column].dropna().unique()) == 1:
+            kind = metric_kind(str(names[0]))
+            kind = "score" if kind == "accuracy" else kind
+    if maximize is not None and (kind is None or maximize != (kind in ("accuracy", "score"))):
+        kind = "score" if maximize else "loss"
+    is_fraction = (
+        kind == "score" and not name.startswith(SCORE_PREFIXES) and table.numbers(name).dropna().between(0, 1).all()
+    )
+    return "accuracy" if is_fraction else kind
+
+
+def _counterpart(table: Table, name: str, kind: Kind) -> str:
+    """Return the column that holds a metric on validation data for every family, or else the metric's own."""
+    if split_of(name) != "test" and not name.startswith(SCORE_PREFIXES):
+        return name
+
+    def rest(column: str) -> list[str]:
+        return [word.replace("accuracy", "acc") for word in _words(column) if word not in _SPLITS]
+
+    reported = table.rows[table.numbers(name).notna()]
+    families = reported["family"].fillna("") if "family" in reported else [0] * len(reported)
+    same = [column for column in reported if split_of(column) == "val" and rest(column) == rest(name)]
+    usual = "val/loss" if kind == "loss" else "val/accuracy"
+    alike = [
+        column for column in _scores(table) if split_of(column) == "val" and metric_kind(column) == metric_kind(usual)
+    ]
+    options = [*same, *([usual] if usual in alike else alike[:1])]
+    return next((column for column in options if reported[column].notna().groupby(families).any().all()), name)
 
 
 @dataclass(frozen=True)
 class Metric:
-    """The column to report, and the one to choose between runs on."""
+    """The column to report, and the one to choose between runs on. `choice_sign` is to that as `sign` is to this.
+
+    `in_points` says that it is a fraction, which is written in percent and differs by points.
+    """
 
     name: str
+    kind: Kind
     chosen_on: str
+    choice_sign: int
+    in_points: bool
 
     @classmethod
-    def of(cls, table: Table, name: str | None = None) -> "Metric":
-        """Find a metric, by default the test accuracy, and its counterpart on validation data."""
+    def of(cls, table: Table, name: "str | Metric | None" = None, maximize: bool | None = None) -> "Metric":
+        """Find a metric, by default the test accuracy. `maximize` says which way is better where its name does not."""
+        if isinstance(name, Metric):
+            return name
+        name = cls.column_in(table, name)
+        kind = _kind(table, name, maximize)
+        if kind is None:
+            raise InputError(f"{name} could be better when higher or when lower. Pass --maximize or --minimize.")
+        chosen_on, sign = _counterpart(table, name, kind), 1 if kind in ("accuracy", "score") else -1
+        if metric_kind(chosen_on) != metric_kind(name):
+            sign = 1 if metric_kind(chosen_on) in ("accuracy", "score") else -1
+        in_points = kind == "accuracy" or (kind == "error" and table.numbers(name).dropna().between(0, 1).all())
+        return cls(name, kind, chosen_on, sign, bool(in_points))
+
+    @staticmethod
+    def column_in(table: Table, name: str | None) -> str:
         if table.rows.empty:
             raise InputError("the table has no finished runs. Run the sweep first, or export it again.")
-        present = [column for column in table.rows if table.rows[column].notna().any()]
-        if name is None:
-            usual = ("test/accuracy", "val/accuracy", "imagenet", *(c for c in present if metric_kind(c) == "accuracy"))
-            name = next((column for column in usual if column in present), None)
-            if name is None:
-                raise InputError(f"the table has no accuracy column. Pass --metric with {listed(present[:30])}.")
-        name = table.column(name)
-        reported = table.numbers(name).notna()
-        counterparts = [re.sub("test", "val", name, flags=re.I)] if "test" in name.lower() else []
-        if counterparts or name.startswith(SCORE_PREFIXES):
-            counterparts.append("val/loss" if metric_kind(name) == "loss" else "val/accuracy")
-        complete = (
-            column for column in counterparts if column in present and table.rows[column][reported].notna().any()
-        )
-        return cls(name, next(complete, name))
+        return table.column(name) if name else _default(table)
 
-    @property
-    def kind(self) -> str:
-        return metric_kind(self.name)
+    @staticmethod
+    def has_direction(table: Table, name: str) -> bool:
+        return _kind(table, name, None) is not None
 
     @property
     def sign(self) -> int:
         """+1 where more is better, and -1 where less is."""
-        return -1 if self.kind == "loss" else 1
+        return 1 if self.kind in ("accuracy", "score") else -1
 
-    def to_log_error(self, values: Any) -> np.ndarray:
-        """Map scores to the log of their error, in which a power law in cost is a straight line. Lower is better."""
-        values = np.asarray(values, dtype=float)
-        if self.kind == "score":
-            return -values
-        return np.log(np.maximum(1 - values if self.kind == "accuracy" else values, 1e-9))
-
-    def from_log_error(self, log_errors: Any) -> np.ndarray:
-        log_errors = np.asarray(log_errors, dtype=float)
-        if self.kind == "score":
-            return -log_errors
-        return 1 - np.exp(log_errors) if self.kind == "accuracy" else np.exp(log_errors)
+    def write(self, value: float) -> str:
+        return f"{value:.1%}" if self.in_points else f"{value:.4g}"

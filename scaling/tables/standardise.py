@@ -8,11 +8,26 @@ import pandas as pd
 from scaling.errors import InputError, shown, suggestion
 from scaling.study.config import RunConfig
 from scaling.study.units import MULTIPLES, PREFIXES
-from scaling.tables.columns import COSTS, PAPER_METRICS, metric_kind, simplified
+from scaling.tables.aliases import with_our_columns
+from scaling.tables.columns import COSTS, PAPER_METRICS, simplified
+from scaling.tables.metric import metric_kind
+from scaling.tables.states import finished_only
 from scaling.tables.table import Table
 
 _COUNTS = ("params", "subset_size", *COSTS.values())
-_TEXT = ("run_id", "trunk_id", "name", "family", "model", "data", "data_fingerprint", "subset", "budget", "sweep")
+_TEXT = (
+    "run_id",
+    "trunk_id",
+    "config_id",
+    "name",
+    "family",
+    "model",
+    "data",
+    "data_fingerprint",
+    "subset",
+    "budget",
+    "sweep",
+)
 _OURS = (
     *(*_COUNTS, *_TEXT, *RunConfig.model_fields, *PAPER_METRICS, "steps", "step", "epochs", "stage", "state", "origin"),
     *(f"{split}/{metric}" for split in ("train", "val", "test") for metric in ("accuracy", "loss")),
@@ -21,19 +36,15 @@ _STANDARD = {simplified(name): name for name in _OURS if name not in ("loss", "p
 # These only stand in for a column that the table lacks.
 _ALIASES = {
     "id": "run_id",
-    "learning_rate": "lr",
+    "learningrate": "lr",
     "dataset": "data",
     "resolution": "image_size",
-    "random_seed": "seed",
+    "randomseed": "seed",
     "parameters": "params",
-    "val_acc": "val/accuracy",
-    "validation_accuracy": "val/accuracy",
-    "test_acc": "test/accuracy",
+    "valacc": "val/accuracy",
+    "validationaccuracy": "val/accuracy",
+    "testacc": "test/accuracy",
 }
-_UNFINISHED = (
-    *("running", "pending", "preempted", "preempting", "interrupted"),
-    *("crashed", "failed", "killed", "diverged"),
-)
 UNITS = {
     **{"percent": 0.01, "%": 0.01, "fraction": 1.0, "flops": 1.0, "images": 1.0},
     **{"seconds": 1.0, "s": 1.0, "minutes": 60.0, "min": 60.0, "hours": 3600.0, "h": 3600.0, "days": 86400.0},
@@ -41,12 +52,6 @@ UNITS = {
     **{f"{name}flops": float(MULTIPLES[letter]) for prefix, letter in PREFIXES.items() for name in (letter, prefix)},
 }
 _BRACKETED = re.compile(r"(?P<name>.{1,200}?)\s*[(\[](?P<unit>[^()\[\]]{1,20})[)\]]")
-_FAMILIES = {
-    "hybrid": re.compile(r"hybrid|\br(esnet)?\d*(x\d)?\+(vit|ti|[sblh]/)"),
-    "vit": re.compile(r"(?<![a-z])(vit|deit)(?![a-z]{2})"),
-    "resnet": re.compile(r"resnet|(?<![a-z])bit(?![a-z])|(?<![a-z\d])r\d+x\d"),
-}
-_SEED_IN_NAME = re.compile(r"[\s_,-]*seed[\s=_-]?(\d{1,15})", re.I)
 
 
 def _name_and_unit(header: str) -> tuple[str, float | None]:
@@ -76,12 +81,6 @@ def column_kind(header: str, mapping: Mapping[str, tuple[str, float | None]]) ->
     return "text" if name in _TEXT else "count" if name in _COUNTS else "any"
 
 
-def family_of(name: object) -> str | None:
-    """Tell a family from a model's or a run's name, where the name shows just one."""
-    found = [family for family, pattern in _FAMILIES.items() if pattern.search(str(name)[:200].lower())]
-    return found[0] if found[:1] == ["hybrid"] or len(found) == 1 else None
-
-
 def _renamed(table: Table, mapping: Mapping[str, tuple[str, float | None]]) -> dict[str, tuple[str, float | None]]:
     """Return, for each of our names, the column that it comes from and that column's factor if it is known."""
     sources = {}
@@ -102,10 +101,23 @@ def _renamed(table: Table, mapping: Mapping[str, tuple[str, float | None]]) -> d
     return dict(sorted(sources.items(), key=lambda item: order[item[1][0]]))
 
 
-def _as_fractions(values: pd.Series, name: str, header: str, has_signs: bool) -> pd.Series:
+def _is_all_percent(rows: pd.DataFrame, name: str) -> bool:
+    """Tell whether the values of up to 1, in a column with larger ones, are plainly percentages too."""
+    low = rows[name].between(0, 1, inclusive="right")
+    others = [c for c in rows if c != name and metric_kind(c) == "accuracy" and pd.api.types.is_numeric_dtype(rows[c])]
+    explained = (rows[others] > 1).any(axis=1)
+    for column in ("epoch", "step"):
+        # A learning curve starts at chance.
+        if column in rows and pd.api.types.is_numeric_dtype(rows[column]):
+            explained |= rows[column] < rows[column][rows[name] > 1].quantile(0.25)
+    return bool(explained[low].all())
+
+
+def _as_fractions(table: Table, name: str, header: str, has_signs: bool) -> pd.Series:
+    values = table.numbers(name)
     if not values.max() > 1:
         return values
-    if has_signs or values.max() > 100 or values.between(0, 1, inclusive="right").any():
+    if has_signs or values.max() > 100 or not _is_all_percent(table.rows, name):
         raise InputError(
             f"{header} runs from {values.min():g} to {values.max():g}, so it is neither all fractions nor plainly all "
             f"percentages. Correct the cells, or pass --column '{name}={header}:percent'."
@@ -113,51 +125,48 @@ def _as_fractions(values: pd.Series, name: str, header: str, has_signs: bool) ->
     return values / 100
 
 
-def _name_runs(table: pd.DataFrame) -> pd.DataFrame:
-    """Fill in the ids, models, seeds and families that only a run's name gives."""
-    if "name" in table:
-        names = table["name"].astype(str)
-        if "run_id" not in table:
-            table["run_id"] = table["name"]
-        if "seed" not in table and (seeds := names.str.extract(_SEED_IN_NAME)[0]).notna().all():
-            table["seed"] = seeds.astype(int)
-        if "model" not in table and "family" not in table:
-            table["model"] = names.str.replace(_SEED_IN_NAME, "", regex=True)
-    if "family" in table:
-        given = table["family"].astype(str).str.normalize("NFKC").str.lower().str.strip(" .,;:")
-        table["family"] = given.replace({"bit": "resnet", "resnet (bit)": "resnet"}).where(table["family"].notna())
-    elif "model" in table and (families := table["model"].map(family_of)).notna().any():
-        # A model of no known family stands for itself, so that it is compared and not dropped.
-        table["family"] = families.fillna(table["model"])
-    return table
+def _one_spelling(families: pd.Series) -> pd.Series:
+    given = families.astype(str).str.normalize("NFKC").str.lower().str.strip(" .,;:")
+    return given.replace({"bit": "resnet", "resnet (bit)": "resnet"}).where(families.notna())
 
 
-def standardise(raw: Table, mapping: Mapping[str, tuple[str, float | None]]) -> Table:
-    """Return a table with our column names, accuracies as fractions, and finished runs only."""
-    sources = _renamed(raw, mapping)
-    notes, percentages = list(raw.notes), raw.percentages
-    columns = {}
+def one_name_for_each_data(table: Table) -> Table:
+    """Give runs on the same images one name for them, though their folder was renamed in between."""
+    rows = table.rows
+    if not {"data", "data_fingerprint"} <= set(rows):
+        return table
+    names = rows["data"].groupby(rows["data_fingerprint"]).transform("min").fillna(rows["data"])
+    others = rows["data"][(names != rows["data"]) & names.notna()]
+    notes = [
+        f"{other} is the same data as {names[line]}, and counts as that."
+        for line, other in others.drop_duplicates().items()
+    ]
+    return table.with_rows(rows.assign(data=names)).noting(*notes)
+
+
+def interpret(table: Table) -> Table:
+    """Do what any table needs, even one in our units: find our columns in it, and keep the finished runs."""
+    return finished_only(one_name_for_each_data(with_our_columns(table)))
+
+
+def standardise(raw: Table, mapping: Mapping[str, tuple[str, float | None]], roles: Mapping[str, str]) -> Table:
+    """Return a file's table with our column names, accuracies as fractions, and finished runs only."""
+    sources, columns = _renamed(raw, mapping), {}
     for name, (header, factor) in sources.items():
-        values = raw.rows[header]
+        columns[name] = raw.rows[header]
         if factor or name in (*_COUNTS, "lr", "patch_size", "image_size", "steps", "epochs"):
-            values = raw.numbers(header) * (1 if header in percentages else factor or 1)
-        elif metric_kind(name) == "accuracy" and pd.api.types.is_numeric_dtype(values):
-            values = _as_fractions(raw.numbers(header), name, header, header in percentages)
-        columns[name] = values
-    table = pd.DataFrame(columns)
-    if "state" in table:
-        unfinished = table["state"].astype(str).str.lower().isin(_UNFINISHED)
-        if unfinished.any():
-            notes.append(f"Left out {unfinished.sum()} of {len(table)} runs that have not finished.")
-        table = table[~unfinished].copy()
-    table = _name_runs(table)
-    if "run_id" not in table:
-        table["run_id"] = [f"line {line}" for line in table.index]
-    return Table(
-        table.reset_index(drop=True),
-        tuple(notes),
-        renamed={header: name for name, (header, _) in sources.items() if header != name},
-        not_numbers={
-            name: raw.not_numbers[header] for name, (header, _) in sources.items() if header in raw.not_numbers
-        },
-    )
+            columns[name] = raw.numbers(header) * (1 if header in raw.percentages else factor or 1)
+    rows = pd.DataFrame(columns)
+    if "family" in rows:
+        rows["family"] = _one_spelling(rows["family"])
+    if "run_id" not in rows:
+        rows["run_id"] = rows["name"] if "name" in rows else [f"line {line}" for line in rows.index]
+    renamed = {header: name for name, (header, _) in sources.items() if header != name}
+    why_not = {name: raw.not_numbers[header] for name, (header, _) in sources.items() if header in raw.not_numbers}
+    table = interpret(Table(rows, raw.notes, renamed=renamed, not_numbers=why_not).with_roles(roles))
+    fractions = {
+        name: _as_fractions(table, name, header, header in raw.percentages)
+        for name, (header, factor) in sources.items()
+        if not factor and metric_kind(name) == "accuracy" and pd.api.types.is_numeric_dtype(rows[name])
+    }
+    return table.with_rows(table.rows.assign(**fractions).reset_index(drop=True))

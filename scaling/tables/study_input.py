@@ -1,13 +1,17 @@
 """A study folder as tables."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from scaling.errors import listed
-from scaling.study.folder import HISTORY_COLUMNS, Study
+from scaling.study.folder import HISTORY_COLUMNS, Study, read_right_answers
+from scaling.tables.standardise import one_name_for_each_data
+from scaling.tables.states import finished_only
 from scaling.tables.table import Table
 
 _LEADING = (
@@ -35,26 +39,37 @@ def study_results(folder: str | os.PathLike[str]) -> Table:
     """Return one row per finished run: its settings, then its metrics."""
     study = Study(folder)
     results = [(run, study.result(run)) for run in study.runs()]
-    finished = [(run, result) for run, result in results if result]
     rows = [
         run.row()
         | {"code_version": result["provenance"]["code"], "hardware": result["provenance"]["hardware"]}
         | result["metrics"]
-        for run, result in finished
+        | {"state": "finished"}
+        if result
+        else run.row() | {"state": study.status(run).state}
+        for run, result in results
     ]
     table = pd.DataFrame(rows)
-    table = table.reindex(columns=[*_LEADING, *(column for column in table if column not in _LEADING)])
+    table = table.reindex(columns=list(dict.fromkeys([*_LEADING, *table, "state"]))).assign(diverged_seeds=0)
     # The paper's budgets pass 2**63.
     table["train_flops"] = table["train_flops"].astype(float)
     for column in table.columns.intersection(["patch_size", "heads", "mlp_size", "eval_every"]):
         table[column] = table[column].astype("Int64")
     order = ["data", "family", "model", "patch_size", "subset_size", "train_flops", "seed"]
     table = table.sort_values(order, kind="stable", ignore_index=True)
-    notes = _unlike_scores([result for _, result in finished])
-    if others := Counter(study.status(run).state for run, result in results if not result):
-        counts = listed((f"{count} {state}" for state, count in sorted(others.items())), "and")
-        notes.append(f"{folder} also has runs without a result: {counts}.")
-    return Table(table, tuple(notes), studies=(str(folder),))
+    notes = _unlike_scores([result for _, result in results if result])
+    found = finished_only(one_name_for_each_data(Table(table, tuple(notes), studies=(str(folder),))))
+    kept = found.rows.drop(columns="state").reset_index(drop=True)
+    # The empty cells of the unfinished runs had made these floats.
+    counts = [column for column in ("best_step", "test/images") if column in kept and kept[column].notna().all()]
+    return found.with_rows(kept.astype(dict.fromkeys(counts, int)))
+
+
+def right_answers(table: Table, run_id: str) -> np.ndarray | None:
+    """Return which test images a run got right, if it is in one of the table's studies and has them on record."""
+    if not run_id.isalnum():
+        return None
+    found = (read_right_answers(Path(study) / "runs" / run_id) for study in table.studies)
+    return next((answers for answers in found if answers is not None), None)
 
 
 def study_histories(folder: str | os.PathLike[str], run_ids: set[str] | None = None) -> pd.DataFrame:

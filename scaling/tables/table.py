@@ -1,14 +1,16 @@
 """A results table, with what was learnt while reading it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError, shown, suggestion
-from scaling.tables.columns import simplified
+from scaling.tables.columns import CONDITIONS, simplified
+
+_LISTS, _MAPS = ("notes", "studies"), ("renamed", "not_numbers", "sources", "roles")
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,8 @@ class Table:
     """`rows` has one for each run. `notes` say what was left out, and `studies` are the folders that it came from.
 
     `renamed` maps the file's own column names to ours. `not_numbers` says, for a column of text, which cell made it
-    so, and `percentages` are the columns that were written with a percent sign.
+    so, and `percentages` are the columns that were written with a percent sign. `sources` maps our columns to those
+    that they were filled in from, `roles` are the ones that the user gave, and `unfinished` has the runs left out.
     """
 
     rows: pd.DataFrame
@@ -25,23 +28,29 @@ class Table:
     renamed: Mapping[str, str] = field(default_factory=dict)
     not_numbers: Mapping[str, str] = field(default_factory=dict)
     percentages: tuple[str, ...] = ()
+    sources: Mapping[str, str] = field(default_factory=dict)
+    roles: Mapping[str, str] = field(default_factory=dict)
+    unfinished: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def to_frame(self) -> pd.DataFrame:
         """Return the rows for a user, with the rest in `attrs`. Only this and `from_frame` touch those."""
-        frame, about = self.rows.copy(deep=False), {each.name: getattr(self, each.name) for each in fields(self)[1:]}
-        frame.attrs = {name: list(value) if isinstance(value, tuple) else value for name, value in about.items()}
+        frame, lost = self.rows.reset_index(drop=True), self.unfinished
+        frame.attrs = {name: list(getattr(self, name)) for name in _LISTS} | {
+            name: getattr(self, name) for name in _MAPS
+        }
+        # The user may drop a family's rows, so only the families that have none are remembered.
+        lost = lost[~lost["family"].isin(frame["family"])] if "family" in lost else pd.DataFrame()
+        frame.attrs["unfinished"] = lost.filter(["family", "state", *CONDITIONS]).drop_duplicates().to_dict("records")
         return frame
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame) -> "Table":
-        """Take a user's DataFrame, with whatever pandas has kept of its `attrs`. No number depends on them."""
-        about: dict[str, Any] = {
-            each.name: frame.attrs[each.name] for each in fields(cls)[1:] if each.name in frame.attrs
-        }
-        rows = frame.reset_index(drop=True)
+        """Take a user's DataFrame, with whatever pandas has kept of its `attrs`."""
+        about: dict[str, Any] = {name: tuple(frame.attrs.get(name, ())) for name in _LISTS}
+        about |= {name: frame.attrs.get(name, {}) for name in _MAPS}
+        rows = frame.reset_index(drop=True).rename(columns=str)
         rows.attrs = {}
-        about |= {name: tuple(value) for name, value in about.items() if isinstance(value, list)}
-        return cls(rows, **about)
+        return cls(rows, **about, unfinished=pd.DataFrame(frame.attrs.get("unfinished", [])))
 
     def __contains__(self, column: str) -> bool:
         return column in self.rows
@@ -51,6 +60,9 @@ class Table:
 
     def keeping(self, keep: pd.Series | np.ndarray) -> "Table":
         return self.with_rows(self.rows[keep])
+
+    def with_roles(self, roles: Mapping[str, str]) -> "Table":
+        return replace(self, roles={**self.roles, **{self.column(name): role for name, role in roles.items()}})
 
     def noting(self, *notes: str) -> "Table":
         return replace(self, notes=(*self.notes, *notes))
@@ -69,6 +81,8 @@ class Table:
     def numbers(self, column: str) -> pd.Series:
         """Return a column as floats, with NaN where a cell is empty or infinite."""
         cells = self.rows[column]
+        if cells.dtype == float and not np.isinf(cells.to_numpy()).any():
+            return cells
         values = pd.to_numeric(cells, errors="coerce").astype(float)
         if len(text := cells[values.isna() & cells.notna()]):
             cause = self.not_numbers.get(column) or f"{column} holds {shown(text.iloc[0])}, not a number."

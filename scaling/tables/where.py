@@ -1,33 +1,111 @@
 """Keeping the rows that `--where` asks for."""
 
-from collections.abc import Mapping
+import operator
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from scaling.errors import InputError, listed
-from scaling.study.units import parse_count
+from scaling.errors import InputError, listed, located, shown
+from scaling.study.units import parse_amount
+from scaling.tables.metric import metric_kind
 from scaling.tables.table import Table
 
+# `{"family": "vit", "lr>=": 1e-3}`, or conditions as the command line takes them: `["family=vit", "lr>=1e-3"]`.
+Where = Mapping[str, Any] | Iterable[str] | str | None
+
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_CONDITION = re.compile(
+    r"(?P<name>[^=<>!~]*[^=<>!~\s+*^|&-])\s*(?P<sign>==|!=|<=|>=|=|<|>)\s*(?P<value>[^=<>~\s].*|)", re.S
+)
 _TRANSFORMER_KEYS = ("patch_size", "heads", "mlp_size", "positions")
+_GRAMMAR = "Write a column, one of = != < <= > >=, and a value, as in 'lr>=0.001'. Repeat --where to join conditions."
 
 
-def select(table: Table, where: Mapping[str, Any]) -> Table:
-    """Return the rows in which each named column has the given value.
+def _parse(where: Where) -> list[tuple[str, str, Any]]:
+    if isinstance(where, Mapping):
+        # A key may end in its comparison, and "lr>" is what is left of "lr>=1" when it is split at the "=".
+        given = [
+            (re.sub(r"!$", "!=", key) if key.endswith(tuple("=<>!")) else f"{key}=", v) for key, v in where.items()
+        ]
+    else:
+        given = [(text, None) for text in ([where] if isinstance(where, str) else where or ())]
+    conditions = []
+    for text, value in given:
+        match = _CONDITION.fullmatch(text.strip())
+        if not match or (value is None and not match["value"]):
+            raise InputError(f"--where {shown(text)} cannot be read. {_GRAMMAR}")
+        conditions.append((match["name"], match["sign"], match["value"].strip("'\"") if value is None else value))
+    return conditions
+
+
+def _number(value: Any) -> float:
+    text = str(value).strip()
+    try:
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        return parse_amount(text)
+
+
+def _is_numeric(cells: pd.Series) -> bool:
+    return pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_bool_dtype(cells)
+
+
+def _equal(cells: pd.Series, wanted: Any) -> np.ndarray:
+    if _is_numeric(cells):
+        return np.isclose(cells.to_numpy(float, na_value=np.nan), _number(wanted), rtol=1e-9, atol=0)
+    text = cells.astype(str).where(cells.notna(), "")
+    exact = (text == str(wanted)).to_numpy()
+    return exact if exact.any() else (text.str.lower() == str(wanted).lower()).to_numpy()
+
+
+def _matches(cells: pd.Series, sign: str, wanted: Any, known: pd.Series) -> np.ndarray:
+    """Return which cells meet a condition. A value that it names must be among those `known`, or it is a slip."""
+    if sign in _ORDERINGS:
+        if not _is_numeric(cells):
+            cells = cells.map(_number, na_action="ignore")
+        limit, values = _number(wanted), cells.to_numpy(float, na_value=np.nan)
+        if limit > 1 and metric_kind(str(cells.name)) == "accuracy" and not (values > 1).any():
+            raise InputError(f"accuracies are fractions here. Write {limit / 100:g} or {limit:g}%.")
+        return _ORDERINGS[sign](np.where(np.isclose(values, limit, rtol=1e-9, atol=0), limit, values), limit)
+    if isinstance(wanted, str) and "," in wanted and (_is_numeric(known) or not _equal(known, wanted).any()):
+        wanted = [part.strip() for part in wanted.split(",")]
+    options = list(wanted) if isinstance(wanted, list | tuple | set) else [wanted]
+    for option in (option for option in options if not _equal(known, option).any()):
+        values = (f"{value:g}" if isinstance(value, float) else value for value in known.dropna().unique()[:12])
+        raise InputError(f"no run has {cells.name}={option}. Use {listed(values)}.")
+    equal = np.any([_equal(cells, option) for option in options], axis=0)
+    return ~equal if sign == "!=" else equal
+
+
+def _meeting(rows: pd.DataFrame, column: str, sign: str, wanted: Any, known: pd.Series) -> pd.DataFrame:
+    keep = _matches(rows[column], sign, wanted, known)
+    if column in _TRANSFORMER_KEYS and "family" in rows:
+        keep = keep | (rows[column].isna() & (rows["family"] == "resnet")).to_numpy()
+    return rows[keep]
+
+
+def select(table: Table, where: Where) -> Table:
+    """Return the rows that meet every condition. After `=` or `!=`, a list means any of its values.
 
     A ResNet has no patches, so it stays beside the transformers of any patch size, as it does in a sweep.
     """
-    for name, wanted in where.items():
-        values = table.rows[table.column(name)]
-        if pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values):
-            keep = np.isclose(values.astype(float), float(parse_count(wanted)), rtol=1e-9, atol=0)
-        else:
-            exact = values.astype(str) == str(wanted)
-            keep = exact if exact.any() else values.astype(str).str.lower() == str(wanted).lower()
-        if not keep.any():
-            raise InputError(f"no run has {name}={wanted}. Use {listed(values.dropna().unique()[:12])}.")
-        if values.name in _TRANSFORMER_KEYS and "family" in table:
-            keep = keep | (values.isna() & (table.rows["family"] == "resnet"))
-        table = table.keeping(keep)
+    everything = table
+    for name, sign, wanted in _parse(where):
+        column, unfinished = table.column(name), table.unfinished
+        known = everything.rows[column]
+        if column in unfinished and unfinished[column].notna().any():
+            known = pd.concat([known, everything.unfinished[column]])
+        with located(f"--where {name}{sign}{wanted}"):
+            rows = _meeting(table.rows, column, sign, wanted, known)
+            if rows.empty:
+                raise InputError("no finished run is left. Loosen it, or another condition.")
+            if column in unfinished:
+                # A run that did not finish may not have recorded the value, and is then not ruled out by it.
+                meeting = _meeting(unfinished, column, sign, wanted, known)
+                unfinished = unfinished[unfinished.index.isin(meeting.index) | unfinished[column].isna()]
+        table = replace(table, rows=rows, unfinished=unfinished)
     return table

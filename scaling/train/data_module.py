@@ -138,7 +138,8 @@ class RunData(pl.LightningDataModule):
         # Sharded weights need every rank in every pass. With more ranks than images, some get one without a target.
         indices = np.array(mine or [0])
         labels = torch.from_numpy(split.labels(indices))[: len(mine)]
-        return {"split": name, "loaded": split.load(indices, evaluation_framing(self.run)), "labels": labels}
+        loaded = split.load(indices, evaluation_framing(self.run))
+        return {"split": name, "loaded": loaded, "labels": labels, "places": (mine.start, mine.stop, mine.step)}
 
     def held_out_batches(self, name: str) -> Batches:
         """Return this rank's batches of `val` or `test`, as they are before `on_after_batch_transfer`."""

@@ -16,7 +16,7 @@ from scaling.study.folder import Row
 from scaling.train import ranks, state
 from scaling.train.data_module import RunData
 from scaling.train.schedules import is_validation_step, learning_rate
-from scaling.train.scoring import mean_scores
+from scaling.train.scoring import mean_scores, right_answers, score_sums
 from scaling.train.speed import peak_flops
 
 
@@ -54,14 +54,19 @@ def run_data(trainer: Any, module: Any) -> RunData:
 
 
 @torch.no_grad()
-def evaluate(trainer: pl.Trainer, module: Any, split: str) -> Row:
-    """Score the current weights on `val` or `test`, as the module's own steps do, but at any moment."""
+def evaluate(trainer: pl.Trainer, module: Any, split: str) -> tuple[Row, list[float]]:
+    """Score the current weights on `val` or `test`, at any moment. Also return which images they got right."""
     data, sums = run_data(trainer, module), torch.zeros(3, dtype=torch.float64, device=module.device)
+    right = torch.zeros(len(data.held_out[split]), device=module.device)
     module.network.eval()
     for loaded in data.held_out_batches(split):
-        sums += module.score_batch(trainer.strategy.batch_to_device(loaded))
+        mine = slice(*loaded["places"])
+        images, targets = trainer.strategy.batch_to_device(loaded)
+        logits = module(images)
+        sums += score_sums(logits, targets, module.run.config.loss)
+        right[mine] = right_answers(logits, targets)
     module.network.train()
-    return mean_scores(ranks.summed(sums), split)
+    return mean_scores(ranks.summed(sums), split), ranks.summed(right)
 
 
 class History(pl.Callback):
@@ -73,6 +78,7 @@ class History(pl.Callback):
 
     def __init__(self) -> None:
         self.progress = Progress()
+        self.right_answers: list[float] = []
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         run_data(trainer, module)
@@ -135,7 +141,7 @@ class History(pl.Callback):
         }
         self._unlogged_loss.zero_()
         if validate and not run.config.refit:
-            row |= evaluate(trainer, module, "val")
+            row |= evaluate(trainer, module, "val")[0]
         if validate and math.isfinite(row["train/loss"]):
             for probe in (callback for callback in trainer.callbacks if hasattr(callback, "history_columns")):
                 row |= probe.history_columns(module)
@@ -162,7 +168,8 @@ class History(pl.Callback):
             metrics |= {"best_step": best["step"], "val/accuracy": kept["val/accuracy"], "val/loss": kept["val/loss"]}
             metrics |= {"val/best_accuracy": best["val/accuracy"], "val/final_accuracy": last["val/accuracy"]}
         if test := run_data(trainer, module).held_out.get("test"):
-            metrics |= evaluate(trainer, module, "test") | {"test/images": len(test)}
+            scores, self.right_answers = evaluate(trainer, module, "test")
+            metrics |= scores | {"test/images": len(test)}
         if not all(map(math.isfinite, metrics.values())):
             raise Diverged(self.progress.step)
         return metrics

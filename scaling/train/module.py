@@ -173,16 +173,12 @@ class Classifier(pl.LightningModule):
                 stacklevel=2,
             )
 
-    def score_batch(self, batch: Any) -> torch.Tensor:
-        """Return a held-out batch's count of images, of right answers, and its summed loss."""
-        images, labels = batch
-        return score_sums(self(images), self._targets(labels), self.run.config.loss)
-
     def on_validation_epoch_start(self) -> None:
         self._sums = torch.zeros(3, dtype=torch.float64, device=self.device)
 
     def validation_step(self, batch: Any, index: int) -> None:
-        self._sums += self.score_batch(batch)
+        images, labels = batch
+        self._sums += score_sums(self(images), self._targets(labels), self.run.config.loss)
 
     def _log_scores(self, split: str) -> None:
         # Summed over images and ranks before dividing, since batches differ in size.

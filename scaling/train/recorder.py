@@ -14,7 +14,7 @@ from scaling.errors import InputError
 from scaling.models.trained import load_trained
 from scaling.study.claims import claim
 from scaling.study.files import replacing
-from scaling.study.folder import Row, Status, Study
+from scaling.study.folder import Row, Status, Study, record_right_answers
 from scaling.study.run import Run
 from scaling.train import ranks, state
 from scaling.train.averaging import WeightAverage
@@ -178,6 +178,8 @@ class StudyRecorder(Checkpoint):
             with replacing(self.study.run_dir(self.run) / "weights.safetensors") as partial:
                 partial.write_bytes(safetensors.torch.save(weights))
             self.study.write_history(self.run, self._history.progress.history)
+            if self._history.right_answers:
+                record_right_answers(self.study.run_dir(self.run), self._history.right_answers)
             used = module.resources.model_copy(update={"devices": trainer.num_devices, "nodes": trainer.num_nodes})
             self.study.finish(self.run, metrics, provenance(module.device, used, module.is_compiled))
             self.study.prune_checkpoints(self.siblings)

@@ -24,13 +24,18 @@ def default_head_bias(loss: str, classes: int) -> float:
     return -math.log(classes) if loss == "sigmoid" else 0.0
 
 
+def right_answers(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """Return 1 for each image that has the top class among its labels, and 0 for the others."""
+    return targets.gather(1, logits[: len(targets)].argmax(dim=1, keepdim=True))[:, 0]
+
+
 def score_sums(logits: torch.Tensor, targets: torch.Tensor, loss: str) -> torch.Tensor:
-    """Return the number of images, how many have the top class among their labels, and the sum of their losses.
+    """Return the number of images, how many are right, and the sum of their losses.
 
     Logits beyond the last target belong to a stand-in image, and do not count.
     """
     logits = logits[: len(targets)]
-    right = targets.gather(1, logits.argmax(dim=1, keepdim=True)).sum()
+    right = right_answers(logits, targets).sum()
     return torch.stack(
         [torch.full_like(right, len(targets)), right, image_losses(logits, targets, loss).sum()]
     ).double()

@@ -1,0 +1,47 @@
+"""From estimated scores to a decision: Hsu's multiple comparisons with the best."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+
+from scaling.laws.estimate import Estimate, known
+
+# A lead is clear when its interval at this level is above zero, so equal families get a winner one time in twenty.
+WINNER_LEVEL = 0.95
+WINNER, WITHIN_TOLERANCE, TOO_CLOSE = "winner", "within tolerance", "too close to call"
+NO_INTERVAL, INCOMPLETE, ALONE = "no interval", "incomplete", "alone"
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: str
+    ruled_out: list[str]
+    max_regret: float | None
+
+
+def decide(
+    ranked: list[str], lead: Callable[[str, str], Estimate], tolerance: float | None, complete: bool
+) -> Decision:
+    """Judge the first of some ranked families. `lead(a, b)` is how far a is ahead of b.
+
+    Where the ranking is not `complete`, some family has no score, and might be any distance ahead.
+    """
+    leader, *others = ranked
+    if not others:
+        return Decision(ALONE, [], None)
+    leads = {pair: lead(*pair) for pair in permutations(ranked, 2)}
+    # A winner has to pass every one of its tests, so their number needs no correction (Gutmann and Maymin, 1987).
+    clear = np.array([leads[leader, other].interval(WINNER_LEVEL)[0] for other in others])
+    if (clear > 0).all():
+        return Decision(WINNER, others, 0.0) if complete else Decision(INCOMPLETE, others, None)
+    # Bonferroni's split, which unlike Dunnett's constant holds for unequal variances.
+    least = {pair: gap.interval(1 - (1 - WINNER_LEVEL) / len(others))[0] for pair, gap in leads.items()}
+    ruled_out = [name for name in others if any(least[other, name] > 0 for other in ranked if other != name)]
+    if not complete:
+        return Decision(INCOMPLETE, ruled_out, None)
+    max_regret = known(np.maximum(0, -np.min([least[leader, other] for other in others])))
+    if tolerance is not None and max_regret is not None and max_regret <= tolerance:
+        return Decision(WITHIN_TOLERANCE, ruled_out, max_regret)
+    return Decision(TOO_CLOSE if (clear <= 0).any() else NO_INTERVAL, ruled_out, max_regret)

@@ -1,0 +1,44 @@
+"""How much noisier a table's poor candidates are than its good ones."""
+
+import itertools
+
+import numpy as np
+
+from scaling.laws.candidates import Candidates
+from scaling.tables.budgets import budget_indices
+
+# What a seed's standard deviation may gain for each unit of shortfall, as a share of that unit.
+_SLOPES = np.array([0, 0.02, 0.05, 0.1, 0.2, 0.4])
+# Before the table speaks, each slope is as likely to be zero as not.
+_LOG_PRIOR = np.log(np.where(_SLOPES == 0, 1, 1 / (len(_SLOPES) - 1)))
+
+
+def _shortfalls(candidates: Candidates, axis: str) -> np.ndarray:
+    """Return [2, candidates]: how far each is below its family's best, and below its best at the same cost and data."""
+    points = candidates.points
+    # By its best seed, since a bad one would make a candidate both poor and noisy, and so feign a trend.
+    best = points["highest"] if candidates.metric.sign > 0 else -points["lowest"]
+    place = [budget_indices(points[axis].to_numpy(float)), *(points[c] for c in ["subset_size"] if c in points)]
+    tops = (best.groupby([points["family"], *keys], dropna=False).transform("max") for keys in ([], place))
+    return np.array([top - best for top in tops])
+
+
+def relative_variances(candidates: Candidates, axis: str, variances: np.ndarray, degrees: np.ndarray) -> np.ndarray:
+    """Return each candidate's expected variance, up to a factor for each family. Those with 0 `degrees` say nothing.
+
+    The standard deviation is linear in both shortfalls. Its two slopes are averaged over their posterior.
+    """
+    used = degrees > 0
+    if used.sum() < 4:
+        return np.ones(len(used))
+    shortfalls = _shortfalls(candidates, axis) / np.sqrt(np.median(variances[used]))
+    family, variances, degrees = candidates.points["family"][used].factorize()[0], variances[used], degrees[used]
+    slopes = np.array(list(itertools.product(_SLOPES, repeat=2)))
+    expected = (1 + slopes @ shortfalls[:, used]) ** 2
+    for row in expected:
+        row *= (np.bincount(family, degrees * variances / row) / np.bincount(family, degrees))[family]
+    log_likelihood = -np.log(expected) @ degrees / 2
+    # Heavy tails scatter the variances more than chi-square would, and then they are worth less (quasi-likelihood).
+    dispersion = max(1.0, np.mean(degrees / 2 * (variances / expected[log_likelihood.argmax()] - 1) ** 2))
+    log_posterior = log_likelihood / dispersion + np.add.outer(_LOG_PRIOR, _LOG_PRIOR).ravel()
+    return (1 + np.average(slopes, axis=0, weights=np.exp(log_posterior - log_posterior.max())) @ shortfalls) ** 2

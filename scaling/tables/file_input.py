@@ -1,0 +1,86 @@
+"""Reading the table files that are not CSV: spreadsheets, parquet and JSON."""
+
+import json
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from scaling.errors import InputError, listed, shown, suggestion
+from scaling.tables.csv_input import MAX_BYTES, MAX_COLUMNS, read_cells, read_text
+from scaling.tables.table import Table
+
+
+def _as_typed(cell: object) -> str:
+    # With an exponent, a number cannot be taken for one whose thousands are grouped.
+    return "" if pd.isna(cell) else f"{cell:.17e}" if isinstance(cell, float) else str(cell).strip()
+
+
+def read_spreadsheet(path: Path, sheet: str, column_kind: Callable[[str], str]) -> Table:
+    """Read the named sheet of a workbook, or its only one that holds anything."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            too_large = sum(part.file_size for part in archive.infolist()) > MAX_BYTES
+        sheets = (
+            {}
+            if too_large
+            else pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False, engine="openpyxl")
+        )
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
+        raise InputError(f"it cannot be read as a workbook ({str(error)[:200]}). Save it again as .xlsx.") from None
+    if too_large:
+        raise InputError(f"unpacked, it is larger than the limit of {MAX_BYTES // 10**6} MB. Save it as parquet.")
+    filled = {name: cells for name, cells in sheets.items() if len(cells)}
+    if sheet and sheet not in filled:
+        raise InputError(f"it has no sheet {shown(sheet)} with anything on it. {suggestion(sheet, filled)}")
+    if not sheet and len(filled) > 1:
+        example = shown(f"{path.name}#{next(iter(filled))}")
+        raise InputError(f"it has the sheets {listed(map(shown, filled), 'and')}. Name one, as in {example}.")
+    cells = filled[sheet] if sheet else next(iter(filled.values()), pd.DataFrame())
+    return read_cells(([_as_typed(cell) for cell in row] for row in cells.itertuples(index=False)), column_kind)
+
+
+def read_parquet(path: Path) -> Table:
+    import pyarrow.parquet as pq
+
+    try:
+        content = pq.read_table(path)
+    except (OSError, ValueError) as error:
+        raise InputError(f"it cannot be read as parquet ({str(error)[:200]}). Write it again.") from None
+    # Settings are often kept in a struct, and without them different runs would pass for seeds.
+    while any(str(field.type).startswith("struct") for field in content.schema):
+        content = content.flatten()
+    rows = content.to_pandas(ignore_metadata=True)
+    return _flat(rows.drop(columns=rows.filter(regex=r"^__index_level_").columns))
+
+
+def _flat(rows: pd.DataFrame) -> Table:
+    """Return rows that are numbered from 1, with lists as text and very large integers as floats."""
+    if len(rows.columns) > MAX_COLUMNS:
+        raise InputError(f"it has {len(rows.columns):,} columns, and the limit is {MAX_COLUMNS:,}. Export fewer.")
+    for column in (column for column in rows if rows[column].dtype == object):
+        kind = pd.api.types.infer_dtype(rows[column])
+        if kind in ("integer", "mixed-integer-float", "floating", "decimal"):
+            rows[column] = rows[column].astype(float)
+        elif kind.startswith(("mixed", "unknown")):
+            rows[column] = rows[column].map(str, na_action="ignore")
+    return Table(rows.set_axis(rows.index + 1))
+
+
+def read_json(path: Path) -> Table:
+    """Read JSON lines, or one JSON list, with an object for each run."""
+    text = read_text(path)
+    is_list, records = text.lstrip().startswith("["), list[object]()
+    # pandas' own parser refuses integers past 2**64, as FLOPs often are.
+    for number, line in enumerate([text] if is_list else text.split("\n"), 1):
+        try:
+            records += json.loads(line) if is_list else [json.loads(line)] if line.strip() else []
+        except (ValueError, RecursionError) as error:
+            place, cause = getattr(error, "lineno", 1) + number - 1, getattr(error, "msg", "it is nested too deeply")
+            raise InputError(
+                f"line {place} is not JSON ({cause}). Write one object on each line, or one list."
+            ) from None
+    if not records or not all(isinstance(record, dict) for record in records):
+        raise InputError('it does not hold an object for each run. Write them as in {"model": "vit", "acc": 0.9}.')
+    return _flat(pd.json_normalize(records, max_level=8))

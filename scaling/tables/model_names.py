@@ -1,0 +1,43 @@
+"""What the name of a model or of a run gives away."""
+
+import re
+
+import pandas as pd
+
+_FAMILIES = {
+    "hybrid": re.compile(
+        r"(?<![a-z])r(esnet)?\d*(x\d)? ?\+ ?(vit|ti|[sblh]/)|vit\w*?[_-](r\d*[_-]s\d+|resnet|r\d+(?![\da-z]))|"
+        r"(?<![a-z])r(esnet)?\d+[_-]vit"
+    ),
+    "vit": re.compile(r"(?<![a-z])(vit|deit)(?![a-z]{2})|vision[ _-]?transformer"),
+    "resnet": re.compile(r"resnet|(?<![a-z\d])(?<!\d[_ -])bit(?![a-z])|(?<![a-z\d])r\d+x\d"),
+}
+# Other architectures have hybrids of their own, as MobileNetV4 does, and some end in "vit", as Tiny-ViT does.
+_OTHERS = re.compile(
+    r"(?<!image)(?<!res)(?<![a-z]res)nets?(?![a-z])|netv\d|next|former|swin|mixer|(mobile|efficient|tiny|max|fast|rep)[_-]?vit"
+)
+# In timm, what follows the dot says how the weights were trained, as in regnety_160.deit_in1k.
+_WEIGHTS_TAG = re.compile(r"(?<=\w)\.[a-z]\w*$")
+SEED_IN_NAME = re.compile(r"[\s_,/-]*(?<![a-z])(?:seed|rep|repeat|fold)[\s=_-]?(\d{1,15})", re.I)
+_COUNTER = re.compile(r"[\s_,/-]+(?:run|trial)[\s=_-]?\d{1,15}$", re.I)
+
+
+def family_of(name: object) -> str | None:
+    """Tell a family from a model's or a run's name, where the name shows just one."""
+    text = _WEIGHTS_TAG.sub("", str(name)[:200].lower())
+    found = [family for family, pattern in _FAMILIES.items() if pattern.search(text)]
+    if found[:1] == ["hybrid"]:
+        return "hybrid"
+    if _OTHERS.match(text) or (_OTHERS.search(text) and not any(_FAMILIES[each].match(text) for each in found)):
+        return None
+    return "hybrid" if "hybrid" in text else found[0] if len(found) == 1 else None
+
+
+def without_seed(names: pd.Series, seeds: pd.Series | None = None) -> pd.Series:
+    """Return run names without their seeds: `seed3` anywhere, and at the end `-run3`, or `-3` where 3 is the seed."""
+    stems = names.astype(str).str.replace(SEED_IN_NAME, "", regex=True).str.replace(_COUNTER, "", regex=True)
+    if seeds is not None:
+        ends = stems.str.extract(r"^(.*?)[\s_-]+s?(\d{1,15})$")
+        if (pd.to_numeric(ends[1]) == pd.to_numeric(seeds, errors="coerce")).all():
+            return ends[0]
+    return stems

@@ -1,0 +1,111 @@
+"""Setting aside the runs that did not finish, and counting those that diverged against their settings."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from scaling.errors import InputError, listed, shown
+from scaling.tables.budgets import SAME_BUDGET
+from scaling.tables.columns import simplified
+from scaling.tables.grouping import codes_of, joined
+from scaling.tables.roles import named_roles
+from scaling.tables.table import Table
+
+_FINISHED = {
+    *("finished", "complete", "completed", "done", "ok", "success", "successful", "succeeded", "passed", "converged"),
+    # Ray Tune's word for a trial that ended well.
+    "terminated",
+}
+_DIVERGED = {"diverged", "divergence", "nanloss", "lossnan", "exploded"}
+_UNFINISHED = {
+    *("running", "inprogress", "pending", "queued", "waiting", "scheduled", "paused", "preempted", "preempting"),
+    *(
+        "interrupted",
+        "crashed",
+        "crash",
+        "failed",
+        "fail",
+        "failure",
+        "error",
+        "errored",
+        "killed",
+        "pruned",
+        "aborted",
+    ),
+    *("cancelled", "canceled", "timeout", "timedout", "oom", "outofmemory", "nodefail", "incomplete", "unfinished"),
+    *_DIVERGED,
+}
+_YES, _NO = ("true", "yes", "1"), ("false", "no", "0")
+
+
+def _word(cell: object) -> str:
+    """Return a state without the name of its enum, as in TrialState.PRUNED."""
+    return f"{cell:g}" if isinstance(cell, float) else simplified(str(cell).rpartition(".")[2])
+
+
+def _states(table: Table) -> pd.Series:
+    """Return why each run has no result, from a column of states or from a flag such as `crashed`, or else ""."""
+    rows, states = table.rows, pd.Series("", index=table.rows.index, dtype=object)
+    for column, role in named_roles(table).items():
+        name = simplified(column).removeprefix("is")
+        is_flag = name in _FINISHED | _UNFINISHED and column not in table.roles
+        if role != "state" and not is_flag:
+            continue
+        cells = rows[column].dropna().astype(object).map(_word)
+        if role == "state":
+            states.update(cells[cells.isin(_UNFINISHED)])
+        elif cells.isin([*_YES, *_NO]).all() and name != "error":
+            states[cells.index[cells.isin(_NO if name in _FINISHED else _YES)]] = (
+                "unfinished" if name in _FINISHED else name
+            )
+    return states.mask(states.isin(_DIVERGED), "diverged")
+
+
+def _diverged_seeds(finished: Table, diverged: pd.DataFrame) -> np.ndarray:
+    """Count, for each finished run, the diverged ones with its settings that were meant to be as long."""
+    rows, roles = finished.rows, named_roles(finished)
+    alike = [c for c, role in roles.items() if role in ("setting", "test-set", None) and diverged[c].notna().any()]
+    # A column of unknown role that differs from run to run is a measurement.
+    alike = [c for c in alike if roles[c] or len(rows[c].unique()) <= len(rows) / 2]
+    both = pd.concat([rows, diverged])
+    keys = joined(np.zeros(len(both), int), *(codes_of(both[c]) for c in (*alike, "subset_size") if c in both))
+    column = next((c for c in ("steps", "train_flops", "images_seen", "epochs") if c in both), None)
+    lengths = pd.to_numeric(both[column], errors="coerce").to_numpy(float) if column else np.full(len(both), np.nan)
+    slack, counts = 1 + SAME_BUDGET * (column != "steps"), np.zeros(len(rows), int)
+    members = pd.Series(range(len(rows))).groupby(keys[: len(rows)]).indices
+    for key, length in zip(keys[len(rows) :], lengths[len(rows) :], strict=True):
+        own = members.get(key, np.array([], int))
+        if not np.isnan(length):
+            # A run that diverged may have recorded only the cost that it reached.
+            own = own[lengths[own] * slack >= length]
+            own = own[lengths[own] <= lengths[own].min(initial=np.inf) * slack]
+        counts[own] += 1
+    return counts
+
+
+def finished_only(table: Table) -> Table:
+    """Move the runs without a result to `unfinished`. Each that diverged adds to its siblings' `diverged_seeds`."""
+    states = _states(table)
+    if not (out := states != "").any():
+        return table
+    counts = listed((f"{count} {state}" for state, count in sorted(Counter(states[out]).items())), "and")
+    note = f"Left out {out.sum()} of {len(out)} runs that have no result: {counts}."
+    kept = replace(table.keeping(~out), unfinished=table.rows[out].assign(state=states[out])).noting(note)
+    if (states == "diverged").any() and len(kept.rows):
+        more = _diverged_seeds(kept, table.rows[states == "diverged"])
+        kept = kept.with_rows(kept.rows.assign(diverged_seeds=kept.rows.get("diverged_seeds", 0) + more))
+    return kept
+
+
+def refuse_unclear_states(table: Table) -> None:
+    """Ask about a state, such as `stopped`, that may or may not mean that a run has its result."""
+    for column in (column for column, role in named_roles(table).items() if role == "state"):
+        values = table.rows[column].dropna().unique()
+        unclear = [value for value in values if _word(value) not in _FINISHED]
+        if unclear and len(values) > 1:
+            raise InputError(
+                f"runs whose {column} is {shown(unclear[0])} may or may not have finished. Leave them out with "
+                f"--where {shown(f'{column}!={unclear[0]}')}, or count them with --role {column}=identity."
+            )
