@@ -74,6 +74,7 @@ def draw(design, rng):
             share = family.best / 100
             columns["test/accuracy"] += rng.normal(0, np.sqrt(share * (1 - share) / design.test_images))
             columns["test/images"] = np.full(shape, design.test_images)
+        columns |= {name: columns[name].clip(0, 1) for name in ("val/accuracy", "test/accuracy")}
         parts.append(
             pd.DataFrame({key: values[seed < seeds[setting]] for key, values in columns.items()}).assign(family=name)
         )

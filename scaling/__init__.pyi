@@ -8,7 +8,8 @@ from .launch.outcome import Outcome as Outcome
 from .launch.wandb_sync import sync_study as sync_study
 from .launch.worker_pool import WorkerPool as WorkerPool
 from .laws.compare import Comparison as Comparison, compare_families as compare_families
-from .laws.fit import Fit as Fit, fit_laws as fit_laws
+from .laws.fit import fit_laws as fit_laws
+from .laws.fit_results import Fit as Fit
 from .models.build import build_model as build_model
 from .models.cost import describe_models as describe_models
 from .models.export import export_model as export_model

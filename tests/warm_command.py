@@ -37,6 +37,9 @@ class WarmCommand:
         self._process.start()
         self.pid, self.kill = self._process.pid, self._process.kill
 
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
     def poll(self):
         return self._process.exitcode
 

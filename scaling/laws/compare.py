@@ -29,6 +29,7 @@ from scaling.tables.table import Table
 from scaling.tables.where import Where, select
 
 MAX_FAMILIES = 12
+ABOUT_CROSSINGS = "The crossings in data"
 _POINTS_TO_EXTRAPOLATE = 4
 _SCOPE = ("origin", "data", "stage", "image_size", "subset_size")
 # The cost of every run under `--cost none`.
@@ -268,7 +269,7 @@ def compare_families(
     spent = max((curve.frontier.family.points[axis].max() for curve in against_data.values()), default=amount)
     if len(against_data) > 1 and spent < amount * (1 - SAME_BUDGET):
         warnings.append(
-            f"The crossings in data are for runs of up to {written(spent)}: within the budget, no longer ones were "
+            f"{ABOUT_CROSSINGS} are for runs of up to {written(spent)}: within the budget, no longer ones were "
             "trained on every subset."
         )
     against_cost = {} if unit == NO_COST else curves

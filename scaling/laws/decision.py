@@ -8,8 +8,9 @@ import numpy as np
 
 from scaling.laws.estimate import Estimate, known
 
-# A lead is clear when its interval at this level is above zero, so equal families get a winner one time in twenty.
-WINNER_LEVEL = 0.95
+# A lead is clear when its interval at this level is above zero, so equal families get a winner one time in 25.
+# That leaves room under 5% for a noise model that is only approximate.
+WINNER_LEVEL = 0.96
 WINNER, WITHIN_TOLERANCE, TOO_CLOSE = "winner", "within tolerance", "too close to call"
 NO_INTERVAL, INCOMPLETE, ALONE = "no interval", "incomplete", "alone"
 

@@ -1,7 +1,7 @@
 """Scaling laws for the groups of a results table, and what follows from them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ import pandas as pd
 
 from scaling.errors import InputError, shown, suggestion
 from scaling.laws.candidates import Candidates, find_candidates
-from scaling.laws.estimate import LEVEL, Estimate, known
-from scaling.laws.isoflop import IsoFlop, isoflop_curves
-from scaling.laws.law import Backtest, Law, fit_law
-from scaling.printing import Printable, under_headings
+from scaling.laws.estimate import Estimate, known
+from scaling.laws.fit_results import ComputeOptimal, Fit, Fits, Optimum, Prediction, Requirement
+from scaling.laws.isoflop import isoflop_curves
+from scaling.laws.law import Law, fit_law, fit_parameters
+from scaling.laws.reading import how_it_was_read
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
 from scaling.tables.columns import COSTS
 from scaling.tables.metric import Metric
@@ -23,92 +24,25 @@ from scaling.tables.where import Where, select
 
 FORMS = {"saturating": "e + a / {0}^alpha", "power": "a / {0}^alpha", "joint": "e + a / {0}^alpha + b / {1}^beta"}
 MAX_GROUPS = 1000
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """The score of a new run at `x`, in the metric's own terms."""
-
-    x: float | list[float]
-    y: float
-    low: float | None
-    high: float | None
-    extrapolated: bool
-
-
-@dataclass(frozen=True)
-class Requirement:
-    """The `x` at which the law reaches `y`: None where it never does. `high` is None where it may never."""
-
-    y: float
-    x: float | None
-    low: float | None
-    high: float | None
-    extrapolated: bool
-
-
-@dataclass(frozen=True)
-class Optimum:
-    """The split of a budget between model size and images seen that a joint law favours."""
-
-    train_flops: float
-    params: float
-    images_seen: float
-    y: float
-    extrapolated: bool
-
-
-@dataclass(frozen=True)
-class ComputeOptimal:
-    """The best size is `coefficient * train_flops^exponent` parameters."""
-
-    coefficient: float
-    exponent: float
-    budgets: list[Optimum]
-
-
-@dataclass(frozen=True, repr=False)
-class Fit(Printable):
-    """One group's law. Where none could be fitted, `params` is empty and `problem` says why."""
-
-    group: dict[str, Any]
-    form: str
-    formula: str = ""
-    params: dict[str, float] = field(default_factory=dict)
-    points: int = 0
-    level: float = LEVEL
-    backtest: Backtest | None = None
-    predictions: list[Prediction] = field(default_factory=list)
-    requirements: list[Requirement] = field(default_factory=list)
-    compute_optimal: ComputeOptimal | None = None
-    isoflop: list[IsoFlop] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)
-    problem: str | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def summary(self) -> str:
-        from scaling.laws.summaries import fit_lines
-
-        heading = ", ".join(f"{key} {value}" for key, value in self.group.items()) or "All rows"
-        return under_headings({heading: fit_lines(self)})
-
-
-class Fits(Printable, list[Fit]):
-    """A list with each group's law."""
-
-    def summary(self) -> str:
-        return "\n\n".join(fit.summary() for fit in self)
+# A loss with negative values is measured from a point this many times its range below the lowest.
+_ROOM_BELOW = 3
 
 
 @dataclass(frozen=True)
 class _Fitted:
-    """A law with its way back from errors to scores, and the seeds' uncertainty about the level of the whole curve."""
+    """A law with its way back from errors to scores, and the seeds' uncertainty about the level of the whole curve.
+
+    `params` are those to quote, and `zero` is the loss that errors are measured from.
+    """
 
     law: Law
+    params: dict[str, float]
     rising: bool
+    zero: float
     seed_variance: float
+
+    def in_own_terms(self, params: dict[str, float]) -> dict[str, float]:
+        return params | {"e": params["e"] + self.zero} if self.zero else params
 
     def log_error(self, x: np.ndarray) -> Estimate:
         estimate = self.law.predict(x)
@@ -116,7 +50,7 @@ class _Fitted:
 
     def score(self, log_error: float) -> float:
         error = np.exp(min(log_error, 700))
-        return float(np.maximum(0, 1 - error) if self.rising else error)
+        return float(np.maximum(0, 1 - error) if self.rising else error + self.zero)
 
     def prediction(self, x: Sequence[float]) -> Prediction:
         estimate = self.log_error(np.array([x]))
@@ -126,11 +60,11 @@ class _Fitted:
         return Prediction(x[0] if len(x) == 1 else list(x), y, low, high, not self.law.covers(np.array(x)))
 
     def requirement(self, y: float) -> Requirement:
-        if not 0 < y < (1 if self.rising else np.inf):
+        if not (0 < y < 1 if self.rising else np.isfinite(y)):
             raise InputError(
                 f"the target {y:g} is out of the metric's range. Give an accuracy as a fraction, like 0.9."
             )
-        error, params = 1 - y if self.rising else y, self.law.params
+        error, params = 1 - y if self.rising else y - self.zero, self.law.params
         if error <= params.get("e", 0) or params["alpha"] < 1e-6:
             return Requirement(y, None, None, None, True)
         log_x = np.log(params["a"] / (error - params.get("e", 0))) / params["alpha"]
@@ -151,7 +85,7 @@ def _compute_optimal(fitted: _Fitted, points: pd.DataFrame, x: list[str], budget
     gamma, log_k = 1.0, np.log(6)
     if "train_flops" in points and (points["train_flops"] > 0).all():
         gamma, log_k = np.polyfit(np.log(size), np.log(points["train_flops"] / images), 1)
-    a, alpha, b, beta = (fitted.law.params[name] for name in ("a", "alpha", "b", "beta"))
+    a, alpha, b, beta = (fitted.params[name] for name in ("a", "alpha", "b", "beta"))
     exponent = beta / (alpha + beta * gamma)
     coefficient = np.exp(np.log(alpha * a / (beta * gamma * b)) / (alpha + beta * gamma) - exponent * log_k)
     optima = []
@@ -189,13 +123,20 @@ def _fit_points(candidates: Candidates, points: pd.DataFrame, x: list[str], form
         )
     if (trend < 0) if rising else (trend > 0):
         raise InputError(f"{metric.name} does not improve with {' and '.join(x)}, so no falling power law fits it.")
-    errors = 1 - values if rising else values
+    zero = 0.0
+    if not rising and values.min() < 0:
+        if form == "power":
+            raise InputError(f"{metric.name} has negative values, which a pure power law never has. Drop --form power.")
+        zero = float(values.min() - _ROOM_BELOW * np.ptp(values))
+        say(f"{metric.name} has negative values, so its error is measured from {zero:.4g}.")
+    errors = 1 - values if rising else values - zero
     if dropped := int((errors <= 0).sum()):
         say(f"Left out {dropped} points with no error left, which has no logarithm.")
     points, errors = points[errors > 0], errors[errors > 0]
-    law = fit_law(points[x].to_numpy(float), errors.to_numpy(), floor=form != "power")
+    curve = points[x].to_numpy(float), errors.to_numpy(), form != "power"
     spread = pd.DataFrame(candidates.scores[points.index]).sem(axis=1).to_numpy() / errors.to_numpy()
-    return _Fitted(law, rising, float(np.nanmean(spread**2)) if np.isfinite(spread).any() else 0.0)
+    seed_variance = float(np.nanmean(spread**2)) if np.isfinite(spread).any() else 0.0
+    return _Fitted(fit_law(*curve), fit_parameters(*curve), rising, zero, seed_variance)
 
 
 @dataclass(frozen=True)
@@ -224,13 +165,14 @@ class _Question:
                 f"The numbers are {origin}."
                 for origin in {"published", "synthetic"} & set(table.rows.get("origin", ()))
             ]
+            reading = how_it_was_read(table, candidates, self.x)
             if self.form == "isoflop":
-                return self._isoflop(group, candidates.with_most_data(), notes)
+                return replace(self._isoflop(group, candidates.with_most_data(), notes), reading=reading)
             points = _choose(candidates, self.x, notes.append)
             fitted = _fit_points(candidates, points, self.x, self.form, notes.append)
         except InputError as error:
             return Fit(group, self.form, problem=str(error))
-        params = fitted.law.params
+        params = fitted.in_own_terms(fitted.params)
         can_split = self.form == "joint" and "subset_size" not in self.x and min(params["alpha"], params["beta"]) > 1e-3
         return Fit(
             group,
@@ -247,6 +189,8 @@ class _Question:
                 else None
             ),
             left_out=notes,
+            prediction_params=fitted.in_own_terms(fitted.law.params),
+            reading=reading,
         )
 
     def _isoflop(self, group: dict[str, Any], candidates: Candidates, notes: list[str]) -> Fit:

@@ -15,6 +15,11 @@ _STARTS = 3
 _HIGHEST_EXPONENT = 5.0
 # Residuals beyond 2% of the error count linearly, so that one bad run cannot bend the law.
 _ROBUST_SCALE = 0.02
+# Hoffmann et al. 2022 and those who replicate them use this one, which is close to least absolute deviations.
+_PUBLISHED_SCALE = 1e-3
+# A misfit that neighbours share draws a forecast's exponent towards 1, the rate at which a fixed model nears its
+# floor (Bahri et al. 2021). benchmarks/forecasts.py cross-validates the strength.
+_PULL = 2.0
 # The back-test holds out the last doubling, with some slack for runs that stop a step short of their budgets.
 _BACKTEST_REACH = 1.9
 # No form is exactly right, so a tenth of the change that a law predicts outside its data counts as uncertain.
@@ -39,6 +44,10 @@ def _gradient(theta: np.ndarray, log_x: np.ndarray) -> np.ndarray:
     return np.hstack([terms, -log_x * terms, floor]) / np.exp(_log_y(theta, log_x))[:, None]
 
 
+def _pull_gradient(theta: np.ndarray, axes: int, pull: float) -> np.ndarray:
+    return pull / (theta[axes] + 1e-9) * np.eye(len(theta))[axes]
+
+
 def _weights(log_x: np.ndarray) -> np.ndarray:
     """Weigh points by size: a law is used beyond its largest points, and the smallest often precede its regime."""
     size = log_x.mean(axis=1)
@@ -47,9 +56,11 @@ def _weights(log_x: np.ndarray) -> np.ndarray:
     return weights / weights.mean()
 
 
-def _solve(log_x: np.ndarray, y: np.ndarray, floor: bool) -> np.ndarray:
-    axes, weights = log_x.shape[1], _weights(log_x)
-    root = np.sqrt(weights)
+def _solve(
+    log_x: np.ndarray, y: np.ndarray, floor: bool, weights: np.ndarray, scale: float, pull: float = 0.0
+) -> np.ndarray:
+    """Minimise the weighted soft-L1 loss of the log residuals, plus (pull * ln alpha)^2."""
+    axes, root = log_x.shape[1], np.sqrt(weights)
 
     def start(exponents: tuple[float, ...]) -> tuple[float, np.ndarray]:
         # With its exponents fixed, the law is linear in the rest.
@@ -57,27 +68,53 @@ def _solve(log_x: np.ndarray, y: np.ndarray, floor: bool) -> np.ndarray:
         coefficients, misfit = nnls(columns * (root / y)[:, None], root, maxiter=100)
         return misfit, np.concatenate([np.log(np.maximum(coefficients[:axes], 1e-6)), exponents, coefficients[axes:]])
 
-    def weighted_soft_l1(z: np.ndarray) -> np.ndarray:
-        return weights * np.array([2 * (np.sqrt(1 + z) - 1), (1 + z) ** -0.5, -0.5 * (1 + z) ** -1.5])
+    def residuals(theta: np.ndarray) -> np.ndarray:
+        return np.append(_log_y(theta, log_x) - np.log(y), pull * np.log(theta[axes] + 1e-9))
+
+    def jacobian(theta: np.ndarray) -> np.ndarray:
+        return np.vstack([_gradient(theta, log_x), _pull_gradient(theta, axes, pull)])
+
+    def loss(squares: np.ndarray) -> np.ndarray:
+        z = squares[:-1]
+        soft_l1 = weights * np.array([2 * (np.sqrt(1 + z) - 1), (1 + z) ** -0.5, -0.5 * (1 + z) ** -1.5])
+        return np.column_stack([soft_l1, [squares[-1], 1, 0]])
 
     lower = np.array([-np.inf] * axes + [0.0] * (axes + floor))
     upper = np.array([np.inf] * axes + [_HIGHEST_EXPONENT] * axes + [np.inf] * floor)
     starts = sorted(map(start, itertools.product(_START_EXPONENTS, repeat=axes)), key=lambda pair: pair[0])
     solutions = [
         least_squares(
-            lambda theta: _log_y(theta, log_x) - np.log(y),
+            residuals,
             theta,
-            lambda theta: _gradient(theta, log_x),
-            bounds=(lower, upper),
-            loss=weighted_soft_l1,
-            f_scale=_ROBUST_SCALE,
+            jacobian,
+            (lower, upper),
+            loss=loss,
+            f_scale=scale,
             x_scale="jac",
             gtol=1e-12,
-            max_nfev=200,
+            max_nfev=300,
         )
         for _, theta in starts[:_STARTS]
     ]
     return min(solutions, key=lambda solution: solution.cost).x
+
+
+def _shared_misfit(theta: np.ndarray, log_x: np.ndarray, y: np.ndarray) -> float:
+    """Return the size of the misfit that neighbours share. It is about 0 where points merely scatter about the law."""
+    residuals = _log_y(theta, log_x) - np.log(y)
+    softened = np.sign(residuals) * _ROBUST_SCALE * np.sqrt(2 * np.hypot(1, residuals / _ROBUST_SCALE) - 2)
+    ordered = (np.sqrt(_weights(log_x)) * softened)[np.argsort(log_x[:, 0])]
+    return float(np.sqrt(max(0, ordered[1:] @ ordered[:-1])))
+
+
+def _named(theta: np.ndarray, x_scale: np.ndarray, y_scale: float) -> dict[str, float]:
+    axes = len(x_scale)
+    params = {"e": float(round(theta[-1], 12) * y_scale)} if len(theta) > 2 * axes else {}
+    for axis, (coefficient, exponent) in enumerate((("a", "alpha"), ("b", "beta"))[:axes]):
+        power = theta[axes + axis]
+        params[coefficient] = float(y_scale * np.exp(theta[axis] + power * np.log(x_scale[axis])))
+        params[exponent] = float(power)
+    return params
 
 
 @dataclass(frozen=True)
@@ -104,13 +141,7 @@ class Law:
 
     @property
     def params(self) -> dict[str, float]:
-        axes = len(self.x_scale)
-        params = {"e": float(round(self.theta[-1], 12) * self.y_scale)} if len(self.theta) > 2 * axes else {}
-        for axis, (coefficient, exponent) in enumerate((("a", "alpha"), ("b", "beta"))[:axes]):
-            power = self.theta[axes + axis]
-            params[coefficient] = float(self.y_scale * np.exp(self.theta[axis] + power * np.log(self.x_scale[axis])))
-            params[exponent] = float(power)
-        return params
+        return _named(self.theta, self.x_scale, self.y_scale)
 
     def covers(self, x: np.ndarray) -> bool:
         """Tell whether a point lies within the measured range of every axis."""
@@ -143,24 +174,38 @@ def _repetition(residuals: np.ndarray) -> float:
     return float((1 + correlation) / (1 - correlation))
 
 
-def _fit(x: np.ndarray, y: np.ndarray, floor: bool) -> Law:
+def _influence(theta: np.ndarray, log_x: np.ndarray, pull: float = 0.0) -> np.ndarray:
+    """Return [parameters, points]. To first order the parameters are linear in ln y, through this."""
+    axes, root = log_x.shape[1], np.sqrt(_weights(log_x))
+    rows = np.vstack([_gradient(theta, log_x) * root[:, None], _pull_gradient(theta, axes, pull)])
+    return np.linalg.pinv(rows, rcond=1e-8)[:, :-1] * root
+
+
+def _scatter(theta: np.ndarray, log_x: np.ndarray, y: np.ndarray) -> tuple[float, float, float]:
+    """Return the variance of ln y about a law, its degrees of freedom, and how many points count as one."""
+    if len(y) <= max(3, len(theta)):
+        return np.nan, np.nan, 1.0
+    weights, gradient, influence = _weights(log_x), _gradient(theta, log_x), _influence(theta, log_x)
+    residuals = np.sqrt(weights) * (_log_y(theta, log_x) - np.log(y))
+    leverage = np.einsum("pi,ip->p", gradient, influence)
+    # What the squared residuals would sum to under unit noise, and Kish's count of what they are worth.
+    expected = weights @ (1 - 2 * leverage + np.einsum("pi,ij,pj->p", gradient, influence @ influence.T, gradient))
+    kept, repetition = weights * (1 - leverage), _repetition(residuals[np.lexsort(log_x.T)])
+    degrees_of_freedom = float(np.clip(kept.sum() ** 2 / (kept @ kept) / repetition, 1, len(y) - len(theta)))
+    return residuals @ residuals / max(expected, 1e-9), degrees_of_freedom, repetition
+
+
+def _fit(x: np.ndarray, y: np.ndarray, floor: bool, pull: float) -> Law:
     x_scale, y_scale = x.max(axis=0), float(y.min())
-    log_x = np.log(x / x_scale)
-    theta = _solve(log_x, y / y_scale, floor)
-    weights, gradient = _weights(log_x), _gradient(theta, log_x)
-    # To first order the parameters are linear in ln y, through `influence`.
-    influence = np.linalg.pinv(gradient * np.sqrt(weights)[:, None], rcond=1e-8) * np.sqrt(weights)
-    moment, noise, degrees_of_freedom = influence @ influence.T, np.nan, np.nan
-    if len(y) > max(3, len(theta)):
-        residuals = np.sqrt(weights) * (_log_y(theta, log_x) - np.log(y / y_scale))
-        leverage = np.einsum("pi,ip->p", gradient, influence)
-        # What the squared residuals would sum to under unit noise, and Kish's count of what they are worth.
-        expected = weights @ (1 - 2 * leverage + np.einsum("pi,ij,pj->p", gradient, moment, gradient))
-        noise = residuals @ residuals / max(expected, 1e-9)
-        kept, repetition = weights * (1 - leverage), _repetition(residuals[np.lexsort(x.T)])
-        degrees_of_freedom = float(np.clip(kept.sum() ** 2 / (kept @ kept) / repetition, 1, len(y) - len(theta)))
-        moment *= repetition
-    return Law(theta, x_scale, y_scale, noise * moment, noise, degrees_of_freedom, x.min(axis=0))
+    log_x, y = np.log(x / x_scale), y / y_scale
+    theta = _solve(log_x, y, floor, _weights(log_x), _ROBUST_SCALE)
+    noise, degrees_of_freedom, repetition = _scatter(theta, log_x, y)
+    pull *= _shared_misfit(theta, log_x, y) if floor and x.shape[1] == 1 else 0
+    if pull:
+        theta = _solve(log_x, y, floor, _weights(log_x), _ROBUST_SCALE, pull)
+    influence = _influence(theta, log_x, pull)
+    covariance = noise * repetition * influence @ influence.T
+    return Law(theta, x_scale, y_scale, covariance, noise, degrees_of_freedom, x.min(axis=0))
 
 
 def _can_fit(x: np.ndarray, floor: bool) -> bool:
@@ -168,18 +213,29 @@ def _can_fit(x: np.ndarray, floor: bool) -> bool:
     return distinct_enough and len(np.unique(x, axis=0)) >= 2 * x.shape[1] + floor
 
 
-def fit_law(x: np.ndarray, y: np.ndarray, floor: bool = True) -> Law:
-    """Fit positive y, which falls with each column of positive [points, axes] x. `floor` adds the constant e."""
+def fit_law(x: np.ndarray, y: np.ndarray, floor: bool = True, pull: float = _PULL) -> Law:
+    """Fit a law to predict positive y, which falls with each column of positive [points, axes] x. `floor` adds e."""
     if not _can_fit(x, floor):
         raise InputError(
             f"this law needs {2 * x.shape[1] + floor} points, with {2 + floor} values of each x, and there are "
             f"{len(x)}. Add runs{', or use --form power' if floor and x.shape[1] == 1 else ''}."
         )
-    law, size = _fit(x, y, floor), np.log(x).sum(axis=1)
+    law, size = _fit(x, y, floor, pull), np.log(x).sum(axis=1)
     kept = size <= size.max() - np.log(_BACKTEST_REACH)
     if not _can_fit(x[kept], floor):
         return law
-    misses = _fit(x[kept], y[kept], floor).predict(x[~kept]).value - np.log(y[~kept])
+    misses = _fit(x[kept], y[kept], floor, pull).predict(x[~kept]).value - np.log(y[~kept])
     # The part of the misses that the scatter does not explain, per unit of distance.
     drift = np.sqrt(max(0, np.mean(misses**2) - law.noise) / np.mean((size[~kept] - size[kept].max()) ** 2))
     return replace(law, drift=float(drift), backtest=Backtest(float(np.sqrt(np.mean(misses**2))), len(misses)))
+
+
+def fit_parameters(x: np.ndarray, y: np.ndarray, floor: bool = True) -> dict[str, float]:
+    """Return the parameters to quote for the points of `fit_law`, without what that does for the sake of predicting.
+
+    Weighting by size bends a joint law's exponents. Along one axis it stays, to keep out what precedes the regime.
+    """
+    x_scale, y_scale = x.max(axis=0), float(y.min())
+    log_x = np.log(x / x_scale)
+    weights, scale = (_weights(log_x), _ROBUST_SCALE) if x.shape[1] == 1 else (np.ones(len(y)), _PUBLISHED_SCALE)
+    return _named(_solve(log_x, y / y_scale, floor, weights, scale), x_scale, y_scale)

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from scaling.errors import listed
-from scaling.laws.compare import Comparison, Standing
+from scaling.laws.compare import ABOUT_CROSSINGS, Comparison, Standing
 from scaling.laws.decision import INCOMPLETE, NO_INTERVAL, TOO_CLOSE, WINNER, WINNER_LEVEL, WITHIN_TOLERANCE
-from scaling.laws.fit import Fit
+from scaling.laws.fit_results import Fit
 from scaling.laws.pairs import NO_CROSSING, Crossover, Multiplier
 from scaling.study.families import family_name
 from scaling.study.units import format_count, format_flops
@@ -130,13 +132,14 @@ def _method(comparison: Comparison) -> list[str]:
     over = f"over seeds and the {images:,} test images" if images else "over seeds, on this one test set"
     return [
         f"Brackets are {comparison.level:.0%} intervals {over}. They allow for the luck of the chosen settings.",
-        f"Who wins, who is ruled out and what the leader can lose are stated at {(1 + WINNER_LEVEL) / 2:.1%}.",
+        f"Who wins, who is ruled out and what the leader can lose are one-sided, at {(1 + WINNER_LEVEL) / 2:.0%}.",
     ]
 
 
 def comparison_sections(comparison: Comparison, details: bool = True) -> dict[str, list[str]]:
     """Return the answer as lines under headings. Without `details`, that is the ranking and the first warnings."""
-    scope, warnings = comparison.scope, comparison.warnings
+    scope = comparison.scope
+    warnings = [each for each in comparison.warnings if details or not each.startswith(ABOUT_CROSSINGS)]
     on = f" on {scope['data']}" if "data" in scope else ""
     on += f", up to {with_unit(scope['subset_size'], 'subset_size')}" if "subset_size" in scope else ""
     on += {"published": ", published numbers", "synthetic": ", synthetic data"}.get(scope.get("origin", ""), "")
@@ -169,7 +172,16 @@ def fit_lines(fit: Fit) -> list[str]:
         return [f"No fit: {fit.problem}"]
     four = "{:.4g}".format
     lines = [f"{fit.form}: {fit.formula}, from {fit.points} points"]
-    lines.append(", ".join(f"{name} = {value:.4g}" for name, value in fit.params.items()) or "Too few for a law.")
+    quoted, predicting = (
+        ", ".join(f"{name} = {value:.4g}" for name, value in params.items())
+        for params in (fit.params, fit.prediction_params)
+    )
+    lines.append(quoted or "Too few for a law.")
+    if fit.prediction_params and not np.allclose(
+        *map(list, (fit.params.values(), fit.prediction_params.values())), 2e-3
+    ):
+        how = "favours the largest runs" if fit.form == "joint" else "allows for the curve's bending away from the law"
+        lines.append(f"Quote those. Predictions come from a fit that {how}: {predicting}")
     if fit.backtest:
         held_out = "largest point" if fit.backtest.points == 1 else f"{fit.backtest.points} largest points"
         lines.append(f"Fitted without its {held_out}, it is off there by {fit.backtest.error:.1%} of the error.")
@@ -202,4 +214,5 @@ def fit_lines(fit: Fit) -> list[str]:
         ]
     if any(guess.low is not None for guess in fit.predictions) or any(need.low for need in fit.requirements):
         lines.append(f"Brackets are {fit.level:.0%} intervals for a new point.")
+    lines += [f"Read as: {fit.reading}."] * bool(fit.reading)
     return [*lines, *fit.left_out, *(["Nothing was left out."] * all("Left out" not in note for note in fit.left_out))]

@@ -14,7 +14,7 @@ from scaling.errors import InputError, listed, shown
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
 from scaling.tables.columns import COSTS
 from scaling.tables.model_names import family_of, without_seed
-from scaling.tables.roles import named_roles
+from scaling.tables.roles import guessed_to_be_no_setting, named_roles
 from scaling.tables.table import Table
 
 Codes = np.ndarray
@@ -169,6 +169,11 @@ def group_runs(table: Table, used: Sequence[str] = (), axes: Sequence[str] = ())
         column: unknown[column] for column in _unnamed_settings(rows, unknown, joined(config, place, length), seed)
     }
     keys, named = joined(config, place, length, seen, *extra.values()), "name" if "name" in rows else "run_id"
+    if seeds and keys.max() + 1 < len(rows):
+        # Runs of one seed collide, so a column such as max_grad_norm or group is a setting after all.
+        for column in (column for column in guessed_to_be_no_setting(table) if column not in (*used, *axes)):
+            if (own := codes_of(rows[column])).max() < len(rows) / 2 and _separates(own, keys):
+                extra[column], keys = own, joined(keys, own)
     if named in rows and roles.get("config_id") != "setting" and keys.max() + 1 < len(rows):
         # A name such as vit_small_lr3 may be all that holds a setting. One such as dainty-sun-12 holds none.
         names = without_seed(rows[named], rows.get("seed"))

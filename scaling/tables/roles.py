@@ -90,15 +90,23 @@ def _by_name(column: str, cells: pd.Series, optuna: bool) -> Role | None:
     of_a_test = parts & _TEST_SET_WORDS or split_of(name) in ("test", "val") or simple in ("tag", "key")
     if is_label and of_a_test and not parts & (_SETTING_WORDS | (_BOOKKEEPING_WORDS - {"name"})):
         return "test-set"
-    if parts & _BOOKKEEPING_WORDS - ({"name"} if parts & _SETTING_WORDS else set()):
-        return "identity"
-    if prefix in ("config", "cfg", "args", "hparams", "params"):
+    if prefix in ("config", "cfg", "args", "hparams", "params") and not parts & _BOOKKEEPING_WORDS:
         return "setting"
-    if parts & _MEASUREMENT_WORDS and (is_number or not parts & _SETTING_WORDS) and "clip" not in parts:
-        return "metric"
     if parts & _SETTING_WORDS:
-        return "setting"
-    return "metric" if is_number and split_of(name) else None
+        # drop_path and peak_lr are settings, and model_path and final_lr are not: their names cannot tell.
+        unsure = parts & (_BOOKKEEPING_WORDS - {"name"}) or (is_number and parts & _MEASUREMENT_WORDS)
+        return None if unsure else "setting"
+    if parts & _BOOKKEEPING_WORDS:
+        return "identity"
+    return "metric" if parts & _MEASUREMENT_WORDS or (is_number and split_of(name)) else None
+
+
+def guessed_to_be_no_setting(table: Table) -> list[str]:
+    """Return the columns that only a word in their names marks as bookkeeping or measurements."""
+    roles, sure = named_roles(table), {*_OURS, *table.roles, *table.sources.values()}
+    if roles.get("config_id") == "setting":
+        return []
+    return [c for c, role in roles.items() if role in ("identity", "metric") and c not in sure and not metric_kind(c)]
 
 
 def named_roles(table: Table) -> dict[str, Role | None]:

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from simulated import BUDGETS, accuracy, study
+from simulated import accuracy, study
 
 from scaling import InputError, compare_families, read_table
 
@@ -13,18 +13,7 @@ CROSSING = {"vit": {"alpha": 0.4}, "resnet": {"alpha": 0.2}}
 
 def words(comparison):
     json.dumps(comparison.to_dict(), allow_nan=False)
-    return str(comparison)
-
-
-def simulate(laws, seeds, count=300, **options):
-    rng = np.random.default_rng(seeds)
-    return [compare_families(study(rng, laws, seeds, **options), budget=BUDGETS[5]) for _ in range(count)]
-
-
-def coverage(answers, truth):
-    share = np.mean([answer.low is not None and answer.low <= truth <= answer.high for answer in answers])
-    print(f"coverage {share:.3f}")
-    return share
+    return comparison.summary(details=True)
 
 
 def test_the_paper_resnets_need_about_twice_the_compute_and_hybrids_lead_small_budgets():
@@ -34,29 +23,6 @@ def test_the_paper_resnets_need_about_twice_the_compute_and_hybrids_lead_small_b
     assert 1.8 <= found.value <= 2.4
     assert (found.low, comparison.winner) == (None, None)
     assert "published" in words(comparison)
-
-
-@pytest.mark.parametrize("seeds", [3, pytest.param(5, marks=pytest.mark.slow)])
-def test_intervals_hold_a_known_score_margin_and_multiplier(seeds):
-    answers = simulate(TWICE, seeds)
-    best, other = accuracy(BUDGETS[5]), accuracy(BUDGETS[5], 2)
-    assert 0.85 <= coverage([answer.ranking[0] for answer in answers], best) <= 0.95
-    assert 0.85 <= coverage([answer.margin for answer in answers], best - other) <= 0.95
-    assert 0.85 <= coverage([answer.multipliers[0] for answer in answers], 2) <= 0.95
-    assert np.mean([answer.winner == "vit" for answer in answers]) > 0.9
-
-
-@pytest.mark.slow
-def test_intervals_hold_a_known_crossing():
-    found = [answer.crossovers[0] for answer in simulate(CROSSING, seeds=3)]
-    assert 0.85 <= coverage(found, 1.2e16) <= 0.95
-    assert {(crossing.before, crossing.after) for crossing in found} == {("resnet", "vit")}
-
-
-def test_identical_families_seldom_get_a_winner():
-    share = np.mean([answer.winner is not None for answer in simulate({"vit": {}, "resnet": {}}, seeds=2)])
-    print(f"winners {share:.3f}")
-    assert share <= 0.10
 
 
 def test_more_branches_of_the_same_trunks_do_not_narrow_an_interval():
@@ -102,7 +68,7 @@ def test_an_unknown_setting_is_not_averaged_over(table):
     other = table.assign(eps=2, **{"val/accuracy": 0.1, "test/accuracy": 0.1})
     comparison = compare_families(pd.concat([table.assign(eps=1), other]))
     assert comparison.ranking[0].value == compare_families(table).ranking[0].value
-    assert "Took eps for settings" in words(comparison)
+    assert "eps" in comparison.reading.partition("settings")[2].partition(";")[0]
 
 
 def test_it_says_when_there_is_no_crossing_when_it_extrapolates_and_when_nothing_fits(table):

@@ -102,5 +102,33 @@ def test_published_learning_curves_are_predicted_with_honest_intervals(outside_d
         held += list((guesses["low"] <= truth) & (truth <= guesses["high"]))
     print(f"error {np.mean(errors):.4f}, coverage {np.mean(held):.3f}")
     assert len(errors) == 36
-    assert np.mean(errors) <= 0.030
-    assert 0.80 <= np.mean(held) <= 0.97
+    assert np.mean(errors) <= 0.025
+    assert 0.85 <= np.mean(held) <= 0.95
+
+
+def test_chinchillas_runs_give_the_published_exponents_and_say_which_fit_predicts(outside_data):
+    (fit,) = fit_laws(outside_data / "chinchilla.csv", ["params", "tokens"], "loss")
+    assert [fit.params[name] for name in ("e", "alpha", "beta")] == pytest.approx([1.817, 0.347, 0.367], abs=0.01)
+    assert fit.compute_optimal.exponent == pytest.approx(0.51, abs=0.01)
+    assert "Predictions come from a fit that favours the largest runs" in str(fit)
+
+
+def test_a_prediction_follows_from_the_parameters_that_are_given_for_it():
+    bent = EXACT.assign(error=1 / (1 + 1 / EXACT["error"]) * np.exp(0.03 * np.sin(np.arange(13) / 2)))
+    (fit,) = fit_laws(bent, "C", "error", predict=[1e22])
+    e, a, alpha = fit.prediction_params.values()
+    assert fit.predictions[0].y == pytest.approx(e + a / 1e22**alpha)
+    assert alpha > fit.params["alpha"] * 1.01
+    assert "Predictions come from" in str(fit)
+    assert "Predictions come from" not in str(fit_laws(EXACT, "C", "error"))
+
+
+@pytest.mark.parametrize("shift", [0.2, 5])
+def test_a_loss_may_be_negative(shift):
+    table = EXACT.assign(nll=EXACT["error"] - shift)
+    (fit,) = fit_laws(table, "C", "nll", predict=[1e23], targets=[0.105 - shift])
+    assert (fit.points, fit.params["e"], fit.params["alpha"]) == pytest.approx((13, 0.1 - shift, 0.3), abs=1e-4)
+    assert fit.predictions[0].y == pytest.approx(0.1 - shift + 0.5 * 1e8**-0.3)
+    assert fit.requirements[0].x == pytest.approx(1e15 * 100 ** (1 / 0.3), rel=1e-3)
+    with pytest.raises(InputError, match="negative values"):
+        fit_laws(table, "C", "nll", form="power")

@@ -8,6 +8,7 @@ from simulated import study
 
 import scaling
 from scaling.report.sections import paper_section, study_section
+from scaling.tables.read import as_table
 
 HOSTILE = r"_<script>$\frac$ 50% & |x|"
 
@@ -68,7 +69,7 @@ def test_names_stay_text_everywhere(report):
 
 
 def test_no_text_is_clipped_or_overlaps_and_axes_carry_units(table):
-    exhibits = [*study_section("", table, None, overlay=True).exhibits, *paper_section().exhibits]
+    exhibits = [*study_section("", as_table(table), None, overlay=True).exhibits, *paper_section().exhibits]
     for exhibit in (exhibit for exhibit in exhibits if exhibit.draw):
         figure = exhibit.draw(exhibit.rows)
         figure.draw_without_rendering()

@@ -67,11 +67,15 @@ def test_the_way_out_of_an_ambiguous_file_works(read):
     assert list(read("a,acc\nx,0.1\ny,79", {"acc": "acc:percent"})["acc"]) == [0.001, 0.79]
 
 
-def test_text_in_the_metric_is_named_with_its_line_and_utf16_by_its_encoding(read):
+def test_text_in_the_metric_is_named_with_its_line(read):
     with pytest.raises(InputError, match="line 3: test/accuracy holds 'oom'"):
         compare_families(read(CLEAN.replace("0.79", "oom")))
-    with pytest.raises(InputError, match="not UTF-8"):
-        read(CLEAN, encoding="utf-16")
+
+
+def test_utf16_is_read_and_a_legacy_encoding_is_refused_with_a_way_out(read):
+    pd.testing.assert_frame_equal(read(CLEAN.replace(",", "\t"), encoding="utf-16"), read(CLEAN))
+    with pytest.raises(InputError, match="UTF-8"):
+        read(CLEAN.replace("a,vit", "\xe9,vit"), encoding="cp1252")
 
 
 def test_any_csv_through_a_mapping_with_units(read):

@@ -152,7 +152,7 @@ def test_a_sweep_takes_again_the_scores_that_had_fewer_shots_or_test_images(fold
     evaluate_transfer(folders["BiT-nano"], "digits", max_test_images=20)
     study = Study(tmp_path / "study")
     mixed = scaling.compare_families(scaling.read_table(study.path), "fewshot/digits/1shot", "1 hours")
-    assert "fewshot-digits scores differ from run to run in their test images" in mixed.warnings[0]
+    assert "fewshot-digits scores differ from run to run in their test images" in " ".join(mixed.warnings)
     asking = [
         r.model_copy(update={"config": r.config.model_copy(update={"transfer": ("digits",)})}) for r in study.runs()
     ]

@@ -1,0 +1,91 @@
+"""What `fit_laws` returns."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from scaling.laws.estimate import LEVEL
+from scaling.laws.isoflop import IsoFlop
+from scaling.laws.law import Backtest
+from scaling.printing import Printable, under_headings
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The score of a new run at `x`, in the metric's own terms."""
+
+    x: float | list[float]
+    y: float
+    low: float | None
+    high: float | None
+    extrapolated: bool
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """The `x` at which the law reaches `y`: None where it never does. `high` is None where it may never."""
+
+    y: float
+    x: float | None
+    low: float | None
+    high: float | None
+    extrapolated: bool
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """The split of a budget between model size and images seen that a joint law favours."""
+
+    train_flops: float
+    params: float
+    images_seen: float
+    y: float
+    extrapolated: bool
+
+
+@dataclass(frozen=True)
+class ComputeOptimal:
+    """The best size is `coefficient * train_flops^exponent` parameters."""
+
+    coefficient: float
+    exponent: float
+    budgets: list[Optimum]
+
+
+@dataclass(frozen=True, repr=False)
+class Fit(Printable):
+    """One group's law. Where none could be fitted, `params` is empty and `problem` says why.
+
+    `params` are the ones to quote. Predictions, requirements and the back-test come from `prediction_params`.
+    """
+
+    group: dict[str, Any]
+    form: str
+    formula: str = ""
+    params: dict[str, float] = field(default_factory=dict)
+    points: int = 0
+    level: float = LEVEL
+    backtest: Backtest | None = None
+    predictions: list[Prediction] = field(default_factory=list)
+    requirements: list[Requirement] = field(default_factory=list)
+    compute_optimal: ComputeOptimal | None = None
+    isoflop: list[IsoFlop] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    problem: str | None = None
+    prediction_params: dict[str, float] = field(default_factory=dict)
+    reading: str = ""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def summary(self) -> str:
+        from scaling.laws.summaries import fit_lines
+
+        heading = ", ".join(f"{key} {value}" for key, value in self.group.items()) or "All rows"
+        return under_headings({heading: fit_lines(self)})
+
+
+class Fits(Printable, list[Fit]):
+    """A list with each group's law."""
+
+    def summary(self) -> str:
+        return "\n\n".join(fit.summary() for fit in self)

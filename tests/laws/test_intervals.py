@@ -1,0 +1,51 @@
+"""Intervals and verdicts on synthetic studies with a known truth. benchmarks/intervals.py runs many more."""
+
+import numpy as np
+import pytest
+from designs import CORE, simulate
+from scipy.stats import binom
+from simulated import BUDGETS, accuracy, study
+
+from scaling import compare_families
+
+STUDIES = 200
+
+
+@pytest.mark.parametrize("name", CORE)
+def test_a_design_meets_its_targets(name):
+    shares = simulate(CORE[name], STUDIES)
+    for key, (low, high) in CORE[name].targets.items():
+        # So few studies can only refute a target: this fails where a share is beyond chance of it.
+        assert binom.ppf(0.025, STUDIES, low) <= round(shares[key] * STUDIES) <= binom.ppf(0.975, STUDIES, high), key
+
+
+def answers(laws, seeds):
+    rng = np.random.default_rng(seeds)
+    return [compare_families(study(rng, laws, seeds), budget=BUDGETS[5]) for _ in range(300)]
+
+
+def coverage(intervals, truth):
+    share = np.mean([each.low is not None and each.low <= truth <= each.high for each in intervals])
+    print(f"coverage {share:.3f}")
+    return share
+
+
+@pytest.mark.parametrize("seeds", [3, pytest.param(5, marks=pytest.mark.slow)])
+def test_intervals_hold_a_known_score_margin_and_multiplier(seeds):
+    found = answers({"vit": {}, "resnet": {"cost_factor": 2}}, seeds)
+    best, other = accuracy(BUDGETS[5]), accuracy(BUDGETS[5], 2)
+    assert 0.85 <= coverage([answer.ranking[0] for answer in found], best) <= 0.95
+    assert 0.85 <= coverage([answer.margin for answer in found], best - other) <= 0.95
+    assert 0.85 <= coverage([answer.multipliers[0] for answer in found], 2) <= 0.95
+    assert np.mean([answer.winner == "vit" for answer in found]) > 0.9
+
+
+@pytest.mark.slow
+def test_intervals_hold_a_known_crossing():
+    found = [answer.crossovers[0] for answer in answers({"vit": {"alpha": 0.4}, "resnet": {"alpha": 0.2}}, 3)]
+    assert 0.85 <= coverage(found, 1.2e16) <= 0.95
+    assert {(crossing.before, crossing.after) for crossing in found} == {("resnet", "vit")}
+
+
+def test_identical_families_seldom_get_a_winner():
+    assert np.mean([answer.winner is not None for answer in answers({"vit": {}, "resnet": {}}, 2)]) <= 0.07
