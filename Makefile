@@ -36,8 +36,8 @@ benchmarks: install
 	$(BIN)/python benchmarks/step.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/pool.py
-	$(BIN)/python benchmarks/intervals.py
 	$(BIN)/python benchmarks/study.py
+	$(BIN)/python benchmarks/intervals.py
 
 gpu-check: install
 	$(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch sees no CUDA device.")'

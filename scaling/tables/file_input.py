@@ -9,6 +9,7 @@ import pandas as pd
 
 from scaling.errors import InputError, listed, shown, suggestion
 from scaling.tables.csv_input import MAX_BYTES, MAX_COLUMNS, read_cells, read_text
+from scaling.tables.metric import metric_kind
 from scaling.tables.table import Table
 
 
@@ -65,6 +66,10 @@ def _flat(rows: pd.DataFrame) -> Table:
             rows[column] = rows[column].astype(float)
         elif kind.startswith(("mixed", "unknown")):
             rows[column] = rows[column].map(str, na_action="ignore")
+    for column in (column for column in rows if pd.api.types.infer_dtype(rows[column]) == "string"):
+        rows[column] = cells = rows[column].mask(rows[column].str.strip() == "")
+        if metric_kind(str(column)) and (numbers := pd.to_numeric(cells, errors="coerce")).count() == cells.count():
+            rows[column] = numbers.astype(float)
     return Table(rows.set_axis(rows.index + 1))
 
 

@@ -121,14 +121,15 @@ def _unnamed_settings(rows: pd.DataFrame, unknown: dict[str, Codes], keys: Codes
     for column, codes in sorted(unknown.items(), key=lambda item: item[1].max()):
         if not _separates(codes, keys):
             continue
-        cells, parts = rows[column], np.bincount(joined(keys, codes))
+        cells, split = rows[column], joined(keys, codes)
+        parts = np.bincount(split[_largest(_rank_within(codes, keys), keys) > 0])
         collide = _separates(codes, keys, seeds)
         is_text = not pd.api.types.is_numeric_dtype(cells) and not cells.astype(str).str.lower().isin(_SWITCHES).all()
         if collide and is_text and codes.max() < len(rows) / 2 and (_separates(family, codes) or not family.any()):
             raise _ask_setting_or_test_set(column, cells)
-        if collide or np.median(parts) >= 2:
+        if collide or np.median(parts[parts > 0]) >= 2:
             found.append(column)
-            keys = joined(keys, codes)
+            keys = split
     for column in (column for column in unknown if column not in found and pd.api.types.is_float_dtype(rows[column])):
         if (most := np.bincount(keys).max()) > _MOST_LIKELY_SEEDS and np.bincount(
             joined(keys, unknown[column])

@@ -42,7 +42,7 @@ _YES, _NO = ("true", "yes", "1"), ("false", "no", "0")
 
 def _word(cell: object) -> str:
     """Return a state without the name of its enum, as in TrialState.PRUNED."""
-    return f"{cell:g}" if isinstance(cell, float) else simplified(str(cell).rpartition(".")[2])
+    return f"{cell:g}" if isinstance(cell, float) else simplified(str(cell).strip(". ").rpartition(".")[2])
 
 
 def _states(table: Table) -> pd.Series:

@@ -42,6 +42,11 @@ def test_each_format_gives_the_same_answer(saved, name):
     assert answer(saved(RUNS.assign(test_acc=100 * RUNS["test_acc"]), name)) == RIGHT
 
 
+def test_json_may_hold_scores_as_text_an_empty_state_and_a_key_that_one_run_has(saved):
+    table = RUNS.assign(test_acc=(100 * RUNS["test_acc"]).astype(str), state=["", *["done"] * 5])
+    assert answer(saved(table.assign(remark=["checked", *[None] * 5]), "a.jsonl")) == RIGHT
+
+
 def test_a_workbook_with_several_sheets_asks_which(tmp_path):
     with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
         RUNS[:2].to_excel(book, sheet_name="old", index=False)
