@@ -75,6 +75,8 @@ def start(*arguments, env=None, program="scaling", cold=False, **options):
     """Start a command. Ours is spared its imports, unless it is to be `cold` or needs more of a process's options."""
     environment = {key: value for key, value in (os.environ | (env or {})).items() if value is not None}
     environment["PATH"] = f"{BIN}{os.pathsep}{environment['PATH']}"
+    # The hub's client reads its variables when it is imported, so a warm one would not stay offline.
+    cold = cold or any(name.startswith("HF_") for name in env or ())
     if program == "scaling" and not cold and options.keys() <= {"cwd", "start_new_session"}:
         return WarmCommand(list(map(str, arguments)), environment, **options)
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
