@@ -27,6 +27,33 @@ def located(place: object) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from None
 
 
+class Problems:
+    """The mistakes in one input, gathered so that they can be mended in one go."""
+
+    _MOST_SHOWN = 20
+
+    def __init__(self) -> None:
+        self.found: dict[str, None] = {}
+
+    def add(self, problem: str) -> None:
+        self.found[problem] = None
+
+    @contextmanager
+    def noted(self, place: object = "") -> Iterator[None]:
+        """Keep an InputError that is raised inside, and go on after the block."""
+        try:
+            yield
+        except InputError as error:
+            self.add(f"{place}: {error}" if place != "" else str(error))
+
+    def raise_any(self) -> None:
+        if len(self.found) > 1:
+            lines = [*self.found][: self._MOST_SHOWN] + ["and more"] * (len(self.found) > self._MOST_SHOWN)
+            raise InputError(f"{len(self.found)} problems:" + "".join(f"\n  - {line}" for line in lines))
+        if self.found:
+            raise InputError(*self.found)
+
+
 def shown(value: object) -> str:
     """Quote a user's value, shortened so that a huge or self-referring one cannot flood a message."""
     brief = reprlib.Repr()

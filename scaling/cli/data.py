@@ -1,11 +1,12 @@
 """`scaling data`: checking and packing sources."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import scaling
+from scaling.cli.options import with_data_flags
 from scaling.cli.output import AsJson, show, show_json, tell
 from scaling.errors import listed
 
@@ -19,25 +20,32 @@ def _counts(splits: dict[str, int]) -> str:
 
 
 @commands.command()
+@with_data_flags
 def check(
     source: SourceName,
     sheet: Annotated[Path | None, typer.Option(help="Where to save the contact sheet, a PNG.")] = None,
     refresh: Annotated[bool, typer.Option("--refresh", help="Read every file again.")] = False,
     as_json: AsJson = False,
+    *,
+    options: dict[str, Any],
 ) -> None:
     """Show a source's classes, counts, unreadable files and duplicates."""
-    report = scaling.check_source(source, sheet, refresh)
+    report = scaling.check_source(source, sheet, refresh, **options)
     if as_json:
         show_json(report.to_dict())
         return
     duplicates = ", ".join(f"{pair} {count:,}" for pair, count in report.duplicates.items()) or "not searched"
+    leaked = report.duplicates.get("train/test", 0)
     lines = [
-        f"{report.name}{' (synthetic)' * report.synthetic}, fingerprint {report.fingerprint}",
+        report.reading,
+        *(f"This would stop a run: {doubt}." for doubt in report.doubts),
+        f"Fingerprint: {report.fingerprint}{' (synthetic data)' * report.synthetic}",
         f"Classes: {len(report.classes):,} ({', '.join(report.classes[:10])}{', ...' * (len(report.classes) > 10)})"
         + ", several to an image" * report.multi_label,
         f"Images: {_counts(report.splits)}. Runs use {_counts(report.used)}, at {report.image_size} px by default.",
         f"Imbalance: {report.imbalance:.3g} ({min(report.class_counts):,} to {max(report.class_counts):,} a class)",
         f"Exact duplicates across splits: {duplicates}",
+        *[f"Leak: {leaked:,} of the {report.used['test']:,} test images are copies of training images."] * bool(leaked),
         f"Unreadable files, which runs leave out: {len(report.bad_files):,}",
         *(f"  {name}: {cause}" for name, cause in zip(report.bad_files, report.bad_file_causes, strict=True)),
         *(f"Note: {note}" for note in report.notes),
@@ -47,13 +55,16 @@ def check(
 
 
 @commands.command()
+@with_data_flags
 def pack(
     source: SourceName,
     out: Annotated[Path, typer.Option(help="A new folder for the pack.")],
     image_size: Annotated[int | None, typer.Option(min=4, max=4096, help="The size that runs will train at.")] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Processes. [default: one for each core]")] = None,
+    *,
+    options: dict[str, Any],
 ) -> None:
     """Resize a source into memory-mapped shards. The same command continues after an interruption."""
-    packed = scaling.pack_source(source, out, image_size, workers)
+    packed = scaling.pack_source(source, out, image_size, workers, **options)
     show(f"{out}: {_counts({name: len(split) for name, split in packed.splits.items()})} at {packed.image_size} px.")
     tell(f"Train on it with --set data={out}")

@@ -26,6 +26,17 @@ _HARDWARE_FLAGS = {
     "checkpoint_seconds": (float, typer.Option(min=0, help="Time between checkpoints. [default: 600]")),
     "fast_layers": (bool, typer.Option(help="Our faster forms of some layers, or timm's own. [default: fast]")),
 }
+# A flag for each field of `DataOptions`.
+_DATA_FLAGS = {
+    "label_file": (str, typer.Option(help="The tables of labels to use, or none for the folder names.")),
+    "image_column": (str, typer.Option(help="The column that names the images.")),
+    "label_column": (str, typer.Option(help="The column of labels, or several with commas between.")),
+    "label_separator": (str, typer.Option(help="What divides an image's labels: a mark, space or none.")),
+    "split_column": (str, typer.Option(help="The column of splits, or none.")),
+    "group_column": (str, typer.Option(help="A column, such as the patient, to keep inside one split, or none.")),
+    "class_depth": (int, typer.Option(min=1, max=8, help="Which level of folders holds the classes.")),
+}
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def overrides_of(assignments: list[str] | None) -> dict[str, Any]:
@@ -34,24 +45,35 @@ def overrides_of(assignments: list[str] | None) -> dict[str, Any]:
     return parse_overrides(assignments or ())
 
 
-def with_hardware_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the hardware flags, which reach it as its keyword argument `resources`."""
+def _with_flags(flags: dict[str, Any], keyword: str, collect: Callable[[dict[str, Any]], Any]) -> Decorator:
+    """Give a command some flags. Those that are given reach it together, as one keyword argument."""
 
-    @functools.wraps(command)
-    def with_resources(**arguments: Any) -> None:
-        from scaling.study.resources import parse_resources
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def with_flags(**arguments: Any) -> None:
+            given = {name: value for name in flags if (value := arguments.pop(name)) is not None}
+            command(**arguments, **{keyword: collect(given)})
 
-        flags = {name: arguments.pop(name) for name in _HARDWARE_FLAGS}
-        command(
-            **arguments, resources=parse_resources({name: flag for name, flag in flags.items() if flag is not None})
-        )
+        own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != keyword]
+        added = [
+            inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, flag]
+            )
+            for name, (kind, flag) in flags.items()
+        ]
+        # Typer reads both.
+        with_flags.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+        return with_flags
 
-    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "resources"]
-    added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])
-        for name, (kind, option) in _HARDWARE_FLAGS.items()
-    ]
-    # Typer reads both.
-    with_resources.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-    with_resources.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
-    return with_resources
+    return decorate
+
+
+def _resources(flags: dict[str, Any]) -> Any:
+    from scaling.study.resources import parse_resources
+
+    return parse_resources(flags)
+
+
+with_hardware_flags = _with_flags(_HARDWARE_FLAGS, "resources", _resources)
+with_data_flags = _with_flags(_DATA_FLAGS, "options", dict)

@@ -1,12 +1,12 @@
 """The commands that work on models: transfer, inspection, inference speed and export."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import scaling
-from scaling.cli.options import Overrides, Slurm, Workers, overrides_of, with_hardware_flags
+from scaling.cli.options import Overrides, Slurm, Workers, overrides_of, with_data_flags, with_hardware_flags
 from scaling.cli.output import AsJson, show, show_json, show_table
 from scaling.study.units import format_bytes, format_flops
 
@@ -67,14 +67,17 @@ def transfer(
 
 
 @commands.command()
+@with_data_flags
 def inspect(
     models: Annotated[list[str], typer.Argument(help=_MODEL_HELP)],
     data: Annotated[str, typer.Option(help="The source to take images from.")],
     out: Annotated[Path | None, typer.Option(help="The folder for the figures. [default: a study's own]")] = None,
     images: Annotated[int, typer.Option(min=1, help="Images to average attention over.")] = 128,
+    *,
+    options: dict[str, Any],
 ) -> None:
     """Draw a model's filters, position embeddings, attention distances and rollout."""
-    show(str(scaling.inspect_models(models, data, out, images)))
+    show(str(scaling.inspect_models(models, data, out, images, **options)))
 
 
 @commands.command()

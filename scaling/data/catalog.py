@@ -1,24 +1,27 @@
 """From the value of `data:` to a source: a name, `hf:REPO`, or a path whose kind is recognised."""
 
-import itertools
 import os
+import tempfile
 import warnings
-from functools import cache
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from scaling.data.builtin import BUILTIN
-from scaling.data.readers.folders import folder_layout
-from scaling.data.readers.listing import Layout, walk
-from scaling.data.readers.lists import LIST_SUFFIXES, list_layout
-from scaling.data.readers.parquets import parquet_layout
-from scaling.data.readers.tars import TAR_SUFFIXES, tar_layout
+from scaling.data.options import DataOptions
+from scaling.data.readers.arrays import array_listing
+from scaling.data.readers.recognise import recognise
 from scaling.data.source import Source
-from scaling.data.store.index import indexed
+from scaling.data.store.index import indexed, write_listing
 from scaling.data.store.shards import MANIFEST, open_store
-from scaling.data.transforms.images import is_image_name
 from scaling.errors import InputError, ScalingWarning, located, shown, suggestion
+from scaling.study.config import RunConfig
+from scaling.study.files import cache_dir
 
-_SHARD_DEPTH = 3
+# A name or a path, or from Python (images, labels), a torch Dataset, or a mapping of splits to those.
+Data = str | os.PathLike[str] | tuple[Any, Any] | Mapping[str, Any] | Any
 
 
 def _builtin_name(data: str) -> str | None:
@@ -50,24 +53,16 @@ def _download(name: str) -> Path:
     return Path(root) / folder
 
 
-def _layout(path: Path) -> Layout:
-    if (path.is_dir() or path.suffix.lower() in LIST_SUFFIXES) and (lists := list_layout(path)):
-        return lists
-    root, files = (path.parent, [path]) if path.is_file() else (path, [])
-    if path.is_dir():
-        # A folder of images is known by its first few, so that a large one is not listed here.
-        found = (Path(entry) for entry in walk(path, _SHARD_DEPTH))
-        images = itertools.count()
-        files = list(itertools.takewhile(lambda file: not is_image_name(file.name) or next(images) < 20, found))
-        if any(is_image_name(file.name) and file.parent != path for file in files):
-            return folder_layout(path)
-    if parquets := [file for file in files if file.suffix.lower() == ".parquet"]:
-        return parquet_layout(root, parquets)
-    if shards := [file for file in files if file.name.lower().endswith(TAR_SUFFIXES)]:
-        return tar_layout(root, shards)
-    if path.is_file():
-        raise InputError("this file is not a list, a tar or parquet. Give one of those, or a folder. Unzip a zip.")
-    return folder_layout(path)
+def stored(data: Data) -> Path:
+    """Write data that is in memory to the cache, where workers can read it, and return its folder there."""
+    home = cache_dir() / "given"
+    home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=home) as scratch, located("data"):
+        write_listing(array_listing(data, home), "arrays", new := Path(scratch) / "new")
+        folder = home / open_store(new).fingerprint
+        if not folder.exists():
+            new.rename(folder)
+    return folder
 
 
 @cache
@@ -75,16 +70,25 @@ def _builtin(name: str) -> Source:
     return BUILTIN[name]()
 
 
-def open_source(data: str | os.PathLike[str], refresh: bool = False) -> Source:
-    """Return the source that a value of `data:` names. `refresh` reads its files again, whatever the cache holds."""
+def open_source(data: Data, refresh: bool = False, **options: Any) -> Source:
+    """Return the source that a value of `data:` names. `refresh` reads its files again, whatever the cache holds.
+
+    `options`, such as `label_column`, are the sweep keys that settle how files are read.
+    """
+    reading = DataOptions(**options)
     # A Path is never a name, though it prints without its "./".
-    data = data if isinstance(data, str) else str(Path(data).absolute())
-    if name := _builtin_name(data):
+    data = (
+        data if isinstance(data, str) else str(Path(data if isinstance(data, os.PathLike) else stored(data)).absolute())
+    )
+    name = _builtin_name(data)
+    path = _download(data[3:]) if data.startswith("hf:") else Path(canonical_data(data))
+    if reading.given and (name or (path / MANIFEST).is_file()):
+        raise InputError(f"{reading.given[0]} has no meaning for {data}, whose labels are settled. Remove it.")
+    if name:
         if Path(data).exists():
             message = f"{data} means the built-in data set. For the folder of that name, write ./{data}."
             warnings.warn(message, ScalingWarning, stacklevel=2)
         return _builtin(name)
-    path = _download(data[3:]) if data.startswith("hf:") else Path(canonical_data(data))
     if not path.exists():
         raise InputError(f"data {shown(data)} is neither a path nor a known name. {suggestion(data, BUILTIN)}")
     if (path / MANIFEST).is_file():
@@ -92,4 +96,9 @@ def open_source(data: str | os.PathLike[str], refresh: bool = False) -> Source:
     if (path / "unfinished" / "request.json").is_file():
         raise InputError(f"{data} is a pack that is not finished. Run the same `scaling data pack` command again.")
     with located(f"data {data}"):
-        return indexed(path, _layout(path), data[3:] if data.startswith("hf:") else path.name, refresh)
+        source = indexed(path, reading, partial(recognise, path, reading), refresh)
+    return replace(source, name=data[3:]) if data.startswith("hf:") else source
+
+
+def source_of(config: RunConfig) -> Source:
+    return open_source(config.data, **vars(DataOptions.of(config)))

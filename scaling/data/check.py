@@ -1,7 +1,7 @@
 """What a source holds, and what is wrong with it."""
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from scaling.data.catalog import open_source
+from scaling.data.catalog import Data, open_source
+from scaling.data.copies import also_in, can_search, under_two_classes
+from scaling.data.guard import doubts_about, how_it_was_read
 from scaling.data.keyed_random import key
-from scaling.data.source import Selection, Source, Split, shuffled
-from scaling.data.store.shards import StoredSplit
-from scaling.data.store.writer import digest_of
+from scaling.data.source import Source, Split, shuffled
 from scaling.data.subsets import label_chunks
 from scaling.data.synthetic.shapes import GeneratedSplit
 from scaling.data.transforms.framing import Framing
+from scaling.errors import listed
 from scaling.study.files import cache_dir
 
-_CHUNK = 16_384
 _SHEET_CLASSES, _SHEET_COLUMNS, _TILE, _CAPTION = 20, 10, 64, 170
 
 
@@ -28,7 +28,8 @@ class DataReport:
     """`splits` counts the images as they came, and `used` as runs get them, with validation and test cut out.
 
     `duplicates` counts, for two splits, the images of the second that are byte for byte in the first as well.
-    `imbalance` is the largest training class over the smallest that has images.
+    `imbalance` is the largest training class over the smallest that has images. `doubts` would stop a run, and
+    `left_out` counts the other files by kind.
     """
 
     name: str
@@ -46,32 +47,17 @@ class DataReport:
     duplicates: dict[str, int]
     notes: list[str]
     contact_sheet: str
+    reading: str = ""
+    doubts: list[str] = field(default_factory=list)
+    left_out: dict[str, int] = field(default_factory=dict)
+    under_two_classes: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
 
-def _digests(split: Split, indices: np.ndarray) -> np.ndarray:
-    while isinstance(split, Selection):
-        indices, split = split.locate(indices), split.whole
-    if isinstance(split, StoredSplit):
-        return split.digests(indices)
-    return np.array([digest_of(item.tobytes()) for item in split.load(indices, Framing(0)).numpy()], np.uint64)
-
-
 def _duplicates(splits: dict[str, Split]) -> dict[str, int]:
-    """Hold the digests of the smaller split of each pair, and pass the larger by them."""
-    found = {}
-    for first, second in combinations(splits, 2):
-        held = _digests(splits[second], np.arange(len(splits[second])))
-        distinct, where = np.unique(held, return_inverse=True)
-        seen = np.zeros(len(distinct), bool)
-        for start in range(0, len(splits[first]), _CHUNK):
-            passing = _digests(splits[first], np.arange(start, min(start + _CHUNK, len(splits[first]))))
-            places = np.searchsorted(distinct, passing).clip(max=len(distinct) - 1)
-            seen[places[distinct[places] == passing]] = True
-        found[f"{first}/{second}"] = int(seen[where].sum())
-    return found
+    return {f"{one}/{other}": int(also_in(splits[other], splits[one]).sum()) for one, other in combinations(splits, 2)}
 
 
 def _class_counts(source: Source) -> tuple[np.ndarray, bool]:
@@ -106,15 +92,18 @@ def contact_sheet(source: Source) -> Image.Image:
 
 
 def check_source(
-    data: str | os.PathLike[str], sheet: str | os.PathLike[str] | None = None, refresh: bool = False
+    data: Data, sheet: str | os.PathLike[str] | None = None, refresh: bool = False, **options: Any
 ) -> DataReport:
     """Describe a source, and save its contact sheet: to `sheet`, or else in the cache."""
-    source = open_source(data, refresh)
+    source = open_source(data, refresh, **options)
     used = {"train": source.train, "val": source.val, "test": source.test}
     counts, multi_label = _class_counts(source)
     notes = list(source.notes)
     if empty := [source.classes[label] for label in np.flatnonzero(counts == 0)]:
         notes.append(f"{len(empty)} classes, such as {empty[0]}, have no training image")
+    torn, between = under_two_classes(source)
+    if torn:
+        notes.append(f"{torn:,} images lie under two classes, such as {listed(between, 'and')}, and are used with both")
     path = Path(sheet or cache_dir() / "sheets" / f"{source.fingerprint}.png")
     path.parent.mkdir(parents=True, exist_ok=True)
     contact_sheet(source).save(path, "PNG")
@@ -131,8 +120,11 @@ def check_source(
         multi_label=multi_label,
         bad_files=[name for name, _ in source.bad_files],
         bad_file_causes=[cause for _, cause in source.bad_files],
-        # Generated splits have seeds of their own, and are too large to search.
-        duplicates={} if isinstance(used["train"], GeneratedSplit) else _duplicates(used),
+        duplicates=_duplicates(used) if can_search(source) else {},
         notes=notes,
         contact_sheet=str(path),
+        reading=how_it_was_read(source),
+        doubts=doubts_about(source),
+        left_out=dict(source.left_out),
+        under_two_classes=torn,
     )

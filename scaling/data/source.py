@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -15,6 +15,10 @@ from scaling.data.transforms.framing import Framing
 from scaling.errors import InputError, ScalingWarning
 
 _HELD_OUT_SHARE, _HELD_OUT_LIMIT = 0.1, 10_000
+
+
+def held_out_size(images: int) -> int:
+    return min(max(1, int(images * _HELD_OUT_SHARE)), _HELD_OUT_LIMIT)
 
 
 class Split(Protocol):
@@ -148,11 +152,16 @@ class Source:
     encoded: bool = False
     bad_files: tuple[tuple[str, ...], ...] = ()
     notes: tuple[str, ...] = ()
+    labels_from: str = ""
+    splits_from: str = ""
+    left_out: tuple[tuple[str, int], ...] = ()
+    doubts: tuple[str, ...] = ()
+    is_unchanged: Callable[[], bool] = field(default=lambda: True, compare=False, repr=False)
 
     @cached_property
     def _used(self) -> list[Split]:
         whole, held_out = self.splits["train"], [self.splits[name] for name in ("val", "test") if name in self.splits]
-        size, cuts = min(max(1, int(len(whole) * _HELD_OUT_SHARE)), _HELD_OUT_LIMIT), 2 - len(held_out)
+        size, cuts = held_out_size(len(whole)), 2 - len(held_out)
         if len(whole) <= cuts * size:
             raise InputError(f"{self.name} has {len(whole)} training images, too few to hold some out. Add images.")
         train = shuffled(whole, key("validation"), cuts * size, len(whole)) if cuts else whole

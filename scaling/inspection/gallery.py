@@ -170,17 +170,19 @@ def inspect_models(
     data: str | os.PathLike[str],
     out: str | os.PathLike[str] | None = None,
     images: int = 128,
+    **options: Any,
 ) -> Path:
     """Draw what some models have learned into the folder `out`, as PNG, PDF and CSV files, and return it.
 
     For a study it draws each family's best run, and locality against data. The study keeps these for its report.
+    `options` are `open_source`'s.
     """
     given = [models] if isinstance(models, str | os.PathLike) else list(models)
     study = Path(given[0]) if len(given) == 1 and is_study(given[0]) else None
     home = study / "inspection" if study else out
     if home is None:
         raise InputError("only a study has a place of its own for these figures. Pass --out DIR.")
-    source, gallery, specs = open_source(data), _Gallery(Path(home)), []
+    source, gallery, specs = open_source(data, **options), _Gallery(Path(home)), []
     for model in given:
         found = model_specs(model)
         if is_study(model):

@@ -14,6 +14,7 @@ from functools import cache, partial
 import torch
 
 from scaling.data.catalog import open_source
+from scaling.data.options import DataOptions
 from scaling.errors import InputError
 from scaling.launch.job import RUN_FAILED, STOPPED, Job
 from scaling.launch.wandb_sync import WandbSync
@@ -127,7 +128,8 @@ class JobLoop:
         )
         tasks = self.tasks(tuple(tasks_by_protocol(run.config.transfer).get("fewshot", ())))
         probes = [FewShotProbe(tasks)] if tasks and run.config.probe_in_training else []
-        finished = fit(run, self.job.resources, [recorder, *probes], self.open_source(run.config.data))
+        source = self.open_source(run.config.data, **vars(DataOptions.of(run.config)))
+        finished = fit(run, self.job.resources, [recorder, *probes], source)
         # Here the probe shares the workers' hardware. The launcher takes any score that is still missing.
         if finished and tasks and ranks.world_size() == 1:
             probe(load_trained(self.study.run_dir(run)), tasks, fast_layers=self.job.resources.fast_layers)

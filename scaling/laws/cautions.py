@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from scaling.errors import listed
@@ -9,6 +10,8 @@ from scaling.laws.candidates import Candidates
 from scaling.laws.sampling_error import SamplingError
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import varying
+from scaling.tables.metric import Metric
+from scaling.tables.table import Table
 
 _FEW_TEST_IMAGES = 1000
 
@@ -46,6 +49,28 @@ def cautions_about_choice(family: Candidates, best: pd.Series, cost: str) -> Ite
             f"{name}: {best['label']} has {best['seeds']} of up to {points['seeds'].max()} seeds. If the others went "
             "badly and were dropped, its score is too kind."
         )
+
+
+def cautions_about_score(table: Table, metric: Metric, lows: dict[str, float]) -> Iterator[str]:
+    """Warn where scores mean less than they seem to. `lows` has the lower end of each family's interval."""
+
+    def most(column: str) -> float:
+        return float(table.numbers(column).max()) if column in table else np.nan
+
+    if metric.name.startswith("test/") and (leaked := most("test/leaked_images")) > 0:
+        yield (
+            f"{leaked:,.0f} of the {most('test/images'):,.0f} test images are copies of training images, so the scores "
+            "may be too high. Remove them from one split."
+        )
+    trivial = {
+        "test/accuracy": (most("test/majority_share"), "always answering with the majority class"),
+        "test/balanced_accuracy": (1 / most("test/classes"), "chance"),
+    }
+    level, guess = trivial.get(metric.name, (np.nan, ""))
+    if weak := [name for name, low in lows.items() if low <= level + 1e-9]:
+        is_lopsided = metric.name == "test/accuracy" and level > 1.5 / most("test/classes")
+        advice = " Try --metric test/balanced_accuracy." * is_lopsided
+        yield f"The score of {listed(weak, 'and')} is not clearly better than {guess} ({level:.1%}).{advice}"
 
 
 def cautions_about_test_split(sampling: SamplingError, accuracy: float) -> Iterator[str]:

@@ -10,7 +10,12 @@ import pandas as pd
 
 from scaling.errors import InputError, shown
 from scaling.laws.candidates import Candidates, find_candidates
-from scaling.laws.cautions import cautions_about_choice, cautions_about_study, cautions_about_test_split
+from scaling.laws.cautions import (
+    cautions_about_choice,
+    cautions_about_score,
+    cautions_about_study,
+    cautions_about_test_split,
+)
 from scaling.laws.decision import WINNER, decide
 from scaling.laws.estimate import LEVEL, Estimate, known
 from scaling.laws.frontier import Curve, Frontier
@@ -257,6 +262,8 @@ def compare_families(
     ranking = [entries[name].standing(sampling) for name in ranked]
 
     warnings[:0] = [f"{name} has no score, and is not ranked: {why}." for name, why in unscored.items()]
+    lows = {standing.family: standing.value if standing.low is None else standing.low for standing in ranking}
+    warnings[:0] = cautions_about_score(table, scored, lows)
     warnings += cautions_about_test_split(sampling, ranking[0].value)
     best_run = max(ranking, key=lambda standing: scored.sign * standing.model_value)
     if best_run is not ranking[0] and any(standing.basis != "measured" for standing in ranking):

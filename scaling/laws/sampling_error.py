@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scaling.study.tasks import SCORE_PREFIXES
+from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES, SCORE_PREFIXES
 from scaling.tables.metric import Metric, split_of
 from scaling.tables.study_input import right_answers
 from scaling.tables.table import Table
+
+# A calibration error is no share of images.
+_COUNTS = {"test/balanced_accuracy": "test/balanced_images", "test/calibration_error": None}
 
 
 def _shared_variance(answers: np.ndarray) -> float:
@@ -22,7 +25,10 @@ class SamplingError:
 
     def __init__(self, table: Table, metric: Metric) -> None:
         is_share = metric.in_points and split_of(metric.name) != "val" and not metric.name.startswith(SCORE_PREFIXES)
-        fewest = table.numbers("test/images").min() if is_share and "test/images" in table else np.nan
+        count = _COUNTS.get(metric.name, "test/images")
+        if metric.name.startswith(CLASS_ACCURACY):
+            count = CLASS_IMAGES + metric.name.removeprefix(CLASS_ACCURACY)
+        fewest = table.numbers(count).min() if is_share and count and count in table else np.nan
         self.images = int(fewest) if fewest > 0 else None
         self._table, self._has_answers = table, metric.name == "test/accuracy" and "data_fingerprint" in table
 

@@ -1,8 +1,7 @@
 """Comparisons and fits in plain words."""
 
+import math
 from collections.abc import Callable, Iterable
-
-import numpy as np
 
 from scaling.errors import listed
 from scaling.laws.compare import ABOUT_CROSSINGS, Comparison, Standing
@@ -177,9 +176,7 @@ def fit_lines(fit: Fit) -> list[str]:
         for params in (fit.params, fit.prediction_params)
     )
     lines.append(quoted or "Too few for a law.")
-    if fit.prediction_params and not np.allclose(
-        *map(list, (fit.params.values(), fit.prediction_params.values())), 2e-3
-    ):
+    if not all(math.isclose(fit.params[name], own, rel_tol=2e-3) for name, own in fit.prediction_params.items()):
         how = "favours the largest runs" if fit.form == "joint" else "allows for the curve's bending away from the law"
         lines.append(f"Quote those. Predictions come from a fit that {how}: {predicting}")
     if fit.backtest:

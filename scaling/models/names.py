@@ -1,6 +1,7 @@
 """From a model's name and shape settings to its architecture."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 from scaling.errors import InputError, listed, shown, suggestion
@@ -110,6 +111,12 @@ def _named(name: str, image_size: int, patch_size: int | None) -> tuple[str, Sha
     if (match := _VIT_NAME.fullmatch(name)) and (match["trunk"] or match["vit"]):
         return _paper_vit(match, patch_size)
     raise InputError(f"unknown model {shown(name)}. {suggestion(name, MODEL_NAMES)}")
+
+
+def check_name(name: str) -> None:
+    """Refuse a name that is no architecture's, and does not look like a trained model's either."""
+    if ":" not in name and not Path(name).expanduser().exists():
+        _named(name, 224, None)
 
 
 def _resized_resnet(shape: Shape, width: int | None, depth: int | None) -> Shape:

@@ -15,6 +15,7 @@ from scaling.laws.summaries import comparison_sections, score_format, verdict
 from scaling.report import ablations, figures, points
 from scaling.report.style import metric_name
 from scaling.study.families import family_name
+from scaling.study.tasks import CLASS_ACCURACY
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
 from scaling.tables.columns import COSTS, varying, with_unit
 from scaling.tables.metric import Metric, metric_kind
@@ -83,6 +84,7 @@ def _winners(comparisons: list[Comparison]) -> pd.DataFrame:
 def _best_models(table: Table, metric: Metric) -> pd.DataFrame:
     """Return the counterpart of the paper's Table 2: every score of each family's best model."""
     scores = [column for column in table.rows if metric_kind(column) == "accuracy" and not column.startswith("val/")]
+    scores = [column for column in scores if not column.startswith(CLASS_ACCURACY)]
     scores = [column for column in scores if not column.endswith("shot") or column.endswith("/10shot")]
     # Other people's ids need not be unique, so here rows go by their numbers.
     table, columns = table.with_rows(table.rows.assign(run_id=range(len(table.rows)))), {}

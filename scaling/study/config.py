@@ -1,12 +1,13 @@
 """The settings of one run: every key that a sweep file may set."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
-from scaling.errors import InputError, shown, suggestion
+from scaling.errors import InputError, shown
 
 
 def _lower(value: object) -> object:
@@ -17,23 +18,37 @@ def _listing(value: object) -> object:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value or ()
 
 
+def _joined(value: object) -> object:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
 AnyCase = BeforeValidator(_lower)
 Share = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[int, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
+# What other tools call our settings.
 _OTHER_NAMES = {
-    "learning_rate": "lr",
-    "wd": "weight_decay",
-    "dataset": "data",
-    "subset_size": "subset",
-    "epochs": "budget",
-    "steps": "budget",
-    "flops": "budget",
-    "drop_path": "stochastic_depth",
-    "resolution": "image_size",
-    "grad_clip": "clip_norm",
+    **dict.fromkeys(["learning_rate", "base_lr", "max_lr", "peak_lr"], "lr"),
+    **dict.fromkeys(["dataset", "data_dir", "data_path", "dataset_name"], "data"),
+    **dict.fromkeys(["arch", "architecture", "backbone", "model_name", "net"], "model"),
+    **dict.fromkeys(["subset_size", "data_fraction", "train_size"], "subset"),
+    **dict.fromkeys(["epochs", "num_epochs", "max_epochs", "n_epochs", "num_train_epochs"], "budget"),
+    **dict.fromkeys(["steps", "max_steps", "num_steps", "total_steps", "flops"], "budget"),
+    **dict.fromkeys(["resolution", "img_size", "input_size"], "image_size"),
+    **dict.fromkeys(["grad_clip", "clip_grad", "max_grad_norm", "gradient_clip_val"], "clip_norm"),
+    **dict.fromkeys(["drop_path", "drop_path_rate"], "stochastic_depth"),
+    **dict.fromkeys(["bs", "batch", "train_batch_size"], "batch_size"),
+    **dict.fromkeys(["scheduler", "sched", "lr_scheduler"], "schedule"),
+    **{"wd": "weight_decay", "opt": "optimizer", "optim": "optimizer", "random_seed": "seed"},
+    **{"smoothing": "label_smoothing", "drop_rate": "dropout", "warmup": "warmup_steps"},
 }
+_OTHER_VALUES = {("optimizer", "adam"): "Use adamw, which with weight_decay 0 is Adam."}
+# These settle how a source's files are read, and reach a run's id through the data's fingerprint.
+READING_KEYS = (
+    *("label_file", "image_column", "label_column", "label_separator", "split_column", "group_column"),
+    *("class_depth", "trust_data"),
+)
 
 
 class RunConfig(BaseModel):
@@ -48,6 +63,15 @@ class RunConfig(BaseModel):
     model: str
     budget: str
     recipe: Annotated[str | None, AnyCase] = None
+
+    label_file: str | None = None
+    image_column: str | None = None
+    label_column: Annotated[str | None, BeforeValidator(_joined)] = None
+    label_separator: str | None = None
+    split_column: str | None = None
+    group_column: str | None = None
+    class_depth: Annotated[int, Field(ge=1, le=8)] | None = None
+    trust_data: bool = False
 
     subset: str = "all"
     subset_seed: Seed = 0
@@ -104,23 +128,40 @@ class RunConfig(BaseModel):
         return value
 
 
+def meant_key(key: object) -> str | None:
+    """Return the setting that a name stands for: itself, or the one that another tool or a slip calls so."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", str(key)[:100].strip()).lower()
+    # Hydra's optimizer.lr, and its model.name.
+    parts = [part for part in re.split("[./]", name) if part not in ("name", "type", "_target_")] or [name]
+    known = {own: own for own in RunConfig.model_fields} | _OTHER_NAMES
+    return next((known[close] for close in difflib.get_close_matches(parts[-1], known, n=1, cutoff=0.75)), None)
+
+
 def check_key(key: object) -> None:
     """Refuse a name that is not a setting."""
     if key in RunConfig.model_fields:
         return
-    other = difflib.get_close_matches(str(key)[:100].lower(), _OTHER_NAMES, n=1, cutoff=0.85)
-    way_out = suggestion(_OTHER_NAMES[other[0]] if other else key, RunConfig.model_fields)
-    raise InputError(f"unknown key {shown(key)}. {way_out}")
+    meant = meant_key(key)
+    unit = next((unit for unit in ("epochs", "steps", "flops") if unit in str(key).lower()), None)
+    way_out = f"Did you mean {meant!r}?" if meant else "Remove it, or see the keys in docs/sweep-file.md."
+    example = f" It takes a number with its unit, as in '{'5e10' if unit == 'flops' else 10} {unit}'."
+    raise InputError(f"unknown key {shown(key)}. {way_out}{example * (meant == 'budget' and bool(unit))}")
 
 
 def explain(error: ValidationError) -> InputError:
     """Turn pydantic's first complaint into one line."""
     problem = error.errors()[0]
-    key = problem["loc"][0]
+    key, given = problem["loc"][0], problem["input"]
     if problem["type"] == "missing":
         return InputError(f"{key} is not set. Add it under parameters, or pass --set {key}=VALUE.")
     cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    return InputError(f"{key} cannot be {shown(problem['input'])}: {cause}.")
+    way_out = _OTHER_VALUES.get((str(key), given.lower()), "") if isinstance(given, str) else ""
+    return InputError(f"{key} cannot be {shown(given)}: {cause}. {way_out}".strip())
+
+
+def check_value(key: str, value: object) -> Any:
+    """Return one setting's value as a run would have it."""
+    return getattr(parse_config(dict.fromkeys(("data", "model", "budget"), "") | {key: value}), key)
 
 
 def parse_config(settings: Mapping[str, Any]) -> RunConfig:

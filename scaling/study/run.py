@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from scaling.study.config import RunConfig
+from scaling.study.config import READING_KEYS, RunConfig
 
 Family = Literal["vit", "resnet", "hybrid", "other"]
 
 SHAPE_KEYS = ("patch_size", "width", "depth", "heads", "mlp_size", "pool", "positions")
 # These enter the id through what they resolve to, so that two spellings of one run are one run.
-_RESOLVED_KEYS = {"data", "model", "budget", "recipe", "subset", "image_size", "pre_logits", *SHAPE_KEYS}
+_RESOLVED_KEYS = {"data", "model", "budget", "recipe", "subset", "image_size", "pre_logits", *SHAPE_KEYS, *READING_KEYS}
 # These watch a run without changing it.
 OBSERVING_KEYS = {"log_every", "transfer", "probe_in_training"}
 

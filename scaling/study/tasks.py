@@ -14,6 +14,7 @@ SUITE = {
     **{f"shapes-{factor}": "synthetic" for factor in ("count", "location", "orientation", "distance")},
 }
 # Scores that are taken from a finished run. None of them has a validation score of its own to be chosen on.
+CLASS_ACCURACY, CLASS_IMAGES = "test/class_accuracy/", "test/class_images/"
 SCORE_PREFIXES = ("fewshot/", "probe/", "finetune/", "vtab/", "transfer/", "attention/")
 
 

@@ -29,6 +29,7 @@ _UNITS: dict[str, tuple[Unit, int]] = {
     "day": ("seconds", 86400),
 }
 _COUNT = re.compile(rf"{_NUMBER}\s*(?P<multiple>[kmbgtpe]?)")
+FRACTION = re.compile(r"0?\.\d{1,30}|1\.0{1,30}|\d(\.\d{1,30})?e-\d\d?")
 _PERCENTAGE = re.compile(rf"{_NUMBER}\s*%")
 # A bare "s" or "h" takes no multiple, or "5 ms" would be five million seconds.
 _BUDGET = re.compile(
@@ -93,18 +94,20 @@ def parse_amount(text: str) -> float:
 
 
 def subset_size(subset: str, available: int) -> int:
-    """Return the number of images that `300`, `10M`, `30%` or `all` means, out of those available."""
+    """Return the number of images that `300`, `10M`, `30%`, `0.3` or `all` means, out of those available."""
     text = _normal(subset)
     if text == "all":
         return available
     if share := _PERCENTAGE.fullmatch(text):
         size = Fraction(share["number"]) * available // 100
+    elif FRACTION.fullmatch(text):
+        size = Fraction(text) * available // 1
     elif _COUNT.fullmatch(text) and (count := parse_count(text)).denominator == 1:
         size = int(count)
     else:
         raise InputError(
             f"subset {shown(subset)} is neither a whole number of images nor a share. "
-            "Write it like 3000, 10M, 30% or all."
+            "Write it like 3000, 10M, 30%, 0.3 or all."
         )
     if size < 1:
         raise InputError(f"subset {subset} of {available:,} images is empty. Use at least one image.")

@@ -1,12 +1,13 @@
 """From sweep files to a plan."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from scaling.errors import ScalingWarning, located
+from scaling.errors import Problems, ScalingWarning, located
 from scaling.study.run import Run
 from scaling.sweep.calibrate import Calibration
 from scaling.sweep.file import SweepPath, find_sweep, read_sweep
@@ -29,7 +30,7 @@ def read_requests(sweeps: Sweeps, overrides: Mapping[str, Any]) -> list[Request]
     for given in sweeps if isinstance(sweeps, Iterable) and not isinstance(sweeps, str | Mapping) else [sweeps]:
         source, place = (given, "") if isinstance(given, Mapping) else (find_sweep(given), str(given))
         with located(place) if place else nullcontext():
-            sweep = read_sweep(source, overrides)
+            sweep = read_sweep(source, overrides, whole=True)
             labels = {"sweep": sweep.name, "project": sweep.project, "entity": sweep.entity}
             requests += [Request(settings, place, labels) for settings in sweep.settings()]
     return requests
@@ -54,11 +55,18 @@ def make_plan(requests: list[Request], calibration: Calibration) -> Plan:
 
     resolve, requested = Resolver(calibration.step_seconds), []
     runs: dict[str, Run] = {}
+    problems: dict[str, Problems] = defaultdict(Problems)
     for request in requests:
-        with located(request.place) if request.place else nullcontext():
+        with problems[request.place].noted():
             run = resolve(request.settings, **request.labels)
-        runs[run.id] = _merged(runs[run.id], run) if run.id in runs else run
-        requested.append(run)
+            runs[run.id] = _merged(runs[run.id], run) if run.id in runs else run
+            requested.append(run)
+    for place, found in problems.items():
+        with located(place) if place else nullcontext():
+            found.raise_any()
+    if any(run.config.subset == "1" for run in requested):
+        # W&B's server, like any JSON, may write 1.0 as 1.
+        warnings.warn("subset 1 is one image. For all of the data, write all.", ScalingWarning, stacklevel=3)
     short = [run for run in runs.values() if run.config.warmup_steps > (run.trunk_steps or run.steps)]
     if short and not calibration.missing:
         warnings.warn(
@@ -67,4 +75,4 @@ def make_plan(requests: list[Request], calibration: Calibration) -> Plan:
             ScalingWarning,
             stacklevel=3,
         )
-    return Plan(tuple(runs.values()), tuple(requested))
+    return Plan(tuple(runs.values()), tuple(requested), tuple(resolve.readings.values()))

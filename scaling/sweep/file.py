@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from scaling.errors import InputError, located, shown, suggestion
-from scaling.study.config import check_key
+from scaling.errors import InputError, Problems, located, shown, suggestion
+from scaling.study.config import READING_KEYS, RunConfig, check_key
+from scaling.sweep.checks import check_required, check_values, warn_of_unused
 from scaling.sweep.parameters import Choice, Parameter, parse_parameter
 from scaling.sweep.yaml_input import parse_yaml, read_mapping
 
@@ -53,8 +54,10 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
             if not equals or not text:
                 raise InputError("it has no value. Write KEY=VALUE, as in lr=1e-3 or 'seed=[0, 1]'.")
             check_key(key)
-            # A path stays as it was typed, whatever YAML would make of its "#" or ":".
-            overrides[key] = text if key == "data" and not text.startswith("[") else parse_yaml(text)
+            # A path or a column stays as it was typed, whatever YAML would make of its "#" or ":".
+            overrides[key] = (
+                text if key in ("data", *READING_KEYS[:-2]) and not text.startswith("[") else parse_yaml(text)
+            )
     return overrides
 
 
@@ -65,6 +68,20 @@ def _deeper(depth: int, most: int = MAX_NESTING) -> int:
     return depth + 1
 
 
+def _as_path(data: Any) -> Any:
+    """Write images that are in memory to the cache, since workers are other processes."""
+    inner = list(data.values()) if isinstance(data, Mapping) else data if isinstance(data, list | tuple) else [data]
+    if all(each is None or isinstance(each, str | os.PathLike | int | float) for each in inner):
+        return data
+    if isinstance(data, Mapping) and not all(str(key).lower().startswith(("train", "val", "test")) for key in data):
+        return data
+    if isinstance(data, list):
+        return [_as_path(each) for each in data]
+    from scaling.data.catalog import stored
+
+    return stored(data)
+
+
 def plain(value: Any, depth: int = 0) -> Any:
     """Return a Python caller's values as a file would give them: paths as text, and tuples and arrays as lists."""
     if isinstance(value, os.PathLike):
@@ -72,7 +89,8 @@ def plain(value: Any, depth: int = 0) -> Any:
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {key: plain(inner, _deeper(depth, 3 * MAX_NESTING)) for key, inner in value.items()}
+        given = {key: _as_path(inner) if key == "data" else inner for key, inner in value.items()}
+        return {key: plain(inner, _deeper(depth, 3 * MAX_NESTING)) for key, inner in given.items()}
     if isinstance(value, list | tuple | range):
         _check_size(len(value))
         return [plain(inner, _deeper(depth, 3 * MAX_NESTING)) for inner in value]
@@ -99,22 +117,55 @@ def read_settings(path: Path) -> dict[str, Any]:
         return flatten(read_mapping(path))
 
 
-def _parameters(group: object, found: dict[str, Parameter], depth: int = 0) -> dict[str, Parameter]:
+def _is_group(parameter: Parameter) -> bool:
+    """A key whose values are mappings only names a group of settings that change together."""
+    return isinstance(parameter, Choice) and all(isinstance(value, dict) for value in parameter.values)
+
+
+def _specs(group: object, depth: int = 0) -> Iterator[tuple[Any, object]]:
     if not isinstance(group, dict) or not group:
         raise InputError("`parameters` is missing or empty. List data, model and budget under it, indented.")
     for key, spec in group.items():
         if isinstance(spec, dict) and list(spec) == ["parameters"]:
-            _parameters(spec["parameters"], found, _deeper(depth))
-            continue
-        if key in found:
-            raise InputError(f"{key} is set twice, in different groups. Keep one.")
-        values = spec.get("values") or [spec.get("value")] if isinstance(spec, dict) else None
-        # A key whose values are mappings only names a group of settings that change together.
-        if not (isinstance(values, list) and all(isinstance(value, dict) for value in values)):
-            check_key(key)
-        with located(key):
-            found[key] = parse_parameter(key, spec)
-    return found
+            yield from _specs(spec["parameters"], _deeper(depth))
+        else:
+            yield key, spec
+
+
+def _settings_in(key: Any, value: Any, depth: int = 0) -> Iterator[tuple[Any, Any]]:
+    if not isinstance(value, dict):
+        yield key, value
+    for name, inner in value.items() if isinstance(value, dict) else ():
+        yield from _settings_in(name, inner, _deeper(depth))
+
+
+def _parameters(
+    group: object, overrides: Mapping[str, Any], problems: Problems
+) -> tuple[dict[str, Parameter], set[Any]]:
+    """Return the parameters, and the names of all the settings that they give."""
+    found: dict[str, Parameter] = {}
+    names, given = set(), list[tuple[Any, Any]]()
+    with problems.noted():
+        for key, spec in itertools.islice(_specs(group), MAX_RUNS):
+            parameter: Parameter | None = None
+            with problems.noted(key):
+                parameter = parse_parameter(key, spec)
+            if key in found:
+                problems.add(f"{key} is set twice, in different groups. Keep one.")
+            if parameter:
+                found[key] = parameter
+            if not (parameter and _is_group(parameter)):
+                names.add(key)
+            for value in parameter.values if isinstance(parameter, Choice) else ():
+                given += itertools.islice(_settings_in(key, value), MAX_RUNS - len(given))
+    names |= {name for name, _ in given}
+    for name in sorted(names, key=str):
+        with problems.noted():
+            check_key(name)
+    check_values(
+        ((name, value) for name, value in given if name in RunConfig.model_fields and name not in overrides), problems
+    )
+    return found, names
 
 
 def _check_size(points: float) -> None:
@@ -149,7 +200,12 @@ class Sweep:
 
     def settings(self) -> Iterator[dict[str, Any]]:
         """Yield the settings of each run. A random search draws the same ones every time."""
-        axes = {key: axis for key, axis in self.parameters.items() if key not in self.overrides}
+        # A group may be named after one of its settings, and its others still hold when that one is replaced.
+        axes = {
+            f"{key} group" if key in self.overrides else key: axis
+            for key, axis in self.parameters.items()
+            if key not in self.overrides or _is_group(axis)
+        }
         if self.method == "grid":
             points = _grid(axes | self.overrides, self.run_cap)
         else:
@@ -160,10 +216,8 @@ class Sweep:
             yield from_file | {key: point[key] for key in self.overrides}
 
     def _draws(self, axes: dict[str, Parameter]) -> Iterator[dict[str, Any]]:
-        if self.run_cap is None:
-            raise InputError("a random search never ends by itself. Add run_cap, the number of runs to draw.")
-        _check_size(self.run_cap * math.prod(len(axis.grid(MAX_RUNS)) for axis in self.overrides.values()))
-        for draw in range(self.run_cap):
+        _check_size((self.run_cap or 0) * math.prod(len(axis.grid(MAX_RUNS)) for axis in self.overrides.values()))
+        for draw in range(self.run_cap or 0):
             # Seeded by key and draw, so that a higher run_cap or one more key leaves the earlier draws as they were.
             yield {key: axis.quantile(random.Random(f"{key}/{draw}").random()) for key, axis in axes.items()}
 
@@ -187,21 +241,8 @@ def _is_groups(value: object) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(each, dict) for each in value)
 
 
-def read_sweep(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Sweep:
-    """Read and check a sweep file or dict. An override replaces a parameter, and a list sweeps it."""
-    path = source if isinstance(source, Path) else Path("sweep.yaml")
-    document = read_mapping(source) if isinstance(source, Path) else _as_document(plain(source))
-    overrides = plain(overrides)
-    for key in document:
-        if key not in _TOP_KEYS:
-            raise InputError(
-                f"unknown key {shown(key)} at the top level; settings go under parameters. {suggestion(key, _TOP_KEYS)}"
-            )
-    labels = {key: document.get(key) or "" for key in ("name", "project", "entity", "method")}
-    for key, label in labels.items():
-        if isinstance(label, list | dict):
-            raise InputError(f"{key} must be text, not {shown(label)}. Put it in quotes.")
-    method = str(labels["method"] or "grid").lower()
+def _method(document: Mapping[str, Any], given: object, path: Path) -> str:
+    method = str(given or "grid").lower()
     if method == "bayes" or document.get("early_terminate"):
         raise InputError(
             f"{'method: bayes' if method == 'bayes' else 'early_terminate'} needs W&B's server. "
@@ -209,19 +250,43 @@ def read_sweep(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -
         )
     if method not in ("grid", "random"):
         raise InputError(f"unknown method {shown(method)}. {suggestion(method, ('grid', 'random'))}")
+    if method == "random" and document.get("run_cap") is None:
+        raise InputError("a random search never ends by itself. Add run_cap, the number of runs to draw.")
+    return method
+
+
+def read_sweep(source: Path | Mapping[str, Any], overrides: Mapping[str, Any], whole: bool = False) -> Sweep:
+    """Read a sweep file or dict, and refuse it with all its problems. An override replaces a parameter.
+
+    One that is to be `whole` must have all the settings that a run needs.
+    """
+    path = source if isinstance(source, Path) else Path("sweep.yaml")
+    document = read_mapping(source) if isinstance(source, Path) else _as_document(plain(source))
+    overrides, problems, method = plain(overrides), Problems(), ""
+    for key in (key for key in document if key not in _TOP_KEYS):
+        problems.add(
+            f"unknown key {shown(key)} at the top level; settings go under parameters. {suggestion(key, _TOP_KEYS)}"
+        )
+    labels = {key: document.get(key) or "" for key in ("name", "project", "entity", "method")}
+    for key in [key for key, label in labels.items() if isinstance(label, list | dict)]:
+        problems.add(f"{key} must be text, not {shown(labels[key])}. Put it in quotes.")
+        labels[key] = ""
+    with problems.noted():
+        method = _method(document, labels["method"], path)
     run_cap = document.get("run_cap")
     if run_cap is not None and (type(run_cap) is not int or not 1 <= run_cap <= MAX_RUNS):
-        raise InputError(f"run_cap cannot be {shown(run_cap)}. Use a whole number from 1 to {MAX_RUNS:,}.")
-    for key, value in overrides.items():
-        check_key(key)
-        if value == []:
-            raise InputError(f"{key} is set to an empty list, which leaves no runs. Give it a value.")
-    return Sweep(
-        name=str(labels["name"] or (path.stem if path is source else "")),
-        method=method,
-        parameters=_parameters(document.get("parameters"), {}),
-        overrides={key: Choice(value if isinstance(value, list) else [value]) for key, value in overrides.items()},
-        run_cap=run_cap,
-        project=str(labels["project"]),
-        entity=str(labels["entity"]),
-    )
+        problems.add(f"run_cap cannot be {shown(run_cap)}. Use a whole number from 1 to {MAX_RUNS:,}.")
+    parameters, names = _parameters(document.get("parameters"), overrides, problems)
+    for key in (key for key in parameters if method == "grid" and key not in overrides):
+        with problems.noted(key):
+            parameters[key].grid(MAX_RUNS)
+    choices = {key: Choice(value if isinstance(value, list) else [value]) for key, value in overrides.items()}
+    for key in (key for key, choice in choices.items() if not choice.values):
+        problems.add(f"{key} is set to an empty list, which leaves no runs. Give it a value.")
+    check_values(((key, value) for key, choice in choices.items() for value in choice.values), problems)
+    if whole and names:
+        check_required([*names, *overrides], problems)
+    problems.raise_any()
+    warn_of_unused(document, path.name)
+    name = str(labels["name"] or (path.stem if path is source else ""))
+    return Sweep(name, method, parameters, dict(choices), run_cap, str(labels["project"]), str(labels["entity"]))

@@ -31,10 +31,14 @@ def _checkpoint_bytes(run: Run) -> int:
 
 @dataclass(frozen=True, repr=False)
 class Plan(Printable):
-    """Distinct `runs`, and what they cost. `requested` has one for each point of the sweeps, duplicates included."""
+    """Distinct `runs`, and what they cost. `requested` has one for each point of the sweeps, duplicates included.
+
+    `data` has a line on how each source was read.
+    """
 
     runs: tuple[Run, ...]
     requested: tuple[Run, ...] = ()
+    data: tuple[str, ...] = ()
 
     @property
     def flops_standalone(self) -> int:
@@ -65,8 +69,10 @@ class Plan(Printable):
             for row, columns in zip(rows, run_columns(rows), strict=True)
         ]
         synthetic = sorted({run.data_name for run in self.runs if run.synthetic})
+        data = "".join(f"{line}\n" for line in self.data)
         return (
-            f"{aligned(table)}\n\n{len(rows):,} runs: {format_flops(self.flops_scheduled)} FLOPs with shared trunks, "
+            f"{aligned(table)}\n\n{data}"
+            f"{len(rows):,} runs: {format_flops(self.flops_scheduled)} FLOPs with shared trunks, "
             f"{self.flops_scheduled / self.flops_standalone:.0%} of the "
             f"{format_flops(self.flops_standalone)} that they would cost alone.\n"
             f"Disk: about {format_bytes(self.disk_bytes)}, and {format_bytes(self.disk_bytes_per_worker)} more "
@@ -76,6 +82,7 @@ class Plan(Printable):
     def to_dict(self) -> dict[str, Any]:
         return {
             "runs": [run.row() for run in self.runs],
+            "data": list(self.data),
             "flops_standalone": self.flops_standalone,
             "flops_scheduled": self.flops_scheduled,
             "disk_bytes": self.disk_bytes,

@@ -6,6 +6,8 @@ from functools import cache
 from typing import Any
 
 from scaling.data.catalog import canonical_data, open_source
+from scaling.data.guard import guard, how_it_was_read
+from scaling.data.options import DataOptions
 from scaling.data.source import Source
 from scaling.data.transforms.augment import usual_augmentation
 from scaling.errors import InputError
@@ -60,9 +62,15 @@ def _for_new_task(trained: Trained, config: RunConfig, classes: int) -> Architec
     return trained.architecture.model_copy(update={"image_size": size, "classes": classes, "pre_logits": False})
 
 
-def _open(data: str) -> tuple[str, Source]:
-    source = open_source(data)
-    source.warn()
+def _open(data: str, options: DataOptions, trusted: bool) -> tuple[str, Source] | InputError:
+    """Return a refusal too, so that it is kept, and the files are not read again for every run."""
+    try:
+        source = open_source(data, **vars(options))
+        source.warn()
+        if not trusted:
+            guard(source)
+    except InputError as error:
+        return error
     return canonical_data(data), source
 
 
@@ -79,10 +87,11 @@ def _no_timer(run: Run) -> float:
 
 
 class Resolver:
-    """Resolves the runs of one plan, opening each source and trained model once."""
+    """Resolves the runs of one plan, opening each source and trained model once. `readings` say how data was read."""
 
     def __init__(self, step_seconds: StepTimer = _no_timer) -> None:
         self.step_seconds = step_seconds
+        self.readings: dict[str, str] = {}
         self._source, self._transfer, self._is_trained = cache(_open), cache(_checked_transfer), cache(is_trained)
         self._trained = cache(lambda spec: replace(load_trained(spec), weights={}))
 
@@ -104,7 +113,11 @@ class Resolver:
         """Check one run's settings against its data and model. `labels` are the sweep's name, project and entity."""
         config = _with_recipe(settings)
         budget = parse_budget(config.budget)
-        data, source = self._source(config.data)
+        if isinstance(opened := self._source(config.data, DataOptions.of(config), config.trust_data), InputError):
+            raise InputError(*opened.args)
+        data, source = opened
+        if source.fingerprint not in self.readings:
+            self.readings[source.fingerprint] = how_it_was_read(source)
         name, fields = self._network(config, source)
         shape, size = fields["architecture"], subset_size(config.subset, len(source.train))
         cost = model_cost(shape)

@@ -8,7 +8,7 @@ from typing import Literal
 import pandas as pd
 
 from scaling.errors import InputError, listed, shown
-from scaling.study.tasks import SCORE_PREFIXES
+from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES, SCORE_PREFIXES
 from scaling.tables.columns import PAPER_METRICS, simplified, words
 from scaling.tables.table import Table
 
@@ -47,6 +47,8 @@ def split_of(name: str) -> str | None:
 @lru_cache(maxsize=16384)
 def metric_kind(name: str) -> Kind | None:
     """Tell from its name what kind of metric a column is, or return None where the name does not say."""
+    if name.startswith((CLASS_ACCURACY, CLASS_IMAGES)):
+        return "accuracy" if name.startswith(CLASS_ACCURACY) else None
     if name.startswith(SCORE_PREFIXES):
         return None if name.endswith(("/flops", "/lr")) else "score" if name.startswith("attention/") else "accuracy"
     if simplified(name) in map(simplified, PAPER_METRICS):
@@ -80,7 +82,7 @@ def _default(table: Table) -> str:
             by_split,
             "5" in words(column),
             kind != "accuracy",
-            len(words(column)) > 3,
+            len(words(column)) > 3 or "balanced" in words(column),
             column != "val/accuracy",
         )
 

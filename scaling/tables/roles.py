@@ -8,9 +8,9 @@ from typing import Literal, get_args
 import pandas as pd
 
 from scaling.errors import InputError, shown, suggestion
-from scaling.study.config import RunConfig
+from scaling.study.config import READING_KEYS, RunConfig
 from scaling.study.run import OBSERVING_KEYS
-from scaling.study.tasks import SCORE_PREFIXES
+from scaling.study.tasks import CLASS_IMAGES, SCORE_PREFIXES
 from scaling.tables.aliases import is_optuna, split_prefix
 from scaling.tables.columns import CONDITIONS, COSTS, simplified, varying, words
 from scaling.tables.metric import metric_kind, split_of
@@ -21,10 +21,11 @@ Role = Literal["identity", "setting", "seed", "cost", "metric", "state", "test-s
 
 SEEDS = ("seed", "subset_seed", "trunk_id")
 LENGTHS = ("budget", "steps", "step", "epoch", "epochs", *COSTS.values())
-_NOT_SETTINGS = {*SEEDS, *LENGTHS, *CONDITIONS, "subset", "recipe", *OBSERVING_KEYS}
+_NOT_SETTINGS = {*SEEDS, *LENGTHS, *CONDITIONS, "subset", "recipe", *OBSERVING_KEYS, *READING_KEYS}
 SETTINGS = ("family", "params", *(key for key in RunConfig.model_fields if key not in _NOT_SETTINGS))
+_OF_THE_TEST_SET = ("test/images", "test/leaked_images", "test/balanced_images", "test/classes", "test/majority_share")
 _OURS: dict[str, Role] = {
-    **dict.fromkeys([*_NOT_SETTINGS, "run_id", "name", "subset_size", "diverged_seeds", "test/images"], "identity"),
+    **dict.fromkeys([*_NOT_SETTINGS, "run_id", "name", "subset_size", "diverged_seeds", *_OF_THE_TEST_SET], "identity"),
     **dict.fromkeys([*SETTINGS, "config_id"], "setting"),
     **dict.fromkeys(SEEDS, "seed"),
     **dict.fromkeys(LENGTHS, "cost"),
@@ -75,7 +76,7 @@ def _by_name(column: str, cells: pd.Series, optuna: bool) -> Role | None:
     prefix, name = split_prefix(column, optuna)
     parts, simple = set(words(name)), simplified(name)
     if (
-        column.startswith(SCORE_PREFIXES)
+        column.startswith((*SCORE_PREFIXES, CLASS_IMAGES))
         or prefix == "metrics"
         or (is_number and (metric_kind(name) or simple == "value"))
     ):

@@ -10,7 +10,7 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
-from scaling.data.catalog import open_source
+from scaling.data.catalog import source_of
 from scaling.data.resident import kept_on
 from scaling.data.source import Joined, Source, Split, capped
 from scaling.data.stream import BatchStream, make_loader
@@ -76,9 +76,16 @@ class RunData(pl.LightningDataModule):
         super().__init__()
         self.run, self.resources = run, resources or Resources()
         self.epoch_steps = min(run.steps, epoch_steps or -(-run.epoch_images // run.config.batch_size))
-        self.source = source or open_source(run.config.data)
+        self.source = source or source_of(run.config)
         if self.source.fingerprint != run.data_fingerprint:
             raise InputError(f"{run.config.data} changed after this run was planned. Run the sweep again.")
+
+    def check_unchanged(self) -> None:
+        if not self.source.is_unchanged():
+            raise InputError(
+                f"the files of {self.run.config.data} changed while this run was training. Once they are as they "
+                "should be, run the sweep again, with --retry-failed."
+            )
 
     @cached_property
     def held_out(self) -> dict[str, Split]:

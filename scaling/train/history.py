@@ -10,6 +10,8 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 
+from scaling.data.copies import leaked_test_images
+from scaling.data.source import capped_indices
 from scaling.errors import InputError
 from scaling.models.trained import Weights
 from scaling.study.folder import Row
@@ -18,6 +20,7 @@ from scaling.train.data_module import RunData
 from scaling.train.schedules import is_validation_step, learning_rate
 from scaling.train.scoring import mean_scores, right_answers, score_sums
 from scaling.train.speed import peak_flops
+from scaling.train.tally import Tally
 
 
 class Diverged(Exception):
@@ -54,19 +57,26 @@ def run_data(trainer: Any, module: Any) -> RunData:
 
 
 @torch.no_grad()
-def evaluate(trainer: pl.Trainer, module: Any, split: str) -> tuple[Row, list[float]]:
-    """Score the current weights on `val` or `test`, at any moment. Also return which images they got right."""
+def evaluate(trainer: pl.Trainer, module: Any, split: str) -> tuple[Row, Row, list[float]]:
+    """Score the current weights on `val` or `test`, at any moment.
+
+    Return their accuracy and loss, the scores that only a result has, and which images they got right.
+    """
     data, sums = run_data(trainer, module), torch.zeros(3, dtype=torch.float64, device=module.device)
     right = torch.zeros(len(data.held_out[split]), device=module.device)
+    tally = Tally(module.run.architecture.classes, module.run.config.loss, module.device)
+    data.check_unchanged()
     module.network.eval()
     for loaded in data.held_out_batches(split):
         mine = slice(*loaded["places"])
         images, targets = trainer.strategy.batch_to_device(loaded)
         logits = module(images)
         sums += score_sums(logits, targets, module.run.config.loss)
+        tally.add(logits, targets)
         right[mine] = right_answers(logits, targets)
     module.network.train()
-    return mean_scores(ranks.summed(sums), split), ranks.summed(right)
+    further = tally.scores(split, len(right), data.source.classes)
+    return mean_scores(ranks.summed(sums), split), further, ranks.summed(right)
 
 
 class History(pl.Callback):
@@ -79,6 +89,7 @@ class History(pl.Callback):
     def __init__(self) -> None:
         self.progress = Progress()
         self.right_answers: list[float] = []
+        self._further: tuple[int, Row] = (0, {})
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         run_data(trainer, module)
@@ -141,7 +152,9 @@ class History(pl.Callback):
         }
         self._unlogged_loss.zero_()
         if validate and not run.config.refit:
-            row |= evaluate(trainer, module, "val")[0]
+            scores, further, _ = evaluate(trainer, module, "val")
+            row |= scores
+            self._further = progress.step, further
         if validate and math.isfinite(row["train/loss"]):
             for probe in (callback for callback in trainer.callbacks if hasattr(callback, "history_columns")):
                 row |= probe.history_columns(module)
@@ -167,9 +180,12 @@ class History(pl.Callback):
             kept = best if config.early_stopping else last
             metrics |= {"best_step": best["step"], "val/accuracy": kept["val/accuracy"], "val/loss": kept["val/loss"]}
             metrics |= {"val/best_accuracy": best["val/accuracy"], "val/final_accuracy": last["val/accuracy"]}
-        if test := run_data(trainer, module).held_out.get("test"):
-            scores, self.right_answers = evaluate(trainer, module, "test")
-            metrics |= scores | {"test/images": len(test)}
+            step, further = self._further
+            metrics |= further if step == kept["step"] else evaluate(trainer, module, "val")[1]
+        if test := (data := run_data(trainer, module)).held_out.get("test"):
+            scores, further, self.right_answers = evaluate(trainer, module, "test")
+            leaked = leaked_test_images(data.source)[capped_indices(data.source.test, config.max_test_images)]
+            metrics |= scores | {"test/images": len(test), "test/leaked_images": int(leaked.sum())} | further
         if not all(map(math.isfinite, metrics.values())):
             raise Diverged(self.progress.step)
         return metrics

@@ -1,5 +1,6 @@
 """Training sweeps and single runs: `scaling run` and `scaling train`."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from scaling.workflows.planning import plan_with_timings
 
 def _plan_train_and_score(requests: list[Request], out: Folder, launcher: Launcher) -> Outcome:
     plan = plan_with_timings(requests, out, launcher)
+    for line in () if launcher.quiet else plan.data:
+        print(line, file=sys.stderr)
     study = Study.create(out)
     outcome = launcher.train(study, plan.runs)
     if any(run.config.transfer for run in plan.runs) and outcome.counts.keys() <= set(ENDED):

@@ -4,9 +4,7 @@ import io
 import json
 import os
 import tarfile
-import threading
 from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +19,6 @@ from PIL import Image
 from scaling import InputError, ScalingWarning, check_source, open_source, pack_source
 from scaling.data import builtin
 from scaling.data.store import index
-from scaling.data.transforms.framing import Framing
 
 
 def labels_of(split):
@@ -67,7 +64,7 @@ def test_a_run_id_follows_the_content_and_not_the_path_or_the_order_on_disk(tmp_
 
 def test_images_are_read_once(tmp_path, monkeypatch):
     first = open_source(write_folders(tmp_path))
-    monkeypatch.setattr(index, "_build", None)
+    monkeypatch.setattr(index, "write_listing", None)
     assert open_source(tmp_path).fingerprint == first.fingerprint
 
 
@@ -278,77 +275,6 @@ def test_check_counts_imbalance_and_duplicates_and_draws_a_sheet(tmp_path):
     assert (report["splits"], report["class_counts"]) == ({"train": 16, "val": 3, "test": 7}, [8, 4, 4])
     assert (report["imbalance"], report["duplicates"]) == (2, {"train/val": 0, "train/test": 1, "val/test": 0})
     assert Image.open(tmp_path / "sheet.png").getpixel((200, 50))[0] > 150
-
-
-def test_packing_resumes_and_refuses_to_mix(tmp_path, monkeypatch):
-    from scaling.data.store import pack
-
-    data, records, written = write_folders(tmp_path / "data"), pack._records, []
-    monkeypatch.setattr(pack, "_PART_ROWS", 8)
-
-    def interrupted_once(*arguments):
-        written.append(arguments[1])
-        if len(written) == 3:
-            raise KeyboardInterrupt
-        return records(*arguments)
-
-    monkeypatch.setattr(pack, "_records", interrupted_once)
-    with pytest.raises(KeyboardInterrupt):
-        pack_source(data, tmp_path / "pack", workers=1)
-    with pytest.raises(InputError, match="not finished"):
-        open_source(tmp_path / "pack")
-    with pytest.raises(InputError, match="other data or size"):
-        pack_source(data, tmp_path / "pack", 8)
-    resumed = pack_source(data, tmp_path / "pack", workers=1)
-    assert written == [0, 8, 16, 16, 24, 0, 8]
-    assert resumed.fingerprint == pack_source(data, tmp_path / "parallel", workers=2).fingerprint
-    with pytest.raises(InputError, match="inside the source"):
-        pack_source(data, data / "pack")
-
-
-def test_large_images_are_packed_as_jpeg_with_their_whole_frame(tmp_path):
-    smooth = picture(0, 0).resize((500, 375), Image.Resampling.BICUBIC)
-    put(tmp_path / "data/a/1.jpg", encoded(smooth, "JPEG", quality=95))
-    original, packed = (
-        s.splits["train"] for s in (open_source(tmp_path / "data"), pack_source(tmp_path / "data", tmp_path / "pack"))
-    )
-    assert packed.sizes(np.arange(1)).tolist() == [[341, 256]]
-    before, after = (split.load(np.arange(1), Framing(224, 224 / 256)).float() for split in (original, packed))
-    assert (before - after).abs().mean() < 2
-
-
-def test_a_pack_of_a_newer_format_or_too_large_for_the_disk_is_refused(tmp_path):
-    put(tmp_path / "pack.json", b'{"format": 99}')
-    with pytest.raises(InputError, match="Upgrade vit-scaling"):
-        open_source(tmp_path)
-    with pytest.raises(InputError, match="the pack needs about"):
-        pack_source("shapes", tmp_path / "all", 128)
-
-
-@pytest.fixture
-def empty_server(tmp_path):
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-def test_a_failed_download_says_what_to_do(empty_server, monkeypatch, tmp_path):
-    monkeypatch.setattr(builtin.datasets.CIFAR10, "url", f"{empty_server}/cifar.tar.gz")
-    with pytest.raises(InputError, match="on a machine with internet"):
-        open_source("CIFAR-10")
-    hub = {"HF_ENDPOINT": empty_server, "HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_DISABLE_TELEMETRY": "1"}
-    assert "hf download lab/none" in command("data", "check", "hf:lab/none", code=2, env=hub, cold=True).stderr
-
-
-def test_a_hub_data_set_is_read_through_the_hub_clients_cache(tmp_path):
-    repo = tmp_path / "datasets--lab--insects"
-    write_parquet(repo / "snapshots" / ("a" * 40) / "plain_text")
-    put(repo / "refs/main", b"a" * 40)
-    printed = command(
-        "data", "check", "hf:lab/insects", "--json", env={"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
-    )
-    assert json.loads(printed.stdout)["splits"] == {"train": 30, "test": 9}
 
 
 @pytest.mark.skipif(not builtin.DEBIAN_FASHION_MNIST.is_dir(), reason="needs Debian's dataset-fashion-mnist")

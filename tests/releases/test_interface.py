@@ -22,7 +22,8 @@ def broken_calls(then, now):
     placed = [old["name"] for old in then if old["kind"].startswith("POSITIONAL")]
     broken += [name for name, new in zip(placed, now, strict=False) if name != new["name"]]
     old_names = {old["name"] for old in then}
-    return broken + [new["name"] for new in now if new["name"] not in old_names and "default" not in new]
+    required = (new["name"] for new in now if "default" not in new and new.get("kind") != "VAR_KEYWORD")
+    return broken + [name for name in required if name not in old_names]
 
 
 def test_the_check_sees_a_renamed_moved_or_newly_required_parameter():

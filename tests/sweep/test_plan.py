@@ -8,7 +8,7 @@ from helpers import TINY, tiny_run, write_sweep
 from hypothesis import given, strategies as st
 
 from scaling import InputError, ScalingWarning, plan_sweeps
-from scaling.study.config import RunConfig
+from scaling.study.config import READING_KEYS, RunConfig
 from scaling.study.run import OBSERVING_KEYS
 from scaling.study.units import format_flops, parse_budget, subset_size
 from scaling.sweep.file import parse_overrides, read_sweep, shipped_sweeps
@@ -70,7 +70,7 @@ def test_every_setting_that_can_change_a_result_changes_the_id():
         **{"squash": True, "positions": "none", "weight_average": 0.9, "max_val_images": 9, "max_test_images": 9},
         "refit": True,
     }
-    assert set(RunConfig.model_fields) - set(changes) == {"data", "recipe", "momentum", *OBSERVING_KEYS}
+    assert set(RunConfig.model_fields) - set(changes) == {"data", "recipe", "momentum", *OBSERVING_KEYS, *READING_KEYS}
     ids = {tiny_run(**{"subset": 99} | {key: value}).id for key, value in changes.items()}
     assert len(ids | {tiny_run(subset=99).id}) == len(changes) + 1
 
@@ -137,7 +137,7 @@ def test_the_papers_recipe_is_table_3_and_yields_to_the_file():
         ({"model": "ViT-nanno"}, "unknown model 'ViT-nanno'"),
         ({"patch_size": 8}, "patch_size 8 of ViT-nano does not divide image_size 28. Use 2, 4, 7 or 14, or set"),
         ({"subset": "10M"}, "larger than the data, which has 9,000"),
-        ({"subset": 0.3}, "30%"),
+        ({"subset": [0.5, 1]}, "all of the data or one image"),
         ({"budget": "1e6 flops"}, "less than one step"),
         ({"budget": "1e30 flops"}, "the limit is"),
         ({"budget": 1e11}, "not a number with a unit"),
@@ -202,7 +202,7 @@ def test_nested_parameters_groups_and_run_cap(tmp_path):
     run_cap: 3
     parameters:
       optim: {parameters: {inner: {parameters: {seed: {min: 0, max: 1}}}}}
-      pair: {values: [{model: a, lr: 1}, {model: b, lr: 2}]}
+      pair: {values: [{data: a, lr: 1}, {data: b, lr: 2}]}
     """
     assert [tuple(point.values()) for point in settings_of(tmp_path, text)] == [(0, "a", 1), (0, "b", 2), (1, "a", 1)]
 

@@ -1,23 +1,19 @@
-"""Probes, fine-tuning, VTAB-1k's protocol, other people's models, and export."""
+"""Probes, fine-tuning, and VTAB-1k's protocol."""
 
 import json
-import runpy
 import shutil
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors.torch
 import scipy.ndimage
-import timm
 import torch
 from helpers import command, outcome, tiny_run, train_here, weights, write_sweep
 from pictures import encoded, picture, put
 
 import scaling
-from scaling import InputError, ScalingWarning, evaluate_transfer, load_trained, open_source
+from scaling import evaluate_transfer, load_trained, open_source
 from scaling.data.source import capped_indices
 from scaling.data.transforms.framing import Framing
 from scaling.launch.launcher import Launcher
@@ -302,79 +298,3 @@ def test_wrong_test_labels_change_the_score_but_not_the_chosen_rate(folders, tmp
     assert [score.task for score in true] == ["dtd"]
     assert true[0].lr == shuffled[0].lr == 0.1
     assert true[0].accuracy > shuffled[0].accuracy
-
-
-@pytest.mark.parametrize(
-    "settings", [{"model": "BiT-nano", "pre_logits": True}, {"model": "Hybrid-nano", "positions": "learned_2d"}]
-)
-def test_an_export_loads_without_this_package(tmp_path, settings):
-    run = tiny_run(budget="3 steps", **settings)
-    train_here(tmp_path / "study", run)
-    folder = Study(tmp_path / "study").run_dir(run)
-    code = scaling.export_model(folder, tmp_path / "export") / "model.py"
-    assert "scaling" not in code.read_text()
-    images = torch.randn(2, 3, 28, 28)
-    assert torch.equal(runpy.run_path(code)["load"]()(images), load_trained(folder).network()(images))
-
-
-def test_a_vits_weights_are_those_of_the_plain_timm_model():
-    network = scaling.build_model(scaling.resolve_model("ViT-Ti/16", classes=10)[1])
-    assert (
-        not timm.create_model("vit_tiny_patch16_224", num_classes=10).load_state_dict(network.state_dict()).missing_keys
-    )
-
-
-def test_a_model_that_cannot_be_read_is_refused_with_its_cause(tmp_path):
-    put(tmp_path / "config.json", b'{"model_type": "dinov2"}')
-    put(tmp_path / "preprocessor_config.json", b"{}")
-    for spec, message in (
-        (f"hf:{tmp_path}", "only plain ViTs"),
-        ("timm:resnet19", "no such model"),
-        (tmp_path, "not a model"),
-    ):
-        with pytest.raises(InputError, match=message):
-            load_trained(spec)
-
-
-@pytest.mark.hub
-def test_a_transformers_vit_loads_whole_and_names_what_it_leaves(tmp_path):
-    from huggingface_hub import hf_hub_download
-
-    for name in ("config.json", "preprocessor_config.json", "model.safetensors"):
-        shutil.copyfile(hf_hub_download("google/vit-base-patch16-224", name), tmp_path / name)
-    with warnings.catch_warnings(action="error", category=ScalingWarning):
-        network = load_trained(f"hf:{tmp_path}").network()
-    assert sum(weight.numel() for weight in network.parameters()) == 86_567_656
-    extra = safetensors.torch.load_file(tmp_path / "model.safetensors") | {"vit.pooler.dense.bias": torch.zeros(1)}
-    safetensors.torch.save_file(extra, tmp_path / "other")
-    (tmp_path / "other").replace(tmp_path / "model.safetensors")
-    with pytest.warns(ScalingWarning, match=r"left unloaded: vit\.pooler\.dense\.bias"):
-        load_trained(f"hf:{tmp_path}")
-
-
-@pytest.mark.hub
-def test_a_timm_model_gets_its_own_normalisation_and_can_be_fine_tuned(tmp_path):
-    pixels, reference = torch.rand(2, 3, 64, 64), timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-    mean, std = (torch.tensor(reference.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
-    ours = load_trained("timm:resnet18.a1_in1k").network()
-    torch.testing.assert_close(ours(2 * pixels - 1), reference((pixels - mean) / std), atol=1e-3, rtol=1e-3)
-    run = tiny_run(
-        model="timm:resnet18.a1_in1k",
-        data="digits",
-        image_size=32,
-        recipe="finetune",
-        augmentation="none",
-        budget="50 steps",
-        lr=0.03,
-    )
-    train_here(tmp_path, run)
-    assert outcome(tmp_path, run)[0][0]["test/accuracy"] > 0.3
-
-
-@pytest.mark.hub
-@pytest.mark.slow
-def test_the_probe_reproduces_the_known_score_of_resnet18(outside_data):
-    (score,) = evaluate_transfer(
-        "timm:resnet18.a1_in1k", str(outside_data / "cifar10-jpeg"), shots=[10], max_test_images=1000
-    )
-    assert score.accuracy == pytest.approx(0.52, abs=0.03)

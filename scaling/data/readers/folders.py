@@ -1,162 +1,191 @@
-"""Class folders: `train/cat/1.jpg`, with or without split folders, and flat validation folders with a label file."""
+"""What a tree of folders says by itself: which are splits, which are classes, and which only hold or wrap others."""
 
-import itertools
 import re
-from collections.abc import Iterator
-from functools import partial
-from pathlib import Path, PurePath
+from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
 
-from scaling.data.readers.listing import (
-    WATCHED_FILES,
-    Layout,
-    Listing,
-    Part,
-    Sample,
-    class_number,
-    entries,
-    find_header,
-    sorted_classes,
-    split_named,
-    text_lines,
-    walk,
-)
-from scaling.data.transforms.images import is_image_name
-from scaling.errors import InputError
+from scaling.data.options import option
+from scaling.data.readers.class_names import composed
+from scaling.data.readers.file_tree import Folder
+from scaling.data.readers.names import are_storage, is_masks, is_storage, plain_split, split_in, split_named
+from scaling.errors import InputError, listed
 
-_KAGGLE_IMAGES = Path("ILSVRC/Data/CLS-LOC")
-_DEVKIT_LABELS = "ILSVRC2012_validation_ground_truth.txt"
-_LABEL_FILES = (
-    *("LOC_{split}_solution.csv", "{split}_annotations.txt", "{split}_labels.csv", "{split}_labels.txt"),
-    *("{split}.csv", "{split}.txt"),
-)
-_VALIDATION_LABEL_FILES = (
-    "imagenet_2012_validation_synset_labels.txt",
-    *(f"{folder}{_DEVKIT_LABELS}" for folder in ("", "data/", "ILSVRC2012_devkit_t12/data/")),
-)
-_PARTS, _FILES_PER_PART = 256, 4096
+_MASK_ENDING = re.compile(r"[ _.-](mask|segmentation|seg|gt)([ _-]?\d+)?$", re.I)
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    return [Path(entry) for entry in entries(folder) if entry.is_dir()]
+@dataclass(frozen=True)
+class Place:
+    """A folder's images, with the split and the class that its path gives them."""
+
+    folder: Folder
+    split: str | None
+    label: str | None
 
 
-def _images(folder: Path) -> Iterator[Path]:
-    return (Path(entry) for entry in walk(folder) if is_image_name(entry.name))
+@dataclass
+class Tree:
+    """`beside` are the images that lie next to the splits or the classes, in none of them."""
+
+    places: list[Place] = field(default_factory=list)
+    beside: list[Place] = field(default_factory=list)
+    problem: str = ""
 
 
-def _class_folders(folder: Path) -> list[Path]:
-    """Return the subfolders that hold images. Tiny ImageNet's `val/images` is a flat folder, not a class."""
-    found = [sub for sub in _subfolders(folder) if any(is_image_name(entry.name) for entry in walk(sub))]
-    return [] if [sub.name for sub in found] in (["images"], ["unknown"]) else found
+def _stem(path: str) -> str:
+    return path.rpartition("/")[2].rpartition(".")[0]
 
 
-def _label_file(folder: Path, root: Path, split: str) -> Path | None:
-    names = [name.format(split=split) for name in _LABEL_FILES] + list(_VALIDATION_LABEL_FILES) * (split == "val")
-    kaggle = root.parents[2:3] if root.parts[-3:] == _KAGGLE_IMAGES.parts else ()
-    options = [folder / "labels.csv", *(place / name for place in (folder, root, *kaggle) for name in names)]
-    return next((path for path in options if path.is_file()), None)
+def _holds_masks(folder: Folder, parent: Folder) -> bool:
+    """A class may be called `mask` too, so they must lie beside their images, or be named after them."""
+    if not is_masks(folder.name):
+        return False
+    siblings = [other for other in parent.filled if not is_masks(other.name)]
+    if len(parent.images) >= folder.count or any(is_storage(other.name) for other in siblings):
+        return True
+    if folder.name.lower() == "mask" and not folder.filled:
+        return False
+    stems = {_stem(path) for other in siblings for path in other.paths()}
+    own = [_MASK_ENDING.sub("", _stem(path)) for path in folder.paths()]
+    # Where every class numbers its files from 0, names say nothing.
+    distinct = bool(folder.filled) or not all(map(str.isdecimal, own))
+    return distinct and sum(stem in stems for stem in own) >= 0.9 * len(own)
 
 
-def _devkit_synsets(labels: Path) -> dict[str, str]:
-    # The devkit numbers classes in an order of its own, which is not that of the sorted folders.
-    from scipy.io import loadmat
-
-    if not (meta := labels.with_name("meta.mat")).is_file():
-        raise InputError(f"{labels} needs the devkit's meta.mat beside it, which says what its numbers mean. Add it.")
-    return {str(synset["ILSVRC2012_ID"]): synset["WNID"] for synset in loadmat(meta, simplify_cells=True)["synsets"]}
-
-
-def _flat_labels(labels: Path, images: list[Path], numbers: dict[str, int]) -> list[int]:
-    """Read a label file: a class on each line in the order of the images, or an image's name and then its class."""
-    lines = [(number, re.split(r'"?\s*[,;\t]\s*"?', line.strip('"\t'))) for number, line in text_lines(labels)]
-    if header := find_header(labels):
-        lines = [(number, list(header.cells(line))) for number, line in text_lines(labels) if number > header.line]
-    lines = [(number, cells if len(cells) > 1 else cells[0].split(maxsplit=1)) for number, cells in lines]
-    if all(len(cells) == 1 for _, cells in lines):
-        if len(lines) != len(images):
-            raise InputError(f"{labels} has {len(lines)} labels for {len(images)} images. Restore the missing ones.")
-        synsets = _devkit_synsets(labels) if labels.name == _DEVKIT_LABELS else {}
-        return [class_number(numbers, synsets.get(name, name), f"{labels}: line {line}") for line, (name,) in lines]
-    named = {
-        PurePath(cells[0]).stem if is_image_name(cells[0]) else cells[0]: (line, cells[1])
-        for line, cells in lines
-        if len(cells) > 1
-    }
-    found = []
-    for image in images:
-        if image.stem not in named:
-            raise InputError(f"{labels} has no line for {image.name}. Add one, or remove the image.")
-        line, text = named[image.stem]
-        # Kaggle's file follows the class with its boxes.
-        found.append(
-            class_number(numbers, text if text in numbers else text.partition(" ")[0], f"{labels}: line {line}")
-        )
-    return found
+def remove_masks(folder: Folder) -> list[str]:
+    """Take the segmentation masks out of a tree, and return them."""
+    masks = [sub for sub in folder.filled if _holds_masks(sub, folder)]
+    found = [path for sub in masks for path in sub.paths()]
+    for inner in (inner for sub in masks for inner in sub.walk()):
+        inner.images = []
+    if re.search("[ _.-](mask|seg|gt)", "/".join(folder.images).lower()):
+        stems = set(map(_stem, folder.images))
+        named = {name for name in folder.images if _stem(name) != _MASK_ENDING.sub("", _stem(name)) in stems}
+        folder.images = [name for name in folder.images if name not in named]
+        found += [folder.prefix + name for name in sorted(named)]
+    return found + [path for sub in folder.folders for path in remove_masks(sub)]
 
 
-def _flat_parts(folder: Path, root: Path, split: str, numbers: dict[str, int], notes: list[str]) -> list[Part]:
-    images, labels = list(_images(folder)), _label_file(folder, root, split)
-    if labels is None and split == "val" and images:
-        raise InputError(
-            f"{folder} is a flat folder, with no class folders and no label file. Put LOC_val_solution.csv, ImageNet's "
-            f"devkit or val_labels.csv (image, class) in {root}, or sort the images into class folders."
-        )
-    if labels is None:
-        notes.append(f"{folder.name}/ has no labels, so it is never scored")
-        return []
-    names = (str(image.relative_to(root)) for image in images)
-    samples = [
-        Sample(name, (label,), name) for name, label in zip(names, _flat_labels(labels, images, numbers), strict=True)
-    ]
-    return [
-        partial(iter, samples[start : start + _FILES_PER_PART]) for start in range(0, len(samples), _FILES_PER_PART)
-    ]
-
-
-def _class_samples(root: Path, folders: list[tuple[Path, int]]) -> Iterator[Sample]:
-    for folder, label in folders:
-        for image in _images(folder):
-            name = str(image.relative_to(root))
-            yield Sample(name, (label,), name)
-
-
-def _listing(root: Path, splits: dict[str, Path]) -> Listing:
-    folders = {split: _class_folders(folder) for split, folder in splits.items()}
-    if not folders["train"]:
-        raise InputError(
-            f"{splits['train']} has no class folders with images in them. Sort the images into one folder per class, "
-            "or give tar shards, parquet files or a list file."
-        )
-    listing = Listing({}, sorted_classes(folder.name for folder in folders["train"]))
-    numbers = {name: number for number, name in enumerate(listing.classes or ())}
-    for split, found in folders.items():
-        if not found:
-            listing.parts[split] = _flat_parts(splits[split], root, split, numbers, listing.notes)
+def _split_folders(folders: list[Folder]) -> dict[Folder, str]:
+    """Return those of some sibling folders that are splits. `train` among other classes is the railway's."""
+    named = {folder: split_in(folder.name) for folder in folders}
+    for rest in sorted({rest for split, rest in named.values() if split}, key=lambda rest: (len(rest), rest)):
+        found = {folder: split for folder, (split, others) in named.items() if split and others == rest}
+        # Beside train, a train_extra or a train2 is something else.
+        usual = {split_named(folder.name) for folder in found}
+        found = {folder: split for folder, split in found.items() if split_named(folder.name) or split not in usual}
+        others = {folder.name for folder in folders if folder not in found}
+        if "train" in found.values() and len(set(found.values())) > 1:
+            return found
+        if rest:
             continue
-        labelled = [(folder, class_number(numbers, folder.name, folder)) for folder in found]
-        step = -(-len(labelled) // _PARTS)
-        listing.parts[split] = [
-            partial(_class_samples, root, labelled[at : at + step]) for at in range(0, len(found), step)
-        ]
-        if loose := [entry.name for entry in entries(splits[split]) if is_image_name(entry.name)]:
-            listing.notes.append(f"{len(loose)} images, such as {loose[0]}, are in no class folder and are not used")
-    return listing
+        if not others or all(map(is_storage, others)):
+            return found
+        if all(len(f.filled) > 1 if split == "train" else _names(f) & others for f, split in found.items()):
+            return found
+    return {}
 
 
-def folder_layout(root: Path) -> Layout:
-    root = root / _KAGGLE_IMAGES if (root / _KAGGLE_IMAGES).is_dir() else root
-    splits: dict[str, Path] = {}
-    for folder in (subfolders := _subfolders(root)):
-        if (split := split_named(folder.name)) and splits.setdefault(split, folder) != folder:
-            raise InputError(f"{splits[split]} and {folder} are both the {split} split. Keep one.")
-    # A "train" among other folders, with no folders of its own, is the class of railway trains.
-    if "train" not in splits or (len(subfolders) > len(splits) and not _subfolders(splits["train"])):
-        if set(splits) - {"train"} and len(subfolders) == len(splits):
-            raise InputError(f"{root} has no train folder. Add one, or give the folder that holds the class folders.")
-        splits = {"train": root}
-    watched = [path for folder in splits.values() for path in (folder, *_subfolders(folder))]
-    watched += filter(None, (_label_file(folder, root, split) for split, folder in splits.items() if split != "train"))
-    files = list(
-        itertools.islice((image for folder in splits.values() for image in _images(folder)), WATCHED_FILES + 1)
-    )
-    return Layout(root, watched + (files if len(files) <= WATCHED_FILES else []), partial(_listing, root, splits))
+def _names(folder: Folder) -> set[str]:
+    return {sub.name for sub in folder.filled}
+
+
+def _only_own(folder: Folder) -> Folder:
+    return replace(folder, folders=[])
+
+
+class _Reader:
+    def __init__(self, class_depth: int | None) -> None:
+        self.tree, self.class_depth = Tree(), class_depth
+
+    def _set_aside(self, parent: Folder, folders: list[Folder], split: str | None) -> None:
+        self.tree.beside += [Place(each, split, None) for each in (_only_own(parent), *folders) if each.count]
+
+    def _refuse(self, problem: str) -> None:
+        # Kept for later, since a table of labels would settle it.
+        self.tree.problem = self.tree.problem or problem
+
+    def read(self, folder: Folder, split: str | None, depth: int = 1) -> None:
+        folders = folder.filled
+        if not folders:
+            self.tree.places.append(Place(folder, split, None))
+        elif split is None and (splits := _split_folders(folders)):
+            self._read_splits(folder, splits, depth)
+        elif self._are_wrappers(folder, split):
+            storing = any(len(sub.filled) > 1 for sub in folders)
+            (self.tree.beside if storing else self.tree.places).extend(
+                [Place(_only_own(folder), split, None)] * bool(folder.images)
+            )
+            for sub in folders:
+                self.read(sub, split, depth)
+        elif len(stores := [sub for sub in folders if is_storage(sub.name) and len(sub.filled) > 1]) == 1:
+            self._set_aside(folder, [sub for sub in folders if sub not in stores], split)
+            self.read(stores[0], split, depth)
+        else:
+            self._read_classes(folder, split, depth)
+
+    def _read_splits(self, folder: Folder, splits: dict[Folder, str], depth: int) -> None:
+        usual: dict[str, Folder] = {}
+        for sub, split in splits.items():
+            if split_named(sub.name) and usual.setdefault(split, sub) is not sub:
+                raise InputError(f"{usual[split].prefix} and {sub.prefix} are both the {split} split. Keep one.")
+        for sub in sorted(splits, key=lambda sub: splits[sub] != "train"):
+            self.read(sub, splits[sub], depth)
+        others = [sub for sub in folder.filled if sub not in splits]
+        if "train" in splits.values() or not others:
+            self._set_aside(folder, others, None)
+        else:
+            self.read(replace(folder, folders=others), "train", depth)
+
+    def _are_wrappers(self, folder: Folder, split: str | None) -> bool:
+        first, *more = folder.filled
+        if are_storage([sub.name for sub in folder.filled]):
+            return True
+        if more or composed(first.name) in {composed(place.label or "") for place in self.tree.places}:
+            return False
+        # Keras wants one more folder around unlabelled images.
+        unlabelled = split not in (None, "train") and first.name.lower() in ("unknown", "unlabeled", "unlabelled")
+        return bool(first.filled) or unlabelled or first.name == folder.name or plain_split(first.name) is not None
+
+    def _read_classes(self, folder: Folder, split: str | None, depth: int) -> None:
+        folders = folder.filled
+        self._set_aside(folder, [], split)
+        if depth < (self.class_depth or 1):
+            for sub in folders:
+                self.read(sub, split, depth + 1)
+            return
+        inner, where = [_names(sub) for sub in folders], folder.prefix or "the folder"
+        shared = sorted(set.intersection(*inner))
+        alike = len(folders) > 1 and len(shared) > max(1, max(map(len, inner)) / 2) and not are_storage(shared)
+        if (
+            alike
+            and not (self.class_depth or any(sub.images for sub in folders))
+            and not _split_folders(folders[0].filled)
+        ):
+            self._refuse(
+                f"in {where}, the classes could be {listed([sub.name for sub in folders[:3]], 'and')}, or "
+                f"{listed(shared[:3], 'and')}, which each of those holds. Pass {option('class_depth', 1)} for the "
+                "first, or 2 for the second, or give just one of the folders."
+            )
+        for sub in folders:
+            splits = _split_folders(sub.filled) if split is None else {}
+            if any(len(_names(each)) > 1 and not are_storage(sorted(_names(each))) for each in splits):
+                self._refuse(
+                    f"{sub.prefix} is a whole data set, with splits and classes. Give that folder, or another."
+                )
+            self.tree.places += [Place(each, splits[each], sub.name) for each in splits] or [
+                Place(sub, split, sub.name)
+            ]
+            if splits:
+                self._set_aside(sub, [each for each in sub.filled if each not in splits], None)
+
+
+def read_tree(top: Folder, class_depth: int | None) -> Tree:
+    reader = _Reader(class_depth)
+    if top.count:
+        reader.read(top, None)
+    return reader.tree
+
+
+def split_in_path(path: str) -> str | None:
+    """Return the split of the outermost folder on a path that is named for one, and for nothing else."""
+    return next(filter(None, map(plain_split, PurePosixPath(path).parts[:-1])), None)

@@ -10,8 +10,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scaling.data.readers.listing import Layout, Listing, Sample, by_split, class_number, sorted_classes
-from scaling.errors import InputError, listed
+from scaling.data.options import DataOptions, is_none, option
+from scaling.data.readers.class_names import class_number, sorted_classes
+from scaling.data.readers.groups import split_by_group
+from scaling.data.readers.listing import Listing, Sample
+from scaling.data.readers.names import by_split, split_in
+from scaling.data.readers.table_roles import group_rank
+from scaling.errors import InputError, listed, shown
 
 _IMAGE_COLUMNS = ("image", "img", "jpg", "jpeg", "png", "webp")
 _LABEL_COLUMNS = ("label", "fine_label", "labels", "cls", "class", "target")
@@ -28,22 +33,22 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
 
 def _column(file: pq.ParquetFile, choices: tuple[str, ...]) -> str | None:
     names = {name.lower(): name for name in file.schema_arrow.names}
-    return next((names[choice] for choice in choices if choice in names), None)
+    return next((names[choice.lower()] for choice in choices if choice.lower() in names), None)
 
 
 def _as_list(label: Any) -> list[Any]:
     return [item for item in (label if isinstance(label, list) else [label]) if item is not None]
 
 
-def _classes(files: list[Path]) -> list[str] | None:
+def _classes(files: list[Path], label_columns: tuple[str, ...]) -> list[str] | None:
     """Return the class names that the files declare, or that their labels spell out."""
     names: set[str] = set()
     for path in files:
         with _opened(path) as file:
-            if not (column := _column(file, _LABEL_COLUMNS)):
+            if not (column := _column(file, label_columns)):
                 raise InputError(
                     f"{path} has the columns {listed(file.schema_arrow.names[:20], 'and')}, and no labels. "
-                    f"Name the label column {listed(_LABEL_COLUMNS)}."
+                    f"Name their column, as in {option('label_column', file.schema_arrow.names[-1])}."
                 )
             declared = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", b"{}"))
             feature = declared.get("info", {}).get("features", {}).get(column, {})
@@ -58,13 +63,22 @@ def _classes(files: list[Path]) -> list[str] | None:
     return sorted_classes(names)
 
 
-def _samples(root: Path, path: Path, numbers: dict[str, int]) -> Iterator[Sample]:
+def _wanted(options: DataOptions) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    images, labels = options.image_column, options.label_column
+    return (images,) if images else _IMAGE_COLUMNS, (labels,) if labels else _LABEL_COLUMNS
+
+
+def _samples(
+    root: Path, path: Path, numbers: dict[str, int], options: DataOptions, keep: list[bool] | None
+) -> Iterator[Sample]:
     with _opened(path) as file:
-        images, labels = _column(file, _IMAGE_COLUMNS), _column(file, _LABEL_COLUMNS)
+        images, labels = (_column(file, choices) for choices in _wanted(options))
         if images is None:
-            raise InputError(f"{path} has no image column. Name it {listed(_IMAGE_COLUMNS)}.")
+            raise InputError(f"{path} has no image column. Name it, as in {option('image_column', 'NAME')}.")
         batches = file.iter_batches(256, columns=list(filter(None, (images, labels))), use_threads=False)
         for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
+            if keep and not keep[number]:
+                continue
             name, image, given = f"{path.relative_to(root)}: row {number}", row[images], _as_list(row.get(labels))
             if any(not isinstance(label, str | int) and label != int(label) for label in given):
                 raise InputError(f"{root / name}: the label {given[0]} is not a class. Use whole numbers or names.")
@@ -73,21 +87,54 @@ def _samples(root: Path, path: Path, numbers: dict[str, int]) -> Iterator[Sample
             yield Sample(name, found, content=content if isinstance(content, bytes) else b"")
 
 
-def _listing(root: Path, files: list[Path]) -> Listing:
-    listing = Listing({})
+def _cells(path: Path, column: str | None) -> list[str]:
+    with _opened(path) as file:
+        if not (column and (name := _column(file, (column,)))):
+            return [""] * file.metadata.num_rows
+        return ["" if cell is None else str(cell) for cell in file.read([name], use_threads=False)[0].to_pylist()]
+
+
+def _role(names: list[str], wanted: str | None, found: list[str], key: str) -> str | None:
+    if wanted and not is_none(wanted) and wanted.lower() not in map(str.lower, names):
+        raise InputError(f"{key}: the files have no column {shown(wanted)}. Use {listed(names[:20])}.")
+    return None if is_none(wanted) else wanted or next(iter(found), None)
+
+
+def _row_splits(files: dict[Path, str], options: DataOptions, listing: Listing) -> dict[Path, list[str]] | None:
+    """Return each row's split, where a column of splits or of groups has a say in it."""
+    with _opened(next(iter(files))) as file:
+        names, label = file.schema_arrow.names, _column(file, _wanted(options)[1])
+    listing.labels_from = f"column {label}"
+    groups = sorted((n for n in names if group_rank(n) is not None and n != label), key=lambda n: group_rank(n) or 0)
+    column = _role(names, options.split_column, [name for name in names if name.lower() == "split"], "split_column")
+    group = _role(names, options.group_column, groups, "group_column")
+    own = {path: _cells(path, column) for path in files} if column or group else {}
+    for cell in (cell for cell in {cell for cells in own.values() for cell in cells} if cell and not split_in(cell)[0]):
+        raise InputError(f"{column} is {shown(cell)}, which names no split. Pass {option('split_column', 'none')}.")
+    by_file = [files[path] for path, cells in own.items() for _ in cells]
+    splits = [split_in(cell)[0] or files[path] for path, cells in own.items() for cell in cells]
+    listing.splits_from = f"column {column}" if splits != by_file else listing.splits_from
+    if group:
+        splits = split_by_group(splits, [cell for path in files for cell in _cells(path, group)], group, listing)
+    rows = iter(splits)
+    return {path: [next(rows) for _ in cells] for path, cells in own.items()} if splits != by_file else None
+
+
+def parquet_listing(root: Path, files: list[Path], options: DataOptions) -> Listing:
+    listing = Listing(root)
     splits = by_split(files, root, listing.notes)
     for members in splits.values():
         if len(folders := sorted({str(path.parent.relative_to(root)) for path in members})) > 1:
             raise InputError(
                 f"{root} holds several versions of the data: {listed(folders[:8], 'and')}. Give one folder."
             )
-    listing.classes = _classes(splits.get("train", []))
+    listing.classes = _classes(splits.get("train", []), _wanted(options)[1])
+    listing.splits_from = "file names" * (len(splits) > 1)
     numbers = {name: number for number, name in enumerate(listing.classes or ())}
-    listing.parts = {
-        split: [partial(_samples, root, path, numbers) for path in paths] for split, paths in splits.items()
-    }
+    of_file = {path: split for split in sorted(splits, key="train".__ne__) for path in splits[split]}
+    of_row = _row_splits(of_file, options, listing)
+    for path, whole in of_file.items():
+        for split in sorted(set(of_row[path])) if of_row else [whole]:
+            keep = [own == split for own in of_row[path]] if of_row else None
+            listing.parts.setdefault(split, []).append(partial(_samples, root, path, numbers, options, keep))
     return listing
-
-
-def parquet_layout(root: Path, files: list[Path]) -> Layout:
-    return Layout(root, files, partial(_listing, root, files))

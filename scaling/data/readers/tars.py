@@ -12,7 +12,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from scaling.data.readers.listing import Layout, Listing, Sample, by_split, named_classes
+from scaling.data.readers.class_names import names_in
+from scaling.data.readers.listing import Listing, Sample
+from scaling.data.readers.names import by_split
 from scaling.data.transforms.images import MAX_FILE_BYTES, is_hidden, is_image_name
 from scaling.errors import InputError, shown
 
@@ -77,13 +79,18 @@ def _samples(root: Path, shard: Path, label: int | None) -> Iterator[Sample]:
         raise InputError(f"{shard} is not a whole tar file ({error}). Copy or download it again.") from None
 
 
-def _listing(root: Path, shards: list[Path]) -> Listing:
+def tar_listing(root: Path, shards: list[Path]) -> Listing:
     synsets = sorted({shard.stem for shard in shards}) if all(_SYNSET.fullmatch(s.name) for s in shards) else None
-    listing, numbers = Listing({}, synsets or named_classes(root)), {name: at for at, name in enumerate(synsets or ())}
+    named = (root / "classes.txt").read_text("utf-8-sig", "replace") if (root / "classes.txt").is_file() else ""
+    listing = Listing(root, classes=synsets or list(names_in(named).values()) or None, labels_from="the tar shards")
+    numbers = {name: at for at, name in enumerate(synsets or ())}
     for split, members in by_split(shards, root, listing.notes).items():
         listing.parts[split] = [partial(_samples, root, shard, numbers.get(shard.stem)) for shard in members]
+    listing.splits_from = "file names" * (len(listing.parts) > 1)
+    first = itertools.islice(itertools.chain.from_iterable(part() for part in listing.parts.get("train", ())), 2000)
+    if not any(sample.labels for sample in first):
+        raise InputError(
+            f"the images in {shards[0].name} have no .cls or .json labels beside them, as WebDataset's do. If it is an "
+            "archive of folders, unpack it and give the folder."
+        )
     return listing
-
-
-def tar_layout(root: Path, shards: list[Path]) -> Layout:
-    return Layout(root, [*shards, root / "classes.txt"], partial(_listing, root, shards))

@@ -3,86 +3,134 @@
 import hashlib
 import os
 import shutil
+import stat
 import sys
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from scaling.data.readers.listing import Layout, Part, Sample
+from scaling.data.options import DataOptions
+from scaling.data.readers.listing import Listing, Part, Sample
 from scaling.data.source import Source
-from scaling.data.store.shards import FORMAT, MANIFEST, open_store
-from scaling.data.store.writer import Record, RecordPart, Skipped, digest_of, write_store
-from scaling.data.transforms.images import MAX_FILE_BYTES, BadImage, checked_size
+from scaling.data.store.shards import MANIFEST, digest_of, open_store
+from scaling.data.store.watch import Watch, signature
+from scaling.data.store.writer import Record, RecordPart, Skipped, write_store
+from scaling.data.transforms.images import MAX_FILE_BYTES, BadImage, examine, reads_heic
 from scaling.errors import InputError
 from scaling.study.claims import exclusively
-from scaling.study.files import cache_dir
+from scaling.study.files import cache_dir, read_json, write_json
 
+# Raised whenever some files come to be read differently, so that no older index is trusted.
+_READERS = 2
 _ANNOUNCED_PARTS = 16
+_CURRENT = "current.json"
 
 
-def _signature(layout: Layout) -> str:
-    digest = hashlib.sha256(str(FORMAT).encode())
-    for path in layout.watched:
-        state = path.stat() if path.exists() else None
-        digest.update(repr((str(path), state and (state.st_size, state.st_mtime_ns))).encode())
-    return digest.hexdigest()[:16]
+@dataclass(frozen=True)
+class Layout:
+    """A recognised source: what to watch, and how to list it, which is only needed for a new index."""
+
+    watch: Watch
+    listing: Callable[[], Listing]
 
 
-def _content(root: Path, sample: Sample) -> bytes:
+def _content(root: str, sample: Sample) -> bytes:
+    if sample.fault:
+        raise BadImage(sample.fault)
     if sample.content is not None:
         return sample.content
-    path = root / sample.file
+    path = os.path.join(root, sample.file)  # noqa: PTH118
     try:
-        if not path.is_file():
-            raise BadImage("there is no such file")
-        length = path.stat().st_size if sample.length < 0 else sample.length
+        state = os.stat(path)  # noqa: PTH116
+        if not stat.S_ISREG(state.st_mode):
+            raise FileNotFoundError
+        length = state.st_size if sample.length < 0 else sample.length
         if length > MAX_FILE_BYTES:
             raise BadImage(f"it is larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
-        with path.open("rb") as file:
+        with open(path, "rb") as file:  # noqa: PTH123
             file.seek(sample.offset)
             return file.read(length)
+    except (FileNotFoundError, NotADirectoryError):
+        raise BadImage("there is no such file") from None
     except PermissionError as error:
         raise BadImage(error.strerror) from None
 
 
-def _records(root: Path, part: Part) -> Iterator[Record | Skipped]:
+def _records(root: str, part: Part) -> Iterator[Record | Skipped]:
     for sample in part():
         if not (labels := tuple(sorted({label for label in sample.labels if label >= 0}))):
             yield Skipped(sample.name)
             continue
         if labels[-1] >= 2**31:
             raise InputError(f"{sample.name} has the label {labels[-1]}. Number the classes from 0.")
+        if sample.pixels is not None:
+            pixels = sample.pixels.tobytes()
+            yield Record(labels, (len(sample.pixels),) * 2, digest_of(pixels), pixels=pixels)
+            continue
         try:
             content = _content(root, sample)
-            place = sample.file, sample.offset, len(content)
-            yield Record(labels, checked_size(content), digest_of(content), content=sample.content, place=place)
+            place, (size, span) = (sample.file, sample.offset, len(content)), examine(content)
+            yield Record(labels, size, digest_of(content), content=sample.content, place=place, span=span)
         except BadImage as error:
             yield Skipped(sample.name, str(error))
 
 
-def indexed(path: Path, layout: Layout, name: str, refresh: bool = False) -> Source:
-    """Open the source at `path` through its index, which is made anew when the files have changed."""
-    home = cache_dir() / "indexes" / hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
-    folder = home / _signature(layout)
-    if refresh or not (folder / MANIFEST).exists():
-        with exclusively(home):
-            if refresh:
-                (folder / MANIFEST).unlink(missing_ok=True)
-            if not (folder / MANIFEST).exists():
-                _build(path, layout, folder)
-    return replace(open_store(folder, layout.root), name=name)
-
-
-def _build(path: Path, layout: Layout, folder: Path) -> None:
-    listing = layout.listing()
+def write_listing(listing: Listing, name: str, folder: Path) -> None:
+    """Read and check a listing's images into a store, which points to those that are files."""
     parts: dict[str, list[RecordPart]] = {
-        split: [partial(_records, layout.root, part) for part in own] for split, own in listing.parts.items()
+        split: [partial(_records, str(listing.root), part) for part in own] for split, own in listing.parts.items()
     }
     if sum(map(len, parts.values())) > _ANNOUNCED_PARTS:
-        print(f"Reading and checking the images of {path}. This happens once.", file=sys.stderr)
-    header = {"name": path.name, "encoding": "files", "synthetic": False, "classes": listing.classes}
-    write_store(folder, parts, header | {"notes": listing.notes}, "checking images")
-    for outdated in folder.parent.iterdir():
-        if outdated.is_dir() and outdated != folder:
+        print(f"Reading and checking the images of {name}. This happens once.", file=sys.stderr)
+    header = {
+        **{"name": name, "encoding": "raw" if listing.raw_side else "files", "image_size": listing.raw_side},
+        **{"synthetic": False, "classes": listing.classes, "notes": listing.notes, "bad_files": listing.missing},
+        **{"labels_from": listing.labels_from, "splits_from": listing.splits_from, "doubts": listing.doubts},
+        **{"left_out": dict(listing.left_out), "root": str(listing.root)},
+    }
+    write_store(folder, parts, header, "checking images")
+
+
+def _index_name(watch: Watch) -> str:
+    return f"{signature(watch.data)}-{_READERS}{'h' * reads_heic()}"
+
+
+def _current(home: Path) -> str | None:
+    """Return the index that was last made, if nothing that it watches has changed since."""
+    if (record := read_json(home / _CURRENT)) is None:
+        return None
+    watch = Watch(record["data"], record["folders"])
+    unchanged = (signature(watch.folders), _index_name(watch)) == (record["seen"], record["index"])
+    return record["index"] if unchanged and (home / record["index"] / MANIFEST).exists() else None
+
+
+def _is_still(home: Path, recognise: Callable[[], Layout], index: str) -> bool:
+    try:
+        return (_current(home) or _index_name(recognise().watch)) == index
+    except (InputError, OSError):
+        return False
+
+
+def indexed(path: Path, options: DataOptions, recognise: Callable[[], Layout], refresh: bool = False) -> Source:
+    """Open the source at `path` through its index, which is made anew when the files have changed."""
+    asked = os.fsencode(path) + repr([(name, getattr(options, name)) for name in options.given]).encode()
+    home = cache_dir() / "indexes" / hashlib.sha256(asked).hexdigest()[:16]
+    if refresh or not (index := _current(home)):
+        with exclusively(home):
+            if refresh or not (index := _current(home)):
+                index = _renew(home, path, recognise(), refresh)
+    return replace(open_store(home / index), is_unchanged=partial(_is_still, home, recognise, index))
+
+
+def _renew(home: Path, path: Path, layout: Layout, refresh: bool) -> str:
+    seen, index = signature(layout.watch.folders), _index_name(layout.watch)
+    if refresh:
+        shutil.rmtree(home / index, ignore_errors=True)
+    if not (home / index / MANIFEST).exists():
+        write_listing(layout.listing(), path.name, home / index)
+    write_json(home / _CURRENT, {"index": index, "seen": seen} | vars(layout.watch))
+    for outdated in home.iterdir():
+        if outdated.is_dir() and outdated.name != index:
             shutil.rmtree(outdated)
+    return index

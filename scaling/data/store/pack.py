@@ -7,14 +7,15 @@ import shutil
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from scaling.data.catalog import open_source
+from scaling.data.catalog import Data, open_source
 from scaling.data.source import Source, Split
-from scaling.data.store.shards import MANIFEST, StoredSplit, open_store
-from scaling.data.store.writer import Record, RecordPart, digest_of, write_store
+from scaling.data.store.shards import MANIFEST, StoredSplit, digest_of, open_store
+from scaling.data.store.writer import Record, RecordPart, write_store
 from scaling.data.transforms.framing import CENTRAL_SHARE, SMALL_IMAGE, Framing
 from scaling.data.transforms.images import decode, is_plain_jpeg
 from scaling.errors import InputError
@@ -78,13 +79,13 @@ def _check_room(source: Source, out: Path, image_size: int) -> None:
 
 
 def pack_source(
-    data: str | os.PathLike[str], out: str | os.PathLike[str], image_size: int | None = None, workers: int | None = None
+    data: Data, out: str | os.PathLike[str], image_size: int | None = None, workers: int | None = None, **options: Any
 ) -> Source:
-    """Pack a source into the folder `out`, or finish packing it, and return the pack."""
-    source, out = open_source(data), Path(out).resolve()
+    """Pack a source into the folder `out`, or finish packing it, and return the pack. `options` are `open_source`'s."""
+    source, out = open_source(data, **options), Path(out).resolve()
     source.warn()
     image_size = image_size or source.image_size
-    if Path(data).is_dir() and out.is_relative_to(Path(data).resolve()):
+    if isinstance(data, str | os.PathLike) and Path(data).is_dir() and out.is_relative_to(Path(data).resolve()):
         raise InputError(f"{out} is inside the source, which is only ever read. Choose an --out beside it.")
     request, started = {"source": source.fingerprint, "image_size": image_size}, out / "unfinished" / "request.json"
     if (
@@ -107,6 +108,7 @@ def pack_source(
             header = {
                 **{"name": source.name, "encoding": "raw" if image_size <= SMALL_IMAGE else "jpeg"},
                 **{"synthetic": source.synthetic, "classes": list(source.classes), "notes": []},
+                **{"labels_from": source.labels_from, "splits_from": source.splits_from, "doubts": source.doubts},
             }
             write_store(out, parts, header | request, "packing", workers)
     return open_store(out)

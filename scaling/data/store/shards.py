@@ -3,6 +3,7 @@
 A pack is a store that holds the images. An index, in the cache, is one that points into a user's files.
 """
 
+import hashlib
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +16,7 @@ import torch
 from scaling.data.source import Source
 from scaling.data.transforms.crops import Crops
 from scaling.data.transforms.framing import Framing
-from scaling.data.transforms.images import framed
+from scaling.data.transforms.images import framed, with_8_bits
 from scaling.errors import InputError
 from scaling.study.files import read_json
 
@@ -24,6 +25,10 @@ MANIFEST = "pack.json"
 # Linux allows a process 65,530 memory maps.
 _OPEN_SHARDS = 40_000
 _REMEMBERED_BYTES = 200_000_000
+
+
+def digest_of(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little")
 
 
 def shard_path(folder: Path, split: str, part: int, piece: int) -> Path:
@@ -51,9 +56,18 @@ class _Shard:
         if (content := self.rows["content"][row].as_py()) is not None:
             return content
         path = root / self.rows["file"][row].as_py().decode(errors="surrogateescape")
-        with path.open("rb") as file:
-            file.seek(self.rows["offset"][row].as_py())
-            return file.read(self.rows["length"][row].as_py())
+        try:
+            with path.open("rb") as file:
+                file.seek(self.rows["offset"][row].as_py())
+                content = file.read(self.rows["length"][row].as_py())
+        except FileNotFoundError:
+            content = b""
+        if digest_of(content) != self.digests[row]:
+            raise InputError(
+                f"{path} changed or went missing after it was checked. Put it back, or run `scaling data check "
+                "--refresh` on the data. Then run the sweep again, with --retry-failed."
+            )
+        return content
 
 
 class StoredSplit:
@@ -62,7 +76,7 @@ class StoredSplit:
     def __init__(self, folder: Path, name: str, manifest: dict[str, Any], root: Path) -> None:
         self.root, self.raw = root, manifest["encoding"] == "raw"
         self._side, self._most_labels = manifest["image_size"], manifest["most_labels"]
-        shards = manifest["splits"][name]
+        self._ranges, shards = manifest.get("ranges"), manifest["splits"][name]
         self._starts = np.cumsum([0, *(rows for _, _, rows in shards)])
         self._shard = lru_cache(_OPEN_SHARDS)(lambda at: _Shard(shard_path(folder, name, *shards[at][:2])))
         self._remembered = lru_cache(2)(self._nothing_remembered)
@@ -108,7 +122,7 @@ class StoredSplit:
         for shard, places, rows in self._by_shard(indices):
             for place, row in zip(places, rows, strict=True):
                 found[place] = shard.content(row, self.root)
-        return found
+        return [with_8_bits(content, self._ranges) for content in found] if self._ranges else found
 
     def load(self, indices: np.ndarray, framing: Framing) -> torch.Tensor:
         if self.raw:
@@ -138,8 +152,8 @@ class StoredSplit:
         return framing.apply(loaded) if self.raw else loaded
 
 
-def open_store(folder: Path, root: Path | None = None) -> Source:
-    """Open a pack, or with `root` the index of the files under it."""
+def open_store(folder: Path) -> Source:
+    """Open a pack or an index."""
     manifest = read_json(folder / MANIFEST)
     if manifest["format"] > FORMAT:
         raise InputError(
@@ -152,9 +166,13 @@ def open_store(folder: Path, root: Path | None = None) -> Source:
         fingerprint=manifest["fingerprint"],
         classes=tuple(manifest["classes"]),
         image_size=manifest["image_size"],
-        splits={name: StoredSplit(folder, name, manifest, root or folder) for name in names},
+        splits={name: StoredSplit(folder, name, manifest, Path(manifest.get("root", folder))) for name in names},
         synthetic=manifest["synthetic"],
         encoded=manifest["encoding"] != "raw",
         bad_files=tuple(map(tuple, manifest["bad_files"])),
         notes=tuple(manifest["notes"]),
+        labels_from=manifest.get("labels_from", ""),
+        splits_from=manifest.get("splits_from", ""),
+        left_out=tuple(manifest.get("left_out", {}).items()),
+        doubts=tuple(manifest.get("doubts", ())),
     )

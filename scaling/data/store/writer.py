@@ -13,9 +13,11 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
-from scaling.data.readers.listing import MAX_CLASSES, lookalikes
+from scaling.data.readers.class_names import MAX_CLASSES, lookalikes
 from scaling.data.store.shards import FORMAT, MANIFEST, shard_path
 from scaling.data.stream import make_loader
+from scaling.data.transforms.depth import USUAL_RANGES, value_range
+from scaling.data.transforms.images import Span
 from scaling.errors import InputError, listed
 from scaling.study.files import PARTIAL, read_json, replacing, write_json
 from scaling.study.resources import usable_cores
@@ -34,6 +36,7 @@ class Record:
     pixels: bytes | None = None
     content: bytes | None = None
     place: tuple[str, int, int] = ("", 0, 0)
+    span: Span | None = None
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,6 @@ class Skipped:
 
 
 RecordPart = Callable[[], Iterable[Record | Skipped]]
-
-
-def digest_of(content: bytes) -> int:
-    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little")
 
 
 def _lists(matrix: np.ndarray) -> pa.Array:
@@ -92,6 +91,11 @@ def _shards(items: Iterable[Record | Skipped], skipped: list[Skipped], unlabelle
         yield held
 
 
+def _widest(spans: list[Span]) -> list[Span]:
+    kinds = {kind: [span for span in spans if span[0] == kind] for kind in USUAL_RANGES}
+    return [(kind, min(span[1] for span in own), max(span[2] for span in own)) for kind, own in kinds.items() if own]
+
+
 def _receipt(folder: Path, split: str, number: int) -> Path:
     return folder / "unfinished" / f"{split}-{number}.json"
 
@@ -99,17 +103,19 @@ def _receipt(folder: Path, split: str, number: int) -> Path:
 def _write_part(folder: Path, split: str, number: int, part: RecordPart) -> None:
     """Write a part's shards, and last of all the receipt that says it is done."""
     skipped: list[Skipped] = []
+    spans: list[Span] = []
     rows, unlabelled, sides, digest, highest, most = [], [0], set(), hashlib.sha256(), 0, 1
     for piece, records in enumerate(_shards(part(), skipped, unlabelled)):
         _write_shard(shard_path(folder, split, number, piece), records)
         rows.append(len(records))
+        spans = _widest([*spans, *(record.span for record in records if record.span)])
         digest.update(repr([(record.digest, record.labels) for record in records]).encode())
         sides |= {min(*record.size, _LARGEST_DEFAULT_SIZE) for record in records}
         highest = max(highest, *(max(record.labels) for record in records))
         most = max(most, *(len(record.labels) for record in records))
     receipt = {"rows": rows, "digest": digest.hexdigest(), "sides": sorted(sides), "highest": highest, "most": most}
     bad = [[item.name, item.cause] for item in skipped]
-    write_json(_receipt(folder, split, number), receipt | {"bad": bad, "unlabelled": unlabelled[0]})
+    write_json(_receipt(folder, split, number), receipt | {"bad": bad, "unlabelled": unlabelled[0], "spans": spans})
 
 
 def _write_parts(folder: Path, parts: dict[str, list[RecordPart]], workers: int | None, label: str) -> None:
@@ -150,7 +156,7 @@ def write_store(
 ) -> None:
     """Write the parts that `folder` lacks, then its manifest: `header`, and what the images turned out to be."""
     _write_parts(folder, parts, workers, label)
-    splits, used, bad, notes = {}, [], [], list(header["notes"])
+    splits, used, bad, notes = {}, [], list(header.get("bad_files", ())), list(header["notes"])
     fingerprint = hashlib.sha256()
     for split in sorted(parts):
         receipts = [read_json(_receipt(folder, split, number)) for number in range(len(parts[split]))]
@@ -167,10 +173,16 @@ def write_store(
         why = [*(f"{name}: {cause}" for name, cause in bad[:3]), *notes] or ["no file is named for the train split"]
         raise InputError(f"there are no labelled training images ({'; '.join(why)}). See docs/data.md for the layouts.")
     classes = _classes(header["classes"], max(receipt["highest"] for receipt in used))
-    if alike := lookalikes(classes):
-        notes.append(
-            f"the classes {listed(map(ascii, alike), 'and')} are kept apart. If they are one, spell them alike"
-        )
+    notes += [
+        f"the classes {listed(map(ascii, alike), 'and')} are kept apart. If they are one, spell them alike"
+        for alike in lookalikes(classes)[:5]
+    ]
+    spans = _widest([span for receipt in used for span in receipt.get("spans", ())])
+    ranges = {kind: value_range(low, high, kind == "float") for kind, low, high in spans}
+    if ranges := {kind: span for kind, span in ranges.items() if span != USUAL_RANGES[kind]}:
+        # The same files now give other pixels.
+        fingerprint.update(repr(ranges).encode())
+        notes += [f"values from {low:g} to {high:g} are taken as black to white" for low, high in ranges.values()]
     sides = {side for receipt in used for side in receipt["sides"]}
     found = {
         "classes": classes,
@@ -180,6 +192,7 @@ def write_store(
         "splits": splits,
         "bad_files": bad,
         "notes": notes,
+        "ranges": ranges,
     }
     write_json(folder / MANIFEST, {"format": FORMAT} | header | found)
     for leftover in (*folder.glob(f".*{PARTIAL}"), *folder.glob("unfinished/*")):

@@ -1,34 +1,27 @@
 """Decoding a user's image files, whatever their names claim, into upright RGB pictures."""
 
+import importlib.util
 import io
 import warnings
+from functools import cache
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from scaling.data.transforms.depth import span_of, to_bytes
 from scaling.data.transforms.framing import Framing
 
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 250_000_000
-# HEIC is listed so that a phone's photographs are named as unreadable, and not passed over in silence.
-SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-    ".ppm",
-    ".pgm",
-    ".heic",
-)
+_HEIC = (".heic", ".heif", ".hif")
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", *_HEIC)
 # Pillow knows more formats, but some of them run other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _ORIENTATION = 0x0112
+
+# Of a deep image: "int" or "float", and its lowest and highest values.
+Span = tuple[str, float, float]
 
 
 class BadImage(Exception):
@@ -44,7 +37,7 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES) and not is_hidden(name)
 
 
-def _rgb(image: Image.Image) -> Image.Image:
+def as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):
         # Pillow would clip 16-bit grey at 255, which turns almost everything white.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) // 257).astype(np.uint8))
@@ -53,31 +46,64 @@ def _rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+@cache
+def reads_heic() -> bool:
+    return importlib.util.find_spec("pillow_heif") is not None
+
+
 def _open(content: bytes) -> Image.Image:
-    return Image.open(io.BytesIO(content), formats=_FORMATS)
+    if content[4:8] != b"ftyp" or content[8:12] not in _HEIC_BRANDS or b"avif" in content[8:32]:
+        return Image.open(io.BytesIO(content), formats=_FORMATS)
+    if not reads_heic():
+        raise BadImage("HEIC needs an optional library: pip install 'vit-scaling[heic]'")
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()
+    try:
+        return Image.open(io.BytesIO(content), formats=["HEIF"])
+    except Image.UnidentifiedImageError:
+        raise BadImage("it is a damaged HEIC image") from None
+
+
+def _deep_kind(image: Image.Image) -> str | None:
+    return "float" if image.mode == "F" else "int" if image.mode.startswith("I") else None
+
+
+def with_8_bits(content: bytes, ranges: dict[str, tuple[float, float]]) -> bytes:
+    """Return a file of deep integers or of floats as one of bytes, given the `ranges` of those kinds."""
+    image = _open(content)
+    if (span := ranges.get(_deep_kind(image) or "")) is None:
+        return content
+    Image.fromarray(to_bytes(np.asarray(ImageOps.exif_transpose(image)), span)).save(written := io.BytesIO(), "PPM")
+    return written.getvalue()
 
 
 def decode(content: bytes, shrink: float = 1.0) -> Image.Image:
     """Return the picture. A JPEG may come out up to `shrink` times smaller, which is much faster."""
-    image = _open(content)
+    return _upright(_open(content), shrink)
+
+
+def _upright(image: Image.Image, shrink: float = 1.0) -> Image.Image:
     if shrink >= 2:
         image.draft("RGB", (max(1, round(image.width / shrink)), max(1, round(image.height / shrink))))
     ImageOps.exif_transpose(image, in_place=True)
-    return _rgb(image)
+    return as_rgb(image)
 
 
-def checked_size(content: bytes) -> tuple[int, int]:
-    """Decode a file to its end, and return its upright width and height."""
+def examine(content: bytes) -> tuple[tuple[int, int], Span | None]:
+    """Decode a file to its end. Return its upright width and height, and if it is deep the span of its values."""
     too_large = BadImage(f"it has more than the limit of {MAX_PIXELS:,} pixels")
     try:
         with warnings.catch_warnings(action="ignore"):
             image = _open(content)
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
-            upright = decode(content, shrink=8)
-            if image.format not in ("JPEG", "MPO"):
-                return upright.size
-            return image.size[::-1] if image.getexif().get(_ORIENTATION) in (5, 6, 7, 8) else image.size
+            if image.format in ("JPEG", "MPO"):
+                size = image.size[::-1] if image.getexif().get(_ORIENTATION) in (5, 6, 7, 8) else image.size
+                _upright(image, shrink=8).load()
+                return size, None
+            kind = _deep_kind(image)
+            return _upright(image).size, (kind, *span_of(np.asarray(image))) if kind else None
     except Image.DecompressionBombError:
         raise too_large from None
     except Image.UnidentifiedImageError:

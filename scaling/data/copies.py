@@ -1,0 +1,73 @@
+"""Finding the images that a source holds twice, byte for byte."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from scaling.data.source import Selection, Source, Split
+from scaling.data.store.shards import StoredSplit, digest_of
+from scaling.data.synthetic.shapes import GeneratedSplit
+from scaling.data.transforms.framing import Framing
+from scaling.study.files import cache_dir, replacing
+
+_CHUNK = 16_384
+# Copies within the training split are sought in memory, at 16 bytes an image.
+_MOST_SEARCHED = 50_000_000
+
+
+def _digests(split: Split, indices: np.ndarray) -> np.ndarray:
+    while isinstance(split, Selection):
+        indices, split = split.locate(indices), split.whole
+    if isinstance(split, StoredSplit):
+        return split.digests(indices)
+    return np.array([digest_of(item.tobytes()) for item in split.load(indices, Framing(0)).numpy()], np.uint64)
+
+
+def _chunks(split: Split) -> Iterator[np.ndarray]:
+    return (np.arange(start, min(start + _CHUNK, len(split))) for start in range(0, len(split), _CHUNK))
+
+
+def _all_digests(split: Split) -> np.ndarray:
+    return np.concatenate([_digests(split, indices) for indices in _chunks(split)])
+
+
+def can_search(source: Source) -> bool:
+    """Generated splits have seeds of their own, and are too large to search."""
+    return not isinstance(source.splits["train"], GeneratedSplit)
+
+
+def also_in(split: Split, other: Split) -> np.ndarray:
+    """Mark the images of a split that another holds too. Only the first's digests are kept in memory."""
+    distinct, where = np.unique(_all_digests(split), return_inverse=True)
+    seen = np.zeros(len(distinct), bool)
+    for passing in (_digests(other, indices) for indices in _chunks(other)):
+        places = np.searchsorted(distinct, passing).clip(max=len(distinct) - 1)
+        seen[places[distinct[places] == passing]] = True
+    return seen[where]
+
+
+def leaked_test_images(source: Source) -> np.ndarray:
+    """Mark the test images that are training images too. Every run asks, so the answer is kept."""
+    if not can_search(source):
+        return np.zeros(len(source.test), bool)
+    path = cache_dir() / "leaks" / f"{source.fingerprint}.bool"
+    if not path.exists():
+        with replacing(path) as partial:
+            also_in(source.test, source.train).tofile(partial)
+    return np.fromfile(path, bool)
+
+
+def under_two_classes(source: Source) -> tuple[int, list[str]]:
+    """Return how many distinct images have copies with other labels, and the classes of the first of them."""
+    splits = list(source.splits.values())
+    if not can_search(source) or sum(map(len, splits)) > _MOST_SEARCHED:
+        return 0, []
+    digests = [_all_digests(split) for split in splits]
+    distinct, counts = np.unique(np.concatenate(digests), return_counts=True)
+    found: dict[int, set[tuple[int, ...]]] = {}
+    for split, own in zip(splits, digests, strict=True):
+        repeated = np.flatnonzero(np.isin(own, distinct[counts > 1]))
+        for digest, labels in zip(own[repeated].tolist(), split.labels(repeated).tolist(), strict=True):
+            found.setdefault(digest, set()).add(tuple(label for label in labels if label >= 0))
+    torn = [labels for labels in found.values() if len(labels) > 1]
+    return len(torn), sorted({source.classes[label] for labels in torn[:1] for own in labels for label in own})

@@ -1,0 +1,40 @@
+"""What a user can say about their data, where its files could be read in two ways."""
+
+import shlex
+from dataclasses import dataclass, fields
+
+from scaling.study.config import RunConfig
+
+NONE = "none"
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """Each is a sweep key and a flag of `scaling data`. docs/data.md describes them."""
+
+    label_file: str | None = None
+    image_column: str | None = None
+    label_column: str | None = None
+    label_separator: str | None = None
+    split_column: str | None = None
+    group_column: str | None = None
+    class_depth: int | None = None
+
+    @classmethod
+    def of(cls, config: RunConfig) -> "DataOptions":
+        return cls(**{field.name: getattr(config, field.name) for field in fields(cls)})
+
+    @property
+    def given(self) -> list[str]:
+        return [name for name, value in vars(self).items() if value is not None]
+
+
+def is_none(value: str | None) -> bool:
+    """Tell whether an option was switched off, as opposed to left open."""
+    return value is not None and value.strip().lower() == NONE
+
+
+def option(key: str, value: object) -> str:
+    """Write an option both as a sweep and as `scaling data` take it."""
+    quoted = shlex.quote(str(value))
+    return f"--set {key}={quoted} (for `scaling data`, --{key.replace('_', '-')} {quoted})"

@@ -1,0 +1,47 @@
+"""ImageNet's own ways to label its flat validation folder."""
+
+from pathlib import PurePosixPath
+
+from scaling.data.readers.file_tree import FileTree, ZipTree
+from scaling.data.readers.label_tables import Entry, LabelTable
+from scaling.errors import InputError
+
+KAGGLE_IMAGES, KAGGLE_LABELS = "ILSVRC/Data/CLS-LOC", "LOC_val_solution.csv"
+_DEVKIT = "ILSVRC2012_validation_ground_truth.txt"
+_IN_ORDER = (_DEVKIT, "imagenet_2012_validation_synset_labels.txt")
+
+
+def _devkit_synsets(files: FileTree, labels: str) -> dict[str, str]:
+    # The devkit numbers classes in an order of its own, which is not that of the sorted folders.
+    from scipy.io import loadmat
+
+    meta = (files.root / labels).with_name("meta.mat")
+    if isinstance(files, ZipTree) or not meta.is_file():
+        raise InputError(f"{labels} needs the devkit's meta.mat beside it, which says what its numbers mean. Add it.")
+    return {str(synset["ILSVRC2012_ID"]): synset["WNID"] for synset in loadmat(meta, simplify_cells=True)["synsets"]}
+
+
+def is_imagenets(path: str) -> bool:
+    return PurePosixPath(path).name in _IN_ORDER
+
+
+def is_in_order(path: str) -> bool:
+    """Tell a file that names no images, and has a class on each line in their order."""
+    return is_imagenets(path) or PurePosixPath(path).name.lower() in (
+        "val_labels.txt",
+        "val.txt",
+        "test_labels.txt",
+        "test.txt",
+    )
+
+
+def labels_in_order(files: FileTree, path: str, split: str, images: list[str]) -> LabelTable:
+    lines = [(number, line.strip()) for number, line in enumerate(files.text(path).splitlines(), 1) if line.strip()]
+    if len(lines) != len(images):
+        raise InputError(f"{path} has {len(lines)} labels for {len(images)} images. Restore the missing ones.")
+    synsets = _devkit_synsets(files, path) if path.endswith(_DEVKIT) else {}
+    entries = [
+        Entry(image, (synsets.get(name, name),), None, "", line, 0)
+        for image, (line, name) in zip(images, lines, strict=True)
+    ]
+    return LabelTable(path, split, len(lines), False, entries)

@@ -1,0 +1,80 @@
+"""What the name of a folder, a file or a column says: a split, mere storage, or masks."""
+
+import re
+from functools import lru_cache
+from pathlib import Path, PurePath
+
+SPLITS = ("train", "val", "test")
+_SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
+_OTHER_SPLIT_WORDS = {"trainval": "train", "trn": "train", "eval": "val", "evaluation": "val", "validate": "val"}
+_OTHER_SPLIT_WORDS |= {"tst": "test", "holdout": "test"}
+# Nobody calls a class by one of these.
+_STORAGE = {"images", "image", "imgs", "img", "jpg", "jpgs", "jpeg", "jpegs", "png", "pngs", "data", "dataset", "files"}
+_PIECES = {"part", "batch", "shard", "chunk", "fold", "archive", "folder", "upload", "set"}
+_FILLERS = _STORAGE | _PIECES | {"all", "raw", "resized", "split", "photos", "pictures", "pics", "x"}
+_MASKS = {"mask", "masks", "trimaps", "segmentation", "segmentations", "annotations", "labels", "gt", "groundtruth"}
+_JOINED = re.compile(r"^(train|training|test|testing|val|valid|validation)(?=(set|data|images|imgs|list|labels)$)")
+
+
+@lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
+    """Return the words of a name, without its numbers: `trainImages_2` has train and images."""
+    found = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\dA-Za-z_]+", name[:300])
+    return tuple(part for word in found for part in _JOINED.sub(r"\1 ", word.lower()).split())
+
+
+def split_named(name: str) -> str | None:
+    """Return the split that a name is the usual word for."""
+    return _SPLIT_WORDS.get(name.lower())
+
+
+def split_in(name: str) -> tuple[str | None, tuple[str, ...]]:
+    """Return the split that a name mentions, and its other words that mean something: `seg_train_set` has seg."""
+    known = _SPLIT_WORDS | _OTHER_SPLIT_WORDS
+    parts = " ".join(words(name)).replace("train val", "trainval").replace("hold out", "holdout").split()
+    splits = {known[word] for word in parts if word in known}
+    return splits.pop() if len(splits) == 1 else None, tuple(w for w in parts if w not in known and w not in _FILLERS)
+
+
+def plain_split(name: str) -> str | None:
+    """Return the split of a name that says nothing else, as `Training Set` and `test_images` do."""
+    split, others = split_in(name)
+    return None if others else split
+
+
+def split_of(path: PurePath) -> str | None:
+    """Return the split that a file's name shows, or else its folders' names: `data/validation-00001.parquet` is val."""
+    for part in reversed(path.parts):
+        found = {split for word in re.findall(r"[a-z]+", part.lower()) if (split := split_named(word))}
+        if len(found) == 1:
+            return found.pop()
+    return None
+
+
+def by_split(files: list[Path], root: Path, notes: list[str]) -> dict[str, list[Path]]:
+    """Sort shard files into splits. Where none is named for one, all are training data."""
+    splits: dict[str | None, list[Path]] = {}
+    for file in files:
+        splits.setdefault(split_of(file.relative_to(root)), []).append(file)
+    if set(splits) == {None}:
+        return {"train": files}
+    if others := splits.pop(None, None):
+        notes.append(f"{len(others)} files, such as {others[0].name}, are named for no split and are not used")
+    return {str(split): members for split, members in splits.items()}
+
+
+def is_storage(name: str) -> bool:
+    """Tell a name that only says that images are kept here, such as `images` or `JPEGImages`."""
+    return not _STORAGE.isdisjoint(words(name)) and _FILLERS.issuperset(words(name))
+
+
+def are_storage(names: list[str]) -> bool:
+    """Tell folders that only share images out, such as `images_001` and `images_002`, from classes."""
+    alike = len({words(name) for name in names}) == 1 and not (_STORAGE | _PIECES).isdisjoint(words(names[0]))
+    return all(map(is_storage, names)) or (alike and len(names) > 1 and not {"class", "label"} & set(words(names[0])))
+
+
+def is_masks(name: str) -> bool:
+    parts = [word for word in words(name) if word not in _FILLERS and not plain_split(word)]
+    return "".join(parts) in _MASKS or (bool(parts) and parts[-1] in ("masks", "segmentations"))

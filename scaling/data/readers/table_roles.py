@@ -1,0 +1,219 @@
+"""What each column of a label table is for: label, one-hot or multi-hot labels, split, group, or nothing."""
+
+import re
+from dataclasses import dataclass
+
+from scaling.data.options import DataOptions, is_none, option
+from scaling.data.readers.class_names import NUMBER
+from scaling.data.readers.names import plain_split, split_in, words
+from scaling.data.readers.table_text import TableText
+from scaling.errors import InputError, listed, shown
+
+MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>", "?", "-", "-1", "-1.0"}
+_YES, _NO = {"1", "1.0", "1.00", "true", "yes", "y", "x"}, {"0", "0.0", "0.00", "false", "no", "n", ""}
+# In this order one is preferred, among columns that say the same.
+_LABEL_NAMES = ("label", "labels", "class", "classes", "classname", "category", "target", "predictionstring", "y")
+_LABEL_WORDS = {"label", "labels", "class", "classes", "category", "categories", "target", "targets", "tags"}
+_SPLIT_NAMES = {"split", "set", "subset", "partition", "usage", "phase", "datasplit", "splitname"}
+# The largest first, since a patient's lesions must stay together too.
+_GROUPS = ("group", "patient", "subject", "person", "case", "video", "slide", "study", "lesion", "clip", "scan", "site")
+_NO_LABEL_WORDS = {
+    *("fold", "kfold", "width", "height", "size", "x", "y", "w", "h", "xmin", "ymin", "xmax", "ymax", "bbox", "box"),
+    *("roi", "age", "sex", "gender", "note", "notes", "comment", "comments", "remark", "date", "time", "created"),
+    *("url", "path", "filepath", "file", "filename", "source", "license", "author", "caption", "text", "description"),
+    *("index", "unnamed", "hash", "pred", "predicted", "prediction", "score", "confidence", "probability", "weight"),
+}
+
+
+@dataclass
+class Roles:
+    """Places of columns. With `hot`, each of the `labels` is a class. `names` has words for a label of numbers."""
+
+    labels: list[int]
+    hot: bool = False
+    names: int | None = None
+    splits: list[str | None] | None = None
+    split_column: str = ""
+    group: int | None = None
+
+
+def is_label_name(column: str) -> bool:
+    return not _LABEL_WORDS.isdisjoint(words(column))
+
+
+def is_yes(cell: str) -> bool:
+    return cell.lower() in _YES
+
+
+def one_to_one(first: list[str], second: list[str]) -> bool:
+    return len(set(zip(first, second, strict=True))) == len(set(first)) == len(set(second))
+
+
+def group_rank(column: str) -> int | None:
+    """Tell a column of groups by its name. Of several, the one of the lowest rank is taken."""
+    name = "".join(word for word in words(column) if word not in ("id", "name", "no", "number", "uid", "code"))
+    return _GROUPS.index(name.removesuffix("id")) if name.removesuffix("id") in _GROUPS else None
+
+
+class Columns:
+    """The columns of a table's rows whose images exist. `folders` has the class folder of each, or None."""
+
+    def __init__(self, table: TableText, kept: list[int], folders: list[str | None], classes: set[str]) -> None:
+        self.table, self.names, self._folders, self._classes = table, table.names, folders, classes
+        self._rows, self._lines = [table.rows[at] for at in kept], [table.lines[at] for at in kept]
+        self.free = [place for place in range(len(table.names)) if place != table.image]
+        self._values = {place: set(self.cells(place)) for place in self.free}
+        self.free = [place for place in self.free if self._values[place] != {""}]
+
+    def cells(self, place: int) -> list[str]:
+        return [row[place] if place < len(row) else "" for row in self._rows]
+
+    def _plain(self, place: int) -> str:
+        return "".join(words(self.names[place]))
+
+    def _is_binary(self, place: int) -> bool:
+        return len(self._values[place]) < 9 and {cell.lower() for cell in self._values[place]} <= _YES | _NO
+
+    def _chosen(self, wanted: str, key: str) -> int:
+        if (place := self.table.place_of(wanted, key)) == self.table.image:
+            raise InputError(f"{key}: {wanted} is the column that names the images. Give another.")
+        return place
+
+    def _flag(self, place: int) -> str | None:
+        """Return the split of a column such as `is_valid`."""
+        name = words(self.names[place])
+        return plain_split(" ".join(name[1:])) if name[:1] in (("is",), ("in",)) and self._is_binary(place) else None
+
+    def _splits(self, wanted: str | None) -> tuple[list[int], list[str | None] | None]:
+        def says_splits(place: int) -> bool:
+            values = self._values[place] - {""}
+            return len(values) < 12 and all(map(plain_split, values)) and self._plain(place) not in _LABEL_NAMES
+
+        found = [p for p in self.free if says_splits(p) or self._plain(p) in _SPLIT_NAMES or self._flag(p)]
+        if is_none(wanted) or not (found or wanted):
+            return found, None
+        found = [self._chosen(wanted, "split_column")] if wanted else found
+        if all(flags := [self._flag(place) for place in found]):
+            rest = "test" if "train" in flags else "train"
+            marks = zip(*(self.cells(place) for place in found), strict=True)
+            return found, [next((f for f, on in zip(flags, row, strict=True) if is_yes(on)), rest) for row in marks]
+        if not all(one_to_one(self.cells(found[0]), self.cells(place)) for place in found[1:]):
+            names = [self.names[place] for place in found]
+            raise InputError(
+                f"{listed(names[:8])} could be the split. Choose, as in {option('split_column', names[0])}."
+            )
+        cells = self.cells(found[0])
+        splits = {value: split_in(value)[0] for value in set(cells)}
+        for at in (at for at, cell in enumerate(cells) if cell and not splits[cell]):
+            raise InputError(
+                f"line {self._lines[at]}: {self.names[found[0]]} is {shown(cells[at])}, which names no split. Write "
+                f"train, val or test, or empty it to leave the image out. If it is no split, pass "
+                f"{option('split_column', 'none')}."
+            )
+        return found, [splits[cell] for cell in cells]
+
+    def _is_categorical(self, place: int) -> bool:
+        values = self._values[place]
+        fractions = any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", cell) for cell in list(values)[:50])
+        return 1 < len(values) <= max(2, len(self._rows) / 2) and not fractions
+
+    def _repeats_folders(self, place: int) -> bool:
+        if all(self._folders) and len(set(self._folders)) > 1:
+            return one_to_one(self.cells(place), list(map(str, self._folders)))
+        return not any(self._folders) and not self._is_binary(place) and self._values[place] <= self._classes
+
+    def _is_one_hot(self, places: list[int]) -> bool:
+        counts = [sum(map(is_yes, row)) for row in zip(*map(self.cells, places), strict=True)]
+        return len(places) > 1 and max(counts) == 1 and sum(counts) >= 0.9 * len(counts)
+
+    def _ask(self, places: list[int], together: list[int]) -> InputError:
+        described = [f"{self.names[p]} ({', '.join(sorted(self._values[p])[:3])[:40]}, ...)" for p in places[:8]]
+        several = f" For several labels to an image, list them: {','.join(self.names[p] for p in together[:3])}."
+        return InputError(
+            f"the label could be the column {listed(described)}. Choose, as in "
+            f"{option('label_column', self.names[places[0]])}.{several * (len(together) > 1)}"
+            + " To use the folder names, set label_file to none."
+            * any(self._folders)
+        )
+
+    def _one_label(self, places: list[int], together: list[int]) -> Roles:
+        """Take one of some columns, if they all say the same."""
+        places = sorted(places, key=lambda place: (*_LABEL_NAMES, self._plain(place)).index(self._plain(place)))
+        if not all(one_to_one(self.cells(places[0]), self.cells(place)) for place in places[1:]):
+            raise self._ask(places, together)
+        return self._with_names(places[0])
+
+    def _with_names(self, place: int) -> Roles:
+        def is_numbers(other: int) -> bool:
+            return all(map(NUMBER.fullmatch, self._values[other] - {""}))
+
+        worded = (other for other in self.free if not is_numbers(other) and self._is_categorical(other))
+        same = (other for other in worded if one_to_one(self.cells(place), self.cells(other)))
+        return Roles([place], names=next(same, None) if is_numbers(place) else None)
+
+    def _without_header(self) -> Roles:
+        if len(self.free) < 2:
+            return Roles(self.free)
+        rows = [[row[place] for place in self.free if place < len(row) and row[place]] for row in self._rows]
+        if len({len(row) for row in rows}) == 1:
+            if (len(self.free) > 2 and all(map(self._is_binary, self.free))) or self._is_one_hot(self.free):
+                return Roles(self.free, hot=True)
+            # A list of one image's labels has no repeats, and is all names or all numbers.
+            kinds = {bool(NUMBER.fullmatch(cell)) for place in self.free for cell in self._values[place]}
+            if len(kinds) > 1 or any(len(set(row)) < len(row) for row in rows) or not all(map(self._few, self.free)):
+                few = [place for place in self.free if self._few(place)]
+                return self._one_label(few, self.free) if few else Roles([])
+        return Roles(self.free)
+
+    def _few(self, place: int) -> bool:
+        return len(self._values[place]) < len(self._rows) or len(self._rows) < 20
+
+    def _labels(self, groups: list[int]) -> Roles:
+        if same := [place for place in self.free if self._repeats_folders(place)]:
+            return self._one_label(same, []) if any(self._folders) else Roles(same[:1])
+        if not self.table.has_header:
+            return self._without_header()
+        named = [place for place in self.free if self.names[place]]
+        strong = [p for p in named if self._plain(p) in _LABEL_NAMES[:-1] or is_label_name(self.names[p])]
+        strong = [
+            p for p in strong if self._plain(p) in _LABEL_NAMES or _NO_LABEL_WORDS.isdisjoint(words(self.names[p]))
+        ]
+        strong = strong or [p for p in named if self.names[p].lower() == "y" and "x" not in map(str.lower, self.names)]
+        binary = [place for place in named if self._is_binary(place)]
+        plausible = [p for p in named if p not in groups and not _NO_LABEL_WORDS.intersection(words(self.names[p]))]
+        if len(strong) > 1 and set(strong) <= set(binary) and {self._plain(p) for p in strong} != {"label", "target"}:
+            return Roles(strong, hot=True)
+        if strong:
+            return self._one_label(strong, [])
+        hot = binary if self._is_one_hot(binary) else [place for place in binary if place in plausible]
+        others = [place for place in plausible if place not in hot and self._is_categorical(place)]
+        if len(hot) > 1 and not others:
+            return Roles(hot, hot=True)
+        options = (
+            others + hot or [place for place in plausible if self._few(place)] or groups * (not any(self._folders))
+        )
+        return self._one_label(options, hot) if options else Roles([])
+
+    def roles(self, options: DataOptions) -> Roles:
+        taken, splits = self._splits(options.split_column)
+        self.free = [place for place in self.free if place not in taken]
+        ranks = {place: rank for place in self.free if (rank := group_rank(self.names[place])) is not None}
+        groups = sorted(ranks, key=ranks.__getitem__)
+        if options.group_column and not is_none(options.group_column):
+            groups = [self._chosen(options.group_column, "group_column")]
+            self.free = [place for place in self.free if place not in groups]
+        if wanted := options.label_column:
+            places = [
+                self._chosen(n.strip(), "label_column")
+                for n in ([wanted] if wanted in self.names else wanted.split(","))
+            ]
+            hot = len(places) > 1 and all(
+                self._values[place] <= _YES | _NO | MISSING or self._is_binary(place) for place in places
+            )
+            roles = Roles(places, hot) if len(places) > 1 else self._with_names(places[0])
+        else:
+            roles = self._labels(groups)
+        groups = [p for p in groups if p not in (*roles.labels, roles.names) and not is_none(options.group_column)]
+        roles.splits, roles.group = splits, next(iter(groups), None)
+        roles.split_column = self.names[taken[0]] if splits else ""
+        return roles

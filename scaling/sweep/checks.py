@@ -1,0 +1,67 @@
+"""What can be checked of a sweep's values before any data or model is opened."""
+
+import shlex
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from scaling.errors import Problems, ScalingWarning, shown
+from scaling.models.names import check_name
+from scaling.study.config import check_value, meant_key
+from scaling.study.units import FRACTION, parse_budget, subset_size
+
+_REQUIRED = ("data", "model", "budget")
+_MOST_CHECKED = 2000
+
+
+def check_values(given: Iterable[tuple[str, Any]], problems: Problems) -> None:
+    """Check each setting by itself. `given` has a pair for each value that it takes."""
+    seen: set[tuple[str, str]] = set()
+    subsets = set()
+    for key, value in given:
+        if (key, text := shown(value)) in seen or len(seen) > _MOST_CHECKED:
+            continue
+        seen.add((key, text))
+        with problems.noted():
+            value = check_value(key, value)
+            if key == "budget":
+                parse_budget(value)
+            elif key == "subset":
+                subset_size(value, 10**30)
+                subsets.add(value)
+            elif key == "model":
+                check_name(value)
+    if "1" in subsets and any(map(FRACTION.fullmatch, subsets)):
+        problems.add("among shares, subset 1 could be all of the data or one image. Write all, or 1.0.")
+
+
+def check_required(keys: Iterable[object], problems: Problems) -> None:
+    """A key under another name has had its message already."""
+    meant = {meant_key(key) for key in keys}
+    for key in (key for key in _REQUIRED if key not in meant):
+        problems.add(f"{key} is not set. Add it under parameters, or pass --set {key}=VALUE.")
+
+
+def _unused(document: Mapping[str, Any]) -> Iterator[str]:
+    command = document.get("command")
+    words = [word for word in command if isinstance(word, str)] if isinstance(command, list) else []
+    is_ours = "train" in words and any(word.rpartition("/")[2] == "scaling" for word in words)
+    if document.get("program") and not is_ours:
+        yield f"program ({shown(document['program'])})"
+    if command and (not is_ours or any(word.startswith("--set") for word in words)):
+        yield f"command ({shown(shlex.join(word for word in words if not word.startswith('$')))})"
+    metric = document.get("metric")
+    metric = metric if isinstance(metric, dict) else {"name": metric}
+    if metric.get("name") and (metric["name"] != "val/accuracy" or metric.get("goal") == "minimize"):
+        yield f"metric ({shown(metric['name'])})"
+
+
+def warn_of_unused(document: Mapping[str, Any], name: str) -> None:
+    """Say which of the keys that only W&B's agents follow would have made a difference."""
+    if unused := list(_unused(document)):
+        warnings.warn(
+            f"{name}: not used here: {', '.join(unused)}. Runs are trained by vit-scaling with the settings under "
+            "parameters, and `scaling compare --metric` chooses the score.",
+            ScalingWarning,
+            stacklevel=2,
+        )
