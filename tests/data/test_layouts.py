@@ -1,5 +1,6 @@
 """Folders and label tables: each gives its right labels, checked against the pixels, or a way out that works."""
 
+import json
 import re
 import shutil
 import unicodedata
@@ -59,6 +60,38 @@ def test_a_table_as_people_save_it_gives_the_clean_result(tmp_path, text):
     clean, saved = (write(tmp_path / str(at), IMAGES | {"l.csv": own.encode()}) for at, own in enumerate((CLEAN, text)))
     assert_right(open_source(saved), {"train": 30})
     assert open_source(saved).fingerprint == open_source(clean).fingerprint
+
+
+def test_numbered_splits_are_read_as_the_user_says_and_a_slip_in_that_is_refused(tmp_path):
+    lines = ["id,label,split", *(f"im{at:02},{at % 3},{(0, 0, 0, 1, 2)[at % 5]}" for at in range(30))]
+    write(tmp_path, IMAGES | {"l.csv": lines})
+    with pytest.raises(InputError, match="18 of '0'.*split_column=split:0=train,1=val,2=test"):
+        open_source(tmp_path)
+    assert_right(open_source(tmp_path, split_column="split:0=train,1=val,2=test"), {"train": 18, "val": 6, "test": 6})
+    for option, message in (("split:0=train,3=test", "is never '3'"), ("spilt", "Did you mean 'split'")):
+        with pytest.raises(InputError, match=message):
+            open_source(tmp_path, split_column=option)
+
+
+NUMBERED = {f"im{at:02}.jpg": at % 3 for at in range(30)}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        list(NUMBERED.items()),
+        {name: [file for file, k in NUMBERED.items() if NAMES[k] == name] for name in NAMES},
+        {
+            "images": [{"id": at, "file_name": file} for at, file in enumerate(NUMBERED)],
+            "annotations": [{"image_id": at, "category_id": k} for at, k in enumerate(NUMBERED.values())],
+            "categories": [{"id": k, "name": name} for k, name in enumerate(NAMES)],
+        },
+    ],
+    ids=["pairs", "a list for each class", "coco"],
+)
+def test_labels_in_json_beside_broken_notes(tmp_path, content):
+    files = IMAGES | {"annotations.json": json.dumps(content).encode(), "notes.json": b"{oops"}
+    assert_right(open_source(write(tmp_path, files)), {"train": 30})
 
 
 TWO = tree("color/") | tree("grey/")

@@ -10,11 +10,13 @@ from typing import NamedTuple
 from scaling.data.options import DataOptions, is_none, option
 from scaling.data.readers.class_names import NUMBER
 from scaling.data.readers.image_finder import ImageFinder, as_path
-from scaling.data.readers.names import split_in, split_named, words
-from scaling.data.readers.table_roles import MISSING, Columns, Roles, is_label_name, is_yes
-from scaling.data.readers.table_text import TABLE_SUFFIXES, TableText, read_table_text
+from scaling.data.readers.names import MISSING, split_in, split_named, words
+from scaling.data.readers.split_columns import check_meanings, column_and_meanings
+from scaling.data.readers.table_json import NoTable
+from scaling.data.readers.table_roles import Columns, Roles, is_label_name, is_yes, label_columns
+from scaling.data.readers.table_text import TABLE_SUFFIXES, TableText, place_among, read_table_text
 from scaling.data.transforms.images import SUFFIXES
-from scaling.errors import InputError, listed, located, shown
+from scaling.errors import InputError, listed, located, shown, suggestion
 
 _VTAB = {"train800": "train", "val200": "val"}
 # More than this in one folder are notes on single images, as YOLO's are.
@@ -119,6 +121,8 @@ class TableReader:
 
     def __init__(self, finder: ImageFinder, folders: dict[str, str], options: DataOptions) -> None:
         self.finder, self.folders, self.options = finder, folders, options
+        self._columns: dict[str, None] = {}
+        self._split_cells: set[str] = set()
 
     def _text(self, path: str, folder: str, split: str | None) -> TableText | None:
         try:
@@ -181,7 +185,14 @@ class TableReader:
     def _read(self, path: str, alone: bool) -> LabelTable | None:
         name = PurePosixPath(path)
         folder, split = path.removesuffix(name.name), split_in(name.stem)[0] or self.finder.split(path)
-        if not (text := self._text(path, folder, split)):
+        try:
+            text = self._text(path, folder, split)
+        except NoTable:
+            # A broken file of notes is no reason to stop, and a broken table of labels is.
+            if name.suffix.lower() in (".json", ".txt") and not (alone or split or "label" in path.lower()):
+                return None
+            raise
+        if not text:
             return None
         cells = [as_path(row[text.image]) if text.image < len(row) else "" for row in text.rows]
         rows = zip(cells, text.lines, text.rows, strict=True)
@@ -194,6 +205,9 @@ class TableReader:
         table = LabelTable(path, None if alone else split, text.length, is_list)
         columns = Columns(text, kept, [self.folders.get(paths[at] or "") for at in kept], set(self.folders.values()))
         roles = columns.roles(self.options)
+        self._columns |= dict.fromkeys(text.names)
+        if (place := text.place_of(column_and_meanings(self.options.split_column)[0])) is not None:
+            self._split_cells.update(columns.cells(place))
         nothing: list[None] = [None] * len(kept)
         labels = _labels(columns, roles, table, self.options.label_separator) if roles.labels else nothing
         groups = [""] * len(kept) if roles.group is None else columns.cells(roles.group)
@@ -221,6 +235,22 @@ class TableReader:
             )
         return table
 
+    def _check_options(self) -> None:
+        """A column that an option names must be in some table, though not in each."""
+        options, known = self.options, list(self._columns)
+        split_column, meanings = column_and_meanings(options.split_column)
+        wanted = [("label_column", name) for name in label_columns(options.label_column or "", known)]
+        wanted += [("image_column", options.image_column or "")]
+        wanted += [
+            (key, name)
+            for key, name in (("split_column", split_column), ("group_column", options.group_column))
+            if name and not is_none(name)
+        ]
+        for key, name in wanted:
+            if name and place_among(known, name) is None:
+                raise InputError(f"{key}: no table has a column {shown(name)}. {suggestion(name, known[:40])}")
+        check_meanings(split_column or "", self._split_cells, meanings)
+
     def read(self, paths: list[str], alone: bool = False) -> list[LabelTable]:
         """Return those of some files that name images. `train.txt` takes the place of `trainval.txt` and its kin."""
 
@@ -246,4 +276,6 @@ class TableReader:
                 continue
             with located(path):
                 tables += filter(None, [self._read(path, alone)])
+        if tables:
+            self._check_options()
         return tables

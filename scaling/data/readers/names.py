@@ -5,6 +5,8 @@ from functools import lru_cache
 from pathlib import Path, PurePath
 
 SPLITS = ("train", "val", "test")
+# What people write in a cell for which they have no value.
+MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>", "?", "-", "-1", "-1.0"}
 _SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
 _OTHER_SPLIT_WORDS = {"trainval": "train", "trn": "train", "eval": "val", "evaluation": "val", "validate": "val"}

@@ -14,7 +14,8 @@ from scaling.data.options import DataOptions, is_none, option
 from scaling.data.readers.class_names import class_number, sorted_classes
 from scaling.data.readers.groups import split_by_group
 from scaling.data.readers.listing import Listing, Sample
-from scaling.data.readers.names import by_split, split_in
+from scaling.data.readers.names import by_split
+from scaling.data.readers.split_columns import check_meanings, column_and_meanings, holds_splits, splits_of
 from scaling.data.readers.table_roles import group_rank
 from scaling.errors import InputError, listed, shown
 
@@ -100,24 +101,44 @@ def _role(names: list[str], wanted: str | None, found: list[str], key: str) -> s
     return None if is_none(wanted) else wanted or next(iter(found), None)
 
 
+def _split_column(path: Path, label: str | None) -> list[str]:
+    with _opened(path) as file:
+        simple = [
+            field.name
+            for field in file.schema_arrow
+            if pa.types.is_integer(field.type) or ("string" in str(field.type) and not pa.types.is_nested(field.type))
+        ]
+    return [name for name in simple if name != label and holds_splits(name, set(_cells(path, name)))]
+
+
 def _row_splits(files: dict[Path, str], options: DataOptions, listing: Listing) -> dict[Path, list[str]] | None:
-    """Return each row's split, where a column of splits or of groups has a say in it."""
-    with _opened(next(iter(files))) as file:
+    """Return each row's split, where a column of splits or of groups has a say in it. A row left out has ""."""
+    with _opened(first := next(iter(files))) as file:
         names, label = file.schema_arrow.names, _column(file, _wanted(options)[1])
     listing.labels_from = f"column {label}"
     groups = sorted((n for n in names if group_rank(n) is not None and n != label), key=lambda n: group_rank(n) or 0)
-    column = _role(names, options.split_column, [name for name in names if name.lower() == "split"], "split_column")
-    group = _role(names, options.group_column, groups, "group_column")
-    own = {path: _cells(path, column) for path in files} if column or group else {}
-    for cell in (cell for cell in {cell for cells in own.values() for cell in cells} if cell and not split_in(cell)[0]):
-        raise InputError(f"{column} is {shown(cell)}, which names no split. Pass {option('split_column', 'none')}.")
-    by_file = [files[path] for path, cells in own.items() for _ in cells]
-    splits = [split_in(cell)[0] or files[path] for path, cells in own.items() for cell in cells]
-    listing.splits_from = f"column {column}" if splits != by_file else listing.splits_from
+    wanted, meanings = column_and_meanings(options.split_column)
+    # In files that are split already, such a column tells of the data that they were made from.
+    found = _split_column(first, label) if len(set(files.values())) == 1 else []
+    column = _role(names, wanted, found, "split_column")
+    if not (group := _role(names, options.group_column, groups, "group_column")) and not column:
+        return None
+    own = {path: _cells(path, column) for path in files}
+    cells = [cell for each in own.values() for cell in each]
+    splits = by_file = [files[path] for path, each in own.items() for _ in each]
+    if column:
+        check_meanings(column, set(cells), meanings)
+        said = splits_of(column, cells, meanings, lambda at: f"row {at}")
+        splits = [split or ("" if cell else whole) for split, cell, whole in zip(said, cells, by_file, strict=True)]
+        listing.splits_from = f"column {column}" if splits != by_file else listing.splits_from
+        listing.left_out.update(["images without a split"] * splits.count(""))
     if group:
-        splits = split_by_group(splits, [cell for path in files for cell in _cells(path, group)], group, listing)
+        members = [cell for path in files for cell in _cells(path, group)]
+        kept = [at for at, split in enumerate(splits) if split]
+        cut = iter(split_by_group([splits[at] for at in kept], [members[at] for at in kept], group, listing))
+        splits = [split and next(cut) for split in splits]
     rows = iter(splits)
-    return {path: [next(rows) for _ in cells] for path, cells in own.items()} if splits != by_file else None
+    return {path: [next(rows) for _ in each] for path, each in own.items()} if splits != by_file else None
 
 
 def parquet_listing(root: Path, files: list[Path], options: DataOptions) -> Listing:
@@ -134,7 +155,7 @@ def parquet_listing(root: Path, files: list[Path], options: DataOptions) -> List
     of_file = {path: split for split in sorted(splits, key="train".__ne__) for path in splits[split]}
     of_row = _row_splits(of_file, options, listing)
     for path, whole in of_file.items():
-        for split in sorted(set(of_row[path])) if of_row else [whole]:
+        for split in sorted(set(of_row[path]) - {""}) if of_row else [whole]:
             keep = [own == split for own in of_row[path]] if of_row else None
             listing.parts.setdefault(split, []).append(partial(_samples, root, path, numbers, options, keep))
     return listing

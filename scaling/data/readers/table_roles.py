@@ -5,16 +5,15 @@ from dataclasses import dataclass
 
 from scaling.data.options import DataOptions, is_none, option
 from scaling.data.readers.class_names import NUMBER
-from scaling.data.readers.names import plain_split, split_in, words
+from scaling.data.readers.names import MISSING, plain_split, words
+from scaling.data.readers.split_columns import ask_for_meanings, column_and_meanings, holds_splits, splits_of
 from scaling.data.readers.table_text import TableText
-from scaling.errors import InputError, listed, shown
+from scaling.errors import InputError, listed
 
-MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>", "?", "-", "-1", "-1.0"}
 _YES, _NO = {"1", "1.0", "1.00", "true", "yes", "y", "x"}, {"0", "0.0", "0.00", "false", "no", "n", ""}
 # In this order one is preferred, among columns that say the same.
 _LABEL_NAMES = ("label", "labels", "class", "classes", "classname", "category", "target", "predictionstring", "y")
 _LABEL_WORDS = {"label", "labels", "class", "classes", "category", "categories", "target", "targets", "tags"}
-_SPLIT_NAMES = {"split", "set", "subset", "partition", "usage", "phase", "datasplit", "splitname"}
 # The largest first, since a patient's lesions must stay together too.
 _GROUPS = ("group", "patient", "subject", "person", "case", "video", "slide", "study", "lesion", "clip", "scan", "site")
 _NO_LABEL_WORDS = {
@@ -39,6 +38,11 @@ class Roles:
 
 def is_label_name(column: str) -> bool:
     return not _LABEL_WORDS.isdisjoint(words(column))
+
+
+def label_columns(wanted: str, names: list[str]) -> list[str]:
+    """Read `label_column`, in which commas divide columns unless one has them in its name."""
+    return [wanted] if wanted in names else [name.strip() for name in wanted.split(",")]
 
 
 def is_yes(cell: str) -> bool:
@@ -72,45 +76,57 @@ class Columns:
         return "".join(words(self.names[place]))
 
     def _is_binary(self, place: int) -> bool:
-        return len(self._values[place]) < 9 and {cell.lower() for cell in self._values[place]} <= _YES | _NO
+        values = self._values[place]
+        return len(values) < 9 and ({cell.lower() for cell in values} <= _YES | _NO or values <= {"1", "-1"})
 
-    def _chosen(self, wanted: str, key: str) -> int:
-        if (place := self.table.place_of(wanted, key)) == self.table.image:
+    def _chosen(self, wanted: str | None, key: str) -> list[int]:
+        """Return the column that an option names, if this table has it. Another table may."""
+        if (place := self.table.place_of(wanted)) == self.table.image:
             raise InputError(f"{key}: {wanted} is the column that names the images. Give another.")
-        return place
+        return [] if place is None else [place]
 
     def _flag(self, place: int) -> str | None:
-        """Return the split of a column such as `is_valid`."""
+        """Return the split of a column of yes and no, such as `is_valid` or `test`."""
         name = words(self.names[place])
-        return plain_split(" ".join(name[1:])) if name[:1] in (("is",), ("in",)) and self._is_binary(place) else None
+        return plain_split(" ".join(name[name[:1] in (("is",), ("in",)) :])) if self._is_binary(place) else None
 
-    def _splits(self, wanted: str | None) -> tuple[list[int], list[str | None] | None]:
-        def says_splits(place: int) -> bool:
-            values = self._values[place] - {""}
-            return len(values) < 12 and all(map(plain_split, values)) and self._plain(place) not in _LABEL_NAMES
+    def _split_columns(self) -> list[int]:
+        binary = {place for place in self.free if self._is_binary(place)}
+        # Among the columns of one class each, there may be a train or a banana split.
+        classes = binary if len(binary) > 2 and not any(map(is_label_name, self.names)) else set()
+        classes = {p for p in classes if self._plain(p) != "split" and words(self.names[p])[:1] != ("is",)}
+        return [
+            place
+            for place in self.free
+            if place not in classes and self._plain(place) not in _LABEL_NAMES
+            if self._flag(place) or holds_splits(self.names[place], self._values[place])
+        ]
 
-        found = [p for p in self.free if says_splits(p) or self._plain(p) in _SPLIT_NAMES or self._flag(p)]
-        if is_none(wanted) or not (found or wanted):
+    def _flagged_splits(self, places: list[int]) -> list[str | None]:
+        flags = list(map(self._flag, places))
+        rest = "test" if "train" in flags else "train"
+        marks = zip(*map(self.cells, places), strict=True)
+        splits = [next((flag for flag, cell in zip(flags, row, strict=True) if is_yes(cell)), rest) for row in marks]
+        # A column called valid may only say that an image is sound.
+        if flags == ["val"] and 0 < splits.count("train") < splits.count("val"):
+            name = self.names[places[0]]
+            raise ask_for_meanings(name, self.cells(places[0]), f"{name} would hold out most of the images")
+        return splits
+
+    def _splits(self, option_value: str | None) -> tuple[list[int], list[str | None] | None]:
+        """Return the columns that are about splits, and each row's split."""
+        found, (wanted, meanings) = self._split_columns(), column_and_meanings(option_value)
+        if is_none(wanted):
+            return [place for place in found if self._flag(place) or any(map(plain_split, self._values[place]))], None
+        if not (used := self._chosen(wanted, "split_column") if wanted else found):
             return found, None
-        found = [self._chosen(wanted, "split_column")] if wanted else found
-        if all(flags := [self._flag(place) for place in found]):
-            rest = "test" if "train" in flags else "train"
-            marks = zip(*(self.cells(place) for place in found), strict=True)
-            return found, [next((f for f, on in zip(flags, row, strict=True) if is_yes(on)), rest) for row in marks]
-        if not all(one_to_one(self.cells(found[0]), self.cells(place)) for place in found[1:]):
-            names = [self.names[place] for place in found]
-            raise InputError(
-                f"{listed(names[:8])} could be the split. Choose, as in {option('split_column', names[0])}."
-            )
-        cells = self.cells(found[0])
-        splits = {value: split_in(value)[0] for value in set(cells)}
-        for at in (at for at, cell in enumerate(cells) if cell and not splits[cell]):
-            raise InputError(
-                f"line {self._lines[at]}: {self.names[found[0]]} is {shown(cells[at])}, which names no split. Write "
-                f"train, val or test, or empty it to leave the image out. If it is no split, pass "
-                f"{option('split_column', 'none')}."
-            )
-        return found, [splits[cell] for cell in cells]
+        taken, name = list(dict.fromkeys(used + found)), self.names[used[0]]
+        if not meanings and all(map(self._flag, used)):
+            return taken, self._flagged_splits(used)
+        if not all(one_to_one(self.cells(used[0]), self.cells(place)) for place in used[1:]):
+            names = listed(self.names[place] for place in used[:8])
+            raise InputError(f"{names} could be the split. Choose, as in {option('split_column', name)}.")
+        return taken, splits_of(name, self.cells(used[0]), meanings, lambda at: f"line {self._lines[at]}")
 
     def _is_categorical(self, place: int) -> bool:
         values = self._values[place]
@@ -194,25 +210,22 @@ class Columns:
         )
         return self._one_label(options, hot) if options else Roles([])
 
+    def _chosen_labels(self, wanted: str) -> Roles:
+        names = label_columns(wanted, self.names)
+        places = [place for name in names for place in self._chosen(name, "label_column")]
+        if len(names) == 1:
+            return self._with_names(places[0]) if places else Roles([])
+        return Roles(places, hot=all(self._values[p] <= _YES | _NO | MISSING or self._is_binary(p) for p in places))
+
     def roles(self, options: DataOptions) -> Roles:
         taken, splits = self._splits(options.split_column)
         self.free = [place for place in self.free if place not in taken]
         ranks = {place: rank for place in self.free if (rank := group_rank(self.names[place])) is not None}
         groups = sorted(ranks, key=ranks.__getitem__)
         if options.group_column and not is_none(options.group_column):
-            groups = [self._chosen(options.group_column, "group_column")]
+            groups = self._chosen(options.group_column, "group_column")
             self.free = [place for place in self.free if place not in groups]
-        if wanted := options.label_column:
-            places = [
-                self._chosen(n.strip(), "label_column")
-                for n in ([wanted] if wanted in self.names else wanted.split(","))
-            ]
-            hot = len(places) > 1 and all(
-                self._values[place] <= _YES | _NO | MISSING or self._is_binary(place) for place in places
-            )
-            roles = Roles(places, hot) if len(places) > 1 else self._with_names(places[0])
-        else:
-            roles = self._labels(groups)
+        roles = self._chosen_labels(options.label_column) if options.label_column else self._labels(groups)
         groups = [p for p in groups if p not in (*roles.labels, roles.names) and not is_none(options.group_column)]
         roles.splits, roles.group = splits, next(iter(groups), None)
         roles.split_column = self.names[taken[0]] if splits else ""

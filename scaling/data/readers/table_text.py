@@ -5,27 +5,27 @@ A file is one if a column of it names images. That column also shows the separat
 
 import csv
 import io
-import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from scaling.data.options import option
 from scaling.data.readers.image_finder import as_path
 from scaling.data.readers.names import plain_split, words
+from scaling.data.readers.split_columns import speaks_of_splits
+from scaling.data.readers.table_json import NoTable, Row, json_readings
 from scaling.data.transforms.images import SUFFIXES
-from scaling.errors import InputError, listed, shown, suggestion
+from scaling.errors import InputError, listed
 
 TABLE_SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".lst")
 MAX_COLUMNS = 20_000
+_SEPARATORS = ("\t", ",", ";", "|")
 _MOST_HEADER_LINES, _PROBED_ROWS = 10, 300
 _IMAGE_WORDS = {"path", "filepath", "file", "filename", "image", "img", "id", "name", "imageid", "imagepath", "fname"}
 _ENDINGS = "|".join(re.escape(suffix) for suffix in SUFFIXES)
 _LINE = re.compile(rf'"?(?P<file>.{{1,1000}}?(?:{_ENDINGS}))"?(?:[\s,;|]+(?P<labels>.*))?', re.I)
 _NUMBERS = re.compile(r"-?\d+(\.\d+)?(\s+-?\d+(\.\d+)?)*")
-
-# A line's number, and its cells.
-Row = tuple[int, list[str]]
 
 
 @dataclass
@@ -45,12 +45,20 @@ class TableText:
     length: int
     of_folders: bool = False
 
-    def place_of(self, name: str, key: str) -> int:
-        """Return the column that an option names."""
-        plain = [re.sub(r"[\W_]+", "", each.lower()) for each in (name, *self.names)]
-        if name not in self.names and plain[0] not in plain[1:]:
-            raise InputError(f"{key}: {self.path} has no column {shown(name)}. {suggestion(name, self.names[:40])}")
-        return self.names.index(name) if name in self.names else plain[1:].index(plain[0])
+    def place_of(self, name: str | None) -> int | None:
+        return place_among(self.names, name)
+
+
+def place_among(names: list[str], name: str | None) -> int | None:
+    """Return the column that an option names, whatever its case and punctuation."""
+    if name is None or name in names:
+        return None if name is None else names.index(name)
+    wanted, *plain = (re.sub(r"[\W_]+", "", each.lower()) for each in (name, *names))
+    return plain.index(wanted) if wanted in plain else None
+
+
+def is_image_column(name: str) -> bool:
+    return not _IMAGE_WORDS.isdisjoint(words(name))
 
 
 def _separated(text: str, separator: str) -> Iterator[Row]:
@@ -60,7 +68,7 @@ def _separated(text: str, separator: str) -> Iterator[Row]:
             yield line, [cell.strip() for cell in cells]
             line = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"line {line} cannot be read ({error}). Check its quotes.") from None
+        raise NoTable(f"line {line} cannot be read ({error}). Check its quotes.") from None
 
 
 def _spaced(text: str) -> Iterator[Row]:
@@ -79,30 +87,6 @@ def _spaced(text: str) -> Iterator[Row]:
         rest = rest.strip('",;| ')
         cells = rest.split() if _NUMBERS.fullmatch(rest) else re.split(r'"?\s*[,;|\t]\s*"?', rest)
         yield number, [name, *filter(None, cells)]
-
-
-def _as_cell(value: object) -> str:
-    return ";".join(map(_as_cell, value)) if isinstance(value, list) else "" if value is None else str(value).strip()
-
-
-def _json_rows(text: str, whole: bool) -> list[Row]:
-    """Return a header and rows for JSON lines, a list of objects, or one object that maps images to labels."""
-    records = []
-    for number, line in enumerate([text] if whole else text.split("\n"), 1):
-        try:
-            records += [(number, json.loads(line))] if line.strip() else []
-        except (ValueError, RecursionError):
-            if whole:
-                return _json_rows(text, False) if text.lstrip().startswith("{") and "}\n{" in text else []
-            raise InputError(f"line {number} is not JSON. Write one object on each line.") from None
-    if whole and records:
-        found = records[0][1]
-        if isinstance(found, dict):
-            found = [{"image": key, **(v if isinstance(v, dict) else {"label": v})} for key, v in found.items()]
-        records = list(enumerate(found if isinstance(found, list) else (), 1))
-    records = [(number, record) for number, record in records if isinstance(record, dict)]
-    names = list(dict.fromkeys(name for _, record in records for name in record))[: MAX_COLUMNS + 1]
-    return [(0, names), *((number, [_as_cell(record.get(name)) for name in names]) for number, record in records)]
 
 
 def _probe(rows: list[Row], is_image: Callable[[str], bool]) -> dict[int, int]:
@@ -128,19 +112,23 @@ def _header(rows: list[Row], image: int, is_image: Callable[[str], bool]) -> tup
         for at in range(len(cells) if first is None else first)
         if sum(map(bool, rows[at][1])) >= max(min(2, width), width / 2) and not re.search(r"\d", cells[at])
     ]
-    named = [at for at in headers if _IMAGE_WORDS.intersection(words(cells[at]))]
+    named = [at for at in headers if is_image_column(cells[at])]
     header = next(reversed(named or headers), None)
     if header is None:
         return None, next((at for at, cell in enumerate(cells[:first]) if re.fullmatch(r"\S*\d\S*", cell)), first or 0)
     return header, header + 1
 
 
+def _is_remark(row: list[str], is_image: Callable[[str], bool]) -> bool:
+    return row[0].startswith("#") and not is_image(row[0])
+
+
 def _readings(path: str, text: str) -> Iterator[tuple[str, list[Row]]]:
     if path.lower().endswith(("json", "jsonl")):
-        yield "json", _json_rows(text, whole=path.lower().endswith(".json"))
+        yield from (("json", rows) for rows in json_readings(text, MAX_COLUMNS + 1))
         return
     start = text[:200_000]
-    for separator in (separator for separator in "\t,;|" if separator in start):
+    for separator in (separator for separator in _SEPARATORS if separator in start):
         yield separator, list(_separated(text, separator))
     yield " ", list(_spaced(text))
 
@@ -173,7 +161,7 @@ def read_table_text(path: str, text: str, is_image: Callable[[str], bool], wante
         if not (counts := _probe(rows, is_image)):
             continue
         # Of two readings that find the images, one may have the labels in the same cell.
-        score = max(counts.values()), sum(len(row) > 1 for _, row in rows[:_PROBED_ROWS]) * (separator != " ")
+        score = max(counts.values()), sum(len(row) > 1 for _, row in rows[:_PROBED_ROWS]) * (separator in _SEPARATORS)
         if best is None or score > best[0]:
             best = score, separator, rows, counts
         if separator != " " and score[1] >= 0.9 * len(rows[:_PROBED_ROWS]) and score[0] >= 0.5 * len(rows[:30]):
@@ -181,9 +169,9 @@ def read_table_text(path: str, text: str, is_image: Callable[[str], bool], wante
     if best is None:
         return None
     _, separator, rows, counts = best
-    header, start = _header(rows, max(counts, key=counts.__getitem__), is_image)
+    header, start = (0, 1) if separator == "json" else _header(rows, max(counts, key=counts.__getitem__), is_image)
     names = list(rows[header][1]) if header is not None else []
-    kept = [at for at in range(start, len(rows)) if rows[at][1] != names and not rows[at][1][0].startswith("#")]
+    kept = [at for at in range(start, len(rows)) if rows[at][1] != names and not _is_remark(rows[at][1], is_image)]
     width = max((len(rows[at][1]) for at in kept), default=0)
     if width > MAX_COLUMNS:
         raise InputError(f"it has more than the limit of {MAX_COLUMNS:,} columns. List each image's labels by name.")
@@ -196,5 +184,10 @@ def read_table_text(path: str, text: str, is_image: Callable[[str], bool], wante
     table = TableText(
         path, names, has_header, 0, [rows[at][0] for at in kept], [rows[at][1] for at in kept], kept, len(rows) - offset
     )
-    table.image = table.place_of(wanted, "image_column") if wanted else _image_column(table, counts) if kept else 0
-    return table if kept else None
+    if not kept:
+        return None
+    table.image = _image_column(table, counts) if (chosen := table.place_of(wanted)) is None else chosen
+    # In a list_eval_partition.txt, the number after an image is no label.
+    if not has_header and width == 2 and speaks_of_splits(PurePosixPath(path).stem):
+        table.names[1 - table.image] = "split"
+    return table

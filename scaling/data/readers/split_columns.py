@@ -1,0 +1,80 @@
+"""A column of splits, in a table, in parquet or among arrays: telling one, and what its values mean."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+
+from scaling.data.options import option
+from scaling.data.readers.names import MISSING, plain_split, split_in, split_named, words
+from scaling.errors import InputError, listed, shown
+
+_MOST_VALUES = 12
+# Clothes have a usage too, and a scan has a phase, so under these names the values must look like splits.
+_WEAK_NAMES = {"set", "subset", "usage", "phase", "dataset"}
+
+
+def speaks_of_splits(name: str) -> bool:
+    """Tell a name such as `split_id`, `list_eval_partition` or `train_test`, which is about all splits and not one."""
+    own = set(words(name))
+    mentioned = set(map(split_named, own)) - {None}
+    says_so = not own.isdisjoint(("split", "splits", "datasplit", "splitname", "partition", "partitions"))
+    return {"train", "test"} <= mentioned or (says_so and len(mentioned) != 1)
+
+
+def holds_splits(name: str, values: Collection[str]) -> bool:
+    values = [value for value in values if value.lower() not in MISSING]
+    if not values or len(values) >= _MOST_VALUES:
+        return bool(values) and "".join(words(name)) == "split"
+    named = list(filter(None, map(plain_split, values)))
+    if len(named) == len(values) or ("train" in named and len(set(named)) > 1) or speaks_of_splits(name):
+        return True
+    coded = len(values) in (2, 3) and all(map(str.isdecimal, values))
+    return "".join(words(name)) in _WEAK_NAMES and (coded or any(split_in(value)[0] for value in values))
+
+
+def column_and_meanings(wanted: str | None) -> tuple[str | None, dict[str, str]]:
+    """Read `split_column`: a column's name, perhaps with the split of each value, as in `fold:0=train,1=test`."""
+    column, _, pairs = (wanted or "").rpartition(":")
+    if not column or "=" not in pairs:
+        return wanted, {}
+    meanings = {}
+    for value, _, name in (pair.rpartition("=") for pair in pairs.split(",")):
+        if not value.strip() or (split := split_named(name.strip())) is None:
+            raise InputError(f"split_column: {shown(wanted)} must be written as in {column}:0=train,1=val,2=test.")
+        meanings[value.strip()] = split
+    return column.strip(), meanings
+
+
+def ask_for_meanings(column: str, cells: Sequence[str], cause: str) -> InputError:
+    """Numbers follow no rule: CelebA trains on its 0, and CUB on its 1."""
+    counts = Counter(cell for cell in cells if cell.lower() not in MISSING)
+    values = sorted(counts, key=lambda value: (counts[value] < max(counts.values()), value))[:_MOST_VALUES]
+    guess = {value: split for value in values if (split := plain_split(value))}
+    unknown = [value for value in values if value not in guess]
+    lacking = [split for split in ("train", "test", "val") if split not in guess.values()][: len(unknown)]
+    guess |= dict(zip(unknown, sorted(lacking, key=("train", "val", "test").index), strict=False))
+    example = f"{column}:" + ",".join(f"{value}={split}" for value, split in guess.items())
+    return InputError(
+        f"{cause}. It has {listed((f'{counts[value]:,} of {shown(value)}' for value in values), 'and')}. Say what each "
+        f"means, as in {option('split_column', example)}, which is only a guess. Images with other values are left "
+        "out. If it is no split, set split_column to none."
+    )
+
+
+def splits_of(
+    column: str, cells: Sequence[str], meanings: dict[str, str], place: Callable[[int], str]
+) -> list[str | None]:
+    """Return each cell's split, or None where it has none. `place` names a cell in a message."""
+    if meanings:
+        return [meanings.get(cell) for cell in cells]
+    splits = {value: split_in(value)[0] for value in set(cells)}
+    for at, cell in enumerate(cells):
+        if not splits[cell] and cell.lower() not in MISSING:
+            raise ask_for_meanings(column, cells, f"{place(at)}: {column} is {shown(cell)}, which names no split")
+    return [splits[cell] for cell in cells]
+
+
+def check_meanings(column: str, values: set[str], meanings: dict[str, str]) -> None:
+    """A mistyped value would leave its split out."""
+    for value in (value for value in meanings if value not in values):
+        known = listed(map(shown, sorted(values)[:_MOST_VALUES]))
+        raise InputError(f"split_column: {column} is never {shown(value)}. Use {known}.")
