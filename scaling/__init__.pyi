@@ -51,6 +51,7 @@ from .tables.study_input import study_histories as study_histories, study_status
 from .train.averaging import WeightAverage as WeightAverage
 from .train.data_module import RunData as RunData
 from .train.module import Classifier as Classifier
+from .train.objectives import Objective as Objective
 from .train.recorder import StudyRecorder as StudyRecorder
 from .transfer.probe_callback import FewShotProbe as FewShotProbe
 from .transfer.scores import Score as Score

@@ -1,7 +1,8 @@
 # scaling run cnn-vs-vit-gpu --out studies/cnn-vs-vit-gpu
-# 288 runs, 1.69e17 FLOPs
+# 576 runs, 3.38e17 FLOPs
 #
-# CNN against ViT at fixed budgets, with the same learning rates and seeds for every model.
+# CNN against ViT at fixed budgets, with the same learning rates and seeds for every model,
+# and two ways for each to spend less on an image.
 # The data is synthetic. For your own images, add --set data=PATH.
 name: cnn-vs-vit-gpu
 method: grid
@@ -19,6 +20,10 @@ parameters:
     values: [ViT-micro, ViT-mini,
              BiT-micro, BiT-mini,
              Hybrid-micro, Hybrid-mini]
+  coarseness:
+    values:
+      - {patch_size: 4, stem_stride: 2}
+      - {patch_size: 8, stem_stride: 4}
   budget: {values: [2.5e14 flops, 5e14 flops, 1e15 flops, 2e15 flops]}
   lr: {values: [3.0e-4, 1.0e-3, 3.0e-3, 1.0e-2]}
   seed: {values: [0, 1, 2]}

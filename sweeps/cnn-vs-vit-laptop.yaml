@@ -1,7 +1,8 @@
 # scaling run cnn-vs-vit-laptop --out studies/cnn-vs-vit-laptop
-# 108 runs, 8.28e12 FLOPs
+# 216 runs, 1.66e13 FLOPs
 #
-# CNN against ViT at fixed budgets, with the same learning rates and seeds for every model.
+# CNN against ViT at fixed budgets, with the same learning rates and seeds for every model,
+# and three ways for each to spend less on an image.
 # For your own images, add --set data=PATH.
 name: cnn-vs-vit-laptop
 method: grid
@@ -12,6 +13,11 @@ parameters:
   augmentation: {value: flip}
   image_size: {value: 28}
   model: {values: [ViT-nano, BiT-nano, Hybrid-nano]}
+  coarseness:
+    values:
+      - {patch_size: 4, stem_stride: 2}
+      - {patch_size: 7, stem_stride: 4}
+      - {patch_size: 14, stem_stride: 7}
   budget: {values: [5e10 flops, 1e11 flops, 2e11 flops]}
   lr: {values: [1.0e-3, 3.0e-3, 1.0e-2, 3.0e-2]}
-  seed: {values: [0, 1, 2]}
+  seed: {values: [0, 1]}

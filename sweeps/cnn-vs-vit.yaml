@@ -1,7 +1,8 @@
 # scaling run cnn-vs-vit --out studies/cnn-vs-vit
-# 216 runs, 5.08e20 FLOPs
+# 432 runs, 1.02e21 FLOPs
 #
-# CNN against ViT at fixed budgets, with the same learning rates and seeds for every model.
+# CNN against ViT at fixed budgets, with the same learning rates and seeds for every model,
+# and two ways for each to spend less on an image.
 # JFT-300M is private, so the synthetic `shapes` stands in for it. For real images, add --set data=PATH.
 name: cnn-vs-vit
 method: grid
@@ -14,7 +15,11 @@ parameters:
   batch_size: {value: 1024}
   warmup_steps: {value: 1000}
   log_every: {value: 100}
-  model: {values: [ViT-S/16, ViT-B/16, ResNet50x1, ResNet50x2, R26x1+ViT-S/32, R50x1+ViT-B/32]}
+  model: {values: [ViT-S, ViT-B, ResNet50x1, ResNet50x2, R26x1+ViT-S, R50x1+ViT-B]}
+  coarseness:
+    values:
+      - {patch_size: 16, stem_stride: 4}
+      - {patch_size: 32, stem_stride: 8}
   budget: {values: [1e18 flops, 2e18 flops, 4e18 flops, 8e18 flops]}
   lr: {values: [3.0e-4, 1.0e-3, 3.0e-3]}
   seed: {values: [0, 1, 2]}

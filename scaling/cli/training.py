@@ -118,9 +118,9 @@ def train(
     resources: "scaling.Resources",
 ) -> None:
     """Train one run. W&B agents call this."""
-    from scaling.sweep.file import read_settings
+    from scaling.sweep.file import flatten, read_settings
 
-    settings = (read_settings(params) if params else {}) | overrides_of(assignments)
+    settings = (read_settings(params) if params else {}) | flatten(overrides_of(assignments))
     _conclude(scaling.train_run(settings, out, resources=resources))
 
 

@@ -96,6 +96,8 @@ class _Subject:
         )
 
     def figures(self) -> Iterator[tuple[str, str, str, Figure, pd.DataFrame]]:
+        if weights.first_convolution(self.network) is None:
+            return
         found, are_components = weights.filters(self.network)
         what = "Principal components of the patch projection" if are_components else "First-layer filters"
         rows = _long(found, "filter", "row", "column", "channel", "weight")

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from scaling.models.build import build_model
 from scaling.models.cost import model_cost
-from scaling.models.names import resolve_model
+from scaling.models.outside import any_model
 from scaling.train.ranks import default_device
 
 _REPEATS, _SECONDS = 3, 0.5
@@ -63,10 +63,8 @@ def measure_inference(names: Iterable[str], image_sizes: Iterable[int], batch_si
     """Time untrained models on this machine: in bf16 on a GPU, and else in fp32. Each keeps its patch size."""
     device = default_device()
     dtype, sizes = torch.bfloat16 if device.type == "cuda" else torch.float32, sorted(set(image_sizes))
-    patches = {name: resolve_model(name, image_size=sizes[0])[1].patch_size for name in names}
-    cases = [
-        resolve_model(name, image_size=size, patch_size=patch) for name, patch in patches.items() for size in sizes
-    ]
+    patches = {name: any_model(name, sizes[0], 1000)[1].patch_size for name in names}
+    cases = [any_model(name, size, 1000, patch_size=patch) for name, patch in patches.items() for size in sizes]
     hardware = torch.cuda.get_device_name() if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
     rows = []
     for name, shape in cases:

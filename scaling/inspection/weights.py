@@ -10,12 +10,19 @@ COMPONENTS = 28
 
 
 @torch.no_grad()
+def first_convolution(network: nn.Module) -> nn.Conv2d | None:
+    return next(
+        (layer for layer in network.modules() if isinstance(layer, nn.Conv2d) and layer.weight.shape[1] == 3), None
+    )
+
+
 def filters(network: nn.Module) -> tuple[np.ndarray, bool]:
     """Return up to 28 RGB images [n, size, size, 3], and whether they are principal components.
 
     They are those of a ViT's patch projection, or else the strongest filters of the first convolution.
     """
-    first = next(layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
+    first = first_convolution(network)
+    assert first is not None
     flat = first.weight.flatten(1).cpu()
     is_projection = isinstance(network, VisionTransformer) and first is network.patch_embed.proj
     if is_projection:

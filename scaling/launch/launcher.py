@@ -18,7 +18,7 @@ from scaling.launch.wandb_sync import WandbSync, under_agent
 from scaling.launch.worker_pool import WorkerPool
 from scaling.study.folder import Status, Study
 from scaling.study.resources import Resources
-from scaling.study.run import Run
+from scaling.study.run import Run, check_sharding
 from scaling.sweep.plan import group_by_trunk, scheduled_flops
 
 Folder = str | os.PathLike[str]
@@ -41,6 +41,8 @@ class Launcher:
         """Train those of some runs that a study lacks."""
         runs = list(runs)
         for run in runs:
+            if self.resources.strategy == "fsdp" and self.resources.ranks > 1:
+                check_sharding(run)
             if run.config.batch_size < 2 * self.resources.ranks and self.resources.ranks > 1:
                 raise InputError(
                     f"batch_size {run.config.batch_size} leaves fewer than two images for each of "

@@ -16,6 +16,20 @@ from scaling.tables.states import refuse_unclear_states
 from scaling.tables.table import Table
 
 _MOST_CELLS, _MOST_DIVERGED = 20_000_000, 100
+# The ways in which a family can spend less on an image.
+DIALS = ("patch_size", "stem_stride", "image_size")
+_IN_LABELS = (
+    "width",
+    "depth",
+    "heads",
+    "mlp_size",
+    "pool",
+    "positions",
+    "model_args",
+    "code_id",
+    "objective",
+    *DIALS[1:],
+)
 
 
 def _labels(points: pd.DataFrame) -> pd.Series:
@@ -23,10 +37,11 @@ def _labels(points: pd.DataFrame) -> pd.Series:
     names = next((points[column] for column in ("model", OWN_FAMILY, "family") if column in points), None)
     names = pd.Series("all", index=points.index) if names is None else names.fillna("?").astype(str)
     labels = names.copy()
-    for column in varying(points, ["width", "depth", "heads", "mlp_size", "pool", "positions"]):
-        differs = points[column].groupby(labels).transform("nunique") > 1
-        differs &= ~points[column].isin(["token", "learned"])
-        values = points[column][differs].map(lambda value: f"{value:g}" if isinstance(value, float) else str(value))
+    for column in varying(points, _IN_LABELS):
+        differs = points[column].groupby(labels).transform("nunique", dropna=False) > 1
+        differs &= points[column].notna() & ~points[column].isin(["token", "learned", "classify"])
+        values = points[column][differs].astype(object)
+        values = values.map(lambda value: f"{value:g}" if isinstance(value, float) else str(value))
         labels[differs] += f" {column}=" + values.astype(str)
     if "patch_size" not in points:
         return labels
@@ -36,7 +51,8 @@ def _labels(points: pd.DataFrame) -> pd.Series:
 
 
 def without_patch(labels: pd.Series) -> pd.Series:
-    return labels.str.replace(r"/\d+", "", regex=True)
+    """Return labels without any of the `DIALS`."""
+    return labels.str.replace(r"/\d+| (stem_stride|image_size)=\d+", "", regex=True)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import listed
-from scaling.laws.candidates import Candidates
+from scaling.laws.candidates import DIALS, Candidates, without_patch
 from scaling.laws.sampling_error import SamplingError
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import varying
@@ -37,12 +37,21 @@ def cautions_about_choice(family: Candidates, best: pd.Series, cost: str) -> Ite
         )
     if "params" in points:
         # A patch size changes the count of parameters a little, but is not a size of model.
-        shape = varying(rivals, ["model", "width", "depth", "mlp_size"])
+        shape = varying(rivals, ["model", "width", "depth", "mlp_size", "model_args"])
         sizes = rivals.groupby(shape, dropna=False)["params"].transform("max") if shape else rivals["params"]
-        if (shape or not varying(rivals, ["patch_size"])) and (edge := _edge(sizes, sizes[best.name])):
+        if (shape or not varying(rivals, DIALS)) and (edge := _edge(sizes, sizes[best.name])):
             yield (
                 f"{name}: the best model size, {best['label']}, is at the edge of its grid (the "
                 f"{'smallest' if edge == 'lowest' else 'largest'} tried). A better one may lie beyond it."
+            )
+    kin = rivals[without_patch(rivals["label"]) == without_patch(pd.Series([best["label"]]))[0]]
+    for dial in (dial for dial in DIALS if dial in points and pd.api.types.is_numeric_dtype(points[dial])):
+        edge = _edge(kin[dial].dropna(), best[dial])
+        # Nothing lies beyond a single pixel, or beyond a single patch.
+        if edge and best[dial] != 1 and (dial == "image_size" or best[dial] != best.get("image_size")):
+            yield (
+                f"{name}: the best {dial}, {best[dial]:g}, is at the edge of its grid (the {edge} tried). "
+                "A better one may lie beyond it."
             )
     if best["seeds"] + best["diverged_seeds"] < points["seeds"].max():
         yield (
@@ -100,6 +109,13 @@ def cautions_about_study(candidates: Candidates, by: str) -> Iterator[str]:
         if rates.nunique() > 1:
             counts = listed((f"{count} for {family}" for family, count in rates.items()), "and")
             yield f"The families were not tuned equally. Learning rates tried: {counts}."
+    if by == "family" and (dials := varying(points, DIALS)):
+        tried = points.groupby(["family", without_patch(points["label"])])[dials].nunique().max(axis=1)
+        if len(fixed := (most := tried.groupby("family").max())[most < 2]) and len(fixed) < len(most):
+            yield (
+                f"Only one {listed(DIALS)} was tried for {listed(fixed.index, 'and')}, and several for the others. A "
+                "cheaper image often wins a small budget, so the verdict may be about the grid."
+            )
     for column in varying(points, ["augmentation", "subset_size"]):
         if points.groupby("family")[column].agg(frozenset).nunique() > 1:
             yield f"The families were not given the same {column}. Pass --where {column}=VALUE to hold it fixed."

@@ -15,7 +15,7 @@ from scaling.laws.isoflop import isoflop_curves
 from scaling.laws.law import Law, fit_law, fit_parameters
 from scaling.laws.reading import how_it_was_read
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
-from scaling.tables.columns import COSTS
+from scaling.tables.columns import COSTS, varying
 from scaling.tables.metric import Metric
 from scaling.tables.read import AnyTable, as_table
 from scaling.tables.roles import varying_conditions
@@ -248,8 +248,10 @@ def fit_laws(
     for column in axes:
         table.numbers(column)
 
+    # A law is of one resolution, unless it is told otherwise.
+    resolution = [] if "image_size" in table.roles else varying(table.rows, ["image_size"])
     names = {table.column(name): name for name in _listing(by) or (["family"] if "family" in table else [])}
-    names |= {column: column for column in varying_conditions(table) if column not in {*names, *axes}}
+    names |= {column: column for column in (*varying_conditions(table), *resolution) if column not in {*names, *axes}}
     groups = table.rows.groupby(list(names), dropna=False) if names else [((), table.rows)]
     if len(groups) > MAX_GROUPS:
         raise InputError(f"--by gives {len(groups):,} groups, and the limit is {MAX_GROUPS:,}. Group by fewer columns.")

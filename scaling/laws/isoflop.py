@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from scaling.laws.candidates import Candidates, without_patch
+from scaling.laws.candidates import DIALS, Candidates, without_patch
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
 
 # Sizes closer than this differ in some detail, such as their position embeddings, and make no curve.
@@ -27,11 +27,14 @@ class IsoFlop:
 
 
 def _sizes(points: pd.DataFrame) -> pd.Series:
-    """Return each point's size, giving one to all patch sizes of a model, whose embeddings differ in parameters."""
-    if "patch_size" not in points or points.columns.intersection(["model", "width", "depth"]).empty:
+    """Return each point's size, giving one to all of a model's patch sizes or strides, which differ a little."""
+    if (
+        not (dials := list(points.columns.intersection(DIALS)))
+        or points.columns.intersection(["model", "width", "depth"]).empty
+    ):
         return points["params"]
     model = without_patch(points["label"])
-    per_patch = points.groupby([model, "patch_size"], dropna=False)["params"].transform("nunique")
+    per_patch = points.groupby([model, *dials], dropna=False)["params"].transform("nunique")
     # In others' tables one name may cover several sizes.
     one_size = per_patch.groupby(model).transform("max") == 1
     return points["params"].groupby(model).transform("min").where(one_size, points["params"])

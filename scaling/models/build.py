@@ -1,5 +1,7 @@
-"""From an architecture to a timm module."""
+"""From an architecture to a module."""
 
+import inspect
+import json
 import math
 from collections import OrderedDict
 from functools import partial
@@ -8,11 +10,15 @@ from typing import Any
 import timm
 import torch
 from timm.layers import GroupNormAct, HybridEmbed, PatchEmbed, StdConv2d, StdConv2dSame, lecun_normal_
+from timm.models.convnext import ConvNeXt
+from timm.models.mlp_mixer import MlpMixer
 from timm.models.resnetv2 import ResNetV2
+from timm.models.swin_transformer import SwinTransformer
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 from scaling.models.positions import replace_positions
+from scaling.models.user_code import running
 from scaling.study.run import Architecture
 
 
@@ -22,7 +28,7 @@ def _group_norm(channels: int, **options: Any) -> GroupNormAct:
 
 
 def _resnet(shape: Architecture, *, preact: bool, stochastic_depth: float) -> ResNetV2:
-    conv = partial(StdConv2d if preact or shape.small_stem else StdConv2dSame, eps=1e-8)
+    conv: Any = partial(StdConv2d if preact or shape.small_stem else StdConv2dSame, eps=1e-8)
     network = ResNetV2(
         layers=list(shape.conv_blocks),
         channels=tuple(4 * shape.conv_width * 2**stage for stage in range(len(shape.conv_blocks))),
@@ -34,9 +40,11 @@ def _resnet(shape: Architecture, *, preact: bool, stochastic_depth: float) -> Re
         norm_layer=_group_norm,
         drop_path_rate=stochastic_depth,
     )
-    if shape.small_stem:
+    if shape.small_stem or shape.stem_stride:
         # The stock stem shrinks the image fourfold, which leaves almost nothing of 32 px.
-        stem = conv(3, shape.conv_width, 3, stride=2)
+        stride = shape.stem_stride
+        # At a stride of its own, each cell sees its patch and one pixel around it.
+        stem = conv(3, shape.conv_width, stride + 2 if stride else 3, stride=stride or 2, padding=1)
         nn.init.kaiming_normal_(stem.weight, mode="fan_out", nonlinearity="relu")
         network.stem.conv, network.stem.pool = stem, nn.Identity()
         if preact:
@@ -48,7 +56,7 @@ def _hybrid_embedding(shape: Architecture, stochastic_depth: float, **options: A
     resnet = _resnet(shape, preact=False, stochastic_depth=stochastic_depth)
     # Only its layers: the ViT would call a whole ResNetV2's init_weights, which zeroes standardised kernels.
     trunk = nn.Sequential(OrderedDict(stem=resnet.stem, stages=resnet.stages))
-    stride = (2 if shape.small_stem else 4) * 2 ** max(0, len(shape.conv_blocks) - 1)
+    stride = (shape.stem_stride or (2 if shape.small_stem else 4)) * 2 ** max(0, len(shape.conv_blocks) - 1)
     patch_size = options.pop("patch_size")
     if not shape.small_stem:
         return HybridEmbed(trunk, patch_size=patch_size // stride, **options)
@@ -73,7 +81,58 @@ def _classifier(features: int, shape: Architecture, bias: float) -> nn.Module:
 
 def classifier_of(network: Any) -> nn.Module:
     """Return the last layer, whose input is the features that a probe reads."""
-    return [layer for layer in network.get_classifier().modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
+    if name := getattr(network, "classifier_name", None):
+        return network.get_submodule(name)
+    head = network.get_classifier() if hasattr(network, "get_classifier") else network
+    parts = head if isinstance(head, tuple | list) else [head]
+    layers = [layer for layer in parts[0].modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+    if not layers:
+        raise ValueError("the network ends in no Linear or Conv2d layer. Give it one, or a get_classifier() method")
+    return layers[-1]
+
+
+def head_name(network: nn.Module) -> str:
+    """Return the name of what a new task replaces: the last layer, with any pre-logits layer of ours before it."""
+    last = classifier_of(network)
+    name = next(name for name, module in network.named_modules() if module is last)
+    parent = name.rpartition(".")[0]
+    return parent if isinstance(getattr(network.get_submodule(parent), "tanh", None), nn.Tanh) and parent else name
+
+
+def _with_zero_head(network: nn.Module, head_bias: float) -> nn.Module:
+    for name, weight in classifier_of(network).named_parameters():
+        nn.init.constant_(weight, head_bias if name == "bias" else 0)
+    return network
+
+
+def _convnext(shape: Architecture, **options: Any) -> nn.Module:
+    # timm's always has four stages, and treats a stride of 2 apart.
+    count, stride = len(shape.stages), shape.stem_stride or 4
+    network: Any = ConvNeXt(
+        depths=(*shape.stages, 1, 1)[:4],
+        dims=tuple(shape.width * 2 ** min(stage, count - 1) for stage in range(4)),
+        # The published 1e-6 would keep the blocks of a short run switched off.
+        ls_init_value=1e-6 if count == 4 else 1.0,
+        **options,
+    )
+    network.stages, network.stem[0] = network.stages[:count], nn.Conv2d(3, shape.width, stride, stride)
+    nn.init.trunc_normal_(network.stem[0].weight, std=0.02)
+    nn.init.zeros_(network.stem[0].bias)
+    return network
+
+
+def _later_family(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
+    options: dict[str, Any] = {"num_classes": shape.classes, "drop_rate": dropout, "drop_path_rate": stochastic_depth}
+    if shape.family == "convnext":
+        return _with_zero_head(_convnext(shape, **options), head_bias)
+    options |= {"img_size": shape.image_size, "patch_size": shape.patch_size, "embed_dim": shape.width}
+    if shape.family == "mixer":
+        ratios = (0.5, (shape.mlp_size + 0.5) / shape.width)
+        return _with_zero_head(MlpMixer(num_blocks=shape.depth, mlp_ratio=ratios, **options), head_bias)
+    grid, heads = shape.image_size // options["patch_size"], [shape.heads * 2**at for at in range(len(shape.stages))]
+    window = 7 if grid % 7 == 0 else 4 if len(shape.stages) < 4 else 8
+    swin = SwinTransformer(depths=shape.stages, num_heads=tuple(heads), window_size=window, **options)
+    return _with_zero_head(swin, head_bias)
 
 
 def _by_shape(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
@@ -112,14 +171,52 @@ def _by_shape(shape: Architecture, dropout: float, stochastic_depth: float, head
 
 def _by_name(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
     options: dict[str, Any] = {
-        "img_size": shape.patch_size and shape.image_size,
+        "img_size": (shape.patch_size or shape.takes_image_size) and shape.image_size,
         "drop_rate": dropout,
         "drop_path_rate": stochastic_depth,
     }
-    network = timm.create_model(shape.timm_name, num_classes=shape.classes, **{k: v for k, v in options.items() if v})
-    for name, weight in classifier_of(network).named_parameters():
-        nn.init.constant_(weight, head_bias if name == "bias" else 0)
-    return network
+    options = {key: value for key, value in options.items() if value} | json.loads(shape.model_args or "{}")
+    return _with_zero_head(timm.create_model(shape.timm_name, num_classes=shape.classes, **options), head_bias)
+
+
+def _call(factory: Any, shape: Architecture) -> Any:
+    """Give a user's factory what it takes of `num_classes` and `image_size`, and `model_args` one by one or whole."""
+    takes, given = inspect.signature(factory).parameters, json.loads(shape.model_args or "{}")
+    given = {"model_args": given} if "model_args" in takes else given
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
+    ours = {"num_classes": shape.classes, "image_size": shape.image_size}
+    ours = {key: value for key, value in ours.items() if takes_any or key in takes}
+    try:
+        return factory(**ours | given)
+    except TypeError as error:
+        # As torchvision's do, it may hand its keywords on to a class that has no use for the size.
+        if "image_size" in takes or "'image_size'" not in str(error):
+            raise
+        return factory(num_classes=shape.classes, **given)
+
+
+def _by_factory(shape: Architecture, *_: float) -> nn.Module:
+    """Return the user's network as they initialise it, after one pass that wakes lazy layers and finds the last."""
+    with running(shape.factory) as factory:  # type: ignore[arg-type]
+        network = _call(factory, shape)
+        if not isinstance(network, nn.Module):
+            raise TypeError(f"{factory.__name__} returned a {type(network).__name__}. Return a torch.nn.Module")
+        called: list[str] = []
+        hooks = [
+            layer.register_forward_hook(lambda *_, name=name: called.append(name))
+            for name, layer in network.named_modules()
+            if isinstance(layer, nn.Linear | nn.Conv2d)
+        ]
+        with torch.no_grad():
+            logits = network.eval()(torch.zeros(2, 3, shape.image_size, shape.image_size))
+    for hook in hooks:
+        hook.remove()
+    if not isinstance(logits, torch.Tensor) or logits.shape != (2, shape.classes):
+        found = list(logits.shape) if isinstance(logits, torch.Tensor) else f"a {type(logits).__name__}"
+        raise ValueError(f"for 2 images the network gives {found}. Make it return logits [2, {shape.classes}]")
+    if called and not hasattr(network, "get_classifier"):
+        network.classifier_name = called[-1]  # type: ignore[assignment]
+    return network.train()
 
 
 def _renormalise(network: Any, inputs: tuple[torch.Tensor]) -> torch.Tensor:
@@ -130,7 +227,9 @@ def build_model(
     shape: Architecture, *, dropout: float = 0.0, stochastic_depth: float = 0.0, head_bias: float = 0.0
 ) -> nn.Module:
     """Return a new network that maps images [batch, 3, size, size] in [-1, 1] to logits [batch, classes]."""
-    network = (_by_name if shape.timm_name else _by_shape)(shape, dropout, stochastic_depth, head_bias)
+    ours = _later_family if shape.family in ("convnext", "swin", "mixer") else _by_shape
+    build: Any = _by_factory if shape.factory else _by_name if shape.timm_name else ours
+    network = build(shape, dropout, stochastic_depth, head_bias)
     if {*shape.mean, *shape.std} != {0.5}:
         mean, std = (torch.tensor(values)[:, None, None] for values in (shape.mean, shape.std))
         network.register_buffer("input_scale", 0.5 / std, persistent=False)

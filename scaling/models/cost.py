@@ -1,25 +1,30 @@
 """Parameters and FLOPs, traced from the model itself."""
 
+import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
-from scaling.errors import InputError
+from scaling.errors import InputError, ScalingWarning, listed, located
 from scaling.models.build import build_model
-from scaling.models.names import MODEL_NAMES, resolve_model
+from scaling.models.flop_counter import counting
+from scaling.models.names import MODEL_NAMES
+from scaling.models.outside import any_model
+from scaling.models.user_code import own_lines
 from scaling.study.run import Architecture
 
 
 @dataclass(frozen=True)
 class Cost:
-    """The size of a model, and its FLOPs for one image at two per multiply-add."""
+    """The size of a model, and its FLOPs for one image at two per multiply-add, but for the `unknown` operations."""
 
     params: int
     forward_flops: int
+    unknown: tuple[str, ...] = ()
 
     @property
     def train_flops(self) -> int:
@@ -27,15 +32,23 @@ class Cost:
         return 3 * self.forward_flops
 
 
+def _traced(shape: Architecture, device: str) -> Cost:
+    with torch.random.fork_rng([]), torch.device(device):
+        network = build_model(shape).eval()
+        with counting() as count:
+            network(torch.zeros(1, 3, shape.image_size, shape.image_size))
+    return Cost(sum(weight.numel() for weight in network.parameters()), count.flops, tuple(sorted(count.unknown)))
+
+
 @cache
 def model_cost(shape: Architecture) -> Cost:
-    """Trace one forward pass, allocating no weights."""
-    # On the meta device attention is plain matrix products. The CPU's fused kernel would count as zero.
-    with torch.device("meta"):
-        network = build_model(shape).eval()
-        with FlopCounterMode(display=False) as counter:
-            network(torch.empty(1, 3, shape.image_size, shape.image_size))
-    return Cost(sum(weight.numel() for weight in network.parameters()), counter.get_total_flops())
+    """Trace one forward pass, if possible without allocating weights."""
+    if not shape.factory:
+        # Some of timm's models look at their numbers.
+        with suppress(Exception):
+            return _traced(shape, "meta")
+    with own_lines(shape.factory):
+        return _traced(shape, "cpu")
 
 
 def describe_models(names: Iterable[str] = (), *, image_size: int = 224, classes: int = 1000) -> list[dict[str, Any]]:
@@ -44,12 +57,16 @@ def describe_models(names: Iterable[str] = (), *, image_size: int = 224, classes
     rows = []
     for given in names or MODEL_NAMES:
         try:
-            name, shape = resolve_model(given, image_size=image_size, classes=classes)
+            name, shape = any_model(given, image_size, classes)
         except InputError:
             if names:
                 raise
             continue
-        cost = model_cost(shape)
+        with located(given):
+            cost = model_cost(shape)
+        if cost.unknown:
+            message = f"the FLOPs of {name} leave out {listed(cost.unknown, 'and')}, which the counter does not know."
+            warnings.warn(message, ScalingWarning, stacklevel=2)
         rows.append(
             {
                 "name": name,

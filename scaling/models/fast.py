@@ -117,7 +117,7 @@ def _replace(network: nn.Module, suits: Callable[[Any], bool], build: Callable[[
 
 def speed_up(network: nn.Module) -> nn.Module:
     """Put the fast layers into a network from `build_model`, in place. Only its logits keep their meaning."""
-    if isinstance(network, VisionTransformer) and network.global_pool == "token":
+    if type(network) is VisionTransformer and network.global_pool == "token":
         _replace(network, lambda layer: layer is network.blocks[-1] and _is_plain_block(layer), ClassTokenBlock)
     convolutions: list[Any] = list(filter(_is_plain_conv, network.modules()))
     # With channels last, the CPU's group norm is up to four times slower, which only wide convolutions make up for.

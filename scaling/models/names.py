@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 from scaling.errors import InputError, listed, shown, suggestion
+from scaling.models.later_families import LATER_NAMES, Shape, check_step, divisors, is_later, later_shape, step_for_grid
 from scaling.study.run import Architecture
 
 # Width, depth, heads and MLP size. "b" is the paper's Figure 4 model: ViT-B with its hidden sizes halved.
@@ -34,6 +34,7 @@ MODEL_NAMES = (
     *("ViT-Ti/16", "ViT-S/32", "ViT-S/16", "ViT-b/32", "ViT-B/32", "ViT-B/16", "ViT-L/32", "ViT-L/16", "ViT-H/14"),
     *("ResNet50x1", "ResNet101x1", "ResNet152x1", "ResNet50x2", "ResNet152x2", "ResNet200x3"),
     *("R50x1+ViT-B/32", "R50x1+ViT-B/16", "R50x1+ViT-L/32", "R50x1+ViT-L/16"),
+    *LATER_NAMES,
 )
 
 _PATCH = r"(?:[/_](?P<patch>[1-9]\d{0,3}))?"
@@ -44,8 +45,6 @@ _VIT_NAME = re.compile(
     rf"(?P<trunk>(?:{_RESNET}|R)\+)?(?P<vit>ViT-)?(?P<size>Ti|S|B|L|H){_PATCH}(?P<gap>-gap(?:-norep)?)?", re.I
 )
 
-Shape = dict[str, Any]
-
 
 def _transformer(width: int, depth: int, heads: int, mlp_size: int = 0) -> Shape:
     return {"width": width, "depth": depth, "heads": heads, "mlp_size": mlp_size or 4 * width}
@@ -55,10 +54,6 @@ def _resnet(conv_width: int, conv_blocks: tuple[int, ...], small_stem: bool = Fa
     return {"conv_width": conv_width, "conv_blocks": conv_blocks, "small_stem": small_stem}
 
 
-def _divisors(number: int) -> list[int]:
-    return [divisor for divisor in range(1, number + 1) if number % divisor == 0]
-
-
 def _small(match: re.Match[str], image_size: int, patch_size: int | None) -> tuple[str, Shape]:
     ladder, size = _LADDERS[match["ladder"].lower()], match["size"].lower()
     name = f"{ladder}-{size}"
@@ -66,7 +61,7 @@ def _small(match: re.Match[str], image_size: int, patch_size: int | None) -> tup
         return name, {"family": "resnet", **_resnet(*_SMALL_RESNETS[size], small_stem=True)}
     grid = 4 if size == "nano" else 8
     patch_size = patch_size or int(match["patch"] or 0)
-    patch_size = patch_size or min(_divisors(image_size), key=lambda patch: abs(image_size // patch - grid))
+    patch_size = patch_size or step_for_grid(image_size, grid)
     if ladder == "ViT":
         return name, {"family": "vit", "patch_size": patch_size, **_transformer(*_SMALL_VITS[size])}
     if patch_size < 2:
@@ -110,13 +105,16 @@ def _named(name: str, image_size: int, patch_size: int | None) -> tuple[str, Sha
         return f"ResNet{match['layers']}x{factor}", shape
     if (match := _VIT_NAME.fullmatch(name)) and (match["trunk"] or match["vit"]):
         return _paper_vit(match, patch_size)
-    raise InputError(f"unknown model {shown(name)}. {suggestion(name, MODEL_NAMES)}")
+    way_out = suggestion(name, MODEL_NAMES)
+    if not way_out.startswith("Did"):
+        way_out = "Give a name from `scaling models`, timm:NAME with pretrained: false, or FILE.py:FUNCTION."
+    raise InputError(f"unknown model {shown(name)}. {way_out}")
 
 
 def check_name(name: str) -> None:
     """Refuse a name that is no architecture's, and does not look like a trained model's either."""
-    if ":" not in name and not Path(name).expanduser().exists():
-        _named(name, 224, None)
+    if ":" not in name and not Path(name).expanduser().exists() and not is_later(name.strip()):
+        _named(name.strip(), 224, None)
 
 
 def _resized_resnet(shape: Shape, width: int | None, depth: int | None) -> Shape:
@@ -129,20 +127,26 @@ def _resized_resnet(shape: Shape, width: int | None, depth: int | None) -> Shape
     }
 
 
+def _stem(name: str, shape: Shape, image_size: int, stride: int | None) -> Shape:
+    """A full-size hybrid's stride is its patch size, and a small one's stem goes no further than a patch."""
+    if not stride or not (shape["family"] == "resnet" or shape.get("small_stem")):
+        return {}
+    stride = min(stride, shape.get("patch_size", stride))
+    if stride == (2 if shape["small_stem"] else 4):
+        return {}
+    check_step("stem_stride", stride, name, image_size)
+    return {"stem_stride": stride}
+
+
 def _check_transformer(name: str, shape: Shape, image_size: int) -> None:
     patch_size, width, heads = shape["patch_size"], shape["width"], shape["heads"]
-    if image_size % patch_size:
-        fitting = _divisors(image_size)[1:-1] or [image_size]
-        raise InputError(
-            f"patch_size {patch_size} of {name} does not divide image_size {image_size}. "
-            f"Use {listed(fitting)}, or set image_size to {image_size + -image_size % patch_size}."
-        )
+    check_step("patch_size", patch_size, name, image_size)
     if shape.get("positions") == "sincos" and width % 4:
         raise InputError(f"sincos positions need a width that is a multiple of 4. Use {width + -width % 4}.")
     if width % heads:
         raise InputError(
             f"width {width} does not split into the {heads} heads of {name}. "
-            f"Use width {width + -width % heads}, or set heads to {listed(_divisors(width)[:6])}."
+            f"Use width {width + -width % heads}, or set heads to {listed(divisors(width)[:6])}."
         )
 
 
@@ -159,12 +163,19 @@ def resolve_model(
     mlp_size: int | None = None,
     pool: str | None = None,
     positions: str | None = None,
+    stem_stride: int | None = None,
 ) -> tuple[str, Architecture]:
     """Return a model's canonical name and architecture. Settings for a part that it lacks are ignored.
 
     `width` and `depth` are the transformer's. In a ResNet they are the stem's channels and the blocks per stage.
     """
+    sizes = {"width": width, "depth": depth, "heads": heads, "mlp_size": mlp_size}
+    if later := later_shape(name.strip(), image_size, sizes | {"patch_size": patch_size, "stem_stride": stem_stride}):
+        if "stages" in later[1] and "heads" in later[1]:
+            _check_transformer(*later, image_size)
+        return later[0], Architecture(image_size=image_size, classes=classes, **later[1])
     name, shape = _named(name.strip(), image_size, patch_size)
+    shape |= _stem(name, shape, image_size, stem_stride)
     if shape["family"] == "resnet":
         shape = _resized_resnet(shape, width, depth)
     else:

@@ -14,12 +14,12 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 from scaling.errors import InputError, ScalingWarning, listed, located, shown
-from scaling.models.build import build_model, classifier_of
+from scaling.models.build import build_model, classifier_of, head_name
 from scaling.models.huggingface import read_vit
 from scaling.models.positions import resize_grid, resize_positions
 from scaling.study.files import read_json
 from scaling.study.folder import Study, is_study
-from scaling.study.run import Architecture, Family, Run
+from scaling.study.run import Architecture, Run
 
 Weights = dict[str, torch.Tensor]
 ModelSpec = str | os.PathLike[str]
@@ -44,10 +44,11 @@ class Trained:
 
     def body(self) -> Weights:
         """Return the weights without the head: the classifier, and any pre-logits layer before it."""
-        with torch.device("meta"):
-            network = build_model(self.architecture)
-        head = next(name for name, module in network.named_modules() if module is classifier_of(network))
-        head = head if self.architecture.timm_name else "head"
+        with (
+            torch.random.fork_rng([]),
+            torch.device("cpu" if self.architecture.factory or self.architecture.timm_name else "meta"),
+        ):
+            head = head_name(build_model(self.architecture))
         return {name: weight for name, weight in self.weights.items() if not name.startswith(f"{head}.")}
 
 
@@ -63,7 +64,7 @@ def _fingerprint(weights: Weights) -> str:
     return digest.hexdigest()[:16]
 
 
-def _timm_family(name: str, network: nn.Module) -> Family:
+def _timm_family(name: str, network: nn.Module) -> str:
     if isinstance(network, VisionTransformer):
         return "hybrid" if hasattr(network.patch_embed, "backbone") else "vit"
     return "resnet" if "resne" in name else "other"
@@ -125,6 +126,18 @@ def load_trained(model: ModelSpec) -> Trained:
     return Trained(spec, spec, architecture, weights, _fingerprint(weights))
 
 
+def best_of(model: ModelSpec) -> str:
+    """Return the folder of a study's run that is best on validation data, or else the one model that is named."""
+    return (
+        max(
+            model_specs(model),
+            key=lambda spec: (read_json(Path(spec) / "result.json") or {}).get("metrics", {}).get("val/accuracy", 0),
+        )
+        if is_study(model)
+        else str(model)
+    )
+
+
 def model_specs(model: ModelSpec) -> list[str]:
     """Return the folders of a study's finished runs, or else the one model that is named."""
     if not is_study(model):
@@ -145,5 +158,7 @@ def adapt_weights(network: nn.Module, body: Weights) -> None:
             body[name] = resize_positions(weight, wanted[name].shape[1], prefix)
         elif name.startswith("pos_drop."):
             body[name] = resize_grid(weight, *wanted[name].shape[:2])
+    for name in (name for name, weight in body.items() if name in wanted and weight.shape != wanted[name].shape):
+        raise InputError(f"the trained model's {name} fits only its own image size. Remove image_size.")
     if unused := network.load_state_dict(body, strict=False).unexpected_keys:
         warnings.warn(f"weights left unloaded: {listed(unused, 'and')}.", ScalingWarning, stacklevel=2)

@@ -1,12 +1,17 @@
 """The colours and markers of families, and the names of metrics, which they keep in every figure."""
 
 import re
+import zlib
 from collections.abc import Iterable
 
 # The colours are Okabe and Ito's, which the common kinds of colour blindness leave apart.
 _FAMILIES = {"vit": ("#0072B2", "o"), "resnet": ("#D55E00", "s"), "hybrid": ("#009E73", "^")}
-_SPARE_COLOURS = ("#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-_SPARE_MARKERS = ("D", "v", "P", "X", "<", ">", "h")
+_FAMILIES |= {"convnext": ("#CC79A7", "D"), "swin": ("#56B4E9", "v"), "mixer": ("#E69F00", "P")}
+# Black, and the darker of Paul Tol's muted colours.
+_SPARE_LOOKS = (
+    *(("#000000", "X"), ("#882255", "*"), ("#999933", "<")),
+    *(("#332288", ">"), ("#888888", "h"), ("#44AA99", "p")),
+)
 
 _METRICS = {
     "test/accuracy": "Test accuracy",
@@ -35,6 +40,11 @@ def family_looks(families: Iterable[str]) -> dict[str, tuple[str, str]]:
     """Return a colour and a marker for each family, ours first."""
     present = set(families)
     looks = {family: look for family, look in _FAMILIES.items() if family in present}
-    for place, family in enumerate(sorted(present - set(_FAMILIES))):
-        looks[family] = _SPARE_COLOURS[place % len(_SPARE_COLOURS)], _SPARE_MARKERS[place % len(_SPARE_MARKERS)]
+    free = list(range(len(_SPARE_LOOKS)))
+    for family in sorted(present - set(_FAMILIES)):
+        # By its name, so that it keeps its look in a figure that lacks some of the others.
+        wanted = zlib.crc32(str(family).encode()) % len(_SPARE_LOOKS)
+        free = free or list(range(len(_SPARE_LOOKS)))
+        free.remove(place := min(free, key=lambda place: (place - wanted) % len(_SPARE_LOOKS)))
+        looks[family] = _SPARE_LOOKS[place]
     return looks

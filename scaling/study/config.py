@@ -1,6 +1,7 @@
 """The settings of one run: every key that a sweep file may set."""
 
 import difflib
+import json
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -22,6 +23,44 @@ def _joined(value: object) -> object:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
+def _as_json(value: object) -> object:
+    """Hold a mapping of arguments as text in one spelling, so that it can be hashed, and be a cell of a table."""
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        raise ValueError("it should be a mapping, such as {width: 64}") from None
+    if value is not None and not isinstance(value, Mapping):
+        raise ValueError("it should be a mapping, such as {width: 64}")
+    text = ""
+    try:
+        # Piece by piece, since YAML's aliases can make a short file stand for a huge value.
+        for piece in json.JSONEncoder(sort_keys=True).iterencode(value):
+            if len(text := text + piece) > _MOST_ARGUMENT_CHARACTERS:
+                raise ValueError("it is too long")
+    except (TypeError, RecursionError):
+        raise ValueError("it can hold only numbers, text, lists and mappings") from None
+    return text if value else None
+
+
+def _frozen(value: object) -> object:
+    if value in (None, False, 0) or _lower(value) in ("none", "0", "false"):
+        return None
+    return "body" if value is True or _lower(value) in ("body", "backbone") else _joined(value)
+
+
+def _objective(value: object) -> object:
+    if not isinstance(value, str) or ":" in value:
+        return value
+    if (name := str(_lower(value)).replace("-", "_")) not in OBJECTIVES:
+        raise ValueError(f"it should be {', '.join(OBJECTIVES)} or FILE.py:CLASS")
+    return name
+
+
+OBJECTIVES = ("classify", "masked_patch", "distill")
+# Their values are mappings, which elsewhere only group settings. `model_args.width` sets one entry.
+ARGUMENT_KEYS = ("model_args", "optimizer_args", "objective_args")
+_MOST_ARGUMENT_CHARACTERS = 20_000
+Arguments = Annotated[str | None, BeforeValidator(_as_json)]
 AnyCase = BeforeValidator(_lower)
 Share = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[int, Field(gt=0)]
@@ -43,7 +82,9 @@ _OTHER_NAMES = {
     **{"wd": "weight_decay", "opt": "optimizer", "optim": "optimizer", "random_seed": "seed"},
     **{"smoothing": "label_smoothing", "drop_rate": "dropout", "warmup": "warmup_steps"},
 }
-_OTHER_VALUES = {("optimizer", "adam"): "Use adamw, which with weight_decay 0 is Adam."}
+_USUAL_GROUPS = {"optimizer", "optim", "model", "data", "dataset", "datamodule", "trainer", "train", "training"}
+# These only resemble ours: another kind of schedule, say, or a warm-up in epochs.
+_ONLY_POINTED_OUT = {"scheduler", "sched", "lr_scheduler", "warmup", "train_size", "base_lr", "backbone", "batch"}
 # These settle how a source's files are read, and reach a run's id through the data's fingerprint.
 READING_KEYS = (
     *("label_file", "image_column", "label_column", "label_separator", "split_column", "group_column"),
@@ -57,7 +98,9 @@ class RunConfig(BaseModel):
     Run ids leave out the settings that have their default, so a default never changes.
     """
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, protected_namespaces=()
+    )
 
     data: str
     model: str
@@ -80,6 +123,11 @@ class RunConfig(BaseModel):
     augmentation: Annotated[Literal["auto", "none", "flip", "pad_crop", "crop", "inception", "deit"], AnyCase] = "auto"
     squash: bool = False
 
+    family: Annotated[str | None, AnyCase] = None
+    pretrained: bool = True
+    model_args: Arguments = None
+    uncounted_flops: Annotated[float, Field(ge=0)] | None = None
+    stem_stride: Annotated[int, Field(gt=0, le=64)] | None = None
     patch_size: Positive | None = None
     width: Annotated[int, Field(gt=0, le=16384)] | None = None
     depth: Annotated[int, Field(gt=0, le=256)] | None = None
@@ -90,7 +138,8 @@ class RunConfig(BaseModel):
     pre_logits: bool = False
 
     batch_size: Annotated[int, Field(gt=0, le=2**20)] = 64
-    optimizer: Annotated[Literal["adamw", "sgd"], AnyCase] = "adamw"
+    optimizer: Annotated[str, AnyCase] = "adamw"
+    optimizer_args: Arguments = None
     lr: Annotated[float, Field(gt=0)] = 1e-3
     weight_decay: Annotated[float, Field(ge=0)] = 0.1
     beta1: Share = 0.9
@@ -100,6 +149,12 @@ class RunConfig(BaseModel):
     schedule: Annotated[Literal["wsd", "linear", "cosine"], AnyCase] = "wsd"
     warmup_steps: Annotated[int, Field(ge=0)] = 20
     cooldown_fraction: Annotated[float, Field(gt=0, le=1)] = 0.2
+
+    objective: Annotated[str, BeforeValidator(_objective)] = "classify"
+    objective_args: Arguments = None
+    teacher: str | None = None
+    freeze: Annotated[str | None, BeforeValidator(_frozen)] = None
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
 
     loss: Annotated[Literal["softmax", "sigmoid"], AnyCase] = "softmax"
     head_bias: float | None = None
@@ -123,29 +178,59 @@ class RunConfig(BaseModel):
     @classmethod
     def _refuse_switch_as_number(cls, value: object, info: ValidationInfo) -> object:
         # pydantic would read `dropout: false` or `depth: true` as 0 and 1.
-        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+        is_switch = info.field_name == "freeze" or cls.model_fields[str(info.field_name)].annotation is bool
+        if isinstance(value, bool) and not is_switch:
             raise ValueError("it is not a switch, so give a value")
         return value
 
 
-def meant_key(key: object) -> str | None:
-    """Return the setting that a name stands for: itself, or the one that another tool or a slip calls so."""
+def _last_word(key: object) -> str:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", str(key)[:100].strip()).lower()
     # Hydra's optimizer.lr, and its model.name.
-    parts = [part for part in re.split("[./]", name) if part not in ("name", "type", "_target_")] or [name]
+    return ([part for part in re.split("[./]", name) if part not in ("name", "type")] or [name])[-1]
+
+
+def _unit_in(key: object) -> str | None:
+    return next((unit for unit in ("epochs", "steps", "flops") if unit in str(key).lower()), None)
+
+
+def is_argument(key: object) -> bool:
+    return str(key).partition(".")[0] in ARGUMENT_KEYS
+
+
+def our_setting(key: Any, value: Any = None) -> tuple[Any, Any]:
+    """Return a setting under our name, if another tool's name for it can mean nothing else."""
+    if key in RunConfig.model_fields or is_argument(key):
+        return key, value
+    *groups, _ = re.split("[./]", str(key).lower())
+    # The same word in another group, as in teacher.lr or val.batch_size, is another thing.
+    if not _USUAL_GROUPS.issuperset(groups) or (word := _last_word(key)) in _ONLY_POINTED_OUT:
+        return key, value
+    name = word if word in RunConfig.model_fields else _OTHER_NAMES.get(word, key)
+    has_unit = name == "budget" and _unit_in(word) and isinstance(value, int | float)
+    return name, f"{value} {_unit_in(word)}" if has_unit else value
+
+
+def meant_key(key: object) -> str | None:
+    """Return the setting that a name may stand for: itself, or the one that another tool or a slip calls so."""
     known = {own: own for own in RunConfig.model_fields} | _OTHER_NAMES
-    return next((known[close] for close in difflib.get_close_matches(parts[-1], known, n=1, cutoff=0.75)), None)
+    return next((known[close] for close in difflib.get_close_matches(_last_word(key), known, n=1, cutoff=0.75)), None)
 
 
 def check_key(key: object) -> None:
     """Refuse a name that is not a setting."""
-    if key in RunConfig.model_fields:
-        return
-    meant = meant_key(key)
-    unit = next((unit for unit in ("epochs", "steps", "flops") if unit in str(key).lower()), None)
-    way_out = f"Did you mean {meant!r}?" if meant else "Remove it, or see the keys in docs/sweep-file.md."
-    example = f" It takes a number with its unit, as in '{'5e10' if unit == 'flops' else 10} {unit}'."
-    raise InputError(f"unknown key {shown(key)}. {way_out}{example * (meant == 'budget' and bool(unit))}")
+    if key not in RunConfig.model_fields and not is_argument(key):
+        meant = meant_key(key)
+        way_out = f"Did you mean {meant!r}?" if meant else "Remove it, or see the keys in docs/sweep-file.md."
+        raise InputError(f"unknown key {shown(key)}. {way_out}")
+
+
+def _with_arguments_joined(settings: Mapping[str, Any]) -> dict[str, Any]:
+    joined = {key: value for key, value in settings.items() if key in RunConfig.model_fields}
+    for key, value in ((key, value) for key, value in settings.items() if key not in joined):
+        whole, _, name = key.partition(".")
+        joined[whole] = json.loads(check_value(whole, joined.get(whole)) or "{}") | {name: value}
+    return joined
 
 
 def explain(error: ValidationError) -> InputError:
@@ -155,13 +240,12 @@ def explain(error: ValidationError) -> InputError:
     if problem["type"] == "missing":
         return InputError(f"{key} is not set. Add it under parameters, or pass --set {key}=VALUE.")
     cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    way_out = _OTHER_VALUES.get((str(key), given.lower()), "") if isinstance(given, str) else ""
-    return InputError(f"{key} cannot be {shown(given)}: {cause}. {way_out}".strip())
+    return InputError(f"{key} cannot be {shown(given)}: {cause}.")
 
 
 def check_value(key: str, value: object) -> Any:
     """Return one setting's value as a run would have it."""
-    return getattr(parse_config(dict.fromkeys(("data", "model", "budget"), "") | {key: value}), key)
+    return getattr(parse_config(dict.fromkeys(("data", "model", "budget"), "") | {key: value}), key.partition(".")[0])
 
 
 def parse_config(settings: Mapping[str, Any]) -> RunConfig:
@@ -169,7 +253,7 @@ def parse_config(settings: Mapping[str, Any]) -> RunConfig:
     for key in settings:
         check_key(key)
     try:
-        config = RunConfig(**settings)
+        config = RunConfig(**_with_arguments_joined(settings))
     except ValidationError as error:
         raise explain(error) from None
     if config.early_stopping and (config.refit or config.weight_average):

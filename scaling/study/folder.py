@@ -108,10 +108,14 @@ class Study:
         return self.path / "trunks" / run.trunk_id
 
     def register(self, runs: Iterable[Run]) -> None:
-        """Add the runs that the study does not have yet."""
+        """Add the runs that the study does not have yet, with copies of their code. A family may be named anew."""
         for run in runs:
             if not (record := self.run_dir(run) / "run.json").exists():
+                for code in run.codes:
+                    code.write(self.path / "code" / code.id)
                 write_json(record, run.model_dump(mode="json"))
+            elif run.config.family and (known := read_json(record))["config"].get("family") != run.config.family:
+                write_json(record, known | {"config": known["config"] | {"family": run.config.family}})
 
     def runs(self) -> Iterator[Run]:
         """Yield every run, in any state."""

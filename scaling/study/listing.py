@@ -9,6 +9,7 @@ from scaling.study.units import format_count
 def run_columns(rows: list[dict[str, Any]]) -> list[dict[str, object]]:
     """Return each run's id, model, subset and budget, and the other settings that differ between runs of one model."""
     keys = [key for key in RunConfig.model_fields if key not in ("model", "patch_size", "subset", "budget")]
+    keys.append("code_id")
     models = len({row["model"] for row in rows})
     varied = [key for key in keys if len({(row["model"], row[key]) for row in rows}) > models]
     return [

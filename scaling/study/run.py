@@ -7,23 +7,26 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from scaling.errors import InputError
+from scaling.study.code import Code
 from scaling.study.config import READING_KEYS, RunConfig
 
-Family = Literal["vit", "resnet", "hybrid", "other"]
-
-SHAPE_KEYS = ("patch_size", "width", "depth", "heads", "mlp_size", "pool", "positions")
+SHAPE_KEYS = ("stem_stride", "patch_size", "width", "depth", "heads", "mlp_size", "pool", "positions")
 # These enter the id through what they resolve to, so that two spellings of one run are one run.
 _RESOLVED_KEYS = {"data", "model", "budget", "recipe", "subset", "image_size", "pre_logits", *SHAPE_KEYS, *READING_KEYS}
+_RESOLVED_KEYS |= {"pretrained", "model_args", "teacher"}
 # These watch a run without changing it.
 OBSERVING_KEYS = {"log_every", "transfer", "probe_in_training"}
+# These say how a run is listed and counted.
+DESCRIBING_KEYS = {"family", "uncounted_flops"}
 
 
 class Architecture(BaseModel):
     """The shape of a network. The fields of a part that it lacks stay at their defaults."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
 
-    family: Family
+    family: str
     image_size: int
     classes: int
     pre_logits: bool = False
@@ -39,6 +42,10 @@ class Architecture(BaseModel):
     conv_width: int = 0
     conv_blocks: tuple[int, ...] = ()
     small_stem: bool = False
+    # In a ResNet or a hybrid, only where it is not the stem's usual one.
+    stem_stride: int | None = None
+    # The blocks in each stage of a ConvNeXt or a Swin.
+    stages: tuple[int, ...] = ()
 
     # Other people's models may be built by name, and may expect their own resizing and normalisation.
     timm_name: str = ""
@@ -46,6 +53,14 @@ class Architecture(BaseModel):
     norm_eps: float = 1e-6
     mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
     std: tuple[float, float, float] = (0.5, 0.5, 0.5)
+    takes_image_size: bool = False
+    factory: Code | None = None
+    model_args: str | None = None
+
+    @property
+    def first_stride(self) -> int | None:
+        """How much a convolutional stem shrinks the image."""
+        return self.stem_stride or ((2 if self.small_stem else 4) if self.conv_width else None)
 
 
 def cooldown_start(total_steps: int, cooldown_fraction: float) -> int:
@@ -77,14 +92,20 @@ class Run(BaseModel):
     # For fine-tuning: where the first weights are, and what they are.
     start: str = ""
     start_fingerprint: str = ""
+    teacher_fingerprint: str = ""
+    objective_code: Code | None = None
+    # Where the optimiser does not, a branch would differ from the same budget trained alone.
+    resumes_exactly: bool = True
     sweep: str = ""
     project: str = ""
     entity: str = ""
 
     def _identity(self) -> dict[str, Any]:
         return {
-            **self.config.model_dump(exclude_defaults=True, exclude=_RESOLVED_KEYS | OBSERVING_KEYS),
+            **self.config.model_dump(exclude_defaults=True, exclude=_RESOLVED_KEYS | OBSERVING_KEYS | DESCRIBING_KEYS),
             **({"start": self.start_fingerprint} if self.start else {}),
+            **({"teacher": self.teacher_fingerprint} if self.teacher_fingerprint else {}),
+            **({"objective": self.objective_code.model_dump()} if self.objective_code else {}),
             "architecture": self.architecture.model_dump(exclude_defaults=True),
             "data": self.data_fingerprint,
             "subset_size": self.subset_size,
@@ -96,10 +117,19 @@ class Run(BaseModel):
         """A hash of all that can change the result."""
         return _digest(self._identity())
 
+    @property
+    def _can_branch(self) -> bool:
+        return self.config.schedule == "wsd" and self.resumes_exactly
+
+    @property
+    def codes(self) -> list[Code]:
+        """The user's own code that it runs."""
+        return [code for code in (self.architecture.factory, self.objective_code) if code]
+
     @cached_property
     def trunk_id(self) -> str:
         """The same for all runs that take the same steps until they cool down."""
-        if self.config.schedule != "wsd":
+        if not self._can_branch:
             return self.id
         return _digest({k: v for k, v in self._identity().items() if k not in ("steps", "cooldown_fraction")})
 
@@ -112,7 +142,7 @@ class Run(BaseModel):
     @property
     def trunk_steps(self) -> int:
         """The number of steps that this run shares with every longer run on its trunk."""
-        return cooldown_start(self.steps, self.config.cooldown_fraction) if self.config.schedule == "wsd" else 0
+        return cooldown_start(self.steps, self.config.cooldown_fraction) if self._can_branch else 0
 
     @property
     def epoch_images(self) -> int:
@@ -134,7 +164,8 @@ class Run(BaseModel):
     def label(self) -> str:
         """The model's name, with its patch size."""
         name, patch_size = self.config.model, self.architecture.patch_size
-        return f"{name}/{patch_size}" if patch_size and "/" not in name else name
+        stride = f" stem_stride={self.config.stem_stride}" * bool(self.config.stem_stride)
+        return (f"{name}/{patch_size}" if patch_size and "/" not in name else name) + stride
 
     @property
     def title(self) -> str:
@@ -147,7 +178,7 @@ class Run(BaseModel):
         shape = self.architecture
         leading = {
             "run_id": self.id,
-            "family": shape.family,
+            "family": self.config.family or shape.family,
             "model": self.config.model,
             "patch_size": shape.patch_size,
             "params": self.params,
@@ -160,11 +191,13 @@ class Run(BaseModel):
             "epochs": self.images_seen / self.epoch_images,
             "stage": "finetune" if self.start else "pretrain",
             "width": shape.width or shape.conv_width,
-            "depth": shape.depth or sum(shape.conv_blocks),
+            "depth": shape.depth or sum(shape.conv_blocks or shape.stages),
+            "stem_stride": shape.first_stride,
             "heads": shape.heads or None,
             "mlp_size": shape.mlp_size or None,
-            "pool": "avg" if shape.family == "resnet" else shape.pool,
-            "positions": shape.positions if shape.heads else None,
+            "pool": shape.pool if shape.family in ("vit", "hybrid", "other") else "avg",
+            "positions": shape.positions if shape.heads and not shape.stages else None,
+            "pretrained": bool(self.start),
             "transfer": ", ".join(self.config.transfer) or None,
         }
         settings = {key: value for key, value in self.config.model_dump().items() if key not in leading}
@@ -173,6 +206,17 @@ class Run(BaseModel):
             "sweep": self.sweep,
             "trunk_id": self.trunk_id,
             "config_id": self.config_id,
+            "code_id": "+".join(code.id for code in self.codes) or None,
             "data_fingerprint": self.data_fingerprint,
         }
         return leading | settings | origin
+
+
+def check_sharding(run: Run) -> None:
+    """Refuse what FSDP would train wrongly: it shards only the network, and other optimisers look at whole matrices."""
+    config = run.config
+    if config.optimizer not in ("adamw", "sgd") or config.objective not in ("classify", "distill"):
+        raise InputError(
+            f"--strategy fsdp takes adamw or sgd, and classify or distill, but {run.title} has {config.optimizer} and "
+            f"{config.objective}. Use ddp."
+        )

@@ -10,14 +10,15 @@ from pathlib import Path
 from statistics import median
 
 from scaling.errors import LaunchError
-from scaling.study.config import RunConfig
+from scaling.study.config import READING_KEYS, RunConfig
 from scaling.study.folder import Study
 from scaling.study.run import Run
 
 _STEPS, _STEPS_PER_TIMING = 60, 10
 _SPEED_KEYS = {
     *("data", "model", "image_size", "augmentation", "batch_size", "optimizer", "precision"),
-    *("loss", "clip_norm", "dropout", "stochastic_depth"),
+    *("loss", "clip_norm", "dropout", "stochastic_depth", *READING_KEYS),
+    *("optimizer_args", "objective", "objective_args", "teacher", "freeze"),
 }
 
 

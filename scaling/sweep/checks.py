@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from scaling.errors import Problems, ScalingWarning, shown
+from scaling.errors import Problems, ScalingWarning, listed, shown
 from scaling.models.names import check_name
-from scaling.study.config import check_value, meant_key
+from scaling.study.config import check_value, meant_key, our_setting
 from scaling.study.units import FRACTION, parse_budget, subset_size
 
 _REQUIRED = ("data", "model", "budget")
@@ -40,6 +40,11 @@ def check_required(keys: Iterable[object], problems: Problems) -> None:
     meant = {meant_key(key) for key in keys}
     for key in (key for key in _REQUIRED if key not in meant):
         problems.add(f"{key} is not set. Add it under parameters, or pass --set {key}=VALUE.")
+
+
+def say_other_names(keys: Iterable[str], name: str) -> None:
+    if read := [f"{key} as {ours}" for key in keys if (ours := our_setting(key)[0]) != key]:
+        warnings.warn(f"{name}: read {listed(read, 'and')}.", ScalingWarning, stacklevel=2)
 
 
 def _unused(document: Mapping[str, Any]) -> Iterator[str]:

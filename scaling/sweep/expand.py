@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +14,12 @@ from scaling.sweep.file import SweepPath, find_sweep, read_sweep
 from scaling.sweep.plan import Plan
 
 Sweeps = SweepPath | Mapping[str, Any] | Iterable[SweepPath | Mapping[str, Any]]
+_ONLY_FOR = {
+    "model_args": "FILE.py:FUNCTION, and timm:NAME with pretrained: false",
+    "teacher": "objective: distill",
+    "freeze": "fine-tuning a trained model",
+    "objective_args": "objectives other than classify",
+}
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,32 @@ def _merged(first: Run, second: Run) -> Run:
     return first.model_copy(update={"config": first.config.model_copy(update=wanted)})
 
 
+def _cautions(requests: list[Request], requested: list[Run], runs: list[Run], timed: bool) -> Iterator[str]:
+    if any(run.config.subset == "1" for run in requested):
+        # W&B's server, like any JSON, may write 1.0 as 1.
+        yield "subset 1 is one image. For all of the data, write all."
+    if timed and (short := [run for run in runs if run.config.warmup_steps > (run.trunk_steps or run.steps)]):
+        yield (
+            f"{len(short)} of {len(runs)} runs never reach their learning rate, such as {short[0].title}, with "
+            f"{short[0].steps} steps and warmup_steps {short[0].config.warmup_steps}. Lower warmup_steps."
+        )
+    for optimizer in sorted({run.config.optimizer for run in runs if not run.resumes_exactly}):
+        yield (
+            f"optimizer {optimizer} does not come back whole from a checkpoint. So its budgets share no trunk, and a "
+            "run that is interrupted starts again."
+        )
+    if any(
+        run.config.optimizer == "adam" and "weight_decay" not in request.settings
+        for request, run in zip(requests, requested, strict=True)
+    ):
+        yield "adam adds the default weight_decay of 0.1 to the gradient, which is very much. Set it, or use adamw."
+    given = {key.partition(".")[0] for request in requests for key, value in request.settings.items() if value}
+    for key in (key for key in _ONLY_FOR if key in given and not any(getattr(run.config, key) for run in runs)):
+        yield f"{key} has no effect here. It is only for {_ONLY_FOR[key]}."
+    if given & {"dropout", "stochastic_depth"} and (own := [run for run in runs if run.architecture.factory]):
+        yield f"dropout and stochastic_depth do not reach {own[0].config.model}. Give it its own, in model_args."
+
+
 def make_plan(requests: list[Request], calibration: Calibration) -> Plan:
     """Resolve every request, keeping one of each distinct run.
 
@@ -64,15 +96,6 @@ def make_plan(requests: list[Request], calibration: Calibration) -> Plan:
     for place, found in problems.items():
         with located(place) if place else nullcontext():
             found.raise_any()
-    if any(run.config.subset == "1" for run in requested):
-        # W&B's server, like any JSON, may write 1.0 as 1.
-        warnings.warn("subset 1 is one image. For all of the data, write all.", ScalingWarning, stacklevel=3)
-    short = [run for run in runs.values() if run.config.warmup_steps > (run.trunk_steps or run.steps)]
-    if short and not calibration.missing:
-        warnings.warn(
-            f"{len(short)} of {len(runs)} runs never reach their learning rate, such as {short[0].title}, with "
-            f"{short[0].steps} steps and warmup_steps {short[0].config.warmup_steps}. Lower warmup_steps.",
-            ScalingWarning,
-            stacklevel=3,
-        )
+    for caution in _cautions(requests, requested, list(runs.values()), timed=not calibration.missing):
+        warnings.warn(caution, ScalingWarning, stacklevel=3)
     return Plan(tuple(runs.values()), tuple(requested), tuple(resolve.readings.values()))

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from scaling.errors import InputError, Problems, located, shown, suggestion
-from scaling.study.config import READING_KEYS, RunConfig, check_key
-from scaling.sweep.checks import check_required, check_values, warn_of_unused
+from scaling.study.config import ARGUMENT_KEYS, READING_KEYS, RunConfig, check_key, is_argument, our_setting
+from scaling.sweep.checks import check_required, check_values, say_other_names, warn_of_unused
 from scaling.sweep.parameters import Choice, Parameter, parse_parameter
 from scaling.sweep.yaml_input import parse_yaml, read_mapping
 
@@ -53,10 +53,12 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
             key, equals, text = (part.strip() for part in assignment.partition("="))
             if not equals or not text:
                 raise InputError("it has no value. Write KEY=VALUE, as in lr=1e-3 or 'seed=[0, 1]'.")
-            check_key(key)
+            check_key(our_setting(key)[0])
             # A path or a column stays as it was typed, whatever YAML would make of its "#" or ":".
             overrides[key] = (
-                text if key in ("data", *READING_KEYS[:-2]) and not text.startswith("[") else parse_yaml(text)
+                text
+                if key in ("data", "teacher", *READING_KEYS[:-2]) and not text.startswith("[")
+                else parse_yaml(text)
             )
     return overrides
 
@@ -101,12 +103,13 @@ def flatten(settings: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
     """Lift settings out of their groups: `{"optim": {"lr": 1}}` means `{"lr": 1}`."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        if value == {}:
+        is_group = isinstance(value, dict) and not is_argument(key)
+        if is_group and not value:
             raise InputError(f"{shown(key)} is an empty group. Give it a value, or remove it.")
-        for name, setting in (flatten(value, _deeper(depth)) if isinstance(value, dict) else {key: value}).items():
+        for name, setting in flatten(value, _deeper(depth)).items() if is_group else [our_setting(key, value)]:
             check_key(name)
             if name in flat:
-                raise InputError(f"{name} is set twice, in different groups. Keep one.")
+                raise InputError(f"{name} is set twice, in different groups or under two names. Keep one.")
             flat[name] = setting
     return flat
 
@@ -117,9 +120,13 @@ def read_settings(path: Path) -> dict[str, Any]:
         return flatten(read_mapping(path))
 
 
-def _is_group(parameter: Parameter) -> bool:
+def _is_group(key: object, parameter: Parameter) -> bool:
     """A key whose values are mappings only names a group of settings that change together."""
-    return isinstance(parameter, Choice) and all(isinstance(value, dict) for value in parameter.values)
+    return (
+        not is_argument(key)
+        and isinstance(parameter, Choice)
+        and all(isinstance(value, dict) for value in parameter.values)
+    )
 
 
 def _specs(group: object, depth: int = 0) -> Iterator[tuple[Any, object]]:
@@ -127,15 +134,17 @@ def _specs(group: object, depth: int = 0) -> Iterator[tuple[Any, object]]:
         raise InputError("`parameters` is missing or empty. List data, model and budget under it, indented.")
     for key, spec in group.items():
         if isinstance(spec, dict) and list(spec) == ["parameters"]:
-            yield from _specs(spec["parameters"], _deeper(depth))
+            inner = _specs(spec["parameters"], _deeper(depth))
+            yield from ((f"{key}.{name}", own) for name, own in inner) if key in ARGUMENT_KEYS else inner
         else:
             yield key, spec
 
 
 def _settings_in(key: Any, value: Any, depth: int = 0) -> Iterator[tuple[Any, Any]]:
-    if not isinstance(value, dict):
-        yield key, value
-    for name, inner in value.items() if isinstance(value, dict) else ():
+    if not isinstance(value, dict) or is_argument(key):
+        yield our_setting(key, value)
+        return
+    for name, inner in value.items():
         yield from _settings_in(name, inner, _deeper(depth))
 
 
@@ -154,8 +163,8 @@ def _parameters(
                 problems.add(f"{key} is set twice, in different groups. Keep one.")
             if parameter:
                 found[key] = parameter
-            if not (parameter and _is_group(parameter)):
-                names.add(key)
+            if not (parameter and _is_group(key, parameter)):
+                names.add(our_setting(key)[0])
             for value in parameter.values if isinstance(parameter, Choice) else ():
                 given += itertools.islice(_settings_in(key, value), MAX_RUNS - len(given))
     names |= {name for name, _ in given}
@@ -204,7 +213,7 @@ class Sweep:
         axes = {
             f"{key} group" if key in self.overrides else key: axis
             for key, axis in self.parameters.items()
-            if key not in self.overrides or _is_group(axis)
+            if key not in self.overrides or _is_group(key, axis)
         }
         if self.method == "grid":
             points = _grid(axes | self.overrides, self.run_cap)
@@ -213,7 +222,8 @@ class Sweep:
             points = (draw | given for draw in self._draws(axes) for given in _grid(self.overrides, None))
         for point in points:
             from_file = flatten({key: value for key, value in point.items() if key not in self.overrides})
-            yield from_file | {key: point[key] for key in self.overrides}
+            kept = {key: value for key, value in from_file.items() if key.partition(".")[0] not in self.overrides}
+            yield kept | {key: point[key] for key in self.overrides}
 
     def _draws(self, axes: dict[str, Parameter]) -> Iterator[dict[str, Any]]:
         _check_size((self.run_cap or 0) * math.prod(len(axis.grid(MAX_RUNS)) for axis in self.overrides.values()))
@@ -262,7 +272,10 @@ def read_sweep(source: Path | Mapping[str, Any], overrides: Mapping[str, Any], w
     """
     path = source if isinstance(source, Path) else Path("sweep.yaml")
     document = read_mapping(source) if isinstance(source, Path) else _as_document(plain(source))
-    overrides, problems, method = plain(overrides), Problems(), ""
+    problems, method, choices = Problems(), "", {}
+    for key, value in plain(overrides).items():
+        values = [our_setting(key, each)[1] for each in (value if isinstance(value, list) else [value])]
+        choices[our_setting(key)[0]] = Choice(values)
     for key in (key for key in document if key not in _TOP_KEYS):
         problems.add(
             f"unknown key {shown(key)} at the top level; settings go under parameters. {suggestion(key, _TOP_KEYS)}"
@@ -276,17 +289,17 @@ def read_sweep(source: Path | Mapping[str, Any], overrides: Mapping[str, Any], w
     run_cap = document.get("run_cap")
     if run_cap is not None and (type(run_cap) is not int or not 1 <= run_cap <= MAX_RUNS):
         problems.add(f"run_cap cannot be {shown(run_cap)}. Use a whole number from 1 to {MAX_RUNS:,}.")
-    parameters, names = _parameters(document.get("parameters"), overrides, problems)
-    for key in (key for key in parameters if method == "grid" and key not in overrides):
+    parameters, names = _parameters(document.get("parameters"), choices, problems)
+    for key in (key for key in parameters if method == "grid" and key not in choices):
         with problems.noted(key):
             parameters[key].grid(MAX_RUNS)
-    choices = {key: Choice(value if isinstance(value, list) else [value]) for key, value in overrides.items()}
     for key in (key for key, choice in choices.items() if not choice.values):
         problems.add(f"{key} is set to an empty list, which leaves no runs. Give it a value.")
     check_values(((key, value) for key, choice in choices.items() for value in choice.values), problems)
     if whole and names:
-        check_required([*names, *overrides], problems)
+        check_required([*names, *choices], problems)
     problems.raise_any()
     warn_of_unused(document, path.name)
+    say_other_names(parameters, path.name)
     name = str(labels["name"] or (path.stem if path is source else ""))
     return Sweep(name, method, parameters, dict(choices), run_cap, str(labels["project"]), str(labels["entity"]))

@@ -25,7 +25,7 @@ def scheduled_flops(trunk: list[Run]) -> int:
 
 
 def _checkpoint_bytes(run: Run) -> int:
-    optimizer_copies = 2 if run.config.optimizer == "adamw" else 1
+    optimizer_copies = 1 if run.config.optimizer == "sgd" else 2
     return 4 * run.params * (1 + optimizer_copies + run.config.early_stopping)
 
 

@@ -1,8 +1,10 @@
 """From a run's settings to a resolved run: its model traced, its subset counted, its budget in steps."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from scaling.data.catalog import canonical_data, open_source
@@ -10,25 +12,33 @@ from scaling.data.guard import guard, how_it_was_read
 from scaling.data.options import DataOptions
 from scaling.data.source import Source
 from scaling.data.transforms.augment import usual_augmentation
-from scaling.errors import InputError
+from scaling.errors import InputError, ScalingWarning, listed, located
 from scaling.models.cost import model_cost
+from scaling.models.flop_counter import Count
 from scaling.models.names import resolve_model
-from scaling.models.trained import Trained, is_trained, load_trained
-from scaling.study.config import RunConfig, parse_config
+from scaling.models.outside import any_model, timm_family
+from scaling.models.trained import Trained, best_of, is_trained, load_trained
+from scaling.models.user_code import find_code, is_code
+from scaling.study.config import OBJECTIVES, RunConfig, parse_config
 from scaling.study.recipes import recipe_settings
 from scaling.study.run import SHAPE_KEYS, Architecture, Run
 from scaling.study.units import parse_budget, subset_size
+from scaling.train.optimizers import resumes_exactly, uses
+from scaling.train.trial import is_usual, step_cost
 from scaling.transfer.tasks import expand_tasks, tasks_by_protocol
 
 MAX_STEPS = 10**9
+_LACKING = {
+    **dict.fromkeys(["resnet", "convnext"], ("patch_size", "heads", "mlp_size", "pool", "positions")),
+    "swin": ("mlp_size", "pool", "positions"),
+    "mixer": ("heads", "pool", "positions"),
+}
 
 StepTimer = Callable[[Run], float | None]
 
 
-@cache
-def _model(name: str, image_size: int, classes: int, pre_logits: bool, *shape: Any) -> tuple[str, Architecture]:
-    settings = dict(zip(SHAPE_KEYS, shape, strict=True))
-    return resolve_model(name, image_size=image_size, classes=classes, pre_logits=pre_logits, **settings)
+def _model(name: str, image_size: int, classes: int, arguments: str | None, *shape: Any) -> tuple[str, Architecture]:
+    return any_model(name, image_size, classes, arguments, **dict(zip(("pre_logits", *SHAPE_KEYS), shape, strict=True)))
 
 
 def _with_recipe(settings: Mapping[str, Any]) -> RunConfig:
@@ -36,18 +46,26 @@ def _with_recipe(settings: Mapping[str, Any]) -> RunConfig:
     if config.recipe is None:
         return config
     name = config.model
-    if config.recipe.startswith("paper") and not is_trained(name):
+    if config.recipe.startswith("paper") and not is_trained(name) and not is_code(name):
         name, _ = resolve_model(name, patch_size=config.patch_size, image_size=config.image_size or 224)
     batch_size = config.batch_size if "batch_size" in settings else None
     return parse_config(recipe_settings(config.recipe, name, batch_size) | dict(settings))
 
 
-def _idle_keys(config: RunConfig, architecture: Architecture, whole_data: bool) -> list[str]:
+def _idle_keys(config: RunConfig, shape: Architecture, is_finetune: bool, whole_data: bool) -> list[str]:
     """Return the settings that cannot affect this run. They go back to their defaults, so that duplicates collapse."""
+    is_ours = not (shape.timm_name or shape.factory)
     return [
-        *(("beta1", "beta2") if config.optimizer == "sgd" else ("momentum",)),
+        *({"beta1", "beta2", "momentum"} - uses(config.optimizer)),
         *(("cooldown_fraction",) if config.schedule != "wsd" else ()),
-        *(("patch_size", "heads", "mlp_size", "pool", "positions") if architecture.family == "resnet" else ()),
+        *(_LACKING.get(shape.family, ()) if is_ours else (*SHAPE_KEYS, "pre_logits")),
+        *(("model_args",) if is_ours or is_finetune else ()),
+        *(("dropout", "stochastic_depth", "head_bias") if shape.factory else ()),
+        *(() if shape.stem_stride else ("stem_stride",)),
+        *(() if shape.timm_name and not is_finetune else ("pretrained",)),
+        *(() if is_finetune else ("freeze",)),
+        *(() if config.objective == "distill" or is_code(config.objective) else ("teacher",)),
+        *(("objective_args",) if config.objective == "classify" else ()),
         *(("subset_seed", "stratified") if whole_data else ()),
     ]
 
@@ -94,10 +112,15 @@ class Resolver:
         self.readings: dict[str, str] = {}
         self._source, self._transfer, self._is_trained = cache(_open), cache(_checked_transfer), cache(is_trained)
         self._trained = cache(lambda spec: replace(load_trained(spec), weights={}))
+        # For one plan only, since a user's file may be edited before the next.
+        self._model, self._code, self._best = cache(_model), cache(find_code), cache(best_of)
+        self._steps: dict[object, Count] = {}
 
     def _network(self, config: RunConfig, source: Source) -> tuple[str, dict[str, Any]]:
         """Return the model's name, and the run's fields that describe it."""
-        if self._is_trained(config.model):
+        if self._is_trained(config.model) and (config.pretrained or not config.model.startswith("timm:")):
+            if not config.pretrained and config.model.startswith("hf:"):
+                raise InputError(f"{config.model} is always loaded with its weights. Take a ViT by name, or timm:NAME.")
             trained = self._trained(config.model)
             shape = _for_new_task(trained, config, len(source.classes))
             return trained.name, {
@@ -106,8 +129,53 @@ class Resolver:
                 "start_fingerprint": trained.fingerprint,
             }
         size, settings = config.image_size or source.image_size, (getattr(config, key) for key in SHAPE_KEYS)
-        name, shape = _model(config.model, size, len(source.classes), config.pre_logits, *settings)
+        name, shape = self._model(
+            config.model, size, len(source.classes), config.model_args, config.pre_logits, *settings
+        )
         return name, {"architecture": shape}
+
+    def _objective(self, config: RunConfig, source: Source) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the resolved settings, and the run's fields, that describe its objective and its teacher."""
+        settings, fields = dict[str, Any](), dict[str, Any]()
+        if is_code(config.objective):
+            code = fields["objective_code"] = self._code(config.objective)
+            settings["objective"] = f"{Path(config.objective.rpartition(':')[0]).name}:{code.name}"
+        elif config.objective not in OBJECTIVES:
+            raise InputError(f"objective {config.objective} names no class. Write it as in losses.py:Focal.")
+        if config.objective == "distill" and not config.teacher:
+            raise InputError("distill needs a teacher. Set it to a run folder, a study, timm:NAME or hf:REPO.")
+        if config.teacher and (config.objective == "distill" or fields):
+            teacher = self._trained(self._best(config.teacher))
+            if config.objective == "distill" and teacher.architecture.classes != len(source.classes):
+                raise InputError(
+                    f"the teacher {config.teacher} has {teacher.architecture.classes} classes, and {source.name} has "
+                    f"{len(source.classes)}. Fine-tune it on this data first, and give that run."
+                )
+            if teacher.run and teacher.run.data_fingerprint != source.fingerprint:
+                message = (
+                    f"the teacher learnt {teacher.run.data_name}, which is other data. Its classes must be the same."
+                )
+                warnings.warn(message, ScalingWarning, stacklevel=2)
+            settings["teacher"], fields["teacher_fingerprint"] = teacher.spec, teacher.fingerprint
+        return settings, fields
+
+    def _flops_per_image(self, run: Run) -> int:
+        cost, config = model_cost(run.architecture), run.config
+        count = Count(cost.train_flops, set(cost.unknown))
+        if not is_usual(run):
+            settings = config.objective, config.objective_args, config.freeze, config.dropout, config.stochastic_depth
+            kind = run.architecture, run.objective_code, run.teacher_fingerprint, settings
+            if kind not in self._steps:
+                self._steps[kind] = step_cost(run)
+            count = self._steps[kind]
+        if count.unknown and config.uncounted_flops is None:
+            raise InputError(
+                f"its FLOPs cannot be counted, since the counter does not know {listed(sorted(count.unknown), 'and')}. "
+                "Set uncounted_flops to what those cost for one image in the forward pass, or to 0 to ignore them."
+            )
+        if (flops := count.flops + round(3 * (config.uncounted_flops or 0)) * bool(count.unknown)) < 1:
+            raise InputError("it has no matrix product or convolution, so it would cost nothing. Add a Linear layer.")
+        return flops
 
     def __call__(self, settings: Mapping[str, Any], **labels: str) -> Run:
         """Check one run's settings against its data and model. `labels` are the sweep's name, project and entity."""
@@ -120,9 +188,11 @@ class Resolver:
             self.readings[source.fingerprint] = how_it_was_read(source)
         name, fields = self._network(config, source)
         shape, size = fields["architecture"], subset_size(config.subset, len(source.train))
-        cost = model_cost(shape)
+        with located(name):
+            cost = model_cost(shape)
 
-        resolved = {
+        resolved, of_objective = self._objective(config, source)
+        resolved |= {
             "data": data,
             "model": name,
             "image_size": shape.image_size,
@@ -130,19 +200,29 @@ class Resolver:
         }
         if config.augmentation == "auto":
             resolved["augmentation"] = usual_augmentation(shape.image_size)
-        for key in _idle_keys(config, shape, size == len(source.train)):
+        if "start" in fields and not config.family:
+            before = self._trained(config.model).run
+            by_timm = timm_family(shape.timm_name) if shape.family == "other" and shape.timm_name else None
+            resolved["family"] = before.config.family if before else by_timm
+        for key in _idle_keys(config, shape, "start" in fields, size == len(source.train)):
             resolved[key] = RunConfig.model_fields[key].default
-        fields |= labels | {
-            "config": config.model_copy(update=resolved),
-            "data_name": source.name,
-            "data_fingerprint": source.fingerprint,
-            "synthetic": source.synthetic,
-            "available_images": len(source.train),
-            "subset_size": size,
-            "refit_images": min(len(source.val), config.max_val_images or len(source.val)) * config.refit,
-            "params": cost.params,
-            "flops_per_image": cost.train_flops,
-        }
+        fields |= (
+            labels
+            | of_objective
+            | {
+                "resumes_exactly": resumes_exactly(config.optimizer, config.optimizer_args),
+                "config": config.model_copy(update=resolved),
+                "data_name": source.name,
+                "data_fingerprint": source.fingerprint,
+                "synthetic": source.synthetic,
+                "available_images": len(source.train),
+                "subset_size": size,
+                "refit_images": min(len(source.val), config.max_val_images or len(source.val)) * config.refit,
+                "params": cost.params,
+            }
+        )
+        with located(name):
+            fields["flops_per_image"] = self._flops_per_image(Run(steps=1, flops_per_image=0, **fields))
         one_step = Run(steps=1, **fields)
         seconds = self.step_seconds(one_step) if budget.unit == "seconds" else 0
         if seconds is None:
@@ -150,7 +230,7 @@ class Resolver:
         steps = budget.steps(
             batch_size=config.batch_size,
             subset_size=one_step.epoch_images,
-            flops_per_image=cost.train_flops,
+            flops_per_image=one_step.flops_per_image,
             step_seconds=seconds,
         )
         if steps > MAX_STEPS:

@@ -16,7 +16,7 @@ UNITS = {
     "subset_size": "training images",
 }
 # Runs that differ in one of these answer different questions, and are never averaged or ranked together.
-CONDITIONS = ("data", "origin", "data_fingerprint", "stage", "image_size")
+CONDITIONS = ("data", "origin", "data_fingerprint", "stage")
 PAPER_METRICS = ("imagenet", "imagenet_real", "cifar10", "cifar100", "pets", "flowers", "average5")
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+s?(?![a-z])|\d+|[^\W\dA-Za-z_]+")

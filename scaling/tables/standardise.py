@@ -19,6 +19,7 @@ _TEXT = (
     "run_id",
     "trunk_id",
     "config_id",
+    "code_id",
     "name",
     "family",
     "model",
@@ -154,7 +155,7 @@ def standardise(raw: Table, mapping: Mapping[str, tuple[str, float | None]], rol
     sources, columns = _renamed(raw, mapping), {}
     for name, (header, factor) in sources.items():
         columns[name] = raw.rows[header]
-        if factor or name in (*_COUNTS, "lr", "patch_size", "image_size", "steps", "epochs"):
+        if factor or name in (*_COUNTS, "lr", "patch_size", "stem_stride", "image_size", "steps", "epochs"):
             columns[name] = raw.numbers(header) * (1 if header in raw.percentages else factor or 1)
     rows = pd.DataFrame(columns)
     if "family" in rows:

@@ -52,7 +52,7 @@ def study_results(folder: str | os.PathLike[str]) -> Table:
     table = table.reindex(columns=list(dict.fromkeys([*_LEADING, *table, "state"]))).assign(diverged_seeds=0)
     # The paper's budgets pass 2**63.
     table["train_flops"] = table["train_flops"].astype(float)
-    for column in table.columns.intersection(["patch_size", "heads", "mlp_size", "eval_every"]):
+    for column in table.columns.intersection(["patch_size", "stem_stride", "heads", "mlp_size", "eval_every"]):
         table[column] = table[column].astype("Int64")
     order = ["data", "family", "model", "patch_size", "subset_size", "train_flops", "seed"]
     table = table.sort_values(order, kind="stable", ignore_index=True)

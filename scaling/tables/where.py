@@ -21,7 +21,7 @@ _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": opera
 _CONDITION = re.compile(
     r"(?P<name>[^=<>!~]*[^=<>!~\s+*^|&-])\s*(?P<sign>==|!=|<=|>=|=|<|>)\s*(?P<value>[^=<>~\s].*|)", re.S
 )
-_TRANSFORMER_KEYS = ("patch_size", "heads", "mlp_size", "positions")
+_OF_SOME_FAMILIES = ("stem_stride", "patch_size", "heads", "mlp_size", "positions")
 _GRAMMAR = "Write a column, one of = != < <= > >=, and a value, as in 'lr>=0.001'. Repeat --where to join conditions."
 
 
@@ -83,8 +83,8 @@ def _matches(cells: pd.Series, sign: str, wanted: Any, known: pd.Series) -> np.n
 
 def _meeting(rows: pd.DataFrame, column: str, sign: str, wanted: Any, known: pd.Series) -> pd.DataFrame:
     keep = _matches(rows[column], sign, wanted, known)
-    if column in _TRANSFORMER_KEYS and "family" in rows:
-        keep = keep | (rows[column].isna() & (rows["family"] == "resnet")).to_numpy()
+    if column in _OF_SOME_FAMILIES and "family" in rows:
+        keep = keep | rows[column].isna().groupby(rows["family"], dropna=False).transform("all").to_numpy(bool)
     return rows[keep]
 
 

@@ -7,13 +7,13 @@ import torch
 
 from scaling.errors import InputError
 from scaling.models.trained import Weights
-from scaling.train.state import placed_like, whole_tensor
+from scaling.train.state import placed_like, saved_buffers, whole_tensor
 
 
 class WeightAverage(pl.Callback):
     """Keeps an exponential moving average of a `Classifier`'s weights, which take their place when training ends.
 
-    A run with `weight_average` set gets this callback by itself.
+    BatchNorm's statistics are averaged too. A run with `weight_average` set gets this callback by itself.
     """
 
     def __init__(self, decay: float) -> None:
@@ -21,10 +21,12 @@ class WeightAverage(pl.Callback):
             raise InputError(f"a weight average's decay lies between 0 and 1, and {decay} does not. Try 0.999.")
         self.decay = decay
         self._means: Weights = {}
+        self._names: list[str] = []
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         self._step = module.steps_done
-        weights = dict(module.network.named_parameters())
+        buffers = {name: buffer for name, buffer in saved_buffers(module.network) if buffer.is_floating_point()}
+        self._names, weights = list(buffers), dict(module.network.named_parameters()) | buffers
         self._means = {name: placed_like(self._means.get(name, like).detach(), like) for name, like in weights.items()}
 
     @torch.no_grad()
@@ -34,15 +36,18 @@ class WeightAverage(pl.Callback):
         self._step = module.steps_done
         # Corrected as Adam's moments are, or a short run would average mostly its starting weights.
         rate = (1 - self.decay) / (1 - self.decay**self._step)
-        torch._foreach_lerp_(list(self._means.values()), list(module.network.parameters()), rate)
+        torch._foreach_lerp_(list(self._means.values()), self._current(module), rate)
         # At once, so that the last validation scores the average.
         if self._step == module.run.steps:
             self.on_train_end(trainer, module)
 
     @torch.no_grad()
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
-        for name, mean in self._means.items():
-            module.network.get_parameter(name).copy_(mean)
+        for own, mean in zip(self._current(module), self._means.values(), strict=True):
+            own.copy_(mean)
+
+    def _current(self, module: Any) -> list[torch.Tensor]:
+        return [*module.network.parameters(), *map(module.network.get_buffer, self._names)]
 
     def state_dict(self) -> Weights:
         return {name: whole_tensor(mean) for name, mean in self._means.items()}

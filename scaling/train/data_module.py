@@ -96,6 +96,14 @@ class RunData(pl.LightningDataModule):
             {} if config.max_test_images == 0 else {"test": capped(self.source.test, config.max_test_images)}
         )
 
+    @cached_property
+    def subset(self) -> Split:
+        return take_subset(self.source, self.run.subset_size, self.run.config.subset_seed, self.run.config.stratified)
+
+    @property
+    def held_out_batch_size(self) -> int:
+        return 2 * -(-self.run.config.batch_size // self._pieces)
+
     @property
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
@@ -125,7 +133,7 @@ class RunData(pl.LightningDataModule):
                 f"batch_size {config.batch_size} is the whole batch, and {pieces} shares of it would not have two "
                 "images each. Raise it, or lower the Trainer's devices or accumulate_grad_batches."
             )
-        subset = take_subset(self.source, run.subset_size, config.subset_seed, config.stratified)
+        subset = self.subset
         if config.refit:
             subset = Joined(subset, capped(self.source.val, config.max_val_images))
         stream = BatchStream(run, subset, pieces, decode_later=self.resources.decode == "gpu")
@@ -150,8 +158,7 @@ class RunData(pl.LightningDataModule):
 
     def held_out_batches(self, name: str) -> Batches:
         """Return this rank's batches of `val` or `test`, as they are before `on_after_batch_transfer`."""
-        batch_size = 2 * -(-self.run.config.batch_size // self._pieces)
-        shares = held_out_shares(len(self.held_out[name]), batch_size, *self._ranks)
+        shares = held_out_shares(len(self.held_out[name]), self.held_out_batch_size, *self._ranks)
         return Batches(
             len(shares), partial(self._loader, partial(self._load_held_out, name, shares), range(len(shares)))
         )

@@ -15,12 +15,15 @@ from scaling.train.data_module import RunData
 from scaling.train.module import Classifier
 
 
-def _strategy(resources: Resources) -> Strategy | str:
+def _strategy(run: Run, resources: Resources) -> Strategy | str:
     if resources.ranks == 1:
         return "auto"
     if resources.strategy == "fsdp":
         return ModelParallelStrategy(data_parallel_size=resources.ranks, tensor_parallel_size=1)
-    return DDPStrategy(gradient_as_bucket_view=True)
+    # Other people's networks may have parameters that a step does not reach.
+    return DDPStrategy(
+        gradient_as_bucket_view=True, find_unused_parameters=bool(run.codes or run.architecture.timm_name)
+    )
 
 
 def fit(run: Run, resources: Resources, callbacks: Iterable[pl.Callback], source: Source | None = None) -> bool:
@@ -31,7 +34,7 @@ def fit(run: Run, resources: Resources, callbacks: Iterable[pl.Callback], source
         accelerator=ranks.default_device().type,
         devices=resources.devices,
         num_nodes=resources.nodes,
-        strategy=_strategy(resources),
+        strategy=_strategy(run, resources),
         # Named, or Lightning would take over process launching and requeueing wherever it sees SLURM's variables.
         plugins=[TorchElasticEnvironment() if resources.ranks > 1 else LightningEnvironment()],
         benchmark=True,

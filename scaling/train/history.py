@@ -67,6 +67,7 @@ def evaluate(trainer: pl.Trainer, module: Any, split: str) -> tuple[Row, Row, li
     tally = Tally(module.run.architecture.classes, module.run.config.loss, module.device)
     data.check_unchanged()
     module.network.eval()
+    module.prepare_scoring()
     for loaded in data.held_out_batches(split):
         mine = slice(*loaded["places"])
         images, targets = trainer.strategy.batch_to_device(loaded)

@@ -13,27 +13,30 @@ from torch.distributed.fsdp import FSDPModule, fully_shard
 from scaling.data.keyed_random import key
 from scaling.data.transforms.augment import one_hot
 from scaling.errors import InputError, ScalingWarning
-from scaling.models.build import build_model
+from scaling.models.build import build_model, head_name
 from scaling.models.fast import speed_up
+from scaling.models.layers import freeze_layers, rate_scales
 from scaling.models.trained import adapt_weights, load_trained
 from scaling.study.resources import Resources
-from scaling.study.run import Run
-from scaling.train import ranks
+from scaling.study.run import Run, check_sharding
+from scaling.train import ranks, state
 from scaling.train.averaging import WeightAverage
+from scaling.train.closed_form_head import fit_head
 from scaling.train.compiling import Forward, compiled, repays_compiling
-from scaling.train.data_module import Batch
+from scaling.train.data_module import Batch, RunData
 from scaling.train.history import History
-from scaling.train.optimizers import clip_gradients, make_optimizer
+from scaling.train.objectives import make_objective
+from scaling.train.optimizers import PLAIN, clip_gradients, make_optimizer
 from scaling.train.recorder import StudyRecorder
 from scaling.train.schedules import Schedule
-from scaling.train.scoring import default_head_bias, image_losses, mean_scores, score_sums
+from scaling.train.scoring import default_head_bias, mean_scores, score_sums
 from scaling.train.speed import peak_flops
 
 
 def new_network(run: Run) -> nn.Module:
     """Return a run's network as it is before the first step."""
     config = run.config
-    torch.manual_seed(key("weights", config.seed))
+    (state.reseed if run.codes else torch.manual_seed)(key("weights", config.seed))
     bias = default_head_bias(config.loss, run.architecture.classes) if config.head_bias is None else config.head_bias
     network = build_model(
         run.architecture, dropout=config.dropout, stochastic_depth=config.stochastic_depth, head_bias=bias
@@ -43,6 +46,7 @@ def new_network(run: Run) -> nn.Module:
         if trained.fingerprint != run.start_fingerprint:
             raise InputError(f"the weights of {run.start} changed after this run was planned. Plan it again.")
         adapt_weights(network, trained.body())
+    freeze_layers(network, config.freeze)
     return network
 
 
@@ -50,7 +54,7 @@ class Classifier(pl.LightningModule):
     """A run's network, loss, optimiser and schedule, for any Trainer. Training ends with the run's budget.
 
     It takes batches of images in [-1, 1] and their labels, from `RunData` or from a loader of your own, and logs
-    `train/loss`, `val/accuracy`, `val/loss`, `test/accuracy` and `test/loss`. `network` is the timm model.
+    `train/loss`, `val/accuracy`, `val/loss`, `test/accuracy` and `test/loss`. `network` is the model.
     """
 
     def __init__(self, run: Run | Mapping[str, Any], resources: Resources | Mapping[str, Any] | None = None) -> None:
@@ -59,7 +63,16 @@ class Classifier(pl.LightningModule):
         self.run, self.resources = Run.model_validate(run), Resources.model_validate(resources or {})
         self.save_hyperparameters({"run": self.run.model_dump(mode="json"), "resources": self.resources.model_dump()})
         network = new_network(self.run)
-        self.network = speed_up(network) if self.resources.fast_layers else network
+        objective, config = make_objective(network, self.run), self.run.config
+        # The fast layers keep only the logits, and know only our own and timm's blocks.
+        fast = self.resources.fast_layers and not self.run.codes and objective.trains_head
+        self.network, self.objective = speed_up(network) if fast else network, objective
+        self._is_plain = config.objective == "classify"
+        self._draws = bool(config.dropout or config.stochastic_depth)
+        self._may_draw = bool(self.run.codes) or not self._is_plain or config.optimizer not in PLAIN
+        self._may_draw |= bool(self.run.architecture.timm_name and not self.run.start)
+        self._norms = [layer for layer in network.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
+        self._momenta = [layer.momentum for layer in self._norms]
         # Not the Trainer's `global_step`, which starts at 0 when a run continues from its study.
         self.steps_done = 0
         self._compiled: Forward | None = None
@@ -67,6 +80,16 @@ class Classifier(pl.LightningModule):
     @property
     def is_compiled(self) -> bool:
         return self._compiled is not None
+
+    def trained_weights(self) -> dict[str, nn.Parameter]:
+        """Return the network's parameters by their names, and any that the objective has."""
+        return dict([*self.network.named_parameters(), *self.objective.named_parameters(prefix="(objective)")])
+
+    def prepare_scoring(self) -> None:
+        """Make the network the one that would be saved now. Every rank must call this."""
+        state.share_buffers(self.network)
+        if not self.objective.trains_head and isinstance(data := getattr(self.trainer, "datamodule", None), RunData):
+            fit_head(self, data)
 
     def configure_callbacks(self) -> list[pl.Callback]:
         """Add what the run's settings call for, so that no Trainer leaves it out."""
@@ -84,6 +107,7 @@ class Classifier(pl.LightningModule):
 
     def configure_model(self) -> None:
         if self.device_mesh is not None and not isinstance(self.network, FSDPModule):
+            check_sharding(self.run)
             mesh = self.device_mesh["data_parallel"]
             for block in [part for name, part in self.network.named_modules() if name.split(".")[-2:-1] == ["blocks"]]:
                 fully_shard(block, mesh=mesh)
@@ -92,7 +116,10 @@ class Classifier(pl.LightningModule):
     def configure_optimizers(self) -> Any:
         # Under fp16's loss scaling a fused optimiser unscales the gradients itself, after they have been clipped.
         fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
-        optimizer = make_optimizer(self.network, self.run.config, fused)
+        config = self.run.config
+        scales = rate_scales(self.network, config.layer_decay) if config.layer_decay < 1 else None
+        head = head_name(self.network) if "muon" in config.optimizer else ""
+        optimizer = make_optimizer(self.trained_weights(), config, fused, scales, head)
         schedule = Schedule(optimizer, self.run.config, self.run.steps, self.steps_done)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
@@ -110,7 +137,11 @@ class Classifier(pl.LightningModule):
 
     def on_train_start(self) -> None:
         self._pieces = self.trainer.accumulate_grad_batches * self.trainer.world_size
-        if self._wants_compiling():
+        for norm, momentum in zip(self._norms, self._momenta, strict=True):
+            if momentum and (passes := self.trainer.accumulate_grad_batches) > 1:
+                # Its statistics move once in each pass, and so as far in a step as they would without accumulation.
+                norm.momentum = 1 - (1 - momentum) ** (1 / passes)
+        if self._is_plain and self._wants_compiling():
             self._compiled = compiled(self.network, cuda_graphs=self.device.type == "cuda" and self._pieces == 1)
         self.trainer.should_stop |= self.steps_done >= self.run.steps
 
@@ -140,11 +171,19 @@ class Classifier(pl.LightningModule):
 
     def training_step(self, batch: Any, index: int) -> dict[str, torch.Tensor]:
         config, trainer, (images, labels) = self.run.config, self.trainer, batch
-        if config.dropout or config.stochastic_depth:
+        if self._draws or self._may_draw:
             # Seeded anew, since no Trainer restores the random state.
             piece = index % trainer.accumulate_grad_batches * trainer.world_size + trainer.global_rank
-            torch.manual_seed(key("dropout", config.seed, self.steps_done * self._pieces + piece))
-        losses = image_losses(self(images), self._targets(labels), config.loss, config.label_smoothing)
+            seed = key("dropout", config.seed, self.steps_done * self._pieces + piece)
+            (state.reseed if self._may_draw else torch.manual_seed)(seed)
+        for norm in self._norms if config.freeze else ():
+            # A frozen BatchNorm keeps its statistics too.
+            norm.train(not norm.affine or norm.weight.requires_grad)
+        if self._is_plain:
+            losses = self.objective.losses(self, images, self._targets(labels))
+        else:
+            with self._precision():
+                losses = self.objective.losses(self.network, images.to(self.dtype), self._targets(labels)).float()
         # The pieces of one of our batches may differ in size, so each counts by its share of the whole.
         share = losses.sum() / (config.batch_size if isinstance(batch, Batch) else len(losses) * self._pieces)
         # Lightning averages gradients over the pieces. This makes that average a sum.
@@ -154,6 +193,9 @@ class Classifier(pl.LightningModule):
         return {"loss": loss, "share": share.detach()}
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if self._may_draw:
+            # Alike on every rank, or an optimiser that draws would take their weights apart.
+            state.reseed(key("optimizer", self.run.config.seed, self.steps_done))
         if self.run.config.clip_norm:
             weights = [weight for group in optimizer.param_groups for weight in group["params"]]
             clip_gradients(weights, self.run.config.clip_norm)
@@ -174,6 +216,7 @@ class Classifier(pl.LightningModule):
             )
 
     def on_validation_epoch_start(self) -> None:
+        self.prepare_scoring()
         self._sums = torch.zeros(3, dtype=torch.float64, device=self.device)
 
     def validation_step(self, batch: Any, index: int) -> None:

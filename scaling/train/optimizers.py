@@ -1,24 +1,107 @@
 """The optimiser, and clipping."""
 
+import io
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import timm.optim
 import torch
 from torch import nn
 from torch.distributed.tensor import DTensor
 
+from scaling.errors import InputError, shown, suggestion
 from scaling.study.config import RunConfig
+from scaling.train import state
 
+# torch's own, whose state is kept by the parameters' names, and can be sharded.
+PLAIN = ("adamw", "sgd")
 _FEW_WEIGHTS = 250_000
+_TRIAL_STEPS, _TRIAL_BREAK = 14, 7
 
 
-def make_optimizer(network: nn.Module, config: RunConfig, fused: bool = True) -> torch.optim.Optimizer:
-    """Return AdamW or SGD, decaying the kernels only."""
-    kernels: list[nn.Parameter] = []
-    others: list[nn.Parameter] = []
-    for name, weight in network.named_parameters():
-        (kernels if name.endswith("weight") and weight.ndim > 1 else others).append(weight)
-    groups = [{"params": kernels, "weight_decay": config.weight_decay}, {"params": others, "weight_decay": 0.0}]
+def uses(optimizer: str) -> set[str]:
+    """Return which of the settings `beta1`, `beta2` and `momentum` an optimiser has."""
+    if optimizer in PLAIN:
+        return {"momentum"} if optimizer == "sgd" else {"beta1", "beta2"}
+    if (name := optimizer.removeprefix("lookahead_")) not in (known := timm.optim.list_optimizers()):
+        raise InputError(f"timm has no optimizer {shown(optimizer)}. {suggestion(name, map(str, known))}")
+    info = timm.optim.get_optimizer_info(name)
+    return {*["beta1", "beta2"] * info.has_betas, *["momentum"] * info.has_momentum}
+
+
+def make_optimizer(
+    weights: Mapping[str, nn.Parameter],
+    config: RunConfig,
+    fused: bool = True,
+    scales: Mapping[str, float] | None = None,
+    head: str = "head",
+) -> torch.optim.Optimizer:
+    """Return an optimiser of the unfrozen weights, which decays the kernels only. `scales` are of the rate."""
+    grouped = defaultdict(list)
+    for name, weight in ((name, weight) for name, weight in weights.items() if weight.requires_grad):
+        is_kernel = name.endswith("weight") and weight.ndim > 1
+        # Muon is for hidden kernels, and leaves the rest to AdamW.
+        hidden = is_kernel and not ("muon" in config.optimizer and name.startswith(f"{head}."))
+        grouped[not is_kernel, not hidden, (scales or {}).get(name, 1.0)].append(weight)
+    groups = [
+        {"params": own, "weight_decay": 0.0 if undecayed else config.weight_decay, "lr_scale": scale}
+        | ({"use_fallback": True} if outer and "muon" in config.optimizer else {})
+        for (undecayed, outer, scale), own in sorted(grouped.items(), key=lambda item: item[0])
+    ]
+    arguments: dict[str, Any] = {
+        k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(config.optimizer_args or "{}").items()
+    }
+    betas = config.beta1, config.beta2
+    given: dict[str, Any] = {"momentum": config.momentum} if "momentum" in uses(config.optimizer) else {}
     if config.optimizer == "sgd":
-        return torch.optim.SGD(groups, lr=config.lr, momentum=config.momentum)
-    return torch.optim.AdamW(groups, lr=config.lr, betas=(config.beta1, config.beta2), fused=fused)
+        return torch.optim.SGD(groups, config.lr, **(given | arguments))
+    if config.optimizer == "adamw":
+        given |= {"betas": betas, "fused": fused}
+        return torch.optim.AdamW(groups, config.lr, **(given | arguments))
+    # Each has betas of its own, unless the run sets them.
+    given |= {} if betas == (0.9, 0.999) else {"betas": betas}
+    return timm.optim.create_optimizer_v2(groups, config.optimizer, config.lr, config.weight_decay, **given | arguments)
+
+
+def _trial(config: RunConfig, interrupted: bool) -> list[torch.Tensor]:
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Flatten(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 8))
+    weights = dict(network.named_parameters())
+    optimizer = make_optimizer(weights, config)
+    for step in range(_TRIAL_STEPS):
+        if interrupted and step == _TRIAL_BREAK:
+            torch.save(state.gather_optimizer(weights, optimizer), file := io.BytesIO())
+            file.seek(0)
+            optimizer = make_optimizer(weights, config)
+            state.load_optimizer(weights, optimizer, torch.load(file, weights_only=True))
+        state.reseed(step)
+        optimizer.zero_grad()
+        network(torch.randn(4, 3, 4, 4)).square().mean().backward()
+        optimizer.step()
+    return list(weights.values())
+
+
+@cache
+def resumes_exactly(optimizer: str, arguments: str | None) -> bool:
+    """Train a toy network twice, once through a checkpoint, and tell whether they agree. Refuse what cannot train."""
+    config = RunConfig(data="", model="", budget="", optimizer=optimizer, optimizer_args=arguments)
+    if optimizer in PLAIN and not arguments:
+        return True
+    with state.own_random_state(), torch.enable_grad():
+        try:
+            straight = _trial(config, interrupted=False)
+        except Exception as error:  # An optimiser can refuse its arguments, or want a missing library, in any way.
+            way_out = "Check optimizer_args." if arguments else "Take another."
+            raise InputError(
+                f"optimizer {optimizer} cannot take a plain step ({str(error)[:300]}). {way_out}"
+            ) from None
+        try:
+            return all(map(torch.equal, straight, _trial(config, interrupted=True)))
+        except Exception:
+            return False
 
 
 def clip_gradients(weights: list[torch.Tensor], clip_norm: float) -> None:

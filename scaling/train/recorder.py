@@ -87,7 +87,9 @@ class StudyRecorder(Checkpoint):
         if ranks.from_first(first and study.recorded_status(self.run).state == "finished"):
             module.network.load_state_dict(load_trained(study.run_dir(self.run)).weights)
             module.steps_done = self.run.steps
-        elif path := ranks.from_first(newest_checkpoint(study, self.run) if first else None):
+        elif path := ranks.from_first(
+            newest_checkpoint(study, self.run) if first and self.run.resumes_exactly else None
+        ):
             self._restore(module, load_checkpoint(path))
         elif module.steps_done:
             raise InputError(f"this Classifier was trained outside {study.path}. Make a new one, and fit that.")
@@ -95,6 +97,7 @@ class StudyRecorder(Checkpoint):
 
     def _restore(self, module: Any, checkpoint: dict[str, Any]) -> None:
         module.network.load_state_dict(checkpoint["weights"])
+        module.objective.load_state_dict(checkpoint.get("objective", {}))
         module.steps_done, self._optimizer_state = checkpoint["progress"]["step"], checkpoint["optimizer"]
         self._history.load_state_dict(checkpoint["progress"])
         if self._average:
@@ -104,7 +107,7 @@ class StudyRecorder(Checkpoint):
         if trainer.ckpt_path:
             raise InputError("with a StudyRecorder, a run continues from its study. Leave out ckpt_path.")
         if self._optimizer_state:
-            state.load_optimizer(module.network, trainer.optimizers[0], self._optimizer_state)
+            state.load_optimizer(module.trained_weights(), trainer.optimizers[0], self._optimizer_state)
             self._optimizer_state = None
         self._saved_at = self._reported_at = time.monotonic()
         # A shorter budget that has yet to finish will want to branch off here.
@@ -156,13 +159,14 @@ class StudyRecorder(Checkpoint):
         self._claims.close()
 
     def _save(self, trainer: pl.Trainer, module: Any) -> None:
-        if self._step in (self._saved_step, self.run.steps):
+        if self._step in (self._saved_step, self.run.steps) or not self.run.resumes_exactly:
             return
         with self._history.off_the_clock():
             checkpoint = {
                 "progress": self._history.state_dict(),
                 "weights": state.gather_weights(module.network),
-                "optimizer": state.gather_optimizer(module.network, trainer.optimizers[0]),
+                "optimizer": state.gather_optimizer(module.trained_weights(), trainer.optimizers[0]),
+                "objective": state.gather_weights(module.objective),
                 "average": self._average.state_dict() if self._average else {},
             }
             if ranks.rank() == 0:

@@ -34,7 +34,8 @@ class Schedule(torch.optim.lr_scheduler.LRScheduler):
         super().__init__(optimizer, last_epoch=step - 1)
 
     def get_lr(self) -> list[Any]:
-        return [learning_rate(self.config, self.last_epoch, self.total_steps)] * len(self.optimizer.param_groups)
+        rate = learning_rate(self.config, self.last_epoch, self.total_steps)
+        return [rate * group.get("lr_scale", 1.0) for group in self.optimizer.param_groups]
 
     def state_dict(self) -> dict[str, Any]:
         # Without the config, which would keep a checkpoint from loading with `weights_only=True`.

@@ -1,13 +1,21 @@
 """Weights and optimiser state as plain CPU tensors, the same however many devices hold them."""
 
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.utils._pytree import tree_map_only
 
 from scaling.models.trained import Weights
 from scaling.train import ranks
+
+# No parameter has this name.
+_WHOLE = ""
 
 
 def whole_tensor(tensor: torch.Tensor, keep: bool = True) -> torch.Tensor:
@@ -32,14 +40,62 @@ def load_weights(network: nn.Module, weights: Weights) -> None:
     network.load_state_dict({name: placed_like(weights[name], like) for name, like in network.state_dict().items()})
 
 
-def gather_optimizer(network: nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, Weights]:
-    """Return the optimiser's state by parameter name, complete on the first rank only."""
+def _by_name(optimizer: torch.optim.Optimizer) -> bool:
+    return type(optimizer) in (torch.optim.AdamW, torch.optim.SGD)
+
+
+def gather_optimizer(weights: Mapping[str, nn.Parameter], optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+    """Return the optimiser's state, complete on the first rank only: by parameter name, or in its own form."""
+    if not _by_name(optimizer):
+        return {_WHOLE: tree_map_only(torch.Tensor, whole_tensor, optimizer.state_dict())}
     return {
-        name: {slot: whole_tensor(value, keep=ranks.rank() == 0) for slot, value in optimizer.state[weight].items()}
-        for name, weight in network.named_parameters()
+        name: {
+            slot: whole_tensor(value, keep=ranks.rank() == 0) for slot, value in optimizer.state.get(weight, {}).items()
+        }
+        for name, weight in weights.items()
     }
 
 
-def load_optimizer(network: nn.Module, optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
-    for name, weight in network.named_parameters():
-        optimizer.state[weight] = {slot: placed_like(value, weight) for slot, value in state[name].items()}
+def load_optimizer(
+    weights: Mapping[str, nn.Parameter], optimizer: torch.optim.Optimizer, state: dict[str, Any]
+) -> None:
+    if _by_name(optimizer):
+        for name, weight in ((name, weight) for name, weight in weights.items() if state[name]):
+            optimizer.state[weight] = {slot: placed_like(value, weight) for slot, value in state[name].items()}
+        return
+    # The rates are this run's, and the checkpoint may be that of another budget.
+    rates = [group["lr"] for group in optimizer.param_groups]
+    optimizer.load_state_dict(tree_map_only(torch.Tensor, torch.clone, state[_WHOLE]))
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        group["lr"] = rate
+
+
+def share_buffers(network: nn.Module) -> None:
+    """Give every rank the first one's buffers, such as BatchNorm's statistics, which are the ones that are saved."""
+    if ranks.world_size() > 1 and (buffers := dict(saved_buffers(network))):
+        for name, value in ranks.from_first({name: buffer.cpu() for name, buffer in buffers.items()}).items():
+            buffers[name].copy_(value)
+
+
+def saved_buffers(network: nn.Module) -> list[tuple[str, torch.Tensor]]:
+    saved = network.state_dict().keys()
+    return [(name, buffer) for name, buffer in network.named_buffers() if name in saved]
+
+
+def reseed(seed: int) -> None:
+    """Seed all that a user's layers, or an optimiser, may draw from."""
+    torch.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
+@contextmanager
+def own_random_state() -> Iterator[None]:
+    """Leave the caller's random streams as they were."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng([]):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

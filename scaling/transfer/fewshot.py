@@ -1,4 +1,4 @@
-"""The paper's few-shot probe: ridge regression from frozen features to +1 and -1, in closed form."""
+"""The paper's few-shot probe of frozen features."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,11 @@ import numpy as np
 
 from scaling.data.keyed_random import key, permute
 from scaling.data.source import Source, capped_indices
+from scaling.models.ridge import ridge_classifier
 from scaling.transfer.features import Extractor
 
 SHOTS = (1, 5, 10, 25)
 SEEDS = (0, 1, 2)
-PENALTY = 1024.0
-# A large constant feature, so that the penalty hardly touches the bias.
-_BIAS_FEATURE = 100.0
 _CHUNK = 16_384
 
 
@@ -36,27 +34,11 @@ def support_set(source: Source, shots: int, seed: int) -> tuple[np.ndarray, np.n
     return np.array(indices), np.array(places)
 
 
-def ridge(inputs: np.ndarray, targets: np.ndarray, penalty: float = PENALTY) -> np.ndarray:
-    """Return the weights that minimise the summed squared error plus the penalty, through the smaller system."""
-    examples, features = inputs.shape
-    if features > examples:
-        return inputs.T @ np.linalg.solve(inputs @ inputs.T + penalty * np.eye(examples), targets)
-    return np.linalg.solve(inputs.T @ inputs + penalty * np.eye(features), inputs.T @ targets)
-
-
 def probe_predictions(support: np.ndarray, labels: np.ndarray, queries: np.ndarray, classes: int) -> np.ndarray:
     """Return a class for each query, from features [images, width] and the support images' padded labels."""
-    support = support.astype(np.float64)
-    mean, deviation = support.mean(axis=0), support.std(axis=0) + 1e-5
-
-    def prepared(features: np.ndarray) -> np.ndarray:
-        return np.hstack([(features - mean) / deviation, np.full((len(features), 1), _BIAS_FEATURE)])
-
-    targets = np.full((len(support), classes + 1), -1.0)
-    np.put_along_axis(targets, labels + 1, 1.0, axis=1)
-    weights = ridge(prepared(support), targets[:, 1:])
+    weights, bias = ridge_classifier(support, labels, classes)
     lots = (queries[start : start + _CHUNK] for start in range(0, len(queries), _CHUNK))
-    return np.concatenate([(prepared(lot) @ weights).argmax(axis=1) for lot in lots])
+    return np.concatenate([(lot @ weights + bias).argmax(axis=1) for lot in lots])
 
 
 def fewshot_accuracies(

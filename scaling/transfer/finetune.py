@@ -16,7 +16,11 @@ _FIXED = ("data", "model", "recipe", "refit", "max_test_images", "transfer")
 
 def finetune_size(trained: Trained) -> int:
     """Return the paper's 384 px for a 224 px model, and as much more for a smaller one, in whole patches."""
-    size, patch = trained.architecture.image_size, trained.architecture.patch_size or 1
+    size, shape = trained.architecture.image_size, trained.architecture
+    # These have weights for one size, or may have.
+    if shape.factory or shape.takes_image_size or shape.family in ("swin", "mixer"):
+        return size
+    patch = shape.patch_size or shape.stem_stride or 1
     return max(size, round(min(384, size * 384 / 224) / patch) * patch)
 
 

@@ -103,6 +103,7 @@ def probe(
 ) -> list[Score]:
     """Score a model's frozen features on some tasks."""
     device = default_device()
+    fast_layers = fast_layers and not trained.architecture.factory
     network = (speed_up(trained.network()) if fast_layers else trained.network()).to(device)
     framing, found = probe_framing(trained.architecture, trained.run), []
     fingerprint = f"{trained.fingerprint} {trained.architecture.model_dump(exclude_defaults=True)}"

@@ -65,7 +65,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(tmp_path, text):
 def test_numbered_splits_are_read_as_the_user_says_and_a_slip_in_that_is_refused(tmp_path):
     lines = ["id,label,split", *(f"im{at:02},{at % 3},{(0, 0, 0, 1, 2)[at % 5]}" for at in range(30))]
     write(tmp_path, IMAGES | {"l.csv": lines})
-    with pytest.raises(InputError, match="18 of '0'.*split_column=split:0=train,1=val,2=test"):
+    with pytest.raises(InputError, match=r"18 of '0'.*split_column=split:0=train,1=val,2=test"):
         open_source(tmp_path)
     assert_right(open_source(tmp_path, split_column="split:0=train,1=val,2=test"), {"train": 18, "val": 6, "test": 6})
     for option, message in (("split:0=train,3=test", "is never '3'"), ("spilt", "Did you mean 'split'")):

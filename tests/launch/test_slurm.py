@@ -7,6 +7,7 @@ import time
 
 import pytest
 from helpers import finish, outcome, start, statuses, tiny_run, train_here, wait_for, write_sweep
+from own_code import write_code
 
 from scaling import InputError, slurm_script
 
@@ -49,7 +50,8 @@ def test_a_bad_slurm_file_is_refused(tmp_path, text, message):
 def test_a_sweep_finishes_with_one_job_pre_empted_and_one_out_of_time(tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", os.environ["SCALING_TEST_SLURM"])
     (tmp_path / "slurm.yaml").write_text("time: 20\nmem: 1G\noffline: true")
-    out, sweep = tmp_path / "my study", write_sweep(tmp_path, budget="1500 steps", seed=[0, 1])
+    models = ["ViT-nano", write_code(tmp_path)[0]]
+    out, sweep = tmp_path / "my study", write_sweep(tmp_path, budget="1500 steps", model=models)
     launcher = start(
         "run", sweep, "--out", out, "--slurm", tmp_path / "slurm.yaml", env={"WANDB_MODE": None}, cold=True
     )
@@ -71,7 +73,7 @@ def test_a_sweep_finishes_with_one_job_pre_empted_and_one_out_of_time(tmp_path, 
     for job in jobs:
         subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"], check=True)
     assert "2 finished" in finish(launcher).stdout
-    for run in (tiny_run(budget="1500 steps", seed=seed) for seed in (0, 1)):
+    for run in (tiny_run(budget="1500 steps", model=model) for model in models):
         train_here(tmp_path / "alone", run)
         assert outcome(out, run) == outcome(tmp_path / "alone", run)
     assert len(list(out.glob("wandb/offline-run-*"))) == 2

@@ -56,12 +56,25 @@ def test_a_best_size_at_the_edge_and_unequal_tuning_are_warned_about(table):
     assert "not tuned equally" in text
 
 
-@pytest.mark.parametrize("column", ["data", "stage", "image_size"])
+@pytest.mark.parametrize("column", ["data", "stage"])
 def test_different_conditions_are_never_pooled(table, column):
     mixed = pd.concat([table.assign(**{column: 32}), table.assign(**{column: 64, "test/accuracy": 0.2})])
     with pytest.raises(InputError, match=f"--where {column}=32"):
         compare_families(mixed)
     assert compare_families(mixed, where={column: "32"}).ranking == compare_families(table).ranking
+
+
+@pytest.mark.parametrize("dial", ["image_size", "stem_stride", "patch_size"])
+def test_a_way_to_be_cheap_is_chosen_and_its_edge_and_its_absence_are_warned_about(table, dial):
+    resnets = table[table["family"] == "resnet"]
+    cheap, cheaper = (
+        resnets.assign(**{dial: size, "val/accuracy": a, "test/accuracy": a}) for size, a in ((8, 0.99), (16, 0.1))
+    )
+    comparison = compare_families(pd.concat([table.assign(**{dial: 4}), cheap]))
+    assert comparison.ranking[0].family == "resnet"
+    assert f"resnet: the best {dial}, 8, is at the edge of its grid (the highest tried)" in words(comparison)
+    assert "was tried for vit, and several for the others" in words(comparison)
+    assert "edge" not in words(compare_families(pd.concat([table.assign(**{dial: 4}), cheap, cheaper])))
 
 
 def test_an_unknown_setting_is_not_averaged_over(table):

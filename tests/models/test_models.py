@@ -10,7 +10,8 @@ from scaling.models.fast import speed_up
 from scaling.models.names import MODEL_NAMES
 from scaling.tables.paper import published
 
-LADDERS = [[f"{family}-{size}" for size in ("nano", "micro", "mini", "midi")] for family in ("ViT", "BiT", "Hybrid")]
+FAMILIES = ("ViT", "BiT", "Hybrid", "ConvNeXt", "Swin", "Mixer")
+LADDERS = [[f"{family}-{size}" for size in ("nano", "micro", "mini", "midi")] for family in FAMILIES]
 
 
 def described(name, **options):
@@ -27,6 +28,15 @@ def randomised(network):
 def test_vit_b16_matches_the_published_counts_exactly():
     row = described("ViT-B/16")
     assert (row["params"], row["forward_flops"]) == (86_567_656, 35_127_656_448)
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "multiply_adds"),
+    [("ConvNeXt-T", 28_589_128, 4.46e9), ("Swin-T", 28_288_354, 4.49e9), ("Mixer-B/16", 59_880_472, 12.60e9)],
+)
+def test_the_later_families_match_their_published_counts(name, params, multiply_adds):
+    row = described(name)
+    assert (row["params"], row["forward_flops"] / 2) == (params, pytest.approx(multiply_adds, rel=0.002))
 
 
 def test_parameters_match_the_reference_code():
@@ -79,7 +89,14 @@ def test_the_head_starts_at_its_bias_and_no_kernel_starts_at_zero(name):
 
 @pytest.mark.parametrize(
     ("ours", "theirs"),
-    [("ViT-Ti/16", "vit_tiny_patch16_224"), ("R50x1", "resnetv2_50x1_bit"), ("R26+ViT-S/32", "vit_small_r26_s32_224")],
+    [
+        ("ViT-Ti/16", "vit_tiny_patch16_224"),
+        ("R50x1", "resnetv2_50x1_bit"),
+        ("R26+ViT-S/32", "vit_small_r26_s32_224"),
+        ("ConvNeXt-T", "convnext_tiny"),
+        ("Swin-T", "swin_tiny_patch4_window7_224"),
+        ("Mixer-S/32", "mixer_s32_224"),
+    ],
 )
 def test_the_papers_models_compute_what_timms_do(ours, theirs):
     network, reference = randomised(build_model(resolve_model(ours)[1])).eval(), timm.create_model(theirs).eval()

@@ -9,11 +9,34 @@ from scaling import InputError, ScalingWarning, plan_sweeps
 
 
 def test_all_problems_come_in_one_message(tmp_path):
-    theirs = {"learning_rate": 0.1, "trainer.max_epochs": 3, "optimizer": ["Adam", "sgd"], "model": "ViT-nanno"}
+    theirs = {"learning_rat": 0.1, "scheduler": "cos", "dropout": [0, 2], "model": "ViT-nanno"}
     with pytest.raises(InputError, match="5 problems") as caught:
-        plan_sweeps(write_sweep(tmp_path, {"method": "random"}, budget=None, lr=None, **theirs))
-    for way_out in ("mean 'lr'", "mean 'budget'", "'10 epochs'", "Use adamw", "mean 'ViT-nano'", "run_cap"):
+        plan_sweeps(write_sweep(tmp_path, {"method": "random"}, lr=None, **theirs))
+    for way_out in ("mean 'lr'", "mean 'schedule'", "dropout cannot be 2", "mean 'ViT-nano'", "run_cap"):
         assert way_out in str(caught.value)
+
+
+def test_the_usual_names_are_read_as_ours_and_yield_to_an_override(tmp_path):
+    theirs = {
+        "optimizer.lr": [0.1, 0.2],
+        "trainer.max_epochs": 3,
+        "wd": 0,
+        "optimizer": "Adam",
+        "lr": None,
+        "budget": None,
+    }
+    with pytest.warns(ScalingWarning, match=r"read optimizer\.lr as lr, trainer\.max_epochs as budget and wd as"):
+        runs = plan_sweeps(sweep := write_sweep(tmp_path, **theirs)).runs
+    assert [(run.config.lr, run.config.budget, run.config.weight_decay) for run in runs] == [
+        (0.1, "3 epochs", 0),
+        (0.2, "3 epochs", 0),
+    ]
+    (run,) = plan_sweeps(sweep, {"learning_rate": 0.5, "epochs": 1}).runs
+    assert (run.config.lr, run.config.budget) == (0.5, "1 epochs")
+    with pytest.raises(InputError, match="lr is set twice"):
+        plan_sweeps(write_sweep(tmp_path, learning_rate=0.1))
+    with pytest.raises(InputError, match=r"unknown key 'teacher\.lr'"):
+        plan_sweeps(write_sweep(tmp_path, **{"teacher.lr": 0.1}))
 
 
 def test_problems_that_need_the_data_come_together_too(tmp_path):

@@ -68,9 +68,26 @@ def test_every_setting_that_can_change_a_result_changes_the_id():
         **{"loss": "sigmoid", "head_bias": -1, "label_smoothing": 0.1, "dropout": 0.1, "stochastic_depth": 0.1},
         **{"precision": "bf16", "eval_every": 5, "early_stopping": True, "stratified": True},
         **{"squash": True, "positions": "none", "weight_average": 0.9, "max_val_images": 9, "max_test_images": 9},
-        "refit": True,
+        **{"refit": True, "optimizer_args": {"eps": 1e-6}, "objective": "masked_patch", "layer_decay": 0.5},
     }
-    assert set(RunConfig.model_fields) - set(changes) == {"data", "recipe", "momentum", *OBSERVING_KEYS, *READING_KEYS}
+    # These do nothing for a ViT from scratch, and have tests of their own.
+    others = {
+        "family",
+        "pretrained",
+        "model_args",
+        "uncounted_flops",
+        "stem_stride",
+        "objective_args",
+        "teacher",
+        "freeze",
+    }
+    assert set(RunConfig.model_fields) - set(changes) - others == {
+        "data",
+        "recipe",
+        "momentum",
+        *OBSERVING_KEYS,
+        *READING_KEYS,
+    }
     ids = {tiny_run(**{"subset": 99} | {key: value}).id for key, value in changes.items()}
     assert len(ids | {tiny_run(subset=99).id}) == len(changes) + 1
 

@@ -18,12 +18,13 @@ from scaling.data.source import capped_indices
 from scaling.data.transforms.framing import Framing
 from scaling.launch.launcher import Launcher
 from scaling.models.positions import resize_positions
+from scaling.models.ridge import ridge
 from scaling.study.folder import Study
 from scaling.study.tasks import suite_means, vtab_tasks
 from scaling.tables.paper import published
 from scaling.train.module import new_network
 from scaling.transfer.features import Extractor
-from scaling.transfer.fewshot import probe_predictions, ridge, support_set
+from scaling.transfer.fewshot import probe_predictions, support_set
 from scaling.transfer.finetune import finetune_settings, with_warmup
 from scaling.transfer.scores import has_scores, keep_scores, score_of
 from scaling.transfer.tasks import Task

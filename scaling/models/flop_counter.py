@@ -1,0 +1,101 @@
+"""Counting FLOPs, and naming the operations that cannot be counted."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode, conv_flop_count, flop_registry
+
+aten = torch.ops.aten
+# As in the papers, work that is linear in the size of a tensor is left out: these, and whatever torch tags as
+# pointwise, a reduction, a view or random.
+_LINEAR_WORK = (
+    *("norm", "pool", "softmax", "dropout", "upsample", "pad", "loss", "cross_entropy", "embedding", "grid_sampler"),
+    *("index", "scatter", "gather", "select", "slice", "masked", "split", "cat", "stack", "view", "copy", "clone"),
+    *("zero", "ones", "empty", "full", "fill", "arange", "linspace", "eye", "tensor", "lift", "detach", "scalar"),
+    *("roll", "flip", "repeat", "im2col", "col2im", "unfold", "shuffle", "tri", "diag", "sort", "topk", "cumsum"),
+    *("cumprod", "glu", "elu", "hard", "sigmoid", "softplus", "mish", "threshold", "where", "nonzero", "unique"),
+    *("median", "one_hot", "equal", "assert", "record_function", "rand", "bernoulli", "uniform", "floor_divide"),
+)
+_HEAVY = ("linalg", "trilinear", "matrix", "triangular", "dist", "rnn", "attention")
+
+
+def _is_linear(operation: Any) -> bool:
+    name = operation.overloadpacket.__name__
+    if operation.namespace not in ("aten", "prim", "prims", "profiler"):
+        return False
+    tags = {tag.name for tag in operation.tags} & {
+        "pointwise",
+        "reduction",
+        "view_copy",
+        "inplace_view",
+        "nondeterministic_seeded",
+    }
+    in_place_of = getattr(aten, name.rstrip("_"), None) if name.endswith("_") else None
+    tags |= (
+        {"pointwise"}
+        if in_place_of and any(torch.Tag.pointwise in getattr(in_place_of, o).tags for o in in_place_of.overloads())
+        else set()
+    )
+    named = any(word in name for word in _LINEAR_WORK) or name in (
+        "sum",
+        "mean",
+        "var",
+        "var_mean",
+        "std",
+        "max",
+        "min",
+    )
+    heavy = any(word in name for word in _HEAVY) and name != "linalg_vector_norm"
+    return not heavy and bool(tags or operation.is_view or named)
+
+
+def _convolution_backward(gradient: Any, x: Any, weight: Any, *options: Any, **_: Any) -> int:
+    """Each of the two gradients costs what the forward pass does. torch's own formula forgets the groups."""
+    transposed, wanted = options[4], options[7]
+    return conv_flop_count(x, weight, gradient, transposed) * sum(wanted[:2])
+
+
+_FORMULAS: dict[Any, Callable[..., int]] = {
+    aten.convolution_backward: _convolution_backward,
+    aten.mv: lambda matrix, *_, **__: 2 * math.prod(matrix),
+    aten.addmv: lambda _, matrix, *__, **___: 2 * math.prod(matrix),
+    aten.dot: lambda vector, *_, **__: 2 * math.prod(vector),
+}
+
+
+@dataclass
+class Count:
+    flops: int = 0
+    unknown: set[str] = field(default_factory=set)
+
+
+class _Unknown(TorchDispatchMode):
+    def __init__(self, names: set[str]) -> None:
+        super().__init__()
+        self.names = names
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        packet = operation.overloadpacket
+        if packet not in flop_registry and packet not in _FORMULAS and not _is_linear(operation):
+            self.names.add(str(packet))
+        return operation(*args, **kwargs or {})
+
+
+@contextmanager
+def counting() -> Iterator[Count]:
+    """Count the block's products and convolutions, at two FLOPs for a multiply-add."""
+    count = Count()
+    # Attention as plain matrix products, since the CPU's fused kernel has no formula.
+    with (
+        sdpa_kernel(SDPBackend.MATH),
+        _Unknown(count.unknown),
+        FlopCounterMode(display=False, custom_mapping=_FORMULAS) as counter,
+    ):
+        yield count
+    count.flops = counter.get_total_flops()

@@ -1,0 +1,75 @@
+"""A network's layers from input to head, for freezing some and for giving each its own rate."""
+
+from collections import defaultdict
+from fnmatch import fnmatchcase
+from typing import Any
+
+from timm.models import group_parameters
+from torch import nn
+
+from scaling.errors import InputError, listed, shown
+from scaling.models.build import head_name
+
+
+def _parts(module: nn.Module, prefix: str = "") -> list[list[str]]:
+    """Take each child for a layer, looking inside those that only hold others."""
+    found = [own] if (own := [prefix + name for name, _ in module.named_parameters(recurse=False)]) else []
+    for name, child in module.named_children():
+        holds = isinstance(child, nn.ModuleList | nn.ModuleDict) or (isinstance(child, nn.Sequential) and not prefix)
+        found += (
+            _parts(child, f"{prefix}{name}.")
+            if holds
+            else [[f"{prefix}{name}.{n}" for n, _ in child.named_parameters()]]
+        )
+    return found
+
+
+def layers_of(network: Any) -> list[list[str]]:
+    """Return the names of each layer's parameters: timm's stem and blocks where it names them, and last the head."""
+    names = [name for name, _ in network.named_parameters()]
+    head = [name for name in names if name.startswith(f"{head_name(network)}.")]
+    if hasattr(network, "group_matcher"):
+        places, grouped = (
+            group_parameters(network, network.group_matcher(coarse=False), reverse=True),
+            defaultdict(list),
+        )
+        for name in names:
+            # Our 2-D position embeddings belong with the patch embedding.
+            grouped[0 if name.startswith("pos_drop.") else places[name]].append(name)
+        layers = [grouped[place] for place in sorted(grouped)]
+    else:
+        layers = _parts(network)
+    body = set(names) - set(head)
+    return [own for layer in layers if (own := [name for name in layer if name in body])] + [head]
+
+
+def frozen_names(network: nn.Module, freeze: str) -> set[str]:
+    """Return the parameters that `body`, a number of first layers, or some names or patterns stand for."""
+    layers = layers_of(network)
+    if freeze == "body" or freeze.isdecimal():
+        if (count := len(layers) - 1 if freeze == "body" else int(freeze)) >= len(layers):
+            raise InputError(
+                f"freeze {count} leaves nothing to train: the model has {len(layers) - 1} layers below its head."
+            )
+        return {name for layer in layers[:count] for name in layer}
+    names, found = [name for layer in layers for name in layer], set[str]()
+    for pattern in (part.strip() for part in freeze.split(",")):
+        if not (own := {name for name in names if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")}):
+            parts = dict.fromkeys(name.partition(".")[0] for name in names)
+            raise InputError(
+                f"freeze: the model has no {shown(pattern)}. Use body, a number of layers, {listed(parts)}."
+            )
+        found |= own
+    if len(found) == len(names):
+        raise InputError(f"freeze {freeze} leaves nothing to train. Leave the head out of it.")
+    return found
+
+
+def freeze_layers(network: nn.Module, freeze: str | None) -> None:
+    for name in frozen_names(network, freeze) if freeze else ():
+        network.get_parameter(name).requires_grad_(False)
+
+
+def rate_scales(network: nn.Module, layer_decay: float) -> dict[str, float]:
+    """Return each parameter's share of the rate: 1 in the head, and `layer_decay` times less in each layer below."""
+    return {name: layer_decay**down for down, layer in enumerate(reversed(layers_of(network))) for name in layer}

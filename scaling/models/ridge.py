@@ -1,0 +1,28 @@
+"""The paper's linear probe: ridge regression from features to +1 and -1, in closed form."""
+
+import numpy as np
+
+PENALTY = 1024.0
+# A large constant feature, so that the penalty hardly touches the bias.
+_BIAS_FEATURE = 100.0
+
+
+def ridge(inputs: np.ndarray, targets: np.ndarray, penalty: float = PENALTY) -> np.ndarray:
+    """Return the weights that minimise the summed squared error plus the penalty, through the smaller system."""
+    examples, features = inputs.shape
+    if features > examples:
+        return inputs.T @ np.linalg.solve(inputs @ inputs.T + penalty * np.eye(examples), targets)
+    return np.linalg.solve(inputs.T @ inputs + penalty * np.eye(features), inputs.T @ targets)
+
+
+def ridge_classifier(features: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return weights [width, classes] and a bias, fitted on standardised features [images, width] and padded labels."""
+    features = features.astype(np.float64)
+    mean, deviation = features.mean(axis=0), features.std(axis=0) + 1e-5
+    targets = np.full((len(features), classes + 1), -1.0)
+    np.put_along_axis(targets, labels + 1, 1.0, axis=1)
+    fitted = ridge(
+        np.hstack([(features - mean) / deviation, np.full((len(features), 1), _BIAS_FEATURE)]), targets[:, 1:]
+    )
+    weights = fitted[:-1] / deviation[:, None]
+    return weights, _BIAS_FEATURE * fitted[-1] - mean @ weights

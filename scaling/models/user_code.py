@@ -1,0 +1,163 @@
+"""Finding and running a user's `FILE.py:NAME` or `MODULE:NAME`.
+
+It always runs from the copy that was taken when the run was planned, so a later edit cannot reach a run that is queued.
+"""
+
+import ast
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from scaling.errors import InputError, shown, suggestion
+from scaling.study.code import Code
+from scaling.study.files import cache_dir
+
+MAX_CODE_BYTES = 2_000_000
+_OUR_FOLDER = Path(__file__).parents[1]
+# Each copy's modules, which are in sys.modules only while it is being called, and where its files came from.
+_modules: dict[str, dict[str, ModuleType]] = {}
+_origins: dict[str, Path] = {}
+
+
+def is_code(spec: str) -> bool:
+    return ":" in spec and not spec.startswith(("timm:", "hf:")) and spec.rpartition(":")[2].strip().isidentifier()
+
+
+def _files_of(root: Path, module: str) -> list[Path]:
+    """Return a module's file, after those of the packages that it is in, as far as they lie under `root`."""
+    stems = [root.joinpath(*module.split(".")[: end + 1]) for end in range(module.count(".") + 1)]
+    found = (path for stem in stems for path in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")))
+    return [path for path in found if path.is_file() and not path.is_relative_to(_OUR_FOLDER)]
+
+
+def _imports(tree: ast.AST, package: tuple[str, ...]) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = [*(package[: len(package) - node.level + 1] if node.level else ()), *filter(None, [node.module])]
+            yield from (".".join([*base, alias.name]) for alias in node.names)
+
+
+def _sources(root: Path, module: str) -> tuple[tuple[str, str], ...]:
+    found: dict[str, str] = {}
+    waiting, size = _files_of(root, module), 0
+    for path in waiting:
+        if (name := path.relative_to(root).as_posix()) in found:
+            continue
+        if (size := size + path.stat().st_size) > MAX_CODE_BYTES:
+            raise InputError(f"{path} takes the code past {MAX_CODE_BYTES // 10**6} MB. Install it as a package.")
+        try:
+            found[name] = importlib.util.decode_source(path.read_bytes())
+            tree = ast.parse(found[name])
+        except SyntaxError as error:
+            line = f": `{error.text.strip()}`" if error.text else ""
+            raise InputError(f"{path}, line {error.lineno}{line}: SyntaxError: {error.msg}. Correct it.") from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} cannot be read as Python ({error}). Save it as UTF-8.") from None
+        waiting += [
+            file for other in _imports(tree, path.relative_to(root).parts[:-1]) for file in _files_of(root, other)
+        ]
+    return tuple(sorted(found.items()))
+
+
+def _locate(where: str) -> tuple[Path | None, str]:
+    """Return the folder that a user's module is imported from, or None for an installed one, and its dotted name."""
+    if where.endswith(".py"):
+        if not (path := Path(where).expanduser().resolve()).is_file():
+            raise InputError(f"there is no file {path}. A relative path starts at the working directory.")
+        if "." in path.stem:
+            raise InputError(f"Python cannot import a file with the name {path.name}. Take out its first dot.")
+        root = path.parent
+        # Only relative imports need the packages around it.
+        while (root / "__init__.py").is_file() and b"from ." in path.read_bytes():
+            root = root.parent
+        return root, ".".join(path.relative_to(root).with_suffix("").parts)
+    if where == "__main__":
+        raise InputError("workers cannot import a script or a notebook. Move the code to a file, as in net.py:build.")
+    top = where.partition(".")[0]
+    spec = top.isidentifier() and (
+        PathFinder.find_spec(top, [str(Path.cwd()), *sys.path]) or importlib.util.find_spec(top)
+    )
+    if not spec:
+        raise InputError(f"there is no module {shown(where)}. Install it, or give its file, as in net.py:build.")
+    home = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or "")).resolve()
+    libraries = (Path(sysconfig.get_path(name)).resolve() for name in ("purelib", "platlib", "stdlib"))
+    installed = "site-packages" in home.parts or home == _OUR_FOLDER or any(map(home.is_relative_to, libraries))
+    return None if installed else home.parent, where
+
+
+def find_code(spec: str) -> Code:
+    """Take a copy of the code that a spec names."""
+    where, _, name = (part.strip() for part in spec.rpartition(":"))
+    root, module = _locate(where)
+    if root is None:
+        code = Code(module=module, name=name)
+        with running(code) as found:
+            source = Path(inspect.getsourcefile(inspect.unwrap(found)) or "").read_bytes()
+        return Code(module=module, name=name, version=hashlib.sha256(source).hexdigest()[:12])
+    code = Code(module=module, name=name, files=_sources(root, module))
+    _origins[code.id] = root
+    return code
+
+
+def _copy_of(code: Code) -> Path:
+    return cache_dir() / "code" / code.id
+
+
+@contextmanager
+def own_lines(*codes: Code | None) -> Iterator[None]:
+    """Turn an error inside into one that shows the line of the user's code that led to it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:400].rstrip('.')}"
+        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+            for code in (code for code in codes if code and Path(frame.filename).is_relative_to(_copy_of(code))):
+                path = _origins.get(code.id, Path()) / Path(frame.filename).relative_to(_copy_of(code))
+                lost = isinstance(error, FileNotFoundError | ImportError)
+                way_out = " It runs from a copy of its .py files, so give other files by their whole paths." * lost
+                raise InputError(f"{path}, line {frame.lineno}: `{frame.line}`: {cause}.{way_out}") from None
+        raise InputError(f"{cause}.") from None
+
+
+@contextmanager
+def running(code: Code) -> Iterator[Any]:
+    """Yield the function or class, with its own modules importable for the block."""
+    folder, own = _copy_of(code), _modules.setdefault(code.id, {})
+    tops = {Path(path).parts[0].removesuffix(".py") for path, _ in code.files}
+
+    def take_out() -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
+
+    code.write(folder)
+    # Two versions of a file may be in one sweep, and the user may have imported a third.
+    hidden = take_out()
+    sys.modules.update(own)
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    try:
+        with own_lines(code):
+            module = importlib.import_module(code.module)
+            if not callable(getattr(module, code.name, None)):
+                known = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == code.module]
+                way_out = suggestion(code.name, known[:40]) if known else "Define it there."
+                raise InputError(f"{code.module} has no function or class {shown(code.name)}. {way_out}")
+            yield getattr(module, code.name)
+    finally:
+        sys.path.remove(str(folder))
+        own.update(take_out())
+        # Left in where the name is free, since torch.compile looks a function's module up there.
+        sys.modules.update(own | hidden)

@@ -1,0 +1,39 @@
+"""A user's own code as a run holds it. Nothing here runs any."""
+
+import hashlib
+from pathlib import Path, PurePosixPath
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from scaling.study.files import replacing
+
+
+class Code(BaseModel):
+    """The function or class `name` of a `module`. `files` are its source, and the user's others that it imports.
+
+    An installed package is not copied, and has a hash of the defining file as its `version`.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    module: str
+    name: str
+    files: tuple[tuple[str, str], ...] = ()
+    version: str = ""
+
+    @field_validator("files")
+    @classmethod
+    def _stay_inside(cls, files: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
+        if any(PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts for path, _ in files):
+            raise ValueError("a file of code lies outside its folder")
+        return files
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(repr((self.files, self.version)).encode()).hexdigest()[:12]
+
+    def write(self, folder: Path) -> None:
+        for path, text in self.files:
+            if not (folder / path).exists() or (folder / path).read_bytes() != text.encode():
+                with replacing(folder / path) as partial:
+                    partial.write_bytes(text.encode())

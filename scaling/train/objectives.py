@@ -1,0 +1,131 @@
+"""What a network is trained to do: classify, predict masked patches, imitate a teacher, or what a user writes."""
+
+import inspect
+import json
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from timm.models.vision_transformer import VisionTransformer
+from torch import nn
+
+from scaling.errors import InputError, listed
+from scaling.models.build import head_name
+from scaling.models.trained import load_trained
+from scaling.models.user_code import running
+from scaling.study.run import Run
+from scaling.train.scoring import image_losses
+
+
+class Objective(nn.Module):
+    """Subclass this and override `losses`. Further arguments of `__init__` come from `objective_args`.
+
+    Its own parameters are trained and checkpointed with the network's, but are no part of the trained model.
+    Where `trains_head` is false, the head is instead fitted in closed form before each validation.
+    """
+
+    trains_head = True
+
+    def __init__(self, network: nn.Module, run: Run) -> None:
+        super().__init__()
+        self.run = run
+
+    def label_losses(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        """Return each image's loss under the run's `loss` and `label_smoothing`."""
+        return image_losses(logits, targets, self.run.config.loss, self.run.config.label_smoothing)
+
+    def losses(self, network: Any, images: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        """Return [n] losses, for images [n, 3, size, size] in [-1, 1] and targets [n, classes]."""
+        return self.label_losses(network(images), targets)
+
+
+class MaskedPatch(Objective):
+    """The ViT paper's self-supervision: predict the mean colour of corrupted patches, at 3 bits a channel."""
+
+    trains_head = False
+
+    def __init__(self, network: Any, run: Run, share: float = 0.5) -> None:
+        super().__init__(network, run)
+        if not isinstance(network, VisionTransformer):
+            raise InputError(
+                f"masked_patch needs a ViT or a hybrid, and {run.config.model} is neither. Sweep it apart."
+            )
+        self.grid = network.patch_embed.grid_size[0]
+        if not 0 < share <= 1 or self.grid < 2:
+            raise InputError("masked_patch needs a share above 0 and up to 1, and several patches to an image.")
+        self.chosen = max(1, round(share * self.grid**2))
+        self.mask = nn.Parameter(0.02 * torch.randn(network.embed_dim))
+        self.colours = nn.Linear(network.embed_dim, 512)
+
+    def losses(self, network: Any, images: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        scale, shift = getattr(network, "input_scale", 1), getattr(network, "input_shift", 0)
+        tokens = network.patch_embed(images * scale + shift)
+        count, patches, width = tokens.shape
+        places = torch.rand(count, patches, device=images.device).argsort(dim=1)[:, : self.chosen]
+        spread, fate = places[..., None].expand(-1, -1, width), torch.rand(count, self.chosen, 1, device=images.device)
+        # 80% become the mask, 10% another patch of the image, and 10% stay.
+        others = tokens.gather(
+            1, ((places + torch.randint_like(places, 1, patches)) % patches)[..., None].expand_as(spread)
+        )
+        kept = torch.where(fate < 0.9, others, tokens.gather(1, spread))
+        tokens = tokens.scatter(1, spread, torch.where(fate < 0.8, self.mask.to(tokens.dtype), kept))
+        tokens = network.norm(network.blocks(network.norm_pre(network._pos_embed(tokens))))
+        logits = self.colours(tokens[:, network.num_prefix_tokens :].gather(1, spread))
+        levels = ((F.adaptive_avg_pool2d(images.float(), self.grid) + 1) * 4).long().clamp(0, 7).flatten(2)
+        colours = (64 * levels[:, 0] + 8 * levels[:, 1] + levels[:, 2]).gather(1, places)
+        return F.cross_entropy(logits.float().transpose(1, 2), colours, reduction="none").mean(dim=1)
+
+
+class Distill(Objective):
+    """Hinton et al. 2015: match a teacher's softened answers on the very images that the student sees."""
+
+    def __init__(self, network: Any, run: Run, temperature: float = 2.0, teacher_weight: float = 0.5) -> None:
+        super().__init__(network, run)
+        if not (temperature > 0 and 0 <= teacher_weight <= 1):
+            raise InputError("distill needs a temperature above 0, and a teacher_weight from 0 to 1.")
+        trained = load_trained(run.config.teacher or "")
+        if trained.fingerprint != run.teacher_fingerprint:
+            raise InputError(f"the weights of {trained.spec} changed after this run was planned. Plan it again.")
+        # In a tuple, so that it is neither trained nor saved.
+        self._teacher, self._size = (trained.network().requires_grad_(False),), trained.architecture.image_size
+        self.temperature, self.teacher_weight = temperature, teacher_weight
+
+    def losses(self, network: Any, images: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        logits = network(images)
+        with torch.no_grad():
+            shown = (
+                images
+                if images.shape[-1] == self._size
+                else F.interpolate(images, self._size, mode="bilinear", antialias=True)
+            )
+            taught = self._teacher[0].to(images.device)(shown)
+        student, teacher = (F.log_softmax(each.float() / self.temperature, dim=1) for each in (logits, taught))
+        divergence = F.kl_div(student, teacher, reduction="none", log_target=True).sum(dim=1) * self.temperature**2
+        return self.teacher_weight * divergence + (1 - self.teacher_weight) * self.label_losses(logits, targets)
+
+
+BUILT_IN = {"classify": Objective, "masked_patch": MaskedPatch, "distill": Distill}
+
+
+def _made(kind: Any, network: nn.Module, run: Run) -> Objective:
+    if not (inspect.isclass(kind) and issubclass(kind, Objective)):
+        raise InputError(f"objective {run.config.objective} is no subclass of scaling.Objective. Derive it from that.")
+    arguments = json.loads(run.config.objective_args or "{}")
+    try:
+        inspect.signature(kind).bind(network, run, **arguments)
+    except TypeError as error:
+        takes = listed(list(inspect.signature(kind).parameters)[2:], "and")
+        raise InputError(f"objective_args: {error}. After network and run, {kind.__name__} takes {takes}.") from None
+    return kind(network, run, **arguments)
+
+
+def make_objective(network: nn.Module, run: Run) -> Objective:
+    """Return a run's objective, having frozen the network's head if the objective does not train it."""
+    if run.objective_code is None:
+        objective = _made(BUILT_IN[run.config.objective], network, run)
+    else:
+        with running(run.objective_code) as kind:
+            objective = _made(kind, network, run)
+    if not objective.trains_head:
+        network.get_submodule(head_name(network)).requires_grad_(False)
+    return objective
