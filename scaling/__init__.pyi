@@ -42,6 +42,8 @@ from .report.points import (
     paper_vtab_points as paper_vtab_points,
     patch_points as patch_points,
 )
+from .search.answer import Answer as Answer
+from .search.next_runs import NextRuns as NextRuns, next_runs as next_runs
 from .study.resources import Resources as Resources
 from .study.run import Run as Run
 from .sweep.plan import Plan as Plan
@@ -55,6 +57,7 @@ from .train.objectives import Objective as Objective
 from .train.recorder import StudyRecorder as StudyRecorder
 from .transfer.probe_callback import FewShotProbe as FewShotProbe
 from .transfer.scores import Score as Score
+from .workflows.ask import ask as ask
 from .workflows.planning import plan_run as plan_run, plan_sweeps as plan_sweeps
 from .workflows.run import run_sweeps as run_sweeps, slurm_script as slurm_script, train_run as train_run
 from .workflows.transfer import evaluate_transfer as evaluate_transfer

@@ -92,6 +92,26 @@ def compare(
         show(comparison.summary(details))
 
 
+@commands.command("next")
+def next_runs(
+    table: Table,
+    budget: Annotated[
+        str | None, typer.Option(help="Such as '1e20 flops'. [default: the largest in the table]")
+    ] = None,
+    runs: Annotated[int, typer.Option(help="How many runs to propose.")] = 8,
+    metric: MetricName = None,
+    maximize: Maximize = None,
+    where: Where = None,
+    role: Roles = None,
+    column: Columns = None,
+    decimal: Decimal = None,
+) -> None:
+    """Print a sweep file of the runs that would tell you most, for a table of runs trained anywhere."""
+    rows = _read(table, column, decimal, role)
+    with located(table):
+        show(scaling.next_runs(rows, budget, runs, metric=metric, where=where, maximize=maximize).summary())
+
+
 @commands.command()
 def fit(
     table: Table,

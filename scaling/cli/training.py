@@ -26,6 +26,49 @@ def _conclude(outcome: "scaling.Outcome") -> None:
 
 
 @commands.command()
+@with_hardware_flags
+def ask(
+    data: Annotated[str, typer.Argument(help="Your images, or a built-in data set.")],
+    out: Out,
+    spend: Annotated[str, typer.Option(help="What the whole search may cost: '20 minutes' or '7e12 flops'.")],
+    budget: Annotated[
+        list[str] | None, typer.Option(help="What one final model may cost. [default: from the spend]")
+    ] = None,
+    subset: Annotated[
+        list[str] | None, typer.Option(help="Training images, such as 3000 or 10%. [default: all]")
+    ] = None,
+    models: Annotated[
+        list[str] | None, typer.Option(help="A family, or one model. [default: vit, resnet, hybrid]")
+    ] = None,
+    tolerance: Annotated[float, typer.Option(metavar="POINTS", help="A loss that you would accept.")] = 0.5,
+    max_latency: Annotated[
+        str | None, typer.Option(help="The longest that one image may take here, such as '5 ms'.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Fix a setting. [a, b] limits it to those.")
+    ] = None,
+    workers: Workers = None,
+    slurm: Slurm = None,
+    as_json: AsJson = False,
+    *,
+    resources: "scaling.Resources",
+) -> None:
+    """Find which family wins on your data. The same command continues, and a larger --spend goes on."""
+    options: dict[str, Any] = {
+        "tolerance": tolerance,
+        "max_latency": max_latency,
+        "overrides": overrides_of(assignments),
+    }
+    answer = scaling.ask(
+        data, out, spend, budget, subset, models, workers=workers, resources=resources, slurm=slurm, **options
+    )
+    if as_json:
+        show_json(answer.to_dict())
+    else:
+        show(answer.summary())
+
+
+@commands.command()
 def demo(out: Out = Path("studies/demo"), workers: Workers = None) -> None:
     """Train a small study of all three families on Fashion-MNIST, and draw it."""
     from scaling.workflows.demo import run_demo

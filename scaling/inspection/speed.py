@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 from scaling.models.build import build_model
 from scaling.models.cost import model_cost
 from scaling.models.outside import any_model
+from scaling.study.run import Architecture
 from scaling.train.ranks import default_device
 
 _REPEATS, _SECONDS = 3, 0.5
@@ -49,14 +50,21 @@ def peak_bytes(network: nn.Module, images: torch.Tensor) -> int:
 
 
 @torch.no_grad()
-def _seconds(network: nn.Module, images: torch.Tensor) -> float:
+def _seconds(network: nn.Module, images: torch.Tensor, at_least: float = _SECONDS) -> float:
     times: list[float] = []
-    while len(times) <= _REPEATS or sum(times[1:]) < _SECONDS:
+    while len(times) <= _REPEATS or sum(times[1:]) < at_least:
         start = time.perf_counter()
         # Reading a number back waits for a GPU to finish.
         network(images)[0, 0].item()
         times.append(time.perf_counter() - start)
     return median(times[1:])
+
+
+def latency_seconds(shape: Architecture) -> float:
+    """Return what one image takes in fp32 on this machine's first device."""
+    with torch.random.fork_rng([]):
+        network = build_model(shape).to(device := default_device()).eval()
+    return _seconds(network, torch.zeros(1, 3, shape.image_size, shape.image_size, device=device), at_least=0.02)
 
 
 def measure_inference(names: Iterable[str], image_sizes: Iterable[int], batch_size: int = 32) -> list[dict[str, Any]]:

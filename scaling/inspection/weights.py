@@ -9,13 +9,13 @@ from torch import nn
 COMPONENTS = 28
 
 
-@torch.no_grad()
 def first_convolution(network: nn.Module) -> nn.Conv2d | None:
     return next(
         (layer for layer in network.modules() if isinstance(layer, nn.Conv2d) and layer.weight.shape[1] == 3), None
     )
 
 
+@torch.no_grad()
 def filters(network: nn.Module) -> tuple[np.ndarray, bool]:
     """Return up to 28 RGB images [n, size, size, 3], and whether they are principal components.
 

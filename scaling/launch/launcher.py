@@ -10,6 +10,7 @@ from scaling.errors import InputError
 from scaling.launch.fork_server import fork_server
 from scaling.launch.job import Job
 from scaling.launch.local import run_locally
+from scaling.launch.machine import keep_timings
 from scaling.launch.outcome import Outcome
 from scaling.launch.progress import Watch
 from scaling.launch.slurm import run_on_slurm
@@ -36,6 +37,7 @@ class Launcher:
     quiet: bool = False
     log_to_wandb: bool = True
     detach: bool = False
+    list_runs: bool = True
 
     def train(self, study: Study, runs: Iterable[Run]) -> Outcome:
         """Train those of some runs that a study lacks."""
@@ -54,7 +56,7 @@ class Launcher:
                 study.set_status(run, Status("interrupted", status.step))
         # The dearest first, so that the workers end together.
         trunks = sorted(group_by_trunk(runs), key=scheduled_flops, reverse=True)
-        with Watch(study, trunks, self.quiet) as watch:
+        with Watch(study, trunks, self.quiet, self.list_runs) as watch:
             before = [run for run in runs if watch.statuses[run.id].state == "finished"]
             if self.log_to_wandb:
                 WandbSync(study).catch_up(before, again=under_agent())
@@ -66,6 +68,8 @@ class Launcher:
                     run_on_slurm(job, watch, self.workers, self.cluster, self.detach)
                 else:
                     run_locally(job, watch, self.workers, self.pool)
+                    had = {run.id for run in before}
+                    keep_timings(study, [run for run in runs if run.id not in had], self.resources)
         return Outcome(study.path, tuple((run, study.status(run)) for run in runs), len(before))
 
 

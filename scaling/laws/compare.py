@@ -1,7 +1,7 @@
 """Which family wins at a budget, what the others need to match it, and where they cross."""
 
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from itertools import combinations
 from typing import Any
 
@@ -16,7 +16,7 @@ from scaling.laws.cautions import (
     cautions_about_study,
     cautions_about_test_split,
 )
-from scaling.laws.decision import WINNER, decide
+from scaling.laws.decision import WINNER, Searched, decide
 from scaling.laws.estimate import LEVEL, Estimate, known
 from scaling.laws.frontier import Curve, Frontier
 from scaling.laws.law import fit_law
@@ -26,6 +26,7 @@ from scaling.laws.question import NO_COST, at_their_time_budgets, budget_and_cos
 from scaling.laws.reading import how_it_was_read
 from scaling.laws.sampling_error import SamplingError
 from scaling.printing import Printable, under_headings
+from scaling.study.run import SEARCH_LABEL
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import COSTS, varying, with_unit
 from scaling.tables.metric import Metric
@@ -65,11 +66,13 @@ class Standing:
 
 @dataclass(frozen=True)
 class Margin:
-    """The leader's lead over the runner-up."""
+    """The leader's lead over the runner-up, with its standard errors from the seeds and from the test images."""
 
     value: float
     low: float | None
     high: float | None
+    seed_error: float | None = None
+    test_error: float | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -212,12 +215,14 @@ def compare_families(
     by: str | None = None,
     tolerance: float | None = None,
     maximize: bool | None = None,
+    searched: Searched | None = None,
 ) -> Comparison:
     """Compare the families of a results table, by default at the largest budget that all of them reach.
 
     `cost` is `flops`, `seconds`, `images` or `none`, and follows from a budget with a unit. `where` keeps matching rows
     only. `by` names another column to compare. `tolerance` is how far behind the leader may be, in points for an
     accuracy and else in the metric's units. `maximize` says which way is better, where the metric's name does not.
+    `ask` passes `searched`, so that the verdict allows for its repeated looks and for what it may have missed.
     """
     if tolerance is not None and not 0 <= tolerance < np.inf:
         raise InputError(f"the tolerance cannot be {shown(tolerance)}. Give a number from 0 up, such as 0.5 points.")
@@ -236,7 +241,9 @@ def compare_families(
     noise, sampling = Noise(everything, axis), SamplingError(table, scored)
     frontiers = {name: Frontier(family, axis) for name, family in candidates.by_family().items()}
     curves = {name: frontier.curve(noise) for name, frontier in frontiers.items()}
-    warnings = [*table.notes, *candidates.notes, *cautions_about_study(candidates, by)]
+    # A search tests only what it has chosen, so its table does not show how much each family was tuned.
+    is_grid = "sweep" not in table or bool((table.rows["sweep"] != SEARCH_LABEL).any())
+    warnings = [*table.notes, *candidates.notes, *(cautions_about_study(candidates, by) if is_grid else ())]
     amount = _shared_budget(frontiers, warnings) if amount is None else amount
     limit = amount * (1 + SAME_BUDGET)
     entries = {name: _enter(curves[name], noise, amount, limit) for name in curves if frontiers[name].x.min() <= limit}
@@ -250,15 +257,25 @@ def compare_families(
         if name not in entries
     }
 
-    def lead(name: str, over: str) -> Estimate:
+    @cache
+    def test_variance(name: str, over: str) -> float:
         one, other = entries[name], entries[over]
         errors = sampling.variance(one.estimate.value) + sampling.variance(other.estimate.value)
-        gap = (one.estimate - other.estimate).widened(sampling.paired_share(one.best, other.best) * errors)
+        return sampling.paired_share(one.best, other.best) * errors
+
+    def lead(name: str, over: str, searched: Searched | None = searched) -> Estimate:
+        gap = entries[name].estimate - entries[over].estimate
+        gap = (searched.allowing(gap, over) if searched else gap).widened(test_variance(name, over))
         return replace(gap, value=scored.sign * gap.value)
+
+    def margin(name: str, over: str) -> Margin:
+        gap, seeds = lead(name, over, None), entries[name].estimate - entries[over].estimate
+        errors = np.sqrt([seeds.variance, test_variance(name, over)])
+        return Margin(float(gap.value), *map(known, (*gap.interval(), *errors)))
 
     ranked = sorted(entries, key=lambda name: -scored.sign * entries[name].estimate.value)
     tolerance = tolerance and tolerance / (100 if scored.in_points else 1)
-    decision, margin = decide(ranked, lead, tolerance, complete=not unscored), lead(*ranked[:2]) if ranked[1:] else None
+    decision = decide(ranked, lead, tolerance, complete=not unscored)
     ranking = [entries[name].standing(sampling) for name in ranked]
 
     warnings[:0] = [f"{name} has no score, and is not ranked: {why}." for name, why in unscored.items()]
@@ -270,7 +287,7 @@ def compare_families(
         warnings.append(f"Among runs that were measured within the budget, {best_run.family} is best. Add some at it.")
     if unit == "seconds" and varying(table.rows, ["hardware"]):
         warnings.append("The runs were timed on different hardware. Pass --where hardware=NAME to hold it fixed.")
-    for entry in entries.values():
+    for entry in entries.values() if is_grid else ():
         warnings += cautions_about_choice(entry.frontier.family, entry.best, axis)
     against_data = _against_data(everything.where(everything.points[axis] <= limit), noise)
     spent = max((curve.frontier.family.points[axis].max() for curve in against_data.values()), default=amount)
@@ -291,7 +308,7 @@ def compare_families(
         ranking=ranking,
         verdict=decision.verdict,
         winner=ranked[0] if decision.verdict == WINNER else None,
-        margin=Margin(float(margin.value), *map(known, margin.interval())) if margin else None,
+        margin=margin(*ranked[:2]) if ranked[1:] else None,
         extrapolated=any(standing.basis == "extrapolated" for standing in ranking),
         multipliers=[multiplier(curves, *pair, sampling) for pair in combinations(against_cost, 2)],
         crossovers=_crossovers(against_cost, sampling) + _crossovers(against_data, sampling),

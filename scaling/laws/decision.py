@@ -1,10 +1,11 @@
 """From estimated scores to a decision: Hsu's multiple comparisons with the best."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from itertools import permutations
 
 import numpy as np
+from scipy.special import ndtri
 
 from scaling.laws.estimate import Estimate, known
 
@@ -20,6 +21,28 @@ class Decision:
     verdict: str
     ruled_out: list[str]
     max_regret: float | None
+
+
+def look_penalty(look: int) -> float:
+    """Return how many times wider the seeds' error counts at the nth of many looks, which gets 1/2^n of the risk."""
+    risk = (1 - WINNER_LEVEL) / 2
+    return float(ndtri(risk / 2**look) / ndtri(risk))
+
+
+@dataclass(frozen=True)
+class Searched:
+    """What a verdict must allow for when a search chose the runs.
+
+    This is its `look`th look at the test scores, and each family's best may be about `room` above the settings tested.
+    """
+
+    look: int
+    room: Mapping[str, float]
+
+    def allowing(self, gap: Estimate, behind: str) -> Estimate:
+        """Widen the seeds' error of a lead. The test images are the same at every look, so theirs stays as it is."""
+        looked = replace(gap, variance=gap.variance * look_penalty(self.look) ** 2)
+        return looked.widened(self.room.get(behind, 0) ** 2)
 
 
 def decide(

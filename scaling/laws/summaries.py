@@ -41,14 +41,14 @@ def _names(families: Iterable[str], comparison: Comparison) -> str:
     return listed((_name(family, comparison) for family in families), "and")
 
 
-def verdict(comparison: Comparison) -> str:
+def verdict(comparison: Comparison, with_model: bool = True) -> str:
     """Say in one sentence who wins, and by how much."""
     leader, margin = comparison.ranking[0], comparison.margin
     name = "Extrapolated: " * comparison.extrapolated + _name(leader.family, comparison)
     missing = f"{_names(comparison.unscored, comparison)} {'has' if len(comparison.unscored) == 1 else 'have'} no score"
     if margin is None:
         return f"{name} has nothing to be compared with{f': {missing}' if comparison.unscored else ''}."
-    model = f" with {leader.model}" * (leader.model.lower() != leader.family.lower())
+    model = f" with {leader.model}" * (with_model and leader.model.lower() != leader.family.lower())
     lead = (
         f"{model}, {_gap(margin.value, comparison)}{_interval(margin.low, margin.high, _gap_format(comparison))} "
         f"ahead of {_name(comparison.ranking[1].family, comparison)}"
@@ -62,7 +62,7 @@ def verdict(comparison: Comparison) -> str:
     }[comparison.verdict]
 
 
-def _decision(comparison: Comparison) -> list[str]:
+def decision_lines(comparison: Comparison) -> list[str]:
     if comparison.verdict == WINNER:
         return []
     parts = [f"Ruled out: {_names(comparison.ruled_out, comparison)}."] * bool(comparison.ruled_out)
@@ -146,7 +146,7 @@ def comparison_sections(comparison: Comparison, details: bool = True) -> dict[st
     sections = {
         f"At {budget} ({comparison.metric}{on})": [
             verdict(comparison),
-            *_decision(comparison),
+            *decision_lines(comparison),
             *(f"{place}. {_standing(standing, comparison)}" for place, standing in enumerate(comparison.ranking, 1)),
         ],
         "To match each other": [_multiplier(found, comparison) for found in comparison.multipliers] * details,

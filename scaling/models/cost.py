@@ -40,10 +40,17 @@ def _traced(shape: Architecture, device: str) -> Cost:
     return Cost(sum(weight.numel() for weight in network.parameters()), count.flops, tuple(sorted(count.unknown)))
 
 
+def _is_small(shape: Architecture) -> bool:
+    """Tell whether a real forward pass is quicker than the meta device's, whose operations are written in Python."""
+    blocks, grid = shape.depth + sum(shape.conv_blocks + shape.stages), shape.image_size // (shape.patch_size or 8)
+    widest = max(shape.width, 4 * shape.conv_width, shape.mlp_size // 4, shape.classes // 10)
+    return not shape.timm_name and widest <= 144 and blocks <= 9 and grid <= 32 and shape.image_size <= 256
+
+
 @cache
 def model_cost(shape: Architecture) -> Cost:
-    """Trace one forward pass, if possible without allocating weights."""
-    if not shape.factory:
+    """Trace one forward pass, if possible without allocating a large model's weights."""
+    if not (shape.factory or _is_small(shape)):
         # Some of timm's models look at their numbers.
         with suppress(Exception):
             return _traced(shape, "meta")

@@ -150,6 +150,11 @@ def write_report(
         for table in own
     ):
         raise InputError(f"the report would overwrite its own input, {out / 'results.csv'}. Choose another --out.")
+    return write_page(sections, results, out, paper_last=with_paper)
+
+
+def write_page(sections: list[tuple[str, Section]], results: Table, out: Path, paper_last: bool = False) -> Path:
+    """Write some sections, each with the prefix of its files' names, and the table that they come from."""
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -160,7 +165,7 @@ def write_report(
         for prefix, section in sections
     ]
     if inside := _inside(results.studies, out):
-        shown.insert(len(shown) - with_paper, vars(Section("Inside the models", "")) | {"exhibits": inside})
+        shown.insert(len(shown) - paper_last, vars(Section("Inside the models", "")) | {"exhibits": inside})
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string((files("scaling.report") / "page.html").read_text(encoding="utf-8"))
     (out / "index.html").write_text(template.render(sections=shown), encoding="utf-8")

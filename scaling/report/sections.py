@@ -23,7 +23,7 @@ from scaling.tables.paper import CITATION, DATA_NAMES, paper_results, published
 from scaling.tables.table import Table
 
 _MOST_BUDGETS = 8
-_SPREAD = "A point is a mean over seeds, and its bar runs from the lowest seed to the highest."
+SPREAD = "A point is a mean over seeds, and its bar runs from the lowest seed to the highest."
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,13 @@ class Exhibit:
 
 @dataclass
 class Section:
+    """The first `leading` of the `answers` go above the figures."""
+
     title: str
     summary: str
     answers: dict[str, list[str]] = field(default_factory=dict)
     exhibits: list[Exhibit] = field(default_factory=list)
+    leading: int = 1
 
 
 def _has(table: Table, column: str) -> bool:
@@ -114,7 +117,7 @@ def _data_exhibits(table: Table, metric: Metric) -> list[Exhibit]:
     )
     costs = by_data["train_flops"].dropna() if "train_flops" in by_data else ()
     spent = f" Runs of up to {with_unit(max(costs), 'train_flops')}." if len(costs) else ""
-    caption = f"Each family's best model on each subset, as in the paper's Figure 3.{spent} {_SPREAD}"
+    caption = f"Each family's best model on each subset, as in the paper's Figure 3.{spent} {SPREAD}"
     each = f"{metric_name(early or metric.name)} of each model on each subset, as in the paper's Figure 4."
     return [
         Exhibit("data", "Against the amount of data", caption, by_data, figures.data_figure),
@@ -132,13 +135,13 @@ def _compute_exhibits(table: Table, metric: Metric, cost: str) -> list[Exhibit]:
     by_cost = points.compute_points(table, metric, cost)
     caption = (
         f"As in the paper's Figure 5. Lines join each family's frontier, chosen on {metric.chosen_on}; faint points "
-        f"are its other models. {_SPREAD}"
+        f"are its other models. {SPREAD}"
     )
     found = [Exhibit("compute", "Against compute", caption, by_cost, lambda rows: figures.compute_figure(rows, cost))]
     if cost != "train_flops":
         return found
     if _has(table, "patch_size"):
-        caption = f"Each model at the largest budget that all its patch sizes reach, if they share one. {_SPREAD}"
+        caption = f"Each model at the largest budget that all its patch sizes reach, if they share one. {SPREAD}"
         by_patch = points.patch_points(table, metric)
         found.append(Exhibit("patch-size", "By patch size", caption, by_patch, figures.patch_figure))
     if _has(table, "params") and len(varying(table.rows, ["model", "width", "depth"])):
@@ -153,12 +156,12 @@ def _compute_exhibits(table: Table, metric: Metric, cost: str) -> list[Exhibit]:
 
 
 def _design_exhibits(table: Table, metric: Metric) -> list[Exhibit]:
-    caption = f"ViTs that saw equally many images, and differ from one shape in one way. {_SPREAD}"
+    caption = f"ViTs that saw equally many images, and differ from one shape in one way. {SPREAD}"
     by_shape = ablations.shape_points(table, metric)
     found = [Exhibit("shape", "Depth, width or patch size", caption, by_shape, figures.shape_figure)]
     for key in varying(table.rows, list(ablations.CHOICES)):
         name, rows = ablations.CHOICES[key], ablations.choice_points(table, key, metric)
-        caption = f"Each value at its best settings, on {metric.chosen_on}. {_SPREAD}"
+        caption = f"Each value at its best settings, on {metric.chosen_on}. {SPREAD}"
         found.append(Exhibit(key, name, caption, rows, partial(figures.choice_figure, label=name)))
     return found
 

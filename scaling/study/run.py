@@ -19,6 +19,8 @@ _RESOLVED_KEYS |= {"pretrained", "model_args", "teacher"}
 OBSERVING_KEYS = {"log_every", "transfer", "probe_in_training"}
 # These say how a run is listed and counted.
 DESCRIBING_KEYS = {"family", "uncounted_flops"}
+# The sweep's name in the runs that `scaling ask` chooses.
+SEARCH_LABEL = "scaling-ask"
 
 
 class Architecture(BaseModel):

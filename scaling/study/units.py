@@ -93,6 +93,14 @@ def parse_amount(text: str) -> float:
     return float(parse_budget(text).amount if _BUDGET.fullmatch(_normal(text)) else parse_count(text))
 
 
+def parse_latency(text: str) -> float:
+    """Return the seconds of a time such as `5 ms`."""
+    match = re.fullmatch(rf"{_NUMBER}\s*(?P<prefix>m|milli|u|µ|micro)?(s|secs?|seconds?)", _normal(text))
+    if not match or not float(match["number"]):
+        raise InputError(f"{shown(text)} is not a time with a unit. Write it like '5 ms' or '0.2 s'.")
+    return float(match["number"]) * {None: 1, "m": 1e-3, "milli": 1e-3}.get(match["prefix"], 1e-6)
+
+
 def subset_size(subset: str, available: int) -> int:
     """Return the number of images that `300`, `10M`, `30%`, `0.3` or `all` means, out of those available."""
     text = _normal(subset)
@@ -132,6 +140,13 @@ def format_flops(flops: float) -> str:
     """Write FLOPs to three significant digits, as in 5e10 or 1.25e11."""
     mantissa, exponent = f"{flops:.2e}".split("e")
     return f"{float(mantissa):g}e{int(exponent)}" if flops else "0"
+
+
+def format_duration(seconds: float) -> str:
+    """Write a time roughly, as in 40 seconds, 3.5 minutes or 12 hours."""
+    units = (("days", 86400), ("hours", 3600), ("minutes", 60))
+    name, size = next((pair for pair in units if seconds >= 2 * pair[1]), ("seconds", 1))
+    return f"{float(f'{seconds / size:.2g}'):,g} {name}"
 
 
 def format_bytes(size: float) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from scaling.errors import Problems, ScalingWarning, located
 from scaling.study.run import Run
 from scaling.sweep.calibrate import Calibration
-from scaling.sweep.file import SweepPath, find_sweep, read_sweep
+from scaling.sweep.file import Sweep, SweepPath, find_sweep, read_sweep
 from scaling.sweep.plan import Plan
 
 Sweeps = SweepPath | Mapping[str, Any] | Iterable[SweepPath | Mapping[str, Any]]
@@ -31,15 +31,24 @@ class Request:
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
-def read_requests(sweeps: Sweeps, overrides: Mapping[str, Any]) -> list[Request]:
-    requests = []
+def read_sweeps(sweeps: Sweeps, overrides: Mapping[str, Any]) -> list[tuple[Sweep, str]]:
+    """Return each sweep with the file that it came from."""
+    found = []
     for given in sweeps if isinstance(sweeps, Iterable) and not isinstance(sweeps, str | Mapping) else [sweeps]:
         source, place = (given, "") if isinstance(given, Mapping) else (find_sweep(given), str(given))
         with located(place) if place else nullcontext():
-            sweep = read_sweep(source, overrides, whole=True)
-            labels = {"sweep": sweep.name, "project": sweep.project, "entity": sweep.entity}
-            requests += [Request(settings, place, labels) for settings in sweep.settings()]
-    return requests
+            found.append((read_sweep(source, overrides, whole=True), place))
+    return found
+
+
+def requests_at(sweep: Sweep, place: str, draws: list[dict[str, Any]] | None = None) -> list[Request]:
+    labels = {"sweep": sweep.name, "project": sweep.project, "entity": sweep.entity}
+    with located(place) if place else nullcontext():
+        return [Request(settings, place, labels) for settings in sweep.settings(draws)]
+
+
+def requests_of(sweeps: Iterable[tuple[Sweep, str]]) -> list[Request]:
+    return [request for sweep in sweeps for request in requests_at(*sweep)]
 
 
 def _merged(first: Run, second: Run) -> Run:
@@ -98,4 +107,4 @@ def make_plan(requests: list[Request], calibration: Calibration) -> Plan:
             found.raise_any()
     for caution in _cautions(requests, requested, list(runs.values()), timed=not calibration.missing):
         warnings.warn(caution, ScalingWarning, stacklevel=3)
-    return Plan(tuple(runs.values()), tuple(requested), tuple(resolve.readings.values()))
+    return Plan(tuple(runs.values()), tuple(requested), tuple(resolve.readings.values()), resolve.held_out)

@@ -4,7 +4,6 @@ import itertools
 import math
 import os
 import random
-import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 
 from scaling.errors import InputError, Problems, located, shown, suggestion
 from scaling.study.config import ARGUMENT_KEYS, READING_KEYS, RunConfig, check_key, is_argument, our_setting
+from scaling.sweep.adaptive import Halving, goal_of
 from scaling.sweep.checks import check_required, check_values, say_other_names, warn_of_unused
 from scaling.sweep.parameters import Choice, Parameter, parse_parameter
 from scaling.sweep.yaml_input import parse_yaml, read_mapping
@@ -23,6 +23,7 @@ _TOP_KEYS = (
     *("program", "command", "early_terminate", "controller"),
 )
 
+_METHODS = ("grid", "random", "bayes")
 _SPEC_KEYS = {"value", "values", "distribution", "min", "max", "parameters"}
 
 SweepPath = str | os.PathLike[str]
@@ -206,30 +207,43 @@ class Sweep:
     run_cap: int | None = None
     project: str = ""
     entity: str = ""
+    goal: tuple[str, int] = ("val/accuracy", 1)
+    halving: Halving | None = None
 
-    def settings(self) -> Iterator[dict[str, Any]]:
-        """Yield the settings of each run. A random search draws the same ones every time."""
+    @property
+    def is_adaptive(self) -> bool:
+        return self.method == "bayes" or self.halving is not None
+
+    @property
+    def _axes(self) -> dict[str, Parameter]:
         # A group may be named after one of its settings, and its others still hold when that one is replaced.
-        axes = {
+        return {
             f"{key} group" if key in self.overrides else key: axis
             for key, axis in self.parameters.items()
             if key not in self.overrides or _is_group(key, axis)
         }
+
+    def draws(self, start: int, stop: int) -> list[dict[str, Any]]:
+        # Seeded by key and draw, so that a higher run_cap or one more key leaves the earlier draws as they were.
+        axes = self._axes.items()
+        return [
+            {key: axis.quantile(random.Random(f"{key}/{draw}").random()) for key, axis in axes}
+            for draw in range(start, stop)
+        ]
+
+    def settings(self, draws: list[dict[str, Any]] | None = None) -> Iterator[dict[str, Any]]:
+        """Yield the settings of each run, or of some `draws`. A random search draws the same ones every time."""
         if self.method == "grid":
-            points = _grid(axes | self.overrides, self.run_cap)
+            points = _grid(self._axes | self.overrides, self.run_cap)
         else:
+            _check_size((self.run_cap or 0) * math.prod(len(axis.grid(MAX_RUNS)) for axis in self.overrides.values()))
             # Each draw meets every value of an override, as `--set 'seed=[0, 1]'` needs to give intervals.
-            points = (draw | given for draw in self._draws(axes) for given in _grid(self.overrides, None))
+            draws = draws or self.draws(0, self.run_cap or 0)
+            points = (draw | given for draw in draws for given in _grid(self.overrides, None))
         for point in points:
             from_file = flatten({key: value for key, value in point.items() if key not in self.overrides})
             kept = {key: value for key, value in from_file.items() if key.partition(".")[0] not in self.overrides}
             yield kept | {key: point[key] for key in self.overrides}
-
-    def _draws(self, axes: dict[str, Parameter]) -> Iterator[dict[str, Any]]:
-        _check_size((self.run_cap or 0) * math.prod(len(axis.grid(MAX_RUNS)) for axis in self.overrides.values()))
-        for draw in range(self.run_cap or 0):
-            # Seeded by key and draw, so that a higher run_cap or one more key leaves the earlier draws as they were.
-            yield {key: axis.quantile(random.Random(f"{key}/{draw}").random()) for key, axis in axes.items()}
 
 
 def _as_document(given: dict[str, Any]) -> dict[str, Any]:
@@ -251,17 +265,11 @@ def _is_groups(value: object) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(each, dict) for each in value)
 
 
-def _method(document: Mapping[str, Any], given: object, path: Path) -> str:
-    method = str(given or "grid").lower()
-    if method == "bayes" or document.get("early_terminate"):
-        raise InputError(
-            f"{'method: bayes' if method == 'bayes' else 'early_terminate'} needs W&B's server. "
-            f"Run `wandb sweep {shlex.quote(str(path))}`, then `wandb agent SWEEP_ID` with the id that it prints."
-        )
-    if method not in ("grid", "random"):
-        raise InputError(f"unknown method {shown(method)}. {suggestion(method, ('grid', 'random'))}")
-    if method == "random" and document.get("run_cap") is None:
-        raise InputError("a random search never ends by itself. Add run_cap, the number of runs to draw.")
+def _method(document: Mapping[str, Any], given: object) -> str:
+    if (method := str(given or "grid").lower()) not in _METHODS:
+        raise InputError(f"unknown method {shown(method)}. {suggestion(method, _METHODS)}")
+    if method != "grid" and document.get("run_cap") is None:
+        raise InputError(f"a {method} search never ends by itself. Add run_cap, the number of runs to draw.")
     return method
 
 
@@ -285,7 +293,12 @@ def read_sweep(source: Path | Mapping[str, Any], overrides: Mapping[str, Any], w
         problems.add(f"{key} must be text, not {shown(labels[key])}. Put it in quotes.")
         labels[key] = ""
     with problems.noted():
-        method = _method(document, labels["method"], path)
+        method = _method(document, labels["method"])
+    adaptive: dict[str, Any] = {}
+    with problems.noted():
+        adaptive |= {"halving": Halving.of(document["early_terminate"])} if document.get("early_terminate") else {}
+    with problems.noted():
+        adaptive |= {"goal": goal_of(document.get("metric"))} if method == "bayes" and not adaptive else {}
     run_cap = document.get("run_cap")
     if run_cap is not None and (type(run_cap) is not int or not 1 <= run_cap <= MAX_RUNS):
         problems.add(f"run_cap cannot be {shown(run_cap)}. Use a whole number from 1 to {MAX_RUNS:,}.")
@@ -299,7 +312,11 @@ def read_sweep(source: Path | Mapping[str, Any], overrides: Mapping[str, Any], w
     if whole and names:
         check_required([*names, *choices], problems)
     problems.raise_any()
-    warn_of_unused(document, path.name)
+    warn_of_unused(
+        {key: value for key, value in document.items() if key != "metric" or "goal" not in adaptive}, path.name
+    )
     say_other_names(parameters, path.name)
     name = str(labels["name"] or (path.stem if path is source else ""))
-    return Sweep(name, method, parameters, dict(choices), run_cap, str(labels["project"]), str(labels["entity"]))
+    return Sweep(
+        name, method, parameters, dict(choices), run_cap, str(labels["project"]), str(labels["entity"]), **adaptive
+    )

@@ -1,14 +1,15 @@
 """What a set of runs will cost, with budgets sharing their trunks."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from scaling.printing import Printable, aligned
 from scaling.study.listing import run_columns
 from scaling.study.run import Run
 from scaling.study.units import format_bytes, format_count, format_flops
+from scaling.sweep.wall_time import WallTime
 
 
 def group_by_trunk(runs: Iterable[Run]) -> list[list[Run]]:
@@ -33,12 +34,14 @@ def _checkpoint_bytes(run: Run) -> int:
 class Plan(Printable):
     """Distinct `runs`, and what they cost. `requested` has one for each point of the sweeps, duplicates included.
 
-    `data` has a line on how each source was read.
+    `data` has a line on how each source was read, and `held_out` its numbers of validation and test images.
     """
 
     runs: tuple[Run, ...]
     requested: tuple[Run, ...] = ()
     data: tuple[str, ...] = ()
+    held_out: Mapping[str, tuple[int, int]] = field(default_factory=dict, compare=False)
+    wall_time: WallTime | None = field(default=None, compare=False)
 
     @property
     def flops_standalone(self) -> int:
@@ -70,13 +73,15 @@ class Plan(Printable):
         ]
         synthetic = sorted({run.data_name for run in self.runs if run.synthetic})
         data = "".join(f"{line}\n" for line in self.data)
+        notes = [self.wall_time.sentence()] if self.wall_time else []
+        notes += [f"{name} is synthetic data." for name in synthetic]
         return (
             f"{aligned(table)}\n\n{data}"
             f"{len(rows):,} runs: {format_flops(self.flops_scheduled)} FLOPs with shared trunks, "
             f"{self.flops_scheduled / self.flops_standalone:.0%} of the "
             f"{format_flops(self.flops_standalone)} that they would cost alone.\n"
             f"Disk: about {format_bytes(self.disk_bytes)}, and {format_bytes(self.disk_bytes_per_worker)} more "
-            "for each worker while it trains." + "".join(f"\n{name} is synthetic data." for name in synthetic)
+            "for each worker while it trains." + "".join(f"\n{note}" for note in notes)
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -87,4 +92,5 @@ class Plan(Printable):
             "flops_scheduled": self.flops_scheduled,
             "disk_bytes": self.disk_bytes,
             "disk_bytes_per_worker": self.disk_bytes_per_worker,
+            "wall_seconds": self.wall_time and self.wall_time.seconds,
         }

@@ -110,11 +110,21 @@ class Resolver:
     def __init__(self, step_seconds: StepTimer = _no_timer) -> None:
         self.step_seconds = step_seconds
         self.readings: dict[str, str] = {}
+        self.held_out: dict[str, tuple[int, int]] = {}
         self._source, self._transfer, self._is_trained = cache(_open), cache(_checked_transfer), cache(is_trained)
         self._trained = cache(lambda spec: replace(load_trained(spec), weights={}))
         # For one plan only, since a user's file may be edited before the next.
         self._model, self._code, self._best = cache(_model), cache(find_code), cache(best_of)
         self._steps: dict[object, Count] = {}
+
+    def open(self, config: RunConfig) -> tuple[str, Source]:
+        """Return a run's data, under the name that finds it from any folder."""
+        if isinstance(opened := self._source(config.data, DataOptions.of(config), config.trust_data), InputError):
+            raise InputError(*opened.args)
+        if (source := opened[1]).fingerprint not in self.readings:
+            self.readings[source.fingerprint] = how_it_was_read(source)
+            self.held_out[source.fingerprint] = len(source.val), len(source.test)
+        return opened
 
     def _network(self, config: RunConfig, source: Source) -> tuple[str, dict[str, Any]]:
         """Return the model's name, and the run's fields that describe it."""
@@ -181,11 +191,7 @@ class Resolver:
         """Check one run's settings against its data and model. `labels` are the sweep's name, project and entity."""
         config = _with_recipe(settings)
         budget = parse_budget(config.budget)
-        if isinstance(opened := self._source(config.data, DataOptions.of(config), config.trust_data), InputError):
-            raise InputError(*opened.args)
-        data, source = opened
-        if source.fingerprint not in self.readings:
-            self.readings[source.fingerprint] = how_it_was_read(source)
+        data, source = self.open(config)
         name, fields = self._network(config, source)
         shape, size = fields["architecture"], subset_size(config.subset, len(source.train))
         with located(name):

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 from scaling.errors import listed
 from scaling.study.folder import HISTORY_COLUMNS, Study, read_right_answers
+from scaling.study.run import Run
 from scaling.tables.standardise import one_name_for_each_data
 from scaling.tables.states import finished_only
 from scaling.tables.table import Table
@@ -35,10 +37,12 @@ def _unlike_scores(results: list[dict[str, Any]]) -> list[str]:
     ]
 
 
-def study_results(folder: str | os.PathLike[str]) -> Table:
-    """Return one row per finished run: its settings, then its metrics."""
+def study_results(folder: str | os.PathLike[str], runs: Iterable[Run] | None = None) -> Table:
+    """Return one row per finished run, of all or of some `runs`: its settings, then its metrics."""
     study = Study(folder)
-    results = [(run, study.result(run)) for run in study.runs()]
+    results = [
+        (run, study.result(run)) for run in (study.runs() if runs is None else {run.id: run for run in runs}.values())
+    ]
     rows = [
         run.row()
         | {"code_version": result["provenance"]["code"], "hardware": result["provenance"]["hardware"]}

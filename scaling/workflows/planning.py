@@ -1,18 +1,23 @@
 """From settings to runs, without training them: `scaling plan`, and the first step of every other workflow."""
 
 import tempfile
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from scaling.errors import InputError
+from scaling.errors import InputError, ScalingWarning
 from scaling.launch.launcher import Folder, Launcher, open_launcher
+from scaling.launch.local import default_workers
+from scaling.launch.machine import machine_timings
+from scaling.study.resources import Resources
 from scaling.study.run import Run
 from scaling.sweep.calibrate import Calibration
-from scaling.sweep.expand import Request, Sweeps, make_plan, read_requests
+from scaling.sweep.expand import Request, Sweeps, make_plan, read_sweeps, requests_of
 from scaling.sweep.file import plain
-from scaling.sweep.plan import Plan
+from scaling.sweep.plan import Plan, group_by_trunk
+from scaling.sweep.wall_time import wall_time
 
 
 def plan_with_timings(requests: list[Request], out: Folder, launcher: Launcher) -> Plan:
@@ -25,12 +30,7 @@ def plan_with_timings(requests: list[Request], out: Folder, launcher: Launcher) 
     return make_plan(requests, calibration)
 
 
-def plan_sweeps(sweeps: Sweeps, overrides: Mapping[str, Any] | None = None, *, out: Folder | None = None) -> Plan:
-    """Return the runs of some sweeps, and their cost, without training them.
-
-    A time budget uses the timing recorded in the study `out`. Where there is none, one is taken here and dropped.
-    """
-    requests = read_requests(sweeps, overrides or {})
+def _plan(requests: list[Request], out: Folder | None) -> Plan:
     with tempfile.TemporaryDirectory() as scratch:
         recorded = Calibration(Path(scratch if out is None else out) / "calibration")
         plan = make_plan(requests, recorded)
@@ -38,6 +38,25 @@ def plan_sweeps(sweeps: Sweeps, overrides: Mapping[str, Any] | None = None, *, o
             return plan
         with open_launcher(None) as launcher:
             return plan_with_timings(requests, scratch, launcher)
+
+
+def plan_sweeps(sweeps: Sweeps, overrides: Mapping[str, Any] | None = None, *, out: Folder | None = None) -> Plan:
+    """Return the runs of some sweeps, and their cost, without training them.
+
+    A time budget uses the timing recorded in the study `out`. Where there is none, one is taken here and dropped.
+    """
+    read = read_sweeps(sweeps, overrides or {})
+    for sweep, place in (pair for pair in read if pair[0].is_adaptive):
+        how = "random runs stand in for those that bayes will choose" if sweep.method == "bayes" else "all are listed"
+        stop = ", and early_terminate will stop most of them" * bool(sweep.halving)
+        warnings.warn(
+            f"{place or 'the sweep'}: its runs depend on their results, so {how}{stop}.", ScalingWarning, stacklevel=2
+        )
+    plan, resources = _plan(requests_of(read), out), Resources()
+    estimate = wall_time(
+        group_by_trunk(plan.runs), plan.held_out, machine_timings(resources), default_workers(resources)
+    )
+    return replace(plan, wall_time=estimate)
 
 
 def plan_run(settings: Mapping[str, Any], *, out: Folder | None = None) -> Run:

@@ -1,10 +1,13 @@
 """Training sweeps and single runs: `scaling run` and `scaling train`."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from scaling.errors import InputError
 from scaling.launch.job import Job
 from scaling.launch.launcher import Folder, Launcher, open_launcher
 from scaling.launch.outcome import Outcome
@@ -13,25 +16,68 @@ from scaling.launch.slurm_file import read_cluster
 from scaling.launch.worker_pool import WorkerPool
 from scaling.study.folder import ENDED, Study
 from scaling.study.resources import Resources
+from scaling.study.run import Run
 from scaling.sweep.calibrate import Calibration
-from scaling.sweep.expand import Request, Sweeps, make_plan, read_requests
-from scaling.sweep.file import flatten, plain
-from scaling.sweep.plan import group_by_trunk
+from scaling.sweep.expand import Request, Sweeps, make_plan, read_sweeps, requests_at, requests_of
+from scaling.sweep.file import Sweep, flatten, plain
+from scaling.sweep.plan import Plan, group_by_trunk
 from scaling.workflows.planning import plan_with_timings
 
 
-def _plan_train_and_score(requests: list[Request], out: Folder, launcher: Launcher) -> Outcome:
+def _train_in_rounds(
+    study: Study, plain_runs: Sequence[Run], adaptive: list[tuple[Sweep, str, Plan]], launcher: Launcher
+) -> Outcome:
+    from scaling.workflows.adaptive import Adaptive, Stopped
+
+    launched: dict[str, Run] = {}
+    before = {run.id for run in study.runs() if study.recorded_status(run).state == "finished"}
+
+    def train(runs: Sequence[Run]) -> None:
+        launched.update({run.id: run for run in runs})
+        if not launcher.train(study, runs).counts.keys() <= set(ENDED):
+            raise Stopped
+
+    with suppress(Stopped):
+        train(plain_runs)
+        for sweep, place, plan in adaptive:
+            Adaptive(sweep, place, study, partial(plan_with_timings, out=study.path, launcher=launcher), train).run(
+                plan
+            )
+    return Outcome(
+        study.path, tuple((run, study.status(run)) for run in launched.values()), len(before & launched.keys())
+    )
+
+
+def _plan_train_and_score(
+    requests: list[Request], out: Folder, launcher: Launcher, adaptive: Sequence[tuple[Sweep, str]] = ()
+) -> Outcome:
     plan = plan_with_timings(requests, out, launcher)
-    for line in () if launcher.quiet else plan.data:
+    planned = [(*sweep, plan_with_timings(requests_at(*sweep), out, launcher)) for sweep in adaptive]
+    for line in (
+        ()
+        if launcher.quiet
+        else dict.fromkeys(line for each in (plan, *(own for *_, own in planned)) for line in each.data)
+    ):
         print(line, file=sys.stderr)
     study = Study.create(out)
-    outcome = launcher.train(study, plan.runs)
-    if any(run.config.transfer for run in plan.runs) and outcome.counts.keys() <= set(ENDED):
+    outcome = _train_in_rounds(study, plan.runs, planned, launcher) if planned else launcher.train(study, plan.runs)
+    runs = [run for run, _ in outcome.runs]
+    if any(run.config.transfer for run in runs) and outcome.counts.keys() <= set(ENDED):
         # Imported here, so that a mistake in a sweep is reported before torch has loaded.
         from scaling.workflows.transfer import score_requested
 
-        score_requested(study, plan.runs, launcher)
+        score_requested(study, runs, launcher)
     return outcome
+
+
+def _split(
+    sweeps: Sweeps, overrides: Mapping[str, Any] | None, at_once: str
+) -> tuple[list[Request], list[tuple[Sweep, str]]]:
+    """Return the runs that are known now, and the sweeps that choose theirs later, which a flag may rule out."""
+    read = read_sweeps(sweeps, overrides or {})
+    if (adaptive := [pair for pair in read if pair[0].is_adaptive]) and at_once:
+        raise InputError(f"bayes and early_terminate submit round after round, so {at_once} cannot work. Leave it out.")
+    return requests_of(pair for pair in read if not pair[0].is_adaptive), adaptive
 
 
 def run_sweeps(
@@ -52,10 +98,10 @@ def run_sweeps(
     A sweep is a file, a shipped sweep's name or a dict. `overrides` replace parameters, and a list sweeps one.
     `slurm` is a file of SLURM options: the runs are then submitted, and with `detach` not waited for.
     """
-    requests = read_requests(sweeps, overrides or {})
+    requests, adaptive = _split(sweeps, overrides, "--detach" * detach)
     options = {"workers": workers, "retry_failed": retry_failed, "detach": detach, "quiet": quiet}
     with open_launcher(resources, slurm, pool, **options) as launcher:
-        return _plan_train_and_score(requests, out, launcher)
+        return _plan_train_and_score(requests, out, launcher, adaptive)
 
 
 def train_run(
@@ -83,7 +129,7 @@ def slurm_script(
 ) -> str:
     """Return the job script that `run_sweeps` would submit for a new study, without submitting or writing anything."""
     cluster = read_cluster(slurm)
-    plan = make_plan(read_requests(sweeps, overrides or {}), Calibration(Path(out) / "calibration"))
+    plan = make_plan(_split(sweeps, overrides, "--dry-run")[0], Calibration(Path(out) / "calibration"))
     resources = cluster.resources(resources or Resources())
     job = Job(study=Path(out).resolve(), trunks=group_by_trunk(plan.runs), resources=resources)
     return job_script(job, cluster, workers)

@@ -55,7 +55,7 @@ def test_a_sweep_finishes_with_one_job_pre_empted_and_one_out_of_time(tmp_path, 
     launcher = start(
         "run", sweep, "--out", out, "--slurm", tmp_path / "slurm.yaml", env={"WANDB_MODE": None}, cold=True
     )
-    array = re.search(r"job (\d+) with 2 workers", launcher.stderr.readline())[1]
+    array = next(filter(None, (re.search(r"job (\d+) with 2 workers", line) for line in launcher.stderr)))[1]
     wait_for(lambda: [status.state for status in statuses(out)] == ["running"] * 2)
     jobs = [f"{array}_0", f"{array}_1"]
     subprocess.run(["scontrol", "requeue", jobs[0]], check=True)

@@ -1,0 +1,30 @@
+"""The machine that local workers run on, and its kept timings."""
+
+import hashlib
+import platform
+
+from scaling.launch.worker_pool import visible_gpus
+from scaling.study.folder import Study
+from scaling.study.resources import Resources, usable_cores
+from scaling.study.run import Run
+from scaling.study.timings import Timings, measured_steps
+
+
+def _name(resources: Resources) -> str:
+    """Go by the hardware where it is known, since a container's host name changes, and a cache may be shared."""
+    import torch
+
+    processor = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
+    cards = platform.node() * bool(visible_gpus())
+    return hashlib.sha256(
+        f"{processor} {usable_cores()} {cards} {resources.devices} {resources.threads}".encode()
+    ).hexdigest()[:12]
+
+
+def machine_timings(resources: Resources) -> Timings:
+    return Timings.kept(_name(resources), bool(visible_gpus()))
+
+
+def keep_timings(study: Study, trained: list[Run], resources: Resources) -> None:
+    if measured := measured_steps(study, trained):
+        machine_timings(resources).keep(_name(resources), measured)

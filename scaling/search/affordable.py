@@ -1,0 +1,86 @@
+"""What a spend can pay for: the budgets that are really trained, a budget where none is given, and the least spend."""
+
+import numpy as np
+
+from scaling.search.forecast import suitable_images
+from scaling.search.question import FIRST_FRESH_SEED, Config, Question, Shape, Target, Trial
+
+# In final models of every family at every target. Two of them are the fewest seeds that give an interval.
+LEAST_MODELS, USUAL_MODELS = 4.5, 12
+# A budget that cannot be afforded is extrapolated from a ladder of doubling ones, which ends at most so far below it.
+LADDER, FARTHEST = 5, 32
+# A final model has at least so many times the fewest steps that a run may have.
+_ROOM = 4
+
+
+def targets_of(goal: Target, reach: float) -> list[Target]:
+    """Return where a goal's final models are trained, from the cheapest up."""
+    if goal.budget <= reach:
+        return [goal]
+    return [Target(reach / 2**halvings, goal.subset) for halvings in reversed(range(LADDER))]
+
+
+def deepest(budget: float) -> float:
+    """Return the smallest budget that an extrapolation to one may train."""
+    return budget / FARTHEST / 2 ** (LADDER - 1)
+
+
+def trainable(question: Question, family: str, budget: float, room: int = 1) -> list[Shape]:
+    shapes = (shape for shape in question.shapes if shape.family == family)
+    return [shape for shape in shapes if shape.steps(budget) >= room * shape.fewest_steps]
+
+
+def shape_price(shape: Shape, budget: float) -> float:
+    return Trial(Config(shape, 0, 0, ""), Target(budget, 0), FIRST_FRESH_SEED).price()
+
+
+def usual_shape(question: Question, family: str, budget: float) -> Shape | None:
+    """Return the shape that suits a budget best, before anything is known."""
+
+    def misfit(shape: Shape) -> float:
+        steps = shape.steps(budget)
+        return abs(np.log(steps * shape.batch_size / suitable_images(steps * shape.step_flops)))
+
+    return min(trainable(question, family, budget), key=misfit, default=None)
+
+
+def usual_price(question: Question, family: str, budget: float) -> float:
+    shape = usual_shape(question, family, budget)
+    return shape_price(shape, budget) if shape else np.inf
+
+
+def price_of_a_seed(question: Question, reach: float) -> float:
+    """Return what one final model of every family costs, at every target."""
+    targets = dict.fromkeys(target for goal in question.goals for target in targets_of(goal, reach))
+    return sum(usual_price(question, family, target.budget) for family in question.families for target in targets)
+
+
+def least_spends(question: Question) -> dict[float, float]:
+    """Return the spend that each reach needs, from the largest budget down."""
+    top = max(goal.budget for goal in question.goals)
+    reaches = (top / 2**halvings for halvings in range(FARTHEST.bit_length()))
+    return {reach: LEAST_MODELS * price_of_a_seed(question, reach) for reach in reaches}
+
+
+def reach_of(question: Question, spend: float) -> float:
+    """Return the largest budget to train, or if the spend pays for none, the one that needs least."""
+    needs = least_spends(question)
+    return next((reach for reach, least in needs.items() if least <= spend), min(needs, key=needs.__getitem__))
+
+
+def budget_for(question: Question, spend: float) -> tuple[float, float]:
+    """Return a round budget that leaves a spend enough for a search, and the least spend that any budget needs.
+
+    The question's own budgets are ignored, and its subsets kept.
+    """
+    subsets = len({goal.subset for goal in question.goals})
+    rounded = (float(f"{digit}e{power}") for power in range(3, 27) for digit in (1, 1.5, 2, 3, 5, 7))
+    prices = {
+        budget: sum(usual_price(question, family, budget) for family in question.families)
+        for budget in rounded
+        if all(trainable(question, family, budget, _ROOM) for family in question.families)
+    }
+    # What is learnt on one subset carries over to the others, so they need less.
+    models = USUAL_MODELS * (1 + 0.6 * (subsets - 1))
+    fitting = [budget for budget, price in prices.items() if models * price <= spend]
+    return max(fitting, default=min(prices)), LEAST_MODELS * subsets * prices[min(prices)]

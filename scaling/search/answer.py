@@ -1,0 +1,145 @@
+"""What `ask` found, and how it is said."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from scaling.laws.compare import Comparison, Standing
+from scaling.laws.decision import ALONE
+from scaling.laws.summaries import decision_lines, verdict
+from scaling.printing import Printable, under_headings
+from scaling.study.families import family_name
+from scaling.study.run import SHAPE_KEYS
+from scaling.study.units import format_count, format_duration, format_flops
+from scaling.tables.columns import COSTS, with_unit
+
+_SEARCHED = ("model", "image_size", *SHAPE_KEYS, "lr", "weight_decay", "augmentation")
+_STOPS = {
+    "decided": "the answer is decided",
+    "test set": "the test set is too small to say more",
+    "spend": "the spend allows no more",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The answer at one budget and subset. `settings` are each family's best, as sweep keys.
+
+    `model` is the folder of the leader's best run, and `obstacle` says what keeps an undecided answer so.
+    """
+
+    comparison: Comparison
+    subset: int
+    settings: dict[str, dict[str, Any]]
+    model: str
+    stopped: str
+    obstacle: str = ""
+
+    @property
+    def budget(self) -> str:
+        return with_unit(self.comparison.budget, COSTS[self.comparison.cost])
+
+    @property
+    def place(self) -> str:
+        return f"{self.budget} and {format_count(self.subset)} training images"
+
+    def to_dict(self) -> dict[str, Any]:
+        found = self.comparison.to_dict()
+        ranking = [each | {"settings": self.settings[each["family"]]} for each in found["ranking"]]
+        own = {"subset": self.subset, "model_folder": self.model, "stopped": self.stopped, "obstacle": self.obstacle}
+        return found | {"ranking": ranking} | own
+
+    def brief_settings(self, family: str, varied: tuple[str, ...] = ()) -> str:
+        own = self.settings[family]
+        return " ".join(f"{key}={own[key]}" for key in dict.fromkeys([*_SEARCHED, *varied]) if key in own)
+
+    def _standing(self, standing: Standing, varied: tuple[str, ...]) -> str:
+        interval = "" if standing.low is None else f" ({standing.low:.1%} to {standing.high:.1%})"
+        basis = f"{standing.seeds} seeds" + f", and {standing.diverged_seeds} that diverged" * bool(
+            standing.diverged_seeds
+        )
+        if standing.basis == "extrapolated":
+            cost = with_unit(standing.model_cost, COSTS[self.comparison.cost])
+            basis = f"extrapolated from {standing.model_value:.1%} at {cost}; not trained"
+        return f"{family_name(standing.family)}: {standing.value:.1%}{interval}, {basis}: {self.brief_settings(standing.family, varied)}"
+
+    def lines(self, varied: tuple[str, ...]) -> list[str]:
+        comparison = self.comparison
+        only = f"Only {family_name(comparison.ranking[0].family)} was searched."
+        return [
+            only if comparison.verdict == ALONE and not comparison.unscored else verdict(comparison, with_model=False),
+            *decision_lines(comparison),
+            *(f"{place}. {self._standing(each, varied)}" for place, each in enumerate(comparison.ranking, 1)),
+            *filter(None, [self.obstacle]),
+        ]
+
+    def lead(self) -> str:
+        margin, name = self.comparison.margin, family_name(self.comparison.ranking[0].family)
+        if not margin:
+            return f"{self.comparison.ranking[0].value:.1%}"
+        return f"{name} by {100 * margin.value:.1f} points" + ", not clearly," * (not self.comparison.winner)
+
+
+@dataclass(frozen=True, repr=False)
+class Answer(Printable):
+    """What `ask` found: one of `answers` for each budget and subset.
+
+    `stopped` is `decided`, `test set` or `spend`. The spend and the `runs` are over all calls with this question.
+    `forecasts` are untested sentences on other budgets, and `varied` the keys that the user gave lists for.
+    """
+
+    data: str
+    answers: list[Finding]
+    spent_flops: int
+    spent_seconds: float
+    runs: int
+    trained_now: int
+    report: str
+    sweep: str
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    forecasts: list[str] = field(default_factory=list)
+    varied: tuple[str, ...] = ()
+
+    @property
+    def stopped(self) -> str:
+        return max((finding.stopped for finding in self.answers), key=list(_STOPS).index)
+
+    def to_dict(self) -> dict[str, Any]:
+        own = {key: value for key, value in vars(self).items() if key != "varied"}
+        return own | {"answers": [finding.to_dict() for finding in self.answers], "stopped": self.stopped}
+
+    def _trends(self) -> Iterator[str]:
+        for subset in dict.fromkeys(finding.subset for finding in self.answers):
+            if len(own := [finding for finding in self.answers if finding.subset == subset]) > 1:
+                steps = "; ".join(f"{finding.lead()} at {finding.budget}" for finding in own)
+                yield f"With more compute, on {format_count(subset)} images: {steps}."
+        for budget in dict.fromkeys(finding.budget for finding in self.answers):
+            if len(own := [finding for finding in self.answers if finding.budget == budget]) > 1:
+                steps = "; ".join(f"{finding.lead()} on {format_count(finding.subset)} images" for finding in own)
+                yield f"With more data, at {budget}: {steps}."
+
+    def sections(self) -> dict[str, list[str]]:
+        """Return all but the paths, as lines under headings. The largest budget and subset come first."""
+        sections = {f"At {each.place} of {self.data}": each.lines(self.varied) for each in reversed(self.answers)}
+        spent = f"{format_flops(self.spent_flops)} FLOPs and {format_duration(self.spent_seconds)}"
+        sections |= {
+            "How it changes": [*self._trends(), *self.forecasts],
+            "Warnings": self.warnings,
+            "The search": [
+                f"{self.runs} runs took {spent}; {self.trained_now} of them trained now. It stopped because {_STOPS[self.stopped]}.",
+                *self.notes,
+                "Scores are test accuracies of fresh seeds, with 90% intervals over seeds and test images.",
+            ],
+        }
+        return {heading: lines for heading, lines in sections.items() if lines}
+
+    def summary(self) -> str:
+        last = self.answers[-1]
+        model = "The largest model trained" if last.comparison.extrapolated else "The leader's model"
+        files = [
+            f"{model}: {last.model}",
+            f"The sweep that reproduces this: {self.sweep}",
+            f"The report: {self.report}",
+        ]
+        return under_headings(self.sections() | {"Files": files})

@@ -1,0 +1,239 @@
+"""The models that `ask` may try, each resolved as a run so that its cost is known."""
+
+import itertools
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from scaling.errors import InputError, listed, located
+from scaling.search.forecast import suitable_images
+from scaling.search.ladders import LADDERS, Settings, coarseness, resolutions
+from scaling.search.question import Shape
+from scaling.study.config import READING_KEYS
+from scaling.study.run import DESCRIBING_KEYS, OBSERVING_KEYS, SHAPE_KEYS, Run
+from scaling.study.timings import RUN_SECONDS, Timings
+from scaling.sweep.resolve import Resolver
+
+Filter = Callable[[Settings], bool]
+MAX_SHAPES = 3000
+_FAMILY_NAMES = {"bit": "resnet", "cnn": "resnet", "mlp-mixer": "mixer"} | {family: family for family in LADDERS}
+# A shape that would see this many times the images that suit the budget is too small to be worth forecasting.
+_MOST_IMAGES = 30
+_OF_THE_MODEL = {"model", "image_size", "pre_logits", "pretrained", "model_args", *SHAPE_KEYS}
+_NOT_OF_THE_RECIPE = {
+    *("data", "budget", "recipe", "subset", "seed", "lr", "weight_decay", "augmentation"),
+    *(
+        "eval_every",
+        "max_val_images",
+        "max_test_images",
+        *READING_KEYS,
+        *OBSERVING_KEYS,
+        *DESCRIBING_KEYS,
+        *_OF_THE_MODEL,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Prices:
+    """Turns a run's steps into the units of the budget and of the spend. `pace` is wall time over a worker's time."""
+
+    budget_unit: str
+    spend_unit: str
+    timings: Timings
+    val_images: int
+    test_images: int
+    pace: float = 1.0
+
+    def of(self, run: Run) -> dict[str, float]:
+        timed = "seconds" in (self.budget_unit, self.spend_unit)
+        step = {"flops": run.step_flops, "seconds": timed and self.timings.step_seconds(run)}
+        if self.spend_unit == "flops":
+            return {"step_budget": step[self.budget_unit], "step_price": run.step_flops}
+        return {
+            "step_budget": step[self.budget_unit],
+            "step_price": self.pace * step["seconds"],
+            "run_price": self.pace * (RUN_SECONDS + self.timings.scoring_seconds(run, self.val_images)),
+            "test_price": self.pace * self.timings.scoring_seconds(run, self.test_images),
+        }
+
+
+def family_of(run: Run) -> str:
+    return run.config.family or run.architecture.family
+
+
+def recipe_of(run: Run) -> str:
+    """Return all that decides a run's result, but for its model and what the search varies."""
+    more = run.start_fingerprint, run.teacher_fingerprint, run.objective_code and run.objective_code.id
+    return json.dumps([run.config.model_dump(exclude=_NOT_OF_THE_RECIPE, exclude_defaults=True), more])
+
+
+def _first_guesses(run: Run) -> dict[str, float]:
+    """Return where the search for a rate and a weight decay starts. These two optimisers add the decay to the gradient."""
+    optimizer, lr = run.config.optimizer, 0.01 if run.architecture.family == "resnet" else 0.004
+    # The best rate falls steeply among the smallest models, and slowly from there to the paper's.
+    lr *= (
+        (min(run.params, 3e5) / 3e4) ** -0.5
+        * max(run.params / 3e5, 1) ** -0.05
+        * (run.config.batch_size / 64) ** 0.25
+        * (0.3 if run.start else 1)
+    )
+    return {
+        "usual_lr": lr * (20 if "sgd" in optimizer else 1),
+        "usual_decay": 3e-4 if optimizer in ("sgd", "adam") else 0.1,
+    }
+
+
+class Shapes:
+    """The shapes of some `models`, which are families or names. Each is tried with every one of the `variants`."""
+
+    def __init__(
+        self, models: Sequence[str], common: Settings, variants: Mapping[str, list[Any]], resolve: Resolver
+    ) -> None:
+        self.common, self._resolve = common, resolve
+        if math.prod(map(len, variants.values())) > MAX_SHAPES // 30:
+            raise InputError(
+                f"the lists of {listed(variants, 'and')} have over {MAX_SHAPES // 30} combinations. Shorten them."
+            )
+        self._variants = [dict(zip(variants, values, strict=True)) for values in itertools.product(*variants.values())]
+        self._unknown = [
+            key for key in variants if key not in _OF_THE_MODEL or key in ("model_args", "pool", "positions")
+        ]
+        self._runs: dict[str, Run] = {}
+        self._listed: dict[tuple[object, str], Settings] = {}
+        self._ladders = self._ladders_of(models)
+
+    def run(self, settings: Settings) -> Run:
+        """Return one step of a shape."""
+        if (key := json.dumps(settings, sort_keys=True)) not in self._runs:
+            self._runs[key] = self._resolve(self.common | settings | {"budget": "1 steps"})
+        return self._runs[key]
+
+    def forget(self) -> None:
+        """Resolve every shape anew, since the common settings have changed."""
+        self._runs.clear()
+
+    def _first(self, size: Settings) -> Run:
+        return self.run(size | {key: value for key, value in self._variants[0].items() if key not in SHAPE_KEYS})
+
+    def _ladders_of(self, models: Sequence[str]) -> dict[str, list[Settings]]:
+        """Return each entrant's sizes, under its family's name, or under its own where two share a family."""
+        named = {name: _FAMILY_NAMES.get(name.lower()) for name in dict.fromkeys(name.strip() for name in models)}
+        ladders = {family: LADDERS[family] for family in named.values() if family}
+        singles = {}
+        for name in (name for name, family in named.items() if not family):
+            with located(f"--models {name}"):
+                singles[name] = self._first({"model": name})
+        families = [*ladders, *map(family_of, singles.values())]
+        for name, run in singles.items():
+            own = families.count(family_of(run)) > 1
+            label = name.lower() if own else family_of(run)
+            ladders[label] = [{"model": name} | ({"family": label} if own else {})]
+        return ladders
+
+    @property
+    def families(self) -> list[str]:
+        return list(self._ladders)
+
+    def identity(self) -> list[str]:
+        """Return what changes when the user's code or a model's weights do."""
+        return [f"{family} {self._first(sizes[0]).config_id}" for family, sizes in sorted(self._ladders.items())]
+
+    def _views(self, family: str, size: Settings, native: int) -> Iterator[list[Settings]]:
+        """Yield, for each resolution, one size's shapes from the cheapest up."""
+        kind, is_free = family, True
+        if len(self._ladders[family]) == 1:
+            run = self._first(size)
+            kind, native = run.architecture.family, run.architecture.image_size
+            is_free = not (run.start or run.architecture.timm_name or run.architecture.factory or "/" in size["model"])
+        given = [variant["image_size"] for variant in self._variants if "image_size" in variant]
+        for side in dict.fromkeys(given or resolutions(native)):
+            views = list(coarseness(kind, side)) if is_free else []
+            for variant in (variant for variant in self._variants if variant.get("image_size", side) == side):
+                yield [size | {"image_size": side} | view | variant for view in views or [{}]]
+
+    def list_for(self, lowest: float, highest: float, native: int, prices: Prices, is_quick: Filter) -> None:
+        """Find the shapes that could suit a budget between two, up to the first size that is too dear or too slow."""
+        self._listed.clear()
+        for family, sizes in self._ladders.items():
+            found: list[tuple[Run, Settings]] = []
+            refusal = None
+            for size in sizes:
+                before = len(found)
+                for views in self._views(family, size, native):
+                    for settings in views:
+                        try:
+                            run = self.run(settings)
+                        except InputError as error:
+                            refusal = error
+                            continue
+                        if not is_quick(settings):
+                            refusal = InputError("none meets --max-latency. Raise it, or leave the family out.")
+                            break
+                        if found and self.shape(settings, prices).steps(highest) < fewest_steps(run):
+                            break
+                        found.append((run, settings))
+                if len(found) == before > 0:
+                    break
+            if not found:
+                raise InputError(f"{family} has no model with these settings: {refusal}")
+            excess = [_excess(self.shape(settings, prices), lowest) for _, settings in found]
+            for (run, settings), own in zip(found, excess, strict=True):
+                if own <= _MOST_IMAGES * max(1, min(excess)):
+                    self._listed.setdefault((run.architecture, recipe_of(run)), settings)
+        if len(self._listed) > MAX_SHAPES:
+            raise InputError(f"these settings give over {MAX_SHAPES:,} shapes of model. Shorten the lists in --set.")
+
+    def settings_of(self, run: Run, is_quick: Filter) -> Settings | None:
+        """Return the shape of a run that someone else chose, if it bears on this question. A new one is listed."""
+        key = run.architecture, recipe_of(run)
+        if key in self._listed:
+            return self._listed[key]
+        shape = run.architecture
+        is_open = len(self._ladders.get(shape.family, ())) > 1 and _OF_THE_MODEL.isdisjoint(self._variants[0])
+        if not is_open or shape.timm_name or shape.factory or run.start:
+            return None
+        own = run.config.model_dump(include=_OF_THE_MODEL, exclude_defaults=True)
+        for settings in (own | variant for variant in self._variants):
+            if (self.run(settings).architecture, recipe_of(self.run(settings))) == key and is_quick(settings):
+                return self._listed.setdefault(key, settings)
+        return None
+
+    def listed(self) -> list[Settings]:
+        return sorted(
+            self._listed.values(),
+            key=lambda own: (self.families.index(family_of(self.run(own))), self.run(own).step_flops),
+        )
+
+    def shape(self, settings: Settings, prices: Prices) -> Shape:
+        run = self.run(settings)
+        return shape_of(run, settings, json.dumps([settings.get(key) for key in self._unknown]), prices.of(run))
+
+
+def shape_of(run: Run, settings: Settings, variant: str, prices: Mapping[str, Any]) -> Shape:
+    shape, config = run.architecture, run.config
+    return Shape(
+        family=family_of(run),
+        settings=settings,
+        params=run.params,
+        image_size=shape.image_size,
+        grid=shape.image_size / (shape.patch_size or shape.first_stride or 8),
+        batch_size=config.batch_size,
+        step_flops=run.step_flops,
+        fewest_steps=fewest_steps(run),
+        cooldown=config.cooldown_fraction if config.schedule == "wsd" and run.resumes_exactly else 1,
+        variant=variant,
+        **_first_guesses(run),
+        **prices,
+    )
+
+
+def fewest_steps(run: Run) -> int:
+    return max(30, round(1.5 * run.config.warmup_steps))
+
+
+def _excess(shape: Shape, budget: float) -> float:
+    steps = max(1, shape.steps(budget))
+    return float(steps * shape.batch_size / suitable_images(steps * shape.step_flops))

@@ -1,0 +1,93 @@
+"""The search on synthetic questions with a known truth. benchmarks/search.py runs hundreds of them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import surfaces
+from search import ask, one_question
+from surfaces import BUDGET, World, the_question
+
+from scaling.laws.decision import WINNER, Searched, decide
+from scaling.laws.estimate import KNOWN, Estimate
+from scaling.search.confirm import picks_of
+
+pytestmark = pytest.mark.xdist_group("search")
+
+
+def world_with(kind, lead):
+    worlds = (
+        World(the_question(), seed) for seed in range(2000 + surfaces.KINDS.index(kind), 3000, len(surfaces.KINDS))
+    )
+    return next(world for world in worlds if lead(world.lead))
+
+
+@pytest.mark.parametrize("kind", surfaces.KINDS)
+def test_a_clear_lead_is_found_within_the_spend(kind):
+    row = one_question(world_with(kind, lambda lead: lead > 2.5).seed, tuners=False)
+    assert row["decided at 1.5"]
+    assert row["regret"] < 1.5
+    assert row["spent"] <= 1
+
+
+def test_the_search_is_the_same_whatever_the_test_scores_are():
+    class Upturned(World):
+        def answers(self, trial, split):
+            right = super().answers(trial, split)
+            return ~right if split == "test" else right
+
+    (plain, first), (upturned, second) = (
+        ask(the_question(), kind(the_question(), 7), [20 * BUDGET]) for kind in (World, Upturned)
+    )
+    assert first.comparison.ranking[0].family == second.comparison.ranking[-1].family
+    assert picks_of(plain) == picks_of(upturned)
+    assert len({tuple(each.trials for each in own.rounds if each.kind == "search") for own in (plain, upturned)}) == 1
+
+
+def test_a_larger_spend_goes_on_and_the_same_one_adds_nothing():
+    world = world_with("plain", lambda lead: lead == 0)
+    question = replace(the_question(), tolerance=0)
+    history, _ = ask(question, world, [15 * BUDGET])
+    before = list(history.rounds)
+    assert ask(question, world, [15 * BUDGET], history)[0].rounds == before
+    _, look = ask(question, world, [40 * BUDGET], history)
+    assert history.rounds[: len(before)] == before
+    assert 15 * BUDGET < history.spent() <= 40 * BUDGET
+    assert look.searched.look > 1
+
+
+def test_a_small_test_set_ends_the_search_long_before_the_spend(monkeypatch):
+    for module in ("surfaces", "search"):
+        monkeypatch.setattr(f"{module}.TEST_IMAGES", 150)
+    history, look = ask(the_question(), world_with("plain", lambda lead: lead == 0), [1000 * BUDGET])
+    assert look.stop in ("test set", "decided")
+    assert history.spent() < 300 * BUDGET
+
+
+def test_lists_limit_the_search():
+    question = replace(the_question(), rates=(0.002, 0.007), decays=(0.05,), augmentations=("none",))
+    history, _ = ask(question, World(question, 0), [15 * BUDGET])
+    assert {trial.config[1:] for trial in history.results} == {(0.002, 0.05, "none"), (0.007, 0.05, "none")}
+
+
+def test_a_budget_beyond_the_spend_is_extrapolated_from_a_ladder():
+    history, look = ask(the_question(), World(the_question(), 0), [4.5 * BUDGET])
+    assert look.comparison.extrapolated
+    assert sorted({BUDGET / trial.target.budget for trial in look.trials}) == [8, 16, 32, 64, 128]
+    assert history.spent() <= 4.5 * BUDGET
+
+
+@pytest.mark.parametrize("test_error", [0.0, 0.3])
+def test_looking_again_and_again_keeps_false_winners_rare(test_error):
+    rng, studies, false = np.random.default_rng(0), 700, {"allowed for": 0, "ignored": 0}
+    for _ in range(studies):
+        gaps, images = rng.normal(size=96), rng.normal(0, test_error)
+        for way in false:
+            for look, seeds in enumerate((3, 6, 12, 24, 48, 96), 1):
+                gap = Estimate(abs(gaps[:seeds].mean() + images), 1 / seeds, KNOWN)
+                gap = (Searched(look, {}).allowing(gap, "b") if way == "allowed for" else gap).widened(test_error**2)
+                if decide(["a", "b"], lambda *_, gap=gap: gap, None, True).verdict == WINNER:
+                    false[way] += 1 / studies
+                    break
+    assert false["allowed for"] <= 0.055
+    assert false["ignored"] > 0.08

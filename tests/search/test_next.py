@@ -1,0 +1,62 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, command
+
+import scaling
+from scaling.search.free_form import next_points
+from scaling.sweep.yaml_input import parse_yaml
+
+
+def theirs():
+    """The ViT's best rate is above those tried, and then it wins. The third model is far behind."""
+    rng, rows = np.random.default_rng(0), []
+    models = {"vit_small": (0.82, 3e-3), "resnet50": (0.805, 3e-4), "convnext_t": (0.70, 3e-4)}
+    for (model, (top, best)), lr, opt in itertools.product(models.items(), (1e-4, 3e-4, 1e-3), ("adamw", "sgd")):
+        score = top - 0.015 * np.log(lr / best) ** 2 - 0.03 * (opt == "sgd") + rng.normal(0, 0.002)
+        rows.append({"arch": model, "learning_rate": lr, "opt": opt, "epochs": 90, "seed": 1, "val_acc": score})
+    return pd.DataFrame(rows).assign(test_acc=rng.uniform(0.5, 0.9, len(rows)))
+
+
+def test_it_widens_a_range_and_repeats_contenders_in_the_tables_own_words(tmp_path):
+    theirs().to_csv(tmp_path / "theirs.csv", index=False)
+    parameters = parse_yaml(command("next", tmp_path / "theirs.csv", "--runs", 5).stdout)["parameters"]
+    shared = {key: spec["value"] for key, spec in parameters.items() if "value" in spec}
+    runs = [shared | own for own in parameters["chosen"]["values"]]
+    assert len(runs) == len({str(run) for run in runs}) == 5
+    assert {"arch": "vit_small", "learning_rate": 0.003, "opt": "adamw", "epochs": 90, "seed": 0} in runs
+    assert {"arch": "resnet50", "learning_rate": 0.0003, "opt": "adamw", "epochs": 90, "seed": 2} in runs
+    assert "convnext_t" not in {run["arch"] for run in runs}
+
+
+def test_it_never_reads_the_test_scores():
+    assert scaling.next_runs(theirs()) == scaling.next_runs(theirs().assign(test_acc=0.5))
+
+
+def test_for_a_table_of_ours_it_gives_a_sweep_of_new_runs(tmp_path):
+    (tmp_path / "next.yaml").write_text(str(scaling.next_runs(ROOT / "analysis/reference.csv", "8e12 flops", 4)))
+    runs = scaling.plan_sweeps(tmp_path / "next.yaml", {"data": "fashion-mnist-small"}).runs
+    assert [run.train_flops for run in runs] == pytest.approx([8e12] * 4, rel=0.01)
+    assert {run.params for run in runs} <= set(scaling.read_table(ROOT / "analysis/reference.csv")["params"])
+    assert {run.config.augmentation for run in runs} != {"pad_crop"}
+
+
+def test_bayes_beats_random_draws_on_a_known_bowl():
+    def score(point):
+        return -(np.log10(point["lr"] / 2e-3) ** 2) - 4 * (point["dropout"] - 0.2) ** 2 - 0.3 * (point["pool"] == "avg")
+
+    regrets = []
+    for rng in map(np.random.default_rng, range(5)):
+        pool = [
+            {"lr": 10 ** rng.uniform(-5, 0), "dropout": rng.uniform(0, 0.9), "pool": rng.choice(["avg", "token"])}
+            for _ in range(300)
+        ]
+        tried, random_best = pool[:4], max(map(score, pool[:20]))
+        while len(tried) < 20:
+            rest = [point for point in pool if point not in tried]
+            tried += [rest[at] for at in next_points(tried, list(map(score, tried)), rest, 4)]
+        regrets.append(max(map(score, pool)) - np.array([max(map(score, tried)), random_best]))
+    bayes, random = np.mean(regrets, axis=0)
+    assert bayes < random / 2
