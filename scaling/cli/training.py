@@ -70,12 +70,11 @@ def ask(
 
 @commands.command()
 def demo(out: Out = Path("studies/demo"), workers: Workers = None) -> None:
-    """Train a small study of all three families on Fashion-MNIST, and draw it."""
-    from scaling.workflows.demo import run_demo
-
-    outcome, findings = run_demo(out, workers, tell)
-    _conclude(outcome)
-    show(findings)
+    """Ask which family's nano model wins on the embedded Fashion-MNIST, at three amounts of data."""
+    subsets, nanos = ["2000", "4000", "all"], ["ViT-nano", "BiT-nano", "Hybrid-nano"]
+    show(
+        scaling.ask("fashion-mnist-small", out, "1.1e12 flops", "1e10 flops", subsets, nanos, workers=workers).summary()
+    )
 
 
 @commands.command()

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from scaling.errors import listed
 from scaling.search.affordable import least_spends, trainable
-from scaling.search.confirm import Look
+from scaling.search.confirm import Look, Picks
 from scaling.search.explore import Explorer
 from scaling.search.question import History, Question, Target
 from scaling.study.families import family_name
@@ -57,12 +57,14 @@ def obstacle(look: Look, question: Question, history: History, spend: float, uni
     return f'In the way are {causes}. About --spend "{total}" {outlook}. Give that{accept}.'
 
 
-def edges(explorer: Explorer, look: Look, target: Target) -> Iterator[str]:
-    """Warn where a family that is still in the running may have a better setting beyond those tried."""
-    for family in explorer.question.families:
-        beyond = explorer.outlook(family, target, True).beyond_edges(explorer.tried(family))
-        if beyond and family != look.comparison.winner:
-            yield f"{family_name(family)} is best at {listed(beyond, 'and')} that was tried. A larger --spend looks further."
+def edges(explorer: Explorer, look: Look, target: Target, picks: Picks) -> Iterator[str]:
+    """Warn where a family that did not win may have a better setting beyond those tried."""
+    for family in (family for family in explorer.question.families if family != look.comparison.winner):
+        name, shapes = family_name(family), trainable(explorer.question, family, target.budget)
+        if beyond := explorer.outlook(family, target, True).beyond_edges(explorer.tried(family)):
+            yield f"{name} is best at {listed(beyond, 'and')} that was tried. A larger --spend looks further."
+        elif len(shapes) > 1 and picks[family, target].shape.step_flops <= min(shape.step_flops for shape in shapes):
+            yield f"{name} is best as the cheapest model that the search has for it. A still smaller one may be better."
 
 
 def at_less_compute(explorer: Explorer, target: Target, written: str) -> list[str]:

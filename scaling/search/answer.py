@@ -77,7 +77,7 @@ class Finding:
         margin, name = self.comparison.margin, family_name(self.comparison.ranking[0].family)
         if not margin:
             return f"{self.comparison.ranking[0].value:.1%}"
-        return f"{name} by {100 * margin.value:.1f} points" + ", not clearly," * (not self.comparison.winner)
+        return f"{name} by {100 * margin.value:.1f} points" + " (no clear lead)" * (not self.comparison.winner)
 
 
 @dataclass(frozen=True, repr=False)

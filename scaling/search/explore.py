@@ -51,8 +51,8 @@ class Explorer:
         rivals = self.outlook(config.shape.family, target).shortlist(_SHORTLISTED)
         return self.forecast.room([Trial(each, target) for each in dict.fromkeys([config, *rivals])])
 
-    def tried(self, family: str) -> list[Config]:
-        return list(dict.fromkeys(trial.config for trial in self.forecast.trials if trial.family == family))
+    def tried(self, family: str) -> set[Config]:
+        return {trial.config for trial in self.forecast.trials if trial.family == family}
 
     def chances(self, target: Target) -> dict[str, float]:
         """Return roughly how likely each family is to be ahead of the best of the others."""

@@ -77,7 +77,7 @@ def features_of(trials: Sequence[Trial], results: Mapping[Trial, Result] | None 
     # AdamW's decay acts through lr x decay x steps, and does nothing while that is well under 1 (arXiv 2405.13698).
     decay = np.log1p(shrinkage)
     guess = 0.2 * found["effort"] - np.where(pace < 0, 0.07, 0.04) * pace**2 - 0.05 * found["rate"] ** 2
-    guess -= 0.01 * (decay - 0.5) ** 2 + 0.01 * epochs**2 + 0.3 * crops * (np.exp(-epochs / 3) - 0.25)
+    guess -= 0.02 * decay**2 + 0.01 * epochs**2 + 0.3 * crops * (np.exp(-epochs / 3) - 0.25)
     return found | {
         **{"family": family, "variant": variant, "trunk": trunks, "pace": pace, "epochs": epochs, "decay": decay},
         **{"shape": shapes, "flips": flips, "crops": crops, "guess": guess},

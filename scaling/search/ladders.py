@@ -18,11 +18,14 @@ def _ladder(name: str, widths: tuple[int | None, ...], *published: str) -> list[
     return small + [{"model": model} for model in published]
 
 
+_HYBRIDS = _ladder("Hybrid", (20, 48, 72, 144), "R26x1+ViT-S", "R50x1+ViT-B", "R50x1+ViT-L")
+# A hybrid's `width` is its transformer's, so that ladder alone would never widen the ResNet by itself.
+_MOSTLY_CONVOLUTIONAL = {"model": "Hybrid-micro", "width": 24, "depth": 1}
 # From the smallest up.
 LADDERS = {
     "vit": _ladder("ViT", (20, 48, 72, 144), "ViT-S", "ViT-B", "ViT-L", "ViT-H"),
     "resnet": _ladder("BiT", (None, 16, 24, 48), "R26x1", "R50x1", "R101x1", "R50x2", "R152x2", "R200x3"),
-    "hybrid": _ladder("Hybrid", (20, 48, 72, 144), "R26x1+ViT-S", "R50x1+ViT-B", "R50x1+ViT-L"),
+    "hybrid": [*_HYBRIDS[:2], _MOSTLY_CONVOLUTIONAL, *_HYBRIDS[2:]],
     "convnext": _ladder("ConvNeXt", (16, 40, 64, 72), "ConvNeXt-T", "ConvNeXt-S", "ConvNeXt-B", "ConvNeXt-L"),
     "swin": _ladder("Swin", (None, 32, 48, 64), "Swin-T", "Swin-S", "Swin-B", "Swin-L"),
     "mixer": _ladder("Mixer", (20, 48, 72, 144), "Mixer-S", "Mixer-B", "Mixer-L"),

@@ -1,7 +1,7 @@
 """A family's most promising settings for a target, by their forecast there."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,8 @@ _SAMPLED, _CLIMBERS, _FOR_EACH_SHAPE = 128, 3, 4
 # The features that have edges, and how far apart two values must be to differ.
 _AXES = {"rate": ("learning rate", 0.3), "params": ("model size", 0.5), "grid": ("grid of patches or cells", 0.2)}
 _AXES |= {"side": ("resolution", 0.2), "decay": ("weight decay", 0.7)}
+_AXES |= {"flips": ("amount of mirroring", 0.5), "crops": ("amount of cropping", 0.4)}
+_POOR = 0.4
 
 
 def _nearest(values: Sequence[float], wanted: float) -> int:
@@ -71,7 +73,8 @@ class Outlook:
 
     def shortlist(self, count: int) -> list[Config]:
         """Return the best by forecast and by hope in turn, with only a few of any one shape."""
-        found, shapes = {self.configs[self.best]: None}, Counter[Shape]()
+        best, shapes = self.configs[self.best], Counter[Shape]()
+        found = dict.fromkeys([best, *(config for config in self.configs if config[:3] == best[:3])])
         most = max(_FOR_EACH_SHAPE, count // len({config.shape for config in self.configs}))
         for index in np.column_stack([np.argsort(-each, kind="stable") for each in (self.mean, self.hopes)]).ravel():
             if (config := self.configs[index]) not in found:
@@ -82,17 +85,22 @@ class Outlook:
                 break
         return list(found)
 
-    def beyond_edges(self, tried: Iterable[Config]) -> dict[str, Config]:
-        """Return settings that may be better, for each range whose best lies at the edge of what was `tried`."""
-        own = features_of([Trial(config, self.target) for config in self.configs])
-        seen, found = features_of([Trial(config, self.target) for config in tried]), {}
+    def beyond_edges(self, tried: Collection[Config]) -> dict[str, Config]:
+        """Return settings that may be better, for each range whose best lies at the edge of what was `tried`.
+
+        A run that was poor for some other reason says little about a range, so only good ones count.
+        """
+        own, found = features_of([Trial(config, self.target) for config in self.configs]), {}
+        counts = np.array([config in tried for config in self.configs]) & (self.mean > self.mean.max() - _POOR)
+        hopes_of = {}
         for axis, (name, step) in _AXES.items():
             for side, sign in (("highest", 1), ("lowest", -1)):
-                edge, values = (sign * seen[axis]).max(initial=-np.inf), sign * own[axis]
+                edge, values = (sign * own[axis][counts]).max(initial=-np.inf), sign * own[axis]
                 hopes = np.where(values > edge + step, self.mean + self.deviation, -np.inf)
                 if values[self.best] > edge - step and hopes.max() > self.mean[self.best]:
                     found[f"the {side} {name}"] = self.configs[int(hopes.argmax())]
-        return found
+                    hopes_of[f"the {side} {name}"] = hopes.max()
+        return dict(sorted(found.items(), key=lambda item: -hopes_of[item[0]]))
 
 
 def outlook(

@@ -39,7 +39,7 @@ class Shape:
     usual_decay: float = 0.1
     run_price: float = 0.0
     test_price: float = 0.0
-    fewest_steps: int = 30
+    fewest_steps: int = 50
     cooldown: float = 0.2
     variant: str = ""
 

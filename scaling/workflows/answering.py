@@ -1,11 +1,10 @@
 """From a search's runs in a study to its verdicts, its sentences and its files."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from scipy.special import expit
-
-from scaling.errors import LaunchError
+from scaling.errors import LaunchError, listed
 from scaling.laws.compare import Comparison, compare_families
 from scaling.laws.decision import Searched
 from scaling.search import advice
@@ -19,7 +18,7 @@ from scaling.search.sweep_text import sweep_text
 from scaling.study.families import family_name
 from scaling.study.files import replacing, write_json
 from scaling.study.run import SEARCH_LABEL, Run
-from scaling.study.units import format_duration, format_flops
+from scaling.study.units import format_count, format_duration, format_flops
 from scaling.tables.columns import COSTS, with_unit
 from scaling.tables.study_input import study_results
 from scaling.tables.table import Table
@@ -73,12 +72,13 @@ class Answering:
             return what
         write = (lambda flops: f"{format_flops(flops)} FLOPs") if self.asked.spend_unit == "flops" else format_duration
         left = format_duration(max(0, self.asked.spend - spent) * seconds / spent)
-        explorer, target = Explorer(question, history), targets_of(question.goals[-1], chosen.reach)[-1]
-        scores = {family: expit(explorer.outlook(family, target).mean.max()) for family in question.families}
-        standing = ", ".join(f"{family_name(f)} {scores[f]:.0%}" for f in sorted(scores, key=lambda f: -scores[f]))
-        return (
-            f"{what} Spent {write(spent)} of {write(self.asked.spend)}; up to about {left} left. Forecast: {standing}."
-        )
+        scores = dict.fromkeys(question.families, 0.0)
+        for trial, result in history.results.items():
+            scores[trial.family] = max(scores[trial.family], result.accuracy or 0)
+        ranked = sorted(filter(scores.get, scores), key=lambda family: -scores[family])
+        standing = ", ".join(f"{family_name(family)} {scores[family]:.1%}" for family in ranked)
+        costs = f"Spent {write(spent)} of {write(self.asked.spend)}; up to about {left} left."
+        return f"{what} {costs}" + f" Best on validation data: {standing}." * bool(ranked)
 
     def _with_crossings(self, look: Look, looks: Sequence[Look]) -> Comparison:
         """Add what the other budgets and subsets say."""
@@ -118,14 +118,12 @@ class Answering:
 
     def _warnings(self, looks: Sequence[Look], explorer: Explorer, history: History, tested: Table) -> list[str]:
         found = [warning for look in looks for warning in look.comparison.warnings]
+        places = defaultdict(list)
         for look in looks:
-            place = f"At {self._budget(look.goal.budget)} and {with_unit(look.goal.subset, 'subset_size')}, " * (
-                len(looks) > 1
-            )
-            found += [
-                place + each
-                for each in advice.edges(explorer, look, targets_of(look.goal, history.rounds[-1].reach)[-1])
-            ]
+            target = targets_of(look.goal, history.rounds[-1].reach)[-1]
+            for warning in advice.edges(explorer, look, target, picks_of(history)):
+                places[warning].append(f"{self._budget(look.goal.budget)} and {format_count(look.goal.subset)} images")
+        found += [f"At {listed(at, 'and at')}, " * (len(at) < len(looks)) + warning for warning, at in places.items()]
         if failed := sum(result.failed for result in history.results.values()):
             found.append(
                 f"{failed} runs failed, and their models were not tried again. `scaling status {self.inquiry.out}` says why."

@@ -1,6 +1,7 @@
 """One question in one study: its shapes, its journal, and the passage between the search's trials and real runs."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -36,6 +37,10 @@ _CPU_SPEED, _GPU_SPEED = 6e9, 2e13
 # Workers wait for each other at the end of a round. This guess counts as so many seconds of evidence.
 _IDLING, _IDLING_SECONDS = 1.3, 10
 _SLURM_WORKERS = 8
+
+
+def _number(amount: float) -> str:
+    return min(f"{amount:.15g}", re.sub(r"\.?0*e\+?0*(?=\d)", "e", f"{amount:.14e}"), key=len)
 
 
 class Inquiry:
@@ -214,7 +219,7 @@ class Inquiry:
         """Return a trial as sweep keys. Only fresh seeds read the test split."""
         subset = "all" if entry.subset == len(self.source.train) else entry.subset
         own = entry.model_dump(include={"lr", "weight_decay", "augmentation", "seed"})
-        own |= {"budget": f"{entry.budget:.12g} {self.asked.budget_unit}".replace("e+", "e"), "subset": subset}
+        own |= {"budget": f"{_number(entry.budget)} {self.asked.budget_unit}", "subset": subset}
         return (
             self.common
             | entry.shape

@@ -231,7 +231,8 @@ def shape_of(run: Run, settings: Settings, variant: str, prices: Mapping[str, An
 
 
 def fewest_steps(run: Run) -> int:
-    return max(30, round(1.5 * run.config.warmup_steps))
+    """A shorter run is mostly warm-up, and says little of a longer one."""
+    return max(50, round(2.5 * run.config.warmup_steps))
 
 
 def _excess(shape: Shape, budget: float) -> float:
