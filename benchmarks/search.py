@@ -100,7 +100,7 @@ def tune(question, world, family, spend, with_tpe):
 
 
 def regrets(world, picks, leader):
-    """Return, in points, what the chosen model loses against the best of all, and a family's pick against its own best."""
+    """Return the points that the chosen model loses against the best, and a family's pick against its own best."""
     own = np.mean([world.best[family] - world.truth(config) for family, config in picks.items()])
     return 100 * (max(world.best.values()) - world.truth(picks[leader])), 100 * own
 

@@ -1,7 +1,7 @@
 # scaling run demo-compute --out studies/demo
 # 30 runs, 1.84e12 FLOPs
 #
-# Part of `scaling demo`: three budgets and two patch sizes, on all the data.
+# A small example of a grid. Three budgets and two patch sizes, on all the data.
 # Each family's rate is its best of five on validation data, from demo-rates.
 name: demo-compute
 method: grid

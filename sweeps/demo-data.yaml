@@ -1,7 +1,7 @@
 # scaling run demo-data --out studies/demo
 # 18 runs, 1.44e12 FLOPs
 #
-# Part of `scaling demo`: smaller subsets, at one budget. The run on all the data is shared with demo-compute.
+# A small example of a grid. Smaller subsets, at one budget. The run on all the data is shared with demo-compute.
 # Each family's rate is its best of five on validation data, from demo-rates.
 name: demo-data
 method: grid

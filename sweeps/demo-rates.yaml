@@ -1,8 +1,8 @@
 # scaling run demo-rates --out studies/demo-rates
 # 30 runs, 3e12 FLOPs
 #
-# Where the demo's learning rates come from: the same five for every family, judged on validation data, with
-# seeds that the demo does not use.
+# Where the other demo sweeps' rates come from: the same five for every family, judged on validation data, with
+# seeds that those do not use.
 name: demo-rates
 method: grid
 metric: {name: val/accuracy, goal: maximize}

@@ -1,7 +1,7 @@
 # scaling run demo-transfer --out studies/demo
 # 6 runs, 9.59e11 FLOPs
 #
-# Part of `scaling demo`: a few-shot probe of the longest runs, which are shared with demo-compute.
+# A small example of a grid. A few-shot probe of the longest runs, which are shared with demo-compute.
 # Each family's rate is its best of five on validation data, from demo-rates.
 name: demo-transfer
 method: grid

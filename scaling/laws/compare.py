@@ -265,7 +265,8 @@ def compare_families(
 
     def lead(name: str, over: str, searched: Searched | None = searched) -> Estimate:
         gap = entries[name].estimate - entries[over].estimate
-        gap = (searched.allowing(gap, over) if searched else gap).widened(test_variance(name, over))
+        images = test_variance(name, over)
+        gap = searched.allowing(gap, images, over) if searched else gap.widened(images)
         return replace(gap, value=scored.sign * gap.value)
 
     def margin(name: str, over: str) -> Margin:

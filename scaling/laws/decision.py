@@ -39,10 +39,10 @@ class Searched:
     look: int
     room: Mapping[str, float]
 
-    def allowing(self, gap: Estimate, behind: str) -> Estimate:
-        """Widen the seeds' error of a lead. The test images are the same at every look, so theirs stays as it is."""
+    def allowing(self, gap: Estimate, test_variance: float, behind: str) -> Estimate:
+        """Return a lead with all its errors. The test images are the same at every look, so theirs does not grow."""
         looked = replace(gap, variance=gap.variance * look_penalty(self.look) ** 2)
-        return looked.widened(self.room.get(behind, 0) ** 2)
+        return looked.widened(test_variance * look_penalty(1) ** 2 + self.room.get(behind, 0) ** 2)
 
 
 def decide(

@@ -37,7 +37,7 @@ def write_answer_page(answer: Answer, tested: Table, searched: Table, out: Path)
     cost = COSTS[last.comparison.cost]
     by_cost = partial(figures.compute_figure, cost=cost)
     timed = [at_their_time_budgets(table) if cost == "train_seconds" else table for table in (tested, searched)]
-    on_most_data = [table.keeping(table.rows["subset_size"] == last.subset) for table in timed]
+    on_most_data = timed[0].keeping(timed[0].rows["subset_size"] == last.subset)
     dearest = timed[0].keeping(timed[0].rows[cost] >= timed[0].rows[cost].max() * (1 - SAME_BUDGET))
     if dearest.rows["subset_size"].nunique() > 1:
         caption = f"Each family's chosen settings on each subset, at the largest budget that was trained. {SPREAD}"
@@ -47,11 +47,11 @@ def write_answer_page(answer: Answer, tested: Table, searched: Table, out: Path)
     if len(dearest.rows) < len(tested.rows):
         caption = f"Each family's chosen settings at each budget, on the largest subset. {SPREAD}"
         exhibits.append(
-            Exhibit("compute", "Against compute", caption, points.compute_points(on_most_data[0], cost=cost), by_cost)
+            Exhibit("compute", "Against compute", caption, points.compute_points(on_most_data, cost=cost), by_cost)
         )
-    caption = "The models that were tried on the largest subset, each at its best settings. Lines join a family's best."
+    caption = "The models that were tried, each at its best settings and subset. Lines join a family's best."
     exhibits.append(
-        Exhibit("search", "The search", caption, points.compute_points(on_most_data[1], "val/accuracy", cost), by_cost)
+        Exhibit("search", "The search", caption, points.compute_points(timed[1], "val/accuracy", cost), by_cost)
     )
     exhibits.append(Exhibit("settings", "Best settings", "Other settings are in answer.yaml.", _settings(answer)))
     sections, first = answer.sections(), len(answer.answers)

@@ -74,6 +74,4 @@ def at_less_compute(explorer: Explorer, target: Target, written: str) -> list[st
         return []
     scores = {family: expit(explorer.outlook(family, target).mean.max()) for family in families}
     ranked = ", ".join(f"{family_name(f)} {scores[f]:.0%}" for f in sorted(scores, key=lambda family: -scores[family]))
-    return [
-        f"At {written}, the forecast on validation data is {ranked}. It is untested: add a --budget or a --subset for more."
-    ]
+    return [f"At {written}, the forecast on validation data is {ranked}. Add that --budget to test it."]

@@ -61,7 +61,8 @@ class Finding:
         if standing.basis == "extrapolated":
             cost = with_unit(standing.model_cost, COSTS[self.comparison.cost])
             basis = f"extrapolated from {standing.model_value:.1%} at {cost}; not trained"
-        return f"{family_name(standing.family)}: {standing.value:.1%}{interval}, {basis}: {self.brief_settings(standing.family, varied)}"
+        settings = self.brief_settings(standing.family, varied)
+        return f"{family_name(standing.family)}: {standing.value:.1%}{interval}, {basis}: {settings}"
 
     def lines(self, varied: tuple[str, ...]) -> list[str]:
         comparison = self.comparison
@@ -127,7 +128,8 @@ class Answer(Printable):
             "How it changes": [*self._trends(), *self.forecasts],
             "Warnings": self.warnings,
             "The search": [
-                f"{self.runs} runs took {spent}; {self.trained_now} of them trained now. It stopped because {_STOPS[self.stopped]}.",
+                f"{self.runs} runs took {spent}; {self.trained_now} of them trained now.",
+                f"It stopped because {_STOPS[self.stopped]}.",
                 *self.notes,
                 "Scores are test accuracies of fresh seeds, with 90% intervals over seeds and test images.",
             ],

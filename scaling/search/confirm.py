@@ -61,7 +61,11 @@ class Look:
         margin = self.comparison.margin
         if self.comparison.extrapolated or not margin or margin.seed_error is None or margin.test_error is None:
             return None
-        return margin.value + (self.comparison.tolerance or 0), max(margin.seed_error, 1e-9), margin.test_error
+        return (
+            margin.value + (self.comparison.tolerance or 0),
+            max(margin.seed_error, 1e-9),
+            look_penalty(1) * margin.test_error,
+        )
 
     @property
     def room(self) -> float:
@@ -105,7 +109,7 @@ class Look:
         return max(2.0, (look_penalty(self.searched.look + 1) * seeds) ** 2 / spare) if spare > 0 else None
 
     def test_images_needed(self) -> int | None:
-        """Return how many test images would decide if the lead stayed as it is, leaving as much for the other errors."""
+        """Return how many test images would decide if the lead stayed as it is, with room for the other errors."""
         if not (errors := self._errors()) or not self.comparison.test_images or errors[0] <= 0:
             return None
         return round(self.comparison.test_images * max(2, 2 * (_CLEAR * errors[2] / errors[0]) ** 2))

@@ -11,8 +11,7 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from scaling.search.question import Result, Trial, code
-from scaling.search.surrogate import APART, Effect, Features, Surrogate, shortfalls
-from scaling.tables.budgets import budget_indices
+from scaling.search.surrogate import APART, Effect, Features, Surrogate
 
 _EFFECTS = (
     Effect(0.3, {"family": APART}),
@@ -42,7 +41,7 @@ _AUGMENTATIONS = {
     "inception": (1, 1.5),
     "deit": (1, 2.5),
 }
-_SEED_NOISE, _NOISE_FOR_SHORTFALL = 0.015, 0.15
+_SEED_NOISE = 0.015
 _CLIFF_WIDTH, _LOSS_IF_DIVERGED = 0.2, 3
 
 
@@ -109,10 +108,10 @@ class Forecast:
         accuracy = (accuracy[~diverged] * val_images + 1) / (val_images + 2)
         # Models get largely the same images wrong, so about a third of the binomial variance is a run's own.
         best = accuracy.max() if len(accuracy) else 0.5
-        self.noise = float(np.sqrt(_SEED_NOISE**2 + 0.35 / (val_images * best * (1 - best))))
-        behind = shortfalls(logit(accuracy), budget_indices(np.exp(features["effort"])), features["data"])
-        noise = np.hypot(self.noise, _NOISE_FOR_SHORTFALL * behind)
-        self._surrogate = Surrogate((*_EFFECTS, *[_OF_VARIANTS] * variants), features, logit(accuracy), noise, _LUCK)
+        noise = np.sqrt(_SEED_NOISE**2 + 0.35 / (val_images * best * (1 - best)))
+        effects = (*_EFFECTS, *[_OF_VARIANTS] * variants)
+        self._surrogate = Surrogate(effects, features, logit(accuracy), np.full(len(accuracy), noise), _LUCK)
+        self.noise = float(noise * self._surrogate.noise_factor)
 
     def _loss_from_risk(self, features: Features) -> np.ndarray:
         loss = np.zeros(len(features["rate"]))

@@ -8,11 +8,10 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from scaling.search.knowledge import most_informative
-from scaling.search.surrogate import APART, Effect, Surrogate, shortfalls
-from scaling.tables.budgets import budget_indices
+from scaling.search.surrogate import APART, Effect, Surrogate
 
-# The noise of one run and what it gains for a poor one, in units of the scores' spread.
-NOISE, _NOISE_FOR_SHORTFALL = 0.1, 0.15
+# The least noise of one run, in units of the scores' spread.
+_NOISE = 0.07
 _SHORTLISTED = 80
 
 
@@ -59,9 +58,9 @@ class FreeForm:
         self.centre, self.spread = (float(np.median(finite)), float(finite.std()) or 1.0) if len(finite) else (0.0, 1.0)
         scaled = np.nan_to_num((scores - self.centre) / self.spread, nan=-3).clip(-3)
         known = self._rows(np.arange(len(scores)))
-        behind = shortfalls(scaled, budget_indices(np.exp(known["effort"])), known["data"])
-        noise = np.hypot(NOISE / np.sqrt(seeds), _NOISE_FOR_SHORTFALL * behind)
+        noise = np.broadcast_to(_NOISE / np.sqrt(seeds), len(scaled))
         self._surrogate = Surrogate([*effects, Effect(0.6, together)], known, scaled, noise)
+        self.noise = _NOISE * self._surrogate.noise_factor
 
     def _rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {name: column[rows] for name, column in self._features.items()}
@@ -95,5 +94,7 @@ def next_points(
         model.shortlist(np.arange(len(tried), len(settings)), max(_SHORTLISTED, 2 * count)),
     )
     prices = np.where(rows < len(tried), np.inf, 1.0)
-    chosen = most_informative(*model.joint(rows), [np.arange(len(rows))], prices, NOISE, count)
+    # The best by forecast is always among them, since a user takes the best run and not the best forecast.
+    first = np.flatnonzero(rows >= len(tried))[:1].tolist()
+    chosen = most_informative(*model.joint(rows), [np.arange(len(rows))], prices, model.noise, count, first)
     return [int(rows[at]) - len(tried) for at, _ in chosen]

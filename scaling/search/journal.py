@@ -1,4 +1,4 @@
-"""The rounds of a search, as the study keeps them. Each is written before its runs start, so a restart trains the same."""
+"""The rounds of a search. Each is written before its runs start, so that a restart trains the same ones."""
 
 from pathlib import Path
 from typing import Any, Literal

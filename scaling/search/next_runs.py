@@ -14,7 +14,7 @@ from scaling.laws.candidates import Candidates, find_candidates
 from scaling.laws.question import at_their_time_budgets, budget_and_cost, default_cost
 from scaling.laws.reading import how_it_was_read
 from scaling.printing import Printable
-from scaling.search.free_form import NOISE, FreeForm, is_number
+from scaling.search.free_form import FreeForm, is_number
 from scaling.search.knowledge import most_informative
 from scaling.search.sweep_text import sweep_text
 from scaling.search.table_keys import Keys, is_ours, plain
@@ -49,7 +49,7 @@ class NextRuns(Printable):
 
 
 def _length(table: Table, budget: str | float | None) -> tuple[Table, str | None, float | None]:
-    """Return the table with the column that says how long a run is, and the length to propose. A runtime is no choice."""
+    """Return the table, its column of lengths, and the length to propose. A measured runtime is not one."""
     if budget is not None or (is_ours(table) and default_cost(table) == "seconds"):
         amount, unit = budget_and_cost(table, budget, None)
         table = at_their_time_budgets(table) if unit == "seconds" else table
@@ -130,7 +130,7 @@ class _Planner:
         ends, forced = np.cumsum([0, *map(len, lists)]), range(len(rows) - len(musts[:count]), len(rows))
         # Which family wins counts as much as the settings of all of them.
         choices = [np.arange(ends[-1])] * len(lists) + [np.arange(*pair) for pair in pairwise(ends)]
-        chosen = most_informative(*self.model.joint(rows), choices, np.ones(len(rows)), NOISE, count, forced)
+        chosen = most_informative(*self.model.joint(rows), choices, np.ones(len(rows)), self.model.noise, count, forced)
 
         def reason(row: int) -> str:
             return (

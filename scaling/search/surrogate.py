@@ -1,5 +1,6 @@
 """A Gaussian process over runs, as a sum of effects that each depend on a few of their features."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,12 +10,15 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Kernel
 
+from scaling.tables.budgets import budget_indices
+
 # A column for each feature, with a number for each run.
 Features = Mapping[str, np.ndarray]
 # The length scale of a feature that numbers things which have nothing in common, such as families.
 APART = 0.01
-# The effects' sizes are known up to a common factor. The results choose among these, with a prior on its log.
-_FACTORS, _FACTOR_SPREAD = (0.35, 0.5, 0.7, 1.0, 1.4, 2.0), 0.5
+_NOISE_FOR_SHORTFALL = 0.15
+# The effects' sizes and the noise are each known up to a factor. The results choose these, with a prior on their logs.
+_FACTORS, _FACTOR_SPREAD = tuple(itertools.product((0.4, 0.65, 1.0, 1.6), (1.0, 1.7, 2.8))), 0.5
 
 
 @dataclass(frozen=True)
@@ -48,15 +52,17 @@ class _Sum(Kernel):
         return True
 
 
-def shortfalls(scores: np.ndarray, *groups: np.ndarray) -> np.ndarray:
-    """Return how far each score is below the best of its group. Poor runs are noisier, and matter less."""
-    return (pd.Series(scores).groupby(list(groups)).transform("max") - scores).to_numpy()
+def _shortfalls(scores: np.ndarray, features: Features) -> np.ndarray:
+    """Return how far each score is below the best with its effort and data. Poor runs are noisier, and matter less."""
+    alike = [budget_indices(np.exp(features["effort"])), features["data"]]
+    return (pd.Series(scores).groupby(alike).transform("max") - scores).to_numpy()
 
 
 class Surrogate:
     """What some `scores`, with the standard deviations `noise`, say about other runs. Higher is better.
 
-    The feature `guess` is the prior mean. `luck` is an effect on the scores that forecasts leave out.
+    The feature `guess` is the prior mean, and `effort` and `data` are logs. `luck` is an effect on the scores that
+    forecasts leave out.
     """
 
     def __init__(
@@ -70,17 +76,20 @@ class Surrogate:
         seen = [*effects, *filter(None, [luck])]
         self._names = list(dict.fromkeys(name for effect in seen for name in effect.scales))
         self._process, self._level = GaussianProcessRegressor(_Sum(effects, self._names, 1.0)), 0.0
+        self.noise_factor = 1.0
         if not len(scores):
             return
+        behind = _shortfalls(scores, features)
         residuals, rows = scores - features["guess"], self._matrix(features)
-        self._level = float(np.average(residuals, weights=noise**-2.0))
+        self._level = float(np.average(residuals, weights=1 / (noise**2 + (_NOISE_FOR_SHORTFALL * behind) ** 2)))
 
-        def fitted(factor: float) -> tuple[float, float, GaussianProcessRegressor]:
-            process = GaussianProcessRegressor(_Sum(seen, self._names, factor), alpha=noise**2, optimizer=None)
+        def fitted(factors: tuple[float, float]) -> tuple[float, tuple[float, float], GaussianProcessRegressor]:
+            variances = (factors[1] * noise) ** 2 + (_NOISE_FOR_SHORTFALL * behind) ** 2
+            process = GaussianProcessRegressor(_Sum(seen, self._names, factors[0]), alpha=variances, optimizer=None)
             evidence = process.fit(rows, residuals - self._level).log_marginal_likelihood_value_
-            return evidence - np.log(factor) ** 2 / _FACTOR_SPREAD**2 / 2, factor, process
+            return evidence - (np.log(factors) ** 2).sum() / _FACTOR_SPREAD**2 / 2, factors, process
 
-        _, factor, self._process = max(map(fitted, _FACTORS), key=lambda fit: fit[0])
+        _, (factor, self.noise_factor), self._process = max(map(fitted, _FACTORS), key=lambda fit: fit[0])
         self._process.kernel_ = _Sum(effects, self._names, factor)
 
     def _matrix(self, features: Features) -> np.ndarray:

@@ -22,7 +22,7 @@ _USUAL_RUNGS, _MOST_RUNGS = 2, 8
 
 @dataclass(frozen=True)
 class Halving:
-    """Runs are judged at 1/eta, 1/eta^2 and so on of their budget, `rungs` times, and one in `eta` goes on each time."""
+    """Runs are judged at 1/eta^rungs, ..., 1/eta of their budget, and one in `eta` goes on each time."""
 
     eta: float
     rungs: int

@@ -23,7 +23,8 @@ class WallTime:
 
     def sentence(self) -> str:
         basis = "from its earlier runs" if self.measured >= 0.8 else "a guess until it has trained runs like these"
-        return f"Time: about {format_duration(self.seconds)} on this machine with {self.workers} worker{'s' * (self.workers > 1)}, {basis}."
+        workers = f"{self.workers} worker{'s' * (self.workers > 1)}"
+        return f"Time: about {format_duration(self.seconds)} on this machine with {workers}, {basis}."
 
 
 def _validations(run: Run, start: int) -> float:

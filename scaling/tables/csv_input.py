@@ -18,6 +18,7 @@ MAX_BYTES = 200_000_000
 MAX_COLUMNS = 5_000
 _DELIMITERS = ",;\t|"
 _ROWS_TO_SNIFF = 60
+_MAY_ALL_BE_NONE = ("augmentation", "positions")
 
 Line = tuple[int, list[str]]
 
@@ -137,7 +138,7 @@ def _typed(
     readings = {
         name: Readings(filled[name], suffixes=column_kind(name) == "count")
         for name in cells
-        if column_kind(name) != "text"
+        if column_kind(name) != "text" and (filled[name] or name not in _MAY_ALL_BE_NONE)
     }
     proven = {mark for reading in readings.values() if reading.not_number is None for mark in reading.proof}
 

@@ -54,19 +54,21 @@ class Answering:
         inquiry, notes = self.inquiry, []
         if not self.asked.budgets:
             notes.append(
-                f"The budget of {self._budget(inquiry.budgets[0])} for a model was chosen from the first spend. --budget sets another."
+                f"The budget of {self._budget(inquiry.budgets[0])} for a model was chosen from the first spend. "
+                "--budget sets another."
             )
         if inquiry.other_runs:
             notes.append(f"{inquiry.other_runs} runs that the study had already count as evidence, and cost nothing.")
         if self.asked.max_latency:
             notes.append(
-                f"Only models that take at most {1000 * self.asked.max_latency:g} ms for one image on this machine were tried."
+                f"Only models that take at most {1000 * self.asked.max_latency:g} ms for an image here are tried."
             )
         return notes
 
     def progress(self, question: Question, history: History, chosen: Round) -> str:
         """Say how things stand before a round."""
-        what = f"Round {len(history.rounds) + 1}: {len(chosen.trials)} {'runs to search' if chosen.kind == 'search' else 'runs with fresh seeds'}."
+        purpose = "to search" if chosen.kind == "search" else "with fresh seeds"
+        what = f"Round {len(history.rounds) + 1}: {len(chosen.trials)} runs {purpose}."
         spent, seconds = history.spent(), sum(page.seconds for page in self.inquiry.journal.pages)
         if not spent:
             return what
@@ -126,13 +128,11 @@ class Answering:
         found += [f"At {listed(at, 'and at')}, " * (len(at) < len(looks)) + warning for warning, at in places.items()]
         if failed := sum(result.failed for result in history.results.values()):
             found.append(
-                f"{failed} runs failed, and their models were not tried again. `scaling status {self.inquiry.out}` says why."
+                f"{failed} runs failed, and their models were left out. `scaling status {self.inquiry.out}` says why."
             )
         waiting = tested.rows["data_wait_share"].median()
         if self.asked.is_timed and self.inquiry.source.encoded and waiting > _MOSTLY_LOADING:
-            found.append(
-                f"Loading images took {waiting:.0%} of the time. On a copy from `scaling data pack`, the same time buys more."
-            )
+            found.append(f"Loading took {waiting:.0%} of the time. A copy from `scaling data pack` would train faster.")
         return list(dict.fromkeys(found))
 
     def answer(self, trained_now: int) -> Answer:
@@ -159,7 +159,7 @@ class Answering:
             varied=tuple(self.asked.variants),
         )
         header = [
-            "The runs that the answer of `scaling ask` rests on. `scaling run` trains them, and `scaling compare` ranks them."
+            "The runs behind the answer of `scaling ask`. `scaling run` trains them, and `scaling compare` ranks them."
         ]
         text = sweep_text(SEARCH_LABEL, header, [inquiry.settings(inquiry.entry(trial)) for trial in trials])
         # The study's copies are of the latest question, and each question keeps its own.

@@ -22,7 +22,7 @@ from scaling.search.question import FIRST_FRESH_SEED, Config, History, Question,
 from scaling.study.config import parse_config
 from scaling.study.folder import Study, is_study
 from scaling.study.run import SEARCH_LABEL, Run
-from scaling.study.timings import Timings, measured_steps
+from scaling.study.timings import START_SECONDS, Timings, measured_steps
 from scaling.study.units import parse_budget, subset_size
 from scaling.sweep.calibrate import Calibration
 from scaling.sweep.resolve import Resolver
@@ -30,8 +30,8 @@ from scaling.workflows.posing import Asked, augmentations_for, batch_and_warmup
 from scaling.workflows.shapes import Prices, Shapes
 
 _MOST_VAL_IMAGES, _MOST_OTHER_RUNS, _NEVER = 5000, 500, 10**9
-# What starting up and the report take of a spend in time.
-_START_SECONDS, _REPORT_SECONDS = 20, 5
+# What the report takes of a spend in time.
+_REPORT_SECONDS = 5
 # FLOPs a second for a worker, only to know among which models to look. A GPU's figure has never been measured.
 _CPU_SPEED, _GPU_SPEED = 6e9, 2e13
 # Workers wait for each other at the end of a round. This guess counts as so many seconds of evidence.
@@ -113,7 +113,7 @@ class Inquiry:
     def _refuse_too_little(self, least: float) -> None:
         """Refuse a first spend that cannot answer. Another listing may price it a little higher, hence the margin."""
         unit = self.asked.spend_unit
-        overhead, margin = (_START_SECONDS + _REPORT_SECONDS, 1.2) if unit == "seconds" else (0, 1.04)
+        overhead, margin = (START_SECONDS + _REPORT_SECONDS, 1.2) if unit == "seconds" else (0, 1.04)
         if not self.journal.pages and self.asked.spend < least + overhead:
             raise InputError(
                 f"--spend {as_spend(self.asked.spend, unit)} is too small to answer this. The least that would do is "
@@ -143,7 +143,7 @@ class Inquiry:
         is_timed = self.asked.spend_unit == "seconds"
         span, spend = (
             (guess / 100, guess * 10) if is_timed else (guess / 2, guess),
-            self.spend - _START_SECONDS * is_timed,
+            self.spend - START_SECONDS * is_timed,
         )
         question = self._listed([guess], *span)
         budget, least = budget_for(question, spend)
@@ -197,17 +197,10 @@ class Inquiry:
         for run in (run for run in runs if not run.config.refit and run.config.seed < FIRST_FRESH_SEED):
             result, config, budget = self.result(run), run.config, parse_budget(run.config.budget)
             if result and not result.failed and (shape := self.shapes.settings_of(run, self._meets_latency)):
-                taken = (
-                    run.train_flops
-                    if self.asked.budget_unit == "flops"
-                    else run.steps * self._timings.step_seconds(run)
-                )
-                place = {
-                    "budget": budget.amount if budget.unit == self.asked.budget_unit else taken,
-                    "subset": run.subset_size,
-                }
+                step = run.step_flops if self.asked.budget_unit == "flops" else self._timings.step_seconds(run)
+                amount = float(budget.amount) if budget.unit == self.asked.budget_unit else run.steps * step
                 searched = config.model_dump(include={"lr", "weight_decay", "augmentation", "seed"})
-                self._others.append((Entry(shape=shape, **place, **searched), run))
+                self._others.append((Entry(shape=shape, budget=amount, subset=run.subset_size, **searched), run))
         self._others.sort(key=lambda pair: -(self._results[pair[1].id].accuracy or 0))
         del self._others[_MOST_OTHER_RUNS:]
 
@@ -236,13 +229,8 @@ class Inquiry:
 
     @staticmethod
     def entry(trial: Trial) -> Entry:
-        shape, *searched = trial.config
-        return Entry(
-            shape=dict(shape.settings),
-            seed=trial.seed,
-            **trial.target._asdict(),
-            **dict(zip(Config._fields[1:], searched, strict=True)),
-        )
+        own = {"shape": trial.config.shape.settings, "seed": trial.seed}
+        return Entry.model_validate(trial.config._asdict() | trial.target._asdict() | own)
 
     def result(self, run: Run) -> Result | None:
         if run.id not in self._results:

@@ -70,7 +70,7 @@ def _settings(overrides: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 @dataclass(frozen=True)
 class Asked:
-    """A user's question, checked as far as it can be without opening the data. Without `budgets`, one is to be chosen."""
+    """A user's question, checked as far as it can be without the data. Without `budgets`, one is to be chosen."""
 
     data: str
     spend: float
@@ -155,7 +155,7 @@ class Asked:
 
 
 def batch_and_warmup(flops: float) -> Settings:
-    """Return what suits a budget. The batch doubles with each eightfold, or a large one would take millions of steps."""
+    """Return what suits a budget. The batch doubles with each eightfold, which keeps the steps in bounds."""
     batch_size = min(_LARGEST_BATCH, _SMALL_BATCH * 2 ** max(0, math.ceil(math.log(flops / _SMALL_BUDGET, 8))))
     return {"batch_size": batch_size, "warmup_steps": 20 * batch_size // _SMALL_BATCH}
 

@@ -21,6 +21,7 @@ MAX_SHAPES = 3000
 _FAMILY_NAMES = {"bit": "resnet", "cnn": "resnet", "mlp-mixer": "mixer"} | {family: family for family in LADDERS}
 # A shape that would see this many times the images that suit the budget is too small to be worth forecasting.
 _MOST_IMAGES = 30
+_TOO_SLOW = "none meets --max-latency. Raise it, or leave the family out."
 _OF_THE_MODEL = {"model", "image_size", "pre_logits", "pretrained", "model_args", *SHAPE_KEYS}
 _NOT_OF_THE_RECIPE = {
     *("data", "budget", "recipe", "subset", "seed", "lr", "weight_decay", "augmentation"),
@@ -71,7 +72,7 @@ def recipe_of(run: Run) -> str:
 
 
 def _first_guesses(run: Run) -> dict[str, float]:
-    """Return where the search for a rate and a weight decay starts. These two optimisers add the decay to the gradient."""
+    """Return where the search starts. SGD and Adam add the decay to the gradient, so they want far less."""
     optimizer, lr = run.config.optimizer, 0.01 if run.architecture.family == "resnet" else 0.004
     # The best rate falls steeply among the smallest models, and slowly from there to the paper's.
     lr *= (
@@ -159,7 +160,7 @@ class Shapes:
         self._listed.clear()
         for family, sizes in self._ladders.items():
             found: list[tuple[Run, Settings]] = []
-            refusal = None
+            refusal = ""
             for size in sizes:
                 before = len(found)
                 for views in self._views(family, size, native):
@@ -167,15 +168,15 @@ class Shapes:
                         try:
                             run = self.run(settings)
                         except InputError as error:
-                            refusal = error
+                            refusal = str(error)
                             continue
                         if not is_quick(settings):
-                            refusal = InputError("none meets --max-latency. Raise it, or leave the family out.")
+                            refusal = _TOO_SLOW
                             break
                         if found and self.shape(settings, prices).steps(highest) < fewest_steps(run):
                             break
                         found.append((run, settings))
-                if len(found) == before > 0:
+                if len(found) == before and (before or refusal is _TOO_SLOW):
                     break
             if not found:
                 raise InputError(f"{family} has no model with these settings: {refusal}")

@@ -79,15 +79,19 @@ def test_a_budget_beyond_the_spend_is_extrapolated_from_a_ladder():
 
 @pytest.mark.parametrize("test_error", [0.0, 0.3])
 def test_looking_again_and_again_keeps_false_winners_rare(test_error):
-    rng, studies, false = np.random.default_rng(0), 700, {"allowed for": 0, "ignored": 0}
+    rng, studies, false = np.random.default_rng(0), 1500, {"allowed for": 0, "ignored": 0}
     for _ in range(studies):
         gaps, images = rng.normal(size=96), rng.normal(0, test_error)
         for way in false:
             for look, seeds in enumerate((3, 6, 12, 24, 48, 96), 1):
                 gap = Estimate(abs(gaps[:seeds].mean() + images), 1 / seeds, KNOWN)
-                gap = (Searched(look, {}).allowing(gap, "b") if way == "allowed for" else gap).widened(test_error**2)
+                gap = (
+                    Searched(look, {}).allowing(gap, test_error**2, "b")
+                    if way == "allowed for"
+                    else gap.widened(test_error**2)
+                )
                 if decide(["a", "b"], lambda *_, gap=gap: gap, None, True).verdict == WINNER:
                     false[way] += 1 / studies
                     break
-    assert false["allowed for"] <= 0.055
+    assert false["allowed for"] <= 0.05
     assert false["ignored"] > 0.08

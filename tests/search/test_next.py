@@ -40,7 +40,7 @@ def test_for_a_table_of_ours_it_gives_a_sweep_of_new_runs(tmp_path):
     runs = scaling.plan_sweeps(tmp_path / "next.yaml", {"data": "fashion-mnist-small"}).runs
     assert [run.train_flops for run in runs] == pytest.approx([8e12] * 4, rel=0.01)
     assert {run.params for run in runs} <= set(scaling.read_table(ROOT / "analysis/reference.csv")["params"])
-    assert {run.config.augmentation for run in runs} != {"pad_crop"}
+    assert {run.config.augmentation for run in runs} == {"none"}
 
 
 def test_bayes_beats_random_draws_on_a_known_bowl():

@@ -112,10 +112,10 @@ def test_runs_in_the_folder_count_unless_their_recipe_differs(tmp_path):
 @pytest.mark.slow
 def test_bayes_and_early_terminate_need_no_server_and_continue(tmp_path):
     top = {"method": "bayes", "run_cap": 7, "early_terminate": {"type": "hyperband", "s": 1, "eta": 3}}
-    sweep = json.loads(write_sweep(tmp_path, top, data="digits", budget="120 steps", augmentation="none").read_text())
+    sweep = json.loads(write_sweep(tmp_path, top, data="digits", budget="180 steps", augmentation="none").read_text())
     sweep["parameters"]["lr"] = {"distribution": "log_uniform_values", "min": 1e-6, "max": 1e-1}
     runs = [run for run, _ in scaling.run_sweeps(sweep, tmp_path / "study", quiet=True).runs]
-    short, full = ([run.config.lr for run in runs if run.steps == steps] for steps in (40, 120))
+    short, full = ([run.config.lr for run in runs if run.steps == steps] for steps in (60, 180))
     assert len(short) == 7
     assert set(full) < set(short)
     assert min(short) not in full

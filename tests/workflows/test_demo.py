@@ -1,5 +1,6 @@
 """The demo as a newcomer gets it: from a wheel, outside the checkout."""
 
+import json
 import os
 import runpy
 import subprocess
@@ -44,17 +45,18 @@ def installed(tmp_path_factory):
     return folder, python, python("-m", "scaling", "demo")
 
 
-def test_the_demo_trains_a_real_study_and_a_second_one_trains_nothing(installed):
+def test_the_demo_ends_decided_and_a_second_one_trains_nothing(installed):
     folder, python, printed = installed
-    table = pd.read_csv(folder / "studies/demo/report/results.csv")
-    distinct = table[["family", "patch_size", "subset_size", "budget", "seed"]].nunique()
-    assert distinct.tolist() == [3, 2, 3, 3, 2]
+    answer, table = (
+        json.loads((folder / "studies/demo/answer.json").read_text()),
+        pd.read_csv(folder / "studies/demo/report/results.csv"),
+    )
+    assert answer["stopped"] == "decided"
+    assert [len(each["ranking"]) for each in answer["answers"]] == [3, 3, 3]
     assert table["test/accuracy"].max() >= 0.80
     assert table.groupby("family")["test/accuracy"].max().min() >= 0.70
-    assert printed.count(" FLOPs: ") == 3
     assert (folder / printed.split()[-1]).exists()
-    figures = {path.stem for path in folder.glob("studies/demo/report/figures/*.png")}
-    assert {"compute", "data", "patch-size", "learning-curves", "fewshot", "inside-attention_distance"} <= figures
+    assert {path.stem for path in folder.glob("studies/demo/report/figures/*.png")} == {"data", "search"}
     assert len(list(folder.glob("studies/demo/wandb/offline-run-*"))) == len(table)
     assert "; 0 of them trained now" in python("-m", "scaling", "demo")
 
