@@ -59,6 +59,10 @@ class Answering:
             )
         if inquiry.other_runs:
             notes.append(f"{inquiry.other_runs} runs that the study had already count as evidence, and cost nothing.")
+        if trained := dict.fromkeys(
+            run.config.model for run in map(inquiry.shapes.run, inquiry.shapes.listed()) if run.start
+        ):
+            notes.append(f"The cost of pre-training {listed(trained, 'and')} is not counted.")
         if self.asked.max_latency:
             notes.append(
                 f"Only models that take at most {1000 * self.asked.max_latency:g} ms for an image here are tried."
