@@ -38,6 +38,8 @@ benchmarks: install
 	$(BIN)/python benchmarks/pool.py
 	$(BIN)/python benchmarks/study.py
 	$(BIN)/python benchmarks/intervals.py
+	$(BIN)/python benchmarks/search.py
+	$(BIN)/python benchmarks/objectives.py
 
 gpu-check: install
 	$(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch sees no CUDA device.")'

@@ -13,6 +13,8 @@ from scaling.search.question import History, Question, Target
 from scaling.study.families import family_name
 from scaling.study.units import format_count, format_flops
 
+_FEW = 10
+
 
 def as_spend(amount: float, unit: str) -> str:
     """Write a spend or a budget as it is typed, rounded up."""
@@ -62,9 +64,18 @@ def edges(explorer: Explorer, look: Look, target: Target, picks: Picks) -> Itera
     for family in (family for family in explorer.question.families if family != look.comparison.winner):
         name, shapes = family_name(family), trainable(explorer.question, family, target.budget)
         if beyond := explorer.outlook(family, target, True).beyond_edges(explorer.tried(family)):
-            yield f"{name} is best at {listed(beyond, 'and')} that was tried. A larger --spend looks further."
+            yield f"{name} may do better with {listed(list(beyond)[:3])}. A larger --spend looks further."
         elif len(shapes) > 1 and picks[family, target].shape.step_flops <= min(shape.step_flops for shape in shapes):
             yield f"{name} is best as the cheapest model that the search has for it. A still smaller one may be better."
+
+
+def thin(explorer: Explorer) -> list[str]:
+    """Warn where so few settings were tried that the forecast cannot know what it has missed."""
+    counts = {family: len(explorer.tried(family)) for family in explorer.question.families}
+    is_free = len(explorer.question.rates) != 1
+    if few := [f"{count} for {family_name(family)}" for family, count in counts.items() if count < _FEW and is_free]:
+        return [f"Few settings were tried ({listed(few, 'and')}), so the best may be far better. Raise --spend."]
+    return []
 
 
 def at_less_compute(explorer: Explorer, target: Target, written: str) -> list[str]:

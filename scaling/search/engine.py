@@ -69,7 +69,9 @@ def _search(
         return []
     # Of a ladder only the top is searched, since the cheap runs on the way there serve the rest.
     targets = list(dict.fromkeys(targets_of(goal, reach)[-1] for goal in goals))
-    portion = left if left < 1.4 * fair / ROUNDS else fair / ROUNDS
+    # A small search has fewer rounds, so that each can afford a run of some length.
+    portion = fair / min(ROUNDS, max(ROUNDS / 2, fair / price_of_a_seed(question, reach)))
+    portion = left if left < 1.4 * portion else portion
     runs, gain = explorer.next_runs(targets, portion, left, searched / fair)
     return runs if searched < fair or gain > _WORTH_A_ROUND else []
 

@@ -103,14 +103,27 @@ class Explorer:
         if stage >= ROUNDS / 2:
             chances = [self.chances(target) for target in targets]
             shares = {f: np.clip(4 * max(each[f] for each in chances), _LEAST_SHARE, 1) for f in families}
-        top = max(target.budget for target in targets)
-        usual = {family: usual_price(self.question, family, top) for family in families}
-        weights = {family: shares[family] * usual[family] for family in families}
+        usual = {f: usual_price(self.question, f, max(target.budget for target in targets)) for f in families}
+        spent = {
+            f: sum(t.price() for each in self._history.rounds for t in each.trials if t.family == f and not t.is_fresh)
+            for f in families
+        }
+        whole, weights = left + sum(spent.values()), sum(shares[family] * usual[family] for family in families)
         runs, gain = [], 0.0
-        for family in sorted(families, key=lambda family: -shares[family]):
-            allowance = min(portion, left) * weights[family] / sum(weights.values())
+        for family in sorted(families, key=lambda family: spent[family] / usual[family]):
+            weight = shares[family] * usual[family] / weights
+            allowance = min(portion * weight, left)
             fitting = 2 ** np.floor(np.log2(max(allowance / usual[family] / _FEWEST_RUNS, _CHEAPEST)))
-            chosen = list(self._family_runs(family, targets, allowance, min(_FLOORS[stage], fitting), widen=stage > 0))
-            runs += [trial for trial, _, _ in chosen]
-            gain += sum(own for _, _, own in chosen) * shares[family] / len(targets)
+            # A run that is dearer than a round allows draws on later rounds, or it would never be tried.
+            limit, own = min(max(allowance, whole * weight - spent[family]), left), []
+            for trial, price, each in self._family_runs(
+                family, targets, limit, min(_FLOORS[stage], fitting), stage > 0
+            ):
+                if own and price > 2 * allowance:
+                    break
+                own.append((trial, price, each))
+                allowance -= price
+            runs += [trial for trial, _, _ in own]
+            left -= sum(price for _, price, _ in own)
+            gain += sum(each for _, _, each in own) * shares[family] / len(targets)
         return runs, gain

@@ -20,6 +20,7 @@ from scaling.search.sweep_text import sweep_text
 from scaling.search.table_keys import Keys, is_ours, plain
 from scaling.search.table_space import knobs_of, names_of, pool_of
 from scaling.study.families import family_name
+from scaling.study.units import format_exactly
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import COSTS, varying
 from scaling.tables.metric import Metric, split_of
@@ -146,9 +147,7 @@ def _common(keys: Keys, planner: _Planner, axis: str | None) -> dict[str, Any]:
     if unit := next((unit for unit, column in COSTS.items() if column == axis), None):
         # Runs stop a step short of a round budget.
         near = float(f"{planner.length:.2g}")
-        common = {
-            "budget": f"{near if 1 <= near / planner.length <= 1.01 else planner.length:.6g} {unit}".replace("e+", "e")
-        }
+        common = {"budget": f"{format_exactly(near if 1 <= near / planner.length <= 1.01 else planner.length)} {unit}"}
     if is_ours(keys.table):
         return common | {"subset": plain(planner.with_most_data.get("subset", "all"))}
     return common | ({keys.name("subset_size"): plain(planner.size)} if "subset_size" in keys.table else {})

@@ -15,10 +15,16 @@ _DECAYS = (0.1, 0.3, 1, 3, 10, 30)
 # The first range of rates, each way from the usual one. Later it follows the best.
 _FIRST_RANGE = 10
 _SAMPLED, _CLIMBERS, _FOR_EACH_SHAPE = 128, 3, 4
-# The features that have edges, and how far apart two values must be to differ.
-_AXES = {"rate": ("learning rate", 0.3), "params": ("model size", 0.5), "grid": ("grid of patches or cells", 0.2)}
-_AXES |= {"side": ("resolution", 0.2), "decay": ("weight decay", 0.7)}
-_AXES |= {"flips": ("amount of mirroring", 0.5), "crops": ("amount of cropping", 0.4)}
+# The features that have edges: how far apart two values must be to differ, and what lies above and below.
+_AXES = {
+    "rate": (0.3, "a higher learning rate", "a lower learning rate"),
+    "params": (0.5, "a larger model", "a smaller model"),
+    "grid": (0.2, "a finer patch or stride", "a coarser patch or stride"),
+    "side": (0.2, "a higher resolution", "a lower resolution"),
+    "decay": (0.7, "more weight decay", "less weight decay"),
+    "flips": (0.5, "mirroring", "no mirroring"),
+    "crops": (0.4, "more cropping", "less cropping"),
+}
 _POOR = 0.4
 
 
@@ -90,17 +96,15 @@ class Outlook:
 
         A run that was poor for some other reason says little about a range, so only good ones count.
         """
-        own, found = features_of([Trial(config, self.target) for config in self.configs]), {}
+        own, found = features_of([Trial(config, self.target) for config in self.configs]), []
         counts = np.array([config in tried for config in self.configs]) & (self.mean > self.mean.max() - _POOR)
-        hopes_of = {}
-        for axis, (name, step) in _AXES.items():
-            for side, sign in (("highest", 1), ("lowest", -1)):
+        for axis, (step, *names) in _AXES.items():
+            for name, sign in zip(names, (1, -1), strict=True):
                 edge, values = (sign * own[axis][counts]).max(initial=-np.inf), sign * own[axis]
                 hopes = np.where(values > edge + step, self.mean + self.deviation, -np.inf)
                 if values[self.best] > edge - step and hopes.max() > self.mean[self.best]:
-                    found[f"the {side} {name}"] = self.configs[int(hopes.argmax())]
-                    hopes_of[f"the {side} {name}"] = hopes.max()
-        return dict(sorted(found.items(), key=lambda item: -hopes_of[item[0]]))
+                    found.append((-hopes.max(), name, int(hopes.argmax())))
+        return {name: self.configs[at] for _, name, at in sorted(found)}
 
 
 def outlook(

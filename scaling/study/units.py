@@ -142,6 +142,11 @@ def format_flops(flops: float) -> str:
     return f"{float(mantissa):g}e{int(exponent)}" if flops else "0"
 
 
+def format_exactly(amount: float) -> str:
+    """Write a budget's amount briefly and without rounding, as in 2.5 or 1.5625e9."""
+    return min(f"{amount:.15g}", re.sub(r"\.?0*e\+?0*(?=\d)", "e", f"{amount:.14e}"), key=len)
+
+
 def format_duration(seconds: float) -> str:
     """Write a time roughly, as in 40 seconds, 3.5 minutes or 12 hours."""
     units = (("days", 86400), ("hours", 3600), ("minutes", 60))

@@ -72,7 +72,7 @@ class Answering:
     def progress(self, question: Question, history: History, chosen: Round) -> str:
         """Say how things stand before a round."""
         purpose = "to search" if chosen.kind == "search" else "with fresh seeds"
-        what = f"Round {len(history.rounds) + 1}: {len(chosen.trials)} runs {purpose}."
+        what = f"Round {len(history.rounds) + 1}: {len(chosen.trials)} run{'s' * (len(chosen.trials) > 1)} {purpose}."
         spent, seconds = history.spent(), sum(page.seconds for page in self.inquiry.journal.pages)
         if not spent:
             return what
@@ -123,7 +123,7 @@ class Answering:
         )
 
     def _warnings(self, looks: Sequence[Look], explorer: Explorer, history: History, tested: Table) -> list[str]:
-        found = [warning for look in looks for warning in look.comparison.warnings]
+        found = advice.thin(explorer) + [warning for look in looks for warning in look.comparison.warnings]
         places = defaultdict(list)
         for look in looks:
             target = targets_of(look.goal, history.rounds[-1].reach)[-1]

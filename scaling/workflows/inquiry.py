@@ -1,7 +1,6 @@
 """One question in one study: its shapes, its journal, and the passage between the search's trials and real runs."""
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -23,7 +22,7 @@ from scaling.study.config import parse_config
 from scaling.study.folder import Study, is_study
 from scaling.study.run import SEARCH_LABEL, Run
 from scaling.study.timings import START_SECONDS, Timings, measured_steps
-from scaling.study.units import parse_budget, subset_size
+from scaling.study.units import format_exactly, parse_budget, subset_size
 from scaling.sweep.calibrate import Calibration
 from scaling.sweep.resolve import Resolver
 from scaling.workflows.posing import Asked, augmentations_for, batch_and_warmup
@@ -37,10 +36,6 @@ _CPU_SPEED, _GPU_SPEED = 6e9, 2e13
 # Workers wait for each other at the end of a round. This guess counts as so many seconds of evidence.
 _IDLING, _IDLING_SECONDS = 1.3, 10
 _SLURM_WORKERS = 8
-
-
-def _number(amount: float) -> str:
-    return min(f"{amount:.15g}", re.sub(r"\.?0*e\+?0*(?=\d)", "e", f"{amount:.14e}"), key=len)
 
 
 class Inquiry:
@@ -141,15 +136,14 @@ class Inquiry:
 
     def _choose_budget(self, guess: float) -> float:
         is_timed = self.asked.spend_unit == "seconds"
-        span, spend = (
-            (guess / 100, guess * 10) if is_timed else (guess / 2, guess),
-            self.spend - START_SECONDS * is_timed,
-        )
-        question = self._listed([guess], *span)
-        budget, least = budget_for(question, spend)
-        self._refuse_too_little(least)
-        self._pilot(question, budget)
-        return budget_for(self._listed([guess], *span), spend)[0]
+        spend = self.spend - START_SECONDS * is_timed
+        # Only each family's cheapest shape, so that a refusal is quick, and the same for any spend.
+        self._refuse_too_little(budget_for(self._listed([guess], 0, 0), spend)[1])
+        if not is_timed:
+            return budget_for(self._listed([guess], guess / 2, guess), spend)[0]
+        question = self._listed([guess], guess / 100, 3 * guess)
+        self._pilot(question, budget_for(question, spend)[0])
+        return budget_for(self._listed([guess], guess / 100, 3 * guess), spend)[0]
 
     def prepare(self) -> None:
         """Settle the budgets and the shapes, refuse a spend that is too small, and take in the study's other runs."""
@@ -212,7 +206,7 @@ class Inquiry:
         """Return a trial as sweep keys. Only fresh seeds read the test split."""
         subset = "all" if entry.subset == len(self.source.train) else entry.subset
         own = entry.model_dump(include={"lr", "weight_decay", "augmentation", "seed"})
-        own |= {"budget": f"{_number(entry.budget)} {self.asked.budget_unit}", "subset": subset}
+        own |= {"budget": f"{format_exactly(entry.budget)} {self.asked.budget_unit}", "subset": subset}
         return (
             self.common
             | entry.shape

@@ -170,6 +170,8 @@ class Shapes:
                         except InputError as error:
                             refusal = str(error)
                             continue
+                        if _cannot_learn(run) and "stem_stride" not in self._variants[0]:
+                            continue
                         if not is_quick(settings):
                             refusal = _TOO_SLOW
                             break
@@ -234,6 +236,13 @@ def shape_of(run: Run, settings: Settings, variant: str, prices: Mapping[str, An
 def fewest_steps(run: Run) -> int:
     """A shorter run is mostly warm-up, and says little of a longer one."""
     return max(50, round(2.5 * run.config.warmup_steps))
+
+
+def _cannot_learn(run: Run) -> bool:
+    """A narrow ResNet that ends in one cell normalises pairs of numbers, which leaves only their order."""
+    shape, halvings = run.architecture, 2 ** max(0, len(run.architecture.conv_blocks) - 1)
+    is_narrow = shape.family == "resnet" and 0 < 4 * shape.conv_width * halvings <= 64
+    return is_narrow and shape.image_size <= (shape.first_stride or 1) * halvings and shape.image_size > 4
 
 
 def _excess(shape: Shape, budget: float) -> float:

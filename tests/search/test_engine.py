@@ -64,6 +64,16 @@ def test_a_small_test_set_ends_the_search_long_before_the_spend(monkeypatch):
     assert history.spent() < 300 * BUDGET
 
 
+def test_a_family_with_only_dear_runs_is_searched_too():
+    dear = next(shape for shape in the_question().shapes if shape.family == "vit" and shape.steps(BUDGET) < 90)
+    question = replace(
+        the_question(), shapes=(dear, *(shape for shape in the_question().shapes if shape.family != "vit"))
+    )
+    history, _ = ask(question, World(question, 0), [15 * BUDGET])
+    assert sum(trial.family == "vit" and not trial.is_fresh for trial in history.results) >= 2
+    assert history.spent() <= 15 * BUDGET
+
+
 def test_lists_limit_the_search():
     question = replace(the_question(), rates=(0.002, 0.007), decays=(0.05,), augmentations=("none",))
     history, _ = ask(question, World(question, 0), [15 * BUDGET])
