@@ -115,7 +115,8 @@ class Explorer:
             allowance = min(portion * weight, left)
             fitting = 2 ** np.floor(np.log2(max(allowance / usual[family] / _FEWEST_RUNS, _CHEAPEST)))
             # A run that is dearer than a round allows draws on later rounds, or it would never be tried.
-            limit, own = min(max(allowance, whole * weight - spent[family]), left), []
+            limit = min(max(allowance, whole * weight - spent[family]), left)
+            own: list[tuple[Trial, float, float]] = []
             for trial, price, each in self._family_runs(
                 family, targets, limit, min(_FLOORS[stage], fitting), stage > 0
             ):

@@ -67,4 +67,7 @@ def test_on_one_machine_the_code_of_801ef3c_trains_the_same_bits(tmp_path):
     then, now = (scaling.read_table(tmp_path / name) for name in ("then", "now"))
     assert then["code_version"][0] != now["code_version"][0]
     for run in Study(tmp_path / "then").runs():
-        assert outcome(tmp_path / "now", run) == outcome(tmp_path / "then", run)
+        (rows, weights), (old_rows, old_weights) = (outcome(tmp_path / name, run) for name in ("now", "then"))
+        assert weights == old_weights
+        # Results have gained columns since.
+        assert [{key: row[key] for key in old} for row, old in zip(rows, old_rows, strict=True)] == old_rows

@@ -64,9 +64,10 @@ def test_the_demo_ends_decided_and_a_second_one_trains_nothing(installed):
 @pytest.mark.parametrize("script", FIGURE_SCRIPTS, ids=lambda path: path.stem)
 def test_each_analysis_script_draws_its_figure(installed, script, monkeypatch):
     folder, _, _ = installed
-    # The demo has no VTAB scores, and one size of each model.
+    # The demo has no transfer scores, and one size and patch of each model.
     (folder / "sizes.csv").write_text("family,params,train_flops,val/accuracy\nvit,1e6,1e15,0.5\nvit,4e6,1e15,0.6\n")
-    tables = {"figure2_vtab": [], "isoflop": ["sizes.csv"]}.get(script.stem, ["studies/demo"])
+    others = dict.fromkeys(["patch_size", "transfer"], (str(ROOT / "analysis/reference.csv"),))
+    tables = (others | {"figure2_vtab": [], "isoflop": ["sizes.csv"]}).get(script.stem, ["studies/demo"])
     monkeypatch.chdir(folder)
     monkeypatch.setattr(sys, "argv", [str(script), *tables])
     runpy.run_path(str(script))
