@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 from scaling.data.options import option
@@ -186,6 +187,11 @@ def read_tree(top: Folder, class_depth: int | None) -> Tree:
     return reader.tree
 
 
+@lru_cache(maxsize=4096)
+def _split_of_folder(folder: str) -> str | None:
+    return next(filter(None, map(plain_split, PurePosixPath(folder).parts)), None)
+
+
 def split_in_path(path: str) -> str | None:
     """Return the split of the outermost folder on a path that is named for one, and for nothing else."""
-    return next(filter(None, map(plain_split, PurePosixPath(path).parts[:-1])), None)
+    return _split_of_folder(path.rstrip("/").rpartition("/")[0])
