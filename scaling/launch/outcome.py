@@ -6,7 +6,7 @@ from pathlib import Path
 
 from scaling.errors import listed
 from scaling.printing import Printable
-from scaling.study.folder import Status
+from scaling.study.folder import ENDED, Status
 from scaling.study.run import Run
 
 
@@ -25,6 +25,11 @@ class Outcome(Printable):
     @property
     def complete(self) -> bool:
         return self.counts["finished"] == len(self.runs)
+
+    @property
+    def ended(self) -> bool:
+        """Whether no run is left to continue, though some may have failed."""
+        return self.counts.keys() <= set(ENDED)
 
     def headline(self) -> str:
         counts = listed((f"{count} {state}" for state, count in self.counts.items()), "and")

@@ -27,7 +27,8 @@ def _parts(module: nn.Module, prefix: str = "") -> list[list[str]]:
 def layers_of(network: Any) -> list[list[str]]:
     """Return the names of each layer's parameters: timm's stem and blocks where it names them, and last the head."""
     names = [name for name, _ in network.named_parameters()]
-    head = [name for name in names if name.startswith(f"{head_name(network)}.")]
+    prefix = f"{head_name(network)}."
+    head = [name for name in names if name.startswith(prefix)]
     if hasattr(network, "group_matcher"):
         places, grouped = (
             group_parameters(network, network.group_matcher(coarse=False), reverse=True),

@@ -16,7 +16,7 @@ from scaling.report import ablations, figures, points
 from scaling.report.style import metric_name
 from scaling.study.families import family_name
 from scaling.study.tasks import CLASS_ACCURACY
-from scaling.tables.budgets import SAME_BUDGET, budget_indices
+from scaling.tables.budgets import SAME_BUDGET, budget_indices, nominal_budget
 from scaling.tables.columns import COSTS, varying, with_unit
 from scaling.tables.metric import Metric, metric_kind
 from scaling.tables.paper import CITATION, DATA_NAMES, paper_results, published
@@ -61,12 +61,7 @@ def compare_at_each_budget(
     budgets = runs.groupby(budget_indices(runs[COSTS[cost]].to_numpy(float), SAME_BUDGET))
     shared = budgets[COSTS[cost]].max()[budgets["family"].nunique() == runs["family"].nunique()]
     chosen = shared.iloc[:: -max(1, -(-len(shared) // _MOST_BUDGETS))].iloc[::-1]
-    # Runs stop a step short, so the budget that was asked for is the round number just above them.
-    rounded = (float(f"{top:.2g}") for top in chosen)
-    return [
-        compare_families(table, metric, nearby if 1 <= nearby / top <= 1.01 else top, cost, maximize=maximize)
-        for top, nearby in zip(chosen, rounded, strict=True)
-    ]
+    return [compare_families(table, metric, nominal_budget(top), cost, maximize=maximize) for top in chosen]
 
 
 def _winners(comparisons: list[Comparison]) -> pd.DataFrame:

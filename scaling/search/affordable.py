@@ -34,14 +34,16 @@ def shape_price(shape: Shape, budget: float) -> float:
     return Trial(Config(shape, 0, 0, ""), Target(budget, 0), FIRST_FRESH_SEED).price()
 
 
+def excess_images(shape: Shape, budget: float) -> float:
+    """Return how many times the images that suit a budget a shape would see."""
+    steps = max(1, shape.steps(budget))
+    return float(steps * shape.batch_size / suitable_images(steps * shape.step_flops))
+
+
 def usual_shape(question: Question, family: str, budget: float) -> Shape | None:
     """Return the shape that suits a budget best, before anything is known."""
-
-    def misfit(shape: Shape) -> float:
-        steps = shape.steps(budget)
-        return abs(np.log(steps * shape.batch_size / suitable_images(steps * shape.step_flops)))
-
-    return min(trainable(question, family, budget), key=misfit, default=None)
+    shapes = trainable(question, family, budget)
+    return min(shapes, key=lambda shape: abs(np.log(excess_images(shape, budget))), default=None)
 
 
 def usual_price(question: Question, family: str, budget: float) -> float:
@@ -68,6 +70,11 @@ def reach_of(question: Question, spend: float) -> float:
     return next((reach for reach, least in needs.items() if least <= spend), min(needs, key=needs.__getitem__))
 
 
+def work_for_subsets(count: int) -> float:
+    """Return it as a multiple of one's. What is learnt on one subset carries over to the others, so they need less."""
+    return 1 + 0.6 * (count - 1)
+
+
 def budget_for(question: Question, spend: float) -> tuple[float, float]:
     """Return a round budget that leaves a spend enough for a search, and the least spend that any budget needs.
 
@@ -80,7 +87,6 @@ def budget_for(question: Question, spend: float) -> tuple[float, float]:
         for budget in rounded
         if all(trainable(question, family, budget, _ROOM) for family in question.families)
     }
-    # What is learnt on one subset carries over to the others, so they need less.
-    models = USUAL_MODELS * (1 + 0.6 * (subsets - 1))
+    models = USUAL_MODELS * work_for_subsets(subsets)
     fitting = [budget for budget, price in prices.items() if models * price <= spend]
     return max(fitting, default=min(prices)), LEAST_MODELS * subsets * prices[min(prices)]

@@ -21,7 +21,7 @@ from scaling.search.table_keys import Keys, is_ours, plain
 from scaling.search.table_space import knobs_of, names_of, pool_of
 from scaling.study.families import family_name
 from scaling.study.units import format_exactly
-from scaling.tables.budgets import SAME_BUDGET
+from scaling.tables.budgets import SAME_BUDGET, nominal_budget
 from scaling.tables.columns import COSTS, varying
 from scaling.tables.metric import Metric, split_of
 from scaling.tables.read import AnyTable, as_table
@@ -145,9 +145,7 @@ def _common(keys: Keys, planner: _Planner, axis: str | None) -> dict[str, Any]:
     """Return the length and the amount of data of the proposed runs."""
     common = {keys.name(axis): plain(planner.length)} if axis else {}
     if unit := next((unit for unit, column in COSTS.items() if column == axis), None):
-        # Runs stop a step short of a round budget.
-        near = float(f"{planner.length:.2g}")
-        common = {"budget": f"{format_exactly(near if 1 <= near / planner.length <= 1.01 else planner.length)} {unit}"}
+        common = {"budget": f"{format_exactly(nominal_budget(planner.length))} {unit}"}
     if is_ours(keys.table):
         return common | {"subset": plain(planner.with_most_data.get("subset", "all"))}
     return common | ({keys.name("subset_size"): plain(planner.size)} if "subset_size" in keys.table else {})

@@ -20,3 +20,9 @@ def budget_indices(values: np.ndarray, tolerance: float = SAME_BUDGET) -> np.nda
             end = widest + 1
         numbered[start:end], number, start = number, number + 1, end
     return numbered[where]
+
+
+def nominal_budget(cost: float) -> float:
+    """Runs stop a step short, so the budget that was asked for is the round number just above them, if there is one."""
+    near = float(f"{cost:.2g}")
+    return near if 1 <= near / cost <= 1.01 else cost

@@ -115,13 +115,13 @@ class Adaptive:
     def _proposals(self, tried: list[Point], scores: list[float], count: int) -> list[Point]:
         """Choose among fresh draws, and among the best points with one parameter drawn anew."""
         draws = self.sweep.draws(_POOL * (len(tried) + 1), _POOL * (len(tried) + 2))
-        parents = [tried[at] for at in np.argsort(-np.nan_to_num(scores, nan=-np.inf), kind="stable")[:_PARENTS]]
+        best = np.argsort(-np.nan_to_num(scores, nan=-np.inf), kind="stable")[:_MOST_EVIDENCE]
+        parents = [tried[at] for at in best[:_PARENTS]]
         children = [parent | {key: draw[key]} for parent in parents for draw in draws[:20] for key in draw]
         seen = set(map(_name, tried))
         pool = [
             point for name, point in {_name(point): point for point in (*draws, *children)}.items() if name not in seen
         ]
-        best = np.argsort(-np.nan_to_num(scores, nan=-np.inf), kind="stable")[:_MOST_EVIDENCE]
         known = [flatten(tried[at]) for at in best]
         return (
             [pool[at] for at in next_points(known, [scores[at] for at in best], list(map(flatten, pool)), count)]

@@ -48,7 +48,7 @@ def _train_last_page(inquiry: "Inquiry", clock: _Clock) -> int:
     page.launch_seconds += (seconds := clock.lap())
     page.seconds += seconds
     inquiry.journal.write(path)
-    if not outcome.counts.keys() <= set(ENDED):
+    if not outcome.ended:
         raise LaunchError("the search was stopped. Nothing is lost: run the same command again to continue.")
     if outcome.counts["failed"] == len(runs):
         raise LaunchError(

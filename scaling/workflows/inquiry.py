@@ -14,7 +14,15 @@ from scaling.launch.launcher import Launcher
 from scaling.launch.local import default_workers
 from scaling.launch.machine import machine_timings
 from scaling.search.advice import as_spend
-from scaling.search.affordable import USUAL_MODELS, budget_for, deepest, least_spends, reach_of, usual_shape
+from scaling.search.affordable import (
+    USUAL_MODELS,
+    budget_for,
+    deepest,
+    least_spends,
+    reach_of,
+    usual_shape,
+    work_for_subsets,
+)
 from scaling.search.journal import Entry, Journal, Page
 from scaling.search.ladders import Settings
 from scaling.search.question import FIRST_FRESH_SEED, Config, History, Question, Result, Round, Shape, Target, Trial
@@ -149,7 +157,7 @@ class Inquiry:
         """Settle the budgets and the shapes, refuse a spend that is too small, and take in the study's other runs."""
         asked, journal = self.asked, self.journal
         whole = self._as_flops(asked.spend, asked.spend_unit) * (self.workers if asked.spend_unit == "seconds" else 1)
-        guess = whole / USUAL_MODELS / len(self.shapes.families) / (1 + 0.6 * (len(self.subsets) - 1))
+        guess = whole / USUAL_MODELS / len(self.shapes.families) / work_for_subsets(len(self.subsets))
         if not journal.pages and "recipe" not in self.common:
             journal.recipe = batch_and_warmup(
                 min(self._as_flops(max(asked.budgets)), 3 * guess) if asked.budgets else guess

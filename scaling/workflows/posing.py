@@ -10,6 +10,7 @@ from typing import Any
 from scaling.errors import InputError, located, shown
 from scaling.search.ladders import DEFAULT_FAMILIES, Settings
 from scaling.study.config import ARGUMENT_KEYS, READING_KEYS, check_key, check_value, our_setting
+from scaling.study.run import SHAPE_KEYS
 from scaling.study.units import Budget, parse_budget, parse_latency
 from scaling.sweep.file import plain
 
@@ -130,17 +131,7 @@ class Asked:
     @property
     def variants(self) -> dict[str, list[Any]]:
         """The settings that belong to a model's shape: those of its architecture, and any with a list."""
-        of_shape = (
-            "image_size",
-            "stem_stride",
-            "patch_size",
-            "width",
-            "depth",
-            "heads",
-            "mlp_size",
-            "pool",
-            "positions",
-        )
+        of_shape = ("image_size", *SHAPE_KEYS)
         return {k: v for k, v in self.settings.items() if k not in _SEARCHED and (len(v) > 1 or k in of_shape)}
 
     @property

@@ -14,7 +14,7 @@ from scaling.launch.outcome import Outcome
 from scaling.launch.slurm import job_script
 from scaling.launch.slurm_file import read_cluster
 from scaling.launch.worker_pool import WorkerPool
-from scaling.study.folder import ENDED, Study
+from scaling.study.folder import Study
 from scaling.study.resources import Resources
 from scaling.study.run import Run
 from scaling.sweep.calibrate import Calibration
@@ -34,7 +34,7 @@ def _train_in_rounds(
 
     def train(runs: Sequence[Run]) -> None:
         launched.update({run.id: run for run in runs})
-        if not launcher.train(study, runs).counts.keys() <= set(ENDED):
+        if not launcher.train(study, runs).ended:
             raise Stopped
 
     with suppress(Stopped):
@@ -62,7 +62,7 @@ def _plan_train_and_score(
     study = Study.create(out)
     outcome = _train_in_rounds(study, plan.runs, planned, launcher) if planned else launcher.train(study, plan.runs)
     runs = [run for run, _ in outcome.runs]
-    if any(run.config.transfer for run in runs) and outcome.counts.keys() <= set(ENDED):
+    if any(run.config.transfer for run in runs) and outcome.ended:
         # Imported here, so that a mistake in a sweep is reported before torch has loaded.
         from scaling.workflows.transfer import score_requested
 

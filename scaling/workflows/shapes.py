@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from scaling.errors import InputError, listed, located
-from scaling.search.forecast import suitable_images
+from scaling.search.affordable import excess_images
 from scaling.search.ladders import LADDERS, Settings, coarseness, resolutions
 from scaling.search.question import Shape
 from scaling.study.config import READING_KEYS
@@ -182,7 +182,7 @@ class Shapes:
                     break
             if not found:
                 raise InputError(f"{family} has no model with these settings: {refusal}")
-            excess = [_excess(self.shape(settings, prices), lowest) for _, settings in found]
+            excess = [excess_images(self.shape(settings, prices), lowest) for _, settings in found]
             for (run, settings), own in zip(found, excess, strict=True):
                 if own <= _MOST_IMAGES * max(1, min(excess)):
                     self._listed.setdefault((run.architecture, recipe_of(run)), settings)
@@ -243,8 +243,3 @@ def _cannot_learn(run: Run) -> bool:
     shape, halvings = run.architecture, 2 ** max(0, len(run.architecture.conv_blocks) - 1)
     is_narrow = shape.family == "resnet" and 0 < 4 * shape.conv_width * halvings <= 64
     return is_narrow and shape.image_size <= (shape.first_stride or 1) * halvings and shape.image_size > 4
-
-
-def _excess(shape: Shape, budget: float) -> float:
-    steps = max(1, shape.steps(budget))
-    return float(steps * shape.batch_size / suitable_images(steps * shape.step_flops))
