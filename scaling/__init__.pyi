@@ -2,6 +2,8 @@
 from .data.catalog import open_source as open_source
 from .data.check import DataReport as DataReport, check_source as check_source
 from .data.store.pack import pack_source as pack_source
+from .deploy.export import export_model as export_model
+from .deploy.predict import predict as predict
 from .errors import InputError as InputError, LaunchError as LaunchError, ScalingWarning as ScalingWarning
 from .inspection.gallery import compare_inference as compare_inference, inspect_models as inspect_models
 from .launch.outcome import Outcome as Outcome
@@ -12,7 +14,6 @@ from .laws.fit import fit_laws as fit_laws
 from .laws.fit_results import Fit as Fit
 from .models.build import build_model as build_model
 from .models.cost import describe_models as describe_models
-from .models.export import export_model as export_model
 from .models.names import resolve_model as resolve_model
 from .models.trained import load_trained as load_trained
 from .report.ablations import (
@@ -46,8 +47,10 @@ from .search.answer import Answer as Answer
 from .search.next_runs import NextRuns as NextRuns, next_runs as next_runs
 from .study.resources import Resources as Resources
 from .study.run import Run as Run
+from .study.showing import RunDetails as RunDetails, RunDifferences as RunDifferences, show_run as show_run
 from .sweep.plan import Plan as Plan
 from .tables.export import to_csv as to_csv
+from .tables.leaderboard import Leaderboard as Leaderboard, list_runs as list_runs
 from .tables.read import read_table as read_table
 from .tables.study_input import study_histories as study_histories, study_status as study_status
 from .train.averaging import WeightAverage as WeightAverage
@@ -58,6 +61,8 @@ from .train.recorder import StudyRecorder as StudyRecorder
 from .transfer.probe_callback import FewShotProbe as FewShotProbe
 from .transfer.scores import Score as Score
 from .workflows.ask import ask as ask
+from .workflows.clean import Cleaning as Cleaning, clean_study as clean_study
+from .workflows.merge import Merged as Merged, merge_studies as merge_studies
 from .workflows.planning import plan_run as plan_run, plan_sweeps as plan_sweeps
 from .workflows.run import run_sweeps as run_sweeps, slurm_script as slurm_script, train_run as train_run
 from .workflows.transfer import evaluate_transfer as evaluate_transfer

@@ -11,6 +11,7 @@ import psutil
 from warm_command import WarmCommand
 
 from scaling.study.folder import Study
+from scaling.study.timings import TIMED_METRICS
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -56,9 +57,8 @@ def weights(folder, run):
 def outcome(folder, run):
     """Return all that a run produced but its timings."""
     study = Study(folder)
-    timings = ("train_seconds", "images_per_second", "data_wait_share", "mfu")
     rows = [study.result(run)["metrics"], *study.history(run)]
-    untimed = [{key: value for key, value in row.items() if key not in timings} for row in rows]
+    untimed = [{key: value for key, value in row.items() if key not in TIMED_METRICS} for row in rows]
     return untimed, (study.run_dir(run) / "weights.safetensors").read_bytes()
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import scaling
-from scaling.cli import analysis, data, trained, training
+from scaling.cli import analysis, data, trained, training, upkeep
 from scaling.errors import InputError, LaunchError
 from scaling.startup import prepare_process
 
@@ -18,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(training.commands)
+app.add_typer(upkeep.commands)
 app.add_typer(data.commands, name="data")
 app.add_typer(trained.commands)
 app.add_typer(analysis.commands)

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,6 +22,14 @@ def tell(text: str) -> None:
 
 def show_json(content: object) -> None:
     print(json.dumps(content, indent=2))
+
+
+def show_result(result: Any, as_json: bool) -> None:
+    """Print anything that has `to_dict` and `summary`."""
+    if as_json:
+        show_json(result.to_dict())
+    else:
+        show(result.summary())
 
 
 def show_table(rows: Sequence[Mapping[str, object]]) -> None:

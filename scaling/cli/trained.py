@@ -1,4 +1,4 @@
-"""The commands that work on models: transfer, inspection, inference speed and export."""
+"""The commands that work on models: transfer, inspection, inference speed, prediction and export."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +13,7 @@ from scaling.study.units import format_bytes, format_flops
 commands = typer.Typer()
 
 _MODEL_HELP = "A run folder, a study folder, timm:NAME or hf:REPO."
+OneModel = Annotated[str, typer.Argument(help="A study, for its best run; a run, as STUDY/ID; or an export.")]
 
 
 @commands.command()
@@ -105,6 +106,28 @@ def speed(
 
 
 @commands.command()
-def export(run: Annotated[str, typer.Argument(help="A run folder.")], out: Annotated[Path, typer.Option()]) -> None:
-    """Save a run's weights as safetensors, with a loader that needs only timm."""
-    show(str(scaling.export_model(run, out)))
+def predict(
+    model: OneModel,
+    images: Annotated[list[Path], typer.Argument(help="Image files, or folders with some.")],
+    top: Annotated[int | None, typer.Option(min=1, help="Also list this many of the likeliest classes.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Label images, prepared exactly as the model's test images were."""
+    found = scaling.predict(model, images, top=top)
+    if as_json:
+        show_json(found)
+        return
+    rows = [entry | {"probability": f"{entry['probability']:.3f}"} for entry in found]
+    for row in (row for row in rows if "labels" in row):
+        row["labels"] = "; ".join(f"{name} {probability:.3f}" for name, probability in row["labels"].items())
+    show_table(rows)
+
+
+@commands.command()
+def export(
+    run: OneModel,
+    out: Annotated[Path, typer.Option(help="A new folder.")],
+    onnx: Annotated[bool, typer.Option("--onnx", help="Also write model.onnx.")] = False,
+) -> None:
+    """Save a model with its classes, its preprocessing and a model card, for use without this package."""
+    show(str(scaling.export_model(run, out, onnx=onnx)))

@@ -7,8 +7,7 @@ import typer
 
 import scaling
 from scaling.cli.options import Overrides, Slurm, Workers, overrides_of, with_hardware_flags
-from scaling.cli.output import AsJson, show, show_json, show_table, tell
-from scaling.errors import listed
+from scaling.cli.output import AsJson, show, show_json, show_result, show_table, tell
 
 commands = typer.Typer()
 
@@ -62,10 +61,7 @@ def ask(
     answer = scaling.ask(
         data, out, spend, budget, subset, models, workers=workers, resources=resources, slurm=slurm, **options
     )
-    if as_json:
-        show_json(answer.to_dict())
-    else:
-        show(answer.summary())
+    show_result(answer, as_json)
 
 
 @commands.command()
@@ -113,10 +109,7 @@ def plan(
 ) -> None:
     """List a sweep's runs and what they will cost, without training them."""
     planned = scaling.plan_sweeps(sweeps, overrides_of(assignments), out=out)
-    if as_json:
-        show_json(planned.to_dict())
-    else:
-        show(planned.summary())
+    show_result(planned, as_json)
 
 
 @commands.command()
@@ -164,26 +157,6 @@ def train(
 
     settings = (read_settings(params) if params else {}) | flatten(overrides_of(assignments))
     _conclude(scaling.train_run(settings, out, resources=resources))
-
-
-@commands.command()
-def status(study: Path, as_json: AsJson = False) -> None:
-    """Show the state of every run in a study."""
-    from collections import Counter
-
-    from scaling.study.listing import run_columns
-
-    rows = scaling.study_status(study)
-    if as_json:
-        show_json(rows)
-        return
-    show_table(
-        [
-            columns | {"state": row["state"], "step": f"{row['step']}/{row['steps']}", "cause": row["cause"]}
-            for row, columns in zip(rows, run_columns(rows), strict=True)
-        ]
-    )
-    show(listed((f"{count} {state}" for state, count in Counter(row["state"] for row in rows).items()), "and"))
 
 
 @commands.command()

@@ -17,8 +17,9 @@ from timm.models.vision_transformer import VisionTransformer
 from scaling.data.catalog import open_source
 from scaling.data.keyed_random import key
 from scaling.data.source import Source, shuffled
-from scaling.data.transforms.augment import evaluation_framing, normalise
+from scaling.data.transforms.augment import evaluation_framing
 from scaling.data.transforms.framing import CENTRAL_SHARE, Framing
+from scaling.data.transforms.resizing import normalise
 from scaling.errors import InputError
 from scaling.inspection import attention, weights
 from scaling.inspection.speed import measure_inference

@@ -1,9 +1,7 @@
 """The paper's inference comparison: images a second and peak memory, by model and input size."""
 
-import time
 import weakref
 from collections.abc import Iterable
-from statistics import median
 from typing import Any
 
 import torch
@@ -13,11 +11,11 @@ from torch.utils._pytree import tree_leaves
 
 from scaling.models.build import build_model
 from scaling.models.cost import model_cost
+from scaling.models.latency import forward_seconds
 from scaling.models.outside import any_model
-from scaling.study.run import Architecture
 from scaling.train.ranks import default_device
 
-_REPEATS, _SECONDS = 3, 0.5
+_SECONDS = 0.5
 
 
 class _LiveBytes(TorchDispatchMode):
@@ -49,24 +47,6 @@ def peak_bytes(network: nn.Module, images: torch.Tensor) -> int:
     return counter.peak
 
 
-@torch.no_grad()
-def _seconds(network: nn.Module, images: torch.Tensor, at_least: float = _SECONDS) -> float:
-    times: list[float] = []
-    while len(times) <= _REPEATS or sum(times[1:]) < at_least:
-        start = time.perf_counter()
-        # Reading a number back waits for a GPU to finish.
-        network(images)[0, 0].item()
-        times.append(time.perf_counter() - start)
-    return median(times[1:])
-
-
-def latency_seconds(shape: Architecture) -> float:
-    """Return what one image takes in fp32 on this machine's first device."""
-    with torch.random.fork_rng([]):
-        network = build_model(shape).to(device := default_device()).eval()
-    return _seconds(network, torch.zeros(1, 3, shape.image_size, shape.image_size, device=device), at_least=0.02)
-
-
 def measure_inference(names: Iterable[str], image_sizes: Iterable[int], batch_size: int = 32) -> list[dict[str, Any]]:
     """Time untrained models on this machine: in bf16 on a GPU, and else in fp32. Each keeps its patch size."""
     device = default_device()
@@ -84,6 +64,9 @@ def measure_inference(names: Iterable[str], image_sizes: Iterable[int], batch_si
             "batch_size": batch_size,
             "forward_flops": model_cost(shape).forward_flops,
         }
-        row |= {"images_per_second": batch_size / _seconds(network, images), "peak_bytes": peak_bytes(network, images)}
+        row |= {
+            "images_per_second": batch_size / forward_seconds(network, images, _SECONDS),
+            "peak_bytes": peak_bytes(network, images),
+        }
         rows.append(row | {"hardware": hardware})
     return rows

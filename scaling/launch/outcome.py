@@ -44,7 +44,7 @@ class Outcome(Printable):
         ]
         if self.counts["failed"]:
             lines.append("Each failed run's folder has its error.log. Add --retry-failed to try them again.")
-        if self.counts["interrupted"] or self.counts["pending"]:
+        if not self.ended:
             lines.append("Run the same command again to continue.")
         return lines
 

@@ -13,7 +13,8 @@ from functools import cached_property
 from typing import Any
 
 from scaling.errors import InputError, ScalingWarning
-from scaling.study.files import read_json, write_json
+from scaling.study.damage import read_record
+from scaling.study.files import write_json
 from scaling.study.folder import Row, Study
 from scaling.study.run import Run
 from scaling.study.wandb_client import wandb_client
@@ -105,7 +106,7 @@ class WandbSync:
         }
 
     def record(self, run: Run) -> dict[str, Any]:
-        return read_json(self.study.run_dir(run) / "wandb.json") or {}
+        return read_record(self.study.run_dir(run) / "wandb.json", address=dict) or {}
 
     def _record(self, run: Run, address: dict[str, str | None], result: dict[str, Any] | None) -> None:
         record = {"address": address, "mode": self.mode, "complete": bool(result)}
@@ -113,8 +114,9 @@ class WandbSync:
 
     def is_behind(self, run: Run) -> bool:
         """Tell whether W&B's server lacks a finished run, or scores that were taken from it since it was sent."""
-        result, record = self.study.result(run), self.record(run)
-        return result is not None and (record.get("mode"), record.get("metrics")) != ("online", result["metrics"])
+        (status, result, _), record = self.study.examine(run), self.record(run)
+        sent = record.get("mode"), record.get("metrics")
+        return status.state == "finished" and result is not None and sent != ("online", result["metrics"])
 
     def _send(self, run: Run, rows: list[Row]) -> None:
         if self._open is None:
@@ -133,7 +135,7 @@ class WandbSync:
     def close(self, run: Run) -> None:
         """End a run's W&B run, in whatever state the study says that it is."""
         with self._guarded():
-            result = self.study.result(run)
+            result = self.study.result(run) if self.study.recorded_status(run).state == "finished" else None
             if self.failure or self.mode == "disabled" or not (result or self._open):
                 return
             if result:

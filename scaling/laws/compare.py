@@ -26,6 +26,7 @@ from scaling.laws.question import NO_COST, at_their_time_budgets, budget_and_cos
 from scaling.laws.reading import how_it_was_read
 from scaling.laws.sampling_error import SamplingError
 from scaling.printing import Printable, under_headings
+from scaling.study.damage import DAMAGED
 from scaling.study.run import SEARCH_LABEL
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import COSTS, varying, with_unit
@@ -297,6 +298,7 @@ def compare_families(
             f"{ABOUT_CROSSINGS} are for runs of up to {written(spent)}: within the budget, no longer ones were "
             "trained on every subset."
         )
+    warnings.sort(key=lambda warning: not warning.startswith(DAMAGED))
     against_cost = {} if unit == NO_COST else curves
 
     return Comparison(

@@ -17,6 +17,7 @@ from timm.models.swin_transformer import SwinTransformer
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
+from scaling.models.from_transformers import TransformersClassifier
 from scaling.models.positions import replace_positions
 from scaling.models.user_code import running
 from scaling.study.run import Architecture
@@ -179,6 +180,10 @@ def _by_name(shape: Architecture, dropout: float, stochastic_depth: float, head_
     return _with_zero_head(timm.create_model(shape.timm_name, num_classes=shape.classes, **options), head_bias)
 
 
+def _by_transformers(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
+    return _with_zero_head(TransformersClassifier(shape.hf_config, shape.classes), head_bias)
+
+
 def _call(factory: Any, shape: Architecture) -> Any:
     """Give a user's factory what it takes of `num_classes` and `image_size`, and `model_args` one by one or whole."""
     takes, given = inspect.signature(factory).parameters, json.loads(shape.model_args or "{}")
@@ -228,7 +233,8 @@ def build_model(
 ) -> nn.Module:
     """Return a new network that maps images [batch, 3, size, size] in [-1, 1] to logits [batch, classes]."""
     ours = _later_family if shape.family in ("convnext", "swin", "mixer") else _by_shape
-    build: Any = _by_factory if shape.factory else _by_name if shape.timm_name else ours
+    theirs = _by_transformers if shape.hf_config else _by_name if shape.timm_name else None
+    build: Any = _by_factory if shape.factory else theirs or ours
     network = build(shape, dropout, stochastic_depth, head_bias)
     if {*shape.mean, *shape.std} != {0.5}:
         mean, std = (torch.tensor(values)[:, None, None] for values in (shape.mean, shape.std))

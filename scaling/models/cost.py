@@ -44,7 +44,7 @@ def _is_small(shape: Architecture) -> bool:
     """Tell whether a real forward pass is quicker than the meta device's, whose operations are written in Python."""
     blocks, grid = shape.depth + sum(shape.conv_blocks + shape.stages), shape.image_size // (shape.patch_size or 8)
     widest = max(shape.width, 4 * shape.conv_width, shape.mlp_size // 4, shape.classes // 10)
-    return not shape.timm_name and widest <= 144 and blocks <= 9 and grid <= 32 and shape.image_size <= 256
+    return shape.is_ours and widest <= 144 and blocks <= 9 and grid <= 32 and shape.image_size <= 256
 
 
 @cache

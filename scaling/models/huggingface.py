@@ -1,18 +1,24 @@
-"""ViTs in the format of the transformers library, as timm modules."""
+"""Models in the format of the transformers library. A plain ViT becomes a timm module, and needs no more than timm."""
 
+import importlib.util
 import json
 import re
 import warnings
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 
 from scaling.errors import InputError, ScalingWarning, listed, shown
+from scaling.models.build import classifier_of
+from scaling.models.hub import hub_file
 from scaling.study.run import Architecture
 
 _PILLOW_BICUBIC = 3
+_FAMILIES = {"bit": "resnet", "deit": "vit", "convnextv2": "convnext", "swinv2": "swin"}
+# These do not change the network, and so must not change a run's id.
+_NOT_OF_THE_NETWORK = {"id2label", "label2id", "num_labels", "architectures", "transformers_version", "_name_or_path"}
+_NOT_OF_THE_NETWORK |= {"auto_map", "torch_dtype", "dtype", "problem_type"}
 _RENAMED = {
     r"embeddings\.cls_token": "cls_token",
     r"embeddings\.position_embeddings": "pos_embed",
@@ -26,20 +32,6 @@ _RENAMED = {
     r"layernorm": "norm",
     r"classifier": "head",
 }
-
-
-def _file(repo: str, name: str) -> Path:
-    if Path(repo).is_dir():
-        return Path(repo) / name
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(repo, name))
-    except Exception as error:  # The hub client's errors share no base class with its HTTP library's.
-        raise InputError(
-            f"{name} could not be downloaded ({str(error).strip().splitlines()[0]}). Check the name, or give a "
-            "folder that holds the model as hf:FOLDER. Weights must be safetensors."
-        ) from None
 
 
 def _timm_weights(theirs: dict[str, torch.Tensor]) -> tuple[dict[str, torch.Tensor], list[str]]:
@@ -56,43 +48,90 @@ def _timm_weights(theirs: dict[str, torch.Tensor]) -> tuple[dict[str, torch.Tens
     return ours, unused
 
 
-def _architecture(config: dict[str, Any], preprocessing: dict[str, Any], classes: int) -> Architecture:
-    kind = config.get("model_type"), config.get("hidden_act", "gelu"), config.get("qkv_bias", True)
-    if kind != ("vit", "gelu", True):
-        raise InputError(
-            f"this is a {shown(kind[0])} model, and only plain ViTs (GELU, biased attention) are read in this format. "
-            "Use its timm version, as timm:NAME."
-        )
+def _input_of(preprocessing: dict[str, Any]) -> dict[str, Any]:
     normalised = preprocessing.get("do_normalize", True)
-    return Architecture(
-        family="vit",
-        image_size=config["image_size"],
-        classes=classes,
-        patch_size=config["patch_size"],
-        width=config["hidden_size"],
-        depth=config["num_hidden_layers"],
-        heads=config["num_attention_heads"],
-        mlp_size=config["intermediate_size"],
-        bicubic=preprocessing.get("resample") == _PILLOW_BICUBIC,
-        norm_eps=config.get("layer_norm_eps", 1e-12),
-        mean=preprocessing.get("image_mean", (0.5,) * 3) if normalised else (0,) * 3,
-        std=preprocessing.get("image_std", (0.5,) * 3) if normalised else (1,) * 3,
-    )
+    return {
+        "bicubic": preprocessing.get("resample") == _PILLOW_BICUBIC,
+        "mean": preprocessing.get("image_mean", (0.5,) * 3) if normalised else (0,) * 3,
+        "std": preprocessing.get("image_std", (0.5,) * 3) if normalised else (1,) * 3,
+    }
 
 
-def read_vit(repo: str) -> tuple[Architecture, dict[str, torch.Tensor]]:
-    """Return the architecture and weights in a hub repository or a folder, naming any weight that is left unused."""
+def _as_timm(repo: str, config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, torch.Tensor], list[str]]:
+    weights, unused = _timm_weights(safetensors.torch.load_file(hub_file(repo, "model.safetensors")))
+    weights = {"head.weight": torch.zeros(1, config["hidden_size"]), "head.bias": torch.zeros(1)} | weights
+    shape = {
+        **{"family": "vit", "image_size": config["image_size"], "classes": len(weights["head.bias"])},
+        **{"patch_size": config["patch_size"], "width": config["hidden_size"], "depth": config["num_hidden_layers"]},
+        **{"heads": config["num_attention_heads"], "mlp_size": config["intermediate_size"]},
+        "norm_eps": config.get("layer_norm_eps", 1e-12),
+    }
+    return shape, weights, unused
+
+
+def _side(preprocessing: dict[str, Any]) -> int:
+    size = (preprocessing.get("do_center_crop") and preprocessing.get("crop_size")) or preprocessing.get("size", 224)
+    return min(filter(None, size.values())) if isinstance(size, dict) else size
+
+
+def _by_library(
+    repo: str, config: dict[str, Any], preprocessing: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, torch.Tensor], list[str]]:
+    if not (kind := config.get("model_type")):
+        raise InputError("this is not a model of the transformers library. If it is one of timm's, write timm:NAME.")
+    if not importlib.util.find_spec("transformers"):
+        raise InputError(f"a {shown(kind)} model needs an optional library: pip install 'vit-scaling[transformers]'.")
+    import transformers
+    from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
+
+    if kind not in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES:
+        raise InputError(f"transformers has no image classifier of the kind {shown(kind)}. Choose another backbone.")
+    folder = hub_file(repo, "model.safetensors").parent
+    # What it would say of the weights is said here, once.
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    options = {"use_safetensors": True, "trust_remote_code": False, "dtype": torch.float32, "output_loading_info": True}
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        model, found = transformers.AutoModelForImageClassification.from_pretrained(folder, **options)
+    head = {
+        name
+        for name, weight in model.named_parameters()
+        if any(weight is own for own in classifier_of(model).parameters())
+    }
+    if missing := sorted(name for name in set(found["missing_keys"]) - head if "num_batches_tracked" not in name):
+        warnings.warn(
+            f"hf:{repo} has no {listed(missing[:5], 'and')}, which start untrained.", ScalingWarning, stacklevel=2
+        )
+    weights = {f"model.{name}": weight for name, weight in model.state_dict().items()}
+    weights |= {
+        f"model.{name}": torch.zeros_like(weights[f"model.{name}"]) for name in head & set(found["missing_keys"])
+    }
+    patch = config.get("vision_config", config).get("patch_size")
+    shape = {
+        **{"family": _FAMILIES.get(kind, kind), "image_size": _side(preprocessing), "classes": model.config.num_labels},
+        "patch_size": patch if isinstance(patch, int) and "convnext" not in kind else None,
+        "hf_config": json.dumps({k: v for k, v in config.items() if k not in _NOT_OF_THE_NETWORK}, sort_keys=True),
+    }
+    return shape, weights, sorted(found["unexpected_keys"])
+
+
+def read_model(repo: str) -> tuple[Architecture, dict[str, torch.Tensor], tuple[str, ...]]:
+    """Return the architecture, weights and classes in a hub repository or a folder, naming any weight left unused."""
     try:
         config, preprocessing = (
-            json.loads(_file(repo, f"{name}config.json").read_bytes()) for name in ("", "preprocessor_")
+            json.loads(hub_file(repo, f"{name}config.json").read_bytes()) for name in ("", "preprocessor_")
         )
-        _architecture(config, preprocessing, 1)
-        weights, unused = _timm_weights(safetensors.torch.load_file(_file(repo, "model.safetensors")))
+        kind = config.get("model_type"), config.get("hidden_act", "gelu"), config.get("qkv_bias", True)
+        is_plain_vit = kind == ("vit", "gelu", True)
+        shape, weights, unused = _as_timm(repo, config) if is_plain_vit else _by_library(repo, config, preprocessing)
+        names = config.get("id2label") or {}
+        classes = tuple(names[str(at)] for at in range(len(names))) * (len(names) == shape["classes"])
+        architecture = Architecture(**shape, **_input_of(preprocessing))
     except InputError:
         raise
-    except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
+    except (OSError, KeyError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
         raise InputError(f"the model's files are incomplete or damaged ({error}). Save or download it again.") from None
     if unused:
         warnings.warn(f"hf:{repo}: weights left unloaded: {listed(unused, 'and')}.", ScalingWarning, stacklevel=2)
-    weights = {"head.weight": torch.zeros(1, config["hidden_size"]), "head.bias": torch.zeros(1)} | weights
-    return _architecture(config, preprocessing, len(weights["head.bias"])), weights
+    return architecture, weights, classes

@@ -1,7 +1,9 @@
 """A network's layers from input to head, for freezing some and for giving each its own rate."""
 
+import re
 from collections import defaultdict
 from fnmatch import fnmatchcase
+from itertools import groupby
 from typing import Any
 
 from timm.models import group_parameters
@@ -9,6 +11,9 @@ from torch import nn
 
 from scaling.errors import InputError, listed, shown
 from scaling.models.build import head_name
+from scaling.models.from_transformers import TransformersClassifier
+
+_BLOCK = re.compile(r"^.*?\.(?:layers?|blocks?)\.\d+\.(?:blocks\.\d+\.)?")
 
 
 def _parts(module: nn.Module, prefix: str = "") -> list[list[str]]:
@@ -38,6 +43,8 @@ def layers_of(network: Any) -> list[list[str]]:
             # Our 2-D position embeddings belong with the patch embedding.
             grouped[0 if name.startswith("pos_drop.") else places[name]].append(name)
         layers = [grouped[place] for place in sorted(grouped)]
+    elif isinstance(network, TransformersClassifier):
+        layers = [list(own) for _, own in groupby(names, lambda name: _BLOCK.findall(name)[:1])]
     else:
         layers = _parts(network)
     body = set(names) - set(head)

@@ -1,4 +1,4 @@
-"""Trained models: our own runs, `timm:NAME` and `hf:REPO`, and carrying their weights to a new task."""
+"""Trained models: our own runs and exports, `timm:NAME` and `hf:REPO`, and carrying their weights to a new task."""
 
 import hashlib
 import os
@@ -13,21 +13,27 @@ import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
-from scaling.errors import InputError, ScalingWarning, listed, located, shown
+from scaling.errors import InputError, ScalingWarning, listed, located, shown, suggestion
 from scaling.models.build import build_model, classifier_of, head_name
-from scaling.models.huggingface import read_vit
+from scaling.models.hub import hub_file
+from scaling.models.huggingface import read_model
 from scaling.models.positions import resize_grid, resize_positions
-from scaling.study.files import read_json
+from scaling.study.damage import CLEANED, CONFIG, RESULT, WEIGHTS, read_record, read_run
 from scaling.study.folder import Study, is_study
+from scaling.study.naming import best_run, run_folder, usable_runs, with_weights
 from scaling.study.run import Architecture, Run
 
 Weights = dict[str, torch.Tensor]
 ModelSpec = str | os.PathLike[str]
+EXPORTED = "config.json"
 
 
 @dataclass(frozen=True)
 class Trained:
-    """An architecture with its weights. `spec` finds it again, and `run` is set where it is one of ours."""
+    """An architecture with its weights. `spec` finds it again, and `run` is set where it is one of ours.
+
+    `classes` are the names that a published model comes with.
+    """
 
     spec: str
     name: str
@@ -35,6 +41,8 @@ class Trained:
     weights: Weights
     fingerprint: str
     run: Run | None = None
+    classes: tuple[str, ...] = ()
+    is_export: bool = False
 
     def network(self) -> nn.Module:
         """Return the model, in evaluation mode. It takes images in [-1, 1], and normalises them its own way."""
@@ -46,7 +54,7 @@ class Trained:
         """Return the weights without the head: the classifier, and any pre-logits layer before it."""
         with (
             torch.random.fork_rng([]),
-            torch.device("cpu" if self.architecture.factory or self.architecture.timm_name else "meta"),
+            torch.device("meta" if self.architecture.is_ours else "cpu"),
         ):
             head = head_name(build_model(self.architecture))
         return {name: weight for name, weight in self.weights.items() if not name.startswith(f"{head}.")}
@@ -54,7 +62,9 @@ class Trained:
 
 def is_trained(model: str) -> bool:
     """Tell a trained model from the name of an architecture."""
-    return model.startswith(("timm:", "hf:")) or (Path(model).expanduser() / "run.json").is_file()
+    return model.startswith(("timm:", "hf:")) or any(
+        (run_folder(model) / name).is_file() for name in (CONFIG, EXPORTED)
+    )
 
 
 def _fingerprint(weights: Weights) -> str:
@@ -70,15 +80,33 @@ def _timm_family(name: str, network: nn.Module) -> str:
     return "resnet" if "resne" in name else "other"
 
 
-def _from_timm(name: str) -> tuple[Architecture, Weights]:
+def _timm_classes(network: nn.Module) -> tuple[str, ...]:
+    if not (subset := timm.data.infer_imagenet_subset(network)):
+        return ()
+    names = timm.data.ImageNetInfo(subset)
+    return tuple(map(names.index_to_description, range(names.num_classes())))
+
+
+def _from_timm(name: str) -> tuple[Architecture, Weights, tuple[str, ...]]:
     if not timm.is_model(name):
         raise InputError("timm has no such model. `timm.list_models(pretrained=True)` lists those that it has.")
     try:
-        network: Any = timm.create_model(name, pretrained=True)
+        known = timm.models.get_pretrained_cfg(name)
+    except RuntimeError:
+        tags = timm.list_pretrained(f"{name.partition('.')[0]}.*")
+        raise InputError(f"timm has no such weights. {suggestion(name, tags[:20])}") from None
+    if not known or not known.has_weights:
+        raise InputError("timm has no weights for it. Set pretrained to false, or choose another model.")
+    source = {}
+    if known.hf_hub_id and not known.hf_hub_filename:
+        source = {"file": str(hub_file(known.hf_hub_id.partition("@")[0], "model.safetensors")), "custom_load": False}
+    try:
+        with torch.random.fork_rng([]):
+            network: Any = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source)
     except Exception as error:  # A failed download can be any of the hub client's errors.
         raise InputError(
-            f"its weights could not be loaded ({str(error).strip().splitlines()[0]}). Check the tag after the dot, or "
-            "load it once on a machine with internet and copy the Hugging Face cache."
+            f"its weights could not be loaded ({str(error).strip().splitlines()[0]}). Download them again, or copy "
+            "the Hugging Face cache from a machine with internet."
         ) from None
     config = timm.data.resolve_model_data_config(network)
     is_vit = isinstance(network, VisionTransformer)
@@ -96,56 +124,65 @@ def _from_timm(name: str) -> tuple[Architecture, Weights]:
         mean=config["mean"],
         std=config["std"],
     )
-    return architecture, dict(network.state_dict())
+    return architecture, dict(network.state_dict()), _timm_classes(network)
+
+
+def _weights_in(path: Path, way_out: str) -> Weights:
+    try:
+        return safetensors.torch.load_file(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"its weights cannot be read ({error}). {way_out}") from None
+
+
+def _from_export(folder: Path) -> Trained:
+    config = read_record(folder / EXPORTED) or {}
+    try:
+        shape = Architecture.model_validate(config.get("network", config))
+    except ValueError:
+        raise InputError(
+            f"its {EXPORTED} is not that of an export. For a transformers model, write hf:{folder}."
+        ) from None
+    weights = _weights_in(folder / "model.safetensors", "Copy or export it again.")
+    return Trained(str(folder), config.get("name", folder.name), shape, weights, _fingerprint(weights), is_export=True)
 
 
 def _from_run(folder: Path) -> Trained:
-    record = read_json(folder / "run.json") if folder.is_dir() else None
-    if record is None:
-        raise InputError("this is not a model. Give a run folder, a study folder, timm:NAME or hf:REPO.")
-    if not (folder / "result.json").exists():
+    if not any((folder / name).is_file() for name in (CONFIG, RESULT)):
+        raise InputError("this is not a model. Give a run folder, a study folder, an export, timm:NAME or hf:REPO.")
+    if not (run := read_run(folder)):
+        raise InputError(f"its {CONFIG} is missing or damaged. Run its sweep again.")
+    if not (folder / RESULT).exists():
         raise InputError("this run has not finished. Run its sweep again.")
-    run = Run.model_validate(record)
-    try:
-        weights = safetensors.torch.load_file(folder / "weights.safetensors")
-    except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(
-            f"its weights cannot be read ({error}). Restore them, or delete the run and redo it."
-        ) from None
+    if (folder / CLEANED).exists() and not (folder / WEIGHTS).exists():
+        raise InputError(f"`scaling clean` deleted its weights. Delete its file {CLEANED!r}, and run its sweep again.")
+    weights = _weights_in(folder / WEIGHTS, "Run its sweep again.")
     return Trained(str(folder), run.config.model, run.architecture, weights, _fingerprint(weights), run)
 
 
 def load_trained(model: ModelSpec) -> Trained:
-    """Load a run folder, `timm:NAME`, or `hf:REPO` for a ViT in the format of the transformers library."""
+    """Load a run folder, an export, `timm:NAME`, or `hf:REPO` for a model in the format of the transformers library."""
     spec = str(model)
     with located(spec):
         kind, _, name = spec.partition(":")
         if kind not in ("timm", "hf"):
-            return _from_run(Path(spec).expanduser().resolve())
-        architecture, weights = _from_timm(name) if kind == "timm" else read_vit(name)
-    return Trained(spec, spec, architecture, weights, _fingerprint(weights))
+            folder = run_folder(spec).resolve()
+            return _from_export(folder) if (folder / EXPORTED).is_file() else _from_run(folder)
+        architecture, weights, classes = _from_timm(name) if kind == "timm" else read_model(name)
+    return Trained(spec, spec, architecture, weights, _fingerprint(weights), classes=classes)
 
 
 def best_of(model: ModelSpec) -> str:
     """Return the folder of a study's run that is best on validation data, or else the one model that is named."""
-    return (
-        max(
-            model_specs(model),
-            key=lambda spec: (read_json(Path(spec) / "result.json") or {}).get("metrics", {}).get("val/accuracy", 0),
-        )
-        if is_study(model)
-        else str(model)
-    )
+    return str(best_run(Study(model)) if is_study(model) else model)
 
 
 def model_specs(model: ModelSpec) -> list[str]:
-    """Return the folders of a study's finished runs, or else the one model that is named."""
+    """Return the folders of a study's finished runs that have their weights, or else the one model that is named."""
     if not is_study(model):
         return [str(model)]
     study = Study(model)
-    found = [str(study.run_dir(run)) for run in study.runs() if study.result(run)]
-    if not found:
-        raise InputError(f"{shown(str(model))} has no finished run. Run its sweep first.")
+    if not (found := sorted(map(str, with_weights(study, usable_runs(study))))):
+        raise InputError(f"{shown(str(model))} has no finished run with weights. Run its sweep first.")
     return found
 
 

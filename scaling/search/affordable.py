@@ -37,7 +37,7 @@ def shape_price(shape: Shape, budget: float) -> float:
 def excess_images(shape: Shape, budget: float) -> float:
     """Return how many times the images that suit a budget a shape would see."""
     steps = max(1, shape.steps(budget))
-    return float(steps * shape.batch_size / suitable_images(steps * shape.step_flops))
+    return float(steps * shape.batch_size / suitable_images(steps * shape.step_flops, shape.usual_side > 0))
 
 
 def usual_shape(question: Question, family: str, budget: float) -> Shape | None:

@@ -1,5 +1,6 @@
 """What `ask` found, and how it is said."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +14,7 @@ from scaling.study.run import SHAPE_KEYS
 from scaling.study.units import format_count, format_duration, format_flops
 from scaling.tables.columns import COSTS, with_unit
 
-_SEARCHED = ("model", "image_size", *SHAPE_KEYS, "lr", "weight_decay", "augmentation")
+_SEARCHED = ("model", "image_size", *SHAPE_KEYS, "freeze", "layer_decay", "lr", "weight_decay", "augmentation")
 _STOPS = {
     "decided": "the answer is decided",
     "test set": "the test set is too small to say more",
@@ -62,7 +63,8 @@ class Finding:
             cost = with_unit(standing.model_cost, COSTS[self.comparison.cost])
             basis = f"extrapolated from {standing.model_value:.1%} at {cost}; not trained"
         settings = self.brief_settings(standing.family, varied)
-        return f"{family_name(standing.family)}: {standing.value:.1%}{interval}, {basis}: {settings}"
+        probe = ", as a linear probe" * (self.settings[standing.family].get("freeze") == "body")
+        return f"{family_name(standing.family)}: {standing.value:.1%}{interval}, {basis}{probe}: {settings}"
 
     def lines(self, varied: tuple[str, ...]) -> list[str]:
         comparison = self.comparison
@@ -141,6 +143,7 @@ class Answer(Printable):
         model = "The largest model trained" if last.comparison.extrapolated else "The leader's model"
         files = [
             f"{model}: {last.model}",
+            f"To label images with it: scaling predict {shlex.quote(last.model)} IMAGES",
             f"The sweep that reproduces this: {self.sweep}",
             f"The report: {self.report}",
         ]

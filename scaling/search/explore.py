@@ -31,7 +31,7 @@ class Explorer:
         self.question, self._history, results = question, history, history.results
         seen = {trial: result for trial, result in results.items() if not trial.is_fresh or result.accuracy is None}
         variants = len({shape.variant for shape in question.shapes}) > 1
-        self.forecast = Forecast(seen, question.val_images, variants)
+        self.forecast = Forecast(seen, question.val_images, variants, any(s.usual_side for s in question.shapes))
         self._unstable = [trial.config for trial, result in results.items() if result.accuracy is None]
         self._failed = {trial.config.shape for trial, result in results.items() if result.failed}
         self.outlook = cache(self._outlook)

@@ -30,6 +30,13 @@ _EFFECTS = (
     Effect(0.06, {"family": APART, "flips": 2, "crops": 1, "decay": 2, "epochs": 3, "grid": 2}),
 )
 _OF_VARIANTS = Effect(0.15, {"variant": APART, "rate": 2})
+# Only with pretrained models, which differ from each other, and by how they are tuned, far more than sizes do.
+_OF_PRETRAINED = (
+    Effect(0.8, {"backbone": APART}),
+    Effect(0.3, {"backbone": APART, "tuning": APART, "rate": 2, "effort": 4}),
+    Effect(0.3, {"backbone": APART, "side": 0.8}),
+)
+_GAIN_FROM_PRETRAINING, _FEWER_IMAGES = 1.5, 300
 # One seed's luck with one choice of settings, which lasts along its trunk. It is no part of their true score.
 _LUCK = Effect(0.04, {"trunk": APART, "effort": 1.5})
 # Whether it mirrors, and how hard it crops.
@@ -45,9 +52,9 @@ _SEED_NOISE = 0.015
 _CLIFF_WIDTH, _LOSS_IF_DIVERGED = 0.2, 3
 
 
-def suitable_images(flops: np.ndarray | float) -> np.ndarray:
+def suitable_images(flops: np.ndarray | float, pretrained: np.ndarray | bool = False) -> np.ndarray:
     """Return a first guess at how many images a budget is best spread over. At 1e21 FLOPs it is near the paper's."""
-    return 2e5 * (np.asarray(flops, float) / 2e11) ** 0.45
+    return 2e5 * (np.asarray(flops, float) / 2e11) ** 0.45 / np.where(pretrained, _FEWER_IMAGES, 1)
 
 
 def features_of(trials: Sequence[Trial], results: Mapping[Trial, Result] | None = None) -> dict[str, np.ndarray]:
@@ -65,19 +72,23 @@ def features_of(trials: Sequence[Trial], results: Mapping[Trial, Result] | None 
                     lr / shape.usual_lr * (steps / 1000) ** 0.15,
                     lr * weight_decay * steps * 0.1 / shape.usual_decay,
                 ),
-                *(steps * shape.batch_size, steps * shape.step_flops, *_AUGMENTATIONS[augmentation]),
+                *(steps * shape.batch_size, steps * shape.step_flops, *_AUGMENTATIONS[augmentation], shape.usual_side),
             )
         )
-    family, variant, shapes, trunks, *positive, shrinkage, images, flops, flips, crops = (
-        np.array(rows, float).reshape(-1, 15).T
+    family, variant, shapes, trunks, *positive, shrinkage, images, flops, flips, crops, usual_side = (
+        np.array(rows, float).reshape(-1, 16).T
     )
     found = dict(zip(("effort", "data", "params", "grid", "side", "rate"), np.log(positive), strict=True))
-    pace, epochs = np.log(images / suitable_images(flops)), np.maximum(0, np.log(images) - found["data"])
+    pretrained = usual_side > 0
+    pace, epochs = np.log(images / suitable_images(flops, pretrained)), np.maximum(0, np.log(images) - found["data"])
     # AdamW's decay acts through lr x decay x steps, and does nothing while that is well under 1 (arXiv 2405.13698).
     decay = np.log1p(shrinkage)
     guess = 0.2 * found["effort"] - np.where(pace < 0, 0.07, 0.04) * pace**2 - 0.05 * found["rate"] ** 2
     guess -= 0.02 * decay**2 + 0.01 * epochs**2 + 0.3 * crops * (np.exp(-epochs / 3) - 0.25)
+    too_small = np.maximum(0, np.log(np.maximum(usual_side, 1)) - found["side"])
+    guess += pretrained * (_GAIN_FROM_PRETRAINING - 0.6 * too_small**2)
     return found | {
+        **{"backbone": pretrained * family, "tuning": pretrained * variant},
         **{"family": family, "variant": variant, "trunk": trunks, "pace": pace, "epochs": epochs, "decay": decay},
         **{"shape": shapes, "flips": flips, "crops": crops, "guess": guess},
     }
@@ -96,7 +107,9 @@ class Forecast:
     Runs that diverged have no score. They lower the forecast of their family's high rates.
     """
 
-    def __init__(self, results: Mapping[Trial, Result], val_images: int, variants: bool = False) -> None:
+    def __init__(
+        self, results: Mapping[Trial, Result], val_images: int, variants: bool = False, pretrained: bool = False
+    ) -> None:
         self.trials = [trial for trial, result in results.items() if not result.failed]
         features = features_of(self.trials, results)
         accuracy = np.array([results[trial].accuracy for trial in self.trials], float)
@@ -109,7 +122,7 @@ class Forecast:
         # Models get largely the same images wrong, so about a third of the binomial variance is a run's own.
         best = accuracy.max() if len(accuracy) else 0.5
         noise = np.sqrt(_SEED_NOISE**2 + 0.35 / (val_images * best * (1 - best)))
-        effects = (*_EFFECTS, *[_OF_VARIANTS] * variants)
+        effects = (*_EFFECTS, *[_OF_VARIANTS] * variants, *_OF_PRETRAINED * pretrained)
         self._surrogate = Surrogate(effects, features, logit(accuracy), np.full(len(accuracy), noise), _LUCK)
         self.noise = float(noise * self._surrogate.noise_factor)
 

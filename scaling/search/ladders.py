@@ -31,6 +31,9 @@ LADDERS = {
     "mixer": _ladder("Mixer", (20, 48, 72, 144), "Mixer-S", "Mixer-B", "Mixer-L"),
 }
 _SIDES = (384, 224, 128, 64, 32, 24, 16)
+_PRETRAINED_SIDES = (64, 96, 128, 160, 224, 384)
+# The ways to use a pretrained model, from the cheapest up: a linear probe, and fine-tuning.
+TUNINGS: tuple[Settings, ...] = ({"freeze": "body"}, {"layer_decay": 0.75}, {"layer_decay": 1.0})
 # The most cells a side, where cost grows with their square and where it does not.
 _MOST_TOKENS, _MOST_CELLS = 16, 56
 
@@ -38,6 +41,12 @@ _MOST_TOKENS, _MOST_CELLS = 16, 56
 def resolutions(native: int) -> list[int]:
     """Return the data's own resolution and some lower ones, from the lowest up."""
     return [*sorted(side for side in _SIDES if side <= 0.76 * native), native]
+
+
+def pretrained_resolutions(native: int, patch_size: int | None) -> list[int]:
+    """Return the resolution that a model learnt at and some lower ones, in whole patches, from the lowest up."""
+    patch = patch_size or 1
+    return [*sorted({round(side / patch) * patch for side in _PRETRAINED_SIDES if side <= 0.76 * native}), native]
 
 
 def coarseness(family: str, image_size: int) -> Iterator[Settings]:

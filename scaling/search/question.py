@@ -24,6 +24,7 @@ class Shape:
     `step_budget` is in the budget's unit, and the prices are in the spend's. `run_price` is for starting and
     validating a run, and `test_price` for testing it. `variant` stands for any settings that the search knows nothing
     about, and `usual_lr` and `usual_decay` are where it starts. With a `cooldown` of 1, its budgets share no trunk.
+    A pretrained model has a `usual_side`: the resolution below which it starts to lose what it has learnt.
     """
 
     family: str
@@ -42,6 +43,7 @@ class Shape:
     fewest_steps: int = 50
     cooldown: float = 0.2
     variant: str = ""
+    usual_side: int = 0
 
     @cached_property
     def code(self) -> int:

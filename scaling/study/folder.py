@@ -1,14 +1,27 @@
 """The study folder and its records. docs/study-folder.md describes the format."""
 
 import csv
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from scaling.errors import InputError
 from scaling.study.claims import is_claimed
+from scaling.study.damage import (
+    CLEANED,
+    CONFIG,
+    HISTORY,
+    RESULT,
+    RIGHT_ANSWERS,
+    read_record,
+    read_result,
+    read_run,
+    result_damage,
+)
 from scaling.study.files import read_json, replacing, write_json
 from scaling.study.run import Run
 from scaling.study.tasks import suite_means
@@ -17,7 +30,8 @@ if TYPE_CHECKING:
     import numpy as np
 
 FORMAT = 1
-_RIGHT_ANSWERS = "test-answers.txt"
+# A folder in a run's own, with a record of each study that starts from its weights or learns from them.
+NEEDED_BY = "needed-by"
 HISTORY_COLUMNS = (
     "step",
     "images_seen",
@@ -29,14 +43,14 @@ HISTORY_COLUMNS = (
     "val/loss",
 )
 
-State = Literal["pending", "running", "finished", "interrupted", "failed", "diverged"]
+State = Literal["pending", "running", "finished", "interrupted", "failed", "diverged", "damaged"]
 ENDED: tuple[State, ...] = ("finished", "failed", "diverged")
 Row = dict[str, float]
 
 
 @dataclass(frozen=True)
 class Status:
-    """Where a run stands. `cause` says why it failed, diverged or stopped."""
+    """Where a run stands. `cause` says why it failed, diverged or stopped, or what it has lost."""
 
     state: State = "pending"
     step: int = 0
@@ -50,7 +64,7 @@ def _scores_path(run_dir: Path, name: str) -> Path:
 
 def recorded_scores(run_dir: Path, name: str, basis: dict[str, Any]) -> Row:
     """Return the scores that a run has under a name, if they were taken on this `basis`."""
-    record = read_json(_scores_path(run_dir, name))
+    record = read_record(_scores_path(run_dir, name), basis=dict, columns=dict)
     return record["columns"] if record and record["basis"] == basis else {}
 
 
@@ -62,14 +76,14 @@ def record_scores(run_dir: Path, name: str, basis: dict[str, Any], columns: Row)
 
 def record_right_answers(run_dir: Path, right: Iterable[float]) -> None:
     """Keep which test images a run got right, as a character for each."""
-    with replacing(run_dir / _RIGHT_ANSWERS) as partial:
+    with replacing(run_dir / RIGHT_ANSWERS) as partial:
         partial.write_text("".join("1" if answer else "0" for answer in right), encoding="ascii")
 
 
 def read_right_answers(run_dir: Path) -> "np.ndarray | None":
     import numpy as np
 
-    path = run_dir / _RIGHT_ANSWERS
+    path = run_dir / RIGHT_ANSWERS
     return np.frombuffer(path.read_bytes(), np.uint8) == ord("1") if path.is_file() else None
 
 
@@ -85,6 +99,8 @@ class Study:
         header = read_json(self.path / "study.json") if self.path.is_dir() else None
         if header is None:
             raise InputError(f"{path} is not a study folder: it has no study.json. Give the --out of `scaling run`.")
+        if not isinstance(header, dict) or not isinstance(header.get("format"), int):
+            raise InputError(f'{path}/study.json is damaged. Write {{"format": {FORMAT}}} in it.')
         if header["format"] > FORMAT:
             raise InputError(
                 f"{path} has study format {header['format']}, and this version reads up to {FORMAT}. "
@@ -109,69 +125,115 @@ class Study:
 
     def register(self, runs: Iterable[Run]) -> None:
         """Add the runs that the study does not have yet, with copies of their code. A family may be named anew."""
+        sources = set[str | None]()
         for run in runs:
-            if not (record := self.run_dir(run) / "run.json").exists():
+            record, known = self.run_dir(run) / CONFIG, read_run(self.run_dir(run))
+            if not known or known.id != run.id:
                 for code in run.codes:
                     code.write(self.path / "code" / code.id)
                 write_json(record, run.model_dump(mode="json"))
-            elif run.config.family and (known := read_json(record))["config"].get("family") != run.config.family:
-                write_json(record, known | {"config": known["config"] | {"family": run.config.family}})
+            elif run.config.family and known.config.family != run.config.family:
+                kept = read_json(record)
+                write_json(record, kept | {"config": kept["config"] | {"family": run.config.family}})
+            sources |= {run.start, run.config.teacher}
+        home = str(self.path.resolve())
+        for source in (Path(source) for source in sources if source and (Path(source) / CONFIG).is_file()):
+            # Another user's study may not be ours to write to.
+            with suppress(OSError):
+                write_json(source / NEEDED_BY / hashlib.sha256(os.fsencode(home)).hexdigest()[:16], {"study": home})
+
+    def run_ids(self) -> list[str]:
+        """Return the names of the runs' folders, whatever state those are in."""
+        if not (self.path / "runs").is_dir():
+            return []
+        with os.scandir(self.path / "runs") as entries:
+            return sorted(entry.name for entry in entries if entry.is_dir() and not entry.name.startswith("."))
 
     def runs(self) -> Iterator[Run]:
-        """Yield every run, in any state."""
-        for record in sorted(self.path.glob("runs/*/run.json")):
-            yield Run.model_validate(read_json(record))
+        """Yield every run whose settings can be read, in any state."""
+        return (run for name in self.run_ids() if (run := read_run(self.path / "runs" / name)) and run.id == name)
+
+    def _recorded(self, run: Run) -> tuple[Status, dict[str, Any] | None, str]:
+        run_dir = self.run_dir(run)
+        # In this order, since finishing writes the result and then deletes the status.
+        record, result = read_record(run_dir / "status.json", state=str, step=int), read_result(run_dir)
+        damage = result_damage(run_dir, run, result)
+        if result and not damage:
+            return Status("finished", run.steps), result, ""
+        status = Status(**{key: value for key, value in (record or {}).items() if key in Status.__annotations__})
+        # Its training anew has a state of its own.
+        is_idle = status.state in ("pending", "interrupted")
+        return replace(status, state="damaged", cause=damage) if damage and is_idle else status, result, damage
 
     def recorded_status(self, run: Run) -> Status:
         """Return what the run last wrote, which is out of date if its process was killed."""
-        if (self.run_dir(run) / "result.json").exists():
-            return Status("finished", run.steps)
-        return Status(**(read_json(self.run_dir(run) / "status.json") or {}))
+        return self._recorded(run)[0]
 
-    def status(self, run: Run) -> Status:
-        status = self.recorded_status(run)
+    def _current(self, run: Run) -> tuple[Status, dict[str, Any] | None, str]:
+        status, result, damage = self._recorded(run)
         if status.state == "running" and not is_claimed(self.trunk_dir(run)):
             # It may have ended between the two looks.
-            status = self.recorded_status(run)
+            status, result, damage = self._recorded(run)
             if status.state == "running":
-                return replace(status, state="interrupted", cause="its process was killed")
-        return status
+                status = replace(status, state="interrupted", cause=damage or "its process was killed")
+        return status, result, damage
+
+    def status(self, run: Run) -> Status:
+        return self._current(run)[0]
 
     def set_status(self, run: Run, status: Status) -> None:
         write_json(self.run_dir(run) / "status.json", asdict(status))
+
+    def _add_scores(self, run: Run, result: dict[str, Any]) -> str:
+        """Add the scores that were taken from a run later, and say if any cannot be read."""
+        folder, result["bases"] = self.run_dir(run) / "scores", {}
+        if not folder.is_dir():
+            return ""
+        records = {path.stem: read_record(path, basis=dict, columns=dict) for path in sorted(folder.glob("*.json"))}
+        sound = {name: record for name, record in records.items() if record}
+        scores = {column: value for record in sound.values() for column, value in record["columns"].items()}
+        result["metrics"] |= scores | suite_means(scores)
+        result["bases"] = {name: record["basis"] for name, record in sound.items()}
+        return next((f"its scores/{name}.json cannot be read" for name in records if name not in sound), "")
 
     def result(self, run: Run) -> dict[str, Any] | None:
         """Return a finished run's `provenance` and `metrics`, with the scores that were taken from it later.
 
         `bases` holds what each record of those scores depends on, by its name.
         """
-        result = read_json(self.run_dir(run) / "result.json")
-        if result:
-            records = {path.stem: read_json(path) for path in sorted(self.run_dir(run).glob("scores/*.json"))}
-            scores = {column: value for record in records.values() for column, value in record["columns"].items()}
-            result["metrics"] |= scores | suite_means(scores)
-            result["bases"] = {name: record["basis"] for name, record in records.items()}
+        if result := read_result(self.run_dir(run)):
+            self._add_scores(run, result)
         return result
+
+    def examine(self, run: Run) -> tuple[Status, dict[str, Any] | None, str]:
+        """Return a run's status, its result, and what is damaged, if anything is."""
+        status, result, damage = self._current(run)
+        lost_scores = self._add_scores(run, result) if result else ""
+        return status, result, damage or lost_scores
 
     def finish(self, run: Run, metrics: Row, provenance: dict[str, Any]) -> None:
         """Record a run's result. This is what makes it finished, so everything else is written first."""
-        write_json(self.run_dir(run) / "result.json", {"metrics": metrics, "provenance": provenance})
-        for outdated in ("status.json", "error.log"):
+        write_json(self.run_dir(run) / RESULT, {"metrics": metrics, "provenance": provenance})
+        for outdated in ("status.json", "error.log", CLEANED):
             (self.run_dir(run) / outdated).unlink(missing_ok=True)
 
     def history(self, run: Run) -> list[Row]:
         """Return the logged rows of a run, its trunk's included."""
-        path = self.run_dir(run) / "history.csv"
-        if not path.exists():
-            return []
-        with path.open(newline="") as lines:
+        try:
+            # A last line without its end has been cut, perhaps inside a number.
+            *lines, _ = (self.run_dir(run) / HISTORY).read_text(encoding="utf-8").split("\n")
             return [
                 {key: int(cell) if cell.isdigit() else float(cell) for key, cell in row.items() if cell}
                 for row in csv.DictReader(lines)
             ]
+        except (FileNotFoundError, ValueError, csv.Error):
+            return []
 
     def write_history(self, run: Run, rows: list[Row]) -> None:
-        with replacing(self.run_dir(run) / "history.csv") as partial, partial.open("w", newline="") as lines:
+        with (
+            replacing(self.run_dir(run) / HISTORY) as partial,
+            partial.open("w", newline="", encoding="utf-8") as lines,
+        ):
             writer = csv.DictWriter(
                 lines, list(dict.fromkeys([*HISTORY_COLUMNS, *(key for row in rows for key in row)]))
             )

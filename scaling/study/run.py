@@ -58,6 +58,12 @@ class Architecture(BaseModel):
     takes_image_size: bool = False
     factory: Code | None = None
     model_args: str | None = None
+    # The config.json of a model that the transformers library builds.
+    hf_config: str = ""
+
+    @property
+    def is_ours(self) -> bool:
+        return not (self.timm_name or self.factory or self.hf_config)
 
     @property
     def first_stride(self) -> int | None:
@@ -91,6 +97,8 @@ class Run(BaseModel):
     steps: int
     params: int
     flops_per_image: int
+    # Of one image. Older runs have none on record.
+    forward_flops: int = 0
     # For fine-tuning: where the first weights are, and what they are.
     start: str = ""
     start_fingerprint: str = ""
@@ -159,6 +167,12 @@ class Run(BaseModel):
         return self.steps * self.step_flops
 
     @property
+    def inference_flops(self) -> int | None:
+        config = self.config
+        is_three_passes = config.objective == "classify" and not config.freeze and not self.codes
+        return self.forward_flops or (self.flops_per_image // 3 if is_three_passes else None)
+
+    @property
     def images_seen(self) -> int:
         return self.steps * self.config.batch_size
 
@@ -201,6 +215,7 @@ class Run(BaseModel):
             "positions": shape.positions if shape.heads and not shape.stages else None,
             "pretrained": bool(self.start),
             "transfer": ", ".join(self.config.transfer) or None,
+            "inference_flops": self.inference_flops,
         }
         settings = {key: value for key, value in self.config.model_dump().items() if key not in leading}
         origin = {

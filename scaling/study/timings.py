@@ -11,6 +11,10 @@ from scaling.study.folder import Study
 from scaling.study.run import Run
 
 _MOST_KEPT, _FEWEST_STEPS = 300, 20
+# A CPU takes so long over such a step that a few are enough to time it.
+SLOW_STEP_FLOPS = 3e9
+# Of a result, these differ between two trainings that are otherwise the same bit for bit.
+TIMED_METRICS = ("train_seconds", "images_per_second", "data_wait_share", "mfu", "latency_seconds")
 # Building a model and saving its results, and what scoring an image takes of the time for training on it.
 RUN_SECONDS, _SCORING_SHARE = 0.3, 0.3
 # Importing the libraries and planning.
@@ -51,10 +55,13 @@ class Step(NamedTuple):
 
 def measured_steps(study: Study, runs: Iterable[Run]) -> dict[Step, float]:
     """Return the seconds a step of those of some runs that have finished. The longest of each kind counts."""
-    results = (
-        (run, study.result(run)) for run in sorted(runs, key=lambda run: run.steps) if run.steps >= _FEWEST_STEPS
-    )
-    return {Step.of(run): result["metrics"]["train_seconds"] / run.steps for run, result in results if result}
+    results = ((run, study.result(run)) for run in sorted(runs, key=lambda run: run.steps))
+    seconds = ((run, result["metrics"]["train_seconds"]) for run, result in results if result)
+    return {
+        Step.of(run): own / run.steps
+        for run, own in seconds
+        if run.steps >= _FEWEST_STEPS or run.step_flops > SLOW_STEP_FLOPS
+    }
 
 
 class Timings:
@@ -91,4 +98,5 @@ class Timings:
         return self._known[step]
 
     def scoring_seconds(self, run: Run, images: float) -> float:
-        return _SCORING_SHARE * images * self.step_seconds(run) / run.config.batch_size
+        passes = run.flops_per_image / (run.inference_flops or run.flops_per_image / 3)
+        return _SCORING_SHARE * 3 / passes * images * self.step_seconds(run) / run.config.batch_size

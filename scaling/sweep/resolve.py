@@ -54,13 +54,14 @@ def _with_recipe(settings: Mapping[str, Any]) -> RunConfig:
 
 def _idle_keys(config: RunConfig, shape: Architecture, is_finetune: bool, whole_data: bool) -> list[str]:
     """Return the settings that cannot affect this run. They go back to their defaults, so that duplicates collapse."""
-    is_ours = not (shape.timm_name or shape.factory)
+    is_ours = shape.is_ours
     return [
         *({"beta1", "beta2", "momentum"} - uses(config.optimizer)),
         *(("cooldown_fraction",) if config.schedule != "wsd" else ()),
         *(_LACKING.get(shape.family, ()) if is_ours else (*SHAPE_KEYS, "pre_logits")),
         *(("model_args",) if is_ours or is_finetune else ()),
         *(("dropout", "stochastic_depth", "head_bias") if shape.factory else ()),
+        *(("dropout", "stochastic_depth") if shape.hf_config else ()),
         *(() if shape.stem_stride else ("stem_stride",)),
         *(() if shape.timm_name and not is_finetune else ("pretrained",)),
         *(() if is_finetune else ("freeze",)),
@@ -225,6 +226,7 @@ class Resolver:
                 "subset_size": size,
                 "refit_images": min(len(source.val), config.max_val_images or len(source.val)) * config.refit,
                 "params": cost.params,
+                "forward_flops": cost.forward_flops + round(config.uncounted_flops or 0) * bool(cost.unknown),
             }
         )
         with located(name):

@@ -26,12 +26,13 @@ def _rows(table: pd.DataFrame) -> list[list[str]]:
     return [[str(cell) for cell in row] for row in (table.columns, *table.fillna("").to_numpy())]
 
 
-def to_markdown(table: pd.DataFrame, caption: str) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&!#~$])", r"\\\1", " ".join(text.split()))
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&!#~$])", r"\\\1", " ".join(text.split()))
 
-    header, *body = ("| " + " | ".join(map(escaped, row)) + " |" for row in _rows(table))
-    return "\n".join([escaped(caption), "", header, "|" + "---|" * len(table.columns), *body, ""])
+
+def to_markdown(table: pd.DataFrame, caption: str) -> str:
+    header, *body = ("| " + " | ".join(map(markdown_text, row)) + " |" for row in _rows(table))
+    return "\n".join([markdown_text(caption), "", header, "|" + "---|" * len(table.columns), *body, ""])
 
 
 def to_latex(table: pd.DataFrame, caption: str) -> str:

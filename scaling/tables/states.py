@@ -35,6 +35,7 @@ _UNFINISHED = {
         "aborted",
     ),
     *("cancelled", "canceled", "timeout", "timedout", "oom", "outofmemory", "nodefail", "incomplete", "unfinished"),
+    "damaged",
     *_DIVERGED,
 }
 _YES, _NO = ("true", "yes", "1"), ("false", "no", "0")

@@ -1,5 +1,6 @@
 """A study folder as tables."""
 
+import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,7 +11,9 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import listed
+from scaling.study.damage import read_run
 from scaling.study.folder import HISTORY_COLUMNS, Study, read_right_answers
+from scaling.study.ledger import ABOUT, as_arrow, damage_notes, in_order, joined, read_ledger, row_of
 from scaling.study.run import Run
 from scaling.tables.standardise import one_name_for_each_data
 from scaling.tables.states import finished_only
@@ -22,11 +25,11 @@ _LEADING = (
 )
 
 
-def _unlike_scores(results: list[dict[str, Any]]) -> list[str]:
+def _unlike_scores(bases: Iterable[dict[str, Any]]) -> list[str]:
     """Name the scores that share their columns, but were not taken in the same way from every run."""
     first: dict[str, dict[str, Any]] = {}
     differences: dict[str, set[str]] = defaultdict(set)
-    for name, basis in (item for result in results for item in result["bases"].items()):
+    for name, basis in (item for own in bases for item in own.items()):
         other = first.setdefault(name, basis)
         differences[name] |= {key for key in {*basis, *other} if basis.get(key) != other.get(key)}
     return [
@@ -40,19 +43,16 @@ def _unlike_scores(results: list[dict[str, Any]]) -> list[str]:
 def study_results(folder: str | os.PathLike[str], runs: Iterable[Run] | None = None) -> Table:
     """Return one row per finished run, of all or of some `runs`: its settings, then its metrics."""
     study = Study(folder)
-    results = [
-        (run, study.result(run)) for run in (study.runs() if runs is None else {run.id: run for run in runs}.values())
-    ]
-    rows = [
-        run.row()
-        | {"code_version": result["provenance"]["code"], "hardware": result["provenance"]["hardware"]}
-        | result["metrics"]
-        | {"state": "finished"}
-        if result
-        else run.row() | {"state": study.status(run).state}
-        for run, result in results
-    ]
-    table = pd.DataFrame(rows)
+    if runs is None:
+        rows = read_ledger(study)
+    else:
+        rows = in_order(joined(as_arrow(row_of(study, run) for run in {run.id: run for run in runs}.values())))
+    bases = filter(None, map(json.loads, rows["bases"].unique().to_pylist()))
+    notes = [*damage_notes(folder, rows), *_unlike_scores(bases)]
+    table = rows.to_pandas()
+    table["state"] = table["state"].mask(table["has_result"], "finished")
+    table = table[table["trunk_id"].notna()] if "trunk_id" in table else table[:0]
+    table = table.drop(columns=[column for column in ABOUT if column != "state"])
     table = table.reindex(columns=list(dict.fromkeys([*_LEADING, *table, "state"]))).assign(diverged_seeds=0)
     # The paper's budgets pass 2**63.
     table["train_flops"] = table["train_flops"].astype(float)
@@ -60,7 +60,6 @@ def study_results(folder: str | os.PathLike[str], runs: Iterable[Run] | None = N
         table[column] = table[column].astype("Int64")
     order = ["data", "family", "model", "patch_size", "subset_size", "train_flops", "seed"]
     table = table.sort_values(order, kind="stable", ignore_index=True)
-    notes = _unlike_scores([result for _, result in results if result])
     found = finished_only(one_name_for_each_data(Table(table, tuple(notes), studies=(str(folder),))))
     kept = found.rows.drop(columns="state").reset_index(drop=True)
     # The empty cells of the unfinished runs had made these floats.
@@ -79,7 +78,8 @@ def right_answers(table: Table, run_id: str) -> np.ndarray | None:
 def study_histories(folder: str | os.PathLike[str], run_ids: set[str] | None = None) -> pd.DataFrame:
     """Return the logged rows of all runs, or of those named, with a `run_id` column."""
     study = Study(folder)
-    chosen = (run for run in study.runs() if run_ids is None or run.id in run_ids)
+    named = (name for name in study.run_ids() if run_ids is None or name in run_ids)
+    chosen = filter(None, (read_run(study.path / "runs" / name) for name in named))
     rows = [{"run_id": run.id} | row for run in chosen for row in study.history(run)]
     table = pd.DataFrame(rows, columns=None if rows else ["run_id"])
     table = table.reindex(columns=list(dict.fromkeys(["run_id", *HISTORY_COLUMNS, *table])))
@@ -87,10 +87,18 @@ def study_histories(folder: str | os.PathLike[str], run_ids: set[str] | None = N
 
 
 def study_status(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """Return the state of every run in a study, with the step it reached and the cause of any failure."""
-    study = Study(folder)
-    rows = []
-    for run in study.runs():
-        status = study.status(run)
-        rows.append(run.row() | {"state": status.state, "step": status.step, "cause": status.cause})
-    return sorted(rows, key=lambda row: (row["model"], row["subset_size"], row["trunk_id"], row["steps"]))
+    """Return the state of every run in a study, with the step it reached and the cause of any failure or damage.
+
+    A run whose settings are lost has only its id.
+    """
+    ledger = read_ledger(Study(folder))
+    names = ledger.column_names
+    settings = names[: names.index("data_fingerprint") + 1] if "data_fingerprint" in names else ["run_id"]
+    rows = ledger.select([*settings, "state", "step", "cause", "damage"]).to_pylist()
+    for row in rows:
+        damage = row.pop("damage")
+        row["cause"] = row["cause"] or damage
+        row |= {"train_flops": int(row["train_flops"])} if row.get("train_flops") else {}
+    known = [row for row in rows if row.get("trunk_id")]
+    known.sort(key=lambda row: (row["model"], row["subset_size"], row["trunk_id"], row["steps"]))
+    return known + [row for row in rows if not row.get("trunk_id")]

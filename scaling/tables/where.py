@@ -22,6 +22,7 @@ _CONDITION = re.compile(
     r"(?P<name>[^=<>!~]*[^=<>!~\s+*^|&-])\s*(?P<sign>==|!=|<=|>=|=|<|>)\s*(?P<value>[^=<>~\s].*|)", re.S
 )
 _OF_SOME_FAMILIES = ("stem_stride", "patch_size", "heads", "mlp_size", "positions")
+_ID_LENGTH = 16
 _GRAMMAR = "Write a column, one of = != < <= > >=, and a value, as in 'lr>=0.001'. Repeat --where to join conditions."
 
 
@@ -59,6 +60,8 @@ def _equal(cells: pd.Series, wanted: Any) -> np.ndarray:
         return np.isclose(cells.to_numpy(float, na_value=np.nan), _number(wanted), rtol=1e-9, atol=0)
     text = cells.astype(str).where(cells.notna(), "")
     exact = (text == str(wanted)).to_numpy()
+    if cells.name == "run_id" and not exact.any() and re.fullmatch("[0-9a-f]+", start := str(wanted).lower()):
+        exact = text.str.startswith(start).to_numpy(bool) & (text.str.len() == _ID_LENGTH).to_numpy(bool)
     return exact if exact.any() else (text.str.lower() == str(wanted).lower()).to_numpy()
 
 

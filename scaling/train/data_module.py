@@ -15,7 +15,8 @@ from scaling.data.resident import kept_on
 from scaling.data.source import Joined, Source, Split, capped
 from scaling.data.stream import BatchStream, make_loader
 from scaling.data.subsets import take_subset
-from scaling.data.transforms.augment import evaluation_framing, normalise, one_hot
+from scaling.data.transforms.augment import evaluation_framing, one_hot
+from scaling.data.transforms.resizing import normalise
 from scaling.errors import InputError
 from scaling.study.resources import Resources
 from scaling.study.run import Run

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 from scaling.data.copies import leaked_test_images
 from scaling.data.source import capped_indices
 from scaling.errors import InputError
+from scaling.models.latency import latency_seconds
 from scaling.models.trained import Weights
 from scaling.study.folder import Row
 from scaling.train import ranks, state
@@ -176,6 +177,10 @@ class History(pl.Callback):
         seconds, peak = last["train_seconds"], trainer.world_size * peak_flops(module.device, config.precision)
         metrics |= {"images_per_second": run.images_seen / seconds, "mfu": run.train_flops / seconds / peak}
         metrics["data_wait_share"] = self.progress.waiting_seconds / seconds
+        if trainer.is_global_zero and module.device_mesh is None:
+            # It takes a second copy of the weights, for which a full card may have no room.
+            with suppress(torch.OutOfMemoryError), state.own_random_state():
+                metrics["latency_seconds"] = latency_seconds(run.architecture, module.device)
         if not config.refit:
             best = self.progress.best_row()
             kept = best if config.early_stopping else last

@@ -33,7 +33,7 @@ from scaling.train.scoring import default_head_bias, mean_scores, score_sums
 from scaling.train.speed import peak_flops
 
 
-def new_network(run: Run) -> nn.Module:
+def new_network(run: Run, *, with_start: bool = True) -> nn.Module:
     """Return a run's network as it is before the first step."""
     config = run.config
     (state.reseed if run.codes else torch.manual_seed)(key("weights", config.seed))
@@ -41,7 +41,7 @@ def new_network(run: Run) -> nn.Module:
     network = build_model(
         run.architecture, dropout=config.dropout, stochastic_depth=config.stochastic_depth, head_bias=bias
     )
-    if run.start:
+    if run.start and with_start:
         trained = load_trained(run.start)
         if trained.fingerprint != run.start_fingerprint:
             raise InputError(f"the weights of {run.start} changed after this run was planned. Plan it again.")
@@ -70,7 +70,9 @@ class Classifier(pl.LightningModule):
         self._is_plain = config.objective == "classify"
         self._draws = bool(config.dropout or config.stochastic_depth)
         self._may_draw = bool(self.run.codes) or not self._is_plain or config.optimizer not in PLAIN
-        self._may_draw |= bool(self.run.architecture.timm_name and not self.run.start)
+        self._may_draw |= bool(
+            self.run.architecture.hf_config or (self.run.architecture.timm_name and not self.run.start)
+        )
         self._norms = [layer for layer in network.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
         self._momenta = [layer.momentum for layer in self._norms]
         # Not the Trainer's `global_step`, which starts at 0 when a run continues from its study.

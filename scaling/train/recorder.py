@@ -10,10 +10,12 @@ import pytorch_lightning as pl
 import safetensors.torch
 from pytorch_lightning.callbacks import Checkpoint
 
+from scaling.data.description import describe
 from scaling.errors import InputError
 from scaling.models.trained import load_trained
 from scaling.study.claims import claim
-from scaling.study.files import replacing
+from scaling.study.damage import DATA, WEIGHTS
+from scaling.study.files import replacing, write_json
 from scaling.study.folder import Row, Status, Study, record_right_answers
 from scaling.study.run import Run
 from scaling.train import ranks, state
@@ -179,9 +181,10 @@ class StudyRecorder(Checkpoint):
         metrics = self._history.final_metrics(trainer, module)
         weights = state.gather_weights(module.network)
         if ranks.rank() == 0:
-            with replacing(self.study.run_dir(self.run) / "weights.safetensors") as partial:
+            with replacing(self.study.run_dir(self.run) / WEIGHTS) as partial:
                 partial.write_bytes(safetensors.torch.save(weights))
             self.study.write_history(self.run, self._history.progress.history)
+            write_json(self.study.run_dir(self.run) / DATA, describe(run_data(trainer, module).source))
             if self._history.right_answers:
                 record_right_answers(self.study.run_dir(self.run), self._history.right_answers)
             used = module.resources.model_copy(update={"devices": trainer.num_devices, "nodes": trainer.num_nodes})

@@ -17,7 +17,7 @@ def is_usual(run: Run) -> bool:
     """Tell a run whose step costs three forward passes, and is known to work."""
     shape, config = run.architecture, run.config
     return config.objective == "classify" and not (
-        config.freeze or shape.factory or (shape.timm_name and not run.start)
+        config.freeze or shape.factory or shape.hf_config or (shape.timm_name and not run.start)
     )
 
 
@@ -25,7 +25,7 @@ def step_cost(run: Run) -> Count:
     """Return the FLOPs of one image's forward and backward pass, a teacher's included."""
     shape = run.architecture
     with own_random_state(), torch.enable_grad(), own_lines(shape.factory, run.objective_code):
-        network = new_network(run)
+        network = new_network(run, with_start=False)
         objective = make_objective(network, run)
         # The usual count has a gradient for the first layer's input too. Frozen layers spare it.
         images = torch.rand(_IMAGES, 3, shape.image_size, shape.image_size, requires_grad=not run.config.freeze)

@@ -9,8 +9,8 @@ from torch import nn
 
 from scaling.data.source import Split
 from scaling.data.stream import make_loader
-from scaling.data.transforms.augment import normalise
 from scaling.data.transforms.framing import Framing
+from scaling.data.transforms.resizing import normalise
 from scaling.models.build import classifier_of
 from scaling.study.files import cache_dir, replacing
 

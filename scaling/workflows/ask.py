@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from scaling.workflows.inquiry import Inquiry
 
 Several = Sequence[str | int | float] | str | int | float | None
+_STOPPED = "the search was stopped. Nothing is lost: run the same command again to continue."
 
 
 class _Clock:
@@ -49,12 +50,23 @@ def _train_last_page(inquiry: "Inquiry", clock: _Clock) -> int:
     page.seconds += seconds
     inquiry.journal.write(path)
     if not outcome.ended:
-        raise LaunchError("the search was stopped. Nothing is lost: run the same command again to continue.")
+        raise LaunchError(_STOPPED)
     if outcome.counts["failed"] == len(runs):
         raise LaunchError(
             f"every run of a round failed, such as {outcome.problems()[0]} Mend that, and run the same command again."
         )
     return waiting
+
+
+def _mend_earlier_pages(inquiry: "Inquiry") -> int:
+    """Train again the runs that have been damaged or deleted since their round, and return how many."""
+    runs = {run.id: run for page in inquiry.journal.pages for run in map(inquiry.run, page.entries)}
+    inquiry.study.register(runs.values())
+    earlier = {inquiry.run(entry).id for page in inquiry.journal.pages[:-1] for entry in page.entries}
+    lost = [runs[name] for name in sorted(earlier) if inquiry.study.status(runs[name]).state not in ENDED]
+    if lost and not inquiry.launcher.train(inquiry.study, lost).ended:
+        raise LaunchError(_STOPPED)
+    return len(lost)
 
 
 def _search(inquiry: "Inquiry", clock: _Clock, tell: Callable[[str], None]) -> "Answer":
@@ -64,7 +76,7 @@ def _search(inquiry: "Inquiry", clock: _Clock, tell: Callable[[str], None]) -> "
     answering, journal = Answering(inquiry), inquiry.journal
     for line in (*inquiry.resolve.readings.values(), *answering.notes()):
         tell(line)
-    trained = _train_last_page(inquiry, clock) if journal.pages else 0
+    trained = _mend_earlier_pages(inquiry) + _train_last_page(inquiry, clock) if journal.pages else 0
     while True:
         question, history, _ = inquiry.state()
         if not (chosen := next_round(question, history, inquiry.spend, answering.judge)):

@@ -9,10 +9,10 @@ from typing import Any
 
 from scaling.data.transforms.augment import usual_augmentation
 from scaling.errors import InputError, located
-from scaling.inspection.speed import latency_seconds
 from scaling.launch.launcher import Launcher
 from scaling.launch.local import default_workers
 from scaling.launch.machine import machine_timings
+from scaling.models.latency import latency_seconds
 from scaling.search.advice import as_spend
 from scaling.search.affordable import (
     USUAL_MODELS,
@@ -33,6 +33,7 @@ from scaling.study.timings import START_SECONDS, Timings, measured_steps
 from scaling.study.units import format_exactly, parse_budget, subset_size
 from scaling.sweep.calibrate import Calibration
 from scaling.sweep.resolve import Resolver
+from scaling.train.ranks import default_device
 from scaling.workflows.posing import Asked, augmentations_for, batch_and_warmup
 from scaling.workflows.shapes import Prices, Shapes
 
@@ -51,7 +52,9 @@ class Inquiry:
 
     def __init__(self, asked: Asked, out: Path, launcher: Launcher) -> None:
         self.asked, self.out, self.launcher = asked, out, launcher
-        self.calibration = Calibration(out / "calibration")
+        kept = machine_timings(launcher.resources)
+        self._timings = Timings({}, bool(launcher.cluster.options.get("gpus_per_node"))) if launcher.cluster else kept
+        self.calibration = Calibration(out / "calibration", brief=not self._timings.on_gpu)
         self.resolve = Resolver(self.calibration.step_seconds)
         self.data, self.source = self.resolve.open(
             parse_config(asked.fixed | {"data": asked.data, "model": "", "budget": ""})
@@ -68,8 +71,6 @@ class Inquiry:
         self.journal = Journal.read(self.folder / "journal.json")
 
         self.workers = launcher.workers or (_SLURM_WORKERS if launcher.cluster else default_workers(launcher.resources))
-        kept = machine_timings(launcher.resources)
-        self._timings = Timings({}, bool(launcher.cluster.options.get("gpus_per_node"))) if launcher.cluster else kept
         self._runs: dict[str, Run] = {}
         self._results: dict[str, Result] = {}
         self._others: list[tuple[Entry, Run]] = []
@@ -87,7 +88,7 @@ class Inquiry:
         if (
             key := shape.model_dump_json(exclude_defaults=True, exclude={"factory": {"files"}})
         ) not in self.journal.latencies:
-            self.journal.latencies[key] = latency_seconds(shape)
+            self.journal.latencies[key] = latency_seconds(shape, default_device())
         return self.journal.latencies[key] <= self.asked.max_latency
 
     def _question(self, budgets: Sequence[float], shapes: Sequence[Shape]) -> Question:

@@ -4,12 +4,12 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from scaling.errors import InputError, listed, located
 from scaling.search.affordable import excess_images
-from scaling.search.ladders import LADDERS, Settings, coarseness, resolutions
+from scaling.search.ladders import LADDERS, TUNINGS, Settings, coarseness, pretrained_resolutions, resolutions
 from scaling.search.question import Shape
 from scaling.study.config import READING_KEYS
 from scaling.study.run import DESCRIBING_KEYS, OBSERVING_KEYS, SHAPE_KEYS, Run
@@ -21,6 +21,12 @@ MAX_SHAPES = 3000
 _FAMILY_NAMES = {"bit": "resnet", "cnn": "resnet", "mlp-mixer": "mixer"} | {family: family for family in LADDERS}
 # A shape that would see this many times the images that suit the budget is too small to be worth forecasting.
 _MOST_IMAGES = 30
+_PROBE_RATE = 0.01
+# A pretrained model has few steps and large images, so it takes a smaller batch and a shorter warm-up.
+_PRETRAINED_SHARE = 4
+# It gains from enlarging small images, up to about so many times.
+_MOST_ENLARGED = 4
+_TUNING_KEYS = ("freeze", "layer_decay")
 _TOO_SLOW = "none meets --max-latency. Raise it, or leave the family out."
 _OF_THE_MODEL = {"model", "image_size", "pre_logits", "pretrained", "model_args", *SHAPE_KEYS}
 _NOT_OF_THE_RECIPE = {
@@ -73,14 +79,14 @@ def recipe_of(run: Run) -> str:
 
 def _first_guesses(run: Run) -> dict[str, float]:
     """Return where the search starts. SGD and Adam add the decay to the gradient, so they want far less."""
-    optimizer, lr = run.config.optimizer, 0.01 if run.architecture.family == "resnet" else 0.004
+    config, optimizer, lr = run.config, run.config.optimizer, 0.01 if run.architecture.family == "resnet" else 0.004
     # The best rate falls steeply among the smallest models, and slowly from there to the paper's.
-    lr *= (
-        (min(run.params, 3e5) / 3e4) ** -0.5
-        * max(run.params / 3e5, 1) ** -0.05
-        * (run.config.batch_size / 64) ** 0.25
-        * (0.3 if run.start else 1)
-    )
+    lr *= (min(run.params, 3e5) / 3e4) ** -0.5 * max(run.params / 3e5, 1) ** -0.05 * (config.batch_size / 64) ** 0.25
+    if config.freeze == "body":
+        lr = _PROBE_RATE
+    elif run.start:
+        # The rate is the head's, and under layer decay the rest get less.
+        lr *= (0.7 if run.architecture.family == "resnet" else 0.15) / config.layer_decay**4
     return {
         "usual_lr": lr * (20 if "sgd" in optimizer else 1),
         "usual_decay": 3e-4 if optimizer in ("sgd", "adam") else 0.1,
@@ -93,7 +99,7 @@ class Shapes:
     def __init__(
         self, models: Sequence[str], common: Settings, variants: Mapping[str, list[Any]], resolve: Resolver
     ) -> None:
-        self.common, self._resolve = common, resolve
+        self.common, self._resolve, self._given = common, resolve, {*common, *variants}
         if math.prod(map(len, variants.values())) > MAX_SHAPES // 30:
             raise InputError(
                 f"the lists of {listed(variants, 'and')} have over {MAX_SHAPES // 30} combinations. Shorten them."
@@ -144,48 +150,68 @@ class Shapes:
 
     def _views(self, family: str, size: Settings, native: int) -> Iterator[list[Settings]]:
         """Yield, for each resolution, one size's shapes from the cheapest up."""
-        kind, is_free = family, True
+        kind, is_free, sides, tunings = family, True, resolutions(native), list[Settings]()
         if len(self._ladders[family]) == 1:
             run = self._first(size)
-            kind, native = run.architecture.family, run.architecture.image_size
-            is_free = not (run.start or run.architecture.timm_name or run.architecture.factory or "/" in size["model"])
+            kind, sides = run.architecture.family, resolutions(run.architecture.image_size)
+            is_free = run.architecture.is_ours and not run.start and "/" not in size["model"]
+            if run.start:
+                sides, tunings = self._for_pretrained(run)
         given = [variant["image_size"] for variant in self._variants if "image_size" in variant]
-        for side in dict.fromkeys(given or resolutions(native)):
-            views = list(coarseness(kind, side)) if is_free else []
+        for side in dict.fromkeys(given or sides):
+            views = list(coarseness(kind, side)) if is_free else tunings
             for variant in (variant for variant in self._variants if variant.get("image_size", side) == side):
                 yield [size | {"image_size": side} | view | variant for view in views or [{}]]
+
+    def _for_pretrained(self, run: Run) -> tuple[list[int], list[Settings]]:
+        """Return the resolutions to try, and the ways to tune. What the user has set stays."""
+        shape = run.architecture
+        is_fixed = shape.factory or shape.takes_image_size or (shape.is_ours and shape.family in ("swin", "mixer"))
+        sides = [shape.image_size] if is_fixed else pretrained_resolutions(shape.image_size, shape.patch_size)
+        small = {key: getattr(run.config, key) // _PRETRAINED_SHARE for key in ("batch_size", "warmup_steps")}
+        small = {key: value for key, value in small.items() if self._given.isdisjoint([key, "recipe"])}
+        return sides, [small | own for own in (TUNINGS if self._given.isdisjoint(_TUNING_KEYS) else [{}])]
+
+    def _within(self, views: list[Settings], is_quick: Filter, fits: Filter, refusals: list[str]) -> Iterator[Settings]:
+        """Yield shapes up to the first that is too dear or too slow, and note why any others cannot be."""
+        for settings in views:
+            try:
+                run = self.run(settings)
+            except InputError as error:
+                refusals.append(str(error))
+                continue
+            if _cannot_learn(run) and "stem_stride" not in self._variants[0]:
+                continue
+            if not fits(settings):
+                return
+            if not is_quick(settings):
+                refusals.append(_TOO_SLOW)
+                return
+            yield settings
 
     def list_for(self, lowest: float, highest: float, native: int, prices: Prices, is_quick: Filter) -> None:
         """Find the shapes that could suit a budget between two, up to the first size that is too dear or too slow."""
         self._listed.clear()
+        found: list[Settings] = []
+
+        def fits(settings: Settings) -> bool:
+            return not found or self.shape(settings, prices).steps(highest) >= fewest_steps(self.run(settings))
+
         for family, sizes in self._ladders.items():
-            found: list[tuple[Run, Settings]] = []
-            refusal = ""
+            found.clear()
+            refusals = [""]
             for size in sizes:
                 before = len(found)
                 for views in self._views(family, size, native):
-                    for settings in views:
-                        try:
-                            run = self.run(settings)
-                        except InputError as error:
-                            refusal = str(error)
-                            continue
-                        if _cannot_learn(run) and "stem_stride" not in self._variants[0]:
-                            continue
-                        if not is_quick(settings):
-                            refusal = _TOO_SLOW
-                            break
-                        if found and self.shape(settings, prices).steps(highest) < fewest_steps(run):
-                            break
-                        found.append((run, settings))
-                if len(found) == before and (before or refusal is _TOO_SLOW):
+                    found.extend(self._within(views, is_quick, fits, refusals))
+                if len(found) == before and (before or refusals[-1] is _TOO_SLOW):
                     break
             if not found:
-                raise InputError(f"{family} has no model with these settings: {refusal}")
-            excess = [excess_images(self.shape(settings, prices), lowest) for _, settings in found]
-            for (run, settings), own in zip(found, excess, strict=True):
+                raise InputError(f"{family} has no model with these settings: {refusals[-1]}")
+            excess = [excess_images(self.shape(settings, prices), lowest) for settings in found]
+            for settings, own in zip(found, excess, strict=True):
                 if own <= _MOST_IMAGES * max(1, min(excess)):
-                    self._listed.setdefault((run.architecture, recipe_of(run)), settings)
+                    self._listed.setdefault((self.run(settings).architecture, recipe_of(self.run(settings))), settings)
         if len(self._listed) > MAX_SHAPES:
             raise InputError(f"these settings give over {MAX_SHAPES:,} shapes of model. Shorten the lists in --set.")
 
@@ -196,7 +222,7 @@ class Shapes:
             return self._listed[key]
         shape = run.architecture
         is_open = len(self._ladders.get(shape.family, ())) > 1 and _OF_THE_MODEL.isdisjoint(self._variants[0])
-        if not is_open or shape.timm_name or shape.factory or run.start:
+        if not is_open or not shape.is_ours or run.start:
             return None
         own = run.config.model_dump(include=_OF_THE_MODEL, exclude_defaults=True)
         for settings in (own | variant for variant in self._variants):
@@ -212,7 +238,12 @@ class Shapes:
 
     def shape(self, settings: Settings, prices: Prices) -> Shape:
         run = self.run(settings)
-        return shape_of(run, settings, json.dumps([settings.get(key) for key in self._unknown]), prices.of(run))
+        unknown = [settings.get(key) for key in (*self._unknown, *_TUNING_KEYS * bool(run.start))]
+        found = shape_of(run, settings, json.dumps(unknown), prices.of(run))
+        if not run.start:
+            return found
+        learnt_at = self._first({"model": settings["model"]}).architecture.image_size
+        return replace(found, usual_side=min(learnt_at, _MOST_ENLARGED * self._resolve.open(run.config)[1].image_size))
 
 
 def shape_of(run: Run, settings: Settings, variant: str, prices: Mapping[str, Any]) -> Shape:
@@ -235,7 +266,7 @@ def shape_of(run: Run, settings: Settings, variant: str, prices: Mapping[str, An
 
 def fewest_steps(run: Run) -> int:
     """A shorter run is mostly warm-up, and says little of a longer one."""
-    return max(50, round(2.5 * run.config.warmup_steps))
+    return max(12 if run.start else 50, round(2.5 * run.config.warmup_steps))
 
 
 def _cannot_learn(run: Run) -> bool:

@@ -173,7 +173,7 @@ def test_erasing_and_rand_augment_touch_their_shares_of_the_images():
 @pytest.mark.parametrize("framing", [Framing(56, 7 / 8), Framing(56, 7 / 8, bicubic=True), Framing(14, squash=True)])
 def test_pixels_are_framed_on_the_device_as_files_are_by_pillow(framing):
     image, size = picture(0, 0).resize((32, 16)), np.array([32, 16])
-    by_pillow = framed(encoded(image), size, framing.boxes(*size[:, None])[0], framing)
+    by_pillow = framed(encoded(image), size, framing.boxes(*size[:, None])[0], framing.size, framing.bicubic)
     on_device = framing.apply(torch.tensor(np.asarray(image))[None])[0].permute(1, 2, 0).numpy()
     # Pillow rounds after each of its two passes, and bicubic weights enlarge the first error.
     assert np.abs(on_device.astype(int) - by_pillow).max() <= 1 + framing.bicubic

@@ -1,7 +1,5 @@
 """Packing any source into a store of its own, resized for training."""
 
-import io
-import math
 import os
 import shutil
 from collections.abc import Iterator
@@ -16,42 +14,25 @@ from scaling.data.catalog import Data, open_source
 from scaling.data.source import Source, Split
 from scaling.data.store.shards import MANIFEST, StoredSplit, digest_of, open_store
 from scaling.data.store.writer import Record, RecordPart, write_store
-from scaling.data.transforms.framing import CENTRAL_SHARE, SMALL_IMAGE, Framing
-from scaling.data.transforms.images import decode, is_plain_jpeg
+from scaling.data.transforms.framing import SMALL_IMAGE, Framing, packed_side
+from scaling.data.transforms.images import as_jpeg, shrunk
 from scaling.errors import InputError
 from scaling.study.claims import exclusively
 from scaling.study.files import read_json, write_json
 from scaling.study.units import format_bytes
 
-_JPEG_QUALITY = 92
 _PART_ROWS, _BATCH_ROWS = 8192, 64
 
 
-def _jpeg(image: Image.Image) -> tuple[bytes, tuple[int, int]]:
-    written = io.BytesIO()
-    image.save(written, "JPEG", quality=_JPEG_QUALITY)
-    return written.getvalue(), image.size
-
-
-def _shrunk(content: bytes, width: int, height: int, short_side: int) -> tuple[bytes, tuple[int, int]]:
-    """Return a JPEG whose short side is at most `short_side`. One that already is so stays byte for byte."""
-    shrink = max(1, min(width, height) / short_side)
-    if shrink == 1 and is_plain_jpeg(content):
-        return content, (width, height)
-    size = round(width / shrink), round(height / shrink)
-    return _jpeg(decode(content, shrink).resize(size, Image.Resampling.BILINEAR))
-
-
 def _images(split: Split, indices: np.ndarray, image_size: int) -> Iterator[tuple[bytes, tuple[int, int]]]:
-    # Large images keep their whole frame for random crops, at the size that evaluation takes its central 7/8 from.
-    side = image_size if image_size <= SMALL_IMAGE else math.ceil(image_size / CENTRAL_SHARE)
+    side = image_size if image_size <= SMALL_IMAGE else packed_side(image_size)
     if image_size > SMALL_IMAGE and isinstance(split, StoredSplit) and not split.raw:
         for content, size in zip(split.contents(indices), split.sizes(indices).tolist(), strict=True):
-            yield _shrunk(content, *size, side)  # type: ignore[call-arg]
+            yield shrunk(content, *size, side)  # type: ignore[call-arg]
         return
     framing = Framing(side)
     for pixels in split.render(split.load(indices, framing), framing).permute(0, 2, 3, 1).contiguous().numpy():
-        yield (pixels.tobytes(), (side, side)) if image_size <= SMALL_IMAGE else _jpeg(Image.fromarray(pixels))
+        yield (pixels.tobytes(), (side, side)) if image_size <= SMALL_IMAGE else as_jpeg(Image.fromarray(pixels))
 
 
 def _records(split: Split, start: int, image_size: int) -> Iterator[Record]:

@@ -15,7 +15,7 @@ import torch
 
 from scaling.data.source import Source
 from scaling.data.transforms.crops import Crops
-from scaling.data.transforms.framing import Framing
+from scaling.data.transforms.framing import Framing, packed_side
 from scaling.data.transforms.images import framed, with_8_bits
 from scaling.errors import InputError
 from scaling.study.files import read_json
@@ -77,6 +77,11 @@ class StoredSplit:
         self.root, self.raw = root, manifest["encoding"] == "raw"
         self._side, self._most_labels = manifest["image_size"], manifest["most_labels"]
         self._ranges, shards = manifest.get("ranges"), manifest["splits"][name]
+        self.storage = {
+            "stored_size": self._side if self.raw else None,
+            "packed_side": packed_side(self._side) if manifest["encoding"] == "jpeg" else None,
+            "ranges": self._ranges or {},
+        }
         self._starts = np.cumsum([0, *(rows for _, _, rows in shards)])
         self._shard = lru_cache(_OPEN_SHARDS)(lambda at: _Shard(shard_path(folder, name, *shards[at][:2])))
         self._remembered = lru_cache(2)(self._nothing_remembered)
@@ -143,7 +148,9 @@ class StoredSplit:
     def _framed(self, indices: np.ndarray, framing: Framing) -> np.ndarray:
         sizes = self.sizes(indices)
         images = zip(self.contents(indices), sizes, framing.boxes(*sizes.T), strict=True)
-        return np.ascontiguousarray(np.stack([framed(*image, framing) for image in images]).transpose(0, 3, 1, 2))
+        return np.ascontiguousarray(
+            np.stack([framed(*image, framing.size, framing.bicubic) for image in images]).transpose(0, 3, 1, 2)
+        )
 
     def _nothing_remembered(self, framing: Framing) -> tuple[np.ndarray, np.ndarray]:
         return np.empty((len(self), 3, framing.size, framing.size), np.uint8), np.zeros(len(self), bool)

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from scaling.data.keyed_random import Draws
 from scaling.data.transforms import deit
 from scaling.data.transforms.framing import CENTRAL_SHARE, SMALL_IMAGE, Framing, to_device
+from scaling.data.transforms.resizing import normalise
 from scaling.study.run import Run
 
 _CROPPING = ("crop", "inception", "deit")
@@ -28,11 +29,6 @@ def evaluation_framing(run: Run) -> Framing:
 def training_framing(run: Run, draws: Draws, decode_later: bool = False) -> Framing:
     random = draws if run.config.augmentation in _CROPPING else None
     return replace(evaluation_framing(run), keep=1.0, draws=random, decode_later=decode_later and random is not None)
-
-
-def normalise(pixels: torch.Tensor) -> torch.Tensor:
-    """Map uint8 pixels to [-1, 1]."""
-    return pixels.to(torch.float32, memory_format=torch.contiguous_format).mul_(2 / 255).sub_(1)
 
 
 def shift_and_flip(pixels: torch.Tensor, draws: Draws, padding: int) -> torch.Tensor:

@@ -1,19 +1,25 @@
 """Which part of each image a model sees, and at what size."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torchvision.ops import roi_align
-from torchvision.transforms.v2.functional import center_crop
 
 from scaling.data.keyed_random import Draws
+from scaling.data.transforms.boxes import central_sides, placed
+from scaling.data.transforms.resizing import central_part
 
 SMALL_IMAGE = 64
 # The paper scores the central 224 px of an image resized to 256.
 CENTRAL_SHARE = 224 / 256
 _AREA, _ASPECT, _ATTEMPTS = (0.05, 1.0), (3 / 4, 4 / 3), 10
+
+
+def packed_side(image_size: int) -> int:
+    """Packed JPEGs keep their whole frame for random crops, at the size that evaluation takes its central 7/8 from."""
+    return math.ceil(image_size / CENTRAL_SHARE)
 
 
 def to_device(values: np.ndarray, like: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
@@ -39,21 +45,17 @@ class Framing:
 
     def boxes(self, widths: np.ndarray, heights: np.ndarray) -> np.ndarray:
         """Return [images, 4] boxes: left, top, right, bottom."""
+        if self.draws is None:
+            return placed(widths, heights, *central_sides(widths, heights, self.keep, self.squash))
         side = np.minimum(widths, heights) * self.keep
-        width, height, across, down = side, side, 0.5, 0.5
-        if self.squash:
-            width, height = widths * self.keep, heights * self.keep
-        if self.draws is not None:
-            area = widths * heights * np.interp(self.draws.uniform("crop area", _ATTEMPTS), (0, 1), _AREA)
-            aspect = np.exp(np.interp(self.draws.uniform("crop aspect", _ATTEMPTS), (0, 1), np.log(_ASPECT)))
-            tried_widths, tried_heights = np.sqrt(area * aspect), np.sqrt(area / aspect)
-            fits = (tried_widths <= widths) & (tried_heights <= heights)
-            first = fits.argmax(axis=0), np.arange(len(widths))
-            width = np.where(fits[first], tried_widths[first], side)
-            height = np.where(fits[first], tried_heights[first], side)
-            across, down = self.draws.uniform("crop place", 2)
-        left, top = (widths - width) * across, (heights - height) * down
-        return np.stack([left, top, np.minimum(left + width, widths), np.minimum(top + height, heights)], axis=1)
+        area = widths * heights * np.interp(self.draws.uniform("crop area", _ATTEMPTS), (0, 1), _AREA)
+        aspect = np.exp(np.interp(self.draws.uniform("crop aspect", _ATTEMPTS), (0, 1), np.log(_ASPECT)))
+        tried_widths, tried_heights = np.sqrt(area * aspect), np.sqrt(area / aspect)
+        fits = (tried_widths <= widths) & (tried_heights <= heights)
+        first = fits.argmax(axis=0), np.arange(len(widths))
+        width = np.where(fits[first], tried_widths[first], side)
+        height = np.where(fits[first], tried_heights[first], side)
+        return placed(widths, heights, width, height, *self.draws.uniform("crop place", 2))
 
     def apply(self, pixels: torch.Tensor) -> torch.Tensor:
         """Frame uint8 [images, height, width] or [images, height, width, 3] as uint8 [images, 3, size, size]."""
@@ -63,11 +65,6 @@ class Framing:
             boxes = self.boxes(np.full(count, width), np.full(count, height))
             regions = to_device(np.column_stack([np.arange(count), boxes]), images, torch.float32)
             images = roi_align(images.float(), regions, self.size, aligned=True).round().byte()
-        elif self.keep != 1 or not height == width == self.size:
-            left, top, right, bottom = self.boxes(np.array([width]), np.array([height]))[0]
-            whole = [round(self.size * height / (bottom - top)), round(self.size * width / (right - left))]
-            resized = F.interpolate(
-                images.float(), whole, mode="bicubic" if self.bicubic else "bilinear", antialias=True
-            )
-            images = center_crop(resized, [self.size]).round().clamp(0, 255).byte()
+        else:
+            images = central_part(images, self.size, self.keep, self.squash, self.bicubic)
         return images.expand(-1, 3, -1, -1)

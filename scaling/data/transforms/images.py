@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from scaling.data.transforms.depth import span_of, to_bytes
-from scaling.data.transforms.framing import Framing
 
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 250_000_000
@@ -19,6 +18,7 @@ SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", "
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _ORIENTATION = 0x0112
+_JPEG_QUALITY = 92
 
 # Of a deep image: "int" or "float", and its lowest and highest values.
 Span = tuple[str, float, float]
@@ -55,7 +55,7 @@ def _open(content: bytes) -> Image.Image:
     if content[4:8] != b"ftyp" or content[8:12] not in _HEIC_BRANDS or b"avif" in content[8:32]:
         return Image.open(io.BytesIO(content), formats=_FORMATS)
     if not reads_heic():
-        raise BadImage("HEIC needs an optional library: pip install 'vit-scaling[heic]'")
+        raise BadImage("HEIC needs an optional library: pip install pillow-heif")
     from pillow_heif import register_heif_opener
 
     register_heif_opener()
@@ -126,8 +126,23 @@ def decode_for(content: bytes, full_size: np.ndarray, box: np.ndarray, size: int
     return image, np.minimum(box * np.tile(image.size / full_size, 2), np.tile(image.size, 2))
 
 
-def framed(content: bytes, full_size: np.ndarray, box: np.ndarray, framing: Framing) -> np.ndarray:
+def framed(content: bytes, full_size: np.ndarray, box: np.ndarray, size: int, bicubic: bool) -> np.ndarray:
     """Return uint8 [size, size, 3]: the part `box` of an image whose upright width and height are known."""
-    image, region = decode_for(content, full_size, box, framing.size)
-    method = Image.Resampling.BICUBIC if framing.bicubic else Image.Resampling.BILINEAR
-    return np.asarray(image.resize((framing.size, framing.size), method, tuple(region)))
+    image, region = decode_for(content, full_size, box, size)
+    method = Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
+    return np.asarray(image.resize((size, size), method, tuple(region)))
+
+
+def as_jpeg(image: Image.Image) -> tuple[bytes, tuple[int, int]]:
+    written = io.BytesIO()
+    image.save(written, "JPEG", quality=_JPEG_QUALITY)
+    return written.getvalue(), image.size
+
+
+def shrunk(content: bytes, width: int, height: int, short_side: int) -> tuple[bytes, tuple[int, int]]:
+    """Return a JPEG whose short side is at most `short_side`. One that already is so stays byte for byte."""
+    shrink = max(1, min(width, height) / short_side)
+    if shrink == 1 and is_plain_jpeg(content):
+        return content, (width, height)
+    size = round(width / shrink), round(height / shrink)
+    return as_jpeg(decode(content, shrink).resize(size, Image.Resampling.BILINEAR))

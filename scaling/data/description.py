@@ -1,0 +1,19 @@
+"""What a finished run keeps of its data, so that its model can be used without it."""
+
+from typing import Any
+
+import numpy as np
+
+from scaling.data.source import PixelSplit, Source
+from scaling.data.store.shards import StoredSplit
+
+
+def describe(source: Source) -> dict[str, Any]:
+    """Return the `classes`, whether an image may have `several_labels`, and how `storage` changed the images."""
+    split = source.splits["train"]
+    storage = {"stored_size": source.image_size} if isinstance(split, PixelSplit) else {}
+    return {
+        "classes": list(source.classes),
+        "several_labels": split.labels(np.arange(1)).shape[1] > 1,
+        "storage": split.storage if isinstance(split, StoredSplit) else storage,
+    }

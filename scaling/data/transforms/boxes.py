@@ -1,0 +1,33 @@
+"""The part of an image that a model sees, in pixels."""
+
+import numpy as np
+
+
+def central_sides(widths: np.ndarray, heights: np.ndarray, keep: float, squash: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sides of a square that is `keep` of the short side across, or with `squash` of each side."""
+    side = np.minimum(widths, heights) * keep
+    return (widths * keep, heights * keep) if squash else (side, side)
+
+
+def placed(
+    widths: np.ndarray,
+    heights: np.ndarray,
+    width: np.ndarray,
+    height: np.ndarray,
+    across: np.ndarray | float = 0.5,
+    down: np.ndarray | float = 0.5,
+) -> np.ndarray:
+    """Return [images, 4] boxes of some sides, by default in the centre: left, top, right, bottom."""
+    left, top = (widths - width) * across, (heights - height) * down
+    return np.stack([left, top, np.minimum(left + width, widths), np.minimum(top + height, heights)], axis=1)
+
+
+def central_box(width: int, height: int, keep: float, squash: bool) -> np.ndarray:
+    widths, heights = np.array([width]), np.array([height])
+    return placed(widths, heights, *central_sides(widths, heights, keep, squash))[0]
+
+
+def scaled_size(width: int, height: int, size: int, keep: float, squash: bool) -> tuple[int, int]:
+    """Return the width and the height at which an image's central box is `size` across."""
+    left, top, right, bottom = central_box(width, height, keep, squash)
+    return round(size * width / (right - left)), round(size * height / (bottom - top))

@@ -1,0 +1,1 @@
+"""Using a trained model: labelling new images, and exporting it."""

@@ -1,0 +1,60 @@
+"""A model as ONNX. It takes bytes, so that there is no normalisation to get wrong."""
+
+import importlib.util
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from scaling.deploy.labelling import probabilities_of
+from scaling.errors import InputError
+
+
+class _FromBytes(nn.Module):
+    def __init__(self, network: nn.Module, config: dict[str, Any]) -> None:
+        super().__init__()
+        self.network, self.config = network, {"loss": config["loss"]}
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return probabilities_of(self.network(pixels.permute(0, 3, 1, 2).float() * (2 / 255) - 1), self.config)
+
+
+def require_onnx() -> None:
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise InputError("--onnx needs optional libraries: pip install 'vit-scaling[onnx]'.")
+
+
+def write_onnx(network: nn.Module, config: dict[str, Any], path: Path) -> None:
+    """Write a graph from uint8 `pixels` [batch, size, size, 3] to `probabilities`, and check it against the network."""
+    import onnxruntime
+
+    size, module = config["preprocessing"]["size"], _FromBytes(network, config).eval()
+    pixels = torch.randint(256, (3, size, size, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            names: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["probabilities"]}
+            program: Any = torch.onnx.export(
+                module, (pixels[:2],), dynamic_shapes=[{0: "batch"}], verbose=False, **names
+            )
+        program.model.metadata_props.update({key: json.dumps(config[key]) for key in ("label_names", "preprocessing")})
+        # The exporter notes the source file of every node, with its path on this machine.
+        for node in program.model.graph.all_nodes():
+            node.metadata_props.clear()
+        program.save(path)
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        found = torch.cat(
+            [torch.from_numpy(session.run(None, {"pixels": part.numpy()})[0]) for part in pixels.split(2)]
+        )
+    except OSError:
+        raise
+    except Exception as error:  # The exporter's and the runtime's errors share no base class.
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError(f"this network cannot be written as ONNX ({cause}). Export it without --onnx.") from None
+    with torch.no_grad():
+        if (gap := float((found - module(pixels)).abs().max())) > 1e-3:
+            raise InputError(f"as ONNX, this network's probabilities are off by {gap:.2g}. Export it without --onnx.")

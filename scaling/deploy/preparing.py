@@ -1,0 +1,36 @@
+"""From an image file to the pixels that a model was scored on, with Pillow and numpy alone.
+
+`steps` are an export's `preprocessing`, which docs/using-a-model.md describes.
+"""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from scaling.data.transforms.boxes import central_box, scaled_size
+from scaling.data.transforms.images import examine, framed, shrunk, with_8_bits
+
+
+def as_stored(content: bytes, steps: dict[str, Any]) -> np.ndarray:
+    """Return uint8 [side, side, 3]: at the `stored_size` of a model that learnt from raw pixels, else at its `size`."""
+    size, _ = examine(content)
+    content = with_8_bits(content, steps["ranges"]) if steps["ranges"] else content
+    if steps["packed_side"]:
+        content, size = shrunk(content, *size, steps["packed_side"])
+    if steps["stored_size"]:
+        return framed(content, np.array(size), central_box(*size, 1.0, False), steps["stored_size"], False)
+    box = central_box(*size, steps["keep"], steps["squash"])
+    return framed(content, np.array(size), box, steps["size"], steps["bicubic"])
+
+
+def as_input(content: bytes, steps: dict[str, Any]) -> np.ndarray:
+    """Return uint8 [size, size, 3]. Where raw pixels are resized, Pillow may round to the next value from torch's."""
+    pixels, size = as_stored(content, steps), steps["size"]
+    if not steps["stored_size"]:
+        return pixels
+    whole = scaled_size(len(pixels), len(pixels), size, steps["keep"], steps["squash"])
+    method = Image.Resampling.BICUBIC if steps["bicubic"] else Image.Resampling.BILINEAR
+    channels = [Image.fromarray(pixels[..., at].astype(np.float32)).resize(whole, method) for at in range(3)]
+    edge = round((whole[0] - size) / 2)
+    return np.dstack(channels)[edge : edge + size, edge : edge + size].round().clip(0, 255).astype(np.uint8)

@@ -1,0 +1,62 @@
+"""What it takes, beside its weights, to use a model as it was scored: its classes and its preprocessing."""
+
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from scaling.data.catalog import source_of
+from scaling.data.description import describe
+from scaling.data.transforms.augment import evaluation_framing
+from scaling.data.transforms.framing import CENTRAL_SHARE, Framing
+from scaling.errors import InputError, ScalingWarning
+from scaling.models.trained import EXPORTED, Trained
+from scaling.study.damage import DATA, read_record, read_result
+from scaling.study.run import Run
+
+EXPORT_FORMAT = 1
+_KEYS = ("label_names", "preprocessing", "loss", "several_labels", "precision", "fast_layers")
+
+
+def _of_export(folder: Path) -> dict[str, Any]:
+    config = read_record(folder / EXPORTED, export_format=int)
+    if config and config["export_format"] > EXPORT_FORMAT:
+        raise InputError(f"{folder} was exported by a later version. Upgrade vit-scaling, or use its model.py.")
+    if not config or not config.keys() >= set(_KEYS):
+        raise InputError(f"{folder} has no class names and no preprocessing. Export its run again, or give that run.")
+    return {key: config[key] for key in _KEYS}
+
+
+def _data_of(run: Run, folder: Path) -> dict[str, Any]:
+    """Older runs have no record of their data, which must then still be there."""
+    if record := read_record(folder / DATA, classes=list, storage=dict, several_labels=bool):
+        return record
+    with suppress(InputError, OSError):
+        if (source := source_of(run.config)).fingerprint == run.data_fingerprint:
+            return describe(source)
+    warnings.warn(
+        f"this run has no record of its classes, and {run.config.data} is gone or has changed. Classes go by their "
+        "numbers, and images may be resized a little differently. Put the data back to mend that.",
+        ScalingWarning,
+        stacklevel=2,
+    )
+    return {}
+
+
+def settings_for_use(trained: Trained) -> dict[str, Any]:
+    """Return them as an export's config.json has them."""
+    shape, run, folder = trained.architecture, trained.run, Path(trained.spec)
+    if trained.is_export:
+        return _of_export(folder)
+    data = _data_of(run, folder) if run else {"classes": trained.classes}
+    framing = evaluation_framing(run) if run else Framing(shape.image_size, CENTRAL_SHARE, bicubic=shape.bicubic)
+    steps = {name: getattr(framing, name) for name in ("size", "keep", "squash", "bicubic")}
+    resources = (read_result(folder) or {}).get("provenance", {}).get("resources", {})
+    return {
+        "label_names": list(data.get("classes") or map(str, range(shape.classes))),
+        "preprocessing": steps | {"stored_size": None, "packed_side": None, "ranges": {}} | data.get("storage", {}),
+        "loss": run.config.loss if run else "softmax",
+        "several_labels": data.get("several_labels", False),
+        "precision": run.config.precision if run else "fp32",
+        "fast_layers": bool(run and not run.codes and resources.get("fast_layers", True)),
+    }

@@ -1,0 +1,22 @@
+"""Image classifiers of the transformers library, as plain modules from images to logits."""
+
+import inspect
+import json
+from typing import Any
+
+import torch
+from torch import nn
+
+
+class TransformersClassifier(nn.Module):
+    def __init__(self, config: str, classes: int) -> None:
+        import transformers
+
+        super().__init__()
+        own = transformers.AutoConfig.for_model(**json.loads(config), num_labels=classes)
+        self.model: Any = transformers.AutoModelForImageClassification.from_config(own, dtype=torch.float32)
+        takes = inspect.signature(self.model.forward).parameters
+        self._options = {name: True for name in ["interpolate_pos_encoding"] if name in takes}
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.model(pixel_values=images, **self._options).logits

@@ -1,0 +1,38 @@
+"""How long a model takes to answer."""
+
+import time
+from functools import cache
+from statistics import median
+
+import torch
+from torch import nn
+
+from scaling.models.build import build_model
+from scaling.study.run import Architecture
+
+_REPEATS, _LATENCY_SECONDS = 3, 0.02
+
+
+@torch.no_grad()
+def forward_seconds(network: nn.Module, images: torch.Tensor, at_least: float) -> float:
+    """Return the median time of a pass, over passes that take `at_least` some seconds in all."""
+    times: list[float] = []
+    while len(times) <= _REPEATS or sum(times[1:]) < at_least:
+        start = time.perf_counter()
+        # Reading a number back waits for a GPU to finish.
+        network(images)[0, 0].item()
+        times.append(time.perf_counter() - start)
+    return median(times[1:])
+
+
+@cache
+def latency_seconds(shape: Architecture, device: torch.device) -> float:
+    """Return what one image takes in fp32, on a GPU or on one CPU thread."""
+    threads = torch.get_num_threads()
+    with torch.random.fork_rng([]):
+        network = build_model(shape).to(device).eval()
+        torch.set_num_threads(1)
+        try:
+            return forward_seconds(network, torch.zeros(1, 3, *[shape.image_size] * 2, device=device), _LATENCY_SECONDS)
+        finally:
+            torch.set_num_threads(threads)

@@ -1,0 +1,89 @@
+"""Reading a run's records, and telling when they have been damaged since they were written."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import safetensors
+
+from scaling.errors import InputError, listed
+from scaling.study.files import read_json
+from scaling.study.run import Run
+
+CONFIG, RESULT, WEIGHTS, HISTORY = "run.json", "result.json", "weights.safetensors", "history.csv"
+RIGHT_ANSWERS, DATA = "test-answers.txt", "data.json"
+# Left by `scaling clean`, so that weights which were deleted on purpose are not taken for lost.
+CLEANED = "cleaned"
+DAMAGED = "Damaged: "
+_MOST_NAMED, _TAIL_BYTES = 3, 2**14
+
+
+def read_record(path: Path, **fields: type) -> dict[str, Any] | None:
+    """Return a record that has some fields, and None where it is missing or is anything else."""
+    with suppress(InputError, OSError, RecursionError):
+        record = read_json(path)
+        if isinstance(record, dict) and all(isinstance(record.get(name), kind) for name, kind in fields.items()):
+            return record
+    return None
+
+
+def read_run(run_dir: Path) -> Run | None:
+    with suppress(OSError, ValueError):
+        return Run.model_validate_json((run_dir / CONFIG).read_bytes())
+    return None
+
+
+def read_result(run_dir: Path) -> dict[str, Any] | None:
+    result = read_record(run_dir / RESULT, metrics=dict, provenance=dict)
+    return result if result and all(type(value) in (int, float) for value in result["metrics"].values()) else None
+
+
+def _lost(path: Path) -> str:
+    return f"its {path.name} {'is cut short or cannot be read' if path.exists() else 'is missing'}"
+
+
+def config_damage(run_dir: Path, run: Run | None) -> str:
+    """Say what is wrong with the `run` that was read from a folder. One that is only being made has nothing wrong."""
+    if run:
+        return "" if run.id == run_dir.name else f"its {CONFIG} is that of another run, {run.id}"
+    return _lost(run_dir / CONFIG) if any(not path.name.startswith(".") for path in run_dir.iterdir()) else ""
+
+
+def has_weights(run_dir: Path) -> bool:
+    try:
+        # It refuses a file that is shorter or longer than its header says.
+        with safetensors.safe_open(run_dir / WEIGHTS, "numpy"):
+            return True
+    except (OSError, safetensors.SafetensorError):
+        return False
+
+
+def _has_history(run_dir: Path, steps: int) -> bool:
+    try:
+        with (run_dir / HISTORY).open("rb") as file:
+            file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
+            *_, last, after = file.read().split(b"\n")
+    except (OSError, ValueError):
+        return False
+    return not after and last.startswith(b"%d," % steps)
+
+
+def result_damage(run_dir: Path, run: Run, result: dict[str, Any] | None) -> str:
+    """Say what a run has lost since it finished, given what `read_result` made of it. Training it again mends that."""
+    if result is None:
+        # Another process may have finished it since the first look.
+        return _lost(run_dir / RESULT) if (run_dir / RESULT).exists() and not read_result(run_dir) else ""
+    if not has_weights(run_dir) and not (run_dir / CLEANED).exists():
+        return _lost(run_dir / WEIGHTS)
+    return "" if _has_history(run_dir, run.steps) else _lost(run_dir / HISTORY)
+
+
+def damage_note(study: object, causes: dict[str, str], left_out: int) -> str:
+    """Name some damaged runs, of which `left_out` have no result that can be read."""
+    named = [f"{run_id} ({cause})" for run_id, cause in list(causes.items())[:_MOST_NAMED]]
+    named += [f"{len(causes) - _MOST_NAMED:,} more"] * (len(causes) > _MOST_NAMED)
+    fate = f"{left_out:,} of them left out" if left_out else "their scores still count"
+    return (
+        f"{DAMAGED}{len(causes):,} run{'s' * (len(causes) > 1)} of {study}, {fate}: {listed(named, 'and')}. "
+        "Run the same sweep or question again to mend that."
+    )

@@ -1,0 +1,141 @@
+"""A row for every run of a study. The cache keeps the rows, and each is trusted only while its files are untouched."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from scaling.study.damage import CONFIG, HISTORY, RESULT, WEIGHTS, config_damage, damage_note, read_run
+from scaling.study.files import cache_dir, replacing
+from scaling.study.folder import Study
+from scaling.study.run import Run
+
+# Beside `Run.row` and any result. `damage` may be there in any state, and `bases` are those of later scores, as JSON.
+ABOUT = ("state", "step", "cause", "damage", "has_result", "bases")
+_SIGNATURE, _COLUMNS = "(signature)", "(columns)"
+_ROWS_AT_ONCE = 2000
+# A run that is training may be killed without a file changing.
+_NEVER_TRUSTED = 0
+
+
+def row_of(study: Study, run: Run) -> dict[str, Any]:
+    """Return what is known of a run. Its `train_flops` are text, since the paper's budgets pass 2**63."""
+    status, result, damage = study.examine(run)
+    row = run.row() | {"train_flops": str(run.train_flops)}
+    if result:
+        made = result["provenance"]
+        row |= {"code_version": str(made.get("code")), "hardware": str(made.get("hardware"))} | result["metrics"]
+    about = status.state, status.step, status.cause, damage, bool(result), json.dumps(result and result["bases"])
+    return row | dict(zip(ABOUT, about, strict=True))
+
+
+def _row_in(study: Study, name: str) -> dict[str, Any] | None:
+    run_dir = study.path / "runs" / name
+    try:
+        run = read_run(run_dir)
+        damage = config_damage(run_dir, run)
+    except OSError:
+        return None
+    if damage:
+        about = "damaged", 0, damage, damage, False, "null"
+        return {"run_id": name.encode(errors="replace").decode()} | dict(zip(ABOUT, about, strict=True))
+    return run and row_of(study, run)
+
+
+def _signature(run_dir: str) -> int:
+    """Return a number that changes with a run's files. Adding, replacing or deleting any shows in the folder's own."""
+    names, numbers = ["", CONFIG, RESULT, WEIGHTS, HISTORY], list[int]()
+    if os.access(f"{run_dir}/scores", os.F_OK):
+        names += ["scores", *(f"scores/{name}" for name in os.listdir(f"{run_dir}/scores"))]  # noqa: PTH208
+    for name in names:
+        try:
+            state = os.stat(f"{run_dir}/{name}")  # noqa: PTH116
+            numbers += state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns
+        except OSError:
+            numbers.append(0)
+    return hash(tuple(numbers))
+
+
+def as_arrow(rows: Iterable[dict[str, Any]]) -> Iterator[pa.Table]:
+    """Yield some rows a few at a time, since as dicts they take ten times the memory."""
+    rows = iter(rows)
+    while some := list(islice(rows, _ROWS_AT_ONCE)):
+        names = dict.fromkeys(name for row in some for name in row)
+        own = pa.array([json.dumps(list(row)) for row in some]).dictionary_encode()
+        yield pa.table({name: [row.get(name) for row in some] for name in names} | {_COLUMNS: own})
+
+
+def joined(parts: Iterable[pa.Table]) -> pa.Table:
+    empty = as_arrow([{"run_id": ""} | dict(zip(ABOUT, ("", 0, "", "", False, ""), strict=True))])
+    return pa.concat_tables([next(empty).slice(0, 0), *parts], promote_options="permissive").unify_dictionaries()
+
+
+def in_order(rows: pa.Table) -> pa.Table:
+    """Return the columns that these very rows have, so that nothing shows of those that the cache once held."""
+    layouts = rows[_COLUMNS].unique().dictionary_decode().to_pylist()
+    names = dict.fromkeys(name for layout in layouts for name in json.loads(layout) if name not in (*ABOUT, _SIGNATURE))
+    columns = {name: rows[name] for name in (*(names or ["run_id"]), *ABOUT)}
+    return pa.table(
+        {name: pa.nulls(len(own)) if own.null_count == len(own) > 0 else own for name, own in columns.items()}
+    )
+
+
+@cache
+def _version() -> bytes:
+    """Rows that other code made are not trusted."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).digest()
+
+
+def _kept(path: Path) -> pa.Table | None:
+    # The checksum is of the rows and of the code.
+    with suppress(OSError, pa.ArrowException):
+        content = memoryview(path.read_bytes())
+        if hashlib.sha256(content[64:]).digest() + _version() == content[:64]:
+            return pa.ipc.open_file(pa.py_buffer(content[64:])).read_all()
+    return None
+
+
+def _keep(path: Path, rows: pa.Table) -> None:
+    written = pa.BufferOutputStream()
+    with pa.ipc.new_file(written, rows.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        writer.write_table(rows)
+    content = written.getvalue()
+    with suppress(OSError), replacing(path) as partial:
+        partial.write_bytes(hashlib.sha256(content).digest() + _version() + content)
+
+
+def read_ledger(study: Study) -> pa.Table:
+    """Return the rows of all runs, in the order of their ids. One whose settings are lost has only its id."""
+    folder = str(study.path.resolve() / "runs")
+    path = cache_dir() / "studies" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+    # Taken before reading, so that a change in between shows next time.
+    now = {name: _signature(f"{folder}/{name}") for name in study.run_ids()}
+    parts, kept = [], _kept(path)
+    if kept and _SIGNATURE in kept.column_names:
+        pairs = zip(kept["run_id"].to_pylist(), kept[_SIGNATURE].to_pylist(), strict=True)
+        fresh = [now.get(name) == signature and now.pop(name) is not None for name, signature in pairs]
+        if all(fresh) and not now:
+            return in_order(kept)
+        parts.append(kept.filter(fresh))
+    read = (
+        row | {_SIGNATURE: _NEVER_TRUSTED if row["state"] in ("running", "interrupted") else signature}
+        for name, signature in now.items()
+        if (row := _row_in(study, name))
+    )
+    rows = joined([*parts, *as_arrow(read)]).sort_by("run_id")
+    _keep(path, rows)
+    return in_order(rows)
+
+
+def damage_notes(study: object, rows: pa.Table) -> list[str]:
+    damaged = rows.select(["run_id", "damage", "has_result"]).filter(pc.not_equal(rows["damage"], "")).to_pylist()
+    causes, left_out = {row["run_id"]: row["damage"] for row in damaged}, sum(not row["has_result"] for row in damaged)
+    return [damage_note(study, causes, left_out)] if damaged else []

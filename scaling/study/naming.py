@@ -1,0 +1,71 @@
+"""Finding the run that a user means: by the start of its id, or as a study's best."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from scaling.errors import InputError, ScalingWarning, listed, shown
+from scaling.study.damage import has_weights
+from scaling.study.folder import Study, is_study
+from scaling.study.ledger import damage_notes, read_ledger
+
+_RANKED_BY = ("run_id", "family", "data", "data_fingerprint", "val/accuracy", "val/loss", "test/accuracy")
+
+
+def find_id(study: Study, prefix: str) -> str:
+    """Return the one id in a study that starts so."""
+    start = Path(prefix.strip()).name.lower()
+    found = [name for name in study.run_ids() if start and name.startswith(start)]
+    if len(found) == 1 or start in found:
+        return found[0]
+    if found:
+        raise InputError(
+            f"{shown(prefix)} starts {len(found)} ids, such as {listed(found[:3], 'and')}. Give more of it."
+        )
+    raise InputError(f"{study.path} has no run {shown(prefix)}. `scaling runs` and `scaling status` list their ids.")
+
+
+def run_folder(path: str | os.PathLike[str]) -> Path:
+    """Return a path, with the whole id where it is `STUDY/runs/PREFIX` or `STUDY/PREFIX`."""
+    path = Path(path).expanduser()
+    homes = [path.parent, *[path.parent.parent] * (path.parent.name == "runs")]
+    is_prefix = not path.exists() and set(path.name.lower()) <= set("0123456789abcdef")
+    if is_prefix and (home := next(filter(is_study, homes), None)):
+        return home / "runs" / find_id(Study(home), path.name)
+    return path
+
+
+def usable_runs(study: Study) -> list[dict[str, Any]]:
+    """Return the finished runs from the best on validation data down, and warn of any damage.
+
+    Those that were scored on the test split come first. The others are a search's trials, and its luckiest is no
+    better than its choice.
+    """
+    rows = read_ledger(study)
+    for note in damage_notes(study.path, rows):
+        warnings.warn(note, ScalingWarning, stacklevel=2)
+    found = rows.filter(rows["has_result"]).select([name for name in _RANKED_BY if name in rows.column_names])
+    return sorted(
+        found.to_pylist(),
+        key=lambda row: (row.get("test/accuracy") is None, -(row.get("val/accuracy") or 0), row.get("val/loss") or 0),
+    )
+
+
+def with_weights(study: Study, rows: Iterable[dict[str, Any]]) -> Iterable[Path]:
+    return filter(has_weights, (study.path / "runs" / row["run_id"] for row in rows))
+
+
+def best_run(study: Study) -> Path:
+    """Return the folder of the best run that has its weights."""
+    rows = usable_runs(study)
+    if len(data := {row["data_fingerprint"]: row for row in reversed(rows)}) > 1:
+        choices = listed(f"{study.path}/runs/{row['run_id']} for {row['data']}" for row in list(data.values())[:6])
+        raise InputError(f"{study.path} has runs on {len(data)} sets of data. Name the run, such as {choices}.")
+    if not (best := next(iter(with_weights(study, rows)), None)):
+        raise InputError(f"{shown(str(study.path))} has no finished run with weights. Run its sweep first.")
+    if best.name != rows[0]["run_id"]:
+        message = f"the best run, {rows[0]['run_id']}, has no weights, so this is the best that has."
+        warnings.warn(message, ScalingWarning, stacklevel=2)
+    return best

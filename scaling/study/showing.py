@@ -1,0 +1,138 @@
+"""One run in full, or what differs between two: `scaling show`."""
+
+import os
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from scaling.errors import InputError
+from scaling.printing import Printable, aligned, under_headings
+from scaling.study.config import RunConfig
+from scaling.study.damage import config_damage, read_run
+from scaling.study.folder import Row, Study
+from scaling.study.naming import find_id
+from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES
+from scaling.study.units import format_bytes
+
+_CURVE_ROWS, _WORST_CLASSES = 10, 5
+_SIZES = ("params", "inference_flops", "subset_size", "steps", "epochs", "train_flops")
+_ALWAYS_SHOWN = ("batch_size", "optimizer", "lr", "weight_decay", "schedule", "seed")
+
+
+def _written(value: Any) -> Any:
+    if isinstance(value, float) or (type(value) is int and value >= 10**9):
+        return f"{value:.4g}"
+    return ", ".join(value) or None if isinstance(value, tuple) else value
+
+
+def _pairs(values: dict[str, Any]) -> list[str]:
+    width = max(map(len, values), default=0)
+    return [f"{key:{width}}  {_written(value)}" for key, value in values.items() if _written(value) is not None]
+
+
+@dataclass(frozen=True, repr=False)
+class RunDetails(Printable):
+    """A run's `settings` as sweep keys, its `sizes`, its `scores`, its `history`, and the bytes of its `files`."""
+
+    run_id: str
+    title: str
+    folder: str
+    state: str
+    step: int
+    cause: str
+    settings: dict[str, Any]
+    sizes: dict[str, Any]
+    scores: Row
+    history: list[Row]
+    files: dict[str, int]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def headline(self) -> str:
+        step = f" at step {self.step:,} of {self.sizes['steps']:,}" * (self.state not in ("finished", "damaged"))
+        return f"{self.run_id} {self.title}: {self.state}{step}" + f": {self.cause}" * bool(self.cause)
+
+    @property
+    def main_scores(self) -> Row:
+        """All but each class's own, with the accuracies first."""
+        names = [name for name in self.scores if not name.startswith((CLASS_ACCURACY, CLASS_IMAGES))]
+        names.sort(key=lambda name: (name not in ("test/accuracy", "val/accuracy"), "/" not in name, name))
+        return {name: self.scores[name] for name in names}
+
+    def _curve(self) -> list[str]:
+        spaced = self.history[:: -max(1, -(-len(self.history) // _CURVE_ROWS))]
+        validated = [row for row in self.history if "val/accuracy" in row]
+        rows = sorted([*spaced, *validated[:: -max(1, -(-len(validated) // _CURVE_ROWS))]], key=lambda row: row["step"])
+        keys = ("step", "lr", "train/loss", "val/accuracy")
+        once = {row["step"]: {key: _written(row.get(key)) for key in keys} for row in rows}
+        return aligned(list(once.values())).splitlines()
+
+    def summary(self) -> str:
+        fields = RunConfig.model_fields
+        settings = {k: v for k, v in self.settings.items() if k in _ALWAYS_SHOWN or v != fields[k].default}
+        classes = {k.removeprefix(CLASS_ACCURACY): v for k, v in self.scores.items() if k.startswith(CLASS_ACCURACY)}
+        sections = {
+            "Scores": _pairs(self.main_scores),
+            "The hardest classes": _pairs(dict(sorted(classes.items(), key=lambda item: item[1])[:_WORST_CLASSES])),
+            "Settings (the rest are at their defaults)": _pairs(settings),
+            "Size": _pairs(self.sizes),
+            "Curve": self._curve(),
+            f"Files in {self.folder}": _pairs({name: format_bytes(size) for name, size in self.files.items()}),
+        }
+        return f"{self.headline}\n\n" + under_headings({name: lines for name, lines in sections.items() if lines})
+
+
+@dataclass(frozen=True, repr=False)
+class RunDifferences(Printable):
+    """Two `runs`. `differences` has both values of each setting, size and score in which they differ."""
+
+    runs: tuple[RunDetails, RunDetails]
+
+    @property
+    def differences(self) -> dict[str, dict[str, list[Any]]]:
+        found = {}
+        for part, field in (("settings", "settings"), ("sizes", "sizes"), ("scores", "main_scores")):
+            one, other = (getattr(run, field) for run in self.runs)
+            found[part] = {key: [one.get(key), other.get(key)] for key in one | other if one.get(key) != other.get(key)}
+        return found
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"runs": [run.to_dict() for run in self.runs], "differences": self.differences}
+
+    def summary(self) -> str:
+        first, second = (run.run_id for run in self.runs)
+        rows = [
+            {"differs in": key, first: _written(one), second: _written(other)}
+            for part in self.differences.values()
+            for key, (one, other) in part.items()
+        ]
+        return "\n".join([*(run.headline for run in self.runs), "", aligned(rows) or "They are one run."])
+
+
+def _details(study: Study, prefix: str) -> RunDetails:
+    folder = study.path / "runs" / find_id(study, prefix)
+    if (damage := config_damage(folder, run := read_run(folder))) or not run:
+        raise InputError(f"{folder} is damaged: {damage or 'it is empty'}. Run its sweep again to mend that.")
+    (status, result, damage), row = study.examine(run), run.row()
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and not path.name.startswith("."))
+    return RunDetails(
+        run_id=run.id,
+        title=run.title,
+        folder=str(folder),
+        state=status.state,
+        step=status.step,
+        cause=status.cause or damage,
+        settings=run.config.model_dump() | {"model": run.start or run.config.model},
+        sizes={key: row[key] for key in (*_SIZES, "data_fingerprint", "code_id")},
+        scores=result["metrics"] if result else {},
+        history=study.history(run),
+        files={str(path.relative_to(folder)): path.stat().st_size for path in files},
+    )
+
+
+def show_run(study: str | os.PathLike[str], run_id: str, other: str | None = None) -> RunDetails | RunDifferences:
+    """Return all that a study has of a run, or how it differs from another. The start of an id is enough."""
+    opened = Study(study)
+    first = _details(opened, run_id)
+    return first if other is None else RunDifferences((first, _details(opened, other)))

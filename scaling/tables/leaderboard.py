@@ -1,0 +1,108 @@
+"""A study's settings from the best down, with their seeds taken together: `scaling runs`."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scaling.errors import InputError, shown
+from scaling.printing import Printable, aligned
+from scaling.study.config import READING_KEYS, RunConfig
+from scaling.study.run import OBSERVING_KEYS, SHAPE_KEYS
+from scaling.study.units import format_count
+from scaling.tables.columns import varying
+from scaling.tables.metric import Metric, metric_kind
+from scaling.tables.study_input import study_results
+from scaling.tables.where import Where, select
+
+_SHOWN_BY_DEFAULT, _ID_SHOWN = 20, 8
+_ALIKE = ["data_fingerprint", "config_id", "steps", "subset_size"]
+# These follow from a model's name, unless they were set.
+_OF_THE_MODEL = ["family", *SHAPE_KEYS, "pretrained", "code_id"]
+_NOT_LISTED = {"seed", "subset_seed", "subset", "max_test_images", *OBSERVING_KEYS, *READING_KEYS, *_OF_THE_MODEL}
+
+
+def _cell(key: str, value: Any) -> Any:
+    return format_count(value) if key == "subset_size" else f"{value:.4g}" if isinstance(value, float) else value
+
+
+@dataclass(frozen=True, repr=False)
+class Leaderboard(Printable):
+    """Each of the `rows` has a `rank`, the `settings` that vary, `seeds`, the means of the `scores`, and `run_ids`.
+
+    A score's spread over seeds is under its name with `/std` after it. The first of the ids is the best seed's. Of
+    `total` rows, the text shows the first `shown`.
+    """
+
+    rows: list[dict[str, Any]]
+    settings: list[str]
+    scores: list[str]
+    total: int
+    shown: int
+    notes: list[str]
+
+    def _score(self, row: dict[str, Any], name: str) -> str | None:
+        mean, spread = row[name], row[f"{name}/std"]
+        if mean is None:
+            return None
+        if metric_kind(name) == "accuracy":
+            return f"{mean:.1%}" + ("" if spread is None else f" ± {100 * spread:.1f}")
+        return f"{mean:.4g}" + ("" if spread is None else f" ± {spread:.2g}")
+
+    def summary(self) -> str:
+        rows = [row for row in self.rows if row["rank"] <= self.shown]
+        lines = [
+            {"#": row["rank"]}
+            | {name: self._score(row, name) for name in self.scores}
+            | {"seeds": f"{row['seeds']}" + f" (+{row['diverged_seeds']} diverged)" * bool(row["diverged_seeds"])}
+            | {key: _cell(key, row[key]) for key in self.settings}
+            | {"best run": row["run_ids"][0][:_ID_SHOWN]}
+            for row in rows
+        ]
+        more = f" --top shows more than these {len(rows):,} of {self.total:,}." * (len(rows) < self.total)
+        spread = ", as means with their standard deviations over seeds" * any(row["seeds"] > 1 for row in rows)
+        return "\n".join([aligned(lines), f"Ranked on {self.scores[0]}{spread}.{more}", *self.notes])
+
+
+def _settings(rows: pd.DataFrame) -> list[str]:
+    own = [key for key in RunConfig.model_fields if key not in _NOT_LISTED]
+    keys = ["model", *(key for key in varying(rows, ["data", "subset_size", *own]) if key != "model")]
+    set_apart = [key for key in varying(rows, _OF_THE_MODEL) if rows.groupby("model")[key].nunique(False).max() > 1]
+    return list(dict.fromkeys([*keys[:1], *set_apart, *keys[1:]]))
+
+
+def list_runs(
+    study: str | os.PathLike[str], top: int | None = None, where: Where = None, metric: str | None = None
+) -> Leaderboard:
+    """Rank a study's settings on validation data, or on that data's counterpart of `metric`. Each data set ranks apart.
+
+    Settings with a seed that diverged come last. Without `top`, `rows` has them all and the text shows the first 20.
+    """
+    if top is not None and top < 1:
+        raise InputError(f"--top cannot be {shown(top)}. Give a number from 1 up.")
+    table = study_results(study)
+    if table.rows.empty:
+        raise InputError(" ".join([f"{study} has no finished run.", *table.notes, "`scaling status` shows them all."]))
+    table = select(table, where)
+    scored = Metric.of(table, metric)
+    scores, rows = list(dict.fromkeys([scored.chosen_on, scored.name])), table.rows
+    rows = rows.assign(**{name: table.numbers(name) for name in scores})
+    rows = rows.sort_values(scores[0], ascending=scored.choice_sign < 0, kind="stable")
+    groups, settings = rows.groupby(_ALIKE, sort=False), _settings(rows)
+    board = rows.drop_duplicates(_ALIKE)[["data_fingerprint", *settings]].reset_index(drop=True)
+    ids, seeds = rows["run_id"].to_numpy(object)[np.argsort(groups.ngroup(), kind="stable")], groups.size().to_numpy()
+    board = board.assign(
+        seeds=seeds,
+        diverged_seeds=groups["diverged_seeds"].max().to_numpy(),
+        **{name: groups[name].mean().to_numpy() for name in scores},
+        **{f"{name}/std": groups[name].std().to_numpy() for name in scores},
+        run_ids=[own.tolist() for own in np.split(ids, np.cumsum(seeds)[:-1])],
+    )
+    order = [-scored.choice_sign * board[scores[0]], board["diverged_seeds"] > 0, board["data_fingerprint"]]
+    board = board.iloc[np.lexsort(order)]
+    board.insert(0, "rank", board.groupby("data_fingerprint").cumcount() + 1)
+    kept = board[board["rank"] <= (top or len(board))].drop(columns="data_fingerprint")
+    records = kept.astype(object).where(kept.notna(), None).to_dict("records")
+    return Leaderboard(records, settings, scores, len(board), top or _SHOWN_BY_DEFAULT, list(table.notes))

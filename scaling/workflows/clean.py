@@ -1,0 +1,156 @@
+"""Freeing a study's disk: `scaling clean`. Results, histories and settings always stay."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from scaling.errors import listed
+from scaling.printing import Printable
+from scaling.study.claims import claim, is_claimed
+from scaling.study.damage import CLEANED, WEIGHTS, read_record
+from scaling.study.files import write_json
+from scaling.study.folder import NEEDED_BY, Study, is_study
+from scaling.study.naming import usable_runs
+from scaling.study.run import Run
+from scaling.study.units import format_bytes
+from scaling.tables.study_input import study_results
+from scaling.tables.where import Where, select
+
+_LIVE, _UNFINISHED, _NEEDED = "being trained or searched", "not finished", "needed by a fine-tune or a student"
+_BEST, _UNSCORED = "the best of their family, or an answer's model", "waiting for their transfer scores"
+
+
+@dataclass(frozen=True, repr=False)
+class Cleaning(Printable):
+    """The `checkpoints` and `weights` that go, with their bytes. `kept` counts the runs that keep theirs, by reason."""
+
+    study: str
+    deleted: bool
+    checkpoints: dict[str, int] = field(default_factory=dict)
+    weights: dict[str, int] = field(default_factory=dict)
+    kept: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def freed_bytes(self) -> int:
+        return sum(self.checkpoints.values()) + sum(self.weights.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"freed_bytes": self.freed_bytes}
+
+    def summary(self) -> str:
+        kinds = {f"{len(self.checkpoints):,} checkpoints": self.checkpoints}
+        kinds[f"the weights of {len(self.weights):,} runs"] = self.weights
+        what = listed((f"{name} ({format_bytes(sum(own.values()))})" for name, own in kinds.items() if own), "and")
+        size = format_bytes(self.freed_bytes)
+        if not self.checkpoints and not self.weights:
+            lines = [f"{self.study}: there is nothing to delete."]
+        elif self.deleted:
+            lines = [f"{self.study}: freed {size}, by deleting {what}."]
+        else:
+            lines = [
+                f"{self.study}: --yes would free {size}, by deleting {what}. --json lists them.",
+                "Results stay, but a larger budget then starts anew, and a run without weights cannot predict.",
+            ]
+        return "\n".join([*lines, *(f"Kept: {count:,} runs that are {why}." for why, count in self.kept.items())])
+
+
+def _best(study: Study) -> Iterator[str]:
+    yield from {
+        (row["data_fingerprint"], row["family"]): row["run_id"] for row in reversed(usable_runs(study))
+    }.values()
+    for path in study.path.glob("asks/*/answer.json"):
+        answers = (read_record(path, answers=list) or {}).get("answers", ())
+        yield from (Path(answer["model_folder"]).name for answer in answers)
+
+
+def _sources(study: Study) -> set[str]:
+    """Return the ids of the runs that others start or learn from. Older fine-tunes left no mark on their source."""
+    studies = [study, *(Study(path) for path in [study.path / "transfer"] if is_study(path))]
+    return {
+        Path(source).name
+        for own in studies
+        for run in own.runs()
+        for source in (run.start, run.config.teacher)
+        if source
+    }
+
+
+def _is_marked(run_dir: Path) -> bool:
+    records = (read_record(path, study=str) for path in run_dir.glob(f"{NEEDED_BY}/*"))
+    return any(record and is_study(record["study"]) for record in records)
+
+
+def _lacks_scores(study: Study, run: Run) -> bool:
+    wanted = Counter(
+        entry.partition(":")[0] if entry.startswith(("finetune:", "vtab:")) else "fewshot"
+        for entry in run.config.transfer
+    )
+    taken = Counter(name.partition("-")[0] for name in (study.result(run) or {}).get("bases", ()))
+    return bool(wanted - taken)
+
+
+class _Cleaner:
+    def __init__(self, study: Study, chosen: set[str] | None, cleaning: Cleaning) -> None:
+        self.study, self.chosen, self.cleaning = study, chosen, cleaning
+        self.reasons = dict.fromkeys(_best(study) if chosen is None else (), _BEST)
+        self.reasons |= dict.fromkeys(_sources(study), _NEEDED)
+
+    def _delete(self, path: Path, record: dict[str, int]) -> None:
+        record[str(path)] = path.stat().st_size
+        if self.cleaning.deleted:
+            path.unlink()
+
+    def _why_kept(self, run: Run) -> str | None:
+        if _is_marked(self.study.run_dir(run)):
+            return _NEEDED
+        return _UNSCORED if run.config.transfer and _lacks_scores(self.study, run) else self.reasons.get(run.id)
+
+    def _clean_trunk(self, runs: list[Run], chosen: list[Run]) -> None:
+        study, cleaning = self.study, self.cleaning
+        states = {run.id: study.recorded_status(run).state for run in runs}
+        # One that diverged would only do so again.
+        over = [run for run in chosen if states[run.id] in ("finished", "diverged")]
+        cleaning.kept.update([_UNFINISHED] * (len(chosen) - len(over)))
+        for folder in (*map(study.run_dir, over), *[study.trunk_dir(runs[0])] * (len(over) == len(runs))):
+            for path in (*folder.glob("step-*"), *folder.glob(".step-*")):
+                self._delete(path, cleaning.checkpoints)
+        for run in (run for run in over if states[run.id] == "finished" and (study.run_dir(run) / WEIGHTS).exists()):
+            if why := self._why_kept(run):
+                cleaning.kept[why] += 1
+                continue
+            if cleaning.deleted:
+                write_json(study.run_dir(run) / CLEANED, {"deleted": WEIGHTS})
+            self._delete(study.run_dir(run) / WEIGHTS, cleaning.weights)
+
+    def clean(self) -> None:
+        study, trunks = self.study, defaultdict(list)
+        for run in study.runs():
+            trunks[run.trunk_id].append(run)
+        # A search goes back to its trunks, and has yet to choose its model.
+        is_searching = any(map(is_claimed, study.path.glob("asks/*")))
+        for runs in trunks.values():
+            if not (chosen := [run for run in runs if self.chosen is None or run.id in self.chosen]):
+                continue
+            trunk = study.trunk_dir(runs[0])
+            with claim(trunk) if self.cleaning.deleted else nullcontext(not is_claimed(trunk)) as is_free:
+                if is_free and not is_searching:
+                    self._clean_trunk(runs, chosen)
+                else:
+                    self.cleaning.kept[_LIVE] += len(chosen)
+
+
+def clean_study(study: str | os.PathLike[str], where: Where = None, *, yes: bool = False) -> Cleaning:
+    """Find the checkpoints and weights that nothing needs, and with `yes` delete them.
+
+    With `where`, those of the finished runs that match. Without, those of all but each family's best run.
+    """
+    opened, cleaning = Study(study), Cleaning(str(study), yes)
+    chosen = set(select(study_results(study), where).rows["run_id"]) if where else None
+    _Cleaner(opened, chosen, cleaning).clean()
+    if not where and is_study(opened.path / "transfer"):
+        _Cleaner(Study(opened.path / "transfer"), None, cleaning).clean()
+    return cleaning
