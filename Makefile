@@ -32,6 +32,7 @@ figures: install
 
 benchmarks: install
 	$(BIN)/python benchmarks/data.py
+	$(BIN)/python benchmarks/large_study.py
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/step.py
 	$(BIN)/python benchmarks/overhead.py

@@ -32,6 +32,10 @@ Maximize = Annotated[
         "--maximize/--minimize", help="Which way is better, where the metric's name does not say.", show_default=False
     ),
 ]
+Cost = Annotated[
+    str | None,
+    typer.Option(help="Of training: flops, seconds or images. In use: params, inference_flops or latency. Or none."),
+]
 MetricName = Annotated[str | None, typer.Option("--metric", help="The column to compare. [default: test/accuracy]")]
 
 
@@ -65,9 +69,7 @@ def compare(
     table: Table,
     metric: MetricName = None,
     budget: Annotated[str | None, typer.Option(help="Such as '1e20 flops'. [default: the most all reach]")] = None,
-    cost: Annotated[
-        str | None, typer.Option(help="flops, seconds, images or none. [default: the budget's unit]")
-    ] = None,
+    cost: Cost = None,
     by: Annotated[str | None, typer.Option(help="The column to compare, such as optimizer. [default: family]")] = None,
     tolerance: Annotated[
         float | None, typer.Option(min=0, metavar="POINTS", help="A loss that you would accept.")
@@ -151,6 +153,7 @@ def report(
     tables: Annotated[list[str], typer.Argument(help=_TABLE_HELP)],
     out: Annotated[Path, typer.Option(help="The folder for the page and its files.")],
     metric: MetricName = None,
+    cost: Cost = None,
     maximize: Maximize = None,
     where: Where = None,
     role: Roles = None,
@@ -165,4 +168,4 @@ def report(
         "columns": _pairs("--column", column),
         "decimal": decimal,
     }
-    show(str(scaling.write_report(tables, out, metric=metric, **options)))
+    show(str(scaling.write_report(tables, out, metric=metric, cost=cost, **options)))

@@ -117,7 +117,7 @@ def predict(
     if as_json:
         show_json(found)
         return
-    rows = [entry | {"probability": f"{entry['probability']:.3f}"} for entry in found]
+    rows: list[dict[str, Any]] = [entry | {"probability": f"{entry['probability']:.3f}"} for entry in found]
     for row in (row for row in rows if "labels" in row):
         row["labels"] = "; ".join(f"{name} {probability:.3f}" for name, probability in row["labels"].items())
     show_table(rows)

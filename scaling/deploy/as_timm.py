@@ -9,6 +9,8 @@ import torch
 from scaling.models.trained import Trained
 from scaling.study.run import Architecture
 
+_MIXERS = {512: "s", 768: "b", 1024: "l"}
+
 
 def _candidate(shape: Architecture) -> tuple[str, dict[str, Any]] | None:
     """Return a name of timm's, and the arguments that would make it this network."""
@@ -19,15 +21,17 @@ def _candidate(shape: Architecture) -> tuple[str, dict[str, Any]] | None:
     mlp_ratio = (shape.mlp_size + 0.5) / (shape.width or 1)
     vit = {"depth": shape.depth, "num_heads": shape.heads, "mlp_ratio": mlp_ratio, "fc_norm": False}
     swin = {"depths": shape.stages, "num_heads": [shape.heads * 2**at for at in range(len(shape.stages))]}
-    return {
+    known: dict[str, tuple[str, dict[str, Any]]] = {
         "vit": (
             "vit_base_patch16_224",
             tokens | vit | {"global_pool": shape.pool, "class_token": shape.pool == "token"},
         ),
-        "mixer": ("mixer_b16_224", tokens | {"num_blocks": shape.depth, "mlp_ratio": [0.5, mlp_ratio]}),
+        # timm's Mixers take no other shape than their names'.
+        "mixer": (f"mixer_{_MIXERS.get(shape.width, 'b')}{shape.patch_size}_224", {"img_size": shape.image_size}),
         "swin": ("swin_tiny_patch4_window7_224", tokens | swin),
         "convnext": ("convnext_tiny", {"depths": shape.stages, "dims": [shape.width * 2**at for at in range(4)]}),
-    }.get(shape.family if shape.is_ours else "")
+    }
+    return known.get(shape.family) if shape.is_ours else None
 
 
 @torch.no_grad()

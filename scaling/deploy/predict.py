@@ -74,7 +74,9 @@ def _batches(files: list[str], steps: dict[str, Any], quiet: bool) -> Iterator[l
             starts, "labelling", console=console, transient=True, disable=quiet or not console.is_terminal
         ):
             paths = files[start : start + size]
-            read = list(zip(paths, threads.map(_pixels, paths, [steps] * size), strict=True))
+            # The threads silence Pillow's warnings in turn, and the last would leave all warnings silenced.
+            with warnings.catch_warnings(action="ignore"):
+                read = list(zip(paths, threads.map(_pixels, paths, [steps] * size), strict=True))
             for path, cause in ((path, cause) for path, cause in read if isinstance(cause, str)):
                 _warn(f"{path} cannot be read, and is left out: {cause}.")
             if batch := [(path, pixels) for path, pixels in read if not isinstance(pixels, str)]:

@@ -33,4 +33,9 @@ def as_input(content: bytes, steps: dict[str, Any]) -> np.ndarray:
     method = Image.Resampling.BICUBIC if steps["bicubic"] else Image.Resampling.BILINEAR
     channels = [Image.fromarray(pixels[..., at].astype(np.float32)).resize(whole, method) for at in range(3)]
     edge = round((whole[0] - size) / 2)
-    return np.dstack(channels)[edge : edge + size, edge : edge + size].round().clip(0, 255).astype(np.uint8)
+    return (
+        np.dstack(list(map(np.asarray, channels)))[edge : edge + size, edge : edge + size]
+        .round()
+        .clip(0, 255)
+        .astype(np.uint8)
+    )

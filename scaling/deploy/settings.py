@@ -48,7 +48,7 @@ def settings_for_use(trained: Trained) -> dict[str, Any]:
     shape, run, folder = trained.architecture, trained.run, Path(trained.spec)
     if trained.is_export:
         return _of_export(folder)
-    data = _data_of(run, folder) if run else {"classes": trained.classes}
+    data: dict[str, Any] = _data_of(run, folder) if run else {"classes": trained.classes}
     framing = evaluation_framing(run) if run else Framing(shape.image_size, CENTRAL_SHARE, bicubic=shape.bicubic)
     steps = {name: getattr(framing, name) for name in ("size", "keep", "squash", "bicubic")}
     resources = (read_result(folder) or {}).get("provenance", {}).get("resources", {})

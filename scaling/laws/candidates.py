@@ -181,7 +181,7 @@ def find_candidates(table: Table, metric: Metric, axes: Sequence[str] = ()) -> C
     points = runs[[column for column in shown_columns if column in runs]].iloc[first].reset_index(drop=True)
     if grouping.stems is not None and "model" not in points:
         points["model"] = grouping.stems.to_numpy()[first]
-    costs = (column for column in COSTS.values() if column in runs)
+    costs = (column for column in (*COSTS.values(), *{"latency_seconds"} & {*axes}) if column in runs)
     means = {
         c: _means(pd.to_numeric(runs[c], errors="coerce").to_numpy(float, na_value=np.nan), candidate, len(first))
         for c in costs

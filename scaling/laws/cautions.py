@@ -9,11 +9,11 @@ from scaling.errors import listed
 from scaling.laws.candidates import DIALS, Candidates, without_patch
 from scaling.laws.sampling_error import SamplingError
 from scaling.tables.budgets import SAME_BUDGET
-from scaling.tables.columns import varying
+from scaling.tables.columns import INFERENCE_COSTS, varying, with_unit
 from scaling.tables.metric import Metric
 from scaling.tables.table import Table
 
-_FEW_TEST_IMAGES = 1000
+_FEW_TEST_IMAGES, _UNEQUAL = 1000, 1.5
 
 
 def _edge(tried: pd.Series, best: float) -> str | None:
@@ -90,6 +90,16 @@ def cautions_about_test_split(sampling: SamplingError, accuracy: float) -> Itera
             f"{100 * sampling.variance(accuracy) ** 0.5:.0f} points, is in the intervals. More seeds "
             "cannot shrink it."
         )
+
+
+def cautions_about_use(chosen: list[pd.Series], cost: str) -> Iterator[str]:
+    """Warn where the models that fit a limit on their cost in use differ in what it does not hold equal."""
+    if cost not in INFERENCE_COSTS.values():
+        return
+    trained = {best["family"]: best["train_flops"] for best in chosen if best.get("train_flops", 0) > 0}
+    if trained and max(trained.values()) > _UNEQUAL * min(trained.values()):
+        each = listed((f"{with_unit(flops, 'train_flops')} for {name}" for name, flops in trained.items()), "and")
+        yield f"These models were not trained alike: {each}. Hold that fixed with --where."
 
 
 def cautions_about_study(candidates: Candidates, by: str) -> Iterator[str]:

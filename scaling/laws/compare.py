@@ -15,6 +15,7 @@ from scaling.laws.cautions import (
     cautions_about_score,
     cautions_about_study,
     cautions_about_test_split,
+    cautions_about_use,
 )
 from scaling.laws.decision import WINNER, Searched, decide
 from scaling.laws.estimate import LEVEL, Estimate, known
@@ -22,14 +23,14 @@ from scaling.laws.frontier import Curve, Frontier
 from scaling.laws.law import fit_law
 from scaling.laws.noise import Noise
 from scaling.laws.pairs import Crossover, Multiplier, crossovers, multiplier
-from scaling.laws.question import NO_COST, at_their_time_budgets, budget_and_cost, compared_by, entrants
+from scaling.laws.question import NO_COST, budget_and_cost, compared_by, entrants, with_cost
 from scaling.laws.reading import how_it_was_read
 from scaling.laws.sampling_error import SamplingError
 from scaling.printing import Printable, under_headings
 from scaling.study.damage import DAMAGED
 from scaling.study.run import SEARCH_LABEL
 from scaling.tables.budgets import SAME_BUDGET
-from scaling.tables.columns import COSTS, varying, with_unit
+from scaling.tables.columns import INFERENCE_COSTS, varying, with_unit
 from scaling.tables.metric import Metric
 from scaling.tables.read import AnyTable, as_table
 from scaling.tables.table import Table
@@ -161,7 +162,8 @@ def _extrapolate(curve: Curve, last: Estimate, budget: float) -> Estimate:
 def _enter(curve: Curve, noise: Noise, budget: float, limit: float) -> _Entry:
     frontier = curve.frontier
     best, estimate = frontier.best_within(limit, noise)
-    if frontier.x[frontier.x <= limit].max() >= budget * (1 - SAME_BUDGET):
+    # A limit on a model in use is met by one that exists.
+    if frontier.axis in INFERENCE_COSTS.values() or frontier.x[frontier.x <= limit].max() >= budget * (1 - SAME_BUDGET):
         return _Entry(frontier, best, "measured", estimate)
     if budget > frontier.highest:
         return _Entry(frontier, best, "extrapolated", _extrapolate(curve, estimate, budget))
@@ -176,9 +178,15 @@ def _shared_budget(frontiers: dict[str, Frontier], warnings: list[str]) -> float
     reach = {name: frontier.highest for name, frontier in frontiers.items()}
     shortest, farthest = min(reach, key=reach.__getitem__), max(reach.values())
     amount = max(highest for highest in reach.values() if highest <= reach[shortest] * (1 + SAME_BUDGET))
+    if is_in_use := frontiers[shortest].axis in INFERENCE_COSTS.values():
+        amount = max(amount, *(float(frontier.x.min()) for frontier in frontiers.values()))
     if amount < farthest / 2:
-        others = with_unit(farthest, frontiers[shortest].axis)
-        warnings.append(f"This budget is where {shortest} ends. Others reach {others}: see --budget.")
+        where = (
+            "admits a model of every family" if is_in_use and amount > reach[shortest] else f"is where {shortest} ends"
+        )
+        warnings.append(
+            f"This budget {where}. Others reach {with_unit(farthest, frontiers[shortest].axis)}: see --budget."
+        )
     return amount
 
 
@@ -202,8 +210,7 @@ def _prepared(table: Table, unit: str) -> tuple[Table, str]:
     """Return a table with the column of its cost."""
     if unit == NO_COST:
         return table.with_rows(table.rows.assign(**{_NOTHING: 1.0})), _NOTHING
-    table = at_their_time_budgets(table) if unit == "seconds" else table
-    return table, table.column(COSTS[unit])
+    return with_cost(table, unit)
 
 
 def compare_families(
@@ -220,8 +227,9 @@ def compare_families(
 ) -> Comparison:
     """Compare the families of a results table, by default at the largest budget that all of them reach.
 
-    `cost` is `flops`, `seconds`, `images` or `none`, and follows from a budget with a unit. `where` keeps matching rows
-    only. `by` names another column to compare. `tolerance` is how far behind the leader may be, in points for an
+    `cost` is `flops`, `seconds` or `images` of training, `params`, `inference_flops` or `latency` in use, or `none`. It
+    follows from a budget with a unit. `where` keeps matching rows only.
+    `by` names another column to compare. `tolerance` is how far behind the leader may be, in points for an
     accuracy and else in the metric's units. `maximize` says which way is better, where the metric's name does not.
     `ask` passes `searched`, so that the verdict allows for its repeated looks and for what it may have missed.
     """
@@ -246,7 +254,7 @@ def compare_families(
     is_grid = "sweep" not in table or bool((table.rows["sweep"] != SEARCH_LABEL).any())
     warnings = [*table.notes, *candidates.notes, *(cautions_about_study(candidates, by) if is_grid else ())]
     amount = _shared_budget(frontiers, warnings) if amount is None else amount
-    limit = amount * (1 + SAME_BUDGET)
+    limit = amount * (1 + SAME_BUDGET * (unit not in INFERENCE_COSTS))
     entries = {name: _enter(curves[name], noise, amount, limit) for name in curves if frontiers[name].x.min() <= limit}
     if not entries:
         cheapest = written(candidates.points[axis].min())
@@ -287,13 +295,14 @@ def compare_families(
     best_run = max(ranking, key=lambda standing: scored.sign * standing.model_value)
     if best_run is not ranking[0] and any(standing.basis != "measured" for standing in ranking):
         warnings.append(f"Among runs that were measured within the budget, {best_run.family} is best. Add some at it.")
-    if unit == "seconds" and varying(table.rows, ["hardware"]):
+    if unit in ("seconds", "latency") and varying(table.rows, ["hardware"]):
         warnings.append("The runs were timed on different hardware. Pass --where hardware=NAME to hold it fixed.")
+    warnings += cautions_about_use([entry.best for entry in entries.values()], axis)
     for entry in entries.values() if is_grid else ():
         warnings += cautions_about_choice(entry.frontier.family, entry.best, axis)
     against_data = _against_data(everything.where(everything.points[axis] <= limit), noise)
     spent = max((curve.frontier.family.points[axis].max() for curve in against_data.values()), default=amount)
-    if len(against_data) > 1 and spent < amount * (1 - SAME_BUDGET):
+    if len(against_data) > 1 and unit not in INFERENCE_COSTS and spent < amount * (1 - SAME_BUDGET):
         warnings.append(
             f"{ABOUT_CROSSINGS} are for runs of up to {written(spent)}: within the budget, no longer ones were "
             "trained on every subset."

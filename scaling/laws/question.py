@@ -1,13 +1,15 @@
 """What a comparison is asked: its cost and budget, and what it compares."""
 
+import re
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError, listed, shown, suggestion
-from scaling.study.units import parse_budget, parse_count
-from scaling.tables.columns import CONDITIONS, COSTS
+from scaling.study.units import parse_budget, parse_count, parse_latency
+from scaling.tables.columns import ALL_COSTS, CONDITIONS, COSTS, simplified
 from scaling.tables.roles import named_roles
 from scaling.tables.table import Table
 
@@ -15,6 +17,9 @@ NO_COST = "none"
 # Where the column `family` goes when another takes its place.
 OWN_FAMILY = "model family"
 _MOST_OVERRUN = 1.25
+_COST_NAMES = {simplified(name): unit for unit, column in ALL_COSTS.items() for name in (unit, column)}
+_COST_NAMES |= {NO_COST: NO_COST, "parameters": "params", "inference": "inference_flops"}
+_ONE_NETWORK = ["family", "params", "inference_flops", "hardware"]
 
 
 def _time_budgets(table: Table) -> pd.Series:
@@ -56,18 +61,56 @@ def at_their_time_budgets(table: Table) -> Table:
     return table
 
 
+def at_their_usual_latency(table: Table) -> Table:
+    """Give all runs of one network their median latency, so that none is chosen for a lucky timing."""
+    if not {*_ONE_NETWORK, "latency_seconds"} <= set(table.rows):
+        return table
+    keys = [table.rows[column] for column in _ONE_NETWORK]
+    usual = table.numbers("latency_seconds").groupby(keys).transform("median")
+    return table.with_rows(table.rows.assign(latency_seconds=usual.fillna(table.rows["latency_seconds"])))
+
+
+def cost_named(cost: str) -> str:
+    if simplified(cost) not in _COST_NAMES:
+        raise InputError(f"unknown cost {shown(cost)}. {suggestion(cost, [*ALL_COSTS, NO_COST])}")
+    return _COST_NAMES[simplified(cost)]
+
+
+def with_cost(table: Table, unit: str) -> tuple[Table, str]:
+    """Return a table in which a cost can be compared, and that cost's column."""
+    adjust = {"seconds": at_their_time_budgets, "latency": at_their_usual_latency}.get(unit)
+    table = adjust(table) if adjust else table
+    if unit == "latency" and "latency_seconds" not in table and table.studies:
+        raise InputError("no run has its latency on record, as older ones do not. Pass --cost inference_flops.")
+    return table, table.column(ALL_COSTS[unit])
+
+
+def _amount(budget: str, cost: str | None) -> tuple[float, str]:
+    """Read a budget that has a unit. Seconds and FLOPs are those of training, unless the cost says otherwise."""
+    if count := re.fullmatch(r"(.*?)\s*param(eter)?s?", budget.strip()[:100], re.I):
+        return float(parse_count(count[1])), "params"
+    try:
+        parsed = parse_budget(budget)
+    except InputError:
+        with suppress(InputError):
+            return parse_latency(budget), "latency"
+        raise
+    in_use = (parsed.unit, cost) in (("flops", "inference_flops"), ("seconds", "latency"))
+    return float(parsed.amount), str(cost if in_use else parsed.unit)
+
+
 def budget_and_cost(table: Table, budget: str | float | None, cost: str | None) -> tuple[float | None, str]:
     """Return the budget's amount, if one is given, and the cost that it is in."""
-    if cost not in (None, NO_COST, *COSTS):
-        raise InputError(f"unknown cost {shown(cost)}. {suggestion(cost, [*COSTS, NO_COST])}")
-    amount, unit = None, cost
+    amount, unit = None, (cost := cost and cost_named(cost))
     if budget is not None:
         try:
             amount, unit = float(parse_count(budget)), cost or ("flops" if "train_flops" in table else None)
         except InputError:
-            parsed = parse_budget(str(budget))
-            amount, unit = float(parsed.amount), parsed.unit
-        if unit not in (None, NO_COST, *COSTS):
+            amount, unit = _amount(str(budget), cost)
+        else:
+            if cost == "latency" and isinstance(budget, str):
+                raise InputError(f"the budget {budget} could be seconds or milliseconds. Write it like '{budget} ms'.")
+        if unit not in (None, NO_COST, *ALL_COSTS):
             raise InputError(f"{unit} cost each model a different amount. Give the budget in flops, seconds or images.")
         if cost == NO_COST or cost not in (None, unit):
             raise InputError(f"the budget is {shown(budget)}, but --cost is {cost}. Drop one of them.")

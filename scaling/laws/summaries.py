@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from scaling.errors import listed
 from scaling.laws.compare import ABOUT_CROSSINGS, Comparison, Standing
@@ -9,10 +10,11 @@ from scaling.laws.decision import INCOMPLETE, NO_INTERVAL, TOO_CLOSE, WINNER, WI
 from scaling.laws.fit_results import Fit
 from scaling.laws.pairs import NO_CROSSING, Crossover, Multiplier
 from scaling.study.families import family_name
-from scaling.study.units import format_count, format_flops
-from scaling.tables.columns import COSTS, UNITS, with_unit
+from scaling.study.units import format_count
+from scaling.tables.columns import ALL_COSTS, INFERENCE_COSTS, UNITS, with_unit, written
 
-_NEEDS = {"flops": "compute", "seconds": "time", "images": "images seen"}
+_NEEDS = {"flops": "compute", "seconds": "time", "images": "images seen", "params": "parameters"}
+_NEEDS |= {"inference_flops": "FLOPs in use", "latency": "latency"}
 _BRIEF_WARNINGS, _ABOUT_THE_SAME = 3, 2.5
 
 
@@ -78,11 +80,12 @@ def decision_lines(comparison: Comparison) -> list[str]:
 def _standing(standing: Standing, comparison: Comparison) -> str:
     write = score_format(comparison)
     parts = [standing.model] * (standing.model.lower() != standing.family.lower())
+    parts += [with_unit(standing.model_cost, ALL_COSTS[comparison.cost])] if comparison.cost in INFERENCE_COSTS else []
     parts += [f"lr {standing.lr:.3g}"] if standing.lr else []
     parts += [f"{standing.seeds} seeds"] * (standing.seeds > 1)
     parts += [f"{standing.diverged_seeds} more diverged"] * bool(standing.diverged_seeds)
     if standing.basis != "measured":
-        cost = with_unit(standing.model_cost, COSTS[comparison.cost])
+        cost = with_unit(standing.model_cost, ALL_COSTS[comparison.cost])
         best = ", ".join([f"{write(standing.model_value)} at {cost}", *parts])
         parts = [f"{standing.basis}; the best within the budget has {best}"]
     elif write(standing.model_value) != write(standing.value):
@@ -110,8 +113,9 @@ def _multiplier(found: Multiplier, comparison: Comparison) -> str:
 def _crossover(found: Crossover, comparison: Comparison) -> str:
     pair, after = _names(found.families, comparison), _name(found.after, comparison)
     if found.measured_range is None:
-        return f"{pair}: {NO_CROSSING}, as they share no range of {UNITS[found.axis]}."
-    write = format_flops if found.axis == "train_flops" else format_count
+        axis = "latency" if found.axis == "latency_seconds" else UNITS[found.axis]
+        return f"{pair}: {NO_CROSSING}, as they share no range of {axis}."
+    write = partial(written, column=found.axis)
     span = f"{write(found.measured_range[0])} to {with_unit(found.measured_range[1], found.axis)}"
     if found.status == NO_CROSSING:
         unsure = any(standing.low is None for standing in comparison.ranking if standing.family in found.families)
@@ -142,7 +146,8 @@ def comparison_sections(comparison: Comparison, details: bool = True) -> dict[st
     on = f" on {scope['data']}" if "data" in scope else ""
     on += f", up to {with_unit(scope['subset_size'], 'subset_size')}" if "subset_size" in scope else ""
     on += {"published": ", published numbers", "synthetic": ", synthetic data"}.get(scope.get("origin", ""), "")
-    budget = with_unit(comparison.budget, COSTS[comparison.cost]) if comparison.cost in COSTS else "any cost"
+    budget = with_unit(comparison.budget, ALL_COSTS[comparison.cost]) if comparison.cost in ALL_COSTS else "any cost"
+    budget = "most " * (comparison.cost in INFERENCE_COSTS) + budget
     sections = {
         f"At {budget} ({comparison.metric}{on})": [
             verdict(comparison),

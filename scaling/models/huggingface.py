@@ -90,7 +90,12 @@ def _by_library(
     # What it would say of the weights is said here, once.
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    options = {"use_safetensors": True, "trust_remote_code": False, "dtype": torch.float32, "output_loading_info": True}
+    options: dict[str, Any] = {
+        "use_safetensors": True,
+        "trust_remote_code": False,
+        "dtype": torch.float32,
+        "output_loading_info": True,
+    }
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         model, found = transformers.AutoModelForImageClassification.from_pretrained(folder, **options)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import matplotlib as mpl
@@ -15,7 +16,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from scaling.errors import InputError
 from scaling.report.style import metric_name
-from scaling.study.units import format_count, format_flops
+from scaling.tables.columns import written
 from scaling.tables.metric import metric_kind
 
 COLUMN_INCHES = 3.25
@@ -26,6 +27,8 @@ _AXES = {
     "images_seen": "Images seen in training",
     "subset_size": "Training set (images)",
     "params": "Model size (parameters)",
+    "inference_flops": "Inference compute (FLOPs an image)",
+    "latency_seconds": "Latency (an image)",
     "image_size": "Input size (pixels)",
     "patch_size": "Patch size (pixels)",
 }
@@ -80,11 +83,11 @@ def log_x(axes: Axes, column: str, values: pd.Series) -> None:
     """Make the x axis logarithmic, with ticks at the values themselves where they are few and well apart."""
     axes.set_xscale("log")
     axes.set_xlabel(_AXES.get(column, column))
-    write = format_flops if column == "train_flops" else format_count
+    write = partial(written, column=column)
     rounded = np.unique([float(f"{value:.2g}") for value in values])
     span = np.log10(rounded[-1] / rounded[0])
     if len(rounded) <= 6 and (np.diff(np.log10(rounded)) > span / 7).all():
-        axes.set_xticks(rounded if column == "train_flops" else values.groupby(values.map("{:.2g}".format)).max())
+        axes.set_xticks(rounded if column.endswith("_flops") else values.groupby(values.map("{:.2g}".format)).max())
         axes.minorticks_off()
     else:
         steps = (1,) if span > 2.5 else (1, 3) if span > 1.5 else (1, 2, 5) if span > 0.6 else (1, 1.5, 2, 3, 4, 6, 8)

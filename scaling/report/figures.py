@@ -16,6 +16,7 @@ from scaling.report.canvas import canvas, finish, in_plot_units, log_x, shortene
 from scaling.report.style import family_looks, metric_name
 from scaling.study.families import family_name
 from scaling.study.units import format_flops
+from scaling.tables.columns import ALL_COSTS
 
 _DASHES = ("-", "--", ":", "-.")
 
@@ -64,7 +65,9 @@ def _models(axes: Axes, points: pd.DataFrame, x: str) -> list[tuple[Artist, str]
 def compute_figure(points: pd.DataFrame, cost: str = "train_flops") -> Figure:
     """The paper's Figure 5: the score against compute, with each family's frontier."""
     with canvas() as (figure, axes):
-        return finish(figure, _families(axes, in_plot_units(points, axes), cost, "frontier"), points)
+        return finish(
+            figure, _families(axes, in_plot_units(points, axes), ALL_COSTS.get(cost, cost), "frontier"), points
+        )
 
 
 def data_figure(points: pd.DataFrame) -> Figure:

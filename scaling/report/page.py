@@ -46,7 +46,9 @@ def _joined(tables: list[Table]) -> Table:
     )
 
 
-def _study_sections(table: Table, metric: str | None, maximize: bool | None, overlay: bool) -> dict[str, Section]:
+def _study_sections(
+    table: Table, metric: str | None, maximize: bool | None, overlay: bool, cost: str | None
+) -> dict[str, Section]:
     """Return a section for each data set, stage and resolution, under the prefix of its files' names."""
     if table.rows.empty:
         raise InputError(f"there are no finished runs to report on. {' '.join(table.notes)}".strip())
@@ -69,7 +71,7 @@ def _study_sections(table: Table, metric: str | None, maximize: bool | None, ove
         )
         title += " (synthetic)" * ("origin" not in named and "synthetic" in set(rows.get("origin", ())))
         prefix = f"{number}-{re.sub(r'[^a-z0-9]+', '-', title.lower())[:40].strip('-')}-" if conditions else ""
-        sections[prefix] = study_section(title, table.with_rows(rows), metric, overlay, maximize)
+        sections[prefix] = study_section(title, table.with_rows(rows), metric, overlay, maximize, cost)
     return sections
 
 
@@ -127,10 +129,12 @@ def write_report(
     decimal: Mark | None = None,
     maximize: bool | None = None,
     roles: Mapping[str, str] | None = None,
+    cost: str | None = None,
 ) -> Path:
     """Draw the figures of some results tables into the folder `out`, and return the path of its page.
 
-    With `paper` among the tables, the report has the paper's figures, and the others' are overlaid on them.
+    With `paper` among the tables, the report has the paper's figures, and the others' are overlaid on them. `cost` is
+    as in `compare_families`.
     """
     given = [tables] if isinstance(tables, str | os.PathLike | pd.DataFrame) else list(tables)
     own = [table for table in given if not (isinstance(table, str) and table == "paper")]
@@ -140,7 +144,7 @@ def write_report(
         results = select(
             one_name_for_each_data(_joined([as_table(table, columns, decimal, roles) for table in own])), where
         )
-        sections += _study_sections(results, metric, maximize, with_paper).items()
+        sections += _study_sections(results, metric, maximize, with_paper, cost).items()
     if with_paper:
         sections.append(("", paper_section()))
 

@@ -9,7 +9,9 @@ from scaling.errors import InputError
 from scaling.laws.candidates import Candidates, find_candidates, without_patch
 from scaling.laws.frontier import Frontier
 from scaling.laws.isoflop import isoflop_points as family_isoflop_points
+from scaling.laws.question import at_their_usual_latency
 from scaling.tables.budgets import SAME_BUDGET
+from scaling.tables.columns import ALL_COSTS
 from scaling.tables.metric import Metric
 from scaling.tables.paper import DATA_NAMES, DATA_SIZES, published
 from scaling.tables.read import AnyTable, TableSource, as_table
@@ -35,6 +37,7 @@ def compute_points(
     table: AnyTable, metric: str | Metric | None = None, cost: str = "train_flops", *, maximize: bool | None = None
 ) -> pd.DataFrame:
     """Return each model at each budget, with its best settings, marking those on their family's `frontier`."""
+    table, cost = at_their_usual_latency(as_table(table)), ALL_COSTS.get(cost, cost)
     candidates = _candidates(table, metric, maximize, cost).with_most_data()
     parts = []
     for family in candidates.by_family().values():

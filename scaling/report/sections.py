@@ -10,14 +10,14 @@ from matplotlib.figure import Figure
 from scaling.errors import InputError
 from scaling.laws.candidates import find_candidates
 from scaling.laws.compare import Comparison, compare_families
-from scaling.laws.question import at_their_time_budgets, default_cost
+from scaling.laws.question import NO_COST, cost_named, default_cost, with_cost
 from scaling.laws.summaries import comparison_sections, score_format, verdict
 from scaling.report import ablations, figures, points
 from scaling.report.style import metric_name
 from scaling.study.families import family_name
 from scaling.study.tasks import CLASS_ACCURACY
 from scaling.tables.budgets import SAME_BUDGET, budget_indices, nominal_budget
-from scaling.tables.columns import COSTS, varying, with_unit
+from scaling.tables.columns import ALL_COSTS, COSTS, INFERENCE_COSTS, varying, with_unit
 from scaling.tables.metric import Metric, metric_kind
 from scaling.tables.paper import CITATION, DATA_NAMES, paper_results, published
 from scaling.tables.table import Table
@@ -56,18 +56,27 @@ def compare_at_each_budget(
     table: Table, metric: str | None = None, cost: str = "flops", maximize: bool | None = None
 ) -> list[Comparison]:
     """Compare the families at each budget that all of them were run at, or at eight spread over those."""
-    runs = (at_their_time_budgets(table) if cost == "seconds" else table).rows
-    runs = runs[runs[COSTS[cost]] > 0]
-    budgets = runs.groupby(budget_indices(runs[COSTS[cost]].to_numpy(float), SAME_BUDGET))
-    shared = budgets[COSTS[cost]].max()[budgets["family"].nunique() == runs["family"].nunique()]
+    priced, column = with_cost(table, cost)
+    runs = priced.rows[priced.rows[column] > 0]
+    budgets = runs.groupby(budget_indices(runs[column].to_numpy(float), SAME_BUDGET))
+    tops, exact = budgets[column].max(), cost in INFERENCE_COSTS
+    # No two networks cost quite the same in use, so there any limit will do that each family has a model under.
+    shared = tops[
+        tops >= runs.groupby("family")[column].min().max()
+        if exact
+        else budgets["family"].nunique() == runs["family"].nunique()
+    ]
     chosen = shared.iloc[:: -max(1, -(-len(shared) // _MOST_BUDGETS))].iloc[::-1]
-    return [compare_families(table, metric, nominal_budget(top), cost, maximize=maximize) for top in chosen]
+    return [
+        compare_families(table, metric, top if exact else nominal_budget(top), cost, maximize=maximize)
+        for top in chosen
+    ]
 
 
 def _winners(comparisons: list[Comparison]) -> pd.DataFrame:
     rows = []
     for comparison in comparisons:
-        write, row = score_format(comparison), {"Budget": with_unit(comparison.budget, COSTS[comparison.cost])}
+        write, row = score_format(comparison), {"Budget": with_unit(comparison.budget, ALL_COSTS[comparison.cost])}
         for standing in sorted(comparison.ranking, key=lambda standing: standing.family):
             interval = (
                 ""
@@ -132,7 +141,8 @@ def _compute_exhibits(table: Table, metric: Metric, cost: str) -> list[Exhibit]:
         f"As in the paper's Figure 5. Lines join each family's frontier, chosen on {metric.chosen_on}; faint points "
         f"are its other models. {SPREAD}"
     )
-    found = [Exhibit("compute", "Against compute", caption, by_cost, lambda rows: figures.compute_figure(rows, cost))]
+    title = "Against the cost in use" if cost in INFERENCE_COSTS.values() else "Against compute"
+    found = [Exhibit("compute", title, caption, by_cost, lambda rows: figures.compute_figure(rows, cost))]
     if cost != "train_flops":
         return found
     if _has(table, "patch_size"):
@@ -195,14 +205,21 @@ def _overlays(exhibits: list[Exhibit]) -> list[Exhibit]:
 
 
 def study_section(
-    title: str, table: Table, wanted_metric: str | None, overlay: bool, maximize: bool | None = None
+    title: str,
+    table: Table,
+    wanted_metric: str | None,
+    overlay: bool,
+    maximize: bool | None = None,
+    cost: str | None = None,
 ) -> Section:
     """Describe runs that share their data, stage and resolution."""
     metric = Metric.of(table, wanted_metric, maximize)
     section = Section(title, f"{len(table.rows):,} runs.")
-    if unit := default_cost(table):
+    if (unit := cost_named(cost) if cost else default_cost(table)) == NO_COST:
+        raise InputError("the figures need a cost for their axis. Leave --cost out, or choose another.")
+    if unit:
         section.answers = comparison_sections(compare_families(table, metric.name, cost=unit, maximize=maximize))
-        section.exhibits += _compute_exhibits(table, metric, COSTS[unit])
+        section.exhibits += _compute_exhibits(table, metric, ALL_COSTS[unit])
     if _has(table, "subset_size") and varying(table.rows, ["subset_size"]):
         section.exhibits[1:1] = _data_exhibits(table, metric)
     if not section.exhibits:

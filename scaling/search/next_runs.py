@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from scaling.errors import InputError, shown
 from scaling.laws.candidates import Candidates, find_candidates
-from scaling.laws.question import at_their_time_budgets, budget_and_cost, default_cost
+from scaling.laws.question import budget_and_cost, default_cost, with_cost
 from scaling.laws.reading import how_it_was_read
 from scaling.printing import Printable
 from scaling.search.free_form import FreeForm, is_number
@@ -53,8 +53,9 @@ def _length(table: Table, budget: str | float | None) -> tuple[Table, str | None
     """Return the table, its column of lengths, and the length to propose. A measured runtime is not one."""
     if budget is not None or (is_ours(table) and default_cost(table) == "seconds"):
         amount, unit = budget_and_cost(table, budget, None)
-        table = at_their_time_budgets(table) if unit == "seconds" else table
-        return table, table.column(COSTS[unit]), amount
+        if unit not in COSTS:
+            raise InputError("the budget is no length of training. Give it in flops, seconds or images.")
+        return *with_cost(table, unit), amount
     columns = ("train_flops", "epochs", "steps", "images_seen")
     return table, next((c for c in columns if c in table and (table.numbers(c) > 0).any()), None), None
 

@@ -47,7 +47,7 @@ def _row_in(study: Study, name: str) -> dict[str, Any] | None:
     if damage:
         about = "damaged", 0, damage, damage, False, "null"
         return {"run_id": name.encode(errors="replace").decode()} | dict(zip(ABOUT, about, strict=True))
-    return run and row_of(study, run)
+    return row_of(study, run) if run else None
 
 
 def _signature(run_dir: str) -> int:

@@ -19,7 +19,7 @@ _ALWAYS_SHOWN = ("batch_size", "optimizer", "lr", "weight_decay", "schedule", "s
 
 
 def _written(value: Any) -> Any:
-    if isinstance(value, float) or (type(value) is int and value >= 10**9):
+    if isinstance(value, float) or (type(value) is int and value >= 10**7):
         return f"{value:.4g}"
     return ", ".join(value) or None if isinstance(value, tuple) else value
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from scaling.errors import LaunchError
 from scaling.study.config import READING_KEYS, RunConfig
@@ -16,6 +17,7 @@ from scaling.study.run import Run
 from scaling.study.timings import SLOW_STEP_FLOPS
 
 _STEPS, _BRIEF_STEPS, _TIMINGS = 60, 6, 6
+_HARDLY_SCORED: dict[str, Any] = {"max_val_images": 2, "max_test_images": 0}
 _SPEED_KEYS = {
     *("data", "model", "image_size", "augmentation", "batch_size", "optimizer", "precision"),
     *("loss", "clip_norm", "dropout", "stochastic_depth", *READING_KEYS),
@@ -31,7 +33,7 @@ def _probe(run: Run, steps: int) -> Run:
         lr=1e-6,
         schedule="linear",
         log_every=steps // _TIMINGS,
-        **({} if steps == _STEPS else {"max_val_images": 2, "max_test_images": 0, "eval_every": steps}),
+        **({} if steps == _STEPS else _HARDLY_SCORED),
     )
     changes = {"config": config, "steps": steps, "subset_size": run.available_images, "refit_images": 0}
     return Run.model_validate(run.model_dump() | changes)

@@ -12,6 +12,7 @@ from scaling.tables.table import Table
 # What W&B, MLflow, Ray Tune and TensorBoard put before a name. Optuna's prefixes count only in its own tables.
 _PREFIX = re.compile(r"(config|cfg|args|hparams|params|metrics|summary|tags)[./:]", re.I)
 _OPTUNA_PREFIX = re.compile(r"(params|user_attrs|system_attrs)_")
+_MILLISECONDS = ("latencyms", "latencymilliseconds")
 _ALIASES = {
     "family": ("modelfamily", "archfamily"),
     "model": ("modelname", "arch", "architecture", "backbone", "network", "net", "modeltype", "modelarch"),
@@ -19,6 +20,8 @@ _ALIASES = {
     "seed": ("randomseed", "rngseed", "randomstate", "manualseed"),
     "lr": ("learningrate", "baselr"),
     "params": ("nparams", "numparams", "numparameters", "nparameters"),
+    "inference_flops": ("forwardflops", "flopsperimage"),
+    "latency_seconds": ("latencys", "latencysec", *_MILLISECONDS),
     "subset_size": ("trainsize", "ntrain", "numtrainimages", "trainimages", "numtrainexamples"),
     "images_seen": ("samplesseen", "examplesseen"),
     "test/images": ("ntest", "testsize", "numtest", "numtestimages", "testsetsize"),
@@ -56,6 +59,7 @@ def _seconds(name: str, cells: pd.Series) -> pd.Series | None:
 def _stand_in(ours: str, name: str, cells: pd.Series) -> pd.Series | None:
     numeric = pd.api.types.is_numeric_dtype(cells)
     if name in (simplified(ours), *_ALIASES[ours]) and numeric != (ours in ("family", "model", "name")):
+        cells = cells / 1000 if name in _MILLISECONDS else cells
         # scikit-learn's test_size is a share.
         return None if ours in ("test/images", "subset_size") and cells.max() <= 1 else cells
     if ours == "train_flops" and name in ("flops", "compute") and numeric and cells.median() >= _LEAST_TRAINING_FLOPS:

@@ -9,7 +9,13 @@ import pandas as pd
 from scaling.study.units import format_count, format_flops
 
 COSTS = {"flops": "train_flops", "seconds": "train_seconds", "images": "images_seen"}
+# What a model costs in use. A budget in one of these is a limit, and is no length of training.
+INFERENCE_COSTS = {"params": "params", "inference_flops": "inference_flops", "latency": "latency_seconds"}
+ALL_COSTS = COSTS | INFERENCE_COSTS
 UNITS = {
+    "params": "parameters",
+    "inference_flops": "FLOPs an image",
+    "latency_seconds": "an image",
     "train_flops": "FLOPs",
     "train_seconds": "seconds",
     "images_seen": "images seen",
@@ -33,9 +39,15 @@ def words(name: object) -> tuple[str, ...]:
     return tuple(word.lower() for word in _WORD.findall(str(name)[:200]))
 
 
+def written(value: float, column: str) -> str:
+    """Write a cost, or an amount of data, briefly."""
+    if column == "latency_seconds":
+        return f"{format_count(value)} s" if value >= 1 else f"{format_count(1000 * value)} ms"
+    return format_flops(value) if column.endswith("_flops") else format_count(value)
+
+
 def with_unit(value: float, column: str) -> str:
-    """Write a cost, or an amount of data, with its unit."""
-    return f"{format_flops(value) if column == 'train_flops' else format_count(value)} {UNITS[column]}"
+    return f"{written(value, column)} {UNITS[column]}"
 
 
 def varying(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:

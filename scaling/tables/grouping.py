@@ -151,9 +151,9 @@ def group_runs(table: Table, used: Sequence[str] = (), axes: Sequence[str] = ())
     seeds = [column for column, role in roles.items() if role == "seed" and rows[column].notna().any()]
     seed = joined(nothing, *(codes[column] for column in seeds if column in codes)) if seeds else None
     seen = nothing if seed is None else seed
-    places = [
-        column for column in dict.fromkeys(["subset_size", *axes]) if column in rows and column not in COSTS.values()
-    ]
+    # Each seed may have its own timing.
+    measured = (*COSTS.values(), *["latency_seconds"] * bool(seeds))
+    places = [column for column in dict.fromkeys(["subset_size", *axes]) if column in rows and column not in measured]
     place = joined(nothing, *(codes_of(rows[column]) for column in places))
 
     def lengths(config: Codes) -> Codes:

@@ -23,13 +23,22 @@ SEEDS = ("seed", "subset_seed", "trunk_id")
 LENGTHS = ("budget", "steps", "step", "epoch", "epochs", *COSTS.values())
 _NOT_SETTINGS = {*SEEDS, *LENGTHS, *CONDITIONS, "subset", "recipe", *OBSERVING_KEYS, *READING_KEYS, "uncounted_flops"}
 SETTINGS = tuple(
-    dict.fromkeys(["family", "params", "code_id", *(key for key in RunConfig.model_fields if key not in _NOT_SETTINGS)])
+    dict.fromkeys(
+        [
+            "family",
+            "params",
+            "inference_flops",
+            "code_id",
+            *(key for key in RunConfig.model_fields if key not in _NOT_SETTINGS),
+        ]
+    )
 )
 _OF_THE_TEST_SET = ("test/images", "test/leaked_images", "test/balanced_images", "test/classes", "test/majority_share")
 _OURS: dict[str, Role] = {
     **dict.fromkeys([*_NOT_SETTINGS, "run_id", "name", "subset_size", "diverged_seeds", *_OF_THE_TEST_SET], "identity"),
     **dict.fromkeys([*SETTINGS, "config_id"], "setting"),
     **dict.fromkeys(SEEDS, "seed"),
+    "latency_seconds": "metric",
     **dict.fromkeys(LENGTHS, "cost"),
     **dict.fromkeys(CONDITIONS, "test-set"),
 }

@@ -14,7 +14,7 @@ from scaling.tables.metric import metric_kind
 from scaling.tables.states import finished_only
 from scaling.tables.table import Table
 
-_COUNTS = ("params", "subset_size", *COSTS.values())
+_COUNTS = ("params", "inference_flops", "subset_size", *COSTS.values())
 _TEXT = (
     "run_id",
     "trunk_id",

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,8 @@ def _states(table: Table) -> pd.Series:
         is_flag = name in _FINISHED | _UNFINISHED and column not in table.roles
         if role != "state" and not is_flag:
             continue
-        cells = rows[column].dropna().astype(object).map(_word)
+        cells = rows[column].dropna().astype(object)
+        cells = cells.map(cache(_word)) if pd.api.types.is_string_dtype(rows[column].dropna()) else cells.map(_word)
         if role == "state":
             states.update(cells[cells.isin(_UNFINISHED)])
         elif cells.isin([*_YES, *_NO]).all() and name != "error":

@@ -17,14 +17,15 @@ from scaling.search.question import FIRST_FRESH_SEED, History, Question, Round, 
 from scaling.search.sweep_text import sweep_text
 from scaling.study.families import family_name
 from scaling.study.files import replacing, write_json
+from scaling.study.ledger import damage_notes, read_ledger
 from scaling.study.run import SEARCH_LABEL, Run
-from scaling.study.units import format_count, format_duration, format_flops
+from scaling.study.units import format_bytes, format_count, format_duration, format_flops
 from scaling.tables.columns import COSTS, with_unit
 from scaling.tables.study_input import study_results
 from scaling.tables.table import Table
 from scaling.workflows.inquiry import Inquiry
 
-_MOSTLY_LOADING = 0.6
+_MOSTLY_LOADING, _MUCH_DISK_BYTES = 0.6, 1e9
 
 
 class Answering:
@@ -123,7 +124,8 @@ class Answering:
         )
 
     def _warnings(self, looks: Sequence[Look], explorer: Explorer, history: History, tested: Table) -> list[str]:
-        found = advice.thin(explorer) + [warning for look in looks for warning in look.comparison.warnings]
+        found = damage_notes(self.inquiry.out, read_ledger(self.inquiry.study)) + advice.thin(explorer)
+        found += [warning for look in looks for warning in look.comparison.warnings]
         places = defaultdict(list)
         for look in looks:
             target = targets_of(look.goal, history.rounds[-1].reach)[-1]
@@ -138,6 +140,13 @@ class Answering:
         if self.asked.is_timed and self.inquiry.source.encoded and waiting > _MOSTLY_LOADING:
             found.append(f"Loading took {waiting:.0%} of the time. A copy from `scaling data pack` would train faster.")
         return list(dict.fromkeys(found))
+
+    def _about_disk(self) -> list[str]:
+        files = (
+            path for pattern in ("runs/*/*.safetensors", "trunks/*/*.ckpt") for path in self.inquiry.out.glob(pattern)
+        )
+        size = sum(path.stat().st_size for path in files)
+        return [f"Weights and checkpoints take {format_bytes(size)}: see `scaling clean`."] * (size > _MUCH_DISK_BYTES)
 
     def answer(self, trained_now: int) -> Answer:
         """Return the answer, having written its sweep, its record and its report."""
@@ -157,7 +166,7 @@ class Answering:
             trained_now=trained_now,
             report=str(inquiry.out / "report" / "index.html"),
             sweep=str(inquiry.out / "answer.yaml"),
-            notes=self.notes(),
+            notes=[*self.notes(), *self._about_disk()],
             warnings=self._warnings(looks, explorer, history, tested),
             forecasts=advice.at_less_compute(explorer, quarter, self._budget(quarter.budget)) if is_alone else [],
             varied=tuple(self.asked.variants),

@@ -55,7 +55,9 @@ class Cleaning(Printable):
                 f"{self.study}: --yes would free {size}, by deleting {what}. --json lists them.",
                 "Results stay, but a larger budget then starts anew, and a run without weights cannot predict.",
             ]
-        return "\n".join([*lines, *(f"Kept: {count:,} runs that are {why}." for why, count in self.kept.items())])
+        return "\n".join(
+            [*lines, *(f"Kept, as {why}: {count:,} run{'s' * (count > 1)}." for why, count in self.kept.items())]
+        )
 
 
 def _best(study: Study) -> Iterator[str]:

@@ -77,7 +77,7 @@ def recipe_of(run: Run) -> str:
     return json.dumps([run.config.model_dump(exclude=_NOT_OF_THE_RECIPE, exclude_defaults=True), more])
 
 
-def _first_guesses(run: Run) -> dict[str, float]:
+def _first_guesses(run: Run) -> dict[str, Any]:
     """Return where the search starts. SGD and Adam add the decay to the gradient, so they want far less."""
     config, optimizer, lr = run.config, run.config.optimizer, 0.01 if run.architecture.family == "resnet" else 0.004
     # The best rate falls steeply among the smallest models, and slowly from there to the paper's.

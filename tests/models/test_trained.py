@@ -1,7 +1,9 @@
 """Exports, and other people's models."""
 
+import http.server
 import runpy
 import shutil
+import threading
 import warnings
 
 import pytest
@@ -13,6 +15,7 @@ from pictures import put
 
 import scaling
 from scaling import InputError, ScalingWarning, evaluate_transfer, load_trained
+from scaling.models.layers import layers_of
 from scaling.study.folder import Study
 
 
@@ -37,12 +40,14 @@ def test_a_vits_weights_are_those_of_the_plain_timm_model():
 
 
 def test_a_model_that_cannot_be_read_is_refused_with_its_cause(tmp_path):
-    put(tmp_path / "config.json", b'{"model_type": "dinov2"}')
+    put(tmp_path / "config.json", b'{"model_type": "bert"}')
     put(tmp_path / "preprocessor_config.json", b"{}")
     for spec, message in (
-        (f"hf:{tmp_path}", "only plain ViTs"),
+        (f"hf:{tmp_path}", "no image classifier of the kind 'bert'"),
         ("timm:resnet19", "no such model"),
-        (tmp_path, "not a model"),
+        ("timm:resnet18.a1_in1", "Did you mean 'resnet18.a1_in1k'"),
+        (tmp_path, "write hf:"),
+        (tmp_path.parent, "not a model"),
     ):
         with pytest.raises(InputError, match=message):
             load_trained(spec)
@@ -90,3 +95,48 @@ def test_the_probe_reproduces_the_known_score_of_resnet18(outside_data):
         "timm:resnet18.a1_in1k", str(outside_data / "cifar10-jpeg"), shots=[10], max_test_images=1000
     )
     assert score.accuracy == pytest.approx(0.52, abs=0.03)
+
+
+@pytest.mark.parametrize("kind", ["resnet", "dinov2"])
+def test_another_transformers_backbone_keeps_its_function_and_is_fine_tuned_and_exported(tmp_path, kind):
+    import transformers
+
+    shapes = {
+        "resnet": {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 2]},
+        "dinov2": {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "patch_size": 4},
+    }
+    config = transformers.AutoConfig.for_model(kind, **shapes[kind], image_size=16, id2label={0: "a", 1: "b"})
+    theirs = transformers.AutoModelForImageClassification.from_config(config).eval()
+    theirs.save_pretrained(tmp_path / "theirs")
+    put(tmp_path / "theirs/preprocessor_config.json", b'{"size": {"shortest_edge": 16}}')
+    trained, images = load_trained(f"hf:{tmp_path}/theirs"), torch.randn(2, 3, 16, 16)
+    assert torch.equal(trained.network()(images), theirs(images).logits)
+    assert (trained.classes, len(layers_of(trained.network()))) == (("a", "b"), 5 + (kind == "dinov2"))
+
+    run = tiny_run(model=trained.spec, data="digits", image_size=8, layer_decay=0.5, budget="3 steps")
+    train_here(tmp_path / "study", run)
+    export = scaling.export_model(tmp_path / "study", tmp_path / "export")
+    images, tuned = images[..., :8, :8], load_trained(Study(tmp_path / "study").run_dir(run))
+    assert torch.equal(runpy.run_path(export / "model.py")["load"]()(images), tuned.network()(images))
+
+
+def test_a_hub_that_cannot_be_reached_or_lacks_the_model_is_asked_once(tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    asked = []
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            asked.append(self.path)
+            self.send_error(404) if "missing" in self.path else self.connection.close()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        for spec, message in (("timm:resnet34.a1_in1k", "hub cannot be reached"), ("hf:a/missing", "HTTP 404")):
+            with pytest.raises(InputError, match=message):
+                load_trained(spec)
+        server.shutdown()
+    assert len(asked) == 2

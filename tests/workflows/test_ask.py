@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -84,6 +85,29 @@ def test_the_answer_is_whole_and_rests_on_fresh_seeds(answered):
     assert f"{found['ranking'][0]['value']:.1%}" in Path(answer["report"]).read_text()
     again = asked(out)
     assert (again["trained_now"], verdicts(again)) == (0, verdicts(answer))
+
+
+@pytest.mark.slow
+def test_damaged_runs_of_any_round_are_trained_again(answered, tmp_path):
+    study = Study(shutil.copytree(answered[0], tmp_path / "study"))
+    searched = [study.run_dir(run) for run in study.runs() if not run.config.seed]
+    (searched[0] / "result.json").write_text("{")
+    (searched[1] / "run.json").unlink()
+    shutil.rmtree(searched[2])
+    again = asked(study.path)
+    assert (again["trained_now"], verdicts(again)) == (2, verdicts(answered[1]))
+
+
+@pytest.mark.slow
+def test_a_pretrained_model_is_tried_as_a_probe_and_fine_tuned(answered, tmp_path):
+    backbone = answered[1]["answers"][0]["model_folder"]
+    answer = scaling.ask("digits", tmp_path, "3e9 flops", "2e8 flops", models=backbone, quiet=True)
+    table = scaling.read_table(tmp_path)
+    assert (table["freeze"] == "body").any()
+    assert table["freeze"].isna().any()
+    assert table["lr"].nunique() > 2
+    assert "pre-training" in answer.notes[0]
+    assert answer.answers[0].comparison.ranking[0].value > 0.7
 
 
 @pytest.mark.slow

@@ -116,20 +116,23 @@ def assign(
     """`folders` has the class folder of each image that lies in one. `chosen` tables were named by the user."""
     labels, rows = _labels(tables, notes), []
     for path, places in _places(tables, finder).items():
-        rows += [Row(path, labels[path][0] if path in labels else (), *place, path in labels) for place in places]
+        known = labels.get(path)
+        for split, table, entry in places:
+            rows.append(Row(path, known[0] if known else (), split, table, entry, bool(known)))
     both = [row for row in rows if row.labels and row.path in folders]
     theirs, ours = [";".join(row.labels) for row in both], [composed(folders[row.path]) for row in both]
     agree = one_to_one(theirs, ours) and all(len(row.labels) == 1 for row in both)
-    moved = any(row.split != (finder.split(row.path) or "train") for row in rows)
+    by_folder = [finder.split(row.path) or "train" for row in rows]
+    moved = by_folder != [row.split for row in rows]
     is_list = any(table.is_list and table.split in ("train", None) for table in tables)
     names = {name: composed(name) for name in set(folders.values())}
     if not agree and not (chosen or is_list):
         _refuse_few(rows, folders, finder)
     if both and (is_list or not agree):
         # The table's labels are the classes. A split that it leaves out keeps its folders where they match.
-        known = dict(zip(ours, theirs, strict=True)) if agree else {x: x for row in rows for x in row.labels}
+        matched = dict(zip(ours, theirs, strict=True)) if agree else {x: x for row in rows for x in row.labels}
         has_train = any(row.split == "train" for row in rows)
-        names = {name: known[own] for name, own in names.items() if own in known} if has_train else names
+        names = {name: matched[own] for name, own in names.items() if own in matched} if has_train else names
     else:
         to_folder = dict(zip(theirs, ours, strict=True))
         for row in rows:
@@ -141,11 +144,12 @@ def assign(
     if agree and not (moved or is_list or chosen):
         if not grouped:
             # The tables only repeat the folders, which may hold more.
+            by_folder = [split for split, row in zip(by_folder, rows, strict=True) if row.path not in folders]
             rows = [row for row in rows if row.path not in folders]
         closed = set[str]()
     else:
         closed = {row.split for row in rows}
-    spoken_of = {row.split for row in rows} | {finder.split(row.path) or "train" for row in rows}
+    spoken_of = {row.split for row in rows} | set(by_folder)
     spoken_of |= {"train", "val", "test"} if grouped else set()
     taken = {row.path for row in rows}
     rows += [

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import defaultdict
-from functools import cached_property
+from functools import cache, cached_property
 
 from scaling.data.readers.class_names import composed
 from scaling.data.readers.file_tree import FileTree, Folder
@@ -19,7 +19,7 @@ def _bare(path: str) -> str:
 
 
 def _key(path: str) -> str:
-    stem = _bare(path).rpartition("/")[2]
+    stem = _bare(path.rpartition("/")[2])
     # A spreadsheet drops the zeros in front of a number.
     return stem.lstrip("0") or "0" if stem.isdecimal() else stem.lower()
 
@@ -30,8 +30,12 @@ def _folders_agree(cell: str, path: str) -> bool:
     return ours.endswith(theirs) or theirs.endswith(ours)
 
 
+def _folder_key(folder: str) -> str:
+    return composed(folder.rpartition("/")[2]).lower()
+
+
 def _with_folder(path: str) -> str:
-    return f"{composed(path).lower().rpartition('/')[0].rpartition('/')[2]}/{_key(path)}"
+    return f"{_folder_key(path.rpartition('/')[0])}/{_key(path)}"
 
 
 def as_path(cell: str) -> str:
@@ -55,8 +59,15 @@ class ImageFinder:
         remove_masks(self.files.top)
         for path in self.files.top.paths():
             found[_key(path)].append(path)
-            # Each of a thousand classes may have a 1.jpg.
-            found[_with_folder(path)].append(path)
+        return found
+
+    @cached_property
+    def _by_folder_and_key(self) -> dict[str, list[str]]:
+        """Each of a thousand classes may have a 1.jpg."""
+        found, folder_key = defaultdict(list), cache(_folder_key)
+        for key, paths in self._by_key.items():
+            for path in paths:
+                found[f"{folder_key(path.rpartition('/')[0])}/{key}"].append(path)
         return found
 
     @cached_property
@@ -85,6 +96,8 @@ class ImageFinder:
         """Return the image at a path that starts from the table's folder, or from the source's."""
         if not cell.lower().endswith(SUFFIXES) or "\0" in cell:
             return None
+        if not folder and self._known and cell in self._known:
+            return cell
         for path in dict.fromkeys([cell if cell.startswith("/") else as_path(folder + cell), cell]):
             outside = self._known is None or path.startswith(("/", "."))
             if self.files.has(path) if outside else path in (self._known or ()):
@@ -95,9 +108,11 @@ class ImageFinder:
         """Return the images that a cell of a table in `folder` could mean, on a row of some split."""
         if path := self.directly(cell, folder):
             return [path]
-        found = self._by_key.get(_with_folder(cell) if "/" in cell else _key(cell), [])
+        found = self._by_key.get(_key(cell), [])
         if "/" in cell:
-            found = found or self._by_key.get(f"/{_key(cell)}", [])
+            found = found and (
+                self._by_folder_and_key.get(_with_folder(cell)) or self._by_folder_and_key.get(f"/{_key(cell)}", [])
+            )
             alike = [path for path in found if cell.startswith("/") and split_in_path(path) == split_in_path(cell)]
             found = [path for path in found if _folders_agree(cell, path)] or alike * (len(found) == 1)
         elif split and self._splits_share_names:

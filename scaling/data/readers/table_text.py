@@ -25,6 +25,8 @@ _MOST_HEADER_LINES, _PROBED_ROWS = 10, 300
 _IMAGE_WORDS = {"path", "filepath", "file", "filename", "image", "img", "id", "name", "imageid", "imagepath", "fname"}
 _ENDINGS = "|".join(re.escape(suffix) for suffix in SUFFIXES)
 _LINE = re.compile(rf'"?(?P<file>.{{1,1000}}?(?:{_ENDINGS}))"?(?:[\s,;|]+(?P<labels>.*))?', re.I)
+# A path and a class number, or a line number before a path. Nothing but spaces can divide these.
+_PLAIN_LINE = re.compile(r'[^\s,;|"]+ \d+|\d+\s+\S+/.*')
 _NUMBERS = re.compile(r"-?\d+(\.\d+)?(\s+-?\d+(\.\d+)?)*")
 
 
@@ -79,10 +81,10 @@ def _spaced(text: str) -> Iterator[Row]:
     has_header = bool(sample) and _IMAGE_WORDS.issuperset(words(sample[0][0]) or [""]) and sample[0][0].isidentifier()
     in_columns = len({len(cells) for cells in sample}) == 1 and (has_header or (None not in ends and len(ends) > 1))
     for number, line in lines:
-        match = _LINE.fullmatch(line)
-        if in_columns or re.match(r"\d+\s+\S+/", line):
+        if in_columns or _PLAIN_LINE.fullmatch(line):
             yield number, line.split()
             continue
+        match = _LINE.fullmatch(line)
         name, rest = (match["file"], match["labels"] or "") if match else (*line.split(maxsplit=1), "")[:2]
         rest = rest.strip('",;| ')
         cells = rest.split() if _NUMBERS.fullmatch(rest) else re.split(r'"?\s*[,;|\t]\s*"?', rest)

@@ -1,13 +1,15 @@
 """The index of a user's files: made once, by reading and checking every image, and kept in the cache."""
 
+import gc
 import hashlib
 import os
 import shutil
 import stat
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from scaling.data.options import DataOptions
@@ -40,7 +42,7 @@ def _content(root: str, sample: Sample) -> bytes:
         raise BadImage(sample.fault)
     if sample.content is not None:
         return sample.content
-    path = os.path.join(root, sample.file)  # noqa: PTH118
+    path = sample.file if sample.file.startswith("/") else f"{root}/{sample.file}"
     try:
         state = os.stat(path)  # noqa: PTH116
         if not stat.S_ISREG(state.st_mode):
@@ -48,18 +50,26 @@ def _content(root: str, sample: Sample) -> bytes:
         length = state.st_size if sample.length < 0 else sample.length
         if length > MAX_FILE_BYTES:
             raise BadImage(f"it is larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
-        with open(path, "rb") as file:  # noqa: PTH123
-            file.seek(sample.offset)
-            return file.read(length)
+        # For a small file, a file object costs more than the reading.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.pread(descriptor, length, sample.offset)
+        finally:
+            os.close(descriptor)
     except (FileNotFoundError, NotADirectoryError):
         raise BadImage("there is no such file") from None
     except PermissionError as error:
         raise BadImage(error.strerror) from None
 
 
+@lru_cache(maxsize=2**16)
+def _in_order(labels: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted({label for label in labels if label >= 0}))
+
+
 def _records(root: str, part: Part) -> Iterator[Record | Skipped]:
     for sample in part():
-        if not (labels := tuple(sorted({label for label in sample.labels if label >= 0}))):
+        if not (labels := _in_order(sample.labels)):
             yield Skipped(sample.name)
             continue
         if labels[-1] >= 2**31:
@@ -123,12 +133,26 @@ def indexed(path: Path, options: DataOptions, recognise: Callable[[], Layout], r
     return replace(open_store(home / index), is_unchanged=partial(_is_still, home, recognise, index))
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """A listing is millions of small objects without cycles, which the collector would walk again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _renew(home: Path, path: Path, layout: Layout, refresh: bool) -> str:
     seen, index = signature(layout.watch.folders), _index_name(layout.watch)
     if refresh:
         shutil.rmtree(home / index, ignore_errors=True)
     if not (home / index / MANIFEST).exists():
-        write_listing(layout.listing(), path.name, home / index)
+        with _without_collector():
+            listing = layout.listing()
+        write_listing(listing, path.name, home / index)
     write_json(home / _CURRENT, {"index": index, "seen": seen} | vars(layout.watch))
     for outdated in home.iterdir():
         if outdated.is_dir() and outdated.name != index:

@@ -26,7 +26,7 @@ _SHARD_ROWS, _SHARD_BYTES = 65_536, 200_000_000
 _LARGEST_DEFAULT_SIZE = 224
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Record:
     """One image for a store: raw `pixels`, a file's `content`, or the `place` of a file (path, offset, length)."""
 

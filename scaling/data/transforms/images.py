@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from scaling.data.transforms.depth import span_of, to_bytes
 
 MAX_PIXELS = 80_000_000
+_TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels"
 MAX_FILE_BYTES = 250_000_000
 _HEIC = (".heic", ".heif", ".hif")
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", *_HEIC)
@@ -53,7 +54,7 @@ def reads_heic() -> bool:
 
 def _open(content: bytes) -> Image.Image:
     if content[4:8] != b"ftyp" or content[8:12] not in _HEIC_BRANDS or b"avif" in content[8:32]:
-        return Image.open(io.BytesIO(content), formats=_FORMATS)
+        return Image.open(io.BytesIO(content), formats=("PNG",) if content[:4] == b"\x89PNG" else _FORMATS)
     if not reads_heic():
         raise BadImage("HEIC needs an optional library: pip install pillow-heif")
     from pillow_heif import register_heif_opener
@@ -86,26 +87,32 @@ def decode(content: bytes, shrink: float = 1.0) -> Image.Image:
 def _upright(image: Image.Image, shrink: float = 1.0) -> Image.Image:
     if shrink >= 2:
         image.draft("RGB", (max(1, round(image.width / shrink)), max(1, round(image.height / shrink))))
-    ImageOps.exif_transpose(image, in_place=True)
+    image.load()
+    if image.getexif().get(_ORIENTATION, 1) != 1:
+        ImageOps.exif_transpose(image, in_place=True)
     return as_rgb(image)
 
 
 def examine(content: bytes) -> tuple[tuple[int, int], Span | None]:
     """Decode a file to its end. Return its upright width and height, and if it is deep the span of its values."""
-    too_large = BadImage(f"it has more than the limit of {MAX_PIXELS:,} pixels")
     try:
         with warnings.catch_warnings(action="ignore"):
             image = _open(content)
             if image.width * image.height > MAX_PIXELS:
-                raise too_large
+                raise BadImage(_TOO_LARGE)
             if image.format in ("JPEG", "MPO"):
                 size = image.size[::-1] if image.getexif().get(_ORIENTATION) in (5, 6, 7, 8) else image.size
-                _upright(image, shrink=8).load()
+                _upright(image, shrink=8)
                 return size, None
+            if image.format == "PNG" and image.mode in ("RGB", "L"):
+                image.load()
+                # Only metadata, of which some follows the pixels, could turn it.
+                if image.info.keys() <= {"dpi", "gamma", "srgb", "Software"}:
+                    return image.size, None
             kind = _deep_kind(image)
             return _upright(image).size, (kind, *span_of(np.asarray(image))) if kind else None
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise BadImage(_TOO_LARGE) from None
     except Image.UnidentifiedImageError:
         raise BadImage(f"it is not a {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} image") from None
     except BadImage:
