@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint figures benchmarks gpu-check
+.PHONY: install demo test test-slow test-floors lint figures benchmarks gpu-check
 
 install: .venv/installed
 
@@ -20,6 +20,13 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -n 2 --dist loadgroup -m 'slow or hub'
+
+# The extras for ONNX and transformers need newer libraries than the rest, so their tests are left out.
+test-floors:
+	$(PYTHON) -m venv --clear .venv-floors
+	$(PYTHON) scripts/floors.py > .venv-floors/floors.txt
+	.venv-floors/bin/python -m pip install --quiet --constraint .venv-floors/floors.txt --editable '.[test]'
+	.venv-floors/bin/pytest -n 2 --dist loadgroup -m 'not slow and not hub and not gpu and not extras'
 
 lint: install
 	$(BIN)/ruff check .
@@ -40,6 +47,7 @@ benchmarks: install
 	$(BIN)/python benchmarks/study.py
 	$(BIN)/python benchmarks/intervals.py
 	$(BIN)/python benchmarks/search.py
+	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/objectives.py
 
 gpu-check: install

@@ -27,7 +27,10 @@ export SLURM_CONF=$state/slurm.conf
   printf '%s\n' SlurmUser=root ProctrackType=proctrack/linuxproc MailProg=/bin/true MpiDefault=none \
     SelectType=select/cons_tres SelectTypeParameters=CR_CPU SlurmdParameters=config_overrides
   echo "NodeName=$node NodeAddr=127.0.0.1 CPUs=2 RealMemory=4096"
-  echo "PartitionName=tests Nodes=$node Default=YES"
+  # A job in `urgent` pre-empts one in `tests`.
+  printf '%s\n' PreemptType=preempt/partition_prio PreemptMode=REQUEUE
+  echo "PartitionName=tests Nodes=$node Default=YES GraceTime=600"
+  echo "PartitionName=urgent Nodes=$node PriorityTier=2"
 } >"$SLURM_CONF"
 mkdir "$state/controller" "$state/node"
 slurmctld

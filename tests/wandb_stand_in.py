@@ -17,7 +17,7 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.requests, self.down = [], False
+        self.requests, self.down, self.deleted, self.refused = [], False, set(), set()
         self.runs = defaultdict(lambda: {"config": "{}", "summary": "{}", "history": {}, "state": "running"})
         self.sweeps, self.queue = [], []
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -87,6 +87,7 @@ class StandIn(ThreadingHTTPServer):
             run["history"] |= dict(enumerate(chunk["content"], chunk["offset"]))
         if chunk := files.get("wandb-summary.json"):
             run["summary"] = chunk["content"][-1]
+        run["preempting"] = run.get("preempting") or body.get("preempting")
         if body.get("complete"):
             run["state"] = "failed" if body.get("exitcode") else "finished"
 
@@ -102,11 +103,18 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/graphql":
             request = json.loads(body)
             operation = re.search(r"(?:query|mutation)\s+(\w+)", request["query"])
+            name = (request.get("variables") or {}).get("name")
+            if operation and operation[1] == "UpsertBucket" and name in self.server.deleted | self.server.refused:
+                deleted = f"run {name} was previously created and deleted; try a new run id"
+                return self.answer(*(409, deleted) if name in self.server.deleted else (400, "the config is too large"))
             answer = {"data": self.server.graphql(operation[1] if operation else "", request.get("variables") or {})}
         elif self.path.endswith("/file_stream"):
             self.server.stream(self.path.split("/")[-2], json.loads(body))
-        content = json.dumps(answer).encode()
-        self.send_response(200)
+        self.answer(200, answer)
+
+    def answer(self, status, body):
+        content = json.dumps(body if status == 200 else {"errors": [{"message": body}]}).encode()
+        self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()

@@ -15,12 +15,12 @@ Sweeps = Annotated[list[str], typer.Argument(help="Sweep files, or names from `s
 Out = Annotated[Path, typer.Option(help="The study folder.")]
 
 
-def _conclude(outcome: "scaling.Outcome") -> None:
+def _conclude(outcome: "scaling.Outcome", may_diverge: bool = False) -> None:
     """Say how a launch ended, and exit non-zero unless every run finished."""
     show(outcome.headline())
     for line in outcome.problems():
         tell(line)
-    if not outcome.complete:
+    if not (outcome.complete or (may_diverge and outcome.counts.keys() <= {"finished", "diverged"})):
         raise typer.Exit(1)
 
 
@@ -153,10 +153,12 @@ def train(
     resources: "scaling.Resources",
 ) -> None:
     """Train one run. W&B agents call this."""
+    from scaling.launch.wandb_sync import under_agent
     from scaling.sweep.file import flatten, read_settings
 
     settings = (read_settings(params) if params else {}) | flatten(overrides_of(assignments))
-    _conclude(scaling.train_run(settings, out, resources=resources))
+    # A diverged run is an answer to the sweep's question, and after three failures an agent would stop.
+    _conclude(scaling.train_run(settings, out, resources=resources), may_diverge=under_agent())
 
 
 @commands.command()

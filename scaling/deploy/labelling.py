@@ -17,7 +17,7 @@ def logits_of(network: nn.Module, pixels: list[np.ndarray], config: dict[str, An
     if steps["stored_size"]:
         images = central_part(images, steps["size"], steps["keep"], steps["squash"], steps["bicubic"])
     with (
-        torch.backends.cudnn.flags(enabled=True, allow_tf32=config["precision"] == "tf32"),
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
         torch.autocast(device.type, torch.bfloat16, enabled=config["precision"] == "bf16"),
     ):
         return network(normalise(images)).float()

@@ -23,7 +23,7 @@ from scaling.models.trained import ModelSpec, Trained, best_of, load_trained
 from scaling.printing import harmless
 from scaling.study.damage import read_result
 from scaling.study.resources import usable_cores
-from scaling.train.ranks import default_device
+from scaling.train.devices import default_device
 
 Images = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 _PIXELS_PER_BATCH, _MOST_IMAGES = 32 * 224**2, 128

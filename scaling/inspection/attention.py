@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from timm.models.vision_transformer import VisionTransformer
 
+from scaling.train.devices import sum_dtype
+
 # A head is local if it reaches, on average, less than this share of what uniform attention would.
 LOCAL_REACH = 0.5
 
@@ -37,10 +39,10 @@ def mean_distance(maps: torch.Tensor, grid: int, image_size: int) -> torch.Tenso
 
     The class token has no place, so it is dropped, and what is left of each query's attention is renormalised.
     """
-    line = torch.arange(grid, dtype=torch.float64, device=maps.device) * image_size / grid
+    line = torch.arange(grid, dtype=sum_dtype(maps.device), device=maps.device) * image_size / grid
     places = torch.cartesian_prod(line, line)
     distances = (places[:, None] - places).norm(dim=2)
-    patches = maps[..., -grid * grid :, -grid * grid :].double()
+    patches = maps[..., -grid * grid :, -grid * grid :].to(line.dtype)
     return ((patches * distances).sum(dim=-1) / patches.sum(dim=-1).clamp(min=1e-300)).mean(dim=-1)
 
 

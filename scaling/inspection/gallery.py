@@ -30,7 +30,7 @@ from scaling.study.files import write_json
 from scaling.study.folder import is_study, record_scores
 from scaling.tables.export import to_csv
 from scaling.tables.study_input import study_results
-from scaling.train.ranks import default_device
+from scaling.train.devices import default_device
 
 _EXAMPLES, _ATTENTION_NUMBERS = 5, 2**24
 _LOCALITY = {

@@ -13,7 +13,7 @@ from scaling.models.build import build_model
 from scaling.models.cost import model_cost
 from scaling.models.latency import forward_seconds
 from scaling.models.outside import any_model
-from scaling.train.ranks import default_device
+from scaling.train.devices import default_device, device_name
 
 _SECONDS = 0.5
 
@@ -53,7 +53,7 @@ def measure_inference(names: Iterable[str], image_sizes: Iterable[int], batch_si
     dtype, sizes = torch.bfloat16 if device.type == "cuda" else torch.float32, sorted(set(image_sizes))
     patches = {name: any_model(name, sizes[0], 1000)[1].patch_size for name in names}
     cases = [any_model(name, size, 1000, patch_size=patch) for name, patch in patches.items() for size in sizes]
-    hardware = torch.cuda.get_device_name() if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+    hardware = device_name(device) if device.type != "cpu" else f"CPU, {torch.get_num_threads()} threads"
     rows = []
     for name, shape in cases:
         network = build_model(shape).to(device, dtype).eval()

@@ -1,1 +1,6 @@
 """From resolved runs to processes, on this machine or on SLURM."""
+
+from scaling.study.claims import require_posix
+
+# Its modules name signals and calls that Windows lacks.
+require_posix()

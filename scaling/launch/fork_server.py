@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import recv_handle, send_handle
+from pathlib import Path
 from typing import Any, NoReturn
 
 from scaling.errors import LaunchError
@@ -91,7 +92,7 @@ def warm_up() -> None:
     gc.freeze()
 
 
-def _fork_worker(control: Connection, environment: dict[str, str], folder: str) -> int:
+def _fork_worker(control: Connection, environment: dict[str, str], folder: str, anew: bool) -> int:
     from scaling.launch import worker
 
     channel, errors = recv_handle(control), recv_handle(control)
@@ -106,6 +107,9 @@ def _fork_worker(control: Connection, environment: dict[str, str], folder: str) 
         os.environ.clear()
         os.environ.update(environment)
         os.chdir(folder)
+        if anew:
+            os.set_inheritable(channel, True)
+            os.execv(sys.executable, [sys.executable, "-P", "-c", f"import {__name__} as me; me.work({channel})"])
         codes.append(worker.serve(private(Connection(channel))))
     raise AssertionError
 
@@ -117,8 +121,8 @@ def _serve(control: Connection) -> NoReturn:
         control.send("warm")
         while True:
             match control.recv():
-                case "fork", environment, folder:
-                    control.send(_fork_worker(control, environment, folder))
+                case "fork", environment, folder, anew:
+                    control.send(_fork_worker(control, environment, folder, anew))
                 case "reap", pid:
                     control.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     raise AssertionError
@@ -196,11 +200,14 @@ class ForkServer:
     def wait_until_warm(self) -> None:
         self._ask(None)
 
-    def fork(self, environment: dict[str, str]) -> tuple[int, Connection]:
-        """Start one process of a worker, and return its id and the connection on which it takes jobs."""
+    def fork(self, environment: dict[str, str], anew: bool = False) -> tuple[int, Connection]:
+        """Start one process of a worker, and return its id and the connection on which it takes jobs.
+
+        With `anew` it is a new interpreter, and does its own imports.
+        """
         ours, theirs = Pipe()
         with theirs:
-            return self._ask(("fork", environment, os.getcwd()), theirs.fileno(), 2), private(ours)  # noqa: PTH109
+            return self._ask(("fork", environment, str(Path.cwd()), anew), theirs.fileno(), 2), private(ours)
 
     def reap(self, pid: int) -> int:
         """Wait for a process to end, and return its exit code. Until then its id is not given to another."""
@@ -229,6 +236,15 @@ def fork_server() -> ForkServer:
     if settings not in _servers:
         _servers[settings] = ForkServer()
     return _servers[settings]
+
+
+def work(channel: int) -> NoReturn:
+    from scaling.launch import worker
+
+    prepare_process()
+    with _as_a_process() as codes:
+        codes.append(worker.serve(private(Connection(channel))))
+    raise AssertionError
 
 
 def main(control: int) -> NoReturn:

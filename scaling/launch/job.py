@@ -13,6 +13,7 @@ STOP_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.
 # A worker's exit codes. When nothing is left to take, it answers 0 and waits for the next job.
 STOPPED = 75
 RUN_FAILED = 76
+PEER_LOST = 77
 
 
 class Job(BaseModel):

@@ -3,7 +3,6 @@
 import errno
 import gc
 import sys
-import time
 import traceback
 from collections import defaultdict
 from collections.abc import Callable
@@ -24,6 +23,7 @@ from scaling.study.files import PARTIAL
 from scaling.study.folder import ENDED, Status, Study
 from scaling.study.run import Run
 from scaling.train import ranks
+from scaling.train.devices import default_device
 from scaling.train.fit import fit
 from scaling.train.history import Diverged
 from scaling.train.recorder import StudyRecorder
@@ -45,8 +45,10 @@ def _cause(error: Exception) -> str:
 class JobLoop:
     """One rank of a worker, on one job. The first rank decides and records, and the others follow it."""
 
-    def __init__(self, job: Job, name: str, stop_requested: Callable[[], bool]) -> None:
-        self.job, self.name, self.stop_requested = job, name, stop_requested
+    def __init__(
+        self, job: Job, name: str, stop_requested: Callable[[], bool], is_signalled: Callable[[], bool] = bool
+    ) -> None:
+        self.job, self.name, self.stop_requested, self.is_signalled = job, name, stop_requested, is_signalled
         self.study = Study(job.study)
         self.open_source, self.tasks = cache(open_source), cache(expand_tasks)
         self.first = ranks.rank() == 0
@@ -109,11 +111,13 @@ class JobLoop:
                     status = self.study.recorded_status(run)
                     self.study.set_status(run, Status("interrupted", status.step, str(error.strerror)))
                 raise
+            if ranks.world_size() > 1 and ranks.is_lost_peer(error):
+                raise
             # The other ranks are now out of step, and a device may be in any state: the launcher starts afresh.
-            code = RUN_FAILED if ranks.world_size() > 1 or torch.cuda.is_available() else 0
+            code = RUN_FAILED if ranks.world_size() > 1 or default_device().type != "cpu" else 0
             self._record_failure(run, error)
         if self.wandb:
-            self.wandb.close(run)
+            self.wandb.close(run, pre_empted=code == STOPPED and self.is_signalled())
         # A Trainer and its module refer to each other, so only the collector can free the model.
         gc.collect()
         return code
@@ -142,9 +146,6 @@ class JobLoop:
                 self.study.set_status(other, Status("diverged", error.step, str(error)))
 
     def _record_failure(self, run: Run, error: Exception) -> None:
-        if ranks.world_size() > 1:
-            # This may be the echo of another rank's death, which is no fault of the run. Then we are killed here.
-            time.sleep(2)
         status = self.study.recorded_status(run)
         if status.state not in ENDED:
             (self.study.run_dir(run) / "error.log").write_text("".join(traceback.format_exception(error)), "utf-8")

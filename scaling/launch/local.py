@@ -10,7 +10,7 @@ from typing import Self
 
 from scaling.errors import InputError, LaunchError
 from scaling.launch.fork_server import fork_server
-from scaling.launch.job import RUN_FAILED, STOP_SIGNALS, STOPPED, Job
+from scaling.launch.job import PEER_LOST, RUN_FAILED, STOP_SIGNALS, STOPPED, Job
 from scaling.launch.progress import Watch
 from scaling.launch.worker_pool import Rendezvous, WorkerPool, WorkerProcesses, visible_gpus
 from scaling.study.claims import is_claimed
@@ -20,6 +20,8 @@ from scaling.study.resources import Resources, usable_cores
 _MOST_CPU_WORKERS = 16
 # A worker can be killed through no fault of its run, so a run only fails when it is there every time.
 _CRASHES_PER_RUN = 3
+# Ranks that lose each other so often, without a new checkpoint in between, will not find each other here.
+_LOST_PEERS = 10
 
 
 @contextmanager
@@ -34,6 +36,14 @@ def collecting(signals: Iterable[signal.Signals]) -> Iterator[list[int]]:
     finally:
         for number, earlier in previous.items():
             signal.signal(number, earlier)
+
+
+def hardware_line() -> str:
+    from scaling.train.devices import default_device, device_name
+
+    device, gpus = default_device(), len(visible_gpus())
+    kind = f"{gpus} GPU{'s' * (gpus > 1)}" if gpus else f"the CPU, {usable_cores()} cores"
+    return f"Training on {kind}: {device_name(device)}." + " This has never been tested." * (device.type == "mps")
 
 
 def default_workers(resources: Resources) -> int:
@@ -52,7 +62,7 @@ class Supervisor:
         self.job, self.pool, self.size, self.rendezvous = job, pool, size, rendezvous
         self.stopping = False
         self._busy: dict[int, WorkerProcesses] = {}
-        self._crashes: Counter[str] = Counter()
+        self._crashes: Counter[object] = Counter()
 
     def __enter__(self) -> Self:
         return self
@@ -79,7 +89,7 @@ class Supervisor:
         """Deal with the workers that are done or dead, and return whether any is still busy."""
         for slot, worker in list(self._busy.items()):
             codes = [rank.poll() for rank in worker.ranks]
-            bad = next((code for code in codes if code not in (None, 0, STOPPED)), None)
+            bad = min((code for code in codes if code and code != STOPPED), key=PEER_LOST.__eq__, default=None)
             # A rank that stops has agreed on it with the rest, unless the disk is full: then they find it gone.
             if STOPPED in codes:
                 self.stop()
@@ -95,20 +105,24 @@ class Supervisor:
         return bool(self._busy)
 
     def _record_crash(self, worker: str, code: int) -> None:
-        study = Study(self.job.study)
+        """Count a crash against the checkpoint that its run will go back to, so that progress is a new start."""
+        study, runs = Study(self.job.study), (run for trunk in self.job.trunks for run in trunk)
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
-        for run in (run for trunk in self.job.trunks for run in trunk):
-            status = study.recorded_status(run)
-            if status.worker == worker:
-                self._crashes[run.id] += 1
-                if self._crashes[run.id] >= _CRASHES_PER_RUN:
-                    hint = ", which usually means out of memory" if code == -signal.SIGKILL else ""
-                    cause = f"its worker {how} {_CRASHES_PER_RUN} times{hint}"
-                    study.set_status(run, Status("failed", status.step, cause))
-                return
-        self._crashes[""] += 1
-        if self._crashes[""] >= _CRASHES_PER_RUN * self.size:
-            raise LaunchError(f"a worker {how} outside any run, again and again. Its own message is above.")
+        run = next((run for run in runs if study.recorded_status(run).worker == worker), None)
+        place = code == PEER_LOST, run and (run.id, max(study.checkpoints(run), default=0))
+        if run:
+            del self._crashes[code == PEER_LOST, None]
+        self._crashes[place] += 1
+        if code == PEER_LOST:
+            if self._crashes[place] >= _LOST_PEERS:
+                raise LaunchError("the ranks lose each other again and again. Check the network, and run this again.")
+        elif not run:
+            if self._crashes[place] >= _CRASHES_PER_RUN * self.size:
+                raise LaunchError(f"a worker {how} outside any run, again and again. Its own message is above.")
+        elif self._crashes[place] >= _CRASHES_PER_RUN:
+            hint = ", which usually means out of memory" if code == -signal.SIGKILL else ""
+            cause = f"its worker {how} {_CRASHES_PER_RUN} times{hint}"
+            study.set_status(run, Status("failed", study.recorded_status(run).step, cause))
 
     def stop(self) -> None:
         """Ask every busy worker to save a checkpoint and exit."""
@@ -123,6 +137,8 @@ def run_locally(job: Job, watch: Watch, workers: int | None, pool: WorkerPool) -
     if job.resources.nodes > 1:
         raise InputError("a run on several nodes needs SLURM. Set nodes in the --slurm file.")
     size, waiting = default_workers(job.resources), False
+    if pool.is_empty:
+        watch.say(hardware_line())
     fork_server().wait_until_warm()
     with collecting(STOP_SIGNALS) as signals, Supervisor(job, pool, workers or size) as supervisor:
         while len(signals) < 3:

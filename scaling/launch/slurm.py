@@ -1,6 +1,7 @@
 """Running a job on SLURM, through submitit: an array in which each element is one worker."""
 
 import os
+import re
 import signal
 import subprocess
 import time
@@ -11,15 +12,23 @@ from typing import Any
 
 from scaling.errors import InputError, LaunchError, shown
 from scaling.launch.job import Job
-from scaling.launch.local import Supervisor, collecting
+from scaling.launch.local import Supervisor, collecting, hardware_line
 from scaling.launch.progress import Watch
 from scaling.launch.slurm_file import Cluster
-from scaling.launch.worker_pool import Rendezvous, WorkerPool
+from scaling.launch.worker_pool import Rendezvous, WorkerPool, visible_gpus
 from scaling.study.files import replacing
 
 # SLURM's default MaxArraySize is 1001. Workers take trunk after trunk, so fewer lose nothing.
 _MOST_WORKERS = 256
 _QUEUE_SECONDS = 5.0
+# Most nodes have at least eight cores for each GPU.
+_LOADERS_PER_GPU = 7
+
+
+def _is_in_grace_time(job_id: str) -> bool:
+    """Tell a job that is pre-empted but still runs. If it exited now, an older SLURM would take it as completed."""
+    shown = subprocess.run(["scontrol", "show", "job", job_id], capture_output=True, text=True, check=False).stdout
+    return "JobState=RUNNING" in shown and bool(re.search(r"\bPreemptTime=\d", shown))
 
 
 @dataclass
@@ -38,7 +47,10 @@ class NodeTask:
         job, slurm = Job.model_validate_json(self.job_file.read_bytes()), submitit.JobEnvironment()
         port = 20_000 + int(os.environ["SLURM_JOB_ID"]) % 10_000
         meeting = Rendezvous(slurm.hostnames[0], port, slurm.node) if job.resources.nodes > 1 else None
-        # SLURM pre-empts with SIGTERM, and requeues by itself. Before a time limit it sends submitit's own signal.
+        if os.environ.get("SLURM_GPUS_ON_NODE", "0") != "0" and not visible_gpus():
+            raise LaunchError("SLURM gave this job GPUs, but torch sees none. Install a torch that is built for CUDA.")
+        print(hardware_line(), flush=True)
+        # SLURM pre-empts with SIGTERM. Before a time limit it sends submitit's own signal.
         time_is_up = signal.Signals[f"SIG{slurm.USR_SIG}"]
         with (
             collecting({signal.SIGTERM, signal.SIGUSR1, time_is_up}) as signals,
@@ -50,7 +62,7 @@ class NodeTask:
                 if signals:
                     supervisor.stop()
                 supervisor.wait(0.25)
-        if time_is_up in signals:
+        if time_is_up in signals or (signals and _is_in_grace_time(slurm.job_id)):
             # Now that the checkpoints are saved, submitit may have it: it calls `checkpoint` and requeues the job.
             signal.raise_signal(time_is_up)
 
@@ -58,6 +70,16 @@ class NodeTask:
         import submitit
 
         return submitit.helpers.DelayedSubmission(self)
+
+
+def _loaders(job: Job, cluster: Cluster) -> int:
+    """Return the cores that each device needs for loading. Only image files on a GPU need any."""
+    from scaling.data.catalog import source_of
+
+    if job.resources.loader_workers is not None or not cluster.has_gpus:
+        return job.resources.loader_workers or 0
+    configs = {trunk[0].data_fingerprint: trunk[0].config for trunk in job.trunks}
+    return _LOADERS_PER_GPU * any(source_of(config).encoded for config in configs.values())
 
 
 def _executor(job: Job, cluster: Cluster) -> Any:
@@ -76,7 +98,7 @@ def _executor(job: Job, cluster: Cluster) -> Any:
     if "%" in str(folder) or not str(folder).isprintable():
         raise InputError(f"SLURM cannot write logs to {shown(str(folder))}. Choose an --out without % or line breaks.")
     executor = Executor(folder, max_num_timeout=1000)
-    cores = job.resources.devices * (job.resources.threads + (job.resources.loader_workers or 0))
+    cores = job.resources.devices * (job.resources.threads + _loaders(job, cluster))
     extra = {"requeue": True} | cluster.options.get("additional_parameters", {})
     executor.update_parameters(
         **{"job_name": "vit-scaling", "cpus_per_task": cores, "wckey": None}
@@ -121,7 +143,10 @@ def run_on_slurm(job: Job, watch: Watch, workers: int | None, cluster: Cluster, 
     except FailedJobError as error:
         raise LaunchError(f"SLURM refused the job: {' '.join(str(error).split())}") from None
     array_id = jobs[0].job_id.partition("_")[0]
-    watch.say(f"Submitted SLURM job {array_id} with {len(jobs)} workers. Logs: {job.study / 'slurm'}")
+    devices = f"{job.resources.ranks} {'GPU' if cluster.has_gpus else 'CPU rank'}{'s' * (job.resources.ranks > 1)}"
+    watch.say(
+        f"Submitted SLURM job {array_id} with {len(jobs)} workers, each on {devices}. Logs: {job.study / 'slurm'}"
+    )
     asked_at = time.monotonic()
     try:
         while not detach:

@@ -27,6 +27,12 @@ class Cluster:
     options: dict[str, Any]
     offline: bool = False
 
+    @property
+    def has_gpus(self) -> bool:
+        more = self.options.get("additional_parameters", {})
+        asked = [self.options.get("gres"), more.get("gres"), *(name for name in more if name.startswith("gpus"))]
+        return "gpus_per_node" in self.options or any("gpu" in str(each) for each in asked)
+
     def resources(self, given: Resources) -> Resources:
         """Take the nodes, and unless they were given the devices, from the allocation."""
         devices = given.devices if "devices" in given.model_fields_set else self.options.get("gpus_per_node") or 1
@@ -57,6 +63,8 @@ def _option(key: str, value: Any) -> Any:
         if not (isinstance(value, dict) and all(re.fullmatch(r"[a-z][a-z_-]*", str(name)) for name in value)):
             raise InputError("additional_parameters maps sbatch options to values, as in {reservation: mine}.")
         return {name: _word(name, setting) for name, setting in value.items()}
+    if key in _WORDS and isinstance(value, bool):
+        raise InputError(f"{key} cannot be {value}. Give its value, or leave it out.")
     return _word(key, value) if key in _WORDS else value
 
 
@@ -73,4 +81,5 @@ def read_cluster(path: str | os.PathLike[str]) -> Cluster:
         if "time" not in options:
             raise InputError("time is not set. Add the limit for each job, in minutes; longer runs are requeued.")
     offline = options.pop("offline", False)
-    return Cluster({key: value for key, value in options.items() if value not in (0, False)}, offline)
+    # To sbatch, `mem: 0` is all of a node's memory.
+    return Cluster({key: value for key, value in options.items() if value or key in _WORDS}, offline)

@@ -6,6 +6,8 @@ when it has finished, so that syncing cannot send a row twice. `wandb.json` reco
 
 import os
 import shutil
+import time
+import uuid
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -20,6 +22,10 @@ from scaling.study.run import Run
 from scaling.study.wandb_client import wandb_client
 
 _TIMEOUT_SECONDS = 30
+# A failure that is slow, or that run after run meets, is an outage. It is waited out.
+_SLOW_SECONDS, _FAILURES_IN_A_ROW, _PAUSE_SECONDS = 2, 3, 600
+# The server never takes the id of a deleted run again. The client retries until its time is up, and then says this.
+_DELETED, _TIMEOUT_AFTER_DELETED = "previously created and deleted", 5
 
 
 def under_agent() -> bool:
@@ -28,11 +34,12 @@ def under_agent() -> bool:
 
 
 class WandbSync:
-    """Sends a study's runs to W&B, one at a time. After a failure it stays quiet, and `scaling sync` catches up."""
+    """Sends a study's runs to W&B, one at a time. `failures` has those that `scaling sync` must catch up on."""
 
     def __init__(self, study: Study) -> None:
         self.study = study
-        self.failure: Exception | None = None
+        self.failures: dict[str, Exception] = {}
+        self._in_a_row, self._paused_until, self._met_deleted = 0, 0.0, False
         self._open: Any = None
         self._sent_rows = 0
 
@@ -48,37 +55,39 @@ class WandbSync:
         return "online" if wandb.login(prompt=False, verify=False) else "offline"
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _guarded(self, run: Run) -> Iterator[None]:
+        began = time.monotonic()
         try:
             yield
         except Exception as error:
-            self.failure, self._open = error, None
+            self.failures[run.id], self._open, self._in_a_row = error, None, self._in_a_row + 1
+            if time.monotonic() - began > _SLOW_SECONDS or self._in_a_row >= _FAILURES_IN_A_ROW:
+                self._paused_until = time.monotonic() + _PAUSE_SECONDS
             warnings.warn(
-                f"W&B logging failed ({error}). Training goes on, and the study folder has everything. "
-                f"Send it later with `scaling sync {self.study.path}`.",
+                f"W&B logging of {run.id} failed ({next(iter(str(error).splitlines()), '')}). Training goes on, and "
+                f"the study folder has everything. Send it later with `scaling sync {self.study.path}`.",
                 ScalingWarning,
                 stacklevel=3,
             )
 
-    def _start(self, run: Run) -> None:
-        wandb, online = wandb_client(), self.mode == "online"
-        if not online:
-            for unfinished in self.study.path.glob(f"wandb/offline-run-*-{run.id}"):
-                shutil.rmtree(unfinished)
-        address = self._address(run)
-        self._open = wandb.init(
+    def _skips(self, run: Run) -> bool:
+        return run.id in self.failures or time.monotonic() < self._paused_until
+
+    def _init(self, run: Run, address: dict[str, str | None], timeout: float = _TIMEOUT_SECONDS) -> Any:
+        wandb = wandb_client()
+        return wandb.init(
             **({} if under_agent() else address),
             dir=self.study.path,
             name=run.title,
             group=run.sweep or None,
             config=run.row(),
             mode=self.mode,
-            resume="allow" if online else None,
+            resume="allow" if self.mode == "online" else None,
             reinit="create_new",
             settings=wandb.Settings(
                 console="off",
                 disable_git=True,
-                init_timeout=float(os.environ.get("WANDB_INIT_TIMEOUT", _TIMEOUT_SECONDS)),
+                init_timeout=float(os.environ.get("WANDB_INIT_TIMEOUT", timeout)),
                 finish_timeout=float(os.environ.get("WANDB_FINISH_TIMEOUT", _TIMEOUT_SECONDS)),
                 finish_timeout_raises=True,
                 # The system monitor can ask a cloud's metadata address, even offline.
@@ -88,6 +97,23 @@ class WandbSync:
                 x_save_requirements=False,
             ),
         )
+
+    def take_new_id(self, run: Run) -> dict[str, str | None]:
+        address = self._address(run) | {"id": f"{run.id}-{uuid.uuid4().hex[:6]}"}
+        self._record(run, address, None)
+        return address
+
+    def _start(self, run: Run) -> None:
+        if not (online := self.mode == "online"):
+            for unfinished in self.study.path.glob(f"wandb/offline-run-*-{run.id}"):
+                shutil.rmtree(unfinished)
+        address = self._address(run)
+        try:
+            self._open = self._init(run, address, _TIMEOUT_AFTER_DELETED if self._met_deleted else _TIMEOUT_SECONDS)
+        except Exception as error:
+            if _DELETED not in str(error) or under_agent():
+                raise
+            self._open, self._met_deleted = self._init(run, self.take_new_id(run)), True
         # W&B renumbers its own step when it syncs, so charts use our axes.
         self._open.define_metric("*", step_metric="train_flops")
         self._sent_rows = 0
@@ -128,22 +154,31 @@ class WandbSync:
 
     def update(self, run: Run, rows: list[Row]) -> None:
         """Send a training run's new rows, when online."""
-        with self._guarded():
-            if not self.failure and self.mode == "online":
+        with self._guarded(run):
+            if not self._skips(run) and self.mode == "online":
                 self._send(run, rows)
 
-    def close(self, run: Run) -> None:
-        """End a run's W&B run, in whatever state the study says that it is."""
-        with self._guarded():
-            result = self.study.result(run) if self.study.recorded_status(run).state == "finished" else None
-            if self.failure or self.mode == "disabled" or not (result or self._open):
+    def close(self, run: Run, *, pre_empted: bool = False) -> None:
+        """End a run's W&B run, in whatever state the study says that it is. An agent's always exists."""
+        with self._guarded(run):
+            if self._skips(run) or self.mode == "disabled":
                 return
-            if result:
+            status, result, _ = self.study.examine(run)
+            if result := result if status.state == "finished" else None:
                 *rows, last = self.study.history(run)
                 self._send(run, [*rows, last | result["metrics"]])
                 self._open.summary.update(result["metrics"])
+            elif under_agent():
+                self._send(run, [])
+            if not self._open:
+                return
+            if status.state in ("diverged", "failed"):
+                self._open.summary.update({"cause": status.cause})
+            if pre_empted and under_agent():
+                # With this and an exit code that is not 0, the server gives the run to an agent again.
+                self._open.mark_preempting()
             self._open.finish(exit_code=0 if result else 1)
-            self._open = None
+            self._open, self._in_a_row = None, 0
             self._record(run, self._address(run), result)
 
     def catch_up(self, runs: Iterable[Run], *, again: bool = False) -> None:
@@ -153,13 +188,34 @@ class WandbSync:
                 self.close(run)
 
 
+def _renew_deleted(sync: WandbSync, runs: list[Run]) -> None:
+    """Give new ids to the runs that the server once had, and has no more."""
+    records = [(run, record["address"]) for run in runs if (record := sync.record(run)).get("mode") == "online"]
+    for entity, project in {(address["entity"], address["project"]) for _, address in records}:
+        try:
+            known = {each.id for each in wandb_client().Api().runs(f"{entity}/{project}", per_page=500)}
+        except ValueError as error:
+            if "Could not find project" not in str(error):
+                raise
+            known = set()
+        for run, address in records:
+            if (address["entity"], address["project"]) == (entity, project) and address["id"] not in known:
+                sync.take_new_id(run)
+
+
 def sync_study(folder: str | os.PathLike[str]) -> int:
-    """Upload the finished runs of a study that W&B does not have in full, and return how many."""
+    """Upload the finished runs of a study that W&B does not have in full, deleted ones too, and return how many."""
     sync = WandbSync(Study(folder))
     if sync.mode != "online":
         raise InputError("W&B is offline here. Run `wandb login`, and unset WANDB_MODE if it is set.")
-    missing = list(filter(sync.is_behind, sync.study.runs()))
-    sync.catch_up(missing, again=True)
-    if sync.failure:
-        raise ConnectionError(f"W&B could not be reached: {sync.failure}")
+    runs = list(sync.study.runs())
+    try:
+        _renew_deleted(sync, runs)
+    except OSError:
+        raise
+    except Exception as error:  # The client's errors are of many kinds.
+        raise ConnectionError(f"W&B could not be reached: {error}") from None
+    sync.catch_up(missing := list(filter(sync.is_behind, runs)), again=True)
+    if left := sum(map(sync.is_behind, missing)):
+        raise ConnectionError(f"W&B took {len(missing) - left} of {len(missing)} runs. The warnings say why.")
     return len(missing)

@@ -17,10 +17,12 @@ from multiprocessing.connection import Connection
 import torch
 from threadpoolctl import threadpool_limits
 
-from scaling.launch.job import STOP_SIGNALS, Job
+from scaling.launch.job import PEER_LOST, STOP_SIGNALS, Job
 from scaling.launch.job_loop import JobLoop
 from scaling.study.resources import Resources
 from scaling.study.wandb_client import wandb_client
+from scaling.train import ranks
+from scaling.train.devices import allow_tf32
 from scaling.train.provenance import software
 
 # The options of glibc's mallopt, by the variables with which a user would set them.
@@ -50,8 +52,7 @@ def prepare_libraries(threads: int) -> None:
         logging.getLogger(library).setLevel(logging.ERROR)
     threadpool_limits(threads)
     torch.set_num_threads(threads)
-    # By default convolutions round to TF32 and matrix products do not, so fp32 would mean less for one family.
-    torch.backends.cudnn.allow_tf32 = False
+    allow_tf32(False, False)
 
 
 def _set_up(resources: Resources) -> None:
@@ -74,22 +75,31 @@ def _next_job(launcher: Connection) -> tuple[str, str] | None:
     return message
 
 
+def _is_signalled() -> bool:
+    # A blocked signal is kept even if it is ignored, as SIGHUP is under nohup.
+    return any(signal.getsignal(each) != signal.SIG_IGN for each in STOP_SIGNALS & signal.sigpending())
+
+
 def serve(launcher: Connection) -> int:
     """Work on each job that the launcher sends, and return the process's exit code."""
 
     def stop_requested() -> bool:
-        # A blocked signal is kept even if it is ignored, as SIGHUP is under nohup.
-        pending = (each for each in STOP_SIGNALS & signal.sigpending() if signal.getsignal(each) != signal.SIG_IGN)
         # During a job, the launcher only ever asks to stop, or hangs up by dying.
-        return any(pending) or launcher.poll()
+        return _is_signalled() or launcher.poll()
 
     code, is_set_up = 0, False
     while not code and (message := _next_job(launcher)):
         name, job = message[0], Job.model_validate_json(message[1])
-        if not is_set_up:
-            _set_up(job.resources)
-            is_set_up = True
-        if not (code := JobLoop(job, name, stop_requested).work()):
+        try:
+            if not is_set_up:
+                _set_up(job.resources)
+                is_set_up = True
+            code = JobLoop(job, name, stop_requested, _is_signalled).work()
+        except RuntimeError as error:
+            if job.resources.ranks == 1 or not ranks.is_lost_peer(error):
+                raise
+            code = PEER_LOST
+        if not code:
             with suppress(OSError):
                 launcher.send(0)
     # A forked process ends without the exit hooks that would stop W&B's service.

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,9 +34,16 @@ def free_local_address() -> Rendezvous:
 def visible_gpus() -> list[str]:
     import torch
 
-    count = torch.cuda.device_count()
+    from scaling.train.devices import default_device
+
+    count = {"cuda": torch.cuda.device_count(), "mps": 1}.get(default_device().type, 0)
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
+
+
+def _needs_own_interpreter() -> bool:
+    """A process that was only forked cannot reach the service that compiles for Apple's GPU."""
+    return sys.platform == "darwin" and bool(visible_gpus())
 
 
 def gpus_of_worker(gpus: list[str], slot: int, devices: int) -> list[str]:
@@ -48,7 +56,7 @@ class Rank:
 
     def __init__(self, server: ForkServer, environment: dict[str, str]) -> None:
         self._server = server
-        self.pid, self.connection = server.fork(environment)
+        self.pid, self.connection = server.fork(environment, _needs_own_interpreter())
         self.code: int | None = 0
 
     def send(self, message: object) -> None:
@@ -77,7 +85,9 @@ class WorkerProcesses:
     """The ranks that one worker has on this machine: a process for each device."""
 
     def __init__(self, slot: int, resources: Resources, rendezvous: Rendezvous | None) -> None:
-        self.name, meeting = uuid.uuid4().hex[:12], rendezvous or free_local_address()
+        meeting = rendezvous or free_local_address()
+        # The same on all of its nodes, so that each can tell which run it was training.
+        self.name = f"{meeting.host}:{meeting.port}" if rendezvous else uuid.uuid4().hex[:12]
         shared = dict(os.environ) | {
             "OMP_NUM_THREADS": str(resources.threads),
             "MASTER_ADDR": meeting.host,
@@ -136,6 +146,10 @@ class WorkerPool:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._workers
 
     def worker(self, slot: int, resources: Resources, rendezvous: Rendezvous | None = None) -> WorkerProcesses:
         """Return the idle worker in a slot, after starting one if there is none that fits."""

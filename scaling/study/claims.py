@@ -5,22 +5,36 @@ killed worker leaves nothing stale behind. They belong to a process, which loses
 file. So a process keeps a list of its own claims, and never opens those files again.
 """
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from scaling.errors import LaunchError
+
 # Probes lock a byte of their own, so that looking at a trunk never makes a claim on it fail.
 _CLAIM_BYTE, _PRESENCE_BYTE = 0, 1
 _TAKEN = (BlockingIOError, PermissionError)
 _held: set[Path] = set()
-os.register_at_fork(after_in_child=_held.clear)
+IS_POSIX = hasattr(os, "fork")
+if IS_POSIX:
+    import fcntl
+
+    os.register_at_fork(after_in_child=_held.clear)
+
+
+def require_posix() -> None:
+    if not IS_POSIX:
+        raise LaunchError(
+            "training, reading image data and changing a study need Linux or macOS. On Windows, run this under WSL. "
+            "The commands that read results work here."
+        )
 
 
 @contextmanager
 def claim(trunk_dir: Path) -> Iterator[bool]:
     """Hold a trunk for the length of the block. Yields False where another process has it."""
+    require_posix()
     trunk_dir = trunk_dir.resolve()
     if trunk_dir in _held:
         yield True
@@ -42,8 +56,8 @@ def claim(trunk_dir: Path) -> Iterator[bool]:
 
 
 def is_claimed(trunk_dir: Path) -> bool:
-    """Tell whether some process holds a trunk."""
-    if _held and trunk_dir.resolve() in _held:
+    """Tell whether some process holds a trunk. Where that cannot be asked, one may."""
+    if not IS_POSIX or (_held and trunk_dir.resolve() in _held):
         return True
     try:
         with (trunk_dir / "lock").open() as lock:
@@ -58,6 +72,7 @@ def is_claimed(trunk_dir: Path) -> bool:
 @contextmanager
 def exclusively(folder: Path) -> Iterator[None]:
     """Wait until no other process is writing to a folder, and keep them out for the length of the block."""
+    require_posix()
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("a+") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)

@@ -162,7 +162,7 @@ class RunConfig(BaseModel):
     dropout: Share = 0.0
     stochastic_depth: Share = 0.0
     weight_average: Share = 0.0
-    precision: Annotated[Literal["fp32", "bf16"], AnyCase] = "fp32"
+    precision: Annotated[Literal["fp32", "tf32", "bf16"], AnyCase] = "fp32"
 
     eval_every: Positive | None = None
     early_stopping: bool = False

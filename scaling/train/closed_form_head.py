@@ -30,4 +30,4 @@ def fit_head(module: Any, data: RunData) -> None:
         return
     weights, bias = ridge_classifier(features.numpy(), split.labels(np.arange(count)), run.architecture.classes)
     for own, fitted in zip(head.parameters(), (weights.T, bias), strict=False):
-        own.copy_(placed_like(torch.tensor(fitted).reshape(own.shape), own))
+        own.copy_(placed_like(torch.tensor(fitted, dtype=own.dtype).reshape(own.shape), own))

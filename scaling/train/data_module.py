@@ -137,8 +137,10 @@ class RunData(pl.LightningDataModule):
         subset = self.subset
         if config.refit:
             subset = Joined(subset, capped(self.source.val, config.max_val_images))
-        stream = BatchStream(run, subset, pieces, decode_later=self.resources.decode == "gpu")
-        if self._device.type == "cuda" and not self.source.encoded:
+        stream = BatchStream(
+            run, subset, pieces, decode_later=self.resources.decode == "gpu" and self._device.type != "mps"
+        )
+        if self._device.type != "cpu" and not self.source.encoded:
             images_read = (run.steps - self._step) * config.batch_size // world_size
             stream = replace(stream, subset=kept_on(self._device, subset, images_read))
         self._stream = stream

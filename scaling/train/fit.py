@@ -10,8 +10,8 @@ from pytorch_lightning.strategies import DDPStrategy, ModelParallelStrategy, Str
 from scaling.data.source import Source
 from scaling.study.resources import Resources
 from scaling.study.run import Run
-from scaling.train import ranks
 from scaling.train.data_module import RunData
+from scaling.train.devices import default_device
 from scaling.train.module import Classifier
 
 
@@ -31,7 +31,7 @@ def fit(run: Run, resources: Resources, callbacks: Iterable[pl.Callback], source
     # One long epoch without the Trainer's validation: the history validates at the run's own steps.
     data, module = RunData(run, resources, epoch_steps=run.steps, source=source), Classifier(run, resources)
     trainer = pl.Trainer(
-        accelerator=ranks.default_device().type,
+        accelerator=default_device().type,
         devices=resources.devices,
         num_nodes=resources.nodes,
         strategy=_strategy(run, resources),

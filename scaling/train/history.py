@@ -18,6 +18,7 @@ from scaling.models.trained import Weights
 from scaling.study.folder import Row
 from scaling.train import ranks, state
 from scaling.train.data_module import RunData
+from scaling.train.devices import sum_dtype
 from scaling.train.schedules import is_validation_step, learning_rate
 from scaling.train.scoring import mean_scores, right_answers, score_sums
 from scaling.train.speed import peak_flops
@@ -63,7 +64,7 @@ def evaluate(trainer: pl.Trainer, module: Any, split: str) -> tuple[Row, Row, li
 
     Return their accuracy and loss, the scores that only a result has, and which images they got right.
     """
-    data, sums = run_data(trainer, module), torch.zeros(3, dtype=torch.float64, device=module.device)
+    data, sums = run_data(trainer, module), torch.zeros(3, dtype=sum_dtype(module.device), device=module.device)
     right = torch.zeros(len(data.held_out[split]), device=module.device)
     tally = Tally(module.run.architecture.classes, module.run.config.loss, module.device)
     data.check_unchanged()
@@ -96,13 +97,13 @@ class History(pl.Callback):
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         run_data(trainer, module)
         carried = self.progress.unlogged_loss if trainer.is_global_zero else 0.0
-        self._unlogged_loss = torch.tensor([carried], dtype=torch.float64, device=module.device)
+        self._unlogged_loss = torch.tensor([carried], dtype=sum_dtype(module.device), device=module.device)
         self._device, self._first_step = module.device, module.steps_done
         self._start_clock()
 
     def _stop_clock(self) -> None:
-        if self._device.type == "cuda":
-            torch.cuda.synchronize(self._device)
+        if self._device.type != "cpu":
+            torch.accelerator.synchronize(self._device)
         self.progress.seconds += time.perf_counter() - self._clock
 
     def _start_clock(self) -> None:

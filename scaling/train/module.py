@@ -7,6 +7,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.strategies import ModelParallelStrategy
 from torch import nn
 from torch.distributed.fsdp import FSDPModule, fully_shard
 
@@ -24,6 +25,7 @@ from scaling.train.averaging import WeightAverage
 from scaling.train.closed_form_head import fit_head
 from scaling.train.compiling import Forward, compiled, repays_compiling
 from scaling.train.data_module import Batch, RunData
+from scaling.train.devices import allow_tf32, memory_format_for, sum_dtype
 from scaling.train.history import History
 from scaling.train.objectives import make_objective
 from scaling.train.optimizers import PLAIN, clip_gradients, make_optimizer
@@ -78,6 +80,7 @@ class Classifier(pl.LightningModule):
         # Not the Trainer's `global_step`, which starts at 0 when a run continues from its study.
         self.steps_done = 0
         self._compiled: Forward | None = None
+        self._layout = torch.contiguous_format
 
     @property
     def is_compiled(self) -> bool:
@@ -106,6 +109,20 @@ class Classifier(pl.LightningModule):
         if (config.early_stopping or has(StudyRecorder)) and not has(History):
             needed.append(History())
         return needed
+
+    def setup(self, stage: str) -> None:
+        precision, device = self.run.config.precision, self.trainer.strategy.root_device
+        # By default convolutions round to TF32 and matrix products do not, so fp32 would mean less for one family.
+        self._tf32_before = allow_tf32(precision == "tf32", precision == "tf32")
+        # FSDP shards only contiguous weights, and a user's own layers may count on contiguous images.
+        if not isinstance(self.trainer.strategy, ModelParallelStrategy) and not self.run.codes:
+            self._layout = memory_format_for(self.network, device, precision)
+        for layer in self.network.modules() if self._layout == torch.channels_last else ():
+            if isinstance(layer, nn.Conv2d):
+                layer.weight.data = layer.weight.data.contiguous(memory_format=self._layout)
+
+    def teardown(self, stage: str) -> None:
+        allow_tf32(*self._tf32_before)
 
     def configure_model(self) -> None:
         if self.device_mesh is not None and not isinstance(self.network, FSDPModule):
@@ -155,8 +172,7 @@ class Classifier(pl.LightningModule):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         """Return logits [n, classes] for images [n, 3, size, size] in [-1, 1]."""
-        # Tensor cores take convolutions with their channels last.
-        images = images.contiguous(memory_format=torch.channels_last) if images.is_cuda else images
+        images = images if self._layout == torch.contiguous_format else images.contiguous(memory_format=self._layout)
         with self._precision():
             return (self._compiled if self._compiled and self.network.training else self.network)(images.to(self.dtype))
 
@@ -219,7 +235,7 @@ class Classifier(pl.LightningModule):
 
     def on_validation_epoch_start(self) -> None:
         self.prepare_scoring()
-        self._sums = torch.zeros(3, dtype=torch.float64, device=self.device)
+        self._sums = torch.zeros(3, dtype=sum_dtype(self.device), device=self.device)
 
     def validation_step(self, batch: Any, index: int) -> None:
         images, labels = batch
@@ -229,7 +245,7 @@ class Classifier(pl.LightningModule):
         # Summed over images and ranks before dividing, since batches differ in size.
         sums = self.trainer.strategy.reduce(self._sums, reduce_op="sum").tolist()
         for name, value in mean_scores(sums, split).items():
-            self.log(name, torch.tensor(value, dtype=torch.float64, device=self.device), prog_bar=True, sync_dist=True)
+            self.log(name, self._sums.new_tensor(value), prog_bar=True, sync_dist=True)
 
     def on_validation_epoch_end(self) -> None:
         self._log_scores("val")

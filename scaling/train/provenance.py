@@ -11,6 +11,7 @@ import torch
 
 import scaling
 from scaling.study.resources import Resources
+from scaling.train.devices import device_name
 
 
 @cache
@@ -27,9 +28,6 @@ def software() -> dict[str, Any]:
 
 
 def provenance(device: torch.device, resources: Resources, compiled: bool) -> dict[str, Any]:
-    if device.type == "cuda":
-        name = torch.cuda.get_device_name(device)
-    else:
-        name = f"{torch.cpu.get_capabilities().get('cpu_name', platform.machine())} ({resources.threads} thread)"
+    name = device_name(device) + f" ({resources.threads} thread)" * (device.type == "cpu")
     used = resources.model_dump() | {"compile": "on" if compiled else "off"}
     return software() | {"hardware": f"{resources.ranks} x {name}", "resources": used}

@@ -1,15 +1,21 @@
 """Agreement between the processes of one worker. With one process, each of these does nothing."""
 
+import re
 from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 
 T = TypeVar("T")
+# It raises a plain RuntimeError, which names its source file or its transport.
+_FROM_GLOO = re.compile(r"gloo/transport|Gloo connectFullMesh|Connection (closed|reset) by peer")
 
 
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+def is_lost_peer(error: BaseException) -> bool:
+    """Tell the echo of another rank's death, or of a fault in the network, which is no fault of the run."""
+    if not isinstance(error, RuntimeError) or "out of memory" in str(error):
+        return False
+    return isinstance(error, dist.DistError) or bool(_FROM_GLOO.search(str(error)))
 
 
 def rank() -> int:
@@ -27,7 +33,7 @@ def _meeting_place() -> torch.device:
 
 def summed(values: torch.Tensor) -> list[float]:
     """Return the sum of a vector over all ranks."""
-    values = values.to(_meeting_place(), torch.float64, copy=True)
+    values = values.to(_meeting_place()).to(torch.float64, copy=True)
     if world_size() > 1:
         dist.all_reduce(values)
     return values.tolist()

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from scaling.study.folder import Row
+from scaling.train.devices import sum_dtype
 
 
 def image_losses(logits: torch.Tensor, targets: torch.Tensor, loss: str, smoothing: float = 0.0) -> torch.Tensor:
@@ -36,9 +37,9 @@ def score_sums(logits: torch.Tensor, targets: torch.Tensor, loss: str) -> torch.
     """
     logits = logits[: len(targets)]
     right = right_answers(logits, targets).sum()
-    return torch.stack(
-        [torch.full_like(right, len(targets)), right, image_losses(logits, targets, loss).sum()]
-    ).double()
+    return torch.stack([torch.full_like(right, len(targets)), right, image_losses(logits, targets, loss).sum()]).to(
+        sum_dtype(logits.device)
+    )
 
 
 def mean_scores(sums: Sequence[float], split: str) -> Row:

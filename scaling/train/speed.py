@@ -1,26 +1,49 @@
 """What a device could do at best, to set a run's speed against."""
 
 import time
+from collections.abc import Callable
 from functools import cache
 
 import torch
+import torch.nn.functional as F
 
-# NVIDIA's dense bf16 figures, in FLOP/s, by the start of the card's name.
-_BF16_PEAKS = {"NVIDIA H100 80GB HBM3": 989e12, "NVIDIA H200": 989e12, "NVIDIA A100": 312e12}
+# NVIDIA's dense bf16 FLOP/s for a whole card, and its multiprocessors, by the start of the card's name.
+_CARDS = {"NVIDIA H100 80GB HBM3": (989e12, 132), "NVIDIA H200": (989e12, 132), "NVIDIA A100": (312e12, 108)}
+_SHARE_OF_BF16 = {"bf16": 1.0, "tf32": 0.5}
+
+
+def published_peak(name: str, multiprocessors: int, precision: str) -> float | None:
+    """Return a known card's FLOP/s. A MIG slice has the card's name, and a part of its multiprocessors."""
+    known = [figures for card, figures in _CARDS.items() if name.startswith(card) and "NVL" not in name]
+    if not known or precision not in _SHARE_OF_BF16:
+        return None
+    return known[0][0] * _SHARE_OF_BF16[precision] * multiprocessors / known[0][1]
+
+
+def _best_rate(flops: float, compute: Callable[[], torch.Tensor]) -> float:
+    times = []
+    for _ in range(4):
+        start = time.perf_counter()
+        compute().flatten()[0].item()
+        times.append(time.perf_counter() - start)
+    return flops / min(times)
 
 
 @cache
 def peak_flops(device: torch.device, precision: str) -> float:
-    """Return a known card's published peak, or else the best rate of a large matrix product here."""
-    on_gpu = device.type == "cuda"
-    if on_gpu and precision == "bf16":
-        name = torch.cuda.get_device_name(device)
-        if peaks := [peak for card, peak in _BF16_PEAKS.items() if name.startswith(card) and "NVL" not in name]:
-            return peaks[0]
-    size, times = 4096 if on_gpu else 512, []
-    matrix = torch.ones(size, size, device=device, dtype=torch.bfloat16 if precision == "bf16" else torch.float32)
-    for _ in range(6):
-        start = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        times.append(time.perf_counter() - start)
-    return 2 * size**3 / min(times)
+    """Return a known card's published peak, or else the best rate of a large product or convolution here."""
+    if device.type == "cuda":
+        card = torch.cuda.get_device_properties(device)
+        if peak := published_peak(card.name, card.multi_processor_count, precision):
+            return peak
+    size, dtype = 512 if device.type == "cpu" else 4096, torch.bfloat16 if precision == "bf16" else torch.float32
+    matrix = torch.ones(size, size, device=device, dtype=dtype)
+    product = _best_rate(2 * size**3, lambda: matrix @ matrix)
+    if device.type != "cpu":
+        return product
+    # The two come from different libraries, and on AMD's processors the first may reach only half of the second.
+    images, kernels = (
+        torch.ones(shape, dtype=dtype).contiguous(memory_format=torch.channels_last)
+        for shape in ((4, 128, 30, 30), (128, 128, 3, 3))
+    )
+    return max(product, _best_rate(2 * 4 * 28**2 * kernels.numel(), lambda: F.conv2d(images, kernels)))

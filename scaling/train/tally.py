@@ -8,6 +8,7 @@ import torch
 from scaling.study.folder import Row
 from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES
 from scaling.train import ranks
+from scaling.train.devices import sum_dtype
 from scaling.train.scoring import right_answers
 
 _BINS = 15
@@ -21,7 +22,7 @@ class Tally:
     def __init__(self, classes: int, loss: str, device: torch.device) -> None:
         self._loss = loss
         self._top5, self._gaps, self._images, self._right = (
-            torch.zeros(size, dtype=torch.float64, device=device) for size in (1, _BINS, classes, classes)
+            torch.zeros(size, dtype=sum_dtype(device), device=device) for size in (1, _BINS, classes, classes)
         )
 
     def add(self, logits: torch.Tensor, targets: torch.Tensor) -> None:
@@ -29,7 +30,7 @@ class Tally:
         right = right_answers(logits, targets)
         confidence = (logits.softmax(dim=1) if self._loss == "softmax" else logits.sigmoid()).amax(dim=1).nan_to_num()
         self._top5 += targets.gather(1, logits.topk(min(5, logits.shape[1])).indices).amax(dim=1).sum()
-        self._gaps.index_add_(0, (confidence * _BINS).long().clamp(max=_BINS - 1), (confidence - right).double())
+        self._gaps.index_add_(0, (confidence * _BINS).long().clamp(max=_BINS - 1), (confidence - right).to(self._gaps))
         self._images += targets.sum(dim=0)
         self._right += right @ targets
 

@@ -13,7 +13,7 @@ from scaling.models.trained import Trained
 from scaling.study.folder import Row, record_scores, recorded_scores
 from scaling.study.resources import Resources
 from scaling.study.run import Architecture, Run
-from scaling.train.ranks import default_device
+from scaling.train.devices import default_device
 from scaling.transfer.features import Extractor
 from scaling.transfer.fewshot import SHOTS, fewshot_accuracies
 from scaling.transfer.tasks import Task

@@ -33,7 +33,7 @@ from scaling.study.timings import START_SECONDS, Timings, measured_steps
 from scaling.study.units import format_exactly, parse_budget, subset_size
 from scaling.sweep.calibrate import Calibration
 from scaling.sweep.resolve import Resolver
-from scaling.train.ranks import default_device
+from scaling.train.devices import default_device
 from scaling.workflows.posing import Asked, augmentations_for, batch_and_warmup
 from scaling.workflows.shapes import Prices, Shapes
 
@@ -53,7 +53,7 @@ class Inquiry:
     def __init__(self, asked: Asked, out: Path, launcher: Launcher) -> None:
         self.asked, self.out, self.launcher = asked, out, launcher
         kept = machine_timings(launcher.resources)
-        self._timings = Timings({}, bool(launcher.cluster.options.get("gpus_per_node"))) if launcher.cluster else kept
+        self._timings = Timings({}, launcher.cluster.has_gpus) if launcher.cluster else kept
         self.calibration = Calibration(out / "calibration", brief=not self._timings.on_gpu)
         self.resolve = Resolver(self.calibration.step_seconds)
         self.data, self.source = self.resolve.open(

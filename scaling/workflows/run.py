@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from scaling.launch.launcher import Folder, Launcher, open_launcher
 from scaling.launch.outcome import Outcome
 from scaling.launch.slurm import job_script
 from scaling.launch.slurm_file import read_cluster
+from scaling.launch.wandb_sync import WandbSync, under_agent
 from scaling.launch.worker_pool import WorkerPool
 from scaling.study.folder import Study
 from scaling.study.resources import Resources
@@ -66,7 +68,10 @@ def _plan_train_and_score(
         # Imported here, so that a mistake in a sweep is reported before torch has loaded.
         from scaling.workflows.transfer import score_requested
 
-        score_requested(study, runs, launcher)
+        # An agent has one W&B run, which is the pre-training's. Its fine-tunes reach it as scores.
+        score_requested(study, runs, replace(launcher, log_to_wandb=launcher.log_to_wandb and not under_agent()))
+        if launcher.log_to_wandb and (sync := WandbSync(study)).mode == "online":
+            sync.catch_up(filter(sync.is_behind, runs), again=True)
     return outcome
 
 

@@ -85,6 +85,7 @@ def test_photos_get_the_recorded_answers_and_loss_from_the_run_and_its_export(tm
     assert runpy.run_path(export / "model.py")["predict"]([entry["path"] for entry in found], 3) == found
 
 
+@pytest.mark.extras
 def test_raw_pixels_are_resized_as_they_were_scored_and_an_export_needs_nothing_of_ours(tmp_path, digits):
     folder = trained(tmp_path / "study", data="digits", image_size=12, patch_size=4, budget="60 steps")
     found = scaling.predict(tmp_path / "study", digits, top=10, quiet=True)

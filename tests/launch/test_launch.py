@@ -5,9 +5,9 @@ import os
 import random
 import resource
 import signal
-import time
 
 import pytest
+import soak
 import torch
 from helpers import (
     children,
@@ -84,7 +84,7 @@ def test_two_launchers_at_once_run_nothing_twice(tmp_path):
 
 
 def test_signals_save_a_checkpoint_and_the_same_command_continues_exactly(tmp_path):
-    settings = {"budget": "1200 steps", "dropout": 0.1, "max_val_images": 50}
+    settings = {"budget": "700 steps", "dropout": 0.1, "max_val_images": 50}
     out, sweep, run, reached = tmp_path / "study", write_sweep(tmp_path, **settings), tiny_run(**settings), 0
     # A shell's background job, which these tests may be, inherits an ignored SIGINT.
     foreground = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
@@ -212,6 +212,30 @@ def test_the_workers_of_two_nodes_train_one_run_together(tmp_path):
     assert_close(study.path, tmp_path / "alone", run)
 
 
+@pytest.mark.slow
+def test_when_a_rank_on_another_node_dies_the_run_resumes_and_is_not_failed(tmp_path):
+    run, study = tiny_run(**STEADY, budget="200 steps"), Study.create(tmp_path / "study")
+    job = Job(study=study.path, trunks=[[run]], resources=Resources(nodes=2, checkpoint_seconds=0.05))
+    port = free_local_address().port
+    with WorkerPool() as here, WorkerPool() as there:
+        nodes = [Supervisor(job, pool, 1, Rendezvous("127.0.0.1", port, at)) for at, pool in enumerate((here, there))]
+        for node in nodes:
+            node.start(1)
+        wait_for(lambda: study.checkpoints(run))
+        os.kill(nodes[1]._busy[0].ranks[0].pid, signal.SIGKILL)
+        # The lost node stays away until the survivor has given up.
+        wait_for(lambda: nodes[0]._busy[0].ranks[0].poll())
+        assert study.status(run).state == "interrupted"
+        wait_for(lambda: [node.poll() for node in nodes] == [False, False])
+    train_here(tmp_path / "alone", run)
+    assert_close(study.path, tmp_path / "alone", run)
+
+
+@pytest.mark.slow
+def test_a_study_that_is_killed_at_random_ends_like_an_undisturbed_one(tmp_path):
+    assert soak.trial("trunks", tmp_path, random.Random(0), 10).total() == 10
+
+
 def test_small_runs_share_cards_evenly_and_large_ones_get_their_own():
     cards = ["0", "1", "2", "3"]
     assert [gpus_of_worker(cards, slot, 1)[0] for slot in range(8)] == cards * 2
@@ -227,28 +251,3 @@ def test_a_time_budget_is_calibrated_once_and_keeps_its_steps(tmp_path):
     assert scaling.run_sweeps(sweep, out).finished_before == 4
     assert scaling.plan_sweeps(sweep, out=out).runs == tuple(run for run, _ in first.runs)
     assert list(written_at(out / "calibration").items()) == [timing]
-
-
-@pytest.mark.slow
-def test_a_sweep_killed_at_twenty_random_moments_ends_like_an_undisturbed_one(tmp_path):
-    budgets = ["150 steps", "300 steps", "600 steps"]
-    settings = {"seed": [0, 1, 2], "dropout": 0.1, "max_val_images": 100, "max_test_images": 100}
-    sweep = write_sweep(tmp_path, model=["ViT-nano", "BiT-nano"], budget=budgets, **settings)
-    out, rng = tmp_path / "study", random.Random(0)
-
-    for kill in range(20):
-        options = ("--workers", 1 + (kill % 4 == 0), "--checkpoint-seconds", 0.1)
-        launcher = start("run", sweep, "--out", out, *options, env={"WANDB_MODE": "offline"}, start_new_session=True)
-        wait_for(lambda pid=launcher.pid: os.getpgid(pid) == pid)
-        # Three kills in four wait for training to begin. The rest come while the workers start.
-        if rng.random() < 0.75:
-            wait_for(lambda: is_training(out, beyond=-1))
-        time.sleep(0.2 + rng.uniform(0, 1.3) ** 2)
-        os.killpg(launcher.pid, signal.SIGKILL)
-        finish(launcher, code=-signal.SIGKILL)
-        wait_for(lambda: not is_training(out, beyond=-1))
-    command("run", sweep, "--out", out, "--workers", 1, env={"WANDB_MODE": "offline"})
-    for run, _ in scaling.run_sweeps(sweep, tmp_path / "undisturbed", workers=1).runs:
-        assert outcome(out, run) == outcome(tmp_path / "undisturbed", run)
-        assert len(list(out.glob(f"wandb/offline-run-*-{run.id}"))) == 1
-    assert len(list(out.rglob("*.ckpt"))) == 6

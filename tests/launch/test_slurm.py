@@ -8,15 +8,16 @@ import time
 import pytest
 from helpers import finish, outcome, start, statuses, tiny_run, train_here, wait_for, write_sweep
 from own_code import write_code
+from pictures import write_folders
 
 from scaling import InputError, slurm_script
 
 real_slurm = pytest.mark.skipif("SCALING_TEST_SLURM" not in os.environ, reason="SCALING_TEST_SLURM is not set")
 
 
-def script(tmp_path, text, out="my study; $(x)"):
+def script(tmp_path, text, out="my study; $(x)", **settings):
     (tmp_path / "slurm.yaml").write_text(text)
-    return slurm_script(write_sweep(tmp_path, seed=[0, 1, 2]), tmp_path / out, tmp_path / "slurm.yaml")
+    return slurm_script(write_sweep(tmp_path, seed=[0, 1, 2], **settings), tmp_path / out, tmp_path / "slurm.yaml")
 
 
 def test_a_dry_run_shows_an_array_of_multi_node_jobs_quotes_text_and_writes_nothing(tmp_path):
@@ -29,6 +30,20 @@ def test_a_dry_run_shows_an_array_of_multi_node_jobs_quotes_text_and_writes_noth
     assert "my study" in text
     assert "$(x)" not in re.sub("'[^']*'", "", text)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["slurm.yaml", "sweep.yaml"]
+
+
+def test_all_memory_can_be_asked_for_and_a_gpu_gets_cores_to_decode_on(tmp_path):
+    assert "#SBATCH --mem=0\n" in script(tmp_path, "time: 5\nmem: 0\nexclusive: false")
+    photos = str(write_folders(tmp_path / "photos"))
+    cases = {
+        "gpus_per_node: 4": 32,
+        "gres: gpu:a100:1": 8,
+        "gpus_per_node: 0": 1,
+        "gpus_per_node: 2\ncpus_per_task: 5": 5,
+    }
+    for text, cores in cases.items():
+        assert f"--cpus-per-task={cores}\n" in script(tmp_path, f"time: 5\n{text}", data=photos, patch_size=4)
+    assert "--cpus-per-task=4\n" in script(tmp_path, "time: 5\ngpus_per_node: 4")
 
 
 @pytest.mark.parametrize(
@@ -51,15 +66,16 @@ def test_a_sweep_finishes_with_one_job_pre_empted_and_one_out_of_time(tmp_path, 
     monkeypatch.setenv("SLURM_CONF", os.environ["SCALING_TEST_SLURM"])
     (tmp_path / "slurm.yaml").write_text("time: 20\nmem: 1G\noffline: true")
     models = ["ViT-nano", write_code(tmp_path)[0]]
-    out, sweep = tmp_path / "my study", write_sweep(tmp_path, budget="1500 steps", model=models)
+    out, sweep = tmp_path / "my study", write_sweep(tmp_path, budget="900 steps", model=models)
     launcher = start(
         "run", sweep, "--out", out, "--slurm", tmp_path / "slurm.yaml", env={"WANDB_MODE": None}, cold=True
     )
     array = next(filter(None, (re.search(r"job (\d+) with 2 workers", line) for line in launcher.stderr)))[1]
     wait_for(lambda: [status.state for status in statuses(out)] == ["running"] * 2)
     jobs = [f"{array}_0", f"{array}_1"]
-    subprocess.run(["scontrol", "requeue", jobs[0]], check=True)
     subprocess.run(["scancel", "--signal=USR2", jobs[1]], check=True)
+    # It needs both CPUs. The first job has ten minutes of grace, in which it must not end as completed.
+    subprocess.run(["sbatch", "-p", "urgent", "-c", "2", "-o", "/dev/null", "--wrap", "true"], check=True)
     wait_for(lambda: all(status.cause == "stopped by a signal" for status in statuses(out)))
 
     def is_requeued(job):
@@ -73,7 +89,7 @@ def test_a_sweep_finishes_with_one_job_pre_empted_and_one_out_of_time(tmp_path, 
     for job in jobs:
         subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"], check=True)
     assert "2 finished" in finish(launcher).stdout
-    for run in (tiny_run(budget="1500 steps", model=model) for model in models):
+    for run in (tiny_run(budget="900 steps", model=model) for model in models):
         train_here(tmp_path / "alone", run)
         assert outcome(out, run) == outcome(tmp_path / "alone", run)
     assert len(list(out.glob("wandb/offline-run-*"))) == 2

@@ -2,14 +2,16 @@
 
 import io
 import json
+import os
 import signal
 
 import pandas as pd
 import pytest
-from helpers import command, finish, is_training, start, wait_for, write_sweep
+from helpers import TINY, command, finish, is_training, start, statuses, wait_for, write_sweep
+from pictures import write_folders
 from wandb_stand_in import StandIn
 
-from scaling import evaluate_transfer
+from scaling import evaluate_transfer, plan_sweeps
 from scaling.study.folder import Study
 from scaling.sweep.file import shipped_sweeps
 
@@ -107,6 +109,55 @@ def test_the_real_agent_runs_a_sweep_on_two_ranks_and_reports_duplicates_too(tmp
         assert logged["sweep"] == "sweep1"
         assert steps(server.history(name)) == steps(history)
         assert json.loads(logged["summary"])["val/accuracy"] == metrics["val/accuracy"]
+
+
+def test_a_deleted_run_is_sent_under_a_new_id_and_one_that_is_refused_silences_no_other(tmp_path, server):
+    out, sweep = tmp_path / "study", write_sweep(tmp_path, budget="4 steps", seed=[0, 1, 2])
+    refused, deleted, plain = (run.id for run in plan_sweeps(sweep).runs)
+    server.refused, server.deleted = {refused}, {deleted}
+    options = {"env": server.environment() | {"WANDB_INIT_TIMEOUT": "2"}}
+    assert "the config is too large" in command("run", sweep, "--out", out, "--workers", 1, **options).stderr
+    assert sorted(name[:17] for name in server.runs) == sorted([f"{deleted}-", plain])
+
+    server.refused, server.deleted = set(), {deleted, plain}
+    del server.runs[plain]
+    assert "Sent 2 runs" in command("sync", out, **options).stdout
+    assert sorted(name[:17] for name in server.runs) == sorted([refused, f"{deleted}-", f"{plain}-"])
+    assert all(steps(server.history(name)) == [4] for name in list(server.runs))
+
+
+def as_agent(server, tmp_path, name, **settings):
+    """Start `scaling train` as an agent does."""
+    (tmp_path / "params.json").write_text(json.dumps(TINY | settings))
+    chosen = {"WANDB_SWEEP_ID": "sweep1", "WANDB_RUN_ID": name, "WANDB_PROJECT": "vit-scaling", "WANDB_ENTITY": "lab"}
+    arguments = ("train", "--out", tmp_path / "study", "--params", tmp_path / "params.json")
+    return start(*arguments, env=server.environment() | chosen, start_new_session=True)
+
+
+def test_under_an_agent_a_diverged_run_is_no_failure_and_a_pre_empted_one_is_queued_again(tmp_path, server):
+    finish(as_agent(server, tmp_path, "diverging", lr=1e30))
+    assert (server.runs["diverging"]["state"], "not finite" in server.runs["diverging"]["summary"]) == ("failed", True)
+    # SLURM signals every process. To stop a run for good, an agent signals only the one that it started.
+    for name, send in (("pre-empted", os.killpg), ("stopped", os.kill)):
+        process = as_agent(server, tmp_path, name, budget="90000 steps")
+        wait_for(lambda name=name: name in server.runs)
+        send(process.pid, signal.SIGTERM)
+        finish(process, code=1)
+    assert [name for name, run in server.runs.items() if run.get("preempting")] == ["pre-empted"]
+
+
+@pytest.mark.slow
+def test_under_an_agent_fine_tunes_reach_its_run_only_as_scores(tmp_path, server):
+    data = str(write_folders(tmp_path / "task"))
+    process = as_agent(server, tmp_path, "agent0", data="digits", transfer=f"finetune:{data}")
+    wait_for(lambda: any(status.step > 1 for status in statuses(tmp_path / "study/transfer")))
+    process.send_signal(signal.SIGTERM)
+    finish(process, code=1)
+    run, history, _ = only_run(tmp_path / "study")
+    assert (list(server.runs), steps(server.history("agent0"))) == (["agent0"], steps(history))
+    assert json.loads(server.runs["agent0"]["config"])["run_id"]["value"] == run.id
+    finish(as_agent(server, tmp_path, "agent1", data="digits", transfer=data))
+    assert "fewshot/task/1shot" in json.loads(server.runs["agent1"]["summary"])
 
 
 @pytest.mark.slow

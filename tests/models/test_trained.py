@@ -39,6 +39,7 @@ def test_a_vits_weights_are_those_of_the_plain_timm_model():
     )
 
 
+@pytest.mark.extras
 def test_a_model_that_cannot_be_read_is_refused_with_its_cause(tmp_path):
     put(tmp_path / "config.json", b'{"model_type": "bert"}')
     put(tmp_path / "preprocessor_config.json", b"{}")
@@ -97,6 +98,7 @@ def test_the_probe_reproduces_the_known_score_of_resnet18(outside_data):
     assert score.accuracy == pytest.approx(0.52, abs=0.03)
 
 
+@pytest.mark.extras
 @pytest.mark.parametrize("kind", ["resnet", "dinov2"])
 def test_another_transformers_backbone_keeps_its_function_and_is_fine_tuned_and_exported(tmp_path, kind):
     import transformers

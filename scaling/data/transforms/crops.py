@@ -7,7 +7,8 @@ import torch
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import pil_to_tensor, resize
 
-from scaling.data.transforms.framing import Framing
+from scaling.data.transforms.batch_resizing import resized_parts
+from scaling.data.transforms.framing import Framing, to_device
 from scaling.data.transforms.images import decode_for, is_plain_jpeg
 
 
@@ -36,16 +37,22 @@ class Crops:
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> torch.Tensor:
         """Return the crops as uint8 [images, 3, size, size]."""
-        size, jpegs = self.framing.size, [self.contents[at] for at in self.on_device]
-        decoded = dict(zip(self.on_device, _decode_jpegs(jpegs, torch.device(device)) if jpegs else (), strict=True))
+        device, size, jpegs = torch.device(device), self.framing.size, [self.contents[at] for at in self.on_device]
+        decoded = dict(zip(self.on_device, _decode_jpegs(jpegs, device) if jpegs else (), strict=True))
+        together = [] if device.type == "cpu" else self.on_device
         crops = torch.empty(len(self.contents), 3, size, size, dtype=torch.uint8, device=device)
+        if together:
+            boxes = np.array([_whole_pixels(self.boxes[at]) for at in together])
+            resized = resized_parts(list(decoded.values()), boxes, size, self.framing.bicubic)
+            crops.index_copy_(0, to_device(np.array(together), crops), resized)
         method = InterpolationMode.BICUBIC if self.framing.bicubic else InterpolationMode.BILINEAR
-        for at, box in enumerate(self.boxes):
-            if at in decoded:
-                left, top, right, bottom = _whole_pixels(box)
-                part = decoded[at][:, top:bottom, left:right]
-            else:
-                image, region = decode_for(self.contents[at], self.sizes[at], box, size)
-                part = pil_to_tensor(image.crop(_whole_pixels(region)))
-            crops[at].copy_(resize(part, [size, size], method, antialias=True), non_blocking)
+        for at in set(range(len(crops))).difference(together):
+            crops[at].copy_(resize(self._part(at, decoded.get(at)), [size, size], method, antialias=True), non_blocking)
         return crops
+
+    def _part(self, at: int, decoded: torch.Tensor | None) -> torch.Tensor:
+        if decoded is not None:
+            left, top, right, bottom = _whole_pixels(self.boxes[at])
+            return decoded[:, top:bottom, left:right]
+        image, region = decode_for(self.contents[at], self.sizes[at], self.boxes[at], self.framing.size)
+        return pil_to_tensor(image.crop(_whole_pixels(region)))

@@ -1,0 +1,79 @@
+"""The device that trains: finding it, naming it, and what it can compute."""
+
+import ctypes
+import os
+import platform
+import warnings
+from contextlib import suppress
+
+import torch
+from torch import nn
+
+from scaling.errors import LaunchError
+
+
+def _driver_version() -> str:
+    """Return the newest CUDA that the driver runs, such as 12.2."""
+    version = ctypes.c_int()
+    with suppress(OSError):
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return f"{version.value // 1000}.{version.value % 1000 // 10}" if version.value else ""
+
+
+def _unusable(cards: int) -> LaunchError:
+    built, driver = str(torch.version.cuda), _driver_version()
+    # A driver runs any build of its own major version, or of an older one.
+    if driver and int(driver.partition(".")[0]) < int(built.partition(".")[0]):
+        way_out = (
+            f"it was built for CUDA {built}, and the driver runs only {driver}. Install torch and torchvision built "
+            f"for CUDA {driver.partition('.')[0]}.x, as pytorch.org lists them, or update the driver"
+        )
+    else:
+        way_out = f"it was built for CUDA {built}, and the driver does not start. See what `nvidia-smi` says"
+    return LaunchError(
+        f"this machine has {cards} GPU{'s' * (cards > 1)}, but torch {torch.__version__} cannot use any: {way_out}. "
+        "To use the CPU, set CUDA_VISIBLE_DEVICES to nothing."
+    )
+
+
+def default_device() -> torch.device:
+    """Return a GPU if there is one, NVIDIA's or Apple's. Never fall back to the CPU from one that does not work."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return torch.device("cpu")
+    with warnings.catch_warnings(action="ignore"):
+        if torch.cuda.is_available():
+            return torch.device("cuda")
+        # This asks the driver's management library, which answers whatever torch was built for.
+        if cards := torch.cuda.device_count():
+            raise _unusable(cards)
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    processor = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
+    return f"{processor} GPU" if device.type == "mps" else processor
+
+
+def sum_dtype(device: torch.device) -> torch.dtype:
+    """Apple's GPUs have no float64. A float32 still counts 16 million images exactly."""
+    return torch.float64 if device.type in ("cpu", "cuda") else torch.float32
+
+
+def allow_tf32(matrices: bool, convolutions: bool) -> tuple[bool, bool]:
+    """Say whether a GPU may round the inputs of its fp32 products to 10 bits, and return what held before."""
+    before = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = matrices, convolutions
+    return before
+
+
+def memory_format_for(network: nn.Module, device: torch.device, precision: str) -> torch.memory_format:
+    """Return the layout for a network's kernels and its images alike. On a CPU, the fast layers choose their own.
+
+    Tensor cores take convolutions with their channels last, but do not take fp32, and CUDA's group norm would undo
+    that layout in every layer.
+    """
+    is_undone = any(isinstance(layer, nn.GroupNorm) for layer in network.modules())
+    suits = device.type == "cuda" and precision != "fp32" and not is_undone
+    return torch.channels_last if suits else torch.contiguous_format
