@@ -55,4 +55,4 @@ gpu-check: install
 	$(BIN)/pytest -n 2 -m gpu
 	$(BIN)/python benchmarks/step.py ViT-B/16 --rounds 2 --steps 40 --compile on --set image_size=224 \
 		--set augmentation=inception --set batch_size=256 --set precision=bf16
-	$(BIN)/python benchmarks/study.py --rounds 1 --seeds 4 --workers 12
+	$(BIN)/python benchmarks/study.py --smallest 1e10 --seeds 4 --workers 12

@@ -113,14 +113,3 @@ def train(run, workers=0, evaluate=True):
     )
     trainer.validate(module, val, verbose=False)
     return trainer.test(module, test, verbose=False)[0]["accuracy"], step_seconds
-
-
-def best_setting(run, cores):
-    """Return the threads and loader workers with which the stock stack takes this run's steps fastest."""
-    options = [(1, 0), (cores, 0), (max(1, cores // 2), max(1, cores // 2))]
-
-    def seconds(option):
-        torch.set_num_threads(option[0])
-        return train(run, option[1], evaluate=False)[1]
-
-    return min(dict.fromkeys(options), key=seconds)

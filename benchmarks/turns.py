@@ -18,6 +18,7 @@ def _prepare_ours():
 
     prepare_process()
     warm_up()
+    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     keep_freed_memory()
     prepare_libraries(threads=1)
 

@@ -1,6 +1,6 @@
 """The batches of a run. Each is a pure function of the seed and the step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -10,7 +10,9 @@ from torch.utils.data import DataLoader
 
 from scaling.data.keyed_random import Draws, key, permute
 from scaling.data.source import Split
-from scaling.data.transforms.augment import augment, one_hot, training_framing
+from scaling.data.transforms.augment import augment, moved, one_hot, training_framing
+from scaling.data.transforms.framing import to_device
+from scaling.data.transforms.resizing import normalise
 from scaling.study.run import Run
 
 
@@ -66,6 +68,22 @@ class BatchStream:
         indices = sample_indices(draws.positions, len(self.subset), draws.seed)
         loaded = self.subset.load(indices, training_framing(self.run, draws, self.decode_later))
         return {"number": number, "loaded": loaded, "labels": torch.from_numpy(self.subset.labels(indices))}
+
+    def several(self, steps: range, device: torch.device) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Yield what `load` and `finish` give for some steps of one piece each, under any augmentation but `deit`."""
+        config = self.run.config
+        draws = Draws(config.seed, np.arange(steps.start * config.batch_size, steps.stop * config.batch_size))
+        indices, framing = (
+            sample_indices(draws.positions, len(self.subset), draws.seed),
+            training_framing(self.run, draws),
+        )
+        loaded, labels = self.subset.load(indices, framing), self.subset.labels(indices)
+        like = torch.empty(0, device=device)
+        pixels = moved(config.augmentation, self.subset.render(to_device(loaded.numpy(), like), framing), draws)
+        for own, classes in zip(
+            *(each.split(config.batch_size) for each in (pixels, to_device(labels, like))), strict=True
+        ):
+            yield normalise(own), one_hot(classes, self.run.architecture.classes)
 
     def finish(self, piece: Piece) -> tuple[torch.Tensor, torch.Tensor]:
         """Return augmented images [n, 3, size, size] and targets [n, classes], on the piece's device."""

@@ -10,7 +10,7 @@ from scaling.errors import InputError
 from scaling.launch.fork_server import fork_server
 from scaling.launch.job import Job
 from scaling.launch.local import run_locally
-from scaling.launch.machine import keep_timings
+from scaling.launch.machine import keep_timings, machine_timings
 from scaling.launch.outcome import Outcome
 from scaling.launch.progress import Watch
 from scaling.launch.slurm import run_on_slurm
@@ -20,6 +20,7 @@ from scaling.launch.worker_pool import WorkerPool
 from scaling.study.folder import Status, Study
 from scaling.study.resources import Resources
 from scaling.study.run import Run, check_sharding
+from scaling.study.timings import Timings
 from scaling.sweep.plan import group_by_trunk, scheduled_flops
 
 Folder = str | os.PathLike[str]
@@ -39,6 +40,9 @@ class Launcher:
     detach: bool = False
     list_runs: bool = True
 
+    def timings(self) -> Timings:
+        return Timings({}, self.cluster.has_gpus) if self.cluster else machine_timings(self.resources)
+
     def train(self, study: Study, runs: Iterable[Run]) -> Outcome:
         """Train those of some runs that a study lacks."""
         runs = list(runs)
@@ -54,8 +58,9 @@ class Launcher:
         for run in runs:
             if self.retry_failed and (status := study.recorded_status(run)).state in ("failed", "diverged"):
                 study.set_status(run, Status("interrupted", status.step))
-        # The dearest first, so that the workers end together.
-        trunks = sorted(group_by_trunk(runs), key=scheduled_flops, reverse=True)
+        # The longest first, so that the workers end together. Families differ widely in their time for a FLOP.
+        timings, trunks = self.timings(), group_by_trunk(runs)
+        trunks.sort(key=lambda own: -scheduled_flops(own) / own[0].step_flops * timings.step_seconds(own[0]))
         with Watch(study, trunks, self.quiet, self.list_runs) as watch:
             before = [run for run in runs if watch.statuses[run.id].state == "finished"]
             if self.log_to_wandb:

@@ -22,7 +22,7 @@ from scaling.launch.job_loop import JobLoop
 from scaling.study.resources import Resources
 from scaling.study.wandb_client import wandb_client
 from scaling.train import ranks
-from scaling.train.devices import allow_tf32
+from scaling.train.devices import NVML_CHECK, allow_tf32
 from scaling.train.provenance import software
 
 # The options of glibc's mallopt, by the variables with which a user would set them.
@@ -56,6 +56,8 @@ def prepare_libraries(threads: int) -> None:
 
 
 def _set_up(resources: Resources) -> None:
+    # Optimisers ask at every step whether there is a GPU.
+    os.environ.pop(NVML_CHECK, None)
     keep_freed_memory()
     prepare_libraries(resources.threads)
     if resources.ranks > 1:

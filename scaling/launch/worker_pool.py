@@ -34,10 +34,8 @@ def free_local_address() -> Rendezvous:
 def visible_gpus() -> list[str]:
     import torch
 
-    from scaling.train.devices import default_device
-
-    count = {"cuda": torch.cuda.device_count(), "mps": 1}.get(default_device().type, 0)
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = 0 if listed == "" else torch.cuda.device_count() or torch.backends.mps.is_available()
     return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.utilities import move_data_to_device
 
 from scaling.data.catalog import source_of
 from scaling.data.resident import kept_on
@@ -20,6 +21,9 @@ from scaling.data.transforms.resizing import normalise
 from scaling.errors import InputError
 from scaling.study.resources import Resources
 from scaling.study.run import Run
+
+# Small batches are framed and augmented many at a time, which takes hardly longer than one.
+_PIXELS_AT_ONCE = 2**20
 
 
 class Batch(NamedTuple):
@@ -150,6 +154,18 @@ class RunData(pl.LightningDataModule):
             return self._loader(stream.load, range(self._step * pieces + rank, last * pieces, world_size))
 
         return Batches(self.epoch_steps * pieces // world_size, epoch)
+
+    def batches(self, steps: range) -> Iterator[Batch]:
+        """Yield the whole batches of some steps on the device, once a Trainer has made the training loader."""
+        stream, device, run = self._stream, self._device, self.run
+        count = _PIXELS_AT_ONCE // (run.config.batch_size * run.architecture.image_size**2)
+        # Painting and Mixup may round by the size of their batch, and files take far longer to decode than to frame.
+        if count > 1 and not (self.source.encoded or self.source.synthetic or run.config.augmentation == "deit"):
+            for first in steps[::count]:
+                yield from map(Batch._make, stream.several(range(first, min(first + count, steps.stop)), device))
+            return
+        for piece in self._loader(stream.load, steps):
+            yield Batch(*stream.finish(move_data_to_device(piece, device)))
 
     def _load_held_out(self, name: str, shares: list[range], number: int) -> dict[str, Any]:
         split, mine = self.held_out[name], shares[number]

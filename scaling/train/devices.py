@@ -11,6 +11,9 @@ from torch import nn
 
 from scaling.errors import LaunchError
 
+# Lightning sets this on import. With it, `torch.cuda.is_available` only counts cards, and slowly.
+NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
+
 
 def _driver_version() -> str:
     """Return the newest CUDA that the driver runs, such as 12.2."""
@@ -36,12 +39,20 @@ def _unusable(cards: int) -> LaunchError:
     )
 
 
+def _cuda_starts() -> bool:
+    given = os.environ.pop(NVML_CHECK, None)
+    try:
+        return torch.cuda.is_available()
+    finally:
+        os.environ.update({NVML_CHECK: given} if given else {})
+
+
 def default_device() -> torch.device:
     """Return a GPU if there is one, NVIDIA's or Apple's. Never fall back to the CPU from one that does not work."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
         return torch.device("cpu")
     with warnings.catch_warnings(action="ignore"):
-        if torch.cuda.is_available():
+        if _cuda_starts():
             return torch.device("cuda")
         # This asks the driver's management library, which answers whatever torch was built for.
         if cards := torch.cuda.device_count():

@@ -12,6 +12,7 @@ from scaling.study.resources import Resources
 from scaling.study.run import Run
 from scaling.train.data_module import RunData
 from scaling.train.devices import default_device
+from scaling.train.direct_steps import DirectSteps
 from scaling.train.module import Classifier
 
 
@@ -30,6 +31,7 @@ def fit(run: Run, resources: Resources, callbacks: Iterable[pl.Callback], source
     """Train a run, and return whether it finished. Every rank calls this, with a `StudyRecorder` callback."""
     # One long epoch without the Trainer's validation: the history validates at the run's own steps.
     data, module = RunData(run, resources, epoch_steps=run.steps, source=source), Classifier(run, resources)
+    accumulation = resources.accumulation(run.config.batch_size)
     trainer = pl.Trainer(
         accelerator=default_device().type,
         devices=resources.devices,
@@ -38,8 +40,8 @@ def fit(run: Run, resources: Resources, callbacks: Iterable[pl.Callback], source
         # Named, or Lightning would take over process launching and requeueing wherever it sees SLURM's variables.
         plugins=[TorchElasticEnvironment() if resources.ranks > 1 else LightningEnvironment()],
         benchmark=True,
-        accumulate_grad_batches=resources.accumulation(run.config.batch_size),
-        callbacks=list(callbacks),
+        accumulate_grad_batches=accumulation,
+        callbacks=[*callbacks, *[DirectSteps()] * (resources.ranks == accumulation == 1)],
         max_epochs=1,
         limit_val_batches=0,
         logger=False,

@@ -187,7 +187,8 @@ class Classifier(pl.LightningModule):
         # A Trainer with `min_steps` or `min_epochs` would go on past the schedule's end.
         return -1 if self.steps_done >= self.run.steps else None
 
-    def training_step(self, batch: Any, index: int) -> dict[str, torch.Tensor]:
+    def share_of_loss(self, batch: Any, index: int) -> torch.Tensor:
+        """Return what one piece of a batch adds to the mean loss of the whole."""
         config, trainer, (images, labels) = self.run.config, self.trainer, batch
         if self._draws or self._may_draw:
             # Seeded anew, since no Trainer restores the random state.
@@ -203,10 +204,13 @@ class Classifier(pl.LightningModule):
             with self._precision():
                 losses = self.objective.losses(self.network, images.to(self.dtype), self._targets(labels)).float()
         # The pieces of one of our batches may differ in size, so each counts by its share of the whole.
-        share = losses.sum() / (config.batch_size if isinstance(batch, Batch) else len(losses) * self._pieces)
+        return losses.sum() / (config.batch_size if isinstance(batch, Batch) else len(losses) * self._pieces)
+
+    def training_step(self, batch: Any, index: int) -> dict[str, torch.Tensor]:
+        share = self.share_of_loss(batch, index)
         # Lightning averages gradients over the pieces. This makes that average a sum.
         loss = share * self._pieces
-        if self.loggers or self.steps_done % config.log_every == 0:
+        if self.loggers or self.steps_done % self.run.config.log_every == 0:
             self.log("train/loss", loss, prog_bar=True)
         return {"loss": loss, "share": share.detach()}
 

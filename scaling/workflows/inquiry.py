@@ -11,7 +11,6 @@ from scaling.data.transforms.augment import usual_augmentation
 from scaling.errors import InputError, located
 from scaling.launch.launcher import Launcher
 from scaling.launch.local import default_workers
-from scaling.launch.machine import machine_timings
 from scaling.models.latency import latency_seconds
 from scaling.search.advice import as_spend
 from scaling.search.affordable import (
@@ -52,8 +51,7 @@ class Inquiry:
 
     def __init__(self, asked: Asked, out: Path, launcher: Launcher) -> None:
         self.asked, self.out, self.launcher = asked, out, launcher
-        kept = machine_timings(launcher.resources)
-        self._timings = Timings({}, launcher.cluster.has_gpus) if launcher.cluster else kept
+        self._timings = launcher.timings()
         self.calibration = Calibration(out / "calibration", brief=not self._timings.on_gpu)
         self.resolve = Resolver(self.calibration.step_seconds)
         self.data, self.source = self.resolve.open(

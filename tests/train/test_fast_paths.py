@@ -48,6 +48,15 @@ def test_resident_data_gives_the_same_batches(device, data, augmentation):
         torch.testing.assert_close(batch(held, number, device), batch(plain, number, device), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("device", ["cpu", ON_GPU])
+@pytest.mark.parametrize(("augmentation", "size"), [("pad_crop", 28), ("flip", 16), ("inception", 24), ("none", 28)])
+def test_batches_that_are_made_together_are_those_made_one_by_one(device, augmentation, size):
+    run = tiny_run(subset=50, augmentation=augmentation, image_size=size, patch_size=4)
+    stream = BatchStream(run, take_subset(open_source("fashion-mnist-small"), 50, 0, False))
+    together = list(stream.several(range(2, 9), torch.device(device)))
+    torch.testing.assert_close(together, [batch(stream, step, device) for step in range(2, 9)], atol=0, rtol=0)
+
+
 def test_data_that_is_large_or_hardly_read_is_not_held():
     for split, images_read in ((open_source("shapes").train, 10**9), (open_source("digits").train, 10)):
         assert kept_on(torch.device("cpu"), split, images_read) is split

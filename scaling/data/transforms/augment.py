@@ -51,13 +51,19 @@ def one_hot(labels: torch.Tensor, classes: int) -> torch.Tensor:
     return torch.zeros(len(labels), classes + 1, device=labels.device).scatter_(1, labels + 1, 1.0)[:, 1:]
 
 
+def moved(augmentation: str, pixels: torch.Tensor, draws: Draws) -> torch.Tensor:
+    """Shift and mirror framed uint8 pixels, as far as an augmentation does."""
+    if augmentation in ("none", "crop"):
+        return pixels
+    # An eighth of the side is the customary 4 px of a 32 px image.
+    return shift_and_flip(pixels, draws, pixels.shape[-1] // 8 if augmentation == "pad_crop" else 0)
+
+
 def augment(
     augmentation: str, pixels: torch.Tensor, targets: torch.Tensor, draws: Draws
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Return model inputs and targets for framed uint8 pixels."""
-    if augmentation not in ("none", "crop"):
-        # An eighth of the side is the customary 4 px of a 32 px image.
-        pixels = shift_and_flip(pixels, draws, pixels.shape[-1] // 8 if augmentation == "pad_crop" else 0)
+    pixels = moved(augmentation, pixels, draws)
     if augmentation == "deit":
         return deit.mix(deit.erase(normalise(deit.rand_augment(pixels, draws)), draws), targets, draws)
     return normalise(pixels), targets
