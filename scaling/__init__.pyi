@@ -9,7 +9,8 @@ from .inspection.gallery import compare_inference as compare_inference, inspect_
 from .launch.outcome import Outcome as Outcome
 from .launch.wandb_sync import sync_study as sync_study
 from .launch.worker_pool import WorkerPool as WorkerPool
-from .laws.compare import Comparison as Comparison, compare_families as compare_families
+from .laws.compare import compare_families as compare_families
+from .laws.comparison import Comparison as Comparison
 from .laws.fit import fit_laws as fit_laws
 from .laws.fit_results import Fit as Fit
 from .models.build import build_model as build_model
@@ -42,6 +43,19 @@ from .report.points import (
     paper_data_points as paper_data_points,
     paper_vtab_points as paper_vtab_points,
     patch_points as patch_points,
+)
+from .report.study_figures import (
+    best_size_figure as best_size_figure,
+    isoflop_panels_figure as isoflop_panels_figure,
+    law_figure as law_figure,
+    setting_figure as setting_figure,
+    winner_figure as winner_figure,
+)
+from .report.study_points import (
+    best_size_points as best_size_points,
+    law_points as law_points,
+    setting_points as setting_points,
+    winner_points as winner_points,
 )
 from .search.answer import Answer as Answer
 from .search.next_runs import NextRuns as NextRuns, next_runs as next_runs

@@ -177,7 +177,9 @@ def find_candidates(table: Table, metric: Metric, axes: Sequence[str] = ()) -> C
     if count := int((diverged > 0).sum()):
         notes.append(f"{count} settings have a seed that diverged, which counts as a run that failed outright.")
 
-    shown_columns = dict.fromkeys([*SETTINGS, OWN_FAMILY, *CONDITIONS, "subset_size", "budget", *axes])
+    shown_columns = dict.fromkeys(
+        [*SETTINGS, *grouping.settings, OWN_FAMILY, *CONDITIONS, "subset_size", "budget", *axes]
+    )
     points = runs[[column for column in shown_columns if column in runs]].iloc[first].reset_index(drop=True)
     if grouping.stems is not None and "model" not in points:
         points["model"] = grouping.stems.to_numpy()[first]

@@ -37,9 +37,13 @@ def _time_budgets(table: Table) -> pd.Series:
     return table.rows["budget"].map({text: seconds(text) for text in table.rows["budget"].unique()}).astype(float)
 
 
+def has_time_budgets(table: Table) -> bool:
+    return bool(len(table.rows) and _time_budgets(table).notna().all())
+
+
 def default_cost(table: Table) -> str | None:
     """Return seconds where the runs were given times, and else the first cost that every family has."""
-    if len(table.rows) and _time_budgets(table).notna().all():
+    if has_time_budgets(table):
         return "seconds"
     has = {unit: table.numbers(column) > 0 for unit, column in COSTS.items() if column in table}
     families = table.rows["family"].to_numpy(str) if "family" in table else np.zeros(len(table.rows))

@@ -1,5 +1,6 @@
 """The error that comes from scoring on one finite test set."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class SamplingError:
             count = CLASS_IMAGES + metric.name.removeprefix(CLASS_ACCURACY)
         fewest = table.numbers(count).min() if is_share and count and count in table else np.nan
         self.images = int(fewest) if fewest > 0 else None
+        self._read = lru_cache(256)(self._read_answers)
         self._table, self._has_answers = table, metric.name == "test/accuracy" and "data_fingerprint" in table
 
     def variance(self, score: Any) -> Any:
@@ -42,7 +44,10 @@ class SamplingError:
     def _answers(self, point: pd.Series) -> np.ndarray | None:
         if not (self.images and self._has_answers and self._table.studies) or point["diverged_seeds"]:
             return None
-        found = [right_answers(self._table, run_id) for run_id in point["run_ids"].split("; ")]
+        return self._read(point["run_ids"])
+
+    def _read_answers(self, run_ids: str) -> np.ndarray | None:
+        found = [right_answers(self._table, run_id) for run_id in run_ids.split("; ")]
         whole = [answers for answers in found if answers is not None and len(answers) == self.images]
         return np.array(whole, float) if whole else None
 

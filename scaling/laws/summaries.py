@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from scaling.errors import listed
-from scaling.laws.compare import ABOUT_CROSSINGS, Comparison, Standing
+from scaling.laws.comparison import ABOUT_CROSSINGS, Comparison, Standing
 from scaling.laws.decision import INCOMPLETE, NO_INTERVAL, TOO_CLOSE, WINNER, WINNER_LEVEL, WITHIN_TOLERANCE
 from scaling.laws.fit_results import Fit
 from scaling.laws.pairs import NO_CROSSING, Crossover, Multiplier

@@ -2,17 +2,24 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from scaling.laws.contest import Contest
 from scaling.laws.question import at_their_time_budgets
 from scaling.report import figures, points
+from scaling.report.exhibit import SPREAD, Exhibit, Section
 from scaling.report.page import write_page
-from scaling.report.sections import SPREAD, Exhibit, Section
-from scaling.search.answer import Answer
+from scaling.report.runs import RunIndex
+from scaling.report.study_exhibits import class_exhibits, explorer_of, setting_exhibits, spend_exhibit, winner_exhibit
+from scaling.report.style import family_looks
+from scaling.report.views import Views, budgets_of, ranking_of
+from scaling.search.answer import Answer, Finding
 from scaling.study.families import family_name
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import COSTS
+from scaling.tables.metric import Metric
 from scaling.tables.table import Table
 
 
@@ -29,6 +36,31 @@ def _settings(answer: Answer) -> pd.DataFrame:
         for finding in answer.answers
         for standing in finding.comparison.ranking
     )
+
+
+def _opening(finding: Finding, answer: Answer, runs: RunIndex) -> dict[str, Any]:
+    ranking = ranking_of(finding.comparison, runs)
+    for row, standing in zip(ranking["rows"], finding.comparison.ranking, strict=True):
+        row |= {"model": "", "settings": finding.brief_settings(standing.family, answer.varied)}
+        row["cautions"] += [warning for warning in answer.warnings if f"{row['family']} may " in warning]
+    placed = {caution for row in ranking["rows"] for caution in row["cautions"]}
+    return ranking | {
+        "verdict": finding.lines(answer.varied)[: len(ranking["verdict"])],
+        "cautions": [*filter(None, [finding.obstacle]), *(each for each in answer.warnings if each not in placed)],
+    }
+
+
+def _views(answer: Answer, tested: Table, searched: Table, runs: RunIndex) -> Views:
+    """On test data, the rankings are the answer's own. On validation data they are those of the search's runs."""
+    views, looks, unit = Views(), family_looks(searched.rows["family"]), answer.answers[0].comparison.cost
+    for table, metric in ((tested, "test/accuracy"), (searched, "val/accuracy")):
+        for subset in sorted({finding.subset for finding in answer.answers}, reverse=True):
+            own = table.keeping(table.rows["subset_size"] == subset)
+            contest = Contest(own, Metric.of(own, metric), unit)
+            found = [finding.comparison for finding in answer.answers if finding.subset == subset]
+            rankings = found if table is tested else [contest.at(budget) for budget in budgets_of(contest)]
+            views.add((metric, unit, subset), contest, rankings, looks, runs)
+    return views
 
 
 def write_answer_page(answer: Answer, tested: Table, searched: Table, out: Path) -> Path:
@@ -54,6 +86,21 @@ def write_answer_page(answer: Answer, tested: Table, searched: Table, out: Path)
         Exhibit("search", "The search", caption, points.compute_points(timed[1], "val/accuracy", cost), by_cost)
     )
     exhibits.append(Exhibit("settings", "Best settings", "Other settings are in answer.yaml.", _settings(answer)))
-    sections, first = answer.sections(), len(answer.answers)
-    section = Section(answer.data, f"{answer.runs:,} runs.", sections, exhibits, leading=first)
+    runs, metric = RunIndex(searched), Metric.of(searched, "test/accuracy")
+    views = _views(answer, tested, searched, runs)
+    verdicts = {subset: own for (name, _, subset), own in views.comparisons.items() if name == metric.name}
+    exhibits = [winner_exhibit(verdicts, len(answer.families), "ask"), spend_exhibit(answer.families), *exhibits]
+    exhibits += [
+        *setting_exhibits(timed[1], metric, with_choices=True),
+        *class_exhibits(tested, last.comparison.ranking),
+    ]
+    heading, *_ = sections = answer.sections()
+    section = Section(
+        answer.data,
+        f"{answer.runs:,} runs.",
+        answers={name: lines for name, lines in sections.items() if name not in (heading, "Warnings")},
+        exhibits=[exhibit for exhibit in exhibits if len(exhibit.rows)],
+        opening={heading: _opening(last, answer, runs)},
+        explorer=explorer_of(searched, views, runs, metric),
+    )
     return write_page([("", section)], searched, out)

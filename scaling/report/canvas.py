@@ -1,5 +1,6 @@
 """What all figures share: their size, type, axes and legend."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -19,7 +20,7 @@ from scaling.report.style import metric_name
 from scaling.tables.columns import written
 from scaling.tables.metric import metric_kind
 
-COLUMN_INCHES = 3.25
+COLUMN_INCHES, PAGE_INCHES = 3.25, 6.75
 _MOST_LEGEND_ENTRIES = 18
 _AXES = {
     "train_flops": "Training compute (FLOPs)",
@@ -30,6 +31,8 @@ _AXES = {
     "inference_flops": "Inference compute (FLOPs an image)",
     "latency_seconds": "Latency (an image)",
     "image_size": "Input size (pixels)",
+    "lr": "Learning rate (peak)",
+    "stem_stride": "Stem stride (pixels)",
     "patch_size": "Patch size (pixels)",
 }
 _LOOK = {
@@ -44,11 +47,51 @@ _LOOK = {
 
 
 @contextmanager
-def canvas(height_inches: float = 2.4) -> Iterator[tuple[Figure, Axes]]:
-    """Yield a figure one column wide, and its axes, in the project's look."""
+def canvas(height_inches: float = 2.4, width_inches: float = COLUMN_INCHES) -> Iterator[tuple[Figure, Axes]]:
+    """Yield a figure, by default one column wide, and its axes, in the project's look."""
     with mpl.rc_context(_LOOK):
-        figure = Figure(figsize=(COLUMN_INCHES, height_inches), layout="constrained")
+        figure = Figure(figsize=(width_inches, height_inches), layout="constrained")
         yield figure, figure.add_subplot()
+
+
+@contextmanager
+def panels(titles: Sequence[str]) -> Iterator[tuple[Figure, list[Axes]]]:
+    """Yield a figure with axes for each title, which share their y. Several take two columns of a paper."""
+    count = max(1, len(titles))
+    across = count if count <= 3 else 2 if count == 4 else 3 if count <= 6 or count == 9 else 4
+    down = -(-count // across)
+    with mpl.rc_context(_LOOK):
+        size = COLUMN_INCHES if count == 1 else PAGE_INCHES, 0.5 + 1.75 * down
+        figure = Figure(figsize=size, layout="constrained")
+        grid = figure.subplots(down, across, sharey=True, squeeze=False).ravel().tolist()
+        for spare in grid[count:]:
+            spare.remove()
+        for axes, title in zip(grid, titles, strict=False):
+            axes.set_title(shortened(title, 72 // max(2, across)), loc="left")
+        yield figure, grid[:count]
+
+
+def label_once(figure: Figure) -> None:
+    """Put the first panel's labels under and beside them all."""
+    first = figure.axes[0]
+    if len(figure.axes) > 1:
+        figure.supylabel(first.get_ylabel(), fontsize=8)
+        across, name = first.get_subplotspec().get_gridspec().ncols, first.get_xlabel()  # type: ignore[union-attr]
+        for place, axes in enumerate(figure.axes):
+            axes.set(ylabel="", xlabel=textwrap.fill(name, 88 // across) * (place + across >= len(figure.axes)))
+
+
+def thin_ticks(figure: Figure) -> None:
+    """Drop the x labels that would touch the one before, as only a drawing can tell."""
+    figure.draw_without_rendering()
+    for axes in figure.axes:
+        (low, high), edge, kept = sorted(axes.get_xlim()), -np.inf, dict[float, str]()
+        labels = [label for label in axes.get_xticklabels() if low <= label.get_position()[0] <= high]
+        for label in sorted(labels, key=lambda label: label.get_position()[0]):
+            is_clear = (box := label.get_window_extent()).x0 > edge + figure.dpi / 24
+            kept[label.get_position()[0]], edge = label.get_text() * bool(is_clear), box.x1 if is_clear else edge
+        if not all(kept.values()) and not labels[0].get_rotation():
+            axes.set_xticks(list(kept), list(kept.values()))
 
 
 def save_figure(figure: Figure, stem: str | Path) -> None:
@@ -56,12 +99,20 @@ def save_figure(figure: Figure, stem: str | Path) -> None:
     Path(stem).parent.mkdir(parents=True, exist_ok=True)
     with mpl.rc_context(_LOOK):
         figure.savefig(f"{stem}.png", dpi=300)
+        # The layout is settled by now, and takes half of the time.
+        engine = figure.get_layout_engine()
+        figure.set_layout_engine("none")
         figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
+        figure.set_layout_engine(engine)
 
 
 def shortened(text: object, length: int = 34) -> str:
     text = " ".join(str(text).split())
     return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def axis_name(column: str) -> str:
+    return _AXES.get(column, shortened(column))
 
 
 def in_plot_units(points: pd.DataFrame, axes: Axes) -> pd.DataFrame:
@@ -82,7 +133,7 @@ def in_plot_units(points: pd.DataFrame, axes: Axes) -> pd.DataFrame:
 def log_x(axes: Axes, column: str, values: pd.Series) -> None:
     """Make the x axis logarithmic, with ticks at the values themselves where they are few and well apart."""
     axes.set_xscale("log")
-    axes.set_xlabel(_AXES.get(column, column))
+    axes.set_xlabel(axis_name(column))
     write = partial(written, column=column)
     rounded = np.unique([float(f"{value:.2g}") for value in values])
     span = np.log10(rounded[-1] / rounded[0])
@@ -102,10 +153,11 @@ def finish(figure: Figure, entries: Sequence[tuple[Artist, str]], points: pd.Dat
     marks = ["Published numbers (Dosovitskiy et al. 2021)"] if origins == {"published"} else []
     marks += ["Synthetic data"] if "synthetic" in origins else []
     if marks:
-        figure.axes[0].set_title(marks[0], fontsize=7, color="0.35", loc="right")
+        mark = figure.suptitle if len(figure.axes) > 1 or figure.axes[0].get_title("left") else figure.axes[0].set_title
+        mark(marks[0], fontsize=7, color="0.35", x=0.99, ha="right")
     labels = [shortened(label, 46) for _, label in entries[:_MOST_LEGEND_ENTRIES]]
     longest = max(map(len, labels), default=0)
-    columns = 3 if longest <= 11 else 2 if longest <= 21 else 1
+    columns = (3 if longest <= 11 else 2 if longest <= 21 else 1) * round(figure.get_figwidth() / COLUMN_INCHES)
     hidden = len(entries) - len(labels)
     legend = figure.legend(
         [handle for handle, _ in entries[: len(labels)]],
@@ -121,4 +173,5 @@ def finish(figure: Figure, entries: Sequence[tuple[Artist, str]], points: pd.Dat
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)
     figure.set_figheight(figure.get_figheight() + 0.15 * (-(-len(labels) // columns) + bool(hidden)))
+    thin_ticks(figure)
     return figure

@@ -21,7 +21,7 @@ from scaling.tables.columns import ALL_COSTS
 _DASHES = ("-", "--", ":", "-.")
 
 
-def _series(axes: Axes, points: pd.DataFrame, x: str, colour: Any, marker: str, **look: Any) -> Line2D:
+def series(axes: Axes, points: pd.DataFrame, x: str, colour: Any, marker: str, **look: Any) -> Line2D:
     points = points.sort_values(x)
     xs, hollow = points[x].astype(float), points["origin"].iloc[0] == "published"
     look = {"markerfacecolor": "white" if hollow else colour, "markeredgewidth": 0.9} | look
@@ -40,10 +40,10 @@ def _families(axes: Axes, points: pd.DataFrame, x: str, leading: str) -> list[tu
         for family, (colour, marker) in looks.items():
             own = part[part["family"] == family]
             if len(others := own[~own[leading]]):
-                _series(axes, others, x, colour, marker, linestyle="", alpha=0.4, markersize=3)
+                series(axes, others, x, colour, marker, linestyle="", alpha=0.4, markersize=3)
             if len(own):
                 dashes = "--" if overlay and origin == "published" else "-"
-                line = _series(axes, own[own[leading]], x, colour, marker, linestyle=dashes, zorder=3)
+                line = series(axes, own[own[leading]], x, colour, marker, linestyle=dashes, zorder=3)
                 entries.append((line, family_name(family) + (f", {origin}: {metric_name(metric)}" if overlay else "")))
     log_x(axes, x, points[x])
     return entries
@@ -56,7 +56,7 @@ def _models(axes: Axes, points: pd.DataFrame, x: str) -> list[tuple[Artist, str]
         models = points[points["family"] == family].groupby("label", sort=False)
         shades = sns.light_palette(colour, len(models) + 2)[:1:-1]
         for place, (label, own) in enumerate(models):
-            line = _series(axes, own, x, shades[place], marker, linestyle=_DASHES[place % len(_DASHES)])
+            line = series(axes, own, x, shades[place], marker, linestyle=_DASHES[place % len(_DASHES)])
             entries.append((line, str(label)))
     log_x(axes, x, points[x])
     return entries
@@ -107,7 +107,7 @@ def isoflop_figure(points: pd.DataFrame) -> Figure:
         for family, (colour, marker) in family_looks(points["family"]).items():
             shades = dict(zip(budgets, sns.light_palette(colour, len(budgets) + 2)[2:], strict=True))
             for flops, own in shown[shown["family"] == family].groupby(budget):
-                _series(axes, own, "params", shades[flops], marker)
+                series(axes, own, "params", shades[flops], marker)
             entries.append((Line2D([], [], color=colour, marker=marker), family_name(family)))
         greys = sns.light_palette("0.1", len(budgets) + 2)[2:]
         entries += [
@@ -140,7 +140,7 @@ def shape_figure(points: pd.DataFrame) -> Figure:
         entries: list[tuple[Artist, str]] = []
         for (key, own), dashes, marker in lines:
             values = ", ".join(f"{value:g}" for value in own.sort_values("train_flops")[key])
-            line = _series(axes, own, "train_flops", colour, marker, linestyle=dashes)
+            line = series(axes, own, "train_flops", colour, marker, linestyle=dashes)
             entries.append((line, f"{str(key).replace('_', ' ')} {values}"))
         log_x(axes, "train_flops", points["train_flops"])
         return finish(figure, entries, points)
@@ -172,7 +172,7 @@ def choice_figure(points: pd.DataFrame, label: str = "Setting") -> Figure:
             own = shown[shown["label"] == model]
             own = own.assign(x=own["group"].map(groups.index) + 0.5 * ((place + 0.5) / len(palette) - 0.5))
             marker = family_looks(points["family"])[own["family"].iloc[0]][1]
-            entries.append((_series(axes, own, "x", colour, marker, linestyle=""), model))
+            entries.append((series(axes, own, "x", colour, marker, linestyle=""), model))
         _name_groups(axes, groups, label)
         return finish(figure, entries, points)
 

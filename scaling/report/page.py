@@ -1,8 +1,9 @@
 """Writing a report: one self-contained page, and every figure and table as files of their own."""
 
 import base64
+import hashlib
+import json
 import os
-import re
 import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -14,11 +15,13 @@ import jinja2
 import pandas as pd
 
 from scaling.errors import InputError
-from scaling.report.canvas import save_figure
-from scaling.report.sections import Exhibit, Section, paper_section, study_section
+from scaling.report.canvas import COLUMN_INCHES, save_figure
+from scaling.report.exhibit import Exhibit, Section
+from scaling.report.sections import paper_section, study_section
+from scaling.report.style import file_name
 from scaling.study.files import read_json
 from scaling.tables.cells import Mark
-from scaling.tables.export import to_csv, to_latex, to_markdown
+from scaling.tables.export import markdown_text, to_csv, to_latex, to_markdown
 from scaling.tables.paper import paper_results
 from scaling.tables.read import TableSource, as_table
 from scaling.tables.roles import varying_conditions
@@ -52,7 +55,9 @@ def _study_sections(
     """Return a section for each data set, stage and resolution, under the prefix of its files' names."""
     if table.rows.empty:
         raise InputError(f"there are no finished runs to report on. {' '.join(table.notes)}".strip())
-    table.column("family")
+    if "family" not in table:
+        table = table.with_rows(table.rows.assign(family=table.rows.get("model", "all runs")))
+    table = table.with_rows(table.rows.assign(family=table.rows["family"].map(str, na_action="ignore")))
     conditions = varying_conditions(table)
     groups = [rows for _, rows in table.rows.groupby(conditions, dropna=False)] if conditions else [table.rows]
     if metric:
@@ -70,8 +75,10 @@ def _study_sections(
             ", ".join(str(value) if column == "data" else f"{column} {value}" for column, value in parts) or "Results"
         )
         title += " (synthetic)" * ("origin" not in named and "synthetic" in set(rows.get("origin", ())))
-        prefix = f"{number}-{re.sub(r'[^a-z0-9]+', '-', title.lower())[:40].strip('-')}-" if conditions else ""
-        sections[prefix] = study_section(title, table.with_rows(rows), metric, overlay, maximize, cost)
+        prefix = f"{number}-{file_name(title)}-" if conditions else ""
+        sections[prefix] = study_section(
+            title, table.with_rows(rows), metric, overlay, maximize, cost, 1 / (len(groups) + overlay)
+        )
     return sections
 
 
@@ -82,16 +89,17 @@ def _cell(value: Any) -> str:
 def _write_exhibit(exhibit: Exhibit, name: str, out: Path) -> dict[str, Any]:
     """Write an exhibit's files, and return what the page shows of it."""
     stem = f"{'figures' if exhibit.draw else 'tables'}/{name}"
-    texts, image = {"csv": to_csv(exhibit.rows)}, None
+    texts, image, wide = {"csv": to_csv(exhibit.rows)}, None, False
     if exhibit.draw:
-        save_figure(exhibit.draw(exhibit.rows), out / stem)
+        save_figure(figure := exhibit.draw(exhibit.rows), out / stem)
+        wide = figure.get_figwidth() > COLUMN_INCHES
         image = base64.b64encode((out / f"{stem}.png").read_bytes()).decode()
     else:
         texts |= {"md": to_markdown(exhibit.rows, exhibit.caption), "tex": to_latex(exhibit.rows, exhibit.caption)}
     (out / stem).parent.mkdir(exist_ok=True)
     for suffix, text in texts.items():
         (out / f"{stem}.{suffix}").write_text(text, encoding="utf-8")
-    return _on_page(exhibit, stem, image, [*(["png", "pdf"] if image else []), *texts])
+    return _on_page(exhibit, stem, image, [*(["png", "pdf"] if image else []), *texts]) | {"wide": wide}
 
 
 def _on_page(exhibit: Exhibit, stem: str, image: str | None, suffixes: list[str]) -> dict[str, Any]:
@@ -100,6 +108,7 @@ def _on_page(exhibit: Exhibit, stem: str, image: str | None, suffixes: list[str]
         "columns": list(exhibit.rows.columns),
         "rows": [list(map(_cell, row)) for row in exhibit.rows.head(_ROWS_ON_PAGE).itertuples(index=False)],
         "row_count": len(exhibit.rows),
+        "wide": False,
     }
 
 
@@ -146,7 +155,7 @@ def write_report(
         )
         sections += _study_sections(results, metric, maximize, with_paper, cost).items()
     if with_paper:
-        sections.append(("", paper_section()))
+        sections.append(("", paper_section(1 / (1 + len(sections)))))
 
     out = Path(out)
     if any(
@@ -157,6 +166,15 @@ def write_report(
     return write_page(sections, results, out, paper_last=with_paper)
 
 
+def _text_of(package: str, name: str) -> str:
+    return (files(package) / name).read_text(encoding="utf-8")
+
+
+def _as_json(content: object) -> str:
+    """Without a "<", no name can end the element that holds it."""
+    return json.dumps(content, separators=(",", ":"), allow_nan=False, default=str).replace("<", "\\u003c")
+
+
 def write_page(sections: list[tuple[str, Section]], results: Table, out: Path, paper_last: bool = False) -> Path:
     """Write some sections, each with the prefix of its files' names, and the table that they come from."""
     try:
@@ -164,13 +182,25 @@ def write_page(sections: list[tuple[str, Section]], results: Table, out: Path, p
     except OSError as error:
         raise InputError(f"{out} cannot hold a report: {error.strerror}. Choose another --out.") from None
     (out / "results.csv").write_text(to_csv(results), encoding="utf-8")
-    shown = [
-        vars(section) | {"exhibits": [_write_exhibit(item, prefix + item.name, out) for item in section.exhibits]}
+    shown: list[dict[str, Any]] = [
+        vars(section)
+        | {"explorer": section.explorer and _as_json(section.explorer)}
+        | {"exhibits": [_write_exhibit(item, prefix + item.name, out) for item in section.exhibits]}
         for prefix, section in sections
     ]
     if inside := _inside(results.studies, out):
         shown.insert(len(shown) - paper_last, vars(Section("Inside the models", "")) | {"exhibits": inside})
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    template = environment.from_string((files("scaling.report") / "page.html").read_text(encoding="utf-8"))
-    (out / "index.html").write_text(template.render(sections=shown), encoding="utf-8")
+    template = environment.from_string(_text_of("scaling.report", "page.html"))
+    scripts = [_text_of("plotly", "package_data/plotly.min.js"), _text_of("scaling.report", "page.js")]
+    # Only these two may run, whatever else finds its way into the page.
+    hashes = " ".join(f"'sha256-{base64.b64encode(hashlib.sha256(own.encode()).digest()).decode()}'" for own in scripts)
+    style = _text_of("scaling.report", "page.css")
+    page = template.render(sections=shown, style=style, scripts=scripts, script_hashes=hashes)
+    (out / "index.html").write_text(page, encoding="utf-8", errors="replace")
+    figures = (exhibit for section in shown for exhibit in section["exhibits"] if exhibit["image"])
+    captions = (
+        f"**{each['stem']}**: {markdown_text(each['title'])}. {markdown_text(each['caption'])}\n" for each in figures
+    )
+    (out / "captions.md").write_text("\n".join(captions), encoding="utf-8")
     return out / "index.html"

@@ -1,76 +1,40 @@
 """What a report says about a study, and about the paper."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
-from matplotlib.figure import Figure
 
-from scaling.errors import InputError
 from scaling.laws.candidates import find_candidates
-from scaling.laws.compare import Comparison, compare_families
-from scaling.laws.question import NO_COST, cost_named, default_cost, with_cost
+from scaling.laws.compare import compare_families
+from scaling.laws.comparison import ABOUT_CROSSINGS, Comparison
+from scaling.laws.question import NO_COST, cost_named, default_cost
 from scaling.laws.summaries import comparison_sections, score_format, verdict
 from scaling.report import ablations, figures, points
+from scaling.report.exhibit import SPREAD, Exhibit, Section
+from scaling.report.runs import RunIndex
+from scaling.report.study_exhibits import (
+    class_exhibits,
+    explorer_of,
+    law_exhibit,
+    setting_exhibits,
+    size_exhibits,
+    spend_exhibit,
+    winner_exhibit,
+)
 from scaling.report.style import metric_name
+from scaling.report.views import Views, ranking_of, views_of
+from scaling.study.damage import read_record
 from scaling.study.families import family_name
 from scaling.study.tasks import CLASS_ACCURACY
-from scaling.tables.budgets import SAME_BUDGET, budget_indices, nominal_budget
 from scaling.tables.columns import ALL_COSTS, COSTS, INFERENCE_COSTS, varying, with_unit
 from scaling.tables.metric import Metric, metric_kind
 from scaling.tables.paper import CITATION, DATA_NAMES, paper_results, published
 from scaling.tables.table import Table
 
-_MOST_BUDGETS = 8
-SPREAD = "A point is a mean over seeds, and its bar runs from the lowest seed to the highest."
-
-
-@dataclass(frozen=True)
-class Exhibit:
-    """A figure with the points behind it, or without `draw` a table."""
-
-    name: str
-    title: str
-    caption: str
-    rows: pd.DataFrame
-    draw: Callable[[pd.DataFrame], Figure] | None = None
-
-
-@dataclass
-class Section:
-    """The first `leading` of the `answers` go above the figures."""
-
-    title: str
-    summary: str
-    answers: dict[str, list[str]] = field(default_factory=dict)
-    exhibits: list[Exhibit] = field(default_factory=list)
-    leading: int = 1
-
 
 def _has(table: Table, column: str) -> bool:
     return column in table and bool((table.rows[column] > 0).any())
-
-
-def compare_at_each_budget(
-    table: Table, metric: str | None = None, cost: str = "flops", maximize: bool | None = None
-) -> list[Comparison]:
-    """Compare the families at each budget that all of them were run at, or at eight spread over those."""
-    priced, column = with_cost(table, cost)
-    runs = priced.rows[priced.rows[column] > 0]
-    budgets = runs.groupby(budget_indices(runs[column].to_numpy(float), SAME_BUDGET))
-    tops, exact = budgets[column].max(), cost in INFERENCE_COSTS
-    # No two networks cost quite the same in use, so there any limit will do that each family has a model under.
-    shared = tops[
-        tops >= runs.groupby("family")[column].min().max()
-        if exact
-        else budgets["family"].nunique() == runs["family"].nunique()
-    ]
-    chosen = shared.iloc[:: -max(1, -(-len(shared) // _MOST_BUDGETS))].iloc[::-1]
-    return [
-        compare_families(table, metric, top if exact else nominal_budget(top), cost, maximize=maximize)
-        for top in chosen
-    ]
 
 
 def _winners(comparisons: list[Comparison]) -> pd.DataFrame:
@@ -153,6 +117,7 @@ def _compute_exhibits(table: Table, metric: Metric, cost: str) -> list[Exhibit]:
         by_size = points.isoflop_points(table, metric)
         caption = "Each model at its best patch size and settings. A line holds one budget, and darker is dearer."
         found.append(Exhibit("isoflop", "IsoFLOP curves", caption, by_size, figures.isoflop_figure))
+        found += size_exhibits(table, metric)
     if table.studies:
         caption = "The frontier's runs during training. A marker ends a run, and bands span the seeds."
         curves = points.curve_points(by_cost, points.frontier_histories(by_cost, table.studies))
@@ -204,6 +169,32 @@ def _overlays(exhibits: list[Exhibit]) -> list[Exhibit]:
     ]
 
 
+def _answered(section: Section, table: Table, metric: Metric, unit: str, share: float) -> tuple[Comparison, Views]:
+    """Give a section its answer and its explorer."""
+    comparison = compare_families(table, metric.name, cost=unit, maximize=metric.sign > 0)
+    runs = RunIndex(table)
+    views = views_of(table, metric, unit, runs, share)
+    (heading, _), *rest = comparison_sections(comparison).items()
+    section.opening = {heading: ranking_of(comparison, runs)}
+    section.answers = {heading: lines for heading, lines in rest if heading != "Warnings"}
+    section.answers.get("Crossings", []).extend(
+        each for each in comparison.warnings if each.startswith(ABOUT_CROSSINGS)
+    )
+    section.explorer = explorer_of(table, views, runs, metric)
+    return comparison, views
+
+
+def _of_a_search(section: Section, table: Table) -> None:
+    """Add what `ask` said of these runs, whose verdict allows for more than that of `compare` can."""
+    for answer in filter(None, (read_record(Path(study) / "answer.json", families=list) for study in table.studies)):
+        if set(answer["answers"][-1]["ranking"][0]["run_ids"]) <= set(table.rows["run_id"]):
+            section.exhibits.append(spend_exhibit(answer["families"]))
+            next(iter(section.opening.values()))["cautions"].append(
+                "scaling ask chose these runs. Its own verdict, under 'Where the spend went', also allows for its "
+                "repeated looks and for settings that it has not tried."
+            )
+
+
 def study_section(
     title: str,
     table: Table,
@@ -211,32 +202,36 @@ def study_section(
     overlay: bool,
     maximize: bool | None = None,
     cost: str | None = None,
+    share: float = 1.0,
 ) -> Section:
-    """Describe runs that share their data, stage and resolution."""
-    metric = Metric.of(table, wanted_metric, maximize)
-    section = Section(title, f"{len(table.rows):,} runs.")
-    if (unit := cost_named(cost) if cost else default_cost(table)) == NO_COST:
-        raise InputError("the figures need a cost for their axis. Leave --cost out, or choose another.")
-    if unit:
-        section.answers = comparison_sections(compare_families(table, metric.name, cost=unit, maximize=maximize))
-        section.exhibits += _compute_exhibits(table, metric, ALL_COSTS[unit])
+    """Describe runs that share their data, stage and resolution. The explorer gets a `share` of a page's work."""
+    metric, unit = (
+        Metric.of(table, wanted_metric, maximize),
+        cost_named(cost) if cost else default_cost(table) or NO_COST,
+    )
+    section = Section(title, f"{len(table.rows):,} run{'s' * (len(table.rows) > 1)}.")
+    (comparison, views), exhibits = _answered(section, table, metric, unit, share), section.exhibits
+    by_subset = {key[2]: own for key, own in views.comparisons.items() if key[:2] == (metric.name, unit)}
+    if unit != NO_COST:
+        everywhere: dict[Any, list[Comparison]] = {
+            subset: own for subset, own in by_subset.items() if subset
+        } or by_subset
+        exhibits.append(winner_exhibit(everywhere, families=len(comparison.ranking) + len(comparison.unscored)))
+        exhibits += _compute_exhibits(table, metric, ALL_COSTS[unit])
     if _has(table, "subset_size") and varying(table.rows, ["subset_size"]):
-        section.exhibits[1:1] = _data_exhibits(table, metric)
-    if not section.exhibits:
-        raise InputError(
-            "the table has no train_flops, train_seconds or images_seen, and no subset_size that varies. "
-            "Name the column that holds one, as in --column train_flops=COLUMN:exaflops."
-        )
-    section.exhibits += _transfer_exhibits(table) + _design_exhibits(table, metric)
+        exhibits[2:2] = _data_exhibits(table, metric)
+    exhibits += [law_exhibit(table, metric, COSTS[unit])] if unit in COSTS else []
+    exhibits += [*setting_exhibits(table, metric), *class_exhibits(table, comparison.ranking)]
+    exhibits += _transfer_exhibits(table) + _design_exhibits(table, metric)
     if overlay and metric.kind == "accuracy":
-        section.exhibits += _overlays(section.exhibits)
-    if unit:
+        exhibits += _overlays(exhibits)
+    if unit != NO_COST:
         caption = f"{metric.name} of each family's best run within each budget, with 90% intervals."
-        winners = _winners(compare_at_each_budget(table, metric.name, unit, maximize))
-        section.exhibits.append(Exhibit("winners", "Who wins at each budget", caption, winners))
+        exhibits.append(Exhibit("winners", "Who wins at each budget", caption, _winners(by_subset[None])))
     caption = f"Each family's best model, chosen on {metric.chosen_on}: mean and standard deviation over seeds."
-    section.exhibits.append(Exhibit("best-models", "Best models", caption, _best_models(table, metric)))
-    section.exhibits = [exhibit for exhibit in section.exhibits if len(exhibit.rows)]
+    exhibits.append(Exhibit("best-models", "Best models", caption, _best_models(table, metric)))
+    _of_a_search(section, table)
+    section.exhibits = [exhibit for exhibit in exhibits if len(exhibit.rows)]
     return section
 
 
@@ -252,7 +247,7 @@ def paper_table2() -> pd.DataFrame:
     return table.rename_axis(columns=None).reset_index()
 
 
-def paper_section() -> Section:
+def paper_section(share: float = 1.0) -> Section:
     table = paper_results()
     figure5 = "Published (Table 6). Transfer accuracy after pre-training on JFT-300M. Lines join each frontier."
     figure3 = "Published (Table 5). The figure in the paper also has a band of BiT models, which it does not tabulate."
@@ -269,5 +264,6 @@ def paper_section() -> Section:
         ),
         Exhibit("paper-table2", "Table 2", f"Published in {CITATION}. Accuracy (%).", paper_table2()),
     ]
-    answers = comparison_sections(compare_families(table, "imagenet"))
-    return Section("The ViT paper", f"Redrawn from the numbers published in {CITATION}.", answers, exhibits)
+    section = Section("The ViT paper", f"Redrawn from the numbers published in {CITATION}.", exhibits=exhibits)
+    _answered(section, Table(table), Metric.of(Table(table), "imagenet"), "flops", share)
+    return section

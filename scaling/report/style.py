@@ -13,10 +13,16 @@ _SPARE_LOOKS = (
     *(("#332288", ">"), ("#888888", "h"), ("#44AA99", "p")),
 )
 
+PLOTLY_SYMBOLS = {"o": "circle", "s": "square", "^": "triangle-up", "D": "diamond", "v": "triangle-down", "P": "cross"}
+PLOTLY_SYMBOLS |= {"X": "x", "*": "star", "<": "triangle-left", ">": "triangle-right", "h": "hexagon", "p": "pentagon"}
+
 _METRICS = {
     "test/accuracy": "Test accuracy",
     "val/accuracy": "Validation accuracy",
     "val/best_accuracy": "Best validation accuracy",
+    "test/balanced_accuracy": "Balanced test accuracy",
+    "test/loss": "Test loss",
+    "val/loss": "Validation loss",
     "imagenet": "ImageNet",
     "imagenet_real": "ImageNet ReaL",
     "cifar10": "CIFAR-10",
@@ -28,6 +34,10 @@ _METRICS = {
     "attention/shortest_reach": "Shortest reach (share)",
     "vtab": "VTAB (19 tasks)",
 }
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-")
 
 
 def metric_name(metric: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from scaling.laws.compare import Comparison, Standing
+from scaling.laws.comparison import Comparison, Standing
 from scaling.laws.decision import ALONE
 from scaling.laws.summaries import decision_lines, verdict
 from scaling.printing import Printable, under_headings
@@ -89,6 +89,7 @@ class Answer(Printable):
 
     `stopped` is `decided`, `test set` or `spend`. The spend and the `runs` are over all calls with this question.
     `forecasts` are untested sentences on other budgets, and `varied` the keys that the user gave lists for.
+    `families` has the runs and FLOPs that went to each, in the search and in fresh seeds, and its `outcome`.
     """
 
     data: str
@@ -103,6 +104,7 @@ class Answer(Printable):
     warnings: list[str] = field(default_factory=list)
     forecasts: list[str] = field(default_factory=list)
     varied: tuple[str, ...] = ()
+    families: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def stopped(self) -> str:

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from scaling.laws.compare import Comparison
+from scaling.laws.comparison import Comparison
 from scaling.laws.decision import ALONE, WINNER, WINNER_LEVEL, WITHIN_TOLERANCE, Searched, look_penalty
 from scaling.search.affordable import targets_of
 from scaling.search.question import FIRST_FRESH_SEED, Config, History, Target, Trial

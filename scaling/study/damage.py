@@ -11,7 +11,7 @@ from scaling.study.files import read_json
 from scaling.study.run import Run
 
 CONFIG, RESULT, WEIGHTS, HISTORY = "run.json", "result.json", "weights.safetensors", "history.csv"
-RIGHT_ANSWERS, DATA = "test-answers.txt", "data.json"
+RIGHT_ANSWERS, CONFUSIONS, DATA = "test-answers.txt", "test-confusions.json", "data.json"
 # Left by `scaling clean`, so that weights which were deleted on purpose are not taken for lost.
 CLEANED = "cleaned"
 DAMAGED = "Damaged: "

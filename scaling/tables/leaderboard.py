@@ -66,7 +66,8 @@ class Leaderboard(Printable):
         return "\n".join([aligned(lines), f"Ranked on {self.scores[0]}{spread}.{more}", *self.notes])
 
 
-def _settings(rows: pd.DataFrame) -> list[str]:
+def telling_settings(rows: pd.DataFrame) -> list[str]:
+    """Return the model, and the other settings that tell some of our runs apart."""
     own = [key for key in RunConfig.model_fields if key not in _NOT_LISTED]
     keys = ["model", *(key for key in varying(rows, ["data", "subset_size", *own]) if key != "model")]
     set_apart = [key for key in varying(rows, _OF_THE_MODEL) if rows.groupby("model")[key].nunique(False).max() > 1]
@@ -90,7 +91,7 @@ def list_runs(
     scores, rows = list(dict.fromkeys([scored.chosen_on, scored.name])), table.rows
     rows = rows.assign(**{name: table.numbers(name) for name in scores})
     rows = rows.sort_values(scores[0], ascending=scored.choice_sign < 0, kind="stable")
-    groups, settings = rows.groupby(_ALIKE, sort=False), _settings(rows)
+    groups, settings = rows.groupby(_ALIKE, sort=False), telling_settings(rows)
     board = rows.drop_duplicates(_ALIKE)[["data_fingerprint", *settings]].reset_index(drop=True)
     ids, seeds = rows["run_id"].to_numpy(object)[np.argsort(groups.ngroup(), kind="stable")], groups.size().to_numpy()
     board = board.assign(

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 
@@ -22,7 +23,7 @@ from scaling.train.devices import sum_dtype
 from scaling.train.schedules import is_validation_step, learning_rate
 from scaling.train.scoring import mean_scores, right_answers, score_sums
 from scaling.train.speed import peak_flops
-from scaling.train.tally import Tally
+from scaling.train.tally import Tally, confusions
 
 
 class Diverged(Exception):
@@ -59,13 +60,14 @@ def run_data(trainer: Any, module: Any) -> RunData:
 
 
 @torch.no_grad()
-def evaluate(trainer: pl.Trainer, module: Any, split: str) -> tuple[Row, Row, list[float]]:
+def evaluate(trainer: pl.Trainer, module: Any, split: str) -> tuple[Row, Row, np.ndarray]:
     """Score the current weights on `val` or `test`, at any moment.
 
-    Return their accuracy and loss, the scores that only a result has, and which images they got right.
+    Return their accuracy and loss, the scores that only a result has, and [2, images]: whether they got each
+    image right, and the class that they gave it.
     """
     data, sums = run_data(trainer, module), torch.zeros(3, dtype=sum_dtype(module.device), device=module.device)
-    right = torch.zeros(len(data.held_out[split]), device=module.device)
+    answers = torch.zeros(2, len(data.held_out[split]), device=module.device)
     tally = Tally(module.run.architecture.classes, module.run.config.loss, module.device)
     data.check_unchanged()
     module.network.eval()
@@ -76,10 +78,10 @@ def evaluate(trainer: pl.Trainer, module: Any, split: str) -> tuple[Row, Row, li
         logits = module(images)
         sums += score_sums(logits, targets, module.run.config.loss)
         tally.add(logits, targets)
-        right[mine] = right_answers(logits, targets)
+        answers[0, mine], answers[1, mine] = right_answers(logits, targets), logits[: len(targets)].argmax(dim=1)
     module.network.train()
-    further = tally.scores(split, len(right), data.source.classes)
-    return mean_scores(ranks.summed(sums), split), further, ranks.summed(right)
+    further = tally.scores(split, answers.shape[1], data.source.classes)
+    return mean_scores(ranks.summed(sums), split), further, np.array(ranks.summed(answers), int)
 
 
 class History(pl.Callback):
@@ -91,7 +93,8 @@ class History(pl.Callback):
 
     def __init__(self) -> None:
         self.progress = Progress()
-        self.right_answers: list[float] = []
+        self.right_answers: list[int] = []
+        self.confusions: list[tuple[str, str, int]] = []
         self._further: tuple[int, Row] = (0, {})
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
@@ -190,7 +193,9 @@ class History(pl.Callback):
             step, further = self._further
             metrics |= further if step == kept["step"] else evaluate(trainer, module, "val")[1]
         if test := (data := run_data(trainer, module)).held_out.get("test"):
-            scores, further, self.right_answers = evaluate(trainer, module, "test")
+            scores, further, (right, given) = evaluate(trainer, module, "test")
+            self.right_answers, wrong = right.tolist(), np.flatnonzero(right == 0)
+            self.confusions = confusions(test.labels(np.arange(len(test)))[wrong, 0], given[wrong], data.source.classes)
             leaked = leaked_test_images(data.source)[capped_indices(data.source.test, config.max_test_images)]
             metrics |= scores | {"test/images": len(test), "test/leaked_images": int(leaked.sum())} | further
         if not all(map(math.isfinite, metrics.values())):

@@ -14,7 +14,7 @@ from scaling.data.description import describe
 from scaling.errors import InputError
 from scaling.models.trained import load_trained
 from scaling.study.claims import claim
-from scaling.study.damage import DATA, WEIGHTS
+from scaling.study.damage import CONFUSIONS, DATA, WEIGHTS
 from scaling.study.files import replacing, write_json
 from scaling.study.folder import Row, Status, Study, record_right_answers
 from scaling.study.run import Run
@@ -187,6 +187,7 @@ class StudyRecorder(Checkpoint):
             write_json(self.study.run_dir(self.run) / DATA, describe(run_data(trainer, module).source))
             if self._history.right_answers:
                 record_right_answers(self.study.run_dir(self.run), self._history.right_answers)
+                write_json(self.study.run_dir(self.run) / CONFUSIONS, {"mistakes": self._history.confusions})
             used = module.resources.model_copy(update={"devices": trainer.num_devices, "nodes": trainer.num_nodes})
             self.study.finish(self.run, metrics, provenance(module.device, used, module.is_compiled))
             self.study.prune_checkpoints(self.siblings)

@@ -1,5 +1,6 @@
 """The scores beyond accuracy and loss: top-5, balanced and per-class accuracy, and calibration error."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,9 +12,15 @@ from scaling.train import ranks
 from scaling.train.devices import sum_dtype
 from scaling.train.scoring import right_answers
 
-_BINS = 15
+_BINS, _MOST_CONFUSIONS = 15, 400
 # Each class is two columns of the results table.
 MOST_LISTED_CLASSES = 1000
+
+
+def confusions(labels: np.ndarray, given: np.ndarray, names: Sequence[str]) -> list[tuple[str, str, int]]:
+    """Return the commonest mistakes among some: the true class, the class given, and how often."""
+    counts = Counter(zip(labels.tolist(), given.tolist(), strict=True))
+    return [(names[true], names[wrong], count) for (true, wrong), count in counts.most_common(_MOST_CONFUSIONS)]
 
 
 class Tally:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from scaling.errors import LaunchError, listed
-from scaling.laws.compare import Comparison, compare_families
+from scaling.laws.compare import compare_families
+from scaling.laws.comparison import Comparison
 from scaling.laws.decision import Searched
 from scaling.search import advice
 from scaling.search.affordable import targets_of
@@ -14,6 +15,7 @@ from scaling.search.confirm import Look, picks_of
 from scaling.search.engine import looks_at
 from scaling.search.explore import Explorer
 from scaling.search.question import FIRST_FRESH_SEED, History, Question, Round, Trial
+from scaling.search.spending import spending
 from scaling.search.sweep_text import sweep_text
 from scaling.study.families import family_name
 from scaling.study.files import replacing, write_json
@@ -157,9 +159,14 @@ class Answering:
         explorer, trials = Explorer(question, history), list(dict.fromkeys(t for look in looks for t in look.trials))
         quarter = looks[-1].goal._replace(budget=looks[-1].goal.budget / 4)
         is_alone, tested = len(inquiry.budgets) == 1 and not looks[-1].comparison.extrapolated, self._table(trials)
+        findings, rounds = [self._finding(look, looks, explorer, history) for look in looks], history.rounds
+        paid = [
+            [trial for trial, entry in zip(each.trials, page.entries, strict=True) if not entry.had]
+            for each, page in zip(rounds, inquiry.journal.pages, strict=True)
+        ]
         answer = Answer(
             data=inquiry.source.name + " (synthetic)" * inquiry.source.synthetic,
-            answers=[self._finding(look, looks, explorer, history) for look in looks],
+            answers=findings,
             spent_flops=flops,
             spent_seconds=sum(page.seconds for page in inquiry.journal.pages),
             runs=len({inquiry.run(entry).id for page in inquiry.journal.pages for entry in page.entries}),
@@ -170,6 +177,7 @@ class Answering:
             warnings=self._warnings(looks, explorer, history, tested),
             forecasts=advice.at_less_compute(explorer, quarter, self._budget(quarter.budget)) if is_alone else [],
             varied=tuple(self.asked.variants),
+            families=spending(paid, history, findings),
         )
         header = [
             "The runs behind the answer of `scaling ask`. `scaling run` trains them, and `scaling compare` ranks them."

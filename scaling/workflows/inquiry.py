@@ -38,7 +38,7 @@ from scaling.workflows.shapes import Prices, Shapes
 
 _MOST_VAL_IMAGES, _MOST_OTHER_RUNS, _NEVER = 5000, 500, 10**9
 # What the report takes of a spend in time.
-_REPORT_SECONDS = 5
+_REPORT_SECONDS = 10
 # FLOPs a second for a worker, only to know among which models to look. A GPU's figure has never been measured.
 _CPU_SPEED, _GPU_SPEED = 6e9, 2e13
 # Workers wait for each other at the end of a round. This guess counts as so many seconds of evidence.

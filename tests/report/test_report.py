@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.text import Text
-from simulated import study
+from simulated import FAMILIES, accuracy, grid, study
 
 import scaling
 from scaling.report.sections import paper_section, study_section
+from scaling.report.study_points import EXTRAPOLATED_BY
 from scaling.tables.read import as_table
 
 HOSTILE = r"_<script>$\frac$ 50% & |x|"
@@ -40,13 +41,15 @@ def test_every_figure_comes_as_png_pdf_and_csv_and_the_page_needs_no_other_file(
     names = {path.stem for path in report.glob("figures/*")}
     assert names == {
         *("compute", "data", "subsets", "patch-size", "isoflop", "overlay-compute", "overlay-data"),
+        *("winner-map", "isoflop-panels", "best-size", "laws", "setting-patch-size"),
         *("paper-figure2", "paper-figure3", "paper-figure5-imagenet", "paper-figure5-average5"),
     }
     assert len(list(report.glob("figures/*"))) == 3 * len(names)
     pdf = (report / "figures/compute.pdf").read_bytes()
     assert re.search(rb"/MediaBox \[ 0 0 234 ", pdf)
     assert b"/Subtype /Image" not in pdf
-    page = (report / "index.html").read_text()
+    assert all(f"figures/{name}**" in (report / "captions.md").read_text() for name in names)
+    page = re.sub(r"<script.*?</script>", "", (report / "index.html").read_text(), flags=re.S)
     assert [source[:22] for source in re.findall(r'src="([^"]*)', page)] == ["data:image/png;base64,"] * len(names)
     assert all((report / link).exists() for link in re.findall(r'href="([^"]*)', page))
 
@@ -60,7 +63,7 @@ def test_each_point_is_the_mean_of_the_runs_that_it_names(report, table):
 
 
 def test_names_stay_text_everywhere(report):
-    assert "<script>" not in (report / "index.html").read_text()
+    assert "_<script>" not in (report / "index.html").read_text()
     assert (
         r"\_\textless{}script\textgreater{}\$\textbackslash{}frac\$ 50\% \&"
         in (report / "tables/best-models.tex").read_text()
@@ -68,23 +71,71 @@ def test_names_stay_text_everywhere(report):
     assert r"\_\<script\>\$\\frac\$ 50% \& \|x\|" in (report / "tables/best-models.md").read_text()
 
 
+def assert_legible(figure, name):
+    figure.draw_without_rendering()
+    texts = [*figure.legends[0].texts, *figure.texts]
+    for axes in figure.axes:
+        texts += [axes.title, axes._left_title, axes.xaxis.label, axes.yaxis.label, *axes.texts]
+        for side, labels, limits in (
+            (0, axes.get_xticklabels(), axes.get_xlim()),
+            (1, axes.get_yticklabels(), axes.get_ylim()),
+        ):
+            texts += [label for label in labels if min(limits) <= label.get_position()[side] <= max(limits)]
+        assert any(label.get_text() for label in axes.get_xticklabels() if label in texts), name
+    texts = [text for text in texts if text.get_text() and text.get_visible()]
+    boxes = [text.get_window_extent() for text in texts]
+    assert (figure.get_figwidth() in (3.25, 6.75), min(text.get_fontsize() for text in texts)) == (True, 7), name
+    for place, box in enumerate(boxes):
+        assert all(figure.bbox.contains(*corner) for corner in box.corners()), (name, texts[place])
+        assert not box.count_overlaps(boxes[:place]), (name, texts[place])
+
+
 def test_no_text_is_clipped_or_overlaps_and_axes_carry_units(table):
-    exhibits = [*study_section("", as_table(table), None, overlay=True).exhibits, *paper_section().exhibits]
+    exhibits = [*study_section("", as_table(table), None, overlay=True, share=0).exhibits, *paper_section(0).exhibits]
     for exhibit in (exhibit for exhibit in exhibits if exhibit.draw):
-        figure = exhibit.draw(exhibit.rows)
-        figure.draw_without_rendering()
-        (axes,), (legend,) = figure.axes, figure.legends
-        assert axes.get_xlabel().endswith(")")
-        assert axes.get_ylabel().endswith("(%)")
-        low, high = axes.get_xlim()
-        ticks = [label for label in axes.get_xticklabels() if low <= label.get_position()[0] <= high]
-        assert len(ticks) >= 2
-        boxes = [text.get_window_extent() for text in (*ticks, axes.xaxis.label, axes.yaxis.label, *legend.texts)]
-        for place, box in enumerate(boxes):
-            assert all(figure.bbox.contains(*corner) for corner in box.corners()), exhibit.name
-            assert not box.count_overlaps(boxes[:place]), exhibit.name
+        assert_legible(figure := exhibit.draw(exhibit.rows), exhibit.name)
+        assert figure.axes[-1].get_xlabel().endswith(")")
+        assert (figure.get_supylabel() or figure.axes[0].get_ylabel()).endswith(")")
         marked = any("ublished" in text.get_text() for text in figure.findobj(Text))
         assert marked == exhibit.name.startswith(("paper", "overlay"))
+
+
+@pytest.mark.parametrize("count", [1, 5, 8])
+def test_the_panels_are_legible_from_one_family_to_eight(count):
+    runs = grid(FAMILIES[-count:], subsets=(3000, 300_000))
+    sizes = scaling.best_size_points(runs)
+    figures = {
+        "rates": scaling.setting_figure(scaling.setting_points(runs)),
+        "laws": scaling.law_figure(scaling.law_points(runs)),
+        "panels": scaling.isoflop_panels_figure(sizes),
+        "sizes": scaling.best_size_figure(sizes),
+    } | ({"map": scaling.winner_figure(scaling.winner_points(runs))} if count > 1 else {})
+    for name, figure in figures.items():
+        assert_legible(figure, name)
+
+
+def test_the_studys_points_recover_what_was_simulated():
+    runs = grid(FAMILIES[:3], seeds=3)
+    best = scaling.setting_points(runs).query("best").groupby("family")[["setting_value", "at_edge"]].first()
+    assert best.to_dict("split")["data"] == [[1e-2, True], [3e-3, False], [1e-3, False]]
+    assert not scaling.setting_points(runs, "weight_decay").query("setting_value == 0")["at_edge"].any()
+    optima = scaling.best_size_points(runs).query("status == 'inside'")
+    assert np.log10(optima["budget_flops"] / 3e14).tolist() == pytest.approx(
+        np.log(optima["params"] / 1e6) / np.log(3), abs=0.2
+    )
+    cells = scaling.winner_points(runs)
+    assert (len(cells), cells["winner"].nunique() > 1, cells["winner"].isna().any()) == (15, True, True)
+    for cell in cells[::2].itertuples():
+        found = scaling.compare_families(runs, budget=cell.budget, where={"subset_size": cell.subset_size})
+        assert (cell.verdict, cell.leader, cell.lead) == (found.verdict, found.ranking[0].family, found.margin.value)
+    law = scaling.law_points(study(np.random.default_rng(0), {"vit": {}})).query("kind == 'extrapolated'")
+    assert law["train_flops"].max() / law["train_flops"].min() == pytest.approx(EXTRAPOLATED_BY)
+    assert accuracy(law["train_flops"]).between(law["lowest"], law["highest"]).all()
+
+
+def test_a_rate_search_without_costs_or_families_gets_its_figure(tmp_path):
+    scaling.write_report(pd.DataFrame({"lr": [1e-4, 1e-3, 1e-2], "val_acc": [0.5, 0.7, 0.8]}), tmp_path)
+    assert pd.read_csv(tmp_path / "figures/rates.csv")["at_edge"].tolist() == [False, False, True]
 
 
 def test_published_points_are_hollow_and_a_family_keeps_its_colour(table):

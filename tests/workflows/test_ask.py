@@ -83,6 +83,8 @@ def test_the_answer_is_whole_and_rests_on_fresh_seeds(answered):
     assert {run.id for run in scaling.plan_sweeps(answer["sweep"]).runs} == {run.id for run in runs if run.config.seed}
     assert scaling.load_trained(found["model_folder"]).run.id in found["ranking"][0]["run_ids"]
     assert f"{found['ranking'][0]['value']:.1%}" in Path(answer["report"]).read_text()
+    assert sum(own["search_flops"] + own["seed_flops"] for own in answer["families"]) == answer["spent_flops"]
+    assert all(own["outcome"] in Path(answer["report"]).read_text() for own in answer["families"])
     again = asked(out)
     assert (again["trained_now"], verdicts(again)) == (0, verdicts(answer))
 

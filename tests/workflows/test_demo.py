@@ -56,7 +56,13 @@ def test_the_demo_ends_decided_and_a_second_one_trains_nothing(installed):
     assert table["test/accuracy"].max() >= 0.80
     assert table.groupby("family")["test/accuracy"].max().min() >= 0.70
     assert (folder / printed.split()[-1]).exists()
-    assert {path.stem for path in folder.glob("studies/demo/report/figures/*.png")} == {"data", "search"}
+    assert {path.stem for path in folder.glob("studies/demo/report/figures/*.png")} >= {
+        "data",
+        "search",
+        "winner-map",
+        "rates",
+        "classes",
+    }
     assert len(list(folder.glob("studies/demo/wandb/offline-run-*"))) == len(table)
     assert "; 0 of them trained now" in python("-m", "scaling", "demo")
 

@@ -1,0 +1,84 @@
+"""What `compare_families` returns."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from scaling.laws.pairs import Crossover, Multiplier
+from scaling.printing import Printable, under_headings
+
+ABOUT_CROSSINGS = "The crossings in data"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A family at the budget. `basis` is `measured`, `interpolated` or `extrapolated`.
+
+    `model` is its best candidate within the budget, which scored `model_value` at `model_cost`. Where that beat close
+    rivals, `value` is lower by the luck that went into beating them.
+    """
+
+    family: str
+    value: float
+    low: float | None
+    high: float | None
+    basis: str
+    model: str
+    model_value: float
+    model_cost: float
+    lr: float | None
+    seeds: int
+    run_ids: list[str]
+    diverged_seeds: int = 0
+
+
+@dataclass(frozen=True)
+class Margin:
+    """The leader's lead over the runner-up, with its standard errors from the seeds and from the test images."""
+
+    value: float
+    low: float | None
+    high: float | None
+    seed_error: float | None = None
+    test_error: float | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Printable):
+    """The answers of `compare_families`. Under `by`, a "family" is a value of that column.
+
+    `verdict` is `winner`, `within tolerance`, `too close to call`, `no interval`, `alone`, or `incomplete` while some
+    family is `unscored`. `ruled_out` are clearly behind another, and the leader is at most `max_regret` behind any.
+    That and `tolerance` are in the metric's own units.
+    """
+
+    metric: str
+    chosen_on: str
+    cost: str
+    budget: float
+    level: float
+    scope: dict[str, Any]
+    ranking: list[Standing]
+    verdict: str
+    winner: str | None
+    margin: Margin | None
+    extrapolated: bool
+    multipliers: list[Multiplier]
+    crossovers: list[Crossover]
+    warnings: list[str]
+    ruled_out: list[str] = field(default_factory=list)
+    max_regret: float | None = None
+    tolerance: float | None = None
+    unscored: dict[str, str] = field(default_factory=dict)
+    by: str = "family"
+    in_points: bool = True
+    test_images: int | None = None
+    reading: str = ""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def summary(self, details: bool = False) -> str:
+        """Return the answer in a few lines. The `details` add multipliers, crossings, all warnings and the method."""
+        from scaling.laws.summaries import comparison_sections
+
+        return under_headings(comparison_sections(self, details))

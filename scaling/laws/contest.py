@@ -1,0 +1,240 @@
+"""The families of a table on one metric and one cost, ready to be ranked at any budget."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scaling.errors import InputError
+from scaling.laws.candidates import find_candidates
+from scaling.laws.cautions import (
+    cautions_about_choice,
+    cautions_about_score,
+    cautions_about_study,
+    cautions_about_test_split,
+    cautions_about_use,
+)
+from scaling.laws.comparison import Comparison, Margin, Standing
+from scaling.laws.decision import WINNER, Searched, decide
+from scaling.laws.estimate import LEVEL, Estimate, known
+from scaling.laws.frontier import Curve, Frontier
+from scaling.laws.law import fit_law
+from scaling.laws.noise import Noise
+from scaling.laws.question import NO_COST, entrants, with_cost
+from scaling.laws.sampling_error import SamplingError
+from scaling.study.damage import DAMAGED
+from scaling.study.run import SEARCH_LABEL
+from scaling.tables.budgets import SAME_BUDGET
+from scaling.tables.columns import INFERENCE_COSTS, varying, with_unit
+from scaling.tables.metric import Metric
+from scaling.tables.table import Table
+
+MAX_FAMILIES = 12
+_POINTS_TO_EXTRAPOLATE = 4
+_SCOPE = ("origin", "data", "stage", "image_size", "subset_size")
+# The cost of every run under `--cost none`.
+_NOTHING = "no cost"
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A family at the budget: its best candidate within it, and its score there with the seeds' error alone."""
+
+    frontier: Frontier
+    best: pd.Series
+    basis: str
+    estimate: Estimate
+
+    def standing(self, sampling: SamplingError) -> Standing:
+        best, ends = self.best, self.estimate.widened(sampling.variance(self.estimate.value)).interval()
+        low, high = np.clip(ends, 0, 1) if self.frontier.metric.in_points else ends
+        return Standing(
+            family=str(best["family"]),
+            value=float(self.estimate.value),
+            low=known(low),
+            high=known(high),
+            basis=self.basis,
+            model=best["label"],
+            model_value=float(best["value"]),
+            model_cost=float(best[self.frontier.axis]),
+            lr=float(best["lr"]) if pd.api.types.is_number(best.get("lr")) and pd.notna(best["lr"]) else None,
+            seeds=int(best["seeds"]),
+            run_ids=best["run_ids"].split("; "),
+            diverged_seeds=int(best["diverged_seeds"]),
+        )
+
+
+def _extrapolate(curve: Curve, last: Estimate, budget: float) -> Estimate:
+    """Follow a law through the frontier. With too few points for one, keep the best score and give no interval."""
+    errors = curve.scale.error(curve.scores)
+    if len(errors) < _POINTS_TO_EXTRAPOLATE or errors.min() <= 0:
+        return Estimate(last.value, np.nan, np.nan)
+    log_error = fit_law(np.exp(curve.log_x)[:, None], errors).predict(np.array([[budget]]))
+    error, metric = float(np.exp(log_error.value[0])), curve.frontier.metric
+    degrees_of_freedom = min(log_error.degrees_of_freedom[0], last.degrees_of_freedom)
+    variance = error**2 * log_error.variance[0] + last.variance
+    return Estimate(1 - error if metric.kind == "accuracy" else error, variance, degrees_of_freedom)
+
+
+def _enter(curve: Curve, noise: Noise, budget: float, limit: float) -> _Entry:
+    frontier = curve.frontier
+    best, estimate = frontier.best_within(limit, noise)
+    # A limit on a model in use is met by one that exists.
+    if frontier.axis in INFERENCE_COSTS.values() or frontier.x[frontier.x <= limit].max() >= budget * (1 - SAME_BUDGET):
+        return _Entry(frontier, best, "measured", estimate)
+    if budget > frontier.highest:
+        return _Entry(frontier, best, "extrapolated", _extrapolate(curve, estimate, budget))
+    between = curve.at(np.array([budget]))
+    return _Entry(
+        frontier, best, "interpolated", Estimate(between.value[0], between.variance[0], between.degrees_of_freedom[0])
+    )
+
+
+def _shared_budget(frontiers: dict[str, Frontier], warnings: list[str]) -> float:
+    """Return the largest budget that every family reaches."""
+    reach = {name: frontier.highest for name, frontier in frontiers.items()}
+    shortest, farthest = min(reach, key=reach.__getitem__), max(reach.values())
+    amount = max(highest for highest in reach.values() if highest <= reach[shortest] * (1 + SAME_BUDGET))
+    if is_in_use := frontiers[shortest].axis in INFERENCE_COSTS.values():
+        amount = max(amount, *(float(frontier.x.min()) for frontier in frontiers.values()))
+    if amount < farthest / 2:
+        where = (
+            "admits a model of every family" if is_in_use and amount > reach[shortest] else f"is where {shortest} ends"
+        )
+        warnings.append(
+            f"This budget {where}. Others reach {with_unit(farthest, frontiers[shortest].axis)}: see --budget."
+        )
+    return amount
+
+
+def _scope(points: pd.DataFrame) -> dict[str, Any]:
+    present = [column for column in points.columns.intersection(_SCOPE) if points[column].notna().any()]
+    scope = {column: str(points[column].iloc[0]) for column in _SCOPE[:3] if column in present}
+    return scope | {column: int(points[column].max()) for column in _SCOPE[3:] if column in present}
+
+
+def _prepared(table: Table, unit: str) -> tuple[Table, str]:
+    """Return a table with the column of its cost."""
+    if unit == NO_COST:
+        return table.with_rows(table.rows.assign(**{_NOTHING: 1.0})), _NOTHING
+    return with_cost(table, unit)
+
+
+class Contest:
+    """`everything` has all the table's candidates, and `candidates` leaves out those that also ran on more data."""
+
+    def __init__(self, table: Table, metric: Metric, unit: str, by: str = "family") -> None:
+        self.metric, self.unit, self.by = metric, unit, by
+        self.table, self.axis = _prepared(table, unit)
+        self.everything = find_candidates(self.table, metric, [self.axis])
+        self.candidates = self.everything.with_most_data()
+        if (count := self.candidates.points["family"].nunique()) > MAX_FAMILIES:
+            raise InputError(
+                f"the table has {count} values of {by}, and the limit is {MAX_FAMILIES}. Choose some, as in "
+                f"--where {by}=A,B, or pass --by with another column."
+            )
+        self.noise, self.sampling = Noise(self.everything, self.axis), SamplingError(self.table, metric)
+        self.frontiers = {name: Frontier(family, self.axis) for name, family in self.candidates.by_family().items()}
+        self.curves = {name: frontier.curve(self.noise) for name, frontier in self.frontiers.items()}
+        self._scope = _scope(self.candidates.points)
+        self._absent = {name: why for name, why in entrants(self.table).items() if name not in self.frontiers}
+        # A search tests only what it has chosen, so its table does not show how much each family was tuned.
+        self._is_grid = "sweep" not in table or bool((table.rows["sweep"] != SEARCH_LABEL).any())
+
+    def limit(self, budget: float) -> float:
+        """Return the dearest cost that fits a budget."""
+        return budget * (1 + SAME_BUDGET * (self.unit not in INFERENCE_COSTS))
+
+    @cached_property
+    def _about_the_study(self) -> list[str]:
+        return list(cautions_about_study(self.candidates, self.by)) if self._is_grid else []
+
+    def _about_the_ranking(self, ranking: list[Standing], entries: dict[str, _Entry]) -> Iterator[str]:
+        yield from cautions_about_test_split(self.sampling, ranking[0].value)
+        best_run = max(ranking, key=lambda standing: self.metric.sign * standing.model_value)
+        if best_run is not ranking[0] and any(standing.basis != "measured" for standing in ranking):
+            yield f"Among runs that were measured within the budget, {best_run.family} is best. Add some at it."
+        if self.unit in ("seconds", "latency") and varying(self.table.rows, ["hardware"]):
+            yield "The runs were timed on different hardware. Pass --where hardware=NAME to hold it fixed."
+        yield from cautions_about_use([entry.best for entry in entries.values()], self.axis)
+
+    def _entries(self, budget: float) -> dict[str, _Entry]:
+        limit = self.limit(budget)
+        fitting = {name: curve for name, curve in self.curves.items() if curve.frontier.x.min() <= limit}
+        if not fitting:
+            given, cheapest = (with_unit(each, self.axis) for each in (budget, self.candidates.points[self.axis].min()))
+            raise InputError(f"no run fits a budget of {given}: the cheapest takes {cheapest}. Raise it.")
+        return {name: _enter(curve, self.noise, budget, limit) for name, curve in fitting.items()}
+
+    def at(
+        self, budget: float | None, tolerance: float | None = None, searched: Searched | None = None, grid: bool = True
+    ) -> Comparison:
+        """Rank the families, by default at the largest budget that all reach. There are no multipliers or crossings.
+
+        Without `grid`, the warnings leave out those on how the families were tuned, which take longest.
+        """
+        metric, sampling, about_budget = self.metric, self.sampling, list[str]()
+        budget = _shared_budget(self.frontiers, about_budget) if budget is None else budget
+        entries = self._entries(budget)
+        unscored = self._absent | {
+            name: f"its cheapest run takes {with_unit(each.x.min(), self.axis)}"
+            for name, each in self.frontiers.items()
+            if name not in entries
+        }
+
+        @cache
+        def test_variance(name: str, over: str) -> float:
+            one, other = entries[name], entries[over]
+            errors = sampling.variance(one.estimate.value) + sampling.variance(other.estimate.value)
+            return sampling.paired_share(one.best, other.best) * errors
+
+        def lead(name: str, over: str, searched: Searched | None = searched) -> Estimate:
+            gap = entries[name].estimate - entries[over].estimate
+            images = test_variance(name, over)
+            gap = searched.allowing(gap, images, over) if searched else gap.widened(images)
+            return replace(gap, value=metric.sign * gap.value)
+
+        def margin(name: str, over: str) -> Margin:
+            gap, seeds = lead(name, over, None), entries[name].estimate - entries[over].estimate
+            errors = np.sqrt([seeds.variance, test_variance(name, over)])
+            return Margin(float(gap.value), *map(known, (*gap.interval(), *errors)))
+
+        ranked = sorted(entries, key=lambda name: -metric.sign * entries[name].estimate.value)
+        tolerance = tolerance and tolerance / (100 if metric.in_points else 1)
+        decision = decide(ranked, lead, tolerance, complete=not unscored)
+        ranking = [entries[name].standing(sampling) for name in ranked]
+        lows = {standing.family: standing.value if standing.low is None else standing.low for standing in ranking}
+        warnings = [
+            *cautions_about_score(self.table, metric, lows),
+            *(f"{name} has no score, and is not ranked: {why}." for name, why in unscored.items()),
+            *(*self.table.notes, *self.candidates.notes, *(self._about_the_study if grid else ()), *about_budget),
+            *self._about_the_ranking(ranking, entries),
+        ]
+        for entry in entries.values() if self._is_grid and grid else ():
+            warnings += cautions_about_choice(entry.frontier.family, entry.best, self.axis)
+        return Comparison(
+            metric=metric.name,
+            chosen_on=metric.chosen_on,
+            cost=self.unit,
+            budget=budget,
+            level=LEVEL,
+            scope=self._scope,
+            ranking=ranking,
+            verdict=decision.verdict,
+            winner=ranked[0] if decision.verdict == WINNER else None,
+            margin=margin(*ranked[:2]) if ranked[1:] else None,
+            extrapolated=any(standing.basis == "extrapolated" for standing in ranking),
+            multipliers=[],
+            crossovers=[],
+            warnings=sorted(warnings, key=lambda warning: not warning.startswith(DAMAGED)),
+            ruled_out=decision.ruled_out,
+            max_regret=decision.max_regret,
+            tolerance=tolerance,
+            unscored=unscored,
+            by=self.by,
+            in_points=metric.in_points,
+            test_images=sampling.images,
+        )

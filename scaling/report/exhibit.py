@@ -1,0 +1,36 @@
+"""The parts of a report."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+SPREAD = "A point is a mean over seeds, and its bar runs from the lowest seed to the highest."
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A figure with the points behind it, or without `draw` a table."""
+
+    name: str
+    title: str
+    caption: str
+    rows: pd.DataFrame
+    draw: Callable[[pd.DataFrame], Figure] | None = None
+
+
+@dataclass
+class Section:
+    """`opening` has the answers that go first, as `ranking_of` gives them, and `answers` the sentences that go last.
+
+    `explorer` is all that the page's script needs.
+    """
+
+    title: str
+    summary: str
+    answers: dict[str, list[str]] = field(default_factory=dict)
+    exhibits: list[Exhibit] = field(default_factory=list)
+    opening: dict[str, dict[str, Any]] = field(default_factory=dict)
+    explorer: dict[str, Any] | None = None

@@ -1,0 +1,245 @@
+"""The figures that judge a study. Each takes its points, from `scaling.report.study_points`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch, Rectangle
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from scaling.errors import InputError
+from scaling.report.canvas import (
+    COLUMN_INCHES,
+    PAGE_INCHES,
+    axis_name,
+    canvas,
+    finish,
+    in_plot_units,
+    label_once,
+    log_x,
+    panels,
+    shortened,
+)
+from scaling.report.figures import series
+from scaling.report.style import family_looks
+from scaling.study.families import family_name
+from scaling.study.units import format_count
+from scaling.tables.budgets import budget_indices, nominal_budget
+from scaling.tables.columns import ALL_COSTS, with_unit, written
+
+Entries = list[tuple[Artist, str]]
+_RING: dict[str, Any] = {"marker": "o", "markersize": 8, "markerfacecolor": "none", "color": "0.1", "linestyle": ""}
+_EDGE: dict[str, Any] = _RING | {"marker": "s", "markersize": 9, "color": "#CC0000", "markeredgewidth": 1.3}
+_STAR: dict[str, Any] = {"marker": "*", "markersize": 8, "color": "0.1", "linestyle": "", "markeredgewidth": 0.6}
+# So many values are a random search, whose neighbours differ in other settings too.
+_MOST_TICKS, _MOST_NAMED_BUDGETS, _MOST_JOINED = 8, 8, 15
+
+
+def _looks(points: pd.DataFrame) -> dict[str, tuple[str, str]]:
+    if points.empty:
+        raise InputError("there is nothing to draw: no runs differ in what this figure shows. Sweep it first.")
+    return family_looks(points["family"])
+
+
+def _budget_shades(costs: pd.Series, column: str) -> tuple[pd.Series, Entries]:
+    """Return how dark each point's budget is, from 0 to 1, and a legend of greys."""
+    if costs.isna().all():
+        return pd.Series(1.0, costs.index), []
+    index = pd.Series(budget_indices(costs.to_numpy(float)), costs.index)
+    darkness = 1 - 0.7 * (index.max() - index) / max(2, index.max())
+    named = pd.DataFrame({"cost": costs, "darkness": darkness}).groupby(index).max()
+    named = named.iloc[:: -max(1, -(-len(named) // _MOST_NAMED_BUDGETS))].iloc[::-1]
+    return darkness, [
+        (Line2D([], [], color=_shade("0.1", own)), with_unit(nominal_budget(cost), column))
+        for cost, own in named.to_numpy()
+    ]
+
+
+def _shade(colour: str, darkness: float) -> Any:
+    return sns.light_palette(colour, as_cmap=True)(float(darkness))
+
+
+def _setting_axis(axes: Axes, key: str, values: pd.Series, groups: list[str] | None) -> None:
+    axes.set_xlabel(axis_name(key))
+    axes.margins(x=0.1, y=0.1)
+    if groups:
+        axes.set_xticks(range(len(groups)), [shortened(group, 12) for group in groups], rotation=35, ha="right")
+        axes.set_xlim(-0.5, len(groups) - 0.5)
+        return
+    distinct = np.unique(values.to_numpy(float))
+    if (positive := distinct[distinct > 0]).size > 1 and distinct[0] >= 0 and positive[-1] >= 4 * positive[0]:
+        # A weight decay of 0 still has its place, beside the smallest.
+        axes.set_xscale("log") if distinct[0] else axes.set_xscale("symlog", linthresh=positive[0], linscale=0.5)
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        if distinct[0] and positive[-1] < 100 * positive[0]:
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    if len(distinct) <= _MOST_TICKS:
+        axes.set_xticks(distinct)
+        axes.minorticks_off()
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}".replace("e-0", "e-")))
+
+
+def setting_figure(points: pd.DataFrame) -> Figure:
+    """The score against a setting, such as the rate: a panel for each family, and a line for each budget."""
+    looks = _looks(points)
+    key, values = points["setting"].iloc[0], points["setting_value"]
+    is_ordered = pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
+    groups = None if is_ordered else sorted(set(map(str, values)))
+    darkness, entries = _budget_shades(points["budget_cost"], points["cost"].iloc[0])
+    with panels(list(map(family_name, looks))) as (figure, grid):
+        shown = in_plot_units(points, grid[0]).assign(x=values.map(str).map(groups.index) if groups else values)
+        for axes, (family, (colour, marker)) in zip(grid, looks.items(), strict=True):
+            own = shown[shown["family"] == family]
+            for dark, curve in own.groupby(darkness):
+                series(
+                    axes,
+                    curve,
+                    "x",
+                    _shade(colour, dark),
+                    marker,
+                    markersize=3,
+                    linestyle="" if groups or len(curve) > _MOST_JOINED else "-",
+                )
+            for look, marked in ((_RING, own["best"] & ~own["at_edge"]), (_EDGE, own["at_edge"])):
+                axes.plot(own["x"][marked].astype(float), own["value"][marked], zorder=4, **look)
+            _setting_axis(axes, key, values, groups)
+        label_once(figure)
+        entries += [(Line2D([], [], **_RING), "Best")] * bool((points["best"] & ~points["at_edge"]).any())
+        entries += [(Line2D([], [], **_EDGE), "Best, at the edge")] * bool(points["at_edge"].any())
+        return finish(figure, entries, points)
+
+
+def law_figure(points: pd.DataFrame) -> Figure:
+    """Each family's law with its band, over its points. The extrapolated part is dashed, on grey."""
+    looks = _looks(points)
+    cost = points["cost"].iloc[0]
+    with panels(list(map(family_name, looks))) as (figure, grid):
+        shown = in_plot_units(points, grid[0])
+        for axes, (family, (colour, marker)) in zip(grid, looks.items(), strict=True):
+            own = dict(list(shown[shown["family"] == family].groupby("kind")))
+            axes.axvspan(*own["extrapolated"][cost].agg(["min", "max"]), color="0.93", zorder=0, linewidth=0)
+            for kind, dashes in (("fitted", "-"), ("extrapolated", "--")):
+                law = own[kind]
+                axes.fill_between(law[cost], law["lowest"], law["highest"], color=colour, alpha=0.2, linewidth=0)
+                axes.plot(law[cost], law["value"], color=colour, linestyle=dashes)
+            series(axes, own["measured"], cost, colour, marker, linestyle="", zorder=4)
+            log_x(axes, cost, shown[cost])
+            axes.set_xlim(shown[cost].min() / 1.3, shown[cost].max())
+        # A wide band must not flatten the points.
+        low, high = shown["value"].min(), shown["value"].max()
+        bottom, top = grid[0].get_ylim()
+        grid[0].set_ylim(max(bottom, low - (high - low) / 3), min(top, high + (high - low) / 3))
+        label_once(figure)
+        entries: Entries = [
+            (Line2D([], [], color="0.2"), "Law"),
+            (Line2D([], [], color="0.2", ls="--"), "Extrapolated"),
+        ]
+        banded = points["lowest"][points["kind"] != "measured"].notna().any()
+        return finish(figure, entries + [(Patch(color="0.2", alpha=0.2, lw=0), "90% interval")] * bool(banded), points)
+
+
+def _cell(axes: Axes, cell: Any, x: int, y: int, looks: dict[str, tuple[str, str]]) -> None:
+    is_won = pd.notna(cell.winner)
+    face = _shade(looks[cell.winner][0], 0.35) if is_won else "white"
+    axes.add_patch(
+        Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=face, edgecolor="0.85", hatch="////" * (not is_won), lw=0)
+    )
+    axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, edgecolor="white", linewidth=1.5))
+    names = [cell.winner] if is_won else cell.contenders.split("\n")
+    for place, name in enumerate(names):
+        across = x + min(0.25, 0.8 / len(names)) * (place - (len(names) - 1) / 2)
+        colour, marker = looks[name]
+        axes.plot(across, y + 0.16 * is_won, color=colour, marker=marker, markersize=5 if len(names) < 5 else 3.5)
+    if is_won:
+        lead = f"+{100 * cell.lead:.1f}" if cell.in_points else f"{cell.lead:.2g}"
+        axes.text(x, y - 0.2, lead, ha="center", va="center", fontsize=7)
+
+
+def winner_figure(points: pd.DataFrame) -> Figure:
+    """The winner at each budget and amount of data, with its lead. An undecided cell shows who is not ruled out."""
+    looks = _looks(
+        points.assign(family=points["contenders"].str.split("\n")).explode("family") if len(points) else points
+    )
+    sizes, column = points["subset_size"].astype(float).fillna(0), ALL_COSTS[points["cost"].iloc[0]]
+    budgets, subsets = sorted(points["budget"].unique()), sorted(sizes.unique())
+    width = COLUMN_INCHES if len(budgets) * (1 + (len(looks) > 4)) <= 6 else PAGE_INCHES
+    with canvas(0.85 + 0.42 * max(1.5, len(subsets)), width) as (figure, axes):
+        for cell, size in zip(points.itertuples(), sizes, strict=True):
+            _cell(axes, cell, budgets.index(cell.budget), subsets.index(size), looks)
+        axes.set_xticks(range(len(budgets)), [written(budget, column) for budget in budgets])
+        axes.set_yticks(range(len(subsets)), [format_count(size) if size else "all" for size in subsets])
+        axes.set(xlim=(-0.5, len(budgets) - 0.5), ylim=(-0.5, len(subsets) - 0.5), xlabel=axis_name(column))
+        axes.set_ylabel("Training set\n(images)")
+        axes.grid(visible=False)
+        entries: Entries = [
+            (Line2D([], [], color=c, marker=m, ls=""), family_name(name)) for name, (c, m) in looks.items()
+        ]
+        undecided = Patch(facecolor="white", edgecolor="0.7", hatch="////"), "Undecided"
+        return finish(figure, entries + [undecided] * bool(points["winner"].isna().any()), points)
+
+
+def isoflop_panels_figure(points: pd.DataFrame) -> Figure:
+    """The score against the size of the model, with a panel for each family, and a star at each budget's optimum."""
+    looks = _looks(points)
+    darkness, entries = _budget_shades(points["budget_flops"], "train_flops")
+    with panels(list(map(family_name, looks))) as (figure, grid):
+        shown = in_plot_units(points, grid[0])
+        for axes, (family, (colour, marker)) in zip(grid, looks.items(), strict=True):
+            own = shown[shown["family"] == family]
+            measured, optima = (own[own["kind"] == kind] for kind in ("measured", "optimum"))
+            for dark, curve in measured.groupby(darkness):
+                series(axes, curve, "params", _shade(colour, dark), marker, markersize=3)
+            for is_inside, some in optima.groupby(optima["status"] == "inside"):
+                axes.plot(some["params"], some["value"], mfc="0.1" if is_inside else "none", zorder=4, **_STAR)
+            log_x(axes, "params", measured["params"])
+            axes.margins(x=0.1, y=0.08)
+        label_once(figure)
+        statuses = points["status"].dropna() == "inside"
+        entries += [(Line2D([], [], **_STAR), "Optimum")] * bool(statuses.any())
+        entries += [(Line2D([], [], mfc="none", **_STAR), "Best size tried")] * (not statuses.all())
+        return finish(figure, entries, points)
+
+
+def best_size_figure(points: pd.DataFrame) -> Figure:
+    """Each family's best size against compute. A hollow point is only the best of the sizes that were tried."""
+    looks = _looks(points)
+    optima, entries = points[points["kind"] == "optimum"].sort_values("budget_flops"), list[tuple[Artist, str]]()
+    with canvas() as (figure, axes):
+        for family, (colour, marker) in looks.items():
+            own = optima[optima["family"] == family]
+            axes.plot(own["budget_flops"], own["params"], color=colour, marker=marker, markerfacecolor="white")
+            inside = own[own["status"] == "inside"]
+            axes.plot(inside["budget_flops"], inside["params"], color=colour, marker=marker, linestyle="")
+            entries.append((Line2D([], [], color=colour, marker=marker), family_name(family)))
+        log_x(axes, "train_flops", optima["budget_flops"])
+        axes.set(yscale="log", ylabel="Best size (parameters)")
+        span = np.log10(optima["params"].max() / optima["params"].min())
+        axes.yaxis.set_major_locator(LogLocator(subs=(1,) if span > 2.5 else (1, 2, 5) if span > 0.7 else range(1, 10)))
+        axes.yaxis.set(
+            major_formatter=FuncFormatter(lambda value, _: format_count(value)), minor_formatter=NullFormatter()
+        )
+        hollow = Line2D([], [], color="0.2", marker="o", markerfacecolor="white", linestyle=""), "Best size tried"
+        return finish(figure, entries + [hollow] * bool((optima["status"] != "inside").any()), points)
+
+
+def class_figure(points: pd.DataFrame) -> Figure:
+    """Test accuracy class by class, from the hardest down."""
+    looks = _looks(points)
+    classes, entries = list(points["group"].unique()), list[tuple[Artist, str]]()
+    with canvas(0.7 + len(classes) * max(0.2, 0.05 * len(looks))) as (figure, axes):
+        shown = in_plot_units(points, axes)
+        for place, (family, (colour, marker)) in enumerate(looks.items()):
+            own = shown[shown["family"] == family]
+            y = own["group"].map(classes.index) + 0.7 * ((place + 0.5) / len(looks) - 0.5)
+            axes.hlines(y, own["lowest"], own["highest"], color=colour, linewidth=0.9)
+            entries.append(
+                (axes.plot(own["value"], y, color=colour, marker=marker, ls="", ms=3)[0], family_name(family))
+            )
+        axes.set(xlabel=axes.get_ylabel(), ylabel="", ylim=(len(classes) - 0.5, -0.5))
+        axes.set_yticks(range(len(classes)), [shortened(name, 18) for name in classes])
+        return finish(figure, entries, points)

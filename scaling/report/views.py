@@ -1,0 +1,205 @@
+"""What the page can switch between: a chart and its rankings, for each metric, cost and subset.
+
+All numbers and sentences are made here, so that the page only shows them.
+"""
+
+import html
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scaling.errors import InputError
+from scaling.laws.comparison import ABOUT_CROSSINGS, Comparison, Standing
+from scaling.laws.contest import Contest
+from scaling.laws.question import NO_COST
+from scaling.laws.summaries import decision_lines, score_format, verdict
+from scaling.report.canvas import axis_name
+from scaling.report.runs import RunIndex
+from scaling.report.style import PLOTLY_SYMBOLS, family_looks, metric_name
+from scaling.study.families import family_name
+from scaling.study.tasks import CLASS_ACCURACY, SCORE_PREFIXES
+from scaling.study.units import format_count
+from scaling.tables.budgets import SAME_BUDGET, budget_indices, nominal_budget
+from scaling.tables.columns import ALL_COSTS, INFERENCE_COSTS, varying, with_unit, written
+from scaling.tables.metric import Metric, metric_kind, split_of
+from scaling.tables.table import Table
+
+_MOST_BUDGETS, _MOST_METRICS, _MOST_SUBSETS, _MOST_MARKS = 8, 6, 8, 60
+# A view takes about as long as so many rows do on top, and a page may take as long as so many rows in all.
+_ROWS_A_VIEW, _ROWS_A_PAGE = 5000, 400_000
+# A metric, a cost, and a subset or None for the most data.
+Key = tuple[str, str, int | None]
+
+
+def budgets_of(contest: Contest) -> list[float]:
+    """Return up to eight budgets that all families were run at, or else that lie within the range of all."""
+    points, is_limit = contest.everything.points, contest.unit in INFERENCE_COSTS
+    costs, families = points[contest.axis].astype(float), points["family"]
+    budgets = costs.groupby(index := budget_indices(costs.to_numpy(), SAME_BUDGET)).max()
+    start, stop = costs.groupby(families).min().max(), costs.groupby(families).max().min()
+    shared = budgets[families.groupby(index).nunique() == families.nunique()]
+    if is_limit or len(shared) < 2:
+        shared = budgets[(budgets >= start) & (is_limit | (budgets <= stop * (1 + SAME_BUDGET)))]
+    chosen = shared.iloc[:: -max(1, -(-len(shared) // _MOST_BUDGETS))].iloc[::-1]
+    return [float(top) if is_limit else nominal_budget(top) for top in chosen] or [float(start)]
+
+
+def on_each_subset(table: Table) -> dict[int | None, Table]:
+    """Return the runs on each of the largest subsets, or nothing if there is only one."""
+    sizes = sorted(table.numbers("subset_size").dropna().unique()) if varying(table.rows, ["subset_size"]) else []
+    return {int(size): table.keeping(table.numbers("subset_size") == size) for size in sizes[-_MOST_SUBSETS:]}
+
+
+def _metrics(table: Table, metric: Metric) -> list[str]:
+    rows = table.rows
+    scores = [c for c in rows if metric_kind(c) and pd.api.types.is_numeric_dtype(rows[c]) and rows[c].notna().any()]
+    scores = [c for c in scores if not c.startswith(CLASS_ACCURACY) and split_of(c) not in ("train", "val")]
+    scores = [c for c in scores if not c.endswith("shot") or c.endswith("/10shot")]
+    scores.sort(key=lambda column: ("top5" in column or "calibration" in column, not column.startswith(SCORE_PREFIXES)))
+    return list(dict.fromkeys([metric.name, metric.chosen_on, *scores]))[:_MOST_METRICS]
+
+
+def _costs(table: Table, unit: str) -> list[str]:
+    numeric = (name for name, c in ALL_COSTS.items() if c in table and pd.api.types.is_numeric_dtype(table.rows[c]))
+    return list(dict.fromkeys([unit, *(name for name in numeric if (table.rows[ALL_COSTS[name]] > 0).any())]))
+
+
+def _interval(low: float | None, high: float | None, write: Any) -> str:
+    return "" if low is None or high is None or np.isnan(low) else f"{write(low)} to {write(high)}"
+
+
+def ranking_of(comparison: Comparison, runs: RunIndex) -> dict[str, Any]:
+    """Return a comparison as the page shows it. A caution about one family stands in that family's row."""
+    write, starts = score_format(comparison), [f"{standing.family}: " for standing in comparison.ranking]
+    column = ALL_COSTS.get(comparison.cost)
+
+    def row(standing: Standing) -> dict[str, Any]:
+        own = [each.partition(": ")[2] for each in comparison.warnings if each.startswith(f"{standing.family}: ")]
+        basis = f"{standing.basis}. Its best model within the budget has {write(standing.model_value)}."
+        own += [basis] * (standing.basis != "measured")
+        return {
+            **{"family": family_name(standing.family), "value": standing.value, "score": write(standing.value)},
+            **{"interval": _interval(standing.low, standing.high, write), "seeds": standing.seeds},
+            **{"model": standing.model, "settings": runs.settings(standing.run_ids[0])},
+            "cautions": [text[0].upper() + text[1:] for text in own],
+        }
+
+    return {
+        "budget": comparison.budget,
+        "name": with_unit(comparison.budget, column) if column else "any cost",
+        "verdict": [verdict(comparison), *decision_lines(comparison)],
+        "cautions": [each for each in comparison.warnings if not each.startswith((ABOUT_CROSSINGS, *starts))],
+        "rows": list(map(row, comparison.ranking)),
+    }
+
+
+def _marks(contest: Contest, family: str, runs: RunIndex) -> Iterator[dict[str, Any]]:
+    """Yield a family's frontier, and then its other models at their best settings."""
+    frontier, metric = contest.frontiers[family], contest.metric
+    points, index = frontier.family.points, pd.Series(frontier.budget_index, frontier.family.points.index)
+    others = frontier.family.best("label", index).drop(frontier.points.index, errors="ignore")
+    chosen = pd.concat([frontier.points, others.nlargest(_MOST_MARKS, "choice")])
+    labels, costs = points["label"].to_numpy(), points[contest.axis].to_numpy()
+    for place, (row, point) in enumerate(chosen[["label", "value", "seeds", "run_ids", contest.axis]].iterrows()):
+        cost, leads = point[contest.axis], place < len(frontier.points)
+        alike = (frontier.budget_index == index[row]) & (labels == point["label"])
+        estimate = contest.noise.estimate(
+            row, points.index[costs <= contest.limit(cost) if leads else alike].to_numpy()
+        )
+        ends = estimate.widened(contest.sampling.variance(estimate.value)).interval()
+        low, high = np.clip(ends, 0, 1) if metric.in_points else ends
+        interval = _interval(low, high, metric.write)
+        ids, seeds = point["run_ids"].split("; "), f"{point['seeds']} seed{'s' * (point['seeds'] > 1)}"
+        lines = [
+            point["label"] + ("" if contest.unit == NO_COST else f" at {with_unit(cost, contest.axis)}"),
+            f"{metric.write(point['value'])}, {seeds}" + f"; 90% interval {interval}" * bool(interval),
+            *filter(None, [runs.settings(ids[0])]),
+        ]
+        y = point["value"] * (100 if metric.in_points else 1)
+        yield {"x": float(cost), "y": float(y), "leads": leads, "lines": lines, "runs": runs.rows_of(ids)}
+
+
+def _ticks(column: str, low: float, high: float) -> dict[str, Any]:
+    span = np.log10(high / low)
+    steps = (1,) if span > 2.5 else (1, 3) if span > 1.2 else (1, 2, 5) if span > 0.6 else range(1, 10)
+    powers = range(int(np.floor(np.log10(low))) - 1, int(np.log10(high)) + 2)
+    ticks = [step * 10.0**power for power in powers for step in steps] if span > 0.2 else [low, high]
+    return {"tickvals": ticks, "ticktext": [written(tick, column) for tick in ticks]}
+
+
+def _chart(contest: Contest, looks: Mapping[str, tuple[str, str]], runs: RunIndex) -> dict[str, Any]:
+    """Return Plotly's `data` and `layout`, and the `marks` that its points stand for. Plotly reads its text as HTML."""
+    data, marks, has_cost = [], list[dict[str, Any]](), contest.unit != NO_COST
+    for family in (family for family in looks if family in contest.frontiers):
+        (colour, marker), name = looks[family], html.escape(family_name(family), quote=False)
+        own: list[dict[str, Any]] = [
+            mark | {"at": len(marks) + at} for at, mark in enumerate(_marks(contest, family, runs))
+        ]
+        marks += [{"family": family, "lines": mark["lines"], "runs": mark["runs"]} for mark in own]
+        for leads in (False, True):
+            some = [mark for mark in own if mark["leads"] == leads]
+            data.append(
+                {"type": "scatter", "mode": "lines+markers" if leads else "markers", "name": name, "meta": family}
+                | {"x": [mark["x"] if has_cost else name for mark in some], "y": [mark["y"] for mark in some]}
+                | {"customdata": [mark["at"] for mark in some], "hoverinfo": "text", "showlegend": leads}
+                | {
+                    "hovertext": [
+                        "<br>".join(html.escape(line, quote=False) for line in mark["lines"]) for mark in some
+                    ]
+                }
+                | {"marker": {"color": colour, "symbol": PLOTLY_SYMBOLS[marker], "size": 10 if leads else 7}}
+                | {"opacity": 1 if leads else 0.45}
+            )
+    costs, title = contest.candidates.points[contest.axis], metric_name(contest.metric.name)
+    x = {"type": "log", "title": {"text": axis_name(contest.axis)}} | _ticks(contest.axis, costs.min(), costs.max())
+    y = {"title": {"text": html.escape(title, quote=False) + " (%)" * contest.metric.in_points}}
+    return {"data": data, "layout": {"xaxis": x if has_cost else {"type": "category"}, "yaxis": y}, "marks": marks}
+
+
+@dataclass
+class Views:
+    """The `choices` of each axis, as values with their names, and the `views` that there was time to make."""
+
+    choices: dict[str, list[tuple[Any, str]]] = field(default_factory=dict)
+    views: list[dict[str, Any]] = field(default_factory=list)
+    comparisons: dict[Key, list[Comparison]] = field(default_factory=dict)
+
+    def add(self, key: Key, contest: Contest, comparisons: Sequence[Comparison], looks: Any, runs: RunIndex) -> None:
+        self.comparisons[key] = list(comparisons)
+        rankings = [ranking_of(comparison, runs) for comparison in comparisons]
+        self.views.append({"key": key, "rankings": rankings} | _chart(contest, looks, runs))
+        names = metric_name(key[0]), axis_name(contest.axis), format_count(key[2]) if key[2] else "The most data"
+        for axis, choice in zip(("metric", "cost", "subset"), zip(key, names, strict=True), strict=True):
+            if choice not in self.choices.setdefault(axis, []):
+                self.choices[axis].append(choice)
+
+
+def views_of(table: Table, metric: Metric, unit: str, runs: RunIndex, share: float = 1.0) -> Views:
+    """Return the views of a table, within a `share` of a page's work. Those nearest to the first are made first."""
+    tables, looks, found = {None: table} | on_each_subset(table), family_looks(table.rows["family"].dropna()), Views()
+    first: Key = metric.name, unit, None
+    keys = list(product(_metrics(table, metric), _costs(table, unit), tables))
+    keys.sort(
+        key=lambda key: (sum(mine != usual for mine, usual in zip(key, first, strict=True)), key[:2] != first[:2])
+    )
+    work, budgets = share * _ROWS_A_PAGE, dict[tuple[str, str], list[float]]()
+    for key in keys:
+        (name, cost, subset), is_main = key, key[:2] == first[:2]
+        if (work := work - _ROWS_A_VIEW - len(tables[subset].rows)) < 0 and not is_main:
+            break
+        try:
+            own = metric if name == metric.name else Metric.of(tables[subset], name)
+            contest = Contest(tables[subset], own, cost)
+            cheapest = contest.candidates.points[contest.axis].min()
+            # The same on every subset, so that they make a map.
+            amounts = [b for b in budgets.setdefault((name, cost), budgets_of(contest)) if contest.limit(b) >= cheapest]
+            found.add(key, contest, [contest.at(each, grid=is_main) for each in amounts or [cheapest]], looks, runs)
+        except InputError:
+            # Such as a score that none of a subset's runs has.
+            if key == first:
+                raise
+    return found
