@@ -1,5 +1,6 @@
 """The report of `scaling ask`: its answer, and the runs behind it."""
 
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,11 @@ def _opening(finding: Finding, answer: Answer, runs: RunIndex) -> dict[str, Any]
     ranking = ranking_of(finding.comparison, runs)
     for row, standing in zip(ranking["rows"], finding.comparison.ranking, strict=True):
         row |= {"model": "", "settings": finding.brief_settings(standing.family, answer.varied)}
-        row["cautions"] += [warning for warning in answer.warnings if f"{row['family']} may " in warning]
+        row["cautions"] += [
+            warning
+            for warning in answer.warnings
+            if re.search(rf"(^|, ){re.escape(row['family'])} (may|is best) ", warning)
+        ]
     placed = {caution for row in ranking["rows"] for caution in row["cautions"]}
     return ranking | {
         "verdict": finding.lines(answer.varied)[: len(ranking["verdict"])],

@@ -132,7 +132,7 @@ class Explorer {
     for (const [number, [key, yaxis]] of Object.entries(axes).entries()) {
       const mode = key === "train/loss" ? "lines" : "lines+markers";
       const traces = drawn.map((place) => ({ x: curves[place][key][0], y: curves[place][key][1], mode, hoverinfo: "x+y", line: { color: "#005a8e", width: 1.5 } }));
-      const layout = { ...LOOK, xaxis: { title: { text: "Step" } }, yaxis, showlegend: false, margin: { t: 10, r: 10, b: 45, l: 70 } };
+      const layout = { ...LOOK, xaxis: { title: { text: "Step" }, rangemode: "tozero" }, yaxis, showlegend: false, margin: { t: 10, r: 10, b: 45, l: 70 } };
       if (drawn.length) Plotly.react(this.find(".curves").children[number], traces, layout, PLOT);
     }
   }

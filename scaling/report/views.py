@@ -119,16 +119,32 @@ def _marks(contest: Contest, family: str, runs: RunIndex) -> Iterator[dict[str, 
             f"{metric.write(point['value'])}, {seeds}" + f"; 90% interval {interval}" * bool(interval),
             *filter(None, [runs.settings(ids[0])]),
         ]
-        y = point["value"] * (100 if metric.in_points else 1)
-        yield {"x": float(cost), "y": float(y), "leads": leads, "lines": lines, "runs": runs.rows_of(ids)}
+        y, *bar = (100 if metric.in_points else 1) * np.array(
+            [point["value"], high - point["value"], point["value"] - low]
+        )
+        yield {
+            "x": float(cost),
+            "y": float(y),
+            "bar": np.nan_to_num(bar).round(4).tolist(),
+            "leads": leads,
+            "lines": lines,
+            "runs": runs.rows_of(ids),
+        }
 
 
 def _ticks(column: str, low: float, high: float) -> dict[str, Any]:
+    # Runs stop a step short of their budget, which must not look like a difference in cost.
+    margin = max(1.25, 2 / (high / low), (high / low) ** 0.05)
+    low, high = low / margin, high * margin
     span = np.log10(high / low)
-    steps = (1,) if span > 2.5 else (1, 3) if span > 1.2 else (1, 2, 5) if span > 0.6 else range(1, 10)
+    steps = (1,) if span > 2.5 else (1, 3) if span > 1.2 else (1, 2, 5)
     powers = range(int(np.floor(np.log10(low))) - 1, int(np.log10(high)) + 2)
-    ticks = [step * 10.0**power for power in powers for step in steps] if span > 0.2 else [low, high]
-    return {"tickvals": ticks, "ticktext": [written(tick, column) for tick in ticks]}
+    ticks = [step * 10.0**power for power in powers for step in steps]
+    return {
+        "tickvals": ticks,
+        "ticktext": [written(tick, column) for tick in ticks],
+        "range": np.log10([low, high]).tolist(),
+    }
 
 
 def _chart(contest: Contest, looks: Mapping[str, tuple[str, str]], runs: RunIndex) -> dict[str, Any]:
@@ -142,6 +158,7 @@ def _chart(contest: Contest, looks: Mapping[str, tuple[str, str]], runs: RunInde
         marks += [{"family": family, "lines": mark["lines"], "runs": mark["runs"]} for mark in own]
         for leads in (False, True):
             some = [mark for mark in own if mark["leads"] == leads]
+            bars = {key: [mark["bar"][at] for mark in some if leads] for at, key in enumerate(["array", "arrayminus"])}
             data.append(
                 {"type": "scatter", "mode": "lines+markers" if leads else "markers", "name": name, "meta": family}
                 | {"x": [mark["x"] if has_cost else name for mark in some], "y": [mark["y"] for mark in some]}
@@ -152,7 +169,7 @@ def _chart(contest: Contest, looks: Mapping[str, tuple[str, str]], runs: RunInde
                     ]
                 }
                 | {"marker": {"color": colour, "symbol": PLOTLY_SYMBOLS[marker], "size": 10 if leads else 7}}
-                | {"opacity": 1 if leads else 0.45}
+                | {"opacity": 1 if leads else 0.45, "error_y": {"visible": leads, "width": 0, "thickness": 1} | bars}
             )
     costs, title = contest.candidates.points[contest.axis], metric_name(contest.metric.name)
     x = {"type": "log", "title": {"text": axis_name(contest.axis)}} | _ticks(contest.axis, costs.min(), costs.max())
