@@ -1,9 +1,12 @@
-"""How often `ask` is right on synthetic questions, and its regret against two tuners. It exits 1 if it misses a target.
+"""How often `ask` is right on synthetic questions, and its regret against two tuners and a grid.
 
 python benchmarks/search.py [--questions 200] [--first 1000] [--models 54] [--no-tuners]
+
+It exits 1 if it misses a target.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import sys
 import tempfile
@@ -99,6 +102,23 @@ def tune(question, world, family, spend, with_tpe):
     return best, scores[best]
 
 
+def grid(question, world, family):
+    """Return the best of 3 sizes, 3 patches or strides and 5 rates around what `ask` starts from, over 2 seeds."""
+    usual = usual_shape(question, family, BUDGET)
+    left = [shape for shape in question.shapes if shape.family == family and shape.steps(BUDGET) >= shape.fewest_steps]
+    scores = {}
+    for size, fineness in itertools.product((1, 1 / 3, 3), (1, 1 / 2, 2)):
+        place = np.log([usual.params * size, usual.grid * fineness, usual.image_size])
+        shape = min(left, key=lambda own: ((np.log([own.params, own.grid, own.image_size]) - place) ** 2).sum())
+        left.remove(shape)
+        for factor in (0.1, 0.3, 1, 3, 10):
+            config = Config(shape, shape.usual_lr * factor, shape.usual_decay, "flip")
+            results = [world.train(Trial(config, question.goals[0], seed)) for seed in (0, 1)]
+            scores[config] = np.mean([result.accuracy or 0 for result in results])
+    best = max(scores, key=scores.get)
+    return best, scores[best]
+
+
 def regrets(world, picks, leader):
     """Return the points that the chosen model loses against the best, and a family's pick against its own best."""
     own = np.mean([world.best[family] - world.truth(config) for family, config in picks.items()])
@@ -124,8 +144,9 @@ def one_question(seed, models=A_FIFTH_OF_THE_GRID, tuners=True):
         "spent": history.spent() / spend,
     }
     row["regret"], row["family regret"] = regrets(world, picks, leader)
-    for name, with_tpe in {"random": False, "TPE": True}.items() if tuners else ():
-        found = {family: tune(question, world, family, spend / 3, with_tpe) for family in question.families}
+    others = {"random": partial(tune, spend=spend / 3, with_tpe=False), "grid": grid}
+    for name, search in (others | {"TPE": partial(tune, spend=spend / 3, with_tpe=True)}).items() if tuners else ():
+        found = {family: search(question, world, family) for family in question.families}
         chosen, best = (
             {family: own[0] for family, own in found.items()},
             max(found, key=lambda family: found[family][1]),

@@ -112,5 +112,5 @@ def test_heic_opens_with_its_library_and_is_named_without(tmp_path, monkeypatch)
     colour = pixels_of(open_source(tmp_path / "data").splits["train"])[0, :, 8, 8].tolist()
     assert colour == pytest.approx([200, 100, 50], abs=4)
     monkeypatch.setattr(decoding, "reads_heic", lambda: False)
-    with pytest.raises(InputError, match=r"vit-scaling\[heic\]"):
+    with pytest.raises(InputError, match="pip install pillow-heif"):
         open_source(tmp_path / "data", refresh=True)

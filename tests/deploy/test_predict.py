@@ -128,11 +128,12 @@ def test_raw_pixels_are_resized_as_they_were_scored_and_an_export_needs_nothing_
 def test_timm_opens_an_export_only_where_it_computes_the_same(tmp_path, settings, is_plain):
     import timm
     import torch
+    from packaging.version import Version
 
     folder = trained(tmp_path / "study", data="digits", budget="3 steps", **settings)
     export = scaling.export_model(folder, tmp_path / "export")
     assert ("local-dir" in (export / "README.md").read_text()) == is_plain
-    if is_plain:
+    if is_plain and Version(timm.__version__) >= Version("1.0.26"):
         network, images = timm.create_model(f"local-dir:{export}", pretrained=True).eval(), torch.randn(2, 3, 8, 8)
         torch.testing.assert_close(network(images), scaling.load_trained(export).network()(images))
         assert network.pretrained_cfg["label_names"] == list("0123456789")

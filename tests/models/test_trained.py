@@ -123,7 +123,7 @@ def test_another_transformers_backbone_keeps_its_function_and_is_fine_tuned_and_
 
 
 def test_a_hub_that_cannot_be_reached_or_lacks_the_model_is_asked_once(tmp_path, monkeypatch):
-    from huggingface_hub import constants
+    from huggingface_hub import constants, file_download
 
     asked = []
 
@@ -135,7 +135,9 @@ def test_a_hub_that_cannot_be_reached_or_lacks_the_model_is_asked_once(tmp_path,
     with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address)
+        # Older clients keep a copy of it.
+        for module in (constants, file_download):
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", address, raising=False)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
         for spec, message in (("timm:resnet34.a1_in1k", "hub cannot be reached"), ("hf:a/missing", "HTTP 404")):
             with pytest.raises(InputError, match=message):

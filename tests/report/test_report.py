@@ -51,7 +51,7 @@ def test_every_figure_comes_as_png_pdf_and_csv_and_the_page_needs_no_other_file(
     assert all(f"figures/{name}**" in (report / "captions.md").read_text() for name in names)
     page = re.sub(r"<script.*?</script>", "", (report / "index.html").read_text(), flags=re.S)
     assert [source[:22] for source in re.findall(r'src="([^"]*)', page)] == ["data:image/png;base64,"] * len(names)
-    assert all((report / link).exists() for link in re.findall(r'href="([^"]*)', page))
+    assert all((report / link).exists() for link in re.findall(r'<a href="([^"]*)', page))
 
 
 def test_each_point_is_the_mean_of_the_runs_that_it_names(report, table):

@@ -91,7 +91,7 @@ def test_the_further_scores_are_torchmetrics():
     generator = torch.Generator().manual_seed(0)
     labels = torch.multinomial(torch.arange(1.0, 10), 500, replacement=True, generator=generator)
     targets = torch.eye(9)[labels]
-    logits, tally = 2 * torch.randn(500, 9, generator=generator) + 3 * targets, Tally(9, "softmax", "cpu")
+    logits, tally = 2 * torch.randn(500, 9, generator=generator) + 3 * targets, Tally(9, "softmax", targets.device)
     for part in np.array_split(np.arange(500), 7):
         tally.add(logits[part], targets[part])
     scores, given = tally.scores("test", 500, "abcdefghi"), (logits, labels, 9)
