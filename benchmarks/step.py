@@ -62,8 +62,11 @@ def matrix_rate(precision):
 
 def computed_share(shape):
     """Return the share of a model's counted FLOPs that is left once the last block skips the patch tokens."""
-    with torch.device("meta"), FlopCounterMode(display=False) as counter:
-        speed_up(scaling.build_model(shape))(torch.empty(1, 3, shape.image_size, shape.image_size))
+    with torch.device("meta"):
+        # Not counted, since building a hybrid runs its ResNet once.
+        network = speed_up(scaling.build_model(shape))
+        with FlopCounterMode(display=False) as counter:
+            network(torch.empty(1, 3, shape.image_size, shape.image_size))
     return counter.get_total_flops() / model_cost(shape).forward_flops
 
 

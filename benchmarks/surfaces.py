@@ -77,7 +77,7 @@ def the_question():
         Shapes(DEFAULT_FAMILIES, {"data": "shapes-count"}, {}, Resolver()),
         Prices("flops", "flops", Timings({}, False), 0, 0),
     )
-    shapes.list_for(BUDGET, BUDGET, 32, prices, lambda _: True)
+    shapes.list_for(BUDGET, BUDGET, 32, prices, lambda _: 0)
     listed = tuple(shapes.shape(settings, prices) for settings in shapes.listed())
     return Question(listed, (Target(BUDGET, SUBSET),), AUGMENTATIONS, VAL_IMAGES)
 

@@ -79,15 +79,15 @@ class Inquiry:
         test = min(len(self.source.test), self.common.get("max_test_images") or _NEVER)
         return Prices(self.asked.budget_unit, self.asked.spend_unit, self._timings, val, test, _IDLING / self.workers)
 
-    def _meets_latency(self, settings: Settings) -> bool:
+    def _too_slow(self, settings: Settings) -> float:
         if self.asked.max_latency is None:
-            return True
+            return 0
         shape = self.shapes.run(settings).architecture
         if (
             key := shape.model_dump_json(exclude_defaults=True, exclude={"factory": {"files"}})
         ) not in self.journal.latencies:
             self.journal.latencies[key] = latency_seconds(shape, default_device())
-        return self.journal.latencies[key] <= self.asked.max_latency
+        return self.journal.latencies[key] * (self.journal.latencies[key] > self.asked.max_latency)
 
     def _question(self, budgets: Sequence[float], shapes: Sequence[Shape]) -> Question:
         given, side = self.asked.settings, self.source.image_size
@@ -105,7 +105,7 @@ class Inquiry:
 
     def _listed(self, budgets: Sequence[float], lowest: float, highest: float) -> Question:
         prices = self._prices()
-        self.shapes.list_for(lowest, highest, self.source.image_size, prices, self._meets_latency)
+        self.shapes.list_for(lowest, highest, self.source.image_size, prices, self._too_slow)
         return self._question(budgets, [self.shapes.shape(settings, prices) for settings in self.shapes.listed()])
 
     def _as_flops(self, amount: float, unit: str = "") -> float:
@@ -197,7 +197,7 @@ class Inquiry:
         )
         for run in (run for run in runs if not run.config.refit and run.config.seed < FIRST_FRESH_SEED):
             result, config, budget = self.result(run), run.config, parse_budget(run.config.budget)
-            if result and not result.failed and (shape := self.shapes.settings_of(run, self._meets_latency)):
+            if result and not result.failed and (shape := self.shapes.settings_of(run, self._too_slow)):
                 step = run.step_flops if self.asked.budget_unit == "flops" else self._timings.step_seconds(run)
                 amount = float(budget.amount) if budget.unit == self.asked.budget_unit else run.steps * step
                 searched = config.model_dump(include={"lr", "weight_decay", "augmentation", "seed"})

@@ -17,6 +17,8 @@ from scaling.study.timings import RUN_SECONDS, Timings
 from scaling.sweep.resolve import Resolver
 
 Filter = Callable[[Settings], bool]
+# Gives the seconds that a shape takes for an image, if that is too long, and else 0.
+TooSlow = Callable[[Settings], float]
 MAX_SHAPES = 3000
 _FAMILY_NAMES = {"bit": "resnet", "cnn": "resnet", "mlp-mixer": "mixer"} | {family: family for family in LADDERS}
 # A shape that would see this many times the images that suit the budget is too small to be worth forecasting.
@@ -27,7 +29,6 @@ _PRETRAINED_SHARE = 4
 # It gains from enlarging small images, up to about so many times.
 _MOST_ENLARGED = 4
 _TUNING_KEYS = ("freeze", "layer_decay")
-_TOO_SLOW = "none meets --max-latency. Raise it, or leave the family out."
 _OF_THE_MODEL = {"model", "image_size", "pre_logits", "pretrained", "model_args", *SHAPE_KEYS}
 _NOT_OF_THE_RECIPE = {
     *("data", "budget", "recipe", "subset", "seed", "lr", "weight_decay", "augmentation"),
@@ -172,7 +173,9 @@ class Shapes:
         small = {key: value for key, value in small.items() if self._given.isdisjoint([key, "recipe"])}
         return sides, [small | own for own in (TUNINGS if self._given.isdisjoint(_TUNING_KEYS) else [{}])]
 
-    def _within(self, views: list[Settings], is_quick: Filter, fits: Filter, refusals: list[str]) -> Iterator[Settings]:
+    def _within(
+        self, views: list[Settings], too_slow: TooSlow, fits: Filter, refusals: list[str], slow: list[float]
+    ) -> Iterator[Settings]:
         """Yield shapes up to the first that is too dear or too slow, and note why any others cannot be."""
         for settings in views:
             try:
@@ -184,12 +187,12 @@ class Shapes:
                 continue
             if not fits(settings):
                 return
-            if not is_quick(settings):
-                refusals.append(_TOO_SLOW)
+            if seconds := too_slow(settings):
+                slow.append(seconds)
                 return
             yield settings
 
-    def list_for(self, lowest: float, highest: float, native: int, prices: Prices, is_quick: Filter) -> None:
+    def list_for(self, lowest: float, highest: float, native: int, prices: Prices, too_slow: TooSlow) -> None:
         """Find the shapes that could suit a budget between two, up to the first size that is too dear or too slow."""
         self._listed.clear()
         found: list[Settings] = []
@@ -199,13 +202,18 @@ class Shapes:
 
         for family, sizes in self._ladders.items():
             found.clear()
-            refusals = [""]
+            refusals, slow = [""], list[float]()
             for size in sizes:
                 before = len(found)
                 for views in self._views(family, size, native):
-                    found.extend(self._within(views, is_quick, fits, refusals))
-                if len(found) == before and (before or refusals[-1] is _TOO_SLOW):
+                    found.extend(self._within(views, too_slow, fits, refusals, slow))
+                if len(found) == before and (before or slow):
                     break
+            if slow and not found:
+                raise InputError(
+                    f"no {family} meets --max-latency: the quickest takes {1000 * min(slow):.3g} ms for an image here. "
+                    "Raise the limit, or leave it out of --models."
+                )
             if not found:
                 raise InputError(f"{family} has no model with these settings: {refusals[-1]}")
             excess = [excess_images(self.shape(settings, prices), lowest) for settings in found]
@@ -215,7 +223,7 @@ class Shapes:
         if len(self._listed) > MAX_SHAPES:
             raise InputError(f"these settings give over {MAX_SHAPES:,} shapes of model. Shorten the lists in --set.")
 
-    def settings_of(self, run: Run, is_quick: Filter) -> Settings | None:
+    def settings_of(self, run: Run, too_slow: TooSlow) -> Settings | None:
         """Return the shape of a run that someone else chose, if it bears on this question. A new one is listed."""
         key = run.architecture, recipe_of(run)
         if key in self._listed:
@@ -226,7 +234,7 @@ class Shapes:
             return None
         own = run.config.model_dump(include=_OF_THE_MODEL, exclude_defaults=True)
         for settings in (own | variant for variant in self._variants):
-            if (self.run(settings).architecture, recipe_of(self.run(settings))) == key and is_quick(settings):
+            if (self.run(settings).architecture, recipe_of(self.run(settings))) == key and not too_slow(settings):
                 return self._listed.setdefault(key, settings)
         return None
 

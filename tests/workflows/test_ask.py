@@ -49,7 +49,7 @@ def answered(tmp_path_factory):
         ({"overrides": {"lr": [0.1, -1]}}, "lr cannot be -1"),
         ({"overrides": {"patch_size": 3}}, "patch_size 3 .* does not divide"),
         ({"max_latency": "5"}, "not a time with a unit"),
-        ({"max_latency": "1 us"}, "none meets --max-latency"),
+        ({"max_latency": "1 us"}, r"no vit meets --max-latency: the quickest takes [\d.]+ ms"),
         ({"spend": "5 seconds"}, r'least that would do is --spend "\d+ seconds"'),
     ],
 )
