@@ -87,7 +87,7 @@ def cautions_about_test_split(sampling: SamplingError, accuracy: float) -> Itera
     if sampling.images and sampling.images < _FEW_TEST_IMAGES:
         yield (
             f"The test split has only {sampling.images} images. Its own standard error, about "
-            f"{100 * sampling.variance(accuracy) ** 0.5:.0f} points, is in the intervals. More seeds "
+            f"{100 * sampling.variance(accuracy) ** 0.5:.1f} points, is in the intervals. More seeds "
             "cannot shrink it."
         )
 

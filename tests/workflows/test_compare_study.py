@@ -42,10 +42,11 @@ def test_the_test_sets_error_is_paired_as_resampling_its_images_has_it(trained):
     sampling, points = SamplingError(read, metric), find_candidates(read, metric).points
     variance = sampling.paired_share(points.iloc[0], points.iloc[1]) * sampling.variance(points["value"]).sum()
     # Gaps from different seeds share only the images, so their covariance over resamples is the test set's part.
-    kinds, counts = np.unique(right[:3] - right[3:], axis=1, return_counts=True)
+    kinds, counts = np.unique((right[:3, None] - right[3:]).reshape(9, -1), axis=1, return_counts=True)
     draws = np.random.default_rng(0).multinomial(counts.sum(), counts / counts.sum(), size=400_000)
     covariance = np.cov(kinds @ draws.T / counts.sum())
-    assert variance == pytest.approx(covariance[np.triu_indices(3, 1)].mean(), rel=0.2)
+    share_no_run = np.kron(1 - np.eye(3), 1 - np.eye(3)) > 0
+    assert variance == pytest.approx(covariance[share_no_run].mean(), rel=0.1)
 
 
 def test_fine_tunes_of_different_runs_are_not_seeds_of_one(trained, tmp_path):
