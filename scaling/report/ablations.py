@@ -41,16 +41,16 @@ def choice_points(
 def shape_points(table: AnyTable, metric: str | Metric | None = None, *, maximize: bool | None = None) -> pd.DataFrame:
     """Return the ViTs that differ from the commonest shape in depth, width or patch size alone, at equal images."""
     table = as_table(table)
-    vits = table.rows[table.rows["family"] == "vit"].dropna(subset=table.rows.columns.intersection(_SHAPE))
+    scored = Metric.of(table, metric, maximize)
+    known = table.rows.columns.intersection([*_SHAPE, scored.name])
+    vits = table.rows[table.rows["family"] == "vit"].dropna(subset=known)
     if len(varying(vits, _SHAPE)) < 2 or varying(vits, ["model"]) or not {"images_seen", "train_flops"} <= set(vits):
         return pd.DataFrame()
     for key in varying(vits, list(CHOICES)):
         # Other design choices stay at the value that most shapes were run with.
         vits = vits[vits[key] == vits.drop_duplicates([key, *varying(vits, _SHAPE)])[key].mode()[0]]
     vits = vits[vits["images_seen"] == vits["images_seen"].mode().max()]
-    candidates = find_candidates(
-        table.with_rows(vits), Metric.of(table.with_rows(vits), metric, maximize), ["train_flops"]
-    ).with_most_data()
+    candidates = find_candidates(table.with_rows(vits), scored, ["train_flops"]).with_most_data()
     keys = varying(vits, _SHAPE)
     if len(keys) < 2:
         return pd.DataFrame()

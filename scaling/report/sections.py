@@ -174,7 +174,7 @@ def _answered(section: Section, table: Table, metric: Metric, unit: str, share: 
     """Give a section its answer and its explorer."""
     comparison = compare_families(table, metric.name, cost=unit, maximize=metric.sign > 0)
     runs = RunIndex(table)
-    views = views_of(table, metric, unit, runs, share)
+    views = views_of(table, metric, comparison, runs, share)
     (heading, _), *rest = comparison_sections(comparison).items()
     section.opening = {heading: ranking_of(comparison, runs)}
     section.answers = {heading: lines for heading, lines in rest if heading != "Warnings"}
@@ -213,17 +213,19 @@ def study_section(
     section = Section(title, f"{len(table.rows):,} run{'s' * (len(table.rows) > 1)}.")
     (comparison, views), exhibits = _answered(section, table, metric, unit, share), section.exhibits
     by_subset = {key[2]: own for key, own in views.comparisons.items() if key[:2] == (metric.name, unit)}
+    # Which figures the runs allow goes by those that have this score. A search's have none on test data.
+    scored = table.keeping(table.numbers(metric.name).notna())
     if unit != NO_COST:
         everywhere: dict[Any, list[Comparison]] = {
             subset: own for subset, own in by_subset.items() if subset
         } or by_subset
         exhibits.append(winner_exhibit(everywhere, families=len(comparison.ranking) + len(comparison.unscored)))
-        exhibits += _compute_exhibits(table, metric, ALL_COSTS[unit])
-    if _has(table, "subset_size") and varying(table.rows, ["subset_size"]):
-        exhibits[2:2] = _data_exhibits(table, metric)
+        exhibits += _compute_exhibits(scored, metric, ALL_COSTS[unit])
+    if _has(scored, "subset_size") and varying(scored.rows, ["subset_size"]):
+        exhibits[2:2] = _data_exhibits(scored, metric)
     exhibits += [law_exhibit(table, metric, COSTS[unit])] if unit in COSTS else []
     exhibits += [*setting_exhibits(table, metric), *class_exhibits(table, comparison.ranking)]
-    exhibits += _transfer_exhibits(table) + _design_exhibits(table, metric)
+    exhibits += _transfer_exhibits(table) + _design_exhibits(scored, metric)
     if overlay and metric.kind == "accuracy":
         exhibits += _overlays(exhibits)
     if unit != NO_COST:

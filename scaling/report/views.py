@@ -195,9 +195,10 @@ class Views:
                 self.choices[axis].append(choice)
 
 
-def views_of(table: Table, metric: Metric, unit: str, runs: RunIndex, share: float = 1.0) -> Views:
-    """Return the views of a table, within a `share` of a page's work. Those nearest to the first are made first."""
+def views_of(table: Table, metric: Metric, answer: Comparison, runs: RunIndex, share: float = 1.0) -> Views:
+    """Return the views of a table, within a `share` of a page's work. Those nearest to the answer's are made first."""
     tables, looks, found = {None: table} | on_each_subset(table), family_looks(table.rows["family"].dropna()), Views()
+    unit = answer.cost
     first: Key = metric.name, unit, None
     keys = list(product(_metrics(table, metric), _costs(table, unit), tables))
     keys.sort(
@@ -212,6 +213,9 @@ def views_of(table: Table, metric: Metric, unit: str, runs: RunIndex, share: flo
             own = metric if name == metric.name else Metric.of(tables[subset], name)
             contest = Contest(tables[subset], own, cost)
             cheapest = contest.candidates.points[contest.axis].min()
+            if key == first and unit != NO_COST:
+                apart = (each for each in budgets_of(contest) if abs(each / answer.budget - 1) > SAME_BUDGET)
+                budgets[name, cost] = sorted([answer.budget, *apart])
             # The same on every subset, so that they make a map.
             amounts = [b for b in budgets.setdefault((name, cost), budgets_of(contest)) if contest.limit(b) >= cheapest]
             found.add(key, contest, [contest.at(each, grid=is_main) for each in amounts or [cheapest]], looks, runs)

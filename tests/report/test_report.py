@@ -165,3 +165,10 @@ def test_data_sets_get_sections_of_their_own_and_a_repeated_table_counts_once(ta
 def test_a_figure_with_nothing_to_show_says_so():
     with pytest.raises(scaling.InputError, match="nothing to draw"):
         scaling.isoflop_figure(scaling.isoflop_points(scaling.read_table("paper").query("family == 'vit'")))
+
+
+def test_figures_that_only_unscored_runs_would_allow_are_left_out(table):
+    searched = table.assign(**{"test/accuracy": table["test/accuracy"].where(table["family"] == "resnet")})
+    names = {exhibit.name for exhibit in study_section("", as_table(searched), None, overlay=False).exhibits}
+    assert "compute" in names
+    assert "patch-size" not in names

@@ -71,7 +71,7 @@ def test_the_least_spend_that_a_refusal_names_gives_an_answer(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_answer_is_whole_and_rests_on_fresh_seeds(answered):
+def test_the_answer_is_whole_and_rests_on_fresh_seeds(answered, tmp_path):
     out, answer = answered
     (found,), runs = answer["answers"], list(Study(out).runs())
     assert found.keys() >= scaling.compare_families(out).to_dict().keys()
@@ -85,6 +85,7 @@ def test_the_answer_is_whole_and_rests_on_fresh_seeds(answered):
     assert f"{found['ranking'][0]['value']:.1%}" in Path(answer["report"]).read_text()
     assert sum(own["search_flops"] + own["seed_flops"] for own in answer["families"]) == answer["spent_flops"]
     assert all(own["outcome"] in Path(answer["report"]).read_text() for own in answer["families"])
+    assert "Where the spend went" in scaling.write_report(out, tmp_path).read_text()
     again = asked(out)
     assert (again["trained_now"], verdicts(again)) == (0, verdicts(answer))
 
