@@ -19,14 +19,14 @@ test: install
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 test-slow: install
-	$(BIN)/pytest -n 2 --dist loadgroup -m 'slow or hub'
+	$(BIN)/pytest -n 2 --dist loadgroup -m 'slow or long or hub'
 
 # The extras for ONNX and transformers need newer libraries than the rest, so their tests are left out.
 test-floors:
 	$(PYTHON) -m venv --clear .venv-floors
 	$(PYTHON) scripts/floors.py > .venv-floors/floors.txt
 	.venv-floors/bin/python -m pip install --quiet --constraint .venv-floors/floors.txt --editable '.[test]'
-	.venv-floors/bin/pytest -n 2 --dist loadgroup -m 'not slow and not hub and not gpu and not extras'
+	.venv-floors/bin/pytest -n 2 --dist loadgroup -m 'not slow and not long and not hub and not gpu and not extras'
 
 lint: install
 	$(BIN)/ruff check .

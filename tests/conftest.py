@@ -35,7 +35,7 @@ def private_environment(tmp_path_factory, pytestconfig):
 
 def pytest_collection_modifyitems(items):
     """Run the slow tests first, so that the processes end together."""
-    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+    items.sort(key=lambda item: (not item.get_closest_marker("long"), not item.get_closest_marker("slow")))
 
 
 @pytest.fixture(scope="session")

@@ -231,7 +231,7 @@ def test_when_a_rank_on_another_node_dies_the_run_resumes_and_is_not_failed(tmp_
     assert_close(study.path, tmp_path / "alone", run)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_study_that_is_killed_at_random_ends_like_an_undisturbed_one(tmp_path):
     assert soak.trial("trunks", tmp_path, random.Random(0), 10).total() == 10
 

@@ -96,8 +96,8 @@ def test_it_says_when_there_is_no_crossing_when_it_extrapolates_and_when_nothing
 
 
 def test_a_small_test_split_is_warned_about(table):
-    # At the leader's 82% of 20 images, the binomial standard error is 8.5 points.
-    assert "only 20 images. Its own standard error, about 8.5 points" in words(
+    # At the leader's 82% of 20 images, the binomial standard error is 8.6 points.
+    assert "only 20 images. Its own standard error, about 8.6 points" in words(
         compare_families(table.assign(**{"test/images": 20}))
     )
     assert "test split" not in words(compare_families(table.assign(**{"test/images": 10_000})))

@@ -30,7 +30,7 @@ def coverage(intervals, truth):
     return share
 
 
-@pytest.mark.parametrize("seeds", [3, pytest.param(5, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [3, pytest.param(5, marks=pytest.mark.long)])
 def test_intervals_hold_a_known_score_margin_and_multiplier(seeds):
     found = answers({"vit": {}, "resnet": {"cost_factor": 2}}, seeds)
     best, other = accuracy(BUDGETS[5]), accuracy(BUDGETS[5], 2)
@@ -40,7 +40,7 @@ def test_intervals_hold_a_known_score_margin_and_multiplier(seeds):
     assert np.mean([answer.winner == "vit" for answer in found]) > 0.9
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_intervals_hold_a_known_crossing():
     found = [answer.crossovers[0] for answer in answers({"vit": {"alpha": 0.4}, "resnet": {"alpha": 0.2}}, 3)]
     assert 0.85 <= coverage(found, 1.2e16) <= 0.95

@@ -90,7 +90,7 @@ def test_a_timm_model_gets_its_own_normalisation_and_can_be_fine_tuned(tmp_path)
 
 
 @pytest.mark.hub
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_probe_reproduces_the_known_score_of_resnet18(outside_data):
     (score,) = evaluate_transfer(
         "timm:resnet18.a1_in1k", str(outside_data / "cifar10-jpeg"), shots=[10], max_test_images=1000

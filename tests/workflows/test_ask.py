@@ -59,7 +59,7 @@ def test_a_mistake_is_refused_before_anything_is_written(tmp_path, arguments, me
     assert not (tmp_path / "study").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_least_spend_that_a_refusal_names_gives_an_answer(tmp_path):
     with pytest.raises(InputError, match="too small to answer") as refusal:
         scaling.ask("digits", tmp_path, "1e6 flops", models=["mixer", "convnext"])

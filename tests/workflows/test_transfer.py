@@ -261,7 +261,7 @@ def write_vtab(root, names, test_shift=0):
 QUICK = {"budget": "12 steps", "batch_size": 11, "image_size": 28, "lr": [1e-7, 0.1]}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_nineteen_tasks_run_through_the_whole_protocol(folders, tmp_path):
     root = write_vtab(tmp_path / "vtab-1k", vtab_tasks())
     scores = {s.task: s for s in evaluate_transfer(folders["ViT-nano"], str(root), "vtab", overrides=QUICK, workers=1)}

@@ -1,4 +1,4 @@
-"""The demo as a newcomer gets it: from a wheel, outside the checkout."""
+"""The product as a newcomer gets it: from a wheel, outside the checkout."""
 
 import json
 import os
@@ -8,9 +8,9 @@ import sys
 
 import pandas as pd
 import pytest
-from helpers import ROOT
+from helpers import ROOT, TINY
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("demo")]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("wheel")]
 FIGURE_SCRIPTS = [path for path in sorted(ROOT.glob("analysis/*.py")) if path.stem != "backtest"]
 
 
@@ -42,11 +42,28 @@ def installed(tmp_path_factory):
         return done.stdout
 
     assert python("-c", "import scaling; print(scaling.__file__)").startswith(str(folder / "site"))
-    return folder, python, python("-m", "scaling", "demo")
+    return folder, python
 
 
+@pytest.fixture(scope="module")
+def swept(installed):
+    folder, python = installed
+    sweep = TINY | {"model": ["ViT-nano", "BiT-nano"], "subset": [100, 200], "max_test_images": 100}
+    calls = f"scaling.run_sweeps({sweep}, 'study'); scaling.write_report('study', 'report')"
+    python("-c", f"import scaling; {calls}; scaling.export_model('study', 'model')")
+    return folder
+
+
+def test_the_wheel_has_its_images_its_page_and_what_an_export_copies(swept):
+    assert len(pd.read_csv(swept / "report/results.csv")) == 4
+    assert "Explore" in (swept / "report/index.html").read_text()
+    assert {"model.py", "preprocess.py", "README.md"} <= {path.name for path in (swept / "model").iterdir()}
+
+
+@pytest.mark.long
 def test_the_demo_ends_decided_and_a_second_one_trains_nothing(installed):
-    folder, python, printed = installed
+    folder, python = installed
+    printed = python("-m", "scaling", "demo")
     answer, table = (
         json.loads((folder / "studies/demo/answer.json").read_text()),
         pd.read_csv(folder / "studies/demo/report/results.csv"),
@@ -68,13 +85,12 @@ def test_the_demo_ends_decided_and_a_second_one_trains_nothing(installed):
 
 
 @pytest.mark.parametrize("script", FIGURE_SCRIPTS, ids=lambda path: path.stem)
-def test_each_analysis_script_draws_its_figure(installed, script, monkeypatch):
-    folder, _, _ = installed
-    # The demo has no transfer scores, and one size and patch of each model.
-    (folder / "sizes.csv").write_text("family,params,train_flops,val/accuracy\nvit,1e6,1e15,0.5\nvit,4e6,1e15,0.6\n")
+def test_each_analysis_script_draws_its_figure(swept, script, monkeypatch):
+    # That study has no transfer scores, and one size and patch of each model.
+    (swept / "sizes.csv").write_text("family,params,train_flops,val/accuracy\nvit,1e6,1e15,0.5\nvit,4e6,1e15,0.6\n")
     others = dict.fromkeys(["patch_size", "transfer"], (str(ROOT / "analysis/reference.csv"),))
-    tables = (others | {"figure2_vtab": [], "isoflop": ["sizes.csv"]}).get(script.stem, ["studies/demo"])
-    monkeypatch.chdir(folder)
+    tables = (others | {"figure2_vtab": [], "isoflop": ["sizes.csv"]}).get(script.stem, ["study"])
+    monkeypatch.chdir(swept)
     monkeypatch.setattr(sys, "argv", [str(script), *tables])
     runpy.run_path(str(script))
-    assert (folder / "figures" / f"{script.stem}.pdf").stat().st_size > 5000
+    assert (swept / "figures" / f"{script.stem}.pdf").stat().st_size > 5000
