@@ -26,10 +26,14 @@ def cautions_about_choice(family: Candidates, best: pd.Series, cost: str) -> Ite
     """Warn where a family's chosen candidate lies at the edge of what was tried at its budget."""
     points, name = family.points, best["family"]
     rivals = points[(points[cost] / best[cost] - 1).abs() <= SAME_BUDGET]
+    # The clock varies between runs of one length, so there the rates go by the budget that was given, if any.
+    alike = points if cost == "train_seconds" else rivals
+    if cost == "train_seconds" and pd.notna(best.get("budget")):
+        alike = points[points["budget"] == best["budget"]]
     if (
         "lr" in points
         and pd.api.types.is_numeric_dtype(points["lr"])
-        and (edge := _edge(rivals["lr"][rivals["label"] == best["label"]], best["lr"]))
+        and (edge := _edge(alike["lr"][alike["label"] == best["label"]], best["lr"]))
     ):
         yield (
             f"{name}: the best learning rate, {best['lr']:g}, is at the edge of its grid (the {edge} tried). "

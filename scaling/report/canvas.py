@@ -17,6 +17,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from scaling.errors import InputError
 from scaling.report.style import metric_name
+from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import written
 from scaling.tables.metric import metric_kind
 
@@ -143,6 +144,9 @@ def log_x(axes: Axes, column: str, values: pd.Series) -> None:
     else:
         steps = (1,) if span > 2.5 else (1, 3) if span > 1.5 else (1, 2, 5) if span > 0.6 else (1, 1.5, 2, 3, 4, 6, 8)
         axes.xaxis.set_major_locator(LogLocator(subs=steps, numticks=7))
+    if values.max() < values.min() * (1 + SAME_BUDGET):
+        # Runs stop a step short of their budget, which must not look like a difference in cost.
+        axes.set_xlim(values.min() / 2, values.max() * 2)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: write(value)))
     axes.xaxis.set_minor_formatter(NullFormatter())
 

@@ -157,3 +157,9 @@ def test_a_misspelt_family_does_not_pass_in_silence(table):
     text = words(compare_families(table))
     assert "vit-s is listed under the families vit and vitt" in text
     assert "This budget is where vitt ends" in text
+
+
+@pytest.mark.parametrize(("scores", "at_the_edge"), [([0.7, 0.8, 0.75], False), ([0.7, 0.75, 0.8], True)])
+def test_the_rates_of_a_grid_count_whatever_time_their_runs_happened_to_take(scores, at_the_edge):
+    runs = {"family": "vit", "lr": [1e-4, 3e-4, 1e-3], "train_seconds": [1000, 1010, 1300], "val/accuracy": scores}
+    assert ("the best learning rate" in words(compare_families(pd.DataFrame(runs)))) == at_the_edge
