@@ -20,6 +20,12 @@ def aligned(rows: Sequence[Mapping[str, object]]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
+def evenly(count: int, most: int) -> slice:
+    """Return a slice that keeps at most so many of `count` items, evenly spaced and ending with the last."""
+    step = max(1, -(-count // most))
+    return slice((count - 1) % step, None, step)
+
+
 def under_headings(sections: Mapping[str, Sequence[str]]) -> str:
     return "\n\n".join("\n  ".join([heading, *lines]) for heading, lines in sections.items())
 

@@ -9,6 +9,7 @@ import jinja2
 import pandas as pd
 
 from scaling.errors import listed
+from scaling.laws.sampling_error import share_variance
 from scaling.models.trained import Trained
 from scaling.study.damage import read_result
 from scaling.study.run import Run
@@ -50,8 +51,7 @@ def _cautions(metrics: dict[str, float]) -> Iterator[str]:
         return
     images, accuracy = metrics.get("test/images"), metrics["test/accuracy"]
     if images:
-        share = (accuracy * images + 2) / (images + 4)
-        error = (share * (1 - share) / (images + 4)) ** 0.5
+        error = share_variance(accuracy, images) ** 0.5
         yield f"The test accuracy has a standard error of {100 * error:.1f} points, on images like these."
     if leaked := metrics.get("test/leaked_images"):
         yield f"{leaked:,} test images are copies of training images, so the test scores may be too high."

@@ -21,6 +21,12 @@ def _shared_variance(answers: np.ndarray) -> float:
     return float(own if seeds == 1 else (answers.sum(axis=0).var() - own) / (seeds * (seeds - 1)))
 
 
+def share_variance(score: Any, images: float) -> Any:
+    # Agresti and Coull's two more right and two more wrong, or a perfect score would seem certain.
+    share = (np.clip(score, 0, 1) * images + 2) / (images + 4)
+    return share * (1 - share) / (images + 4)
+
+
 class SamplingError:
     """The test set's own error, where the metric is a share of `test/images`. Otherwise `images` is None."""
 
@@ -35,11 +41,7 @@ class SamplingError:
         self._table, self._has_answers = table, metric.name == "test/accuracy" and "data_fingerprint" in table
 
     def variance(self, score: Any) -> Any:
-        if self.images is None:
-            return 0.0
-        # Agresti and Coull's two more right and two more wrong, or a perfect score would seem certain.
-        share = (np.clip(score, 0, 1) * self.images + 2) / (self.images + 4)
-        return share * (1 - share) / (self.images + 4)
+        return 0.0 if self.images is None else share_variance(score, self.images)
 
     def _answers(self, point: pd.Series) -> np.ndarray | None:
         if not (self.images and self._has_answers and self._table.studies) or point["diverged_seeds"]:

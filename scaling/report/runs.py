@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from scaling.errors import InputError
+from scaling.printing import evenly
 from scaling.search.table_keys import Keys, is_ours, plain
 from scaling.study.config import RunConfig
 from scaling.study.folder import Study
@@ -107,7 +108,7 @@ class RunIndex:
                 history, curves[place] = found[0].history(found[1]), {}
                 for key in ("train/loss", "val/accuracy"):
                     rows = [row for row in history if key in row]
-                    rows = rows[:: -max(1, -(-len(rows) // _CURVE_POINTS))][::-1]
+                    rows = rows[evenly(len(rows), _CURVE_POINTS)]
                     curves[place][key] = [[row["step"] for row in rows], [float(f"{row[key]:.4g}") for row in rows]]
         return curves
 

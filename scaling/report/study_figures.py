@@ -13,6 +13,7 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from scaling.errors import InputError
+from scaling.printing import evenly
 from scaling.report.canvas import (
     COLUMN_INCHES,
     PAGE_INCHES,
@@ -53,7 +54,7 @@ def _budget_shades(costs: pd.Series, column: str) -> tuple[pd.Series, Entries]:
     index = pd.Series(budget_indices(costs.to_numpy(float)), costs.index)
     darkness = 1 - 0.7 * (index.max() - index) / max(2, index.max())
     named = pd.DataFrame({"cost": costs, "darkness": darkness}).groupby(index).max()
-    named = named.iloc[:: -max(1, -(-len(named) // _MOST_NAMED_BUDGETS))].iloc[::-1]
+    named = named.iloc[evenly(len(named), _MOST_NAMED_BUDGETS)]
     return darkness, [
         (Line2D([], [], color=_shade("0.1", own)), with_unit(nominal_budget(cost), column))
         for cost, own in named.to_numpy()

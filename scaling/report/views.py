@@ -17,6 +17,7 @@ from scaling.laws.comparison import ABOUT_CROSSINGS, Comparison, Standing
 from scaling.laws.contest import Contest
 from scaling.laws.question import NO_COST
 from scaling.laws.summaries import decision_lines, score_format, verdict
+from scaling.printing import evenly
 from scaling.report.canvas import axis_name
 from scaling.report.runs import RunIndex
 from scaling.report.style import PLOTLY_SYMBOLS, family_looks, metric_name
@@ -44,7 +45,7 @@ def budgets_of(contest: Contest) -> list[float]:
     shared = budgets[families.groupby(index).nunique() == families.nunique()]
     if is_limit or len(shared) < 2:
         shared = budgets[(budgets >= start) & (is_limit | (budgets <= stop * (1 + SAME_BUDGET)))]
-    chosen = shared.iloc[:: -max(1, -(-len(shared) // _MOST_BUDGETS))].iloc[::-1]
+    chosen = shared.iloc[evenly(len(shared), _MOST_BUDGETS)]
     return [float(top) if is_limit else nominal_budget(top) for top in chosen] or [float(start)]
 
 
@@ -213,11 +214,13 @@ def views_of(table: Table, metric: Metric, answer: Comparison, runs: RunIndex, s
             own = metric if name == metric.name else Metric.of(tables[subset], name)
             contest = Contest(tables[subset], own, cost)
             cheapest = contest.candidates.points[contest.axis].min()
-            if key == first and unit != NO_COST:
-                apart = (each for each in budgets_of(contest) if abs(each / answer.budget - 1) > SAME_BUDGET)
-                budgets[name, cost] = sorted([answer.budget, *apart])
             # The same on every subset, so that they make a map.
-            amounts = [b for b in budgets.setdefault((name, cost), budgets_of(contest)) if contest.limit(b) >= cheapest]
+            if (name, cost) not in budgets:
+                budgets[name, cost] = budgets_of(contest)
+            if key == first and unit != NO_COST:
+                apart = (each for each in budgets[name, cost] if abs(each / answer.budget - 1) > SAME_BUDGET)
+                budgets[name, cost] = sorted([answer.budget, *apart])
+            amounts = [b for b in budgets[name, cost] if contest.limit(b) >= cheapest]
             found.add(key, contest, [contest.at(each, grid=is_main) for each in amounts or [cheapest]], looks, runs)
         except InputError:
             # Such as a score that none of a subset's runs has.

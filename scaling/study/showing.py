@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from scaling.errors import InputError
-from scaling.printing import Printable, aligned, under_headings
+from scaling.printing import Printable, aligned, evenly, under_headings
 from scaling.study.config import RunConfig
 from scaling.study.damage import config_damage, read_run
 from scaling.study.folder import Row, Study
@@ -61,9 +61,9 @@ class RunDetails(Printable):
         return {name: self.scores[name] for name in names}
 
     def _curve(self) -> list[str]:
-        spaced = self.history[:: -max(1, -(-len(self.history) // _CURVE_ROWS))]
+        spaced = self.history[evenly(len(self.history), _CURVE_ROWS)]
         validated = [row for row in self.history if "val/accuracy" in row]
-        rows = sorted([*spaced, *validated[:: -max(1, -(-len(validated) // _CURVE_ROWS))]], key=lambda row: row["step"])
+        rows = sorted([*spaced, *validated[evenly(len(validated), _CURVE_ROWS)]], key=lambda row: row["step"])
         keys = ("step", "lr", "train/loss", "val/accuracy")
         once = {row["step"]: {key: _written(row.get(key)) for key in keys} for row in rows}
         return aligned(list(once.values())).splitlines()
