@@ -4,7 +4,7 @@ Each fast layer is built from the plain one that it replaces, and takes over its
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from timm.models.resnetv2 import DownsampleConv, PreActBottleneck
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import nn
 
-_NARROW_WEIGHTS, _WIDE_CHANNELS = 4096, 64
+_NARROW_WEIGHTS, _WIDE_CHANNELS, _FEW_CELLS = 4096, 64, 49
 
 
 class _Replacement(nn.Module):
@@ -88,6 +88,39 @@ class JoinedBottleneck(_Replacement):
         return last.pointwise(inputs, torch.cat([last.standardised(), projection.standardised()], 1))
 
 
+@cache
+@torch.inference_mode(False)
+def _taps(kernel: int, height: int, width: int) -> torch.Tensor:
+    """Return which of a kernel's taps takes each cell to each other, as [taps, cells * cells] of zeros and ones."""
+    impulses = torch.eye(height * width).view(-1, 1, height, width)
+    return F.unfold(impulses, kernel, padding=kernel // 2).transpose(0, 1).flatten(1)
+
+
+class DepthwiseConv(nn.Conv2d):
+    """On a small grid a wide kernel lies mostly on padding, and one matrix for each channel is quicker on a CPU."""
+
+    def __init__(self, plain: nn.Conv2d) -> None:
+        channels, kernel = plain.in_channels, plain.kernel_size[0]
+        super().__init__(channels, channels, kernel, padding=kernel // 2, groups=channels, device="meta")
+        self.weight, self.bias = plain.weight, plain.bias
+
+    def forward(self: Any, x: torch.Tensor) -> torch.Tensor:
+        _, channels, height, width = x.shape
+        if x.device.type != "cpu" or (cells := height * width) > _FEW_CELLS:
+            return super().forward(x)
+        taps = _taps(self.kernel_size[0], height, width).to(self.weight.dtype)
+        matrices = (self.weight.flatten(1) @ taps).view(channels, cells, cells)
+        mixed = torch.baddbmm(self.bias[:, None, None], x.transpose(0, 1).contiguous().flatten(2), matrices)
+        return mixed.transpose(0, 1).unflatten(2, (height, width))
+
+
+def _is_plain_depthwise(layer: Any) -> bool:
+    if type(layer) is not nn.Conv2d or not layer.groups == layer.in_channels == layer.out_channels > 1:
+        return False
+    geometry = layer.kernel_size, layer.padding, layer.stride, layer.dilation, layer.padding_mode
+    return geometry == ((7, 7), (3, 3), (1, 1), (1, 1), "zeros") and layer.bias is not None
+
+
 def _can_join(block: Any) -> bool:
     if type(block) is not PreActBottleneck or type(block.downsample) is not DownsampleConv:
         return False
@@ -124,4 +157,5 @@ def speed_up(network: nn.Module) -> nn.Module:
     wide = all(layer.out_channels >= _WIDE_CHANNELS for layer in convolutions)
     _replace(network, _is_plain_conv, partial(FastConv, channels_last=wide))
     _replace(network, _can_join, JoinedBottleneck)
+    _replace(network, _is_plain_depthwise, DepthwiseConv)
     return network.train(network.training)

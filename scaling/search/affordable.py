@@ -9,14 +9,19 @@ from scaling.search.question import FIRST_FRESH_SEED, Config, Question, Shape, T
 LEAST_MODELS, USUAL_MODELS = 4.5, 12
 # A budget that cannot be afforded is extrapolated from a ladder of doubling ones, which ends at most so far below it.
 LADDER, FARTHEST = 5, 32
+# So many of a question's own budgets serve as that ladder, since a law then has an interval.
+_OWN_LADDER = 4
 # A final model has at least so many times the fewest steps that a run may have.
 _ROOM = 4
 
 
-def targets_of(goal: Target, reach: float) -> list[Target]:
+def targets_of(question: Question, goal: Target, reach: float) -> list[Target]:
     """Return where a goal's final models are trained, from the cheapest up."""
     if goal.budget <= reach:
         return [goal]
+    own = sorted(each for each in question.goals if each.subset == goal.subset and each.budget <= reach)
+    if len(own) >= _OWN_LADDER and FARTHEST * own[-1].budget >= goal.budget:
+        return own
     return [Target(reach / 2**halvings, goal.subset) for halvings in reversed(range(LADDER))]
 
 
@@ -53,7 +58,7 @@ def usual_price(question: Question, family: str, budget: float) -> float:
 
 def price_of_a_seed(question: Question, reach: float) -> float:
     """Return what one final model of every family costs, at every target."""
-    targets = dict.fromkeys(target for goal in question.goals for target in targets_of(goal, reach))
+    targets = dict.fromkeys(target for goal in question.goals for target in targets_of(question, goal, reach))
     return sum(usual_price(question, family, target.budget) for family in question.families for target in targets)
 
 

@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 from scaling.laws.comparison import Comparison
 from scaling.laws.decision import ALONE, WINNER, WINNER_LEVEL, WITHIN_TOLERANCE, Searched, look_penalty
 from scaling.search.affordable import targets_of
-from scaling.search.question import FIRST_FRESH_SEED, Config, History, Target, Trial
+from scaling.search.question import FIRST_FRESH_SEED, Config, History, Question, Target, Trial
 
 Stop = Literal["decided", "test set", "spend"]
 # Compares the test scores of some runs at a budget.
@@ -115,9 +115,9 @@ class Look:
         return round(self.comparison.test_images * max(2, 2 * (_CLEAR * errors[2] / errors[0]) ** 2))
 
 
-def look_at(goal: Target, reach: float, families: Sequence[str], history: History, judge: Judge) -> Look | None:
+def look_at(question: Question, goal: Target, reach: float, history: History, judge: Judge) -> Look | None:
     """Return the verdict on a goal, if its picks have been tested."""
-    targets, picks = targets_of(goal, reach), picks_of(history)
+    targets, picks, families = targets_of(question, goal, reach), picks_of(history), question.families
     if any((family, target) not in picks for family in families for target in targets):
         return None
     trials = [t for family in families for target in targets for t in seeds_of(history, picks[family, target], target)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from threadpoolctl import threadpool_limits
 
-from scaling.search.affordable import price_of_a_seed, reach_of, targets_of
+from scaling.search.affordable import price_of_a_seed, reach_of, targets_of, usual_price
 from scaling.search.confirm import Judge, Look, Picks, fresh_seeds, look_at, more_seeds, picks_of, seeds_of
 from scaling.search.explore import ROUNDS, Explorer
 from scaling.search.question import FIRST_FRESH_SEED, History, Question, Round, Target, Trial
@@ -29,7 +29,7 @@ def reach_now(question: Question, history: History, spend: float) -> float:
 
 
 def looks_at(question: Question, history: History, reach: float, judge: Judge) -> dict[Target, Look | None]:
-    return {goal: look_at(goal, reach, question.families, history, judge) for goal in question.goals}
+    return {goal: look_at(question, goal, reach, history, judge) for goal in question.goals}
 
 
 def _picks(explorer: Explorer, history: History, targets: Sequence[Target], settled: bool) -> Picks:
@@ -68,12 +68,19 @@ def _search(
     if left <= 0.04 * fair or fair <= 0:
         return []
     # Of a ladder only the top is searched, since the cheap runs on the way there serve the rest.
-    targets = list(dict.fromkeys(targets_of(goal, reach)[-1] for goal in goals))
+    targets = list(dict.fromkeys(targets_of(question, goal, reach)[-1] for goal in goals))
     # A small search has fewer rounds, so that each can afford a run of some length.
     portion = fair / min(ROUNDS, max(ROUNDS / 2, fair / price_of_a_seed(question, reach)))
     portion = left if left < 1.4 * portion else portion
-    runs, gain = explorer.next_runs(targets, portion, left, searched / fair)
-    return runs if searched < fair or gain > _WORTH_A_ROUND else []
+    prices = {t: sum(usual_price(question, family, t.budget) for family in question.families) for t in targets}
+    runs: list[Trial] = []
+    # Each budget has a share of its own, or the cheap ones, whose runs gain most for their price, would take it all.
+    for budget in sorted({target.budget for target in targets}):
+        own = [target for target in targets if target.budget == budget]
+        share = sum(prices[target] for target in own) / sum(prices.values())
+        chosen, gain = explorer.next_runs(own, share * portion, share * left, searched / fair)
+        runs += chosen if searched < fair or gain > _WORTH_A_ROUND else []
+    return list(dict.fromkeys(runs))
 
 
 @threadpool_limits.wrap(1)
@@ -87,7 +94,7 @@ def next_round(question: Question, history: History, spend: float, judge: Judge)
     last = history.rounds[-1] if history.rounds else None
     settled = bool(last and last.kind == "seeds" and spend <= last.spend)
     blocked = any(look and look.stop == "spend" and not look.wants_seeds for look in looks.values())
-    targets = list(dict.fromkeys(target for goal in goals for target in targets_of(goal, reach)))
+    targets = list(dict.fromkeys(target for goal in goals for target in targets_of(question, goal, reach)))
     picks, ample = _picks(explorer, history, targets, settled), spend >= _AMPLE * price_of_a_seed(question, reach)
     if not settled or blocked:
         # Enough to test a new choice for every family.

@@ -130,7 +130,7 @@ class Answering:
         found += [warning for look in looks for warning in look.comparison.warnings]
         places = defaultdict(list)
         for look in looks:
-            target = targets_of(look.goal, history.rounds[-1].reach)[-1]
+            target = targets_of(explorer.question, look.goal, history.rounds[-1].reach)[-1]
             for warning in advice.edges(explorer, look, target, picks_of(history)):
                 places[warning].append(f"{self._budget(look.goal.budget)} and {format_count(look.goal.subset)} images")
         found += [f"At {listed(at, 'and at')}, " * (len(at) < len(looks)) + warning for warning, at in places.items()]

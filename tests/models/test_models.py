@@ -107,7 +107,7 @@ def test_the_papers_models_compute_what_timms_do(ours, theirs):
 
 
 @pytest.mark.parametrize(
-    "name", ["ViT-nano", "BiT-nano", "Hybrid-nano", "BiT-mini", "ViT-micro", "BiT-midi", "Hybrid-midi"]
+    "name", ["ViT-nano", "BiT-nano", "Hybrid-nano", "BiT-mini", "ViT-micro", "BiT-midi", "Hybrid-midi", "ConvNeXt-mini"]
 )
 @pytest.mark.parametrize("pool", ["token", "avg"])
 def test_the_fast_paths_give_the_same_logits_and_gradients(name, pool):

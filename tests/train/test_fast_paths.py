@@ -97,12 +97,12 @@ def test_files_that_are_framed_alike_every_time_are_decoded_once(files, monkeypa
     asked, decoded = np.array([3, 11, 3, 0]), []
     with monkeypatch.context() as patch:
         patch.setattr(shards, "_REMEMBERED_BYTES", 0)
-        expected = {size: files.load(asked, Framing(size)) for size in (8, 12)}
+        expected = {size: files.load(asked, Framing(size)) for size in (8, 12, 16)}
     monkeypatch.setattr(shards, "framed", lambda *arguments: decoded.append(1) or framed(*arguments))
-    for size in (8, 12, 8):
+    for size in (8, 12, 16, 8):
         files.load(asked[:2], Framing(size)).zero_()
         assert torch.equal(files.load(asked, Framing(size)), expected[size])
-    assert len(decoded) == 2 * 3
+    assert len(decoded) == 3 * 3
 
 
 def test_a_run_can_leave_decoding_to_its_device(files, tmp_path_factory):

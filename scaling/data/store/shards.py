@@ -24,7 +24,8 @@ FORMAT = 1
 MANIFEST = "pack.json"
 # Linux allows a process 65,530 memory maps.
 _OPEN_SHARDS = 40_000
-_REMEMBERED_BYTES = 200_000_000
+# The most decoded pixels to keep for one framing. A search goes back and forth between its resolutions.
+_REMEMBERED_BYTES, _REMEMBERED_FRAMINGS = 200_000_000, 8
 
 
 def digest_of(content: bytes) -> int:
@@ -84,7 +85,7 @@ class StoredSplit:
         }
         self._starts = np.cumsum([0, *(rows for _, _, rows in shards)])
         self._shard = lru_cache(_OPEN_SHARDS)(lambda at: _Shard(shard_path(folder, name, *shards[at][:2])))
-        self._remembered = lru_cache(2)(self._nothing_remembered)
+        self._remembered = lru_cache(_REMEMBERED_FRAMINGS)(self._nothing_remembered)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
