@@ -35,7 +35,7 @@ lint: install
 	$(BIN)/lint-imports
 
 figures: install
-	$(BIN)/scaling report analysis/reference.csv --out figures/reference
+	$(BIN)/scaling report analysis/fashion-mnist.csv --out figures/reference
 
 benchmarks: install
 	$(BIN)/python benchmarks/data.py

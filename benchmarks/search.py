@@ -66,7 +66,7 @@ def ask(question, world, spends, history=None):
                 trained, new = history.trunks(), [trial for trial in chosen.trials if trial not in history.results]
                 history.results |= {trial: world.train(trial) for trial in new}
                 history.rounds.append(replace(chosen, price=history.flops_of(new, trained)))
-        (look,) = looks_at(question, history, history.rounds[-1].reach, judged).values()
+        *_, look = looks_at(question, history, history.rounds[-1].reach, judged).values()
     return history, look
 
 

@@ -1,12 +1,12 @@
-# scaling run reference-data --out studies/reference
+# scaling run reference-data --out studies/fashion-mnist
 # 54 runs, 2.07e13 FLOPs
 #
-# Part of the reference study: the middle size on subsets, at the patch size that validates best at these budgets.
+# Part of analysis/fashion-mnist.csv: the middle size on subsets, at the patch size that validates best there.
 # Each model's rate is its best of seven on validation data, from reference-rates.
 name: reference-data
 method: grid
 metric: {name: val/accuracy, goal: maximize}
-command: [scaling, train, --out, studies/reference, --params, "${args_json_file}"]
+command: [scaling, train, --out, studies/fashion-mnist, --params, "${args_json_file}"]
 parameters:
   data: {value: fashion-mnist}
   tuned:

@@ -1,12 +1,12 @@
-# scaling run reference-micro --out studies/reference
+# scaling run reference-micro --out studies/fashion-mnist
 # 50 runs, 4.75e13 FLOPs
 #
-# Part of the reference study: the middle size, on all the data.
+# Part of analysis/fashion-mnist.csv: the middle size, on all the data.
 # Each model's rate is its best of seven on validation data, from reference-rates.
 name: reference-micro
 method: grid
 metric: {name: val/accuracy, goal: maximize}
-command: [scaling, train, --out, studies/reference, --params, "${args_json_file}"]
+command: [scaling, train, --out, studies/fashion-mnist, --params, "${args_json_file}"]
 parameters:
   data: {value: fashion-mnist}
   tuned:

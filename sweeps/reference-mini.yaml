@@ -1,12 +1,12 @@
-# scaling run reference-mini --out studies/reference
+# scaling run reference-mini --out studies/fashion-mnist
 # 30 runs, 4.6e13 FLOPs
 #
-# Part of the reference study: the largest models, at the budgets that take them past their warm-up.
+# Part of analysis/fashion-mnist.csv: the largest models, at the budgets that take them past their warm-up.
 # Each model's rate is its best of seven on validation data, from reference-rates.
 name: reference-mini
 method: grid
 metric: {name: val/accuracy, goal: maximize}
-command: [scaling, train, --out, studies/reference, --params, "${args_json_file}"]
+command: [scaling, train, --out, studies/fashion-mnist, --params, "${args_json_file}"]
 parameters:
   data: {value: fashion-mnist}
   tuned:

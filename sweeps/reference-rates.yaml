@@ -1,7 +1,7 @@
 # scaling run reference-rates --out studies/reference-rates
 # 105 runs, 1.22e14 FLOPs
 #
-# Where the reference study's learning rates come from: the same seven for every model, judged on validation data,
+# Where the rates of analysis/fashion-mnist.csv come from: the same seven for every model, judged on validation data,
 # with a seed that the study does not use.
 name: reference-rates
 method: grid

@@ -61,6 +61,20 @@ def write_list(root, splits=SPLITS):
     return root
 
 
+def write_imagenet(root):
+    """Kaggle's layout: a folder for each synset, and a flat val/ with its labels in a table."""
+    synsets, solution = ("n01440764", "n01443537", "n01484850"), ["ImageId,PredictionString"]
+    for label, synset in enumerate(synsets):
+        for number in range(12):
+            put(root / f"train/{synset}/{synset}_{number}.JPEG", encoded(picture(label, number, 40), "JPEG"))
+        for number in range(100, 103):
+            name = f"ILSVRC2012_val_{10 * number + label:08}"
+            put(root / f"val/{name}.JPEG", encoded(picture(label, number, 40), "JPEG"))
+            solution.append(f"{name},{synset} 1 2 30 40")
+    (root / "LOC_val_solution.csv").write_text("\n".join(solution))
+    return root
+
+
 def write_tars(root, splits=SPLITS, suffix=".tar"):
     put(root / "classes.txt", "\n".join(CLASSES).encode())
     for split, rows in samples(splits):

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from scaling.laws.comparison import Comparison, Standing
+from scaling.laws.decision import WITHIN_TOLERANCE
 from scaling.report import study_figures as figures, study_points as points
 from scaling.report.ablations import CHOICES
 from scaling.report.canvas import axis_name
@@ -53,13 +54,14 @@ def law_exhibit(table: Table, metric: Metric, cost: str) -> Exhibit:
 def winner_exhibit(
     comparisons: Mapping[int | None, Iterable[Comparison]], families: int, judge: str = "compare"
 ) -> Exhibit:
+    cells = points.cells_of(comparisons, families)
+    has_tolerance = len(cells) > 0 and bool((cells["verdict"] == WITHIN_TOLERANCE).any())
     caption = (
         f"The verdict of scaling {judge} at each budget, on the runs with each amount of data. A coloured cell has a "
         "winner, clear of every other family at 98% over seeds and test images, and gives its lead over the next, in "
         "points for an accuracy. A hatched cell is undecided, and shows from the leader down those not ruled out. An "
         "empty cell was not run for every family. No allowance is made for the number of cells."
-    )
-    cells = points.cells_of(comparisons, families)
+    ) + " In a pale cell, with its lead in brackets, the leader is within the tolerance of the best." * has_tolerance
     return Exhibit(
         "winner-map", "Who wins where", caption, cells[: len(cells) * (len(cells) > 1)], figures.winner_figure
     )

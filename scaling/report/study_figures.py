@@ -13,6 +13,7 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from scaling.errors import InputError
+from scaling.laws.decision import WINNER, WITHIN_TOLERANCE
 from scaling.printing import evenly
 from scaling.report.canvas import (
     COLUMN_INCHES,
@@ -145,20 +146,20 @@ def law_figure(points: pd.DataFrame) -> Figure:
 
 
 def _cell(axes: Axes, cell: Any, x: int, y: int, looks: dict[str, tuple[str, str]]) -> None:
-    is_won = pd.notna(cell.winner)
-    face = _shade(looks[cell.winner][0], 0.35) if is_won else "white"
+    is_won, is_decided = cell.verdict == WINNER, cell.verdict in (WINNER, WITHIN_TOLERANCE)
+    face = _shade(looks[cell.leader][0], 0.35 if is_won else 0.12) if is_decided else "white"
     axes.add_patch(
-        Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=face, edgecolor="0.85", hatch="////" * (not is_won), lw=0)
+        Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=face, edgecolor="0.85", hatch="////" * (not is_decided), lw=0)
     )
     axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, edgecolor="white", linewidth=1.5))
-    names = [cell.winner] if is_won else cell.contenders.split("\n")
+    names = [cell.leader] if is_decided else cell.contenders.split("\n")
     for place, name in enumerate(names):
         across = x + min(0.25, 0.8 / len(names)) * (place - (len(names) - 1) / 2)
         colour, marker = looks[name]
-        axes.plot(across, y + 0.16 * is_won, color=colour, marker=marker, markersize=5 if len(names) < 5 else 3.5)
-    if is_won:
+        axes.plot(across, y + 0.16 * is_decided, color=colour, marker=marker, markersize=5 if len(names) < 5 else 3.5)
+    if is_decided:
         lead = f"+{100 * cell.lead:.1f}" if cell.in_points else f"{cell.lead:.2g}"
-        axes.text(x, y - 0.2, lead, ha="center", va="center", fontsize=7)
+        axes.text(x, y - 0.2, lead if is_won else f"({lead})", ha="center", va="center", fontsize=7)
 
 
 def winner_figure(points: pd.DataFrame) -> Figure:
@@ -180,8 +181,11 @@ def winner_figure(points: pd.DataFrame) -> Figure:
         entries: Entries = [
             (Line2D([], [], color=c, marker=m, ls=""), family_name(name)) for name, (c, m) in looks.items()
         ]
-        undecided = Patch(facecolor="white", edgecolor="0.7", hatch="////"), "Undecided"
-        return finish(figure, entries + [undecided] * bool(points["winner"].isna().any()), points)
+        if (points["verdict"] == WITHIN_TOLERANCE).any():
+            entries.append((Patch(facecolor="0.92", edgecolor="0.7"), "(Within tolerance)"))
+        if not points["verdict"].isin([WINNER, WITHIN_TOLERANCE]).all():
+            entries.append((Patch(facecolor="white", edgecolor="0.7", hatch="////"), "Undecided"))
+        return finish(figure, entries, points)
 
 
 def isoflop_panels_figure(points: pd.DataFrame) -> Figure:

@@ -29,7 +29,8 @@ def obstacle(look: Look, question: Question, history: History, spend: float, uni
     """Say what keeps an answer undecided or extrapolated, and about what more would cost."""
     comparison, spent = look.comparison, history.spent()
     if comparison.extrapolated:
-        least = min(need for reach, need in least_spends(question).items() if reach >= look.goal.budget)
+        needs = least_spends(question, history.tested())
+        least = min(need for reach, need in needs.items() if reach >= look.goal.budget)
         return f'To measure it, give --spend "{as_spend(1.1 * least + spent, unit)}" or more.'
     if look.is_decided:
         return ""

@@ -1,5 +1,7 @@
 """What a spend can pay for: the budgets that are really trained, a budget where none is given, and the least spend."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from scaling.search.forecast import suitable_images
@@ -56,22 +58,23 @@ def usual_price(question: Question, family: str, budget: float) -> float:
     return shape_price(shape, budget) if shape else np.inf
 
 
-def price_of_a_seed(question: Question, reach: float) -> float:
-    """Return what one final model of every family costs, at every target."""
-    targets = dict.fromkeys(target for goal in question.goals for target in targets_of(question, goal, reach))
+def price_of_a_seed(question: Question, reach: float, tested: Collection[Target] = ()) -> float:
+    """Return what one final model of every family costs, at every target but those already `tested`."""
+    wanted = (target for goal in question.goals for target in targets_of(question, goal, reach))
+    targets = dict.fromkeys(target for target in wanted if target not in tested)
     return sum(usual_price(question, family, target.budget) for family in question.families for target in targets)
 
 
-def least_spends(question: Question) -> dict[float, float]:
+def least_spends(question: Question, tested: Collection[Target] = ()) -> dict[float, float]:
     """Return the spend that each reach needs, from the largest budget down."""
     top = max(goal.budget for goal in question.goals)
     reaches = (top / 2**halvings for halvings in range(FARTHEST.bit_length()))
-    return {reach: LEAST_MODELS * price_of_a_seed(question, reach) for reach in reaches}
+    return {reach: LEAST_MODELS * price_of_a_seed(question, reach, tested) for reach in reaches}
 
 
-def reach_of(question: Question, spend: float) -> float:
+def reach_of(question: Question, spend: float, tested: Collection[Target] = ()) -> float:
     """Return the largest budget to train, or if the spend pays for none, the one that needs least."""
-    needs = least_spends(question)
+    needs = least_spends(question, tested)
     return next((reach for reach, least in needs.items() if least <= spend), min(needs, key=needs.__getitem__))
 
 

@@ -25,7 +25,7 @@ def reach_now(question: Question, history: History, spend: float) -> float:
     last = history.rounds[-1] if history.rounds else None
     if last and spend <= last.spend:
         return last.reach
-    return max(reach_of(question, spend - history.spent()), last.reach if last else 0)
+    return max(reach_of(question, spend - history.spent(), history.tested()), last.reach if last else 0)
 
 
 def looks_at(question: Question, history: History, reach: float, judge: Judge) -> dict[Target, Look | None]:

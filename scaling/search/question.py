@@ -159,6 +159,10 @@ class History:
     def spent(self, kind: str | None = None) -> float:
         return sum(each.price for each in self.rounds if kind in (None, each.kind))
 
+    def tested(self) -> set[Target]:
+        """Return the targets that have had fresh seeds."""
+        return {trial.target for each in self.rounds if each.kind == "seeds" for trial in each.trials}
+
     def prices_of_rounds(self) -> list[float]:
         """Return what each round would be expected to cost at the shapes' present prices."""
         prices, seen, trained = [], set[Trial](), dict[tuple[Config, int, int], int]()

@@ -17,8 +17,8 @@ def runs(scores, **columns):
     return pd.DataFrame(rows, columns=["family", "seed", "test/accuracy"]).assign(**{"train_flops": 1e15} | columns)
 
 
-def test_without_the_hybrids_the_reference_study_calls_the_resnet():
-    assert compare_families(ROOT / "analysis/reference.csv", where=["family!=hybrid"]).winner == "resnet"
+def test_without_the_hybrids_the_fashion_mnist_grid_calls_the_resnet():
+    assert compare_families(ROOT / "analysis/fashion-mnist.csv", where=["family!=hybrid"]).winner == "resnet"
 
 
 def test_with_one_setting_each_and_many_seeds_the_margin_is_welchs():

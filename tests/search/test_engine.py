@@ -11,6 +11,8 @@ from surfaces import BUDGET, World, the_question
 from scaling.laws.decision import WINNER, Searched, decide
 from scaling.laws.estimate import KNOWN, Estimate
 from scaling.search.confirm import picks_of
+from scaling.search.engine import next_round
+from scaling.search.question import History
 
 pytestmark = pytest.mark.xdist_group("search")
 
@@ -85,6 +87,32 @@ def test_a_budget_beyond_the_spend_is_extrapolated_from_a_ladder():
     assert look.comparison.extrapolated
     assert sorted({BUDGET / trial.target.budget for trial in look.trials}) == [8, 16, 32, 64, 128]
     assert history.spent() <= 4.5 * BUDGET
+
+
+def test_a_dear_budget_is_predicted_from_the_others_and_then_gets_a_search_of_its_own():
+    (goal,), lower = the_question().goals, [BUDGET * share for share in (0.1, 0.3, 1, 3)]
+    question = replace(the_question(), goals=tuple(goal._replace(budget=each) for each in (*lower, 30 * BUDGET)))
+    world = World(the_question(), 3)
+    history, look = ask(question, world, [18 * sum(lower)])
+    assert look.comparison.extrapolated
+    assert look.comparison.ranking[0].low is not None
+    assert {trial.target.budget for trial in look.trials} == set(lower)
+
+    # The least for that budget alone, since the others have been paid for.
+    before = len(history.rounds)
+    _, look = ask(question, world, [history.spent() + 4.5 * 3 * 30 * BUDGET], history)
+    searched = [trial for each in history.rounds[before:] if each.kind == "search" for trial in each.trials]
+    assert not look.comparison.extrapolated
+    assert sum(t.price() for t in searched if t.target.budget > lower[-1]) > 0.8 * sum(t.price() for t in searched)
+
+
+def test_cheap_budgets_do_not_take_the_search_of_a_dear_one():
+    (goal,) = the_question().goals
+    question = replace(the_question(), goals=(goal._replace(budget=BUDGET / 10), goal._replace(budget=10 * BUDGET)))
+    first = next_round(question, History(), 360 * BUDGET, judge=None)
+    for family in question.families:
+        assert sum(trial.family == family and trial.target.budget > BUDGET for trial in first.trials) >= 4
+        assert any(trial.family == family and trial.target.budget < BUDGET for trial in first.trials)
 
 
 @pytest.mark.parametrize("test_error", [0.0, 0.3])

@@ -36,10 +36,10 @@ def test_it_never_reads_the_test_scores():
 
 
 def test_for_a_table_of_ours_it_gives_a_sweep_of_new_runs(tmp_path):
-    (tmp_path / "next.yaml").write_text(str(scaling.next_runs(ROOT / "analysis/reference.csv", "8e12 flops", 4)))
+    (tmp_path / "next.yaml").write_text(str(scaling.next_runs(ROOT / "analysis/fashion-mnist.csv", "8e12 flops", 4)))
     runs = scaling.plan_sweeps(tmp_path / "next.yaml", {"data": "fashion-mnist-small"}).runs
     assert [run.train_flops for run in runs] == pytest.approx([8e12] * 4, rel=0.01)
-    assert {run.params for run in runs} <= set(scaling.read_table(ROOT / "analysis/reference.csv")["params"])
+    assert {run.params for run in runs} <= set(scaling.read_table(ROOT / "analysis/fashion-mnist.csv")["params"])
     assert {run.config.augmentation for run in runs} == {"none"}
 
 

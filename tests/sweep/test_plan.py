@@ -6,6 +6,7 @@ import statistics
 import pytest
 from helpers import TINY, tiny_run, write_sweep
 from hypothesis import given, strategies as st
+from pictures import write_imagenet
 
 from scaling import InputError, ScalingWarning, plan_sweeps
 from scaling.study.config import READING_KEYS, RunConfig
@@ -270,7 +271,8 @@ def test_a_warm_up_that_never_ends_is_warned_about(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error::scaling.ScalingWarning")
-def test_every_shipped_sweep_opens_with_its_command_and_its_true_cost():
+def test_every_shipped_sweep_opens_with_its_command_and_its_true_cost(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_imagenet(tmp_path / "imagenet").parent)
     for name, path in shipped_sweeps().items():
         plan, (first, second, *_) = plan_sweeps(name), path.read_text().splitlines()
         assert first.startswith(f"# scaling run {name} --out ")

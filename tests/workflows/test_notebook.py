@@ -9,13 +9,13 @@ from helpers import ROOT, TINY, command, write_sweep
 
 import scaling
 
-REFERENCE, STUDY = ROOT / "analysis/reference.csv", ROOT / "tests/stored/801ef3c/study"
+FASHION, STUDY = ROOT / "analysis/fashion-mnist.csv", ROOT / "tests/stored/801ef3c/study"
 
 
 @pytest.mark.parametrize(
     ("name", "table", "arguments"),
     [
-        *((name, REFERENCE, ()) for name in ("compute_points", "data_points", "isoflop_points", "shape_points")),
+        *((name, FASHION, ()) for name in ("compute_points", "data_points", "isoflop_points", "shape_points")),
         ("patch_points", "paper", ()),
         ("choice_points", str(STUDY), ("optimizer",)),
         ("curve_points", STUDY, ()),
@@ -28,7 +28,7 @@ def test_a_function_of_a_table_takes_its_path(name, table, arguments):
 
 def test_results_print_as_their_commands_do(tmp_path):
     printed = {
-        ("compare", REFERENCE): scaling.compare_families(REFERENCE),
+        ("compare", FASHION): scaling.compare_families(FASHION),
         ("fit", "paper", "--x", "train_flops", "--y", "imagenet"): scaling.fit_laws("paper", "train_flops", "imagenet"),
         ("plan", write_sweep(tmp_path)): scaling.plan_sweeps(TINY),
     }
@@ -65,7 +65,7 @@ def test_a_dict_plans_the_runs_of_its_file(tmp_path, sweep):
         (lambda: scaling.plan_sweeps(TINY | {"seed": range(10**12)}), "the limit is"),
         (lambda: scaling.plan_run(TINY | {"seed": [0, 1]}), "describe 2 runs"),
         (lambda: scaling.compare_families([1, 2]), "is no table"),
-        (lambda: scaling.curve_points(REFERENCE), "only a study has"),
+        (lambda: scaling.curve_points(FASHION), "only a study has"),
     ],
 )
 def test_mistakes(call, message):

@@ -88,7 +88,7 @@ def test_the_demo_ends_decided_and_a_second_one_trains_nothing(installed):
 def test_each_analysis_script_draws_its_figure(swept, script, monkeypatch):
     # That study has no transfer scores, and one size and patch of each model.
     (swept / "sizes.csv").write_text("family,params,train_flops,val/accuracy\nvit,1e6,1e15,0.5\nvit,4e6,1e15,0.6\n")
-    others = dict.fromkeys(["patch_size", "transfer"], (str(ROOT / "analysis/reference.csv"),))
+    others = dict.fromkeys(["patch_size", "transfer"], (str(ROOT / "analysis/fashion-mnist.csv"),))
     tables = (others | {"figure2_vtab": [], "isoflop": ["sizes.csv"]}).get(script.stem, ["study"])
     monkeypatch.chdir(swept)
     monkeypatch.setattr(sys, "argv", [str(script), *tables])
