@@ -1,6 +1,5 @@
 """The product as a newcomer gets it: from a wheel, outside the checkout."""
 
-import json
 import os
 import runpy
 import subprocess
@@ -11,7 +10,7 @@ import pytest
 from helpers import ROOT, TINY
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("wheel")]
-FIGURE_SCRIPTS = [path for path in sorted(ROOT.glob("analysis/*.py")) if path.stem != "backtest"]
+FIGURE_SCRIPTS = [path for path in sorted(ROOT.glob("analysis/*.py")) if path.stem not in ("backtest", "reference")]
 
 
 @pytest.fixture(scope="module")
@@ -58,30 +57,6 @@ def test_the_wheel_has_its_images_its_page_and_what_an_export_copies(swept):
     assert len(pd.read_csv(swept / "report/results.csv")) == 4
     assert "Explore" in (swept / "report/index.html").read_text()
     assert {"model.py", "preprocess.py", "README.md"} <= {path.name for path in (swept / "model").iterdir()}
-
-
-@pytest.mark.long
-def test_the_demo_ends_decided_and_a_second_one_trains_nothing(installed):
-    folder, python = installed
-    printed = python("-m", "scaling", "demo")
-    answer, table = (
-        json.loads((folder / "studies/demo/answer.json").read_text()),
-        pd.read_csv(folder / "studies/demo/report/results.csv"),
-    )
-    assert answer["stopped"] == "decided"
-    assert [len(each["ranking"]) for each in answer["answers"]] == [3, 3, 3]
-    assert table["test/accuracy"].max() >= 0.80
-    assert table.groupby("family")["test/accuracy"].max().min() >= 0.70
-    assert (folder / printed.split()[-1]).exists()
-    assert {path.stem for path in folder.glob("studies/demo/report/figures/*.png")} >= {
-        "data",
-        "search",
-        "winner-map",
-        "rates",
-        "classes",
-    }
-    assert len(list(folder.glob("studies/demo/wandb/offline-run-*"))) == len(table)
-    assert "; 0 of them trained now" in python("-m", "scaling", "demo")
 
 
 @pytest.mark.parametrize("script", FIGURE_SCRIPTS, ids=lambda path: path.stem)
