@@ -1,10 +1,11 @@
 """Time and memory as the data grows: the first step on `shapes`, and making and opening packs.
 
-    python benchmarks/data.py
+    python benchmarks/data.py [--rows 1000000]
 
 The packs hold the real images of `fashion-mnist-small`, repeated. The larger takes 2.4 GB of temporary disk.
 """
 
+import argparse
 import multiprocessing
 import resource
 import tempfile
@@ -47,6 +48,9 @@ def with_memory(task, *arguments):
 
 
 if __name__ == "__main__":
-    for task, size in ((first_step, "10M"), (first_step, "100M"), (packing, 10**5), (packing, 10**6)):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=10**6, help="In the larger pack.")
+    rows = parser.parse_args().rows
+    for task, size in ((first_step, "10M"), (first_step, "100M"), (packing, rows // 10), (packing, rows)):
         with tempfile.TemporaryDirectory() as scratch, multiprocessing.get_context("spawn").Pool(1) as fresh:
             print(fresh.apply(with_memory, (task, Path(scratch) / "out", size)), flush=True)

@@ -1,6 +1,6 @@
 """What masked pre-training and distillation give a ViT that has 300 labels: python benchmarks/objectives.py [FOLDER]"""
 
-import sys
+import argparse
 import tempfile
 from pathlib import Path
 
@@ -13,12 +13,13 @@ FEW_LABELS = COMMON | {"subset": 300, "budget": "4e10 flops", "seed": [0, 1, 2]}
 TEACHER = COMMON | {"model": "BiT-nano", "stem_stride": 4, "budget": "1e11 flops"}
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, share: float) -> None:
     with scaling.WorkerPool() as pool:
 
         def best(name: str, sweep: dict) -> pd.DataFrame:
             """Train a sweep, and return the runs of the rate that is best on validation data."""
-            scaling.run_sweeps(sweep, folder / name, quiet=True, pool=pool)
+            budget = f"{share * float(sweep['budget'].split()[0]):g} flops"
+            scaling.run_sweeps(sweep | {"budget": budget}, folder / name, quiet=True, pool=pool)
             runs = scaling.read_table(folder / name)
             return runs[runs["lr"] == runs.groupby("lr")["val/accuracy"].mean().idxmax()]
 
@@ -39,5 +40,9 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", help="Keep the studies here.")
+    parser.add_argument("--share", type=float, default=1, help="Of every budget.")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1] if sys.argv[1:] else scratch))
+        main(Path(options.folder or scratch), options.share)

@@ -68,9 +68,12 @@ def ask(
 def demo(out: Out = Path("studies/demo"), workers: Workers = None) -> None:
     """Ask which family's nano model wins on the embedded Fashion-MNIST, at three amounts of data."""
     subsets, nanos = ["2000", "4000", "all"], ["ViT-nano", "BiT-nano", "Hybrid-nano"]
-    show(
-        scaling.ask("fashion-mnist-small", out, "1.1e12 flops", "1e10 flops", subsets, nanos, workers=workers).summary()
-    )
+    # Each kind of CPU rounds in its own way, and so draws other luck. The first spend is mostly enough.
+    for spend in ("1.1e12 flops", "2e12 flops"):
+        answer = scaling.ask("fashion-mnist-small", out, spend, "1e10 flops", subsets, nanos, workers=workers)
+        if answer.stopped != "spend":
+            break
+    show(answer.summary())
 
 
 @commands.command()

@@ -92,7 +92,9 @@ def next_round(question: Question, history: History, spend: float, judge: Judge)
         return None
     explorer, left = Explorer(question, history), spend - history.spent()
     last = history.rounds[-1] if history.rounds else None
-    settled = bool(last and last.kind == "seeds" and spend <= last.spend)
+    # A raised spend opens the search again, unless seeds are all that is lacking.
+    lacks_seeds = all((look := looks[goal]) and look.wants_seeds for goal in goals)
+    settled = bool(last and last.kind == "seeds" and (spend <= last.spend or lacks_seeds))
     blocked = any(look and look.stop == "spend" and not look.wants_seeds for look in looks.values())
     targets = list(dict.fromkeys(target for goal in goals for target in targets_of(question, goal, reach)))
     picks, ample = _picks(explorer, history, targets, settled), spend >= _AMPLE * price_of_a_seed(question, reach)

@@ -1,6 +1,7 @@
 """The search on synthetic questions with a known truth. benchmarks/search.py runs hundreds of them."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -56,6 +57,16 @@ def test_a_larger_spend_goes_on_and_the_same_one_adds_nothing():
     assert history.rounds[: len(before)] == before
     assert 15 * BUDGET < history.spent() <= 40 * BUDGET
     assert look.searched.look > 1
+
+
+def test_a_raised_spend_goes_to_seeds_first_where_they_are_in_the_way():
+    asked = (
+        (world, *ask(the_question(), world, [15 * BUDGET])) for world in map(partial(World, the_question()), range(20))
+    )
+    world, history, _ = next(each for each in asked if each[2].wants_seeds)
+    before = len(history.rounds)
+    ask(the_question(), world, [60 * BUDGET], history)
+    assert history.rounds[before].kind == "seeds"
 
 
 def test_a_small_test_set_ends_the_search_long_before_the_spend(monkeypatch):

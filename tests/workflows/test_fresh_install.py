@@ -41,7 +41,7 @@ def test_an_installed_copy_asks_reports_and_predicts(programs, tmp_path, source)
     run(programs / "pip", "uninstall", "--yes", "vit-scaling", cwd=tmp_path)
     run(programs / "pip", "install", requirement, cwd=tmp_path)
     write_folders(tmp_path / "photos")
-    question = ("photos", "--models", "ViT-nano,BiT-nano", "--budget", "2e9 flops", "--spend", "2e10 flops")
+    question = ("photos", "--models", "ViT-nano,BiT-nano", "--budget", "4e9 flops", "--spend", "4e10 flops")
 
     assert "The leader's model: study" in run(programs / "scaling", "ask", *question, "--out", "study", cwd=tmp_path)
     run(programs / "scaling", "report", "study", "--out", "page", cwd=tmp_path)

@@ -1,0 +1,38 @@
+"""Each script of `make benchmarks`, and any other that the manual names, still runs. No time is judged here."""
+
+import re
+
+import pytest
+from helpers import BIN, ROOT, start
+from manual import PAGES
+
+SMALL = {
+    "data": "--rows 1000",
+    "intervals": "lead --studies 3",
+    "large_study": "--runs 75",
+    "loading": "--rounds 1",
+    "objectives": "--share 0.01",
+    "overhead": "--largest 8e9 --rounds 1",
+    "pool": "--runs 20",
+    "search": "--questions 1 --models 15 --no-tuners",
+    "soak": "--kills 1 --kind trunks",
+    "step": "ViT-nano --rounds 1 --steps 4",
+    "study": "--json --smallest 4e8 --seeds 1",
+}
+# They exit 1 where they miss a statistical target, as so few trials may.
+WITH_TARGETS = ("intervals", "search")
+
+
+def test_every_script_that_is_named_has_a_small_size():
+    texts = (path.read_text() for path in (*PAGES, ROOT / "Makefile"))
+    assert {name for text in texts for name in re.findall(r"python benchmarks/(\w+)\.py", text)} == SMALL.keys()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", SMALL)
+def test_a_benchmark_runs_at_a_small_size(name):
+    process = start(f"benchmarks/{name}.py", *SMALL[name].split(), program=BIN / "python", cwd=ROOT)
+    printed, errors = process.communicate(timeout=900)
+    assert "Traceback" not in errors, errors
+    assert process.returncode in (0, int(name in WITH_TARGETS)), errors
+    assert re.search(r"\d", printed)
