@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from scaling.errors import listed
 from scaling.laws.comparison import Comparison, Standing
-from scaling.laws.decision import ALONE
+from scaling.laws.decision import ALONE, WINNER, WITHIN_TOLERANCE
 from scaling.laws.summaries import decision_lines, verdict
-from scaling.printing import Printable, under_headings
+from scaling.printing import Printable, aligned, under_headings
 from scaling.study.families import family_name
 from scaling.study.run import SHAPE_KEYS
 from scaling.study.units import format_count, format_duration, format_flops
@@ -82,6 +83,15 @@ class Finding:
             return f"{self.comparison.ranking[0].value:.1%}"
         return f"{name} by {100 * margin.value:.1f} points" + " (no clear lead)" * (not self.comparison.winner)
 
+    def cell(self) -> str:
+        """Return the verdict in a word and a number, for a table of them."""
+        comparison, name = self.comparison, family_name(self.comparison.ranking[0].family)
+        if not comparison.margin:
+            return f"{comparison.ranking[0].value:.1%}" + "*" * comparison.extrapolated
+        lead = f"{name} +{100 * comparison.margin.value:.1f}"
+        marked = {WINNER: lead, WITHIN_TOLERANCE: f"({lead})"}.get(comparison.verdict, f"{lead}?")
+        return marked + "*" * comparison.extrapolated
+
 
 @dataclass(frozen=True, repr=False)
 class Answer(Printable):
@@ -114,7 +124,24 @@ class Answer(Printable):
         own = {key: value for key, value in vars(self).items() if key != "varied"}
         return own | {"answers": [finding.to_dict() for finding in self.answers], "stopped": self.stopped}
 
+    @property
+    def _is_grid(self) -> bool:
+        return all(len({getattr(each, key) for each in self.answers}) > 1 for key in ("budget", "subset"))
+
+    def _overview(self) -> dict[str, list[str]]:
+        rows: dict[str, dict[str, str]] = {}
+        for finding in self.answers:
+            row = rows.setdefault(finding.budget, {"": finding.budget})
+            row[f"{format_count(finding.subset)} images"] = finding.cell()
+        table = aligned(list(rows.values())[::-1])
+        marks = {"(": "( ) is within the tolerance", "?": "? is undecided", "*": "* is extrapolated"}
+        legend = [text for mark, text in marks.items() if mark in table]
+        lines = table.splitlines() + ([f"{listed(legend, 'and')}."] if legend else [])
+        return {f"Who leads on {self.data}, and by how many points": lines}
+
     def _trends(self) -> Iterator[str]:
+        if self._is_grid:
+            return
         for subset in dict.fromkeys(finding.subset for finding in self.answers):
             if len(own := [finding for finding in self.answers if finding.subset == subset]) > 1:
                 steps = "; ".join(f"{finding.lead()} at {finding.budget}" for finding in own)
@@ -149,4 +176,4 @@ class Answer(Printable):
             f"The sweep that reproduces this: {self.sweep}",
             f"The report: {self.report}",
         ]
-        return under_headings(self.sections() | {"Files": files})
+        return under_headings((self._overview() if self._is_grid else {}) | self.sections() | {"Files": files})

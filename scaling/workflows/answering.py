@@ -28,6 +28,7 @@ from scaling.tables.table import Table
 from scaling.workflows.inquiry import Inquiry
 
 _MOSTLY_LOADING, _MUCH_DISK_BYTES = 0.6, 1e9
+_MOST_PLACES = 3
 
 
 class Answering:
@@ -133,7 +134,9 @@ class Answering:
             target = targets_of(explorer.question, look.goal, history.rounds[-1].reach)[-1]
             for warning in advice.edges(explorer, look, target, picks_of(history)):
                 places[warning].append(f"{self._budget(look.goal.budget)} and {format_count(look.goal.subset)} images")
-        found += [f"At {listed(at, 'and at')}, " * (len(at) < len(looks)) + warning for warning, at in places.items()]
+        for warning, at in places.items():
+            where = listed(at, "and at") if len(at) <= _MOST_PLACES else f"{len(at)} of the answers, up to {at[-1]}"
+            found.append(f"At {where}, " * (len(at) < len(looks)) + warning)
         if failed := sum(result.failed for result in history.results.values()):
             found.append(
                 f"{failed} runs failed, and their models were left out. `scaling status {self.inquiry.out}` says why."
