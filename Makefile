@@ -35,7 +35,9 @@ lint: install
 	$(BIN)/lint-imports
 
 figures: install
-	$(BIN)/scaling report analysis/fashion-mnist.csv --out figures/reference
+	$(BIN)/scaling report analysis/reference.csv --out figures/reference
+	$(BIN)/python analysis/reference.py
+	cp figures/reference/*.png docs/
 
 benchmarks: install
 	$(BIN)/python benchmarks/data.py
