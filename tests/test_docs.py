@@ -31,7 +31,7 @@ TARGETS = {
 @pytest.fixture
 def workspace(tmp_path):
     """A folder with what the pages take their reader to have."""
-    for name in ("photos", "new", "cifar10-jpeg"):
+    for name in ("photos", "new", "insects", "cifar10-jpeg"):
         write_folders(tmp_path / name)
     write_imagenet(tmp_path / "ilsvrc")
     (tmp_path / "analysis").symlink_to(ROOT / "analysis")
