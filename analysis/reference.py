@@ -7,6 +7,7 @@ Given the study's folder, it first writes the study's files in analysis/ anew. A
 
 import json
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -18,7 +19,7 @@ from scaling.study.units import format_flops
 RUNS, VERDICTS, PREDICTION = (Path(f"analysis/reference{part}.csv") for part in ("", "-verdicts", "-prediction"))
 # The machine had other work meanwhile.
 TIMES = ["train_seconds", "latency_seconds", "images_per_second", "mfu", "data_wait_share"]
-# The other columns that never vary are at their defaults.
+# Of the columns that never vary, these are kept.
 CONSTANTS = ["data", "data_fingerprint", "origin", "sweep", "batch_size", "hardware", "code_version", "diverged_seeds"]
 
 
@@ -39,11 +40,16 @@ def keep(study: Path) -> None:
         pd.DataFrame(predicted).to_csv(PREDICTION, index=False, float_format="%.6g")
 
 
+def behind(runs: pd.DataFrame, run_ids: Iterable[str]) -> pd.DataFrame:
+    """Return the runs that some verdicts rest on."""
+    return runs[runs["run_id"].isin("; ".join(run_ids).split("; "))]
+
+
 def scores(runs: pd.DataFrame, verdicts: pd.DataFrame) -> pd.DataFrame:
     """Return each family's score in each cell, from the runs that its verdict rests on."""
     rows = []
     for cell in verdicts.itertuples():
-        own = runs[runs["run_id"].isin(cell.run_ids.split("; "))]
+        own = behind(runs, [cell.run_ids])
         about = {"budget": cell.budget, "subset_size": cell.subset_size, "verdict": cell.verdict}
         rows += [about | {"family": each.family, "value": each.value} for each in scaling.compare_families(own).ranking]
     return pd.DataFrame(rows)
@@ -75,14 +81,11 @@ def fate_of_the_prediction(measured: pd.DataFrame) -> str:
 
 
 def draw(runs: pd.DataFrame, verdicts: pd.DataFrame) -> None:
-    def behind(cells: pd.DataFrame) -> pd.DataFrame:
-        return runs[runs["run_id"].isin(cells["run_ids"].str.split("; ").explode())]
-
     most_data, most_compute = (verdicts[verdicts[key] == verdicts[key].max()] for key in ("subset_size", "budget"))
     for name, figure in {
         "winner-map": scaling.winner_figure(verdicts),
-        "reference-compute": scaling.compute_figure(scaling.compute_points(behind(most_data))),
-        "reference-data": scaling.data_figure(scaling.data_points(behind(most_compute))),
+        "reference-compute": scaling.compute_figure(scaling.compute_points(behind(runs, most_data["run_ids"]))),
+        "reference-data": scaling.data_figure(scaling.data_points(behind(runs, most_compute["run_ids"]))),
     }.items():
         scaling.save_figure(figure, f"figures/reference/{name}")
 
