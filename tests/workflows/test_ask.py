@@ -7,10 +7,11 @@ import re
 import shutil
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
-from helpers import command, finish, is_training, start, wait_for, write_sweep
+from helpers import command, finish, is_training, start, statuses, wait_for, write_sweep
 
 import scaling
 from scaling import InputError
@@ -115,15 +116,20 @@ def test_a_pretrained_model_is_tried_as_a_probe_and_fine_tuned(answered, tmp_pat
 
 @pytest.mark.slow
 def test_killed_at_random_it_gives_the_uninterrupted_answer(answered, tmp_path):
-    rng = random.Random(0)
-    for _ in range(5):
+    def has_come(share):
+        finished = sum(status.state == "finished" for status in statuses(tmp_path))
+        return finished >= share * whole["runs"] and is_training(tmp_path, beyond=-1)
+
+    rng, (_, whole) = random.Random(0), answered
+    # The kills follow the search's progress, since on a busy machine a timer alone kills it before any run ends.
+    for share in (0, 0, 0.1, 0.3, 0.5):
         launcher = start(*QUESTION, "--spend", "2e10 flops", "--out", tmp_path, start_new_session=True)
-        wait_for(lambda: is_training(tmp_path, beyond=-1))
-        time.sleep(rng.uniform(0, 1.5))
+        wait_for(partial(has_come, share))
+        time.sleep(rng.uniform(0, 0.5))
         os.killpg(launcher.pid, signal.SIGKILL)
         finish(launcher, code=-signal.SIGKILL)
         wait_for(lambda: not is_training(tmp_path, beyond=-1))
-    resumed, (_, whole) = asked(tmp_path, "--workers", 1), answered
+    resumed = asked(tmp_path, "--workers", 1)
     assert 0 < resumed["trained_now"] < resumed["runs"]
     assert (verdicts(resumed), resumed["spent_flops"]) == (verdicts(whole), whole["spent_flops"])
 
