@@ -144,12 +144,12 @@ class _Planner:
 
 def _common(keys: Keys, planner: _Planner, axis: str | None) -> dict[str, Any]:
     """Return the length and the amount of data of the proposed runs."""
-    common = {keys.name(axis): plain(planner.length)} if axis else {}
+    common = keys.written({axis: planner.length}) if axis else {}
     if unit := next((unit for unit, column in COSTS.items() if column == axis), None):
         common = {"budget": f"{format_exactly(nominal_budget(planner.length))} {unit}"}
     if is_ours(keys.table):
         return common | {"subset": plain(planner.with_most_data.get("subset", "all"))}
-    return common | ({keys.name("subset_size"): plain(planner.size)} if "subset_size" in keys.table else {})
+    return common | (keys.written({"subset_size": planner.size}) if "subset_size" in keys.table else {})
 
 
 def _proposals(
@@ -170,11 +170,13 @@ def _proposals(
     common, taken = _common(keys, planner, axis), dict[str, int]()
     for at, reason in planner.choose(count):
         row = planner.frame.loc[at]
-        changed = {keys.name(key): plain(row[key]) for key in planner.knobs if pd.notna(row[key])}
+        changed = keys.written({key: row[key] for key in planner.knobs if pd.notna(row[key])})
         # New settings start from the first seed, and others go on from the last.
         config = row["config"]
         taken[config] = taken.get(config, last.get(row["family"], -1) if planner.seeds.get(config) else -1) + 1
-        settings = keys.of(planner.rows.loc[row["row"]]) | changed | common | {keys.name(seed or "seed"): taken[config]}
+        settings = (
+            keys.of(planner.rows.loc[row["row"]]) | changed | common | keys.written({seed or "seed": taken[config]})
+        )
         yield settings, f"{family_name(str(row['family']))}: " * (row["family"] != _ONE_FAMILY) + reason
 
 

@@ -1,5 +1,6 @@
 """From the rows of a results table back to the keys that would train them again."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -33,11 +34,16 @@ class Keys:
         self._runs = {run.id: run for folder in table.studies for run in Study(folder).runs()}
         self._spelling = {ours: theirs for theirs, ours in table.renamed.items()}
 
-    def name(self, column: str) -> str:
+    def written(self, cells: Mapping[str, Any]) -> dict[str, Any]:
+        """Return some cells under the table's own names, and in its own units."""
         if is_ours(self.table):
-            return column
-        source = self.table.sources.get(column, column)
-        return split_prefix(self._spelling.get(source, source), is_optuna(self.table.rows))[1]
+            return {column: plain(cell) for column, cell in cells.items()}
+        own = {}
+        for column, cell in cells.items():
+            source = self.table.sources.get(column, column)
+            name = split_prefix(self._spelling.get(source, source), is_optuna(self.table.rows))[1]
+            own[name] = plain(float(f"{cell / factor:.12g}") if (factor := self.table.factors.get(source)) else cell)
+        return own
 
     def of(self, row: pd.Series) -> dict[str, Any]:
         if run := self._runs.get(row.get("run_id")):
@@ -45,7 +51,7 @@ class Keys:
             return own | {"model": run.start or run.config.model}
         cells = {str(column): plain(cell) for column, cell in row.items() if pd.notna(cell)}
         if not is_ours(self.table):
-            return {self.name(column): cells[column] for column in self.settings if column in cells}
+            return self.written({column: cells[column] for column in self.settings if column in cells})
         own = {key: check_value(key, cell) for key, cell in cells.items() if key in RunConfig.model_fields}
         own = {key: value for key, value in own.items() if value != RunConfig.model_fields[key].default}
         dropped = {*_OF_ONE_RUN, "family", "pretrained"}

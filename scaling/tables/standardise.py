@@ -164,7 +164,8 @@ def standardise(raw: Table, mapping: Mapping[str, tuple[str, float | None]], rol
         rows["run_id"] = rows["name"] if "name" in rows else [f"line {line}" for line in rows.index]
     renamed = {header: name for name, (header, _) in sources.items() if header != name}
     why_not = {name: raw.not_numbers[header] for name, (header, _) in sources.items() if header in raw.not_numbers}
-    table = interpret(Table(rows, raw.notes, renamed=renamed, not_numbers=why_not).with_roles(roles))
+    factors = {name: factor for name, (_, factor) in sources.items() if factor}
+    table = interpret(Table(rows, raw.notes, renamed=renamed, not_numbers=why_not, factors=factors).with_roles(roles))
     fractions = {
         name: _as_fractions(table, name, header, header in raw.percentages)
         for name, (header, factor) in sources.items()

@@ -10,7 +10,7 @@ import pandas as pd
 from scaling.errors import InputError, shown, suggestion
 from scaling.tables.columns import CONDITIONS, simplified
 
-_LISTS, _MAPS = ("notes", "studies"), ("renamed", "not_numbers", "sources", "roles")
+_LISTS, _MAPS = ("notes", "studies"), ("renamed", "not_numbers", "sources", "roles", "factors")
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Table:
     `renamed` maps the file's own column names to ours. `not_numbers` says, for a column of text, which cell made it
     so, and `percentages` are the columns that were written with a percent sign. `sources` maps our columns to those
     that they were filled in from, `roles` are the ones that the user gave, and `unfinished` has the runs left out.
+    `factors` are the sizes of the units that the file's columns had, by our names.
     """
 
     rows: pd.DataFrame
@@ -31,6 +32,7 @@ class Table:
     sources: Mapping[str, str] = field(default_factory=dict)
     roles: Mapping[str, str] = field(default_factory=dict)
     unfinished: pd.DataFrame = field(default_factory=pd.DataFrame)
+    factors: Mapping[str, float] = field(default_factory=dict)
 
     def to_frame(self) -> pd.DataFrame:
         """Return the rows for a user, with the rest in `attrs`. Only this and `from_frame` touch those."""

@@ -31,6 +31,17 @@ def test_it_widens_a_range_and_repeats_contenders_in_the_tables_own_words(tmp_pa
     assert "convnext_t" not in {run["arch"] for run in runs}
 
 
+def test_a_column_with_a_unit_is_proposed_in_that_unit(tmp_path):
+    table = theirs().drop(columns=["epochs", "opt"]).assign(**{"Steps (k)": 90, "Subset size (M)": 1.3})
+    table["Warmup (%)"] = np.where(theirs()["opt"] == "sgd", 5, 7)
+    table.to_csv(tmp_path / "theirs.csv", index=False)
+    for given in (tmp_path / "theirs.csv", scaling.read_table(tmp_path / "theirs.csv")):
+        runs = pd.DataFrame(scaling.next_runs(given).runs)
+        assert (set(runs["Steps (k)"]), set(runs["Subset size (M)"])) == ({90}, {1.3})
+        assert 7 in set(runs["Warmup (%)"])
+        assert runs["Warmup (%)"].between(1, 15).all()
+
+
 def test_it_never_reads_the_test_scores():
     assert scaling.next_runs(theirs()) == scaling.next_runs(theirs().assign(test_acc=0.5))
 
