@@ -12,6 +12,7 @@ import torch
 from scaling.errors import InputError, ScalingWarning, listed, located
 from scaling.models.build import build_model
 from scaling.models.flop_counter import counting
+from scaling.models.latency import one_thread
 from scaling.models.names import MODEL_NAMES
 from scaling.models.outside import any_model
 from scaling.models.user_code import own_lines
@@ -33,7 +34,8 @@ class Cost:
 
 
 def _traced(shape: Architecture, device: str) -> Cost:
-    with torch.random.fork_rng([]), torch.device(device):
+    # On a busy machine, threads that wait for each other make so small a pass ten times slower.
+    with one_thread(), torch.random.fork_rng([]), torch.device(device):
         network = build_model(shape).eval()
         with counting() as count:
             network(torch.zeros(1, 3, shape.image_size, shape.image_size))

@@ -1,6 +1,8 @@
 """How long a model takes to answer."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from statistics import median
 
@@ -25,14 +27,19 @@ def forward_seconds(network: nn.Module, images: torch.Tensor, at_least: float) -
     return median(times[1:])
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 @cache
 def latency_seconds(shape: Architecture, device: torch.device) -> float:
     """Return what one image takes in fp32, on a GPU or on one CPU thread."""
-    threads = torch.get_num_threads()
-    with torch.random.fork_rng([]):
+    with one_thread(), torch.random.fork_rng([]):
         network = build_model(shape).to(device).eval()
-        torch.set_num_threads(1)
-        try:
-            return forward_seconds(network, torch.zeros(1, 3, *[shape.image_size] * 2, device=device), _LATENCY_SECONDS)
-        finally:
-            torch.set_num_threads(threads)
+        return forward_seconds(network, torch.zeros(1, 3, *[shape.image_size] * 2, device=device), _LATENCY_SECONDS)
