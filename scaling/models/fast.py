@@ -15,6 +15,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import nn
 
 _NARROW_WEIGHTS, _WIDE_CHANNELS, _FEW_CELLS = 4096, 64, 49
+_LEAST_HEAD, _FEW_TOKENS = 16, 32
 
 
 class _Replacement(nn.Module):
@@ -39,6 +40,21 @@ class ClassTokenBlock(_Replacement):
         mixed = F.scaled_dot_product_attention(query, keys, values).reshape(batch, 1, width)
         token = x[:, :1] + self.drop_path1(self.ls1(attention.proj_drop(attention.proj(mixed))))
         return token + self.drop_path2(self.ls2(self.mlp(self.norm2(token))))
+
+
+class PaddedAttention(_Replacement):
+    """The CPU's fused kernel is slow on heads of under 16 channels, so zeros fill them up."""
+
+    def __init__(self, plain: Any) -> None:
+        super().__init__(plain)
+        self.num_heads, self.head_dim = plain.num_heads, plain.head_dim
+
+    def forward(self: Any, x: torch.Tensor, **options: Any) -> torch.Tensor:
+        heads = self.qkv(x).unflatten(2, (3, self.num_heads, self.head_dim))
+        if x.device.type == "cpu" and x.shape[1] > _FEW_TOKENS:
+            heads = F.pad(heads, (0, _LEAST_HEAD - self.head_dim))
+        mixed = F.scaled_dot_product_attention(*heads.permute(2, 0, 3, 1, 4), scale=self.head_dim**-0.5, **options)
+        return self.proj_drop(self.proj(mixed[..., : self.head_dim].transpose(1, 2).flatten(2)))
 
 
 class FastConv(StdConv2d):
@@ -152,6 +168,11 @@ def speed_up(network: nn.Module) -> nn.Module:
     """Put the fast layers into a network from `build_model`, in place. Only its logits keep their meaning."""
     if type(network) is VisionTransformer and network.global_pool == "token":
         _replace(network, lambda layer: layer is network.blocks[-1] and _is_plain_block(layer), ClassTokenBlock)
+    if type(network) is VisionTransformer:
+        narrow = [
+            block.attn for block in network.blocks if _is_plain_block(block) and block.attn.head_dim < _LEAST_HEAD
+        ]
+        _replace(network, narrow.__contains__, PaddedAttention)
     convolutions: list[Any] = list(filter(_is_plain_conv, network.modules()))
     # With channels last, the CPU's group norm is up to four times slower, which only wide convolutions make up for.
     wide = all(layer.out_channels >= _WIDE_CHANNELS for layer in convolutions)

@@ -107,11 +107,16 @@ def test_the_papers_models_compute_what_timms_do(ours, theirs):
 
 
 @pytest.mark.parametrize(
-    "name", ["ViT-nano", "BiT-nano", "Hybrid-nano", "BiT-mini", "ViT-micro", "BiT-midi", "Hybrid-midi", "ConvNeXt-mini"]
+    ("name", "shape"),
+    [
+        *((f"{family}-{size}", {}) for family in ("BiT", "Hybrid") for size in ("nano", "midi")),
+        *((name, {}) for name in ("ViT-nano", "ViT-micro", "BiT-mini", "ConvNeXt-mini")),
+        *(("ViT-nano", {"width": 20, "patch_size": patch}) for patch in (2, 7)),
+    ],
 )
 @pytest.mark.parametrize("pool", ["token", "avg"])
-def test_the_fast_paths_give_the_same_logits_and_gradients(name, pool):
-    plain = randomised(build_model(resolve_model(name, image_size=28, classes=7, pool=pool)[1])).double()
+def test_the_fast_paths_give_the_same_logits_and_gradients(name, shape, pool):
+    plain = randomised(build_model(resolve_model(name, image_size=28, classes=7, pool=pool, **shape)[1])).double()
     fast, images = speed_up(copy.deepcopy(plain)), torch.randn(3, 3, 28, 28, dtype=torch.float64)
     results = []
     for network in (plain, fast):
