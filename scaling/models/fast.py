@@ -53,7 +53,8 @@ class PaddedAttention(_Replacement):
         heads = self.qkv(x).unflatten(2, (3, self.num_heads, self.head_dim))
         if x.device.type == "cpu" and x.shape[1] > _FEW_TOKENS:
             heads = F.pad(heads, (0, _LEAST_HEAD - self.head_dim))
-        mixed = F.scaled_dot_product_attention(*heads.permute(2, 0, 3, 1, 4), scale=self.head_dim**-0.5, **options)
+        queries, keys, values = heads.permute(2, 0, 3, 1, 4)
+        mixed = F.scaled_dot_product_attention(queries, keys, values, scale=self.head_dim**-0.5, **options)
         return self.proj_drop(self.proj(mixed[..., : self.head_dim].transpose(1, 2).flatten(2)))
 
 
@@ -169,10 +170,8 @@ def speed_up(network: nn.Module) -> nn.Module:
     if type(network) is VisionTransformer and network.global_pool == "token":
         _replace(network, lambda layer: layer is network.blocks[-1] and _is_plain_block(layer), ClassTokenBlock)
     if type(network) is VisionTransformer:
-        narrow = [
-            block.attn for block in network.blocks if _is_plain_block(block) and block.attn.head_dim < _LEAST_HEAD
-        ]
-        _replace(network, narrow.__contains__, PaddedAttention)
+        attentions: list[Any] = [block.attn for block in network.blocks if _is_plain_block(block)]
+        _replace(network, lambda layer: layer in attentions and layer.head_dim < _LEAST_HEAD, PaddedAttention)
     convolutions: list[Any] = list(filter(_is_plain_conv, network.modules()))
     # With channels last, the CPU's group norm is up to four times slower, which only wide convolutions make up for.
     wide = all(layer.out_channels >= _WIDE_CHANNELS for layer in convolutions)
