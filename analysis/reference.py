@@ -57,7 +57,8 @@ def scores(runs: pd.DataFrame, verdicts: pd.DataFrame) -> pd.DataFrame:
 
 def shown(table: pd.DataFrame) -> str:
     table = table.reset_index().rename_axis(columns=None).rename(columns={"subset_size": "images"})
-    return table.to_string(index=False, formatters={"budget": format_flops}) + "\n"
+    lines = table.to_string(index=False, formatters={"budget": format_flops}).splitlines()
+    return "".join(f"{line.rstrip()}\n" for line in lines)
 
 
 def by_family(rows: pd.DataFrame, index: list[str], cells: pd.Series) -> str:
