@@ -18,6 +18,7 @@ from scaling.report.style import family_looks
 from scaling.report.views import Views, budgets_of, ranking_of
 from scaling.search.answer import Answer, Finding
 from scaling.study.families import family_name
+from scaling.study.units import format_count
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import COSTS
 from scaling.tables.metric import Metric
@@ -39,19 +40,23 @@ def _settings(answer: Answer) -> pd.DataFrame:
     )
 
 
+def bears_on(warning: str, budget: str, subset: int) -> bool:
+    """Tell whether a warning is about the largest budget and subset. One that names any places names the largest."""
+    return not re.match(r"At .* images, ", warning) or f" {budget} and {format_count(subset)} images" in warning
+
+
 def _opening(finding: Finding, answer: Answer, runs: RunIndex) -> dict[str, Any]:
     ranking = ranking_of(finding.comparison, runs)
+    warnings = [warning for warning in answer.warnings if bears_on(warning, finding.budget, finding.subset)]
     for row, standing in zip(ranking["rows"], finding.comparison.ranking, strict=True):
         row |= {"model": "", "settings": finding.brief_settings(standing.family, answer.varied)}
         row["cautions"] += [
-            warning
-            for warning in answer.warnings
-            if re.search(rf"(^|, ){re.escape(row['family'])} (may|is best) ", warning)
+            warning for warning in warnings if re.search(rf"(^|, ){re.escape(row['family'])} (may|is best) ", warning)
         ]
     placed = {caution for row in ranking["rows"] for caution in row["cautions"]}
     return ranking | {
         "verdict": finding.lines(answer.varied)[: len(ranking["verdict"])],
-        "cautions": [*filter(None, [finding.obstacle]), *(each for each in answer.warnings if each not in placed)],
+        "cautions": [*filter(None, [finding.obstacle]), *(each for each in warnings if each not in placed)],
     }
 
 
@@ -100,10 +105,11 @@ def write_answer_page(answer: Answer, tested: Table, searched: Table, out: Path)
         *class_exhibits(tested, last.comparison.ranking),
     ]
     heading, *_ = sections = answer.sections()
+    sections["Warnings"] = [each for each in answer.warnings if not bears_on(each, last.budget, last.subset)]
     section = Section(
         answer.data,
         f"{answer.runs:,} runs.",
-        answers={name: lines for name, lines in sections.items() if name not in (heading, "Warnings")},
+        answers={name: lines for name, lines in sections.items() if lines and name != heading},
         exhibits=[exhibit for exhibit in exhibits if len(exhibit.rows)],
         opening={heading: _opening(last, answer, runs)},
         explorer=explorer_of(searched, views, runs, metric),
