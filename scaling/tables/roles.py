@@ -33,7 +33,10 @@ SETTINGS = tuple(
         ]
     )
 )
-_OF_THE_TEST_SET = ("test/images", "test/leaked_images", "test/balanced_images", "test/classes", "test/majority_share")
+_OF_THE_TEST_SET = (
+    *("test/images", "test/leaked_images", "test/balanced_images", "test/classes", "test/majority_share"),
+    *("test/groups", "test/shared_group_images"),
+)
 _OURS: dict[str, Role] = {
     **dict.fromkeys([*_NOT_SETTINGS, "run_id", "name", "subset_size", "diverged_seeds", *_OF_THE_TEST_SET], "identity"),
     **dict.fromkeys([*SETTINGS, "config_id"], "setting"),
