@@ -9,17 +9,19 @@ import numpy as np
 from PIL import Image
 
 from scaling.data.transforms.boxes import central_box, scaled_size
-from scaling.data.transforms.images import examine, framed, shrunk, with_8_bits
+from scaling.data.transforms.images import examine, framed, on_known_scale, shrunk
 
 
 def as_stored(content: bytes, steps: dict[str, Any]) -> np.ndarray:
     """Return uint8 [side, side, 3]: at the `stored_size` of a model that learnt from raw pixels, else at its `size`."""
-    size, _ = examine(content)
-    content = with_8_bits(content, steps["ranges"]) if steps["ranges"] else content
+    size, span, _ = examine(content)
+    if span:
+        content = on_known_scale(content, steps["ranges"], steps["peaks"])
     if steps["packed_side"]:
         content, size = shrunk(content, *size, steps["packed_side"])
     if steps["stored_size"]:
-        return framed(content, np.array(size), central_box(*size, 1.0, False), steps["stored_size"], False)
+        box = central_box(*size, 1.0, steps["stored_whole"])
+        return framed(content, np.array(size), box, steps["stored_size"], False)
     box = central_box(*size, steps["keep"], steps["squash"])
     return framed(content, np.array(size), box, steps["size"], steps["bicubic"])
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from scaling.data.builtin import BUILTIN
 from scaling.data.catalog import source_of
 from scaling.data.description import describe
 from scaling.data.transforms.augment import evaluation_framing
@@ -16,6 +17,8 @@ from scaling.study.run import Run
 
 EXPORT_FORMAT = 1
 _KEYS = ("label_names", "preprocessing", "loss", "several_labels", "precision", "fast_layers")
+# What a record of the data, or an export, means by the steps that it does not name.
+_NO_STORAGE = {"stored_size": None, "stored_whole": False, "packed_side": None, "ranges": {}, "peaks": {}}
 
 
 def _of_export(folder: Path) -> dict[str, Any]:
@@ -24,7 +27,7 @@ def _of_export(folder: Path) -> dict[str, Any]:
         raise InputError(f"{folder} was exported by a later version. Upgrade vit-scaling, or use its model.py.")
     if not config or not config.keys() >= set(_KEYS):
         raise InputError(f"{folder} has no class names and no preprocessing. Export its run again, or give that run.")
-    return {key: config[key] for key in _KEYS}
+    return {key: config[key] for key in _KEYS} | {"preprocessing": _NO_STORAGE | config["preprocessing"]}
 
 
 def _data_of(run: Run, folder: Path) -> dict[str, Any]:
@@ -43,6 +46,14 @@ def _data_of(run: Run, folder: Path) -> dict[str, Any]:
     return {}
 
 
+def _preprocessing(framing: Framing, storage: dict[str, Any]) -> dict[str, Any]:
+    steps = {name: getattr(framing, name) for name in ("size", "keep", "squash", "bicubic")} | _NO_STORAGE | storage
+    # A model that learnt from squares saw whole images, and so gets the whole of a new one.
+    if steps.pop("square", False) and not steps["stored_size"]:
+        steps["squash"] = True
+    return steps
+
+
 def settings_for_use(trained: Trained) -> dict[str, Any]:
     """Return them as an export's config.json has them."""
     shape, run, folder = trained.architecture, trained.run, Path(trained.spec)
@@ -50,11 +61,13 @@ def settings_for_use(trained: Trained) -> dict[str, Any]:
         return _of_export(folder)
     data: dict[str, Any] = _data_of(run, folder) if run else {"classes": trained.classes}
     framing = evaluation_framing(run) if run else Framing(shape.image_size, CENTRAL_SHARE, bicubic=shape.bicubic)
-    steps = {name: getattr(framing, name) for name in ("size", "keep", "squash", "bicubic")}
+    storage = data.get("storage", {})
+    if run and run.config.data in BUILTIN:
+        storage = storage | {"stored_whole": True}
     resources = (read_result(folder) or {}).get("provenance", {}).get("resources", {})
     return {
         "label_names": list(data.get("classes") or map(str, range(shape.classes))),
-        "preprocessing": steps | {"stored_size": None, "packed_side": None, "ranges": {}} | data.get("storage", {}),
+        "preprocessing": _preprocessing(framing, storage),
         "loss": run.config.loss if run else "softmax",
         "several_labels": data.get("several_labels", False),
         "precision": run.config.precision if run else "fp32",

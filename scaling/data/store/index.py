@@ -24,7 +24,7 @@ from scaling.study.claims import exclusively
 from scaling.study.files import cache_dir, read_json, write_json
 
 # Raised whenever some files come to be read differently, so that no older index is trusted.
-_READERS = 2
+_READERS = 3
 _ANNOUNCED_PARTS = 16
 _CURRENT = "current.json"
 
@@ -80,8 +80,9 @@ def _records(root: str, part: Part) -> Iterator[Record | Skipped]:
             continue
         try:
             content = _content(root, sample)
-            place, (size, span) = (sample.file, sample.offset, len(content)), examine(content)
-            yield Record(labels, size, digest_of(content), content=sample.content, place=place, span=span)
+            picture = examine(content)
+            place = sample.file, sample.offset, len(content)
+            yield Record(labels, digest=digest_of(content), content=sample.content, place=place, **picture._asdict())
         except BadImage as error:
             yield Skipped(sample.name, str(error))
 

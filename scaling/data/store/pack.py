@@ -30,7 +30,7 @@ def _images(split: Split, indices: np.ndarray, image_size: int) -> Iterator[tupl
         for content, size in zip(split.contents(indices), split.sizes(indices).tolist(), strict=True):
             yield shrunk(content, *size, side)  # type: ignore[call-arg]
         return
-    framing = Framing(side)
+    framing = Framing(side, squash=True)
     for pixels in split.render(split.load(indices, framing), framing).permute(0, 2, 3, 1).contiguous().numpy():
         yield (pixels.tobytes(), (side, side)) if image_size <= SMALL_IMAGE else as_jpeg(Image.fromarray(pixels))
 
@@ -46,6 +46,14 @@ def _records(split: Split, start: int, image_size: int) -> Iterator[Record]:
             yield Record(labels, size, digest_of(data), pixels=data if raw else None, content=None if raw else data)
     if isinstance(split, StoredSplit):
         split.release()
+
+
+def _how_it_was_converted(source: Source) -> dict[str, Any]:
+    """Return what `predict` must repeat, to bring a new file to the form of the packed ones."""
+    train = source.splits["train"]
+    if not isinstance(train, StoredSplit):
+        return {"stored_whole": True}
+    return {key: train.storage[key] for key in ("ranges", "peaks", "stored_whole")}
 
 
 def _check_room(source: Source, out: Path, image_size: int) -> None:
@@ -69,6 +77,10 @@ def pack_source(
     if isinstance(data, str | os.PathLike) and Path(data).is_dir() and out.is_relative_to(Path(data).resolve()):
         raise InputError(f"{out} is inside the source, which is only ever read. Choose an --out beside it.")
     request, started = {"source": source.fingerprint, "image_size": image_size}, out / "unfinished" / "request.json"
+    train = source.splits["train"]
+    if image_size <= SMALL_IMAGE and isinstance(train, StoredSplit) and not train.storage["square"]:
+        # The first releases packed central squares, which are other images.
+        request["whole_frames"] = True
     if (
         out.is_file()
         or (out.is_dir() and any(path.name not in ("lock", "unfinished") for path in out.iterdir()))
@@ -91,5 +103,6 @@ def pack_source(
                 **{"synthetic": source.synthetic, "classes": list(source.classes), "notes": []},
                 **{"labels_from": source.labels_from, "splits_from": source.splits_from, "doubts": source.doubts},
             }
+            header["packed_from"] = _how_it_was_converted(source)
             write_store(out, parts, header | request, "packing", workers)
     return open_store(out)

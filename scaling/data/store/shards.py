@@ -82,7 +82,11 @@ class StoredSplit:
             "stored_size": self._side if self.raw else None,
             "packed_side": packed_side(self._side) if manifest["encoding"] == "jpeg" else None,
             "ranges": self._ranges or {},
-        }
+            "peaks": manifest.get("peaks", {}),
+            "square": manifest.get("square", self.raw),
+            # Arrays that were square to begin with lost nothing. Packs of the first releases hold central squares.
+            "stored_whole": "source" not in manifest,
+        } | manifest.get("packed_from", {})
         self._starts = np.cumsum([0, *(rows for _, _, rows in shards)])
         self._shard = lru_cache(_OPEN_SHARDS)(lambda at: _Shard(shard_path(folder, name, *shards[at][:2])))
         self._remembered = lru_cache(_REMEMBERED_FRAMINGS)(self._nothing_remembered)

@@ -37,6 +37,7 @@ class Record:
     content: bytes | None = None
     place: tuple[str, int, int] = ("", 0, 0)
     span: Span | None = None
+    light_ink: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,14 @@ def _shards(items: Iterable[Record | Skipped], skipped: list[Skipped], unlabelle
         yield held
 
 
-def _widest(spans: list[Span]) -> list[Span]:
-    kinds = {kind: [span for span in spans if span[0] == kind] for kind in USUAL_RANGES}
-    return [(kind, min(span[1] for span in own), max(span[2] for span in own)) for kind, own in kinds.items() if own]
+def _extremes(spans: list[Span]) -> list[Span]:
+    """Return two spans for each kind of deep image: from its lowest value to the lowest peak, and to the highest."""
+    extremes = []
+    for kind in USUAL_RANGES:
+        if of_kind := [span for span in spans if span[0] == kind]:
+            _, lows, peaks = zip(*of_kind, strict=True)
+            extremes += [(kind, min(lows), min(peaks)), (kind, min(lows), max(peaks))]
+    return extremes
 
 
 def _receipt(folder: Path, split: str, number: int) -> Path:
@@ -104,16 +110,20 @@ def _write_part(folder: Path, split: str, number: int, part: RecordPart) -> None
     """Write a part's shards, and last of all the receipt that says it is done."""
     skipped: list[Skipped] = []
     spans: list[Span] = []
+    light_ink = oblong = 0
     rows, unlabelled, sides, digest, highest, most = [], [0], set(), hashlib.sha256(), 0, 1
     for piece, records in enumerate(_shards(part(), skipped, unlabelled)):
         _write_shard(shard_path(folder, split, number, piece), records)
         rows.append(len(records))
-        spans = _widest([*spans, *(record.span for record in records if record.span)])
+        spans = _extremes([*spans, *(record.span for record in records if record.span)])
+        light_ink += sum(record.light_ink for record in records)
+        oblong += sum(record.size[0] != record.size[1] for record in records)
         digest.update(repr([(record.digest, record.labels) for record in records]).encode())
         sides |= {min(*record.size, _LARGEST_DEFAULT_SIZE) for record in records}
         highest = max(highest, *(max(record.labels) for record in records))
         most = max(most, *(len(record.labels) for record in records))
     receipt = {"rows": rows, "digest": digest.hexdigest(), "sides": sorted(sides), "highest": highest, "most": most}
+    receipt |= {"light_ink": light_ink, "oblong": oblong}
     bad = [[item.name, item.cause] for item in skipped]
     write_json(_receipt(folder, split, number), receipt | {"bad": bad, "unlabelled": unlabelled[0], "spans": spans})
 
@@ -177,12 +187,17 @@ def write_store(
         f"the classes {listed(map(ascii, alike), 'and')} are kept apart. If they are one, spell them alike"
         for alike in lookalikes(classes)[:5]
     ]
-    spans = _widest([span for receipt in used for span in receipt.get("spans", ())])
-    ranges = {kind: value_range(low, high, kind == "float") for kind, low, high in spans}
+    spans = _extremes([span for receipt in used for span in receipt.get("spans", ())])
+    peaks = {kind: [peak for other, _, peak in spans if other == kind] for kind, _, _ in spans}
+    ranges = {kind: value_range(low, max(peaks[kind]), kind == "float") for kind, low, _ in spans}
     if ranges := {kind: span for kind, span in ranges.items() if span != USUAL_RANGES[kind]}:
         # The same files now give other pixels.
         fingerprint.update(repr(ranges).encode())
         notes += [f"values from {low:g} to {high:g} are taken as black to white" for low, high in ranges.values()]
+    if light_ink := sum(receipt.get("light_ink", 0) for receipt in used):
+        # Releases that put white behind every image gave these files other pixels.
+        fingerprint.update(b"light ink")
+        notes.append(f"{light_ink:,} transparent images would not show on white, and get a dark ground")
     sides = {side for receipt in used for side in receipt["sides"]}
     found = {
         "classes": classes,
@@ -193,6 +208,8 @@ def write_store(
         "bad_files": bad,
         "notes": notes,
         "ranges": ranges,
+        "peaks": peaks,
+        "square": not any(receipt.get("oblong", 1) for receipt in used),
     }
     write_json(folder / MANIFEST, {"format": FORMAT} | header | found)
     for leftover in (*folder.glob(f".*{PARTIAL}"), *folder.glob("unfinished/*")):

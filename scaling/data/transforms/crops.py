@@ -46,6 +46,7 @@ class Crops:
             resized = resized_parts(list(decoded.values()), boxes, size, self.framing.bicubic)
             crops.index_copy_(0, to_device(np.array(together), crops), resized)
         method = InterpolationMode.BICUBIC if self.framing.bicubic else InterpolationMode.BILINEAR
+        non_blocking = non_blocking and device.type == "cuda"
         for at in set(range(len(crops))).difference(together):
             crops[at].copy_(resize(self._part(at, decoded.get(at)), [size, size], method, antialias=True), non_blocking)
         return crops

@@ -4,6 +4,12 @@ import numpy as np
 
 # What files get unless their values call for another.
 USUAL_RANGES = {"int": (0.0, 65535.0), "float": (0.0, 255.0)}
+# Two more bits multiply every value by four, so a new image that is off by three times is on another scale.
+_OTHER_SCALE = 3
+
+
+class UnknownScale(Exception):
+    """An image whose values could stand for several brightnesses. The message says which, and what to do."""
 
 
 def value_range(low: float, high: float, floats: bool) -> tuple[float, float]:
@@ -23,6 +29,45 @@ def span_of(values: np.ndarray) -> tuple[float, float]:
     values = values[np.abs(values.astype(np.float64)) < 1e30]
     low, high = np.quantile(values, (0.001, 0.999), method="nearest") if len(values) else (0, 0)
     return float(low), float(high)
+
+
+def _evident_range(values: np.ndarray, kind: str) -> tuple[float, float]:
+    """Return the range that one image shows by itself, where it can be on no other."""
+    low, high = span_of(values)
+    if low >= 0 and kind == "float" and (high <= 1 or 64 < high <= 255):
+        return 0.0, 1.0 if high <= 1 else 255.0
+    if low >= 0 and kind == "int" and high < 2**16:
+        was_8_bits = not (values % 257).any() or not (values % 256).any()
+        if high >= 2**14 or was_8_bits:
+            return USUAL_RANGES["int"]
+    readings = "a bright image of fewer bits or a dark one of 16" if kind == "int" else "on any scale"
+    raise UnknownScale(
+        f"its values run from {low:g} to {high:g}, which could be {readings}, and the model learnt from no such "
+        "files. Save it with 8 bits, or as floats from 0 to 1"
+    )
+
+
+def range_for_new_image(
+    values: np.ndarray, kind: str, learnt: tuple[float, float] | None, peaks: list[float] | None
+) -> tuple[float, float] | None:
+    """Return what is black and white in a deep image that a model is to label, or None for the usual range.
+
+    `learnt` is the range of the model's own images of this kind, if that was not the usual one. `peaks` are the
+    highest values of the dimmest and of the brightest of them.
+    """
+    if not (learnt or peaks):
+        evident = _evident_range(values, kind)
+        return None if evident == USUAL_RANGES[kind] else evident
+    black, white = learnt or USUAL_RANGES[kind]
+    dimmest = peaks[0] if peaks else black
+    peak = span_of(values)[1]
+    is_too_dark = dimmest > black and peak - black < (dimmest - black) / _OTHER_SCALE
+    if is_too_dark or peak - black > (white - black) * _OTHER_SCALE:
+        raise UnknownScale(
+            f"its values reach {peak:g}, but those of the model's own images reached {dimmest:g} to {white:g}, so it "
+            "seems to be on another scale. Save it on theirs, or with 8 bits"
+        )
+    return learnt
 
 
 def to_bytes(values: np.ndarray, span: tuple[float, float]) -> np.ndarray:

@@ -23,9 +23,13 @@ def packed_side(image_size: int) -> int:
 
 
 def to_device(values: np.ndarray, like: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
-    """Copy a small array to where a batch is, without waiting for the device."""
+    """Copy a small array to where a batch is, on CUDA without waiting for the device."""
     tensor = torch.as_tensor(values, dtype=dtype)
-    return (tensor.pin_memory() if like.is_cuda else tensor).to(like.device, non_blocking=True)
+    if like.is_cuda:
+        return tensor.pin_memory().to(like.device, non_blocking=True)
+    # Only CUDA keeps the source alive until it is read. On Apple's GPUs an unawaited copy of a temporary array reads
+    # freed memory (pytorch issues 139550 and 189690).
+    return tensor.to(like.device)
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ import importlib.util
 import io
 import warnings
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from scaling.data.transforms.depth import span_of, to_bytes
+from scaling.data.transforms.depth import UnknownScale, range_for_new_image, span_of, to_bytes
 
 MAX_PIXELS = 80_000_000
 _TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels"
@@ -20,9 +21,22 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _ORIENTATION = 0x0112
 _JPEG_QUALITY = 92
+# The grey levels that may lie behind a transparent image, the usual one first.
+_WHITE = 255
+_GROUNDS = (_WHITE, 0, 128)
+# Ink within this many levels of the ground is hard to see. A cut-out photograph has a few such pixels on any ground.
+_LEAST_CONTRAST, _TOLERATED_LOSS = 32, 0.05
 
 # Of a deep image: "int" or "float", and its lowest and highest values.
 Span = tuple[str, float, float]
+
+
+class Examined(NamedTuple):
+    """A picture's upright width and height, the span of its values if it is deep, and whether white would hide it."""
+
+    size: tuple[int, int]
+    span: Span | None = None
+    light_ink: bool = False
 
 
 class BadImage(Exception):
@@ -38,12 +52,31 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES) and not is_hidden(name)
 
 
+def ground_for(image: Image.Image) -> int:
+    """Return the grey level to put behind a picture: white, unless its outline would vanish on white."""
+    if not image.has_transparency_data:
+        return _WHITE
+    pixels = np.asarray(image.convert("RGBA"))
+    alpha = pixels[..., 3]
+    clear = np.pad(alpha < 255, 1)
+    touches_clear = clear[1:-1, 1:-1] | clear[:-2, 1:-1] | clear[2:, 1:-1] | clear[1:-1, :-2] | clear[1:-1, 2:]
+    outline = pixels[touches_clear & (alpha > 0)].astype(np.int16)
+    if not len(outline):
+        return _WHITE
+    lost = {
+        ground: np.average(np.abs(outline[:, :3] - ground).max(axis=1) < _LEAST_CONTRAST, weights=outline[:, 3])
+        for ground in _GROUNDS
+    }
+    return min(_GROUNDS, key=lambda ground: max(lost[ground], _TOLERATED_LOSS))
+
+
 def as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):
         # Pillow would clip 16-bit grey at 255, which turns almost everything white.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) // 257).astype(np.uint8))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        ground = Image.new("RGBA", image.size, (ground_for(image),) * 3)
+        image = Image.alpha_composite(ground, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
@@ -79,6 +112,17 @@ def with_8_bits(content: bytes, ranges: dict[str, tuple[float, float]]) -> bytes
     return written.getvalue()
 
 
+def on_known_scale(content: bytes, ranges: dict[str, tuple[float, float]], peaks: dict[str, list[float]]) -> bytes:
+    """Return a deep image as one of bytes, for a model whose own deep images had these `ranges` and `peaks`."""
+    image = _open(content)
+    kind = _deep_kind(image) or ""
+    try:
+        span = range_for_new_image(np.asarray(image), kind, ranges.get(kind), peaks.get(kind))
+    except UnknownScale as error:
+        raise BadImage(str(error)) from None
+    return with_8_bits(content, {kind: span}) if span else content
+
+
 def decode(content: bytes, shrink: float = 1.0) -> Image.Image:
     """Return the picture. A JPEG may come out up to `shrink` times smaller, which is much faster."""
     return _upright(_open(content), shrink)
@@ -93,8 +137,8 @@ def _upright(image: Image.Image, shrink: float = 1.0) -> Image.Image:
     return as_rgb(image)
 
 
-def examine(content: bytes) -> tuple[tuple[int, int], Span | None]:
-    """Decode a file to its end. Return its upright width and height, and if it is deep the span of its values."""
+def examine(content: bytes) -> Examined:
+    """Decode a file to its end, and describe its picture."""
     try:
         with warnings.catch_warnings(action="ignore"):
             image = _open(content)
@@ -103,14 +147,16 @@ def examine(content: bytes) -> tuple[tuple[int, int], Span | None]:
             if image.format in ("JPEG", "MPO"):
                 size = image.size[::-1] if image.getexif().get(_ORIENTATION) in (5, 6, 7, 8) else image.size
                 _upright(image, shrink=8)
-                return size, None
+                return Examined(size)
             if image.format == "PNG" and image.mode in ("RGB", "L"):
                 image.load()
                 # Only metadata, of which some follows the pixels, could turn it.
                 if image.info.keys() <= {"dpi", "gamma", "srgb", "Software"}:
-                    return image.size, None
+                    return Examined(image.size)
             kind = _deep_kind(image)
-            return _upright(image).size, (kind, *span_of(np.asarray(image))) if kind else None
+            size = _upright(image).size
+            span = (kind, *span_of(np.asarray(image))) if kind else None
+            return Examined(size, span, light_ink=ground_for(image) != _WHITE)
     except Image.DecompressionBombError:
         raise BadImage(_TOO_LARGE) from None
     except Image.UnidentifiedImageError:
