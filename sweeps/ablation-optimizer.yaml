@@ -10,6 +10,7 @@ command: [scaling, train, --out, studies/ablation-optimizer, --params, "${args_j
 parameters:
   data: {value: fashion-mnist-small}
   augmentation: {value: flip}
+  mirror: {value: auto}
   image_size: {value: 28}
   model: {value: BiT-nano}
   tuned:

@@ -10,6 +10,7 @@ command: [scaling, train, --out, studies/ablation-pooling, --params, "${args_jso
 parameters:
   data: {value: fashion-mnist-small}
   augmentation: {value: flip}
+  mirror: {value: auto}
   image_size: {value: 28}
   model: {value: ViT-nano}
   pool: {values: [token, avg]}

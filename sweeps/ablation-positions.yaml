@@ -10,6 +10,7 @@ command: [scaling, train, --out, studies/ablation-positions, --params, "${args_j
 parameters:
   data: {value: fashion-mnist-small}
   augmentation: {value: flip}
+  mirror: {value: auto}
   image_size: {value: 28}
   model: {value: ViT-nano}
   positions: {values: [none, learned, learned_2d, sincos]}

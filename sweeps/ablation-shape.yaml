@@ -10,6 +10,7 @@ command: [scaling, train, --out, studies/ablation-shape, --params, "${args_json_
 parameters:
   data: {value: fashion-mnist-small}
   augmentation: {value: flip}
+  mirror: {value: auto}
   image_size: {value: 28}
   model: {value: ViT-nano}
   shape:

@@ -11,6 +11,7 @@ command: [scaling, train, --out, studies/cnn-vs-vit-laptop, --params, "${args_js
 parameters:
   data: {value: fashion-mnist-small}
   augmentation: {value: flip}
+  mirror: {value: auto}
   image_size: {value: 28}
   model: {values: [ViT-nano, BiT-nano, Hybrid-nano]}
   coarseness:

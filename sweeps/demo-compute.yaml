@@ -15,6 +15,7 @@ parameters:
       - {model: BiT-nano, lr: 3.0e-2}
       - {model: Hybrid-nano, lr: 3.0e-3}
   augmentation: {value: flip}
+  mirror: {value: auto}
   patch_size: {values: [4, 7]}
   budget: {values: [4e10 flops, 8e10 flops, 1.6e11 flops]}
   seed: {values: [0, 1]}

@@ -15,6 +15,7 @@ parameters:
       - {model: BiT-nano, lr: 3.0e-2}
       - {model: Hybrid-nano, lr: 3.0e-3}
   augmentation: {value: flip}
+  mirror: {value: auto}
   patch_size: {value: 7}
   subset: {values: [300, 1500, all]}
   budget: {value: 8e10 flops}

@@ -11,6 +11,7 @@ parameters:
   data: {value: fashion-mnist-small}
   model: {values: [ViT-nano, BiT-nano, Hybrid-nano]}
   augmentation: {value: flip}
+  mirror: {value: auto}
   budget: {value: 1e11 flops}
   lr: {values: [1.0e-3, 3.0e-3, 1.0e-2, 3.0e-2, 1.0e-1]}
   seed: {values: [100, 101]}

@@ -10,6 +10,7 @@ command: [scaling, train, --out, studies/figure3-gpu, --params, "${args_json_fil
 parameters:
   data: {value: shapes}
   augmentation: {value: flip}
+  mirror: {value: auto}
   image_size: {value: 32}
   precision: {value: bf16}
   batch_size: {value: 1024}

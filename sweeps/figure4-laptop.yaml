@@ -10,6 +10,7 @@ command: [scaling, train, --out, studies/figure4-laptop, --params, "${args_json_
 parameters:
   data: {value: fashion-mnist-small}
   augmentation: {value: flip}
+  mirror: {value: auto}
   image_size: {value: 28}
   model: {values: [ViT-nano, BiT-nano, Hybrid-nano]}
   subset: {values: [3%, 10%, 30%, all]}

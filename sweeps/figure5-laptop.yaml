@@ -10,6 +10,7 @@ command: [scaling, train, --out, studies/figure5-laptop, --params, "${args_json_
 parameters:
   data: {value: fashion-mnist-small}
   augmentation: {value: flip}
+  mirror: {value: auto}
   image_size: {value: 28}
   model:
     values: [ViT-nano, ViT-micro,

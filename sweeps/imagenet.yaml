@@ -11,6 +11,7 @@ parameters:
   data: {value: imagenet}
   subset: {values: [10%, 30%, all]}
   augmentation: {value: inception}
+  mirror: {value: auto}
   image_size: {value: 224}
   precision: {value: bf16}
   batch_size: {value: 1024}

@@ -10,6 +10,7 @@ command: [scaling, train, --out, studies/patch-size-laptop, --params, "${args_js
 parameters:
   data: {value: fashion-mnist-small}
   augmentation: {value: flip}
+  mirror: {value: auto}
   image_size: {value: 28}
   model: {values: [ViT-nano, Hybrid-nano]}
   patch_size: {values: [4, 7, 14]}

@@ -12,6 +12,7 @@ parameters:
   data: {value: shapes}
   subset: {values: [10M, 30M, 100M]}
   augmentation: {value: flip}
+  mirror: {value: auto}
   image_size: {value: 224}
   precision: {value: bf16}
   batch_size: {value: 1024}

@@ -11,6 +11,7 @@ parameters:
   data: {value: shapes}
   subset: {values: [10M, 30M, 100M]}
   augmentation: {value: flip}
+  mirror: {value: auto}
   image_size: {value: 32}
   precision: {value: bf16}
   batch_size: {value: 1024}

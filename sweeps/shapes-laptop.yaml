@@ -9,6 +9,7 @@ command: [scaling, train, --out, studies/shapes-laptop, --params, "${args_json_f
 parameters:
   data: {value: shapes}
   augmentation: {value: flip}
+  mirror: {value: auto}
   tuned:
     values:
       - {model: ViT-nano, lr: 3.0e-3}

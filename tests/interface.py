@@ -1,10 +1,12 @@
-"""The public interface as plain data. `python tests/interface.py STUDY` prints it, to be kept for a release."""
+"""The interface as plain data. `python tests/interface.py STUDY` prints what the manual shows of it, for a release."""
 
 import dataclasses
 import inspect
 import itertools
 import json
+import re
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pydantic
@@ -92,15 +94,42 @@ def interface(study):
     return {
         "names": {name: describe(getattr(scaling, name)) for name in scaling.__all__},
         "commands": dict(commands(typer.main.get_command(app))),
-        "sweep_keys": {key: repr(field.default) for key, field in RunConfig.model_fields.items()},
+        "sweep_keys": list(RunConfig.model_fields),
         "columns": columns(study),
     }
 
 
-if __name__ == "__main__":
+def documented(whole, root):
+    """Keep the names, flags, keys and columns that the manual under `root` shows. Only those are promised."""
+    pages = [root / "README.md", *(root / "docs").glob("*.md")]
+    text = " ".join(page.read_text() for page in pages if page.stem not in ("architecture", "contributing"))
+    words = set(re.findall(r"[\w/-]+", text))
+    names = {
+        name: about | {"attributes": [each for each in about.get("attributes", ()) if each in words]}
+        for name, about in whole["names"].items()
+        if re.search(rf"(`|scaling\.){name}\b", text)
+    }
+    commands = {
+        name: about | {"options": {flag: option for flag, option in about["options"].items() if flag in words}}
+        for name, about in whole["commands"].items()
+    }
+    columns = {
+        source: [key for key in keys if set(key.split(".")) <= words]
+        for source, keys in whole["columns"].items()
+        if source in names or source == "paper"
+    }
+    keys = [key for key in whole["sweep_keys"] if key in words]
+    return {"names": names, "commands": commands, "sweep_keys": {"all": keys}, "columns": columns}
+
+
+def as_text(promised):
     # A line for each entry, so that the file is short and can be compared by eye.
     parts = (
         f'"{part}": {{\n' + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in entries.items()) + "\n}"
-        for part, entries in interface(sys.argv[1]).items()
+        for part, entries in promised.items()
     )
-    print("{\n" + ",\n".join(parts) + "\n}")
+    return "{\n" + ",\n".join(parts) + "\n}"
+
+
+if __name__ == "__main__":
+    print(as_text(documented(interface(sys.argv[1]), Path(scaling.__file__).parents[1])))

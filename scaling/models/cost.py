@@ -13,6 +13,7 @@ from scaling.errors import InputError, ScalingWarning, listed, located
 from scaling.models.build import build_model
 from scaling.models.flop_counter import counting
 from scaling.models.latency import one_thread
+from scaling.models.layers import batch_norms
 from scaling.models.names import MODEL_NAMES
 from scaling.models.outside import any_model
 from scaling.models.user_code import own_lines
@@ -26,6 +27,7 @@ class Cost:
     params: int
     forward_flops: int
     unknown: tuple[str, ...] = ()
+    has_batch_norm: bool = False
 
     @property
     def train_flops(self) -> int:
@@ -39,7 +41,8 @@ def _traced(shape: Architecture, device: str) -> Cost:
         network = build_model(shape).eval()
         with counting() as count:
             network(torch.zeros(1, 3, shape.image_size, shape.image_size))
-    return Cost(sum(weight.numel() for weight in network.parameters()), count.flops, tuple(sorted(count.unknown)))
+    params = sum(weight.numel() for weight in network.parameters())
+    return Cost(params, count.flops, tuple(sorted(count.unknown)), bool(batch_norms(network)))
 
 
 def _is_small(shape: Architecture) -> bool:

@@ -81,3 +81,7 @@ def freeze_layers(network: nn.Module, freeze: str | None) -> None:
 def rate_scales(network: nn.Module, layer_decay: float) -> dict[str, float]:
     """Return each parameter's share of the rate: 1 in the head, and `layer_decay` times less in each layer below."""
     return {name: layer_decay**down for down, layer in enumerate(reversed(layers_of(network))) for name in layer}
+
+
+def batch_norms(network: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
+    return [layer for layer in network.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]

@@ -105,6 +105,11 @@ def _named(name: str, image_size: int, patch_size: int | None) -> tuple[str, Sha
         return f"ResNet{match['layers']}x{factor}", shape
     if (match := _VIT_NAME.fullmatch(name)) and (match["trunk"] or match["vit"]):
         return _paper_vit(match, patch_size)
+    # Imported here, so that a sweep of known names is checked before torch has loaded.
+    import timm
+
+    if timm.is_model(name.lower()):
+        raise InputError(f"unknown model {shown(name)}. Did you mean {shown('timm:' + name.lower())}?")
     way_out = suggestion(name, MODEL_NAMES)
     if not way_out.startswith("Did"):
         way_out = "Give a name from `scaling models`, timm:NAME with pretrained: false, or FILE.py:FUNCTION."

@@ -12,6 +12,7 @@ from scipy.special import expit, logit, softmax
 
 from scaling.search.question import Result, Trial, code
 from scaling.search.surrogate import APART, Effect, Features, Surrogate
+from scaling.study.augmentations import AUGMENTATIONS
 
 _EFFECTS = (
     Effect(0.3, {"family": APART}),
@@ -40,14 +41,8 @@ _GAIN_FROM_PRETRAINING, _FEWER_IMAGES = 1.5, 300
 # One seed's luck with one choice of settings, which lasts along its trunk. It is no part of their true score.
 _LUCK = Effect(0.04, {"trunk": APART, "effort": 1.5})
 # Whether it mirrors, and how hard it crops.
-_AUGMENTATIONS = {
-    "none": (0, 0),
-    "flip": (1, 0),
-    "pad_crop": (1, 1),
-    "crop": (0, 1.5),
-    "inception": (1, 1.5),
-    "deit": (1, 2.5),
-}
+_CROPS = {"whole": 0, "shift": 1, "mild": 1, "inception": 1.5}
+_AUGMENTATIONS = {name: (kind.mirror, _CROPS[kind.crop] + kind.deit) for name, kind in AUGMENTATIONS.items()}
 _SEED_NOISE = 0.015
 _CLIFF_WIDTH, _LOSS_IF_DIVERGED = 0.2, 3
 

@@ -4,11 +4,12 @@ import difflib
 import json
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
-from scaling.errors import InputError, shown
+from scaling.errors import InputError, listed, shown
+from scaling.study.augmentations import AUGMENTATIONS
 
 
 def _lower(value: object) -> object:
@@ -56,6 +57,17 @@ def _objective(value: object) -> object:
     return name
 
 
+def _augmentation(value: object) -> object:
+    names = ("auto", *AUGMENTATIONS)
+    if _lower(value) not in names:
+        raise ValueError(f"it should be {listed(names)}")
+    return _lower(value)
+
+
+def _switch_or_auto(value: object) -> object:
+    return None if _lower(value) == "auto" else value
+
+
 OBJECTIVES = ("classify", "masked_patch", "distill")
 # Their values are mappings, which elsewhere only group settings. `model_args.width` sets one entry.
 ARGUMENT_KEYS = ("model_args", "optimizer_args", "objective_args")
@@ -93,10 +105,7 @@ READING_KEYS = (
 
 
 class RunConfig(BaseModel):
-    """The settings of one run. docs/sweep-file.md describes each.
-
-    Run ids leave out the settings that have their default, so a default never changes.
-    """
+    """The settings of one run. docs/sweep-file.md describes each."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, protected_namespaces=()
@@ -120,8 +129,9 @@ class RunConfig(BaseModel):
     subset_seed: Seed = 0
     stratified: bool = False
     image_size: Annotated[int, Field(ge=4, le=4096)] | None = None
-    augmentation: Annotated[Literal["auto", "none", "flip", "pad_crop", "crop", "inception", "deit"], AnyCase] = "auto"
-    squash: bool = False
+    augmentation: Annotated[str, BeforeValidator(_augmentation)] = "auto"
+    mirror: Annotated[bool | Literal["auto"] | None, AnyCase] = None
+    squash: Annotated[bool | None, BeforeValidator(_switch_or_auto)] = None
 
     family: Annotated[str | None, AnyCase] = None
     pretrained: bool = True
@@ -178,7 +188,8 @@ class RunConfig(BaseModel):
     @classmethod
     def _refuse_switch_as_number(cls, value: object, info: ValidationInfo) -> object:
         # pydantic would read `dropout: false` or `depth: true` as 0 and 1.
-        is_switch = info.field_name == "freeze" or cls.model_fields[str(info.field_name)].annotation is bool
+        kind = cls.model_fields[str(info.field_name)].annotation
+        is_switch = info.field_name == "freeze" or bool in (kind, *get_args(kind))
         if isinstance(value, bool) and not is_switch:
             raise ValueError("it is not a switch, so give a value")
         return value

@@ -5,16 +5,17 @@ import json
 from functools import cached_property
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from scaling.errors import InputError
 from scaling.study.code import Code
 from scaling.study.config import READING_KEYS, RunConfig
+from scaling.study.unstated import UNSTATED
 
 SHAPE_KEYS = ("stem_stride", "patch_size", "width", "depth", "heads", "mlp_size", "pool", "positions")
 # These enter the id through what they resolve to, so that two spellings of one run are one run.
 _RESOLVED_KEYS = {"data", "model", "budget", "recipe", "subset", "image_size", "pre_logits", *SHAPE_KEYS, *READING_KEYS}
-_RESOLVED_KEYS |= {"pretrained", "model_args", "teacher"}
+_RESOLVED_KEYS |= {"pretrained", "model_args", "teacher", "mirror"}
 # These watch a run without changing it.
 OBSERVING_KEYS = {"log_every", "transfer", "probe_in_training"}
 # These say how a run is listed and counted.
@@ -24,7 +25,10 @@ SEARCH_LABEL = "scaling-ask"
 
 
 class Architecture(BaseModel):
-    """The shape of a network. The fields of a part that it lacks stay at their defaults."""
+    """The shape of a network. The fields of a part that it lacks stay at their defaults.
+
+    Ids leave those out, so like `UNSTATED` they are part of the study format.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
 
@@ -106,13 +110,23 @@ class Run(BaseModel):
     objective_code: Code | None = None
     # Where the optimiser does not, a branch would differ from the same budget trained alone.
     resumes_exactly: bool = True
+    # BatchNorm normalises each piece of a batch by itself. For such a network: the devices, and the passes of each.
+    batch_split: tuple[int, int] = (1, 1)
     sweep: str = ""
     project: str = ""
     entity: str = ""
 
+    @field_validator("config", mode="before")
+    @classmethod
+    def _fill_in_later_settings(cls, config: Any) -> Any:
+        # A record from before a setting existed must not take today's default for it.
+        return UNSTATED | config if isinstance(config, dict) else config
+
     def _identity(self) -> dict[str, Any]:
+        settings = self.config.model_dump(exclude=_RESOLVED_KEYS | OBSERVING_KEYS | DESCRIBING_KEYS)
         return {
-            **self.config.model_dump(exclude_defaults=True, exclude=_RESOLVED_KEYS | OBSERVING_KEYS | DESCRIBING_KEYS),
+            **{key: value for key, value in settings.items() if value != UNSTATED[key]},
+            **({"batch_split": self.batch_split} if self.batch_split != (1, 1) else {}),
             **({"start": self.start_fingerprint} if self.start else {}),
             **({"teacher": self.teacher_fingerprint} if self.teacher_fingerprint else {}),
             **({"objective": self.objective_code.model_dump()} if self.objective_code else {}),
@@ -216,6 +230,7 @@ class Run(BaseModel):
             "pretrained": bool(self.start),
             "transfer": ", ".join(self.config.transfer) or None,
             "inference_flops": self.inference_flops,
+            "batch_split": "{} x {}".format(*self.batch_split) if self.batch_split != (1, 1) else None,
         }
         settings = {key: value for key, value in self.config.model_dump().items() if key not in leading}
         origin = {

@@ -35,7 +35,13 @@ def _probe(run: Run, steps: int) -> Run:
         log_every=steps // _TIMINGS,
         **({} if steps == _STEPS else _HARDLY_SCORED),
     )
-    changes = {"config": config, "steps": steps, "subset_size": run.available_images, "refit_images": 0}
+    # Only what is stated, so that the rest does not follow today's defaults, and an earlier timing is found again.
+    changes = {
+        "config": config.model_dump(exclude_unset=True),
+        "steps": steps,
+        "subset_size": run.available_images,
+        "refit_images": 0,
+    }
     return Run.model_validate(run.model_dump() | changes)
 
 

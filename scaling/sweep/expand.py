@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from scaling.errors import Problems, ScalingWarning, located
+from scaling.study.resources import Resources
 from scaling.study.run import Run
 from scaling.sweep.calibrate import Calibration
 from scaling.sweep.file import Sweep, SweepPath, find_sweep, read_sweep
@@ -86,7 +87,7 @@ def _cautions(requests: list[Request], requested: list[Run], runs: list[Run], ti
         yield f"dropout and stochastic_depth do not reach {own[0].config.model}. Give it its own, in model_args."
 
 
-def make_plan(requests: list[Request], calibration: Calibration) -> Plan:
+def make_plan(requests: list[Request], calibration: Calibration, resources: Resources | None = None) -> Plan:
     """Resolve every request, keeping one of each distinct run.
 
     A run whose time budget has no timing yet is planned as one step, and leaves its timing in `calibration.missing`.
@@ -94,7 +95,7 @@ def make_plan(requests: list[Request], calibration: Calibration) -> Plan:
     # Imported here, so that a mistake in the file is reported before torch has loaded.
     from scaling.sweep.resolve import Resolver
 
-    resolve, requested = Resolver(calibration.step_seconds), []
+    resolve, requested = Resolver(calibration.step_seconds, resources), []
     runs: dict[str, Run] = {}
     problems: dict[str, Problems] = defaultdict(Problems)
     for request in requests:

@@ -11,7 +11,6 @@ from scaling.data.catalog import canonical_data, open_source
 from scaling.data.guard import guard, how_it_was_read
 from scaling.data.options import DataOptions
 from scaling.data.source import Source
-from scaling.data.transforms.augment import usual_augmentation
 from scaling.errors import InputError, ScalingWarning, listed, located
 from scaling.models.cost import model_cost
 from scaling.models.flop_counter import Count
@@ -21,8 +20,11 @@ from scaling.models.trained import Trained, best_of, is_trained, load_trained
 from scaling.models.user_code import find_code, is_code
 from scaling.study.config import OBJECTIVES, RunConfig, parse_config
 from scaling.study.recipes import recipe_settings
+from scaling.study.resources import Resources
 from scaling.study.run import SHAPE_KEYS, Architecture, Run
 from scaling.study.units import parse_budget, subset_size
+from scaling.study.unstated import UNSTATED
+from scaling.sweep.preparation import Preparation
 from scaling.train.optimizers import resumes_exactly, uses
 from scaling.train.trial import is_usual, step_cost
 from scaling.transfer.tasks import expand_tasks, tasks_by_protocol
@@ -53,7 +55,7 @@ def _with_recipe(settings: Mapping[str, Any]) -> RunConfig:
 
 
 def _idle_keys(config: RunConfig, shape: Architecture, is_finetune: bool, whole_data: bool) -> list[str]:
-    """Return the settings that cannot affect this run. They go back to their defaults, so that duplicates collapse."""
+    """Return the settings that cannot affect this run. They are left unstated, so that duplicates collapse."""
     is_ours = shape.is_ours
     return [
         *({"beta1", "beta2", "momentum"} - uses(config.optimizer)),
@@ -108,8 +110,10 @@ def _no_timer(run: Run) -> float:
 class Resolver:
     """Resolves the runs of one plan, opening each source and trained model once. `readings` say how data was read."""
 
-    def __init__(self, step_seconds: StepTimer = _no_timer) -> None:
+    def __init__(self, step_seconds: StepTimer = _no_timer, resources: Resources | None = None) -> None:
         self.step_seconds = step_seconds
+        self._resources = resources or Resources()
+        self._preparations: dict[str, Preparation] = {}
         self.readings: dict[str, str] = {}
         self.held_out: dict[str, tuple[int, int]] = {}
         self._source, self._transfer, self._is_trained = cache(_open), cache(_checked_transfer), cache(is_trained)
@@ -126,6 +130,9 @@ class Resolver:
             self.readings[source.fingerprint] = how_it_was_read(source)
             self.held_out[source.fingerprint] = len(source.val), len(source.test)
         return opened
+
+    def preparation(self, data: str, source: Source) -> Preparation:
+        return self._preparations.setdefault(source.fingerprint, Preparation(data, source))
 
     def _network(self, config: RunConfig, source: Source) -> tuple[str, dict[str, Any]]:
         """Return the model's name, and the run's fields that describe it."""
@@ -205,14 +212,15 @@ class Resolver:
             "image_size": shape.image_size,
             "transfer": self._transfer(config.transfer),
         }
-        if config.augmentation == "auto":
-            resolved["augmentation"] = usual_augmentation(shape.image_size)
+        resolved |= self.preparation(data, source).settings(config, shape.image_size, "augmentation" in settings)
         if "start" in fields and not config.family:
             before = self._trained(config.model).run
             by_timm = timm_family(shape.timm_name) if shape.family == "other" and shape.timm_name else None
             resolved["family"] = before.config.family if before else by_timm
         for key in _idle_keys(config, shape, "start" in fields, size == len(source.train)):
-            resolved[key] = RunConfig.model_fields[key].default
+            resolved[key] = UNSTATED.get(key, RunConfig.model_fields[key].default)
+        if cost.has_batch_norm and resolved.get("freeze", config.freeze) != "body":
+            fields["batch_split"] = self._resources.ranks, self._resources.accumulation(config.batch_size)
         fields |= (
             labels
             | of_objective

@@ -19,6 +19,7 @@ from scaling.data.subsets import take_subset
 from scaling.data.transforms.augment import evaluation_framing, one_hot
 from scaling.data.transforms.resizing import normalise
 from scaling.errors import InputError
+from scaling.study.augmentations import AUGMENTATIONS
 from scaling.study.resources import Resources
 from scaling.study.run import Run
 
@@ -160,7 +161,8 @@ class RunData(pl.LightningDataModule):
         stream, device, run = self._stream, self._device, self.run
         count = _PIXELS_AT_ONCE // (run.config.batch_size * run.architecture.image_size**2)
         # Painting and Mixup may round by the size of their batch, and files take far longer to decode than to frame.
-        if count > 1 and not (self.source.encoded or self.source.synthetic or run.config.augmentation == "deit"):
+        mixes = AUGMENTATIONS[run.config.augmentation].deit
+        if count > 1 and not (self.source.encoded or self.source.synthetic or mixes):
             for first in steps[::count]:
                 yield from map(Batch._make, stream.several(range(first, min(first + count, steps.stop)), device))
             return

@@ -16,7 +16,7 @@ from scaling.data.transforms.augment import one_hot
 from scaling.errors import InputError, ScalingWarning
 from scaling.models.build import build_model, head_name
 from scaling.models.fast import speed_up
-from scaling.models.layers import freeze_layers, rate_scales
+from scaling.models.layers import batch_norms, freeze_layers, rate_scales
 from scaling.models.trained import adapt_weights, load_trained
 from scaling.study.resources import Resources
 from scaling.study.run import Run, check_sharding
@@ -75,7 +75,7 @@ class Classifier(pl.LightningModule):
         self._may_draw |= bool(
             self.run.architecture.hf_config or (self.run.architecture.timm_name and not self.run.start)
         )
-        self._norms = [layer for layer in network.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
+        self._norms = batch_norms(network)
         self._momenta = [layer.momentum for layer in self._norms]
         # Not the Trainer's `global_step`, which starts at 0 when a run continues from its study.
         self.steps_done = 0
@@ -96,9 +96,21 @@ class Classifier(pl.LightningModule):
         if not self.objective.trains_head and isinstance(data := getattr(self.trainer, "datamodule", None), RunData):
             fit_head(self, data)
 
+    def _adopt_batch_split(self, trainer: Any) -> None:
+        """Give the run the id of how this Trainer shares out a batch, which changes what BatchNorm computes."""
+        split = trainer.num_devices * trainer.num_nodes, trainer.accumulate_grad_batches
+        if trainer.state.fn != "fit" or split == self.run.batch_split:
+            return
+        planned = self.run
+        self.run = Run.model_validate(planned.model_dump() | {"batch_split": split})
+        if isinstance(trainer.datamodule, RunData) and trainer.datamodule.run.id == planned.id:
+            trainer.datamodule.run = self.run
+
     def configure_callbacks(self) -> list[pl.Callback]:
         """Add what the run's settings call for, so that no Trainer leaves it out."""
         config, given = self.run.config, self.trainer.callbacks  # type: ignore[attr-defined]
+        if self._norms and config.freeze != "body":
+            self._adopt_batch_split(self.trainer)
 
         def has(kind: type) -> bool:
             return any(isinstance(callback, kind) for callback in given)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from scaling.data.catalog import canonical_data, open_source
 from scaling.data.source import Source
-from scaling.data.transforms.augment import usual_augmentation
 from scaling.errors import InputError
+from scaling.study.augmentations import with_mirror
 from scaling.study.run import Run
 from scaling.study.tasks import SUITE, vtab_tasks
 
@@ -18,7 +18,8 @@ PROTOCOLS = ("fewshot", "vtab", "finetune")
 _SUITE_AUGMENTATION = dict.fromkeys(SUITE, "flip") | dict.fromkeys(
     ("digits", "shapes-location", "shapes-orientation"), "none"
 )
-_VTAB_AUGMENTATION = {("true", "true"): "inception", ("true", "false"): "flip", ("false", "true"): "crop"}
+# BiT's protocol mirrors SVHN's house numbers too.
+_VTAB_WRITING = ("svhn",)
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,9 @@ class Task:
     def augmentation(self) -> str:
         if self.is_vtab:
             rules = vtab_tasks()[self.name]
-            return _VTAB_AUGMENTATION.get((rules["bit_random_flip"], rules["bit_random_crop"]), "none")
-        return _SUITE_AUGMENTATION.get(self.data) or usual_augmentation(self.source.image_size)
+            mirror = rules["bit_random_flip"] == "true" and self.name not in _VTAB_WRITING
+            return with_mirror("mild_crop" if rules["bit_random_crop"] == "true" else "none", mirror)
+        return _SUITE_AUGMENTATION.get(self.data, "auto")
 
     def test_images(self, cap: int | None) -> int:
         return min(len(self.source.test), cap or len(self.source.test))

@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from scaling.data.transforms.augment import usual_augmentation
 from scaling.errors import InputError, located
 from scaling.launch.launcher import Launcher
 from scaling.launch.local import default_workers
@@ -25,6 +24,7 @@ from scaling.search.affordable import (
 from scaling.search.journal import Entry, Journal, Page
 from scaling.search.ladders import Settings
 from scaling.search.question import FIRST_FRESH_SEED, Config, History, Question, Result, Round, Shape, Target, Trial
+from scaling.study.augmentations import with_mirror
 from scaling.study.config import parse_config
 from scaling.study.folder import Study, is_study
 from scaling.study.run import SEARCH_LABEL, Run
@@ -53,7 +53,7 @@ class Inquiry:
         self.asked, self.out, self.launcher = asked, out, launcher
         self._timings = launcher.timings()
         self.calibration = Calibration(out / "calibration", brief=not self._timings.on_gpu)
-        self.resolve = Resolver(self.calibration.step_seconds)
+        self.resolve = Resolver(self.calibration.step_seconds, launcher.resources)
         self.data, self.source = self.resolve.open(
             parse_config(asked.fixed | {"data": asked.data, "model": "", "budget": ""})
         )
@@ -63,7 +63,8 @@ class Inquiry:
             {} if asked.fixed.get("early_stopping") else {"eval_every": _NEVER}
         )
         self.common |= {"max_val_images": _MOST_VAL_IMAGES} if len(self.source.val) > _MOST_VAL_IMAGES else {}
-        self.common |= asked.fixed
+        # Each trial names its augmentation, and that says whether it mirrors.
+        self.common |= {key: value for key, value in asked.fixed.items() if key != "mirror"}
         self.shapes = Shapes(asked.models, self.common, asked.variants, self.resolve)
         self.folder = out / "asks" / asked.name(self.subsets, self.source.fingerprint, self.shapes.identity())
         self.journal = Journal.read(self.folder / "journal.json")
@@ -89,13 +90,26 @@ class Inquiry:
             self.journal.latencies[key] = latency_seconds(shape, default_device())
         return self.journal.latencies[key] * (self.journal.latencies[key] > self.asked.max_latency)
 
+    def _augmentations(self, flops: float) -> tuple[str, ...]:
+        """Return those to try: the user's, or else ours, which mirror only where that is safe."""
+        side = self.source.image_size
+        preparation = self.resolve.preparation(self.data, self.source)
+        named = self.asked.settings.get("augmentation", ())
+        kinds = [preparation.usual_augmentation(side) if kind == "auto" else kind for kind in named]
+        kinds = kinds or list(augmentations_for(side, flops))
+        mirror = self.asked.fixed.get("mirror")
+        if isinstance(mirror, bool):
+            kinds = [with_mirror(kind, mirror) for kind in kinds]
+        elif (mirror == "auto" or not named) and not preparation.can_mirror:
+            kinds = [with_mirror(kind, False) for kind in kinds]
+        return tuple(dict.fromkeys(kinds))
+
     def _question(self, budgets: Sequence[float], shapes: Sequence[Shape]) -> Question:
-        given, side = self.asked.settings, self.source.image_size
-        kinds = [usual_augmentation(side) if kind == "auto" else kind for kind in given.get("augmentation", ())]
+        given = self.asked.settings
         return Question(
             shapes=tuple(shapes),
             goals=tuple(Target(budget, subset) for budget in budgets for subset in self.subsets),
-            augmentations=tuple(kinds) or augmentations_for(side, self._as_flops(max(budgets))),
+            augmentations=self._augmentations(self._as_flops(max(budgets))),
             val_images=self._prices().val_images,
             tolerance=self.asked.tolerance,
             rates=tuple(sorted(given.get("lr", ()))),

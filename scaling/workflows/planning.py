@@ -23,11 +23,11 @@ from scaling.sweep.wall_time import wall_time
 def plan_with_timings(requests: list[Request], out: Folder, launcher: Launcher) -> Plan:
     """Plan runs for the study `out`. A time budget that has no timing there gets one, on the launcher's hardware."""
     calibration = Calibration(Path(out) / "calibration")
-    plan = make_plan(requests, calibration)
+    plan = make_plan(requests, calibration, launcher.resources)
     if not calibration.missing:
         return plan
     calibration.measure(replace(launcher, log_to_wandb=False, retry_failed=True, detach=False).train)
-    return make_plan(requests, calibration)
+    return make_plan(requests, calibration, launcher.resources)
 
 
 def _plan(requests: list[Request], out: Folder | None) -> Plan:

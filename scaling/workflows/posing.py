@@ -23,7 +23,7 @@ _NOT_TO_SET = {
 }
 _SEARCHED = ("lr", "weight_decay", "augmentation")
 # These say what is scored and how the data is read, so all runs must agree on them.
-_ONE_VALUE = (*READING_KEYS, "max_val_images", "max_test_images", "subset_seed", "stratified")
+_ONE_VALUE = (*READING_KEYS, "max_val_images", "max_test_images", "subset_seed", "stratified", "mirror")
 _SMALL_BUDGET, _SMALL_BATCH, _LARGEST_BATCH = 1e13, 64, 4096
 
 

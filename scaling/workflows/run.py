@@ -134,7 +134,7 @@ def slurm_script(
 ) -> str:
     """Return the job script that `run_sweeps` would submit for a new study, without submitting or writing anything."""
     cluster = read_cluster(slurm)
-    plan = make_plan(_split(sweeps, overrides, "--dry-run")[0], Calibration(Path(out) / "calibration"))
     resources = cluster.resources(resources or Resources())
+    plan = make_plan(_split(sweeps, overrides, "--dry-run")[0], Calibration(Path(out) / "calibration"), resources)
     job = Job(study=Path(out).resolve(), trunks=group_by_trunk(plan.runs), resources=resources)
     return job_script(job, cluster, workers)

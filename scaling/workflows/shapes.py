@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from scaling.data.transforms.framing import SMALL_IMAGE
 from scaling.errors import InputError, listed, located
 from scaling.search.affordable import excess_images
 from scaling.search.ladders import LADDERS, TUNINGS, Settings, coarseness, pretrained_resolutions, resolutions
@@ -147,7 +148,13 @@ class Shapes:
 
     def identity(self) -> list[str]:
         """Return what changes when the user's code or a model's weights do."""
-        return [f"{family} {self._first(sizes[0]).config_id}" for family, sizes in sorted(self._ladders.items())]
+        identity = []
+        for family, sizes in sorted(self._ladders.items()):
+            # A search's folder is named after this, so it must not follow what `auto` means today.
+            is_small = self._first(sizes[0]).architecture.image_size <= SMALL_IMAGE
+            pinned = {} if "recipe" in self.common else {"augmentation": "pad_crop" if is_small else "inception"}
+            identity.append(f"{family} {self._first(sizes[0] | pinned).config_id}")
+        return identity
 
     def _views(self, family: str, size: Settings, native: int) -> Iterator[list[Settings]]:
         """Yield, for each resolution, one size's shapes from the cheapest up."""

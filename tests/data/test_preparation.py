@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from PIL import Image
 from pictures import encoded, pixels_of, put
+from PIL import Image
 
 import scaling
 from scaling.data.description import describe

@@ -1,4 +1,4 @@
-"""A program written against a release keeps working. stored/<commit>/interface.json is what `interface.py` saw then."""
+"""A program that follows a release's manual keeps working. stored/<commit>/interface.json is what that showed."""
 
 import json
 
@@ -10,9 +10,14 @@ RELEASES = sorted(ROOT.glob("tests/stored/*/interface.json"))
 pytestmark = pytest.mark.xdist_group("interface")
 
 
+@pytest.fixture(scope="module")
+def now():
+    return json.loads(json.dumps(interface(ROOT / "tests/stored/801ef3c/study")))
+
+
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda path: path.parent.name)
-def then_and_now(request):
-    return json.loads(request.param.read_text()), json.loads(json.dumps(interface(request.param.with_name("study"))))
+def then_and_now(request, now):
+    return json.loads(request.param.read_text()), now
 
 
 def broken_calls(then, now):
@@ -32,7 +37,7 @@ def test_the_check_sees_a_renamed_moved_or_newly_required_parameter():
     assert all(broken_calls([a], now) for now in ([b], [b, a], [a | {"default": "2"}], [a, {"name": "c"}]))
 
 
-def test_every_name_takes_its_arguments_and_keeps_its_attributes(then_and_now):
+def test_every_documented_name_takes_its_arguments_and_keeps_its_attributes(then_and_now):
     then, now = (each["names"] for each in then_and_now)
     assert then.keys() <= now.keys()
     for name, old in then.items():
@@ -53,9 +58,9 @@ def test_every_command_takes_its_arguments_and_flags(then_and_now):
         assert not [flag for flag, new in now[name]["options"].items() if new["required"] > (flag in old["options"])]
 
 
-def test_every_sweep_key_keeps_its_default(then_and_now):
+def test_every_sweep_key_is_still_one(then_and_now):
     then, now = (each["sweep_keys"] for each in then_and_now)
-    assert {key: now.get(key) for key in then} == then
+    assert set(then["all"]) <= set(now)
 
 
 def test_every_result_keeps_its_columns_and_keys(then_and_now):

@@ -1,18 +1,24 @@
 """What earlier versions wrote must open and resume. The files in stored/ are never written again."""
 
+import json
 import shutil
 import subprocess
+from collections import Counter
 
 import pandas as pd
 import pytest
 import torch
-from helpers import ROOT, command, outcome, train_here
+from helpers import ROOT, command, outcome, tiny_run, train_here
 from pictures import CLASSES, pixels_of, write_folders
 
 import scaling
+from scaling.study.config import RunConfig
 from scaling.study.folder import Study
+from scaling.study.run import Run
 
 STORED = ROOT / "tests/stored"
+# The first releases mirrored all data by default.
+AS_THEN = {"mirror": True}
 
 
 def draws_the_stored_first_weights():
@@ -26,8 +32,9 @@ def test_this_torch_is_held_to_the_stored_scores():
     assert draws_the_stored_first_weights() or torch.__version__ < "2.14"
 
 
-def test_a_format_1_pack_holds_its_images(tmp_path):
-    pack, original = scaling.open_source(STORED / "format-1/pack"), scaling.open_source(write_folders(tmp_path))
+@pytest.mark.parametrize("release", ["format-1", "8c66165"])
+def test_a_format_1_pack_holds_its_images(tmp_path, release):
+    pack, original = scaling.open_source(STORED / release / "pack"), scaling.open_source(write_folders(tmp_path))
     assert pack.classes == CLASSES
     assert torch.equal(pixels_of(pack.train), pixels_of(original.train))
 
@@ -35,7 +42,7 @@ def test_a_format_1_pack_holds_its_images(tmp_path):
 def test_a_format_1_study_opens_keeps_its_ids_and_resumes(tmp_path):
     study = shutil.copytree(STORED / "format-1/study", tmp_path / "study")
     assert [row["state"] for row in scaling.study_status(study)] == ["finished", "interrupted"]
-    short, long = scaling.plan_sweeps(STORED / "sweep.yaml", {"data": str(STORED / "format-1/pack")}).runs
+    short, long = scaling.plan_sweeps(STORED / "sweep.yaml", {"data": str(STORED / "format-1/pack")} | AS_THEN).runs
     assert scaling.read_table(study)["run_id"].tolist() == [short.id]
     assert scaling.load_trained(Study(study).run_dir(short)).network()(torch.zeros(1, 3, 16, 16)).shape == (1, 3)
 
@@ -56,7 +63,7 @@ def test_three_families_get_the_ids_and_scores_that_801ef3c_gave_them(tmp_path, 
         assert [train_here(study, run) for run in Study(study).runs() if run.steps == 20] == [2, 2, 2]
     elif not draws_the_stored_first_weights():
         pytest.skip("a run from the start is another run under this torch")
-    ended = scaling.run_sweeps(release / "sweep.yaml", study, quiet=True)
+    ended = scaling.run_sweeps(release / "sweep.yaml", study, AS_THEN, quiet=True)
     assert (ended.complete, ended.finished_before) == (True, 6 * resumed)
 
     then = pd.read_csv(release / "results.csv", index_col="run_id", dtype={"data_fingerprint": str})
@@ -76,7 +83,7 @@ def test_on_one_machine_the_code_of_801ef3c_trains_the_same_bits(tmp_path):
     if archive.returncode:
         pytest.skip("this copy has no git history")
     subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
-    arguments = ("run", STORED / "801ef3c/sweep.yaml", "--workers", 1, "--out")
+    arguments = ("run", STORED / "801ef3c/sweep.yaml", "--set", "augmentation=pad_crop", "--workers", 1, "--out")
     command(*arguments, tmp_path / "then", env={"PYTHONPATH": str(tmp_path)}, cold=True)
     command(*arguments, tmp_path / "now")
     then, now = (scaling.read_table(tmp_path / name) for name in ("then", "now"))
@@ -86,3 +93,73 @@ def test_on_one_machine_the_code_of_801ef3c_trains_the_same_bits(tmp_path):
         assert weights == old_weights
         # Results have gained columns since.
         assert [{key: row[key] for key in old} for row, old in zip(rows, old_rows, strict=True)] == old_rows
+
+
+RELEASE = STORED / "8c66165"
+SEARCH = {"models": "ViT-nano,BiT-nano", "workers": 1, "quiet": True}
+SEARCH["overrides"] = {"width": 8, "image_size": 8, "batch_size": 16, "max_test_images": 200, "log_every": 100}
+
+
+@pytest.fixture
+def searched(tmp_path):
+    """A study of 8c66165 with a finished search, an interrupted one, and a run on a pack."""
+    return shutil.copytree(RELEASE / "study", tmp_path / "study")
+
+
+def test_the_study_of_8c66165_opens_whole(searched):
+    states = Counter(row["state"] for row in scaling.study_status(searched))
+    assert states == {"finished": 24, "pending": 4, "interrupted": 1}
+    ids = dict.fromkeys(["run_id", "trunk_id", "config_id", "data_fingerprint"], str)
+    then = pd.read_csv(RELEASE / "results.csv", dtype=ids).set_index("run_id")
+    now = scaling.read_table(searched).set_index("run_id").loc[then.index]
+    kept = [column for column in then if "/" in column or column in (*ids, "lr", "augmentation", "squash", "steps")]
+    pd.testing.assert_frame_equal(now[kept], then[kept], check_dtype=False)
+
+
+def test_the_finished_search_of_8c66165_gives_its_answer_and_trains_nothing(searched):
+    before = Study(searched).run_ids()
+    answer = scaling.ask("digits", searched, "3.6e9 flops", "3e8 flops", **SEARCH)
+    assert "1. ViT: 82.8% (77.0% to 88.5%), 2 seeds" in str(answer)
+    assert Study(searched).run_ids() == before
+
+
+@pytest.mark.slow
+def test_the_interrupted_search_of_8c66165_continues(searched):
+    waiting = {row["run_id"] for row in scaling.study_status(searched) if row["state"] != "finished"}
+    scaling.ask("digits", searched, "7e9 flops", "6e8 flops", 300, **SEARCH)
+    assert waiting <= set(scaling.read_table(searched)["run_id"])
+    assert len(list((searched / "asks").iterdir())) == 2
+
+
+def test_the_export_of_8c66165_gives_its_answers(tmp_path):
+    then = json.loads((RELEASE / "predictions.json").read_text())
+    now = scaling.predict(RELEASE / "export", write_folders(tmp_path) / "test", quiet=True)
+    assert [entry["label"] for entry in now] == [entry["label"] for entry in then]
+    assert [entry["probability"] for entry in now] == pytest.approx([entry["probability"] for entry in then], abs=1e-4)
+
+
+@pytest.mark.parametrize("release", ["format-1", "801ef3c", "8c66165"])
+def test_stored_runs_keep_their_ids_when_the_defaults_change(release, other_defaults):
+    study = Study(STORED / release / "study")
+    assert [run.id for run in study.runs()] == study.run_ids()
+
+
+@pytest.fixture
+def other_defaults():
+    fields, changes = RunConfig.model_fields, {"lr": 0.01, "weight_decay": 0.03, "layer_decay": 0.5, "refit": True}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in changes.items():
+            patch.setattr(fields[name], "default", value)
+        RunConfig.model_rebuild(force=True)
+        Run.model_rebuild(force=True)
+        yield
+    RunConfig.model_rebuild(force=True)
+    Run.model_rebuild(force=True)
+
+
+def test_a_new_default_gives_a_new_id_and_the_old_values_give_the_old_id(request):
+    before = tiny_run()
+    request.getfixturevalue("other_defaults")
+    assert tiny_run().config.weight_decay == 0.03
+    assert tiny_run().id != before.id
+    assert tiny_run(weight_decay=0.1, layer_decay=1, refit=False).id == before.id

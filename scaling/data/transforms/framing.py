@@ -15,6 +15,8 @@ SMALL_IMAGE = 64
 # The paper scores the central 224 px of an image resized to 256.
 CENTRAL_SHARE = 224 / 256
 _AREA, _ASPECT, _ATTEMPTS = (0.05, 1.0), (3 / 4, 4 / 3), 10
+# BiT's crop (Kolesnikov et al. 2020) takes 128 px of 160 from an image under 96 x 96 px, and else 480 of 512.
+_MILD_SMALL_AREA, _MILD_SMALL_SHARE, _MILD_SHARE = 96 * 96, 128 / 160, 480 / 512
 
 
 def packed_side(image_size: int) -> int:
@@ -34,10 +36,11 @@ def to_device(values: np.ndarray, like: torch.Tensor, dtype: torch.dtype | None 
 
 @dataclass(frozen=True)
 class Framing:
-    """A central square, `keep` of the short side across, or with `draws` an Inception crop; resized to `size`.
+    """A central square, `keep` of the short side across, or with `draws` a random crop; resized to `size`.
 
-    With `squash` the central part keeps the image's own proportions, which the resizing then distorts. With
-    `decode_later`, random crops of image files are loaded as `Crops`, which decode on reaching their device.
+    A random crop is Inception's, or if it is `mild` BiT's. With `squash` a central part or a mild crop keeps the
+    image's own proportions, which the resizing then distorts. With `decode_later`, random crops of image files are
+    loaded as `Crops`, which decode on reaching their device.
     """
 
     size: int
@@ -46,11 +49,16 @@ class Framing:
     squash: bool = False
     bicubic: bool = False
     decode_later: bool = False
+    mild: bool = False
 
     def boxes(self, widths: np.ndarray, heights: np.ndarray) -> np.ndarray:
         """Return [images, 4] boxes: left, top, right, bottom."""
         if self.draws is None:
             return placed(widths, heights, *central_sides(widths, heights, self.keep, self.squash))
+        if self.mild:
+            share = np.where(widths * heights < _MILD_SMALL_AREA, _MILD_SMALL_SHARE, _MILD_SHARE)
+            width, height = central_sides(widths, heights, 1.0, self.squash)
+            return placed(widths, heights, width * share, height * share, *self.draws.uniform("crop place", 2))
         side = np.minimum(widths, heights) * self.keep
         area = widths * heights * np.interp(self.draws.uniform("crop area", _ATTEMPTS), (0, 1), _AREA)
         aspect = np.exp(np.interp(self.draws.uniform("crop aspect", _ATTEMPTS), (0, 1), np.log(_ASPECT)))

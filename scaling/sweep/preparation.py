@@ -1,0 +1,63 @@
+"""How a run frames and augments its images, where the sweep leaves that to us."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from scaling.data.source import Source
+from scaling.data.store.shards import StoredSplit
+from scaling.data.transforms.framing import SMALL_IMAGE
+from scaling.study.augmentations import AUGMENTATIONS, with_mirror
+from scaling.study.config import RunConfig
+from scaling.sweep.mirroring import is_safe_to_mirror
+
+_MEASURED_IMAGES = 100_000
+# A central square is under half of an image past this ratio of its sides. ImageNet has a few such among its photos.
+_ELONGATED, _FEW = 2, 0.05
+
+
+class Preparation:
+    """The safe way to prepare the images of one source, which `data` names."""
+
+    def __init__(self, data: str, source: Source) -> None:
+        self._data = data
+        self._source = source
+
+    @cached_property
+    def can_mirror(self) -> bool:
+        return is_safe_to_mirror(self._data, self._source)
+
+    @cached_property
+    def _aspects(self) -> np.ndarray:
+        """The long side over the short one, of images spread over every split."""
+        aspects = [np.ones(1)]
+        for split in self._source.splits.values():
+            if isinstance(split, StoredSplit):
+                sizes = split.sizes(np.arange(0, len(split), 1 + len(split) // _MEASURED_IMAGES))
+                aspects.append(sizes.max(axis=1) / sizes.min(axis=1))
+        return np.concatenate(aspects)
+
+    def usual_augmentation(self, image_size: int) -> str:
+        """Return what `auto` means: a shift or a crop that keeps most of the image, and a mirror where that is safe."""
+        return with_mirror("shift" if image_size <= SMALL_IMAGE else "mild_crop", self.can_mirror)
+
+    def settings(self, config: RunConfig, image_size: int, is_named: bool) -> dict[str, Any]:
+        """Return a run's `augmentation` and `squash`. An augmentation that the sweep itself names is kept as it is."""
+        is_ours = config.augmentation == "auto" or not is_named
+        augmentation = config.augmentation
+        if augmentation == "auto":
+            augmentation = "shift" if image_size <= SMALL_IMAGE else "mild_crop"
+        # Inception crops roam over a photograph, and are scored on its centre. They cannot span a long strip.
+        suits_inception = np.mean(self._aspects > _ELONGATED) < _FEW
+        if is_ours and AUGMENTATIONS[augmentation].crop == "inception" and not suits_inception:
+            augmentation = "mild_crop"
+        if isinstance(config.mirror, bool):
+            augmentation = with_mirror(augmentation, config.mirror)
+        elif config.mirror == "auto" or is_ours:
+            augmentation = with_mirror(augmentation, self.can_mirror)
+        squash = config.squash
+        if squash is None:
+            keeps_centre = AUGMENTATIONS[augmentation].crop == "inception" and suits_inception
+            squash = bool((self._aspects > 1).any()) and not keeps_centre
+        return {"augmentation": augmentation, "mirror": None, "squash": squash}
