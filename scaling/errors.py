@@ -5,9 +5,14 @@ import reprlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from scaling.printing import harmless, one_line
+
 
 class InputError(ValueError):
     """A mistake in a user's file or arguments. Its message gives the place, the cause and the way out."""
+
+    def __str__(self) -> str:
+        return harmless(super().__str__())
 
 
 class LaunchError(RuntimeError):
@@ -16,6 +21,9 @@ class LaunchError(RuntimeError):
 
 class ScalingWarning(UserWarning):
     """Input that is valid, but probably not what the user meant."""
+
+    def __str__(self) -> str:
+        return harmless(super().__str__())
 
 
 @contextmanager
@@ -63,7 +71,7 @@ def shown(value: object) -> str:
 
 def listed(items: Iterable[object], last: str = "or") -> str:
     """Join items as in '2, 4 or 7'."""
-    *head, tail = [str(item) for item in items] or ["none"]
+    *head, tail = [one_line(item) for item in items] or ["none"]
     return f"{', '.join(head)} {last} {tail}" if head else tail
 
 

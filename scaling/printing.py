@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# Control characters but for tab and newline, the marks that reorder or break a line, and lone surrogates.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def harmless(text: str) -> str:
@@ -11,11 +12,17 @@ def harmless(text: str) -> str:
     return _CONTROL.sub("?", text)
 
 
+def one_line(text: object) -> str:
+    """Return harmless text in which a user's name cannot start a line of its own."""
+    return harmless(re.sub(r"[\t\r\n]+", " ", str(text)))
+
+
 def aligned(rows: Sequence[Mapping[str, object]]) -> str:
     """Return columns that are never wrapped or cut, so that they can be searched and piped."""
     if not rows:
         return ""
-    lines = [list(rows[0]), *(["-" if cell is None else str(cell) for cell in row.values()] for row in rows)]
+    lines = [list(map(one_line, rows[0]))]
+    lines += [["-" if cell is None else one_line(cell) for cell in row.values()] for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 

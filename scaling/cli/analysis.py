@@ -59,7 +59,7 @@ def _read(table: str, columns: list[str] | None, decimal: Any, roles: list[str] 
 def results(table: Table, column: Columns = None, decimal: Decimal = None) -> None:
     """Print a results table as CSV."""
     rows = _read(table, column, decimal)
-    print(scaling.to_csv(rows), end="")
+    show(scaling.to_csv(rows).removesuffix("\n"))
     for note in rows.notes:
         tell(note)
 

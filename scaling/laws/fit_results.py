@@ -6,7 +6,7 @@ from typing import Any
 from scaling.laws.estimate import LEVEL
 from scaling.laws.isoflop import IsoFlop
 from scaling.laws.law import Backtest
-from scaling.printing import Printable, under_headings
+from scaling.printing import Printable, one_line, under_headings
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Fit(Printable):
         from scaling.laws.summaries import fit_lines
 
         heading = ", ".join(f"{key} {value}" for key, value in self.group.items()) or "All rows"
-        return under_headings({heading: fit_lines(self)})
+        return under_headings({one_line(heading): list(map(one_line, fit_lines(self)))})
 
 
 class Fits(Printable, list[Fit]):

@@ -60,7 +60,9 @@ def isoflop_curves(family: Candidates) -> list[IsoFlop]:
             log_size = np.log(points["params"].to_numpy(float) / params)
             bend, slope, _ = np.polyfit(log_size, points["choice"], 2)
             status = "at the edge of the sizes tried"
-            if bend < 0 and log_size.min() < (peak := -slope / (2 * bend)) < log_size.max():
+            # Scores that are equal up to rounding have no peak.
+            is_flat = np.allclose(points["choice"], best["choice"], rtol=1e-6, atol=0)
+            if not is_flat and bend < 0 and log_size.min() < (peak := -slope / (2 * bend)) < log_size.max():
                 params, value = params * np.exp(peak), np.polyval(np.polyfit(log_size, points["value"], 2), peak)
                 status = "inside"
         curves.append(IsoFlop(float(flops), len(points), float(params), float(value), status))

@@ -9,6 +9,7 @@ from scaling.laws.comparison import ABOUT_CROSSINGS, Comparison, Standing
 from scaling.laws.decision import INCOMPLETE, NO_INTERVAL, TOO_CLOSE, WINNER, WINNER_LEVEL, WITHIN_TOLERANCE
 from scaling.laws.fit_results import Fit
 from scaling.laws.pairs import NO_CROSSING, Crossover, Multiplier
+from scaling.printing import one_line
 from scaling.study.families import family_name
 from scaling.study.units import format_count
 from scaling.tables.columns import ALL_COSTS, INFERENCE_COSTS, UNITS, with_unit, written
@@ -163,7 +164,7 @@ def comparison_sections(comparison: Comparison, details: bool = True) -> dict[st
     hidden = len(warnings) - _BRIEF_WARNINGS
     more = f"{hidden} more warning{'s' * (hidden > 1)}, " * (hidden > 0)
     last = {} if details else {f"Add --details for {more}multipliers, crossings and the method.": list[str]()}
-    return {heading: lines for heading, lines in sections.items() if lines} | last
+    return {one_line(heading): list(map(one_line, lines)) for heading, lines in sections.items() if lines} | last
 
 
 def _outside(extrapolated: bool) -> str:

@@ -16,13 +16,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from scaling.errors import InputError
+from scaling.printing import one_line
 from scaling.report.style import metric_name
+from scaling.study.units import format_count
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import written
 from scaling.tables.metric import metric_kind
 
 COLUMN_INCHES, PAGE_INCHES = 3.25, 6.75
 _MOST_LEGEND_ENTRIES = 18
+# Values closer than this share of their size differ only by rounding: float32 holds seven digits, and a mean fewer.
+_ROUNDING = 1e-5
 _AXES = {
     "train_flops": "Training compute (FLOPs)",
     "train_seconds": "Training time (seconds)",
@@ -42,6 +46,7 @@ _LOOK = {
     **dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize"), 7),
     **{"axes.spines.top": False, "axes.spines.right": False, "axes.grid": True, "grid.color": "0.92"},
     **{"lines.linewidth": 1.2, "lines.markersize": 4, "font.sans-serif": ["DejaVu Sans"]},
+    "axes.formatter.useoffset": False,
     # A run named "$x$" is a name, not a formula. Type 42 fonts are the kind that conferences accept.
     **{"text.parse_math": False, "pdf.fonttype": 42},
 }
@@ -82,6 +87,20 @@ def label_once(figure: Figure) -> None:
             axes.set(ylabel="", xlabel=textwrap.fill(name, 88 // across) * (place + across >= len(figure.axes)))
 
 
+def _with_room(limits: tuple[float, float]) -> tuple[float, float]:
+    """Return an axis's limits, widened if they are too close together to hold ticks that differ."""
+    low, high = sorted(limits)
+    size = max(abs(low), abs(high))
+    return (low - size / 20, high + size / 20) if high - low < _ROUNDING * size else limits
+
+
+def widen_flat_axes(figure: Figure) -> None:
+    """Give height and width to axes whose values are equal up to rounding. matplotlib does so only for exact ties."""
+    for axes in figure.axes:
+        axes.set_xlim(_with_room(axes.get_xlim()))
+        axes.set_ylim(_with_room(axes.get_ylim()))
+
+
 def thin_ticks(figure: Figure) -> None:
     """Drop the x labels that would touch the one before, as only a drawing can tell."""
     figure.draw_without_rendering()
@@ -108,7 +127,7 @@ def save_figure(figure: Figure, stem: str | Path) -> None:
 
 
 def shortened(text: object, length: int = 34) -> str:
-    text = " ".join(str(text).split())
+    text = " ".join(one_line(text).split())
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
@@ -151,6 +170,25 @@ def log_x(axes: Axes, column: str, values: pd.Series) -> None:
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 
+def log_y(axes: Axes, label: str, values: pd.Series) -> None:
+    """Make the y axis a logarithmic one of counts."""
+    values = values[values > 0]
+    if values.empty:
+        axes.set_ylabel(label)
+        return
+    # The limits come first: matplotlib cannot find its own for values whose logarithms are equal.
+    margin = max(1.1, (values.max() / values.min()) ** 0.05)
+    low = values.min() / margin
+    high = values.max() * margin
+    axes.set_ylim((low / 2, high * 2) if high < 2 * low else (low, high))
+    axes.set(yscale="log", ylabel=label)
+    span = np.log10(high / low)
+    steps = (1,) if span > 2.5 else (1, 2, 5) if span > 0.7 else (1, 1.5, 2, 3, 4, 6, 8)
+    axes.yaxis.set_major_locator(LogLocator(subs=steps))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: format_count(value)))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
 def finish(figure: Figure, entries: Sequence[tuple[Artist, str]], points: pd.DataFrame) -> Figure:
     """Put the legend below the axes, where it covers nothing, and mark numbers that are published or synthetic."""
     origins = set(points.get("origin", ()))
@@ -177,5 +215,6 @@ def finish(figure: Figure, entries: Sequence[tuple[Artist, str]], points: pd.Dat
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)
     figure.set_figheight(figure.get_figheight() + 0.15 * (-(-len(labels) // columns) + bool(hidden)))
+    widen_flat_axes(figure)
     thin_ticks(figure)
     return figure

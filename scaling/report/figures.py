@@ -3,6 +3,7 @@
 A point is a mean over seeds, and its bar runs from the lowest seed to the highest. Published points are hollow.
 """
 
+import re
 from typing import Any
 
 import pandas as pd
@@ -156,7 +157,8 @@ def _shades(points: pd.DataFrame) -> dict[str, Any]:
 
 
 def _name_groups(axes: Axes, groups: list[str], label: str) -> None:
-    names = [group if "\n" in group else shortened(group, 16) for group in groups]
+    # Only a count of tasks, in brackets, has a line of its own.
+    names = ["\n".join(shortened(line, 16) for line in re.split(r"\n(?=\(\d+\)$)", group)) for group in groups]
     crowded = len(names) * max(len(line) for name in names for line in name.split("\n")) > 44
     axes.set_xticks(range(len(names)), names, rotation=30 * crowded, ha="right" if crowded else "center")
     axes.set(xlabel=label, xlim=(-0.5, len(names) - 0.5))

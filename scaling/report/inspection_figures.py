@@ -7,11 +7,9 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from scaling.report.canvas import canvas, finish, log_x, shortened
+from scaling.report.canvas import canvas, finish, log_x, log_y, shortened
 from scaling.report.style import family_looks
-from scaling.study.units import format_count
 
 
 def _mosaic(tiles: np.ndarray, columns: int, gap: int, blank: float) -> np.ndarray:
@@ -115,9 +113,7 @@ def inference_figure(rows: pd.DataFrame, column: str) -> Figure:
                     (axes.plot(own["image_size"], own[column] * scale, color=shade, marker=marker)[0], str(model))
                 )
         log_x(axes, "image_size", rows["image_size"])
-        axes.set(yscale="log", ylabel=label)
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.yaxis.set(major_formatter=FuncFormatter(lambda y, _: format_count(y)), minor_formatter=NullFormatter())
+        log_y(axes, label, rows[column] * scale)
         axes.set_title(
             f"{shortened(rows['hardware'].iloc[0], 30)}, batch {rows['batch_size'].iloc[0]}", fontsize=7, loc="right"
         )

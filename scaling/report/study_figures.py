@@ -1,5 +1,6 @@
 """The figures that judge a study. Each takes its points, from `scaling.report.study_points`."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from scaling.report.canvas import (
     in_plot_units,
     label_once,
     log_x,
+    log_y,
     panels,
     shortened,
 )
@@ -135,7 +137,8 @@ def law_figure(points: pd.DataFrame) -> Figure:
         # A wide band must not flatten the points.
         low, high = shown["value"].min(), shown["value"].max()
         bottom, top = grid[0].get_ylim()
-        grid[0].set_ylim(max(bottom, low - (high - low) / 3), min(top, high + (high - low) / 3))
+        if high > low:
+            grid[0].set_ylim(max(bottom, low - (high - low) / 3), min(top, high + (high - low) / 3))
         label_once(figure)
         entries: Entries = [
             (Line2D([], [], color="0.2"), "Law"),
@@ -152,7 +155,7 @@ def _cell(axes: Axes, cell: Any, x: int, y: int, looks: dict[str, tuple[str, str
         Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=face, edgecolor="0.85", hatch="////" * (not is_decided), lw=0)
     )
     axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, edgecolor="white", linewidth=1.5))
-    names = [cell.leader] if is_decided else cell.contenders.split("\n")
+    names = [cell.leader] if is_decided else json.loads(cell.contenders)
     for place, name in enumerate(names):
         across = x + min(0.25, 0.8 / len(names)) * (place - (len(names) - 1) / 2)
         colour, marker = looks[name]
@@ -165,7 +168,7 @@ def _cell(axes: Axes, cell: Any, x: int, y: int, looks: dict[str, tuple[str, str
 def winner_figure(points: pd.DataFrame) -> Figure:
     """The winner at each budget and amount of data, with its lead. An undecided cell shows who is not ruled out."""
     looks = _looks(
-        points.assign(family=points["contenders"].str.split("\n")).explode("family") if len(points) else points
+        points.assign(family=points["contenders"].map(json.loads)).explode("family") if len(points) else points
     )
     sizes, column = points["subset_size"].astype(float).fillna(0), ALL_COSTS[points["cost"].iloc[0]]
     budgets, subsets = sorted(points["budget"].unique()), sorted(sizes.unique())
@@ -222,12 +225,7 @@ def best_size_figure(points: pd.DataFrame) -> Figure:
             axes.plot(inside["budget_flops"], inside["params"], color=colour, marker=marker, linestyle="")
             entries.append((Line2D([], [], color=colour, marker=marker), family_name(family)))
         log_x(axes, "train_flops", optima["budget_flops"])
-        axes.set(yscale="log", ylabel="Best size (parameters)")
-        span = np.log10(optima["params"].max() / optima["params"].min())
-        axes.yaxis.set_major_locator(LogLocator(subs=(1,) if span > 2.5 else (1, 2, 5) if span > 0.7 else range(1, 10)))
-        axes.yaxis.set(
-            major_formatter=FuncFormatter(lambda value, _: format_count(value)), minor_formatter=NullFormatter()
-        )
+        log_y(axes, "Best size (parameters)", optima["params"])
         hollow = Line2D([], [], color="0.2", marker="o", markerfacecolor="white", linestyle=""), "Best size tried"
         return finish(figure, entries + [hollow] * bool((optima["status"] != "inside").any()), points)
 

@@ -1,5 +1,6 @@
 """The points of the figures that judge a study: its tuning, its laws, its winners, its best sizes and its classes."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -129,7 +130,7 @@ def cells_of(comparisons: Mapping[int | None, Iterable[Comparison]], families: i
         | {"winner": each.winner, "leader": each.ranking[0].family, "value": each.ranking[0].value}
         | {"lead": each.margin and each.margin.value, "in_points": each.in_points}
         | {"lead_low": each.margin and each.margin.low, "lead_high": each.margin and each.margin.high}
-        | {"contenders": "\n".join(own.family for own in each.ranking if own.family not in each.ruled_out)}
+        | {"contenders": json.dumps([own.family for own in each.ranking if own.family not in each.ruled_out])}
         | {"run_ids": "; ".join(run for own in each.ranking for run in own.run_ids)}
         for subset, on_it in comparisons.items()
         for each in on_it

@@ -37,7 +37,9 @@ _METRICS = {
 
 
 def file_name(text: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-")
+    name = re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-")
+    # Names in other scripts lose all their letters, and must not share a file.
+    return name if text.isascii() else f"{name}-{zlib.crc32(text.encode(errors='replace')):08x}".lstrip("-")
 
 
 def metric_name(metric: str) -> str:

@@ -125,7 +125,8 @@ def _marks(contest: Contest, family: str, runs: RunIndex) -> Iterator[dict[str, 
         )
         yield {
             "x": float(cost),
-            "y": float(y),
+            # Plotly would stretch a difference of rounding over the whole axis.
+            "y": float(f"{y:.7g}"),
             "bar": np.nan_to_num(bar).round(4).tolist(),
             "leads": leads,
             "lines": lines,

@@ -4,13 +4,14 @@ import re
 
 import pandas as pd
 
+from scaling.printing import one_line
 from scaling.tables.cells import guarded
 from scaling.tables.read import AnyTable, as_table
 
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$", "\n": " "}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$"}
 )
 
 
@@ -23,11 +24,11 @@ def to_csv(table: AnyTable) -> str:
 
 
 def _rows(table: pd.DataFrame) -> list[list[str]]:
-    return [[str(cell) for cell in row] for row in (table.columns, *table.fillna("").to_numpy())]
+    return [[one_line(cell) for cell in row] for row in (table.columns, *table.fillna("").to_numpy())]
 
 
 def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&!#~$])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*_\[\]<>|&!#~$])", r"\\\1", " ".join(one_line(text).split()))
 
 
 def to_markdown(table: pd.DataFrame, caption: str) -> str:
@@ -39,7 +40,7 @@ def to_latex(table: pd.DataFrame, caption: str) -> str:
     """Write a table for the booktabs package."""
     header, *body = (" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in _rows(table))
     lines = [
-        *(r"\begin{table}", r"\centering", rf"\caption{{{caption.translate(_LATEX)}}}"),
+        *(r"\begin{table}", r"\centering", rf"\caption{{{one_line(caption).translate(_LATEX)}}}"),
         rf"\begin{{tabular}}{{l{'r' * (len(table.columns) - 1)}}}",
         *(r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""),
     ]
