@@ -10,6 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from ruamel.yaml import YAML
 
+_RECORDED = ("config", "displayName", "sweep", "project")
+
 
 class StandIn(ThreadingHTTPServer):
     daemon_threads = True
@@ -22,9 +24,11 @@ class StandIn(ThreadingHTTPServer):
         self.sweeps, self.queue = [], []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def environment(self, account=True):
+    def environment(self, account=True, asked=True):
+        """With an `account` there is a login, and if `asked` as well, the mode variable says to go online."""
         key = "0" * 40 if account else None
-        return {"WANDB_BASE_URL": self.url, "WANDB_API_KEY": key, "WANDB_MODE": None}
+        mode = "online" if account and asked else None
+        return {"WANDB_BASE_URL": self.url, "WANDB_API_KEY": key, "WANDB_MODE": mode}
 
     def history(self, run_id):
         return [json.loads(line) for _, line in sorted(self.runs[run_id]["history"].items())]
@@ -37,17 +41,18 @@ class StandIn(ThreadingHTTPServer):
             **{"config": run["config"], "summaryMetrics": run["summary"], "systemMetrics": "{}", "tags": []},
             **{"historyLineCount": len(lines), "historyTail": json.dumps(lines[-1:]), "eventsTail": "[]"},
             **{"logLineCount": 0, "eventsLineCount": 0, "wandbConfig": '{"t": 1}', "sweepName": None},
-            "project": {"id": "p", "name": "vit-scaling", "entity": {"id": "e", "name": "lab"}},
+            "project": {"id": "p", "name": run.get("project", "vit-scaling"), "entity": {"id": "e", "name": "lab"}},
         }
 
     def graphql(self, operation, variables):
         if operation == "UpsertBucket":
             name = variables.get("name") or variables["id"]
-            self.runs[name] |= {key: variables[key] for key in ("config", "displayName", "sweep") if variables.get(key)}
+            self.runs[name] |= {key: variables[key] for key in _RECORDED if variables.get(key)}
             return {"upsertBucket": {"bucket": self.node(name), "inserted": True, "serverSettings": {}}}
         if operation == "RunResumeStatus":
             bucket = self.node(variables["name"]) if variables["name"] in self.runs else None
-            return {"model": {"id": "p", "name": "vit-scaling", "entity": {"id": "e", "name": "lab"}, "bucket": bucket}}
+            project = variables.get("project", "vit-scaling")
+            return {"model": {"id": "p", "name": project, "entity": {"id": "e", "name": "lab"}, "bucket": bucket}}
         if operation == "CreateRunFiles":
             files = [{"name": name, "uploadUrl": f"{self.url}/upload"} for name in variables["files"]]
             return {"createRunFiles": {"runID": "r", "uploadHeaders": [], "files": files}}

@@ -1,9 +1,10 @@
 """Taking resolved runs to their end in a study, on this machine or on SLURM."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from scaling.errors import InputError
@@ -17,6 +18,7 @@ from scaling.launch.slurm import run_on_slurm
 from scaling.launch.slurm_file import Cluster, read_cluster
 from scaling.launch.wandb_sync import WandbSync, under_agent
 from scaling.launch.worker_pool import WorkerPool
+from scaling.printing import harmless
 from scaling.study.folder import Status, Study
 from scaling.study.resources import Resources
 from scaling.study.run import Run, check_sharding
@@ -39,9 +41,21 @@ class Launcher:
     log_to_wandb: bool = True
     detach: bool = False
     list_runs: bool = True
+    # A search launches round after round, and says where they go once.
+    _announced: set[str] = field(default_factory=set)
 
     def timings(self) -> Timings:
         return Timings({}, self.cluster.has_gpus) if self.cluster else machine_timings(self.resources)
+
+    def _log_finished(self, study: Study, finished: list[Run], waiting: list[Run]) -> None:
+        """Say where W&B gets these runs, even when quiet, and log the finished ones that it lacks."""
+        sync = WandbSync(study)
+        nodes_are_offline = self.cluster and self.cluster.offline
+        for line in sync.notices(finished if nodes_are_offline else finished + waiting):
+            if line not in self._announced:
+                self._announced.add(line)
+                print(harmless(line), file=sys.stderr)
+        sync.catch_up(finished, again=under_agent())
 
     def train(self, study: Study, runs: Iterable[Run]) -> Outcome:
         """Train those of some runs that a study lacks."""
@@ -64,7 +78,7 @@ class Launcher:
         with Watch(study, trunks, self.quiet, self.list_runs) as watch:
             before = [run for run in runs if watch.statuses[run.id].state == "finished"]
             if self.log_to_wandb:
-                WandbSync(study).catch_up(before, again=under_agent())
+                self._log_finished(study, before, [run for trunk in watch.open_trunks() for run in trunk])
             if trunks := watch.open_trunks():
                 job = Job(
                     study=study.path.resolve(), trunks=trunks, resources=self.resources, log_to_wandb=self.log_to_wandb

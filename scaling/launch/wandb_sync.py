@@ -1,11 +1,13 @@
 """Logging a study folder to W&B. Nothing that goes wrong here may cost a run.
 
-Online, rows are sent as they come, skipping those that the server has. Offline, a run is written once, whole,
-when it has finished, so that syncing cannot send a row twice. `wandb.json` records that a run is logged.
+A run goes online only where the user asks for that: by naming a project, through an agent, with WANDB_MODE, or with
+`scaling sync`. Online, rows are sent as they come, skipping those that the server has. Offline, a run is written once,
+whole, when it has finished, so that syncing cannot send a row twice. `wandb.json` records that a run is logged.
 """
 
 import os
 import shutil
+import sys
 import time
 import uuid
 import warnings
@@ -15,6 +17,7 @@ from functools import cached_property
 from typing import Any
 
 from scaling.errors import InputError, ScalingWarning
+from scaling.printing import harmless
 from scaling.study.damage import read_record
 from scaling.study.files import write_json
 from scaling.study.folder import Row, Study
@@ -26,6 +29,8 @@ _TIMEOUT_SECONDS = 30
 _SLOW_SECONDS, _FAILURES_IN_A_ROW, _PAUSE_SECONDS = 2, 3, 600
 # The server never takes the id of a deleted run again. The client retries until its time is up, and then says this.
 _DELETED, _TIMEOUT_AFTER_DELETED = "previously created and deleted", 5
+# The values of WANDB_MODE with which the client talks to its server.
+_ONLINE_MODES = ("online", "shared", "run")
 
 
 def under_agent() -> bool:
@@ -33,19 +38,27 @@ def under_agent() -> bool:
     return bool(os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID"))
 
 
-class WandbSync:
-    """Sends a study's runs to W&B, one at a time. `failures` has those that `scaling sync` must catch up on."""
+def _named_project(run: Run) -> str:
+    return os.environ.get("WANDB_PROJECT") or run.project
 
-    def __init__(self, study: Study) -> None:
+
+class WandbSync:
+    """Sends a study's runs to W&B, one at a time. `failures` has those that `scaling sync` must catch up on.
+
+    `upload_all` says that the user has asked for every run to go online, as `scaling sync` does.
+    """
+
+    def __init__(self, study: Study, *, upload_all: bool = False) -> None:
         self.study = study
         self.failures: dict[str, Exception] = {}
+        self._upload_all = upload_all or under_agent() or os.environ.get("WANDB_MODE") in _ONLINE_MODES
         self._in_a_row, self._paused_until, self._met_deleted = 0, 0.0, False
         self._open: Any = None
         self._sent_rows = 0
 
     @cached_property
     def mode(self) -> str:
-        """`online` with an account, else `offline`, unless WANDB_MODE or `wandb offline` says otherwise."""
+        """What the client allows: `online` with a login, unless WANDB_MODE or `wandb offline` says otherwise."""
         if os.environ.get("WANDB_MODE") == "disabled":
             return "disabled"
         wandb = wandb_client()
@@ -53,6 +66,42 @@ class WandbSync:
         if mode in ("disabled", "offline", "dryrun"):
             return "disabled" if mode == "disabled" else "offline"
         return "online" if wandb.login(prompt=False, verify=False) else "offline"
+
+    def _is_asked_for(self, run: Run) -> bool:
+        # A login is no request: it may be years old, or for another team's work.
+        return self._upload_all or bool(_named_project(run))
+
+    def _is_online(self, run: Run) -> bool:
+        return self._is_asked_for(run) and self.mode == "online"
+
+    def _mode_of(self, run: Run) -> str:
+        return "online" if self._is_online(run) else "offline"
+
+    def notices(self, runs: Iterable[Run]) -> list[str]:
+        """Say where these runs are sent, or why they are not although the user asked for it."""
+        wanted = [run for run in runs if self._is_asked_for(run)]
+        if not wanted:
+            return []
+        with self._guarded(wanted[0]):
+            if self.mode == "disabled":
+                return []
+            if self.mode == "offline":
+                return [f"W&B is offline or has no login here, so nothing is sent. {self._how_to_send}"]
+            server = wandb_client().setup().settings.base_url
+            projects = {self._project_path(run) for run in wanted}
+            return [
+                f"Sending settings, class names and scores to the W&B project {project} at {server}."
+                for project in sorted(projects)
+            ]
+        return []
+
+    @property
+    def _how_to_send(self) -> str:
+        return f"Send it later with `scaling sync {self.study.path}`."
+
+    def _project_path(self, run: Run) -> str:
+        address = self._new_address(run) if under_agent() else self._address(run)
+        return "/".join(filter(None, (address["entity"], address["project"])))
 
     @contextmanager
     def _guarded(self, run: Run) -> Iterator[None]:
@@ -65,7 +114,7 @@ class WandbSync:
                 self._paused_until = time.monotonic() + _PAUSE_SECONDS
             warnings.warn(
                 f"W&B logging of {run.id} failed ({next(iter(str(error).splitlines()), '')}). Training goes on, and "
-                f"the study folder has everything. Send it later with `scaling sync {self.study.path}`.",
+                f"the study folder has everything. {self._how_to_send}",
                 ScalingWarning,
                 stacklevel=3,
             )
@@ -81,8 +130,8 @@ class WandbSync:
             name=run.title,
             group=run.sweep or None,
             config=run.row(),
-            mode=self.mode,
-            resume="allow" if self.mode == "online" else None,
+            mode=self._mode_of(run),
+            resume="allow" if self._is_online(run) else None,
             reinit="create_new",
             settings=wandb.Settings(
                 console="off",
@@ -104,7 +153,7 @@ class WandbSync:
         return address
 
     def _start(self, run: Run) -> None:
-        if not (online := self.mode == "online"):
+        if not (online := self._is_online(run)):
             for unfinished in self.study.path.glob(f"wandb/offline-run-*-{run.id}"):
                 shutil.rmtree(unfinished)
         address = self._address(run)
@@ -121,25 +170,34 @@ class WandbSync:
             address = {"id": self._open.id, "project": self._open.project, "entity": self._open.entity}
         self._record(run, address, None)
 
-    def _address(self, run: Run) -> dict[str, str | None]:
-        """Return the W&B run that this run started in, if any, so that a resumed run stays one."""
-        if record := self.record(run):
-            return record["address"]
+    def _new_address(self, run: Run) -> dict[str, str | None]:
         return {
             "id": run.id,
-            "project": os.environ.get("WANDB_PROJECT") or run.project or "vit-scaling",
+            "project": _named_project(run) or "vit-scaling",
             "entity": os.environ.get("WANDB_ENTITY") or run.entity or None,
         }
+
+    def _address(self, run: Run) -> dict[str, str | None]:
+        """Return the W&B run that this run started in, if any, so that a resumed run stays one."""
+        record = self.record(run)
+        if not record:
+            return self._new_address(run)
+        if record.get("mode") != "online" and _named_project(run):
+            # It was written offline, perhaps before the user had named a project.
+            return self._new_address(run) | {"id": record["address"]["id"]}
+        return record["address"]
 
     def record(self, run: Run) -> dict[str, Any]:
         return read_record(self.study.run_dir(run) / "wandb.json", address=dict) or {}
 
     def _record(self, run: Run, address: dict[str, str | None], result: dict[str, Any] | None) -> None:
-        record = {"address": address, "mode": self.mode, "complete": bool(result)}
+        record = {"address": address, "mode": self._mode_of(run), "complete": bool(result)}
         write_json(self.study.run_dir(run) / "wandb.json", record | {"metrics": result and result["metrics"]})
 
     def is_behind(self, run: Run) -> bool:
-        """Tell whether W&B's server lacks a finished run, or scores that were taken from it since it was sent."""
+        """Tell whether W&B's server lacks a finished run that it should have, or that run's later scores."""
+        if not self._is_asked_for(run):
+            return False
         (status, result, _), record = self.study.examine(run), self.record(run)
         sent = record.get("mode"), record.get("metrics")
         return status.state == "finished" and result is not None and sent != ("online", result["metrics"])
@@ -155,7 +213,7 @@ class WandbSync:
     def update(self, run: Run, rows: list[Row]) -> None:
         """Send a training run's new rows, when online."""
         with self._guarded(run):
-            if not self._skips(run) and self.mode == "online":
+            if not self._skips(run) and self._is_online(run):
                 self._send(run, rows)
 
     def close(self, run: Run, *, pre_empted: bool = False) -> None:
@@ -205,10 +263,12 @@ def _renew_deleted(sync: WandbSync, runs: list[Run]) -> None:
 
 def sync_study(folder: str | os.PathLike[str]) -> int:
     """Upload the finished runs of a study that W&B does not have in full, deleted ones too, and return how many."""
-    sync = WandbSync(Study(folder))
+    sync = WandbSync(Study(folder), upload_all=True)
     if sync.mode != "online":
         raise InputError("W&B is offline here. Run `wandb login`, and unset WANDB_MODE if it is set.")
     runs = list(sync.study.runs())
+    for line in sync.notices(runs):
+        print(harmless(line), file=sys.stderr)
     try:
         _renew_deleted(sync, runs)
     except OSError:

@@ -39,10 +39,11 @@ def _grid(settings: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _train(
-    launcher: Launcher, out: Folder, settings: list[dict[str, Any]]
+    launcher: Launcher, out: Folder, settings: list[dict[str, Any]], wandb_place: Mapping[str, str]
 ) -> list[tuple[Run, dict[str, float] | None]]:
     """Train runs, and return each with its metrics, or with None where it diverged."""
-    plan = plan_with_timings([Request(each, labels={"sweep": "transfer"}) for each in settings], out, launcher)
+    labels = {"sweep": "transfer", **wandb_place}
+    plan = plan_with_timings([Request(each, labels=labels) for each in settings], out, launcher)
     study = Study.create(out)
     for run, status in launcher.train(study, plan.runs).runs:
         if status.state not in ("finished", "diverged"):
@@ -50,10 +51,12 @@ def _train(
     return [(run, (result := study.result(run)) and result["metrics"]) for run in plan.requested]
 
 
-def _choose(launcher: Launcher, out: Folder, cases: list[_Case]) -> list[dict[str, Any]]:
+def _choose(
+    launcher: Launcher, out: Folder, cases: list[_Case], wandb_place: Mapping[str, str]
+) -> list[dict[str, Any]]:
     """Return each case's best settings on held-out training data. The runs that decide this never see the test."""
     trials = [option | {"max_test_images": 0} for case in cases if len(case.options) > 1 for option in case.options]
-    results, chosen = iter(_train(launcher, out, trials) if trials else ()), []
+    results, chosen = iter(_train(launcher, out, trials, wandb_place) if trials else ()), []
     for case in cases:
         if len(case.options) == 1:
             chosen += case.options
@@ -74,13 +77,16 @@ def _finetune(
     cap: int | None,
     launcher: Launcher,
     out: Folder,
+    wandb_place: Mapping[str, str],
 ) -> list[Score]:
+    """`wandb_place` has the `project` and `entity` of the sweep that asks for these scores, if one does."""
     # The workers load the weights for themselves.
     models = [replace(load_trained(spec), weights={}) for spec in specs]
     cases = [_Case(m, task, _grid(finetune_settings(m, task, protocol, overrides))) for m in models for task in tasks]
-    finals = [settings | {"refit": True, "max_test_images": cap} for settings in _choose(launcher, out, cases)]
+    chosen = _choose(launcher, out, cases, wandb_place)
+    finals = [settings | {"refit": True, "max_test_images": cap} for settings in chosen]
     scores = []
-    for case, (run, metrics) in zip(cases, _train(launcher, out, finals), strict=True):
+    for case, (run, metrics) in zip(cases, _train(launcher, out, finals, wandb_place), strict=True):
         if metrics is None:
             raise LaunchError(f"fine-tuning {run.title} on {case.task.name} diverged. Pass a lower --set lr=RATE.")
         score = score_of(
@@ -150,7 +156,7 @@ def evaluate_transfer(
         home = Path(specs[0]).resolve().parent.parent
         out = (home if Path(specs[0]).is_dir() and is_study(home) else cache_dir()) / "transfer"
     with open_launcher(resources, slurm, pool, workers=workers, retry_failed=True, quiet=quiet) as launcher:
-        return _with_means(_finetune(specs, expanded, protocol, overrides or {}, max_test_images, launcher, out))
+        return _with_means(_finetune(specs, expanded, protocol, overrides or {}, max_test_images, launcher, out, {}))
 
 
 def score_requested(study: Study, runs: Iterable[Run], launcher: Launcher) -> None:
@@ -158,8 +164,8 @@ def score_requested(study: Study, runs: Iterable[Run], launcher: Launcher) -> No
     asking = defaultdict(list)
     for run in runs:
         if run.config.transfer and study.result(run):
-            asking[run.config.transfer].append(run)
-    for entries, own in asking.items():
+            asking[run.config.transfer, run.project, run.entity].append(run)
+    for (entries, project, entity), own in asking.items():
         for protocol, names in tasks_by_protocol(entries).items():
             tasks = expand_tasks(names)
             specs = [
@@ -171,4 +177,6 @@ def score_requested(study: Study, runs: Iterable[Run], launcher: Launcher) -> No
                 for spec in specs:
                     probe(load_trained(spec), tasks, fast_layers=launcher.resources.fast_layers)
             elif specs:
-                _finetune(specs, tasks, protocol, {}, None, replace(launcher, detach=False), study.path / "transfer")
+                waiting_launcher = replace(launcher, detach=False)
+                wandb_place = {"project": project, "entity": entity}
+                _finetune(specs, tasks, protocol, {}, None, waiting_launcher, study.path / "transfer", wandb_place)

@@ -60,6 +60,27 @@ def test_without_an_account_it_logs_offline_and_syncs_later_without_duplicates(t
     assert steps(server.history(run.id)) == steps(history)
 
 
+def test_a_login_sends_nothing_and_a_request_says_where_it_sends(tmp_path, server):
+    (tmp_path / "netrc").write_text(f"machine 127.0.0.1:{server.server_port} login user password {'0' * 40}\n")
+    (tmp_path / "settings").write_text("[default]\nmode = online\nproject = another-job\n")
+    logins = {"NETRC": str(tmp_path / "netrc"), "WANDB_CONFIG_DIR": str(tmp_path)}
+    logged_in = server.environment(asked=False) | logins
+    out, settings = tmp_path / "study", {"data": "digits", "budget": "4 steps"}
+    private = command("run", write_sweep(tmp_path, **settings, transfer="digits"), "--out", out, env=logged_in)
+    assert server.requests == []
+    assert "W&B" not in private.stderr
+    assert len(list(out.glob("wandb/offline-run-*"))) == 1
+
+    sweep = write_sweep(tmp_path, {"project": "birds", "entity": "lab"}, **settings, seed=1)
+    named = command("run", sweep, "--out", out, env=logged_in)
+    assert named.stderr.count(f"W&B project lab/birds at {server.url}") == 1
+    assert [run["project"] for run in server.runs.values()] == ["birds"]
+
+    synced = command("sync", out, env=logged_in | {"WANDB_PROJECT": "bees", "WANDB_API_KEY": None})
+    assert f"W&B project bees at {server.url}" in synced.stderr
+    assert [run["project"] for run in server.runs.values()] == ["birds", "bees"]
+
+
 @pytest.mark.slow
 def test_a_resumed_run_stays_one_run_with_each_step_once(tmp_path, server):
     out, sweep = tmp_path / "study", write_sweep(tmp_path, budget="900 steps")
