@@ -8,6 +8,7 @@ import typer
 import scaling
 from scaling.cli import analysis, data, trained, training, upkeep
 from scaling.errors import InputError, LaunchError
+from scaling.printing import harmless
 from scaling.startup import prepare_process
 
 app = typer.Typer(
@@ -44,5 +45,5 @@ def main() -> None:
     try:
         app(prog_name="scaling")
     except (InputError, LaunchError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(harmless(f"error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

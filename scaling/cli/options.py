@@ -13,6 +13,9 @@ Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Replace a parameter. [a, b] sweeps it.")
 ]
 Workers = Annotated[int | None, typer.Option(min=1, help="Runs at a time. [default: one for each GPU or core]")]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Run a model's stored code although it was not planned on this machine.")
+]
 
 # A flag for each field of `Resources`, but for `nodes`, which comes from the SLURM file.
 _HARDWARE_FLAGS = {

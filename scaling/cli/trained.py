@@ -6,14 +6,14 @@ from typing import Annotated, Any
 import typer
 
 import scaling
-from scaling.cli.options import Overrides, Slurm, Workers, overrides_of, with_data_flags, with_hardware_flags
+from scaling.cli.options import Overrides, Slurm, TrustCode, Workers, overrides_of, with_data_flags, with_hardware_flags
 from scaling.cli.output import AsJson, show, show_json, show_table
 from scaling.study.units import format_bytes, format_flops
 
 commands = typer.Typer()
 
 _MODEL_HELP = "A run folder, a study folder, timm:NAME or hf:REPO."
-OneModel = Annotated[str, typer.Argument(help="A study, for its best run; a run, as STUDY/ID; or an export.")]
+OneModel = Annotated[str, typer.Argument(help="A study, for its answer's model; a run, as STUDY/ID; or an export.")]
 
 
 @commands.command()
@@ -31,6 +31,7 @@ def transfer(
     out: Annotated[Path | None, typer.Option(help="The study folder for fine-tuning runs.")] = None,
     workers: Workers = None,
     slurm: Slurm = None,
+    trust_code: TrustCode = False,
     as_json: AsJson = False,
     *,
     resources: "scaling.Resources",
@@ -49,6 +50,7 @@ def transfer(
         workers=workers,
         resources=resources,
         slurm=slurm,
+        trust_code=trust_code,
     )
     if as_json:
         show_json([score.to_dict() for score in scores])
@@ -74,11 +76,12 @@ def inspect(
     data: Annotated[str, typer.Option(help="The source to take images from.")],
     out: Annotated[Path | None, typer.Option(help="The folder for the figures. [default: a study's own]")] = None,
     images: Annotated[int, typer.Option(min=1, help="Images to average attention over.")] = 128,
+    trust_code: TrustCode = False,
     *,
     options: dict[str, Any],
 ) -> None:
     """Draw a model's filters, position embeddings, attention distances and rollout."""
-    show(str(scaling.inspect_models(models, data, out, images, **options)))
+    show(str(scaling.inspect_models(models, data, out, images, trust_code=trust_code, **options)))
 
 
 @commands.command()
@@ -110,10 +113,11 @@ def predict(
     model: OneModel,
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders with some.")],
     top: Annotated[int | None, typer.Option(min=1, help="Also list this many of the likeliest classes.")] = None,
+    trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
     """Label images, prepared exactly as the model's test images were."""
-    found = scaling.predict(model, images, top=top)
+    found = scaling.predict(model, images, top=top, trust_code=trust_code)
     if as_json:
         show_json(found)
         return
@@ -128,6 +132,7 @@ def export(
     run: OneModel,
     out: Annotated[Path, typer.Option(help="A new folder.")],
     onnx: Annotated[bool, typer.Option("--onnx", help="Also write model.onnx.")] = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Save a model with its classes, its preprocessing and a model card, for use without this package."""
-    show(str(scaling.export_model(run, out, onnx=onnx)))
+    show(str(scaling.export_model(run, out, onnx=onnx, trust_code=trust_code)))

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import typer
 
 import scaling
-from scaling.cli.options import Overrides, Slurm, Workers, overrides_of, with_hardware_flags
+from scaling.cli.options import Overrides, Slurm, TrustCode, Workers, overrides_of, with_hardware_flags
 from scaling.cli.output import AsJson, show, show_json, show_result, show_table, tell
+from scaling.study.trust import trusting
 
 commands = typer.Typer()
 
@@ -48,6 +49,7 @@ def ask(
     ] = None,
     workers: Workers = None,
     slurm: Slurm = None,
+    trust_code: TrustCode = False,
     as_json: AsJson = False,
     *,
     resources: "scaling.Resources",
@@ -57,6 +59,7 @@ def ask(
         "tolerance": tolerance,
         "max_latency": max_latency,
         "overrides": overrides_of(assignments),
+        "trust_code": trust_code,
     }
     answer = scaling.ask(
         data, out, spend, budget, subset, models, workers=workers, resources=resources, slurm=slurm, **options
@@ -108,10 +111,12 @@ def plan(
     sweeps: Sweeps,
     assignments: Overrides = None,
     out: Annotated[Path | None, typer.Option(help="A study whose timings to use for time budgets.")] = None,
+    trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
     """List a sweep's runs and what they will cost, without training them."""
-    planned = scaling.plan_sweeps(sweeps, overrides_of(assignments), out=out)
+    with trusting(trust_code):
+        planned = scaling.plan_sweeps(sweeps, overrides_of(assignments), out=out)
     show_result(planned, as_json)
 
 
@@ -126,6 +131,7 @@ def run(
     slurm: Slurm = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="With --slurm: print the job script and stop.")] = False,
     detach: Annotated[bool, typer.Option("--detach", help="With --slurm: submit and return at once.")] = False,
+    trust_code: TrustCode = False,
     *,
     resources: "scaling.Resources",
 ) -> None:
@@ -134,12 +140,13 @@ def run(
     overrides = overrides_of(assignments)
     if (dry_run or detach) and not slurm:
         raise scaling.InputError("--dry-run and --detach go with --slurm FILE. To see the runs, use `scaling plan`.")
-    if slurm and dry_run:
-        print(scaling.slurm_script(sweeps, out, slurm, overrides, **options))
-        return
-    outcome = scaling.run_sweeps(
-        sweeps, out, overrides, retry_failed=retry_failed, slurm=slurm, detach=detach, **options
-    )
+    with trusting(trust_code):
+        if slurm and dry_run:
+            print(scaling.slurm_script(sweeps, out, slurm, overrides, **options))
+            return
+        outcome = scaling.run_sweeps(
+            sweeps, out, overrides, retry_failed=retry_failed, slurm=slurm, detach=detach, **options
+        )
     if detach:
         show(f"Follow it with `scaling status {out}`.")
     else:
@@ -152,6 +159,7 @@ def train(
     out: Out,
     params: Annotated[Path | None, typer.Option(help="A JSON file of settings, as `wandb agent` writes it.")] = None,
     assignments: Overrides = None,
+    trust_code: TrustCode = False,
     *,
     resources: "scaling.Resources",
 ) -> None:
@@ -160,8 +168,10 @@ def train(
     from scaling.sweep.file import flatten, read_settings
 
     settings = (read_settings(params) if params else {}) | flatten(overrides_of(assignments))
+    with trusting(trust_code):
+        outcome = scaling.train_run(settings, out, resources=resources)
     # A diverged run is an answer to the sweep's question, and after three failures an agent would stop.
-    _conclude(scaling.train_run(settings, out, resources=resources), may_diverge=under_agent())
+    _conclude(outcome, may_diverge=under_agent())
 
 
 @commands.command()

@@ -2,7 +2,6 @@
 
 import ast
 import os
-import tempfile
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,8 +11,8 @@ from scaling.deploy.as_onnx import require_onnx, write_onnx
 from scaling.deploy.as_timm import timm_keys
 from scaling.deploy.card import model_card
 from scaling.deploy.settings import EXPORT_FORMAT, settings_for_use
-from scaling.errors import InputError
-from scaling.models.trained import EXPORTED, ModelSpec, best_of, load_trained
+from scaling.deploy.staging import require_empty, staging
+from scaling.models.trained import EXPORTED, ModelSpec, load_trained
 from scaling.study.files import write_json
 
 _PREPARING = ("data/transforms/depth", "data/transforms/images", "data/transforms/boxes", "deploy/preparing")
@@ -86,21 +85,20 @@ def _joined_source(about: str, modules: tuple[str, ...], ending: str) -> str:
     return "\n\n\n".join([f'"""{about}"""\n\n' + "\n".join(imports), *bodies]) + "\n\n" + ending
 
 
-def export_model(model: ModelSpec, out: str | os.PathLike[str], *, onnx: bool = False) -> Path:
-    """Write a run, or a study's best, to a new folder whose README.md says how to use it. It needs only timm."""
+def export_model(
+    model: ModelSpec, out: str | os.PathLike[str], *, onnx: bool = False, trust_code: bool = False
+) -> Path:
+    """Write a run, or a study's model, to a new folder whose README.md says how to use it. It needs only timm."""
     out = Path(out)
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} is not empty. Choose a new --out.")
+    require_empty(out)
     if onnx:
         require_onnx()
-    trained = load_trained(best_of(model))
+    trained = load_trained(model, trust_code=trust_code)
     shape, use = trained.architecture.model_dump(mode="json"), settings_for_use(trained)
     # The architecture's keys are at the top too, where the first exports had them, unless timm means another thing.
     config = shape | {"export_format": EXPORT_FORMAT, "network": shape, "name": trained.name} | use
     config |= timm_keys(trained, use["preprocessing"])
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out, prefix=".") as scratch:
-        folder = Path(scratch)
+    with staging(out) as folder:
         write_json(folder / EXPORTED, config)
         weights = {name: weight.contiguous().clone() for name, weight in trained.weights.items()}
         (folder / "model.safetensors").write_bytes(safetensors.torch.save(weights))
@@ -119,6 +117,4 @@ def export_model(model: ModelSpec, out: str | os.PathLike[str], *, onnx: bool = 
             (folder / name).write_text(text, encoding="utf-8")
         if onnx:
             write_onnx(trained.network(), config, folder / "model.onnx")
-        for path in folder.iterdir():
-            path.rename(out / path.name)
     return out

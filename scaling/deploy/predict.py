@@ -100,15 +100,19 @@ def _against_folders(found: list[dict[str, Any]], classes: set[str]) -> Iterator
         yield f"Of {len(agree):,} images in folders named like classes, {np.mean(agree):.1%} get their folder's name."
 
 
-def predict(model: ModelSpec, images: Images, *, top: int | None = None, quiet: bool = False) -> list[dict[str, Any]]:
-    """Label image files, and those in folders, with a study's best run, a run, or an export.
+def predict(
+    model: ModelSpec, images: Images, *, top: int | None = None, quiet: bool = False, trust_code: bool = False
+) -> list[dict[str, Any]]:
+    """Label image files, and those in folders, with a study's model, a run, or an export.
 
     Each entry has a `path`, its likeliest `label`, and that one's `probability`. With `top`, or where the model's data
     has several labels to an image, `labels` maps some to theirs. A file that cannot be read is named in a warning.
+    `trust_code` lets a model's stored code run although it was not planned on this machine.
     """
     if top is not None and top < 1:
         raise InputError(f"--top cannot be {shown(top)}. Give a number from 1 up.")
-    trained, files = load_trained(best_of(model)), _files(images)
+    trained = load_trained(best_of(model, quiet=quiet), trust_code=trust_code)
+    files = _files(images)
     config = settings_for_use(trained)
     network = (speed_up(trained.network()) if config["fast_layers"] else trained.network()).to(default_device())
     if not quiet:

@@ -26,8 +26,11 @@ from scaling.inspection.speed import measure_inference
 from scaling.models.trained import ModelSpec, Trained, load_trained, model_specs
 from scaling.report import figures, inspection_figures, points
 from scaling.report.canvas import save_figure
+from scaling.study.answers import latest_answer
+from scaling.study.choosing import best_of_families
 from scaling.study.files import write_json
-from scaling.study.folder import is_study, record_scores
+from scaling.study.folder import Study, is_study, record_scores
+from scaling.study.trust import trusting
 from scaling.tables.export import to_csv
 from scaling.tables.study_input import study_results
 from scaling.train.devices import default_device
@@ -168,11 +171,20 @@ def _draw_locality(gallery: _Gallery, study: Path, source: Source, images: int) 
                 gallery.add(name, title, caption, figure, rows)
 
 
+def _best_runs(study: Study) -> list[str]:
+    folders = best_of_families(study, latest_answer(study.path))
+    if not folders:
+        raise InputError(f"{study.path} has no finished run with weights. Run its sweep first.")
+    return [str(folder) for folder in folders]
+
+
 def inspect_models(
     models: ModelSpec | Iterable[ModelSpec],
     data: str | os.PathLike[str],
     out: str | os.PathLike[str] | None = None,
     images: int = 128,
+    *,
+    trust_code: bool = False,
     **options: Any,
 ) -> Path:
     """Draw what some models have learned into the folder `out`, as PNG, PDF and CSV files, and return it.
@@ -187,17 +199,11 @@ def inspect_models(
         raise InputError("only a study has a place of its own for these figures. Pass --out DIR.")
     source, gallery, specs = open_source(data, **options), _Gallery(Path(home)), []
     for model in given:
-        found = model_specs(model)
-        if is_study(model):
-            table = study_results(model).rows
-            best = table.loc[
-                table.get("val/accuracy", table["train_flops"]).fillna(0).groupby(table["family"]).idxmax()
-            ]
-            found = [spec for spec in found if Path(spec).name in set(best["run_id"])]
-        specs += found
-    _draw_models(gallery, specs, source, images)
-    if study:
-        _draw_locality(gallery, study, source, images)
+        specs += _best_runs(Study(model)) if is_study(model) else [str(model)]
+    with trusting(trust_code):
+        _draw_models(gallery, specs, source, images)
+        if study:
+            _draw_locality(gallery, study, source, images)
     if out is not None and Path(out).resolve() != gallery.folder.resolve():
         shutil.copytree(gallery.folder, out, dirs_exist_ok=True)
     return Path(out or home)

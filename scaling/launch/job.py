@@ -17,9 +17,10 @@ PEER_LOST = 77
 
 
 class Job(BaseModel):
-    """Runs to train, trunk by trunk, in a study."""
+    """Runs to train, trunk by trunk, in a study. `trusted` has the hashes of the code that the launcher let run."""
 
     study: Path
     trunks: list[list[Run]]
     resources: Resources
     log_to_wandb: bool = True
+    trusted: frozenset[str] = frozenset()

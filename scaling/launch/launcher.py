@@ -18,11 +18,13 @@ from scaling.launch.slurm import run_on_slurm
 from scaling.launch.slurm_file import Cluster, read_cluster
 from scaling.launch.wandb_sync import WandbSync, under_agent
 from scaling.launch.worker_pool import WorkerPool
+from scaling.models.vetting import record_network
 from scaling.printing import harmless
 from scaling.study.folder import Status, Study
 from scaling.study.resources import Resources
 from scaling.study.run import Run, check_sharding
 from scaling.study.timings import Timings
+from scaling.study.trust import accepted_so_far
 from scaling.sweep.plan import group_by_trunk, scheduled_flops
 
 Folder = str | os.PathLike[str]
@@ -68,6 +70,9 @@ class Launcher:
                     f"batch_size {run.config.batch_size} leaves fewer than two images for each of "
                     f"{self.resources.ranks} devices. Raise it, or use fewer devices."
                 )
+        for run in runs:
+            if not run.start:
+                record_network(run.architecture)
         study.register(runs)
         for run in runs:
             if self.retry_failed and (status := study.recorded_status(run)).state in ("failed", "diverged"):
@@ -81,7 +86,11 @@ class Launcher:
                 self._log_finished(study, before, [run for trunk in watch.open_trunks() for run in trunk])
             if trunks := watch.open_trunks():
                 job = Job(
-                    study=study.path.resolve(), trunks=trunks, resources=self.resources, log_to_wandb=self.log_to_wandb
+                    study=study.path.resolve(),
+                    trunks=trunks,
+                    resources=self.resources,
+                    log_to_wandb=self.log_to_wandb,
+                    trusted=accepted_so_far(),
                 )
                 if self.cluster:
                     run_on_slurm(job, watch, self.workers, self.cluster, self.detach)

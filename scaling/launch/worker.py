@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_limits
 from scaling.launch.job import PEER_LOST, STOP_SIGNALS, Job
 from scaling.launch.job_loop import JobLoop
 from scaling.study.resources import Resources
+from scaling.study.trust import vouching_for
 from scaling.study.wandb_client import wandb_client
 from scaling.train import ranks
 from scaling.train.devices import NVML_CHECK, allow_tf32
@@ -96,7 +97,8 @@ def serve(launcher: Connection) -> int:
             if not is_set_up:
                 _set_up(job.resources)
                 is_set_up = True
-            code = JobLoop(job, name, stop_requested, _is_signalled).work()
+            with vouching_for(job.trusted):
+                code = JobLoop(job, name, stop_requested, _is_signalled).work()
         except RuntimeError as error:
             if job.resources.ranks == 1 or not ranks.is_lost_peer(error):
                 raise

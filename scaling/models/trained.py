@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,10 +19,14 @@ from scaling.models.build import build_model, classifier_of, head_name
 from scaling.models.hub import hub_file
 from scaling.models.huggingface import read_model
 from scaling.models.positions import resize_grid, resize_positions
+from scaling.models.vetting import record_network, require_trusted_network
+from scaling.printing import harmless
+from scaling.study.choosing import choose_run
 from scaling.study.damage import CLEANED, CONFIG, RESULT, WEIGHTS, read_record, read_run
 from scaling.study.folder import Study, is_study
-from scaling.study.naming import best_run, run_folder, usable_runs, with_weights
+from scaling.study.naming import run_folder, usable_runs, with_weights
 from scaling.study.run import Architecture, Run
+from scaling.study.trust import trusting, vouching_for
 
 Weights = dict[str, torch.Tensor]
 ModelSpec = str | os.PathLike[str]
@@ -44,9 +49,15 @@ class Trained:
     classes: tuple[str, ...] = ()
     is_export: bool = False
 
+    def _build(self) -> nn.Module:
+        # Its code was checked when it was loaded, perhaps under a `trust_code` that has ended since.
+        factory = self.architecture.factory
+        with vouching_for([factory.digest] if factory else []):
+            return build_model(self.architecture)
+
     def network(self) -> nn.Module:
         """Return the model, in evaluation mode. It takes images in [-1, 1], and normalises them its own way."""
-        network = build_model(self.architecture)
+        network = self._build()
         network.load_state_dict(self.weights)
         return network.eval()
 
@@ -56,7 +67,7 @@ class Trained:
             torch.random.fork_rng([]),
             torch.device("meta" if self.architecture.is_ours else "cpu"),
         ):
-            head = head_name(build_model(self.architecture))
+            head = head_name(self._build())
         return {name: weight for name, weight in self.weights.items() if not name.startswith(f"{head}.")}
 
 
@@ -142,6 +153,7 @@ def _from_export(folder: Path) -> Trained:
         raise InputError(
             f"its {EXPORTED} is not that of an export. For a transformers model, write hf:{folder}."
         ) from None
+    require_trusted_network(shape, folder / EXPORTED)
     weights = _weights_in(folder / "model.safetensors", "Copy or export it again.")
     return Trained(str(folder), config.get("name", folder.name), shape, weights, _fingerprint(weights), is_export=True)
 
@@ -155,25 +167,36 @@ def _from_run(folder: Path) -> Trained:
         raise InputError("this run has not finished. Run its sweep again.")
     if (folder / CLEANED).exists() and not (folder / WEIGHTS).exists():
         raise InputError(f"`scaling clean` deleted its weights. Delete its file {CLEANED!r}, and run its sweep again.")
+    require_trusted_network(run.architecture, folder / CONFIG)
     weights = _weights_in(folder / WEIGHTS, "Run its sweep again.")
     return Trained(str(folder), run.config.model, run.architecture, weights, _fingerprint(weights), run)
 
 
-def load_trained(model: ModelSpec) -> Trained:
-    """Load a run folder, an export, `timm:NAME`, or `hf:REPO` for a model in the format of the transformers library."""
-    spec = str(model)
-    with located(spec):
+def load_trained(model: ModelSpec, *, trust_code: bool = False) -> Trained:
+    """Load a run, a study's model, an export, `timm:NAME`, or `hf:REPO` for a model of the transformers library.
+
+    One that holds code which was not planned on this machine is refused, unless `trust_code` is given.
+    """
+    spec = best_of(model)
+    with located(spec), trusting(trust_code):
         kind, _, name = spec.partition(":")
         if kind not in ("timm", "hf"):
             folder = run_folder(spec).resolve()
             return _from_export(folder) if (folder / EXPORTED).is_file() else _from_run(folder)
         architecture, weights, classes = _from_timm(name) if kind == "timm" else read_model(name)
-    return Trained(spec, spec, architecture, weights, _fingerprint(weights), classes=classes)
+    return Trained(spec, spec, record_network(architecture), weights, _fingerprint(weights), classes=classes)
 
 
-def best_of(model: ModelSpec) -> str:
-    """Return the folder of a study's run that is best on validation data, or else the one model that is named."""
-    return str(best_run(Study(model)) if is_study(model) else model)
+def best_of(model: ModelSpec, *, quiet: bool = False) -> str:
+    """Return the folder of the run that a study stands for, and say which that is, or else the model that is named."""
+    if not is_study(Path(model).expanduser()):
+        return str(model)
+    choice = choose_run(Study(Path(model).expanduser()))
+    if not quiet:
+        run = read_run(choice.folder)
+        name = f"run {choice.folder.name} ({run.label} on {run.data_name})" if run else f"run {choice.folder.name}"
+        print(harmless(f"{model} stands for {name}. It is {choice.reason}."), file=sys.stderr)
+    return str(choice.folder)
 
 
 def model_specs(model: ModelSpec) -> list[str]:

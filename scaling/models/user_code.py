@@ -19,8 +19,9 @@ from types import ModuleType
 from typing import Any
 
 from scaling.errors import InputError, shown, suggestion
+from scaling.models.vetting import copy_folder, require_trusted_code
 from scaling.study.code import Code
-from scaling.study.files import cache_dir
+from scaling.study.trust import record_as_planned, vouching_for
 
 MAX_CODE_BYTES = 2_000_000
 _OUR_FOLDER = Path(__file__).parents[1]
@@ -98,21 +99,19 @@ def _locate(where: str) -> tuple[Path | None, str]:
 
 
 def find_code(spec: str) -> Code:
-    """Take a copy of the code that a spec names."""
+    """Take a copy of the code that a spec names, and record it as planned here. The spec must be the user's own."""
     where, _, name = (part.strip() for part in spec.rpartition(":"))
     root, module = _locate(where)
     if root is None:
         code = Code(module=module, name=name)
-        with running(code) as found:
+        with vouching_for([code.digest]), running(code) as found:
             source = Path(inspect.getsourcefile(inspect.unwrap(found)) or "").read_bytes()
-        return Code(module=module, name=name, version=hashlib.sha256(source).hexdigest()[:12])
-    code = Code(module=module, name=name, files=_sources(root, module))
-    _origins[code.id] = root
+        code = Code(module=module, name=name, version=hashlib.sha256(source).hexdigest()[:12])
+    else:
+        code = Code(module=module, name=name, files=_sources(root, module))
+        _origins[code.id] = root
+    record_as_planned(code.digest)
     return code
-
-
-def _copy_of(code: Code) -> Path:
-    return cache_dir() / "code" / code.id
 
 
 @contextmanager
@@ -125,8 +124,8 @@ def own_lines(*codes: Code | None) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:400].rstrip('.')}"
         for frame in reversed(traceback.extract_tb(error.__traceback__)):
-            for code in (code for code in codes if code and Path(frame.filename).is_relative_to(_copy_of(code))):
-                path = _origins.get(code.id, Path()) / Path(frame.filename).relative_to(_copy_of(code))
+            for code in (code for code in codes if code and Path(frame.filename).is_relative_to(copy_folder(code))):
+                path = _origins.get(code.id, Path()) / Path(frame.filename).relative_to(copy_folder(code))
                 lost = isinstance(error, FileNotFoundError | ImportError)
                 way_out = " It runs from a copy of its .py files, so give other files by their whole paths." * lost
                 raise InputError(f"{path}, line {frame.lineno}: `{frame.line}`: {cause}.{way_out}") from None
@@ -135,8 +134,10 @@ def own_lines(*codes: Code | None) -> Iterator[None]:
 
 @contextmanager
 def running(code: Code) -> Iterator[Any]:
-    """Yield the function or class, with its own modules importable for the block."""
-    folder, own = _copy_of(code), _modules.setdefault(code.id, {})
+    """Yield the function or class, with its own modules importable for the block. No stored code runs but here."""
+    require_trusted_code(code)
+    folder = copy_folder(code)
+    own = _modules.setdefault(folder.name, {})
     tops = {Path(path).parts[0].removesuffix(".py") for path, _ in code.files}
 
     def take_out() -> dict[str, ModuleType]:

@@ -1,11 +1,13 @@
 """The rounds of a search. Each is written before its runs start, so that a restart trains the same ones."""
 
+import math
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from scaling.errors import InputError
+from scaling.study.answers import StoredAnswer
 from scaling.study.files import read_json, write_json
 
 FORMAT = 1
@@ -59,6 +61,22 @@ class Journal(BaseModel):
             raise InputError(
                 f"{path} is damaged. Delete it: the search starts again, and its runs still count."
             ) from None
+
+    @property
+    def seconds(self) -> float:
+        return sum(page.seconds for page in self.pages)
+
+    def is_answered_by(self, answer: StoredAnswer) -> bool:
+        """Tell an answer that knows of every round. Each round adds to the time spent."""
+        return math.isclose(answer.spent_seconds, self.seconds)
+
+    def agrees_with(self, other: "Journal") -> bool:
+        """Tell whether one journal is the other, carried further."""
+        return all(
+            [entry.model_dump(exclude={"had"}) for entry in ours.entries]
+            == [entry.model_dump(exclude={"had"}) for entry in theirs.entries]
+            for ours, theirs in zip(self.pages, other.pages, strict=False)
+        )
 
     def write(self, path: Path) -> None:
         write_json(path, self.model_dump(mode="json"))

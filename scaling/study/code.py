@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from scaling.study.files import replacing
+from scaling.study.trust import digest_of
 
 
 class Code(BaseModel):
@@ -26,11 +27,18 @@ class Code(BaseModel):
     def _stay_inside(cls, files: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
         if any(PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts for path, _ in files):
             raise ValueError("a file of code lies outside its folder")
+        if not all(path.endswith(".py") and path.isprintable() for path, _ in files):
+            raise ValueError("a file of code is not named like a Python file")
         return files
 
     @property
     def id(self) -> str:
         return hashlib.sha256(repr((self.files, self.version)).encode()).hexdigest()[:12]
+
+    @property
+    def digest(self) -> str:
+        """A hash of all that runs, and too long to forge, which `id` is not."""
+        return digest_of(self.module, self.name, self.files, self.version)
 
     def write(self, folder: Path) -> None:
         for path, text in self.files:

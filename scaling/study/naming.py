@@ -1,4 +1,4 @@
-"""Finding the run that a user means: by the start of its id, or as a study's best."""
+"""Finding the run that a user means: by the start of its id, or among a study's finished ones."""
 
 import os
 import warnings
@@ -11,7 +11,11 @@ from scaling.study.damage import has_weights
 from scaling.study.folder import Study, is_study
 from scaling.study.ledger import damage_notes, read_ledger
 
-_RANKED_BY = ("run_id", "family", "data", "data_fingerprint", "val/accuracy", "val/loss", "test/accuracy")
+_CHOSEN_BY = (
+    *("run_id", "config_id", "family", "model", "params", "data", "data_fingerprint", "subset_size", "refit"),
+    *("budget", "images_seen", "train_flops", "lr", "weight_decay", "augmentation"),
+    *("val/accuracy", "val/loss", "test/accuracy"),
+)
 
 
 def find_id(study: Study, prefix: str) -> str:
@@ -46,7 +50,7 @@ def usable_runs(study: Study) -> list[dict[str, Any]]:
     rows = read_ledger(study)
     for note in damage_notes(study.path, rows):
         warnings.warn(note, ScalingWarning, stacklevel=2)
-    found = rows.filter(rows["has_result"]).select([name for name in _RANKED_BY if name in rows.column_names])
+    found = rows.filter(rows["has_result"]).select([name for name in _CHOSEN_BY if name in rows.column_names])
     return sorted(
         found.to_pylist(),
         key=lambda row: (row.get("test/accuracy") is None, -(row.get("val/accuracy") or 0), row.get("val/loss") or 0),
@@ -55,17 +59,3 @@ def usable_runs(study: Study) -> list[dict[str, Any]]:
 
 def with_weights(study: Study, rows: Iterable[dict[str, Any]]) -> Iterable[Path]:
     return filter(has_weights, (study.path / "runs" / row["run_id"] for row in rows))
-
-
-def best_run(study: Study) -> Path:
-    """Return the folder of the best run that has its weights."""
-    rows = usable_runs(study)
-    if len(data := {row["data_fingerprint"]: row for row in reversed(rows)}) > 1:
-        choices = listed(f"{study.path}/runs/{row['run_id']} for {row['data']}" for row in list(data.values())[:6])
-        raise InputError(f"{study.path} has runs on {len(data)} sets of data. Name the run, such as {choices}.")
-    if not (best := next(iter(with_weights(study, rows)), None)):
-        raise InputError(f"{shown(str(study.path))} has no finished run with weights. Run its sweep first.")
-    if best.name != rows[0]["run_id"]:
-        message = f"the best run, {rows[0]['run_id']}, has no weights, so this is the best that has."
-        warnings.warn(message, ScalingWarning, stacklevel=2)
-    return best

@@ -1,5 +1,6 @@
 """From a search's runs in a study to its verdicts, its sentences and its files."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from scaling.search.explore import Explorer
 from scaling.search.question import FIRST_FRESH_SEED, History, Question, Round, Trial
 from scaling.search.spending import spending
 from scaling.search.sweep_text import sweep_text
+from scaling.study.answers import ANSWER, ANSWER_SWEEP
 from scaling.study.families import family_name
 from scaling.study.files import replacing, write_json
 from scaling.study.ledger import damage_notes, read_ledger
@@ -77,7 +79,7 @@ class Answering:
         """Say how things stand before a round."""
         purpose = "to search" if chosen.kind == "search" else "with fresh seeds"
         what = f"Round {len(history.rounds) + 1}: {len(chosen.trials)} run{'s' * (len(chosen.trials) > 1)} {purpose}."
-        spent, seconds = history.spent(), sum(page.seconds for page in self.inquiry.journal.pages)
+        spent, seconds = history.spent(), self.inquiry.journal.seconds
         if not spent:
             return what
         write = (lambda flops: f"{format_flops(flops)} FLOPs") if self.asked.spend_unit == "flops" else format_duration
@@ -171,11 +173,11 @@ class Answering:
             data=inquiry.source.name + " (synthetic)" * inquiry.source.synthetic,
             answers=findings,
             spent_flops=flops,
-            spent_seconds=sum(page.seconds for page in inquiry.journal.pages),
+            spent_seconds=inquiry.journal.seconds,
             runs=len({inquiry.run(entry).id for page in inquiry.journal.pages for entry in page.entries}),
             trained_now=trained_now,
             report=str(inquiry.out / "report" / "index.html"),
-            sweep=str(inquiry.out / "answer.yaml"),
+            sweep=str(inquiry.out / ANSWER_SWEEP),
             notes=[*self.notes(), *self._about_disk()],
             warnings=self._warnings(looks, explorer, history, tested),
             forecasts=advice.at_less_compute(explorer, quarter, self._budget(quarter.budget)) if is_alone else [],
@@ -187,9 +189,10 @@ class Answering:
         ]
         text = sweep_text(SEARCH_LABEL, header, [inquiry.settings(inquiry.entry(trial)) for trial in trials])
         # The study's copies are of the latest question, and each question keeps its own.
+        record = answer.to_dict() | {"answered_at": time.time()}
         for folder in (inquiry.folder, inquiry.out):
-            write_json(folder / "answer.json", answer.to_dict())
-            with replacing(folder / "answer.yaml") as partial:
+            write_json(folder / ANSWER, record)
+            with replacing(folder / ANSWER_SWEEP) as partial:
                 partial.write_text(text, encoding="utf-8")
         searched = [trial for each in history.rounds for trial in each.trials]
         write_answer_page(answer, tested, self._table(searched), inquiry.out / "report")

@@ -11,9 +11,12 @@ from scaling.errors import InputError, LaunchError
 from scaling.launch.launcher import Folder, open_launcher
 from scaling.launch.worker_pool import WorkerPool
 from scaling.printing import harmless
+from scaling.study.answers import JOURNAL
 from scaling.study.claims import claim
+from scaling.study.damage import CLEANED, has_weights
 from scaling.study.folder import ENDED, Status
 from scaling.study.resources import Resources
+from scaling.study.trust import trusting
 from scaling.workflows.posing import Asked
 
 if TYPE_CHECKING:
@@ -35,7 +38,7 @@ class _Clock:
 
 def _train_last_page(inquiry: "Inquiry", clock: _Clock) -> int:
     """See the journal's last round to its end, and return how many of its runs that took."""
-    page, study, path = inquiry.journal.pages[-1], inquiry.study, inquiry.folder / "journal.json"
+    page, study, path = inquiry.journal.pages[-1], inquiry.study, inquiry.folder / JOURNAL
     runs = list({run.id: run for run in map(inquiry.run, page.entries)}.values())
     if all(study.status(run).state == "failed" for run in runs):
         # That ended the last call, so the user has had the chance to mend its cause.
@@ -69,6 +72,20 @@ def _mend_earlier_pages(inquiry: "Inquiry") -> int:
     return len(lost)
 
 
+def _restore_models(inquiry: "Inquiry", answer: "Answer") -> int:
+    """Train again the answer's models whose weights `scaling clean` has deleted, and return how many."""
+    folders = {Path(finding.model) for finding in answer.answers}
+    cleaned = [folder for folder in folders if not has_weights(folder)]
+    if not cleaned:
+        return 0
+    for folder in cleaned:
+        (folder / CLEANED).unlink(missing_ok=True)
+    runs = {run.id: run for page in inquiry.journal.pages for run in map(inquiry.run, page.entries)}
+    if not inquiry.launcher.train(inquiry.study, [runs[folder.name] for folder in cleaned]).ended:
+        raise LaunchError(_STOPPED)
+    return len(cleaned)
+
+
 def _search(inquiry: "Inquiry", clock: _Clock, tell: Callable[[str], None]) -> "Answer":
     from scaling.search.engine import next_round
     from scaling.workflows.answering import Answering
@@ -80,10 +97,12 @@ def _search(inquiry: "Inquiry", clock: _Clock, tell: Callable[[str], None]) -> "
     while True:
         question, history, _ = inquiry.state()
         if not (chosen := next_round(question, history, inquiry.spend, answering.judge)):
-            return answering.answer(trained)
+            answer = answering.answer(trained)
+            restored = _restore_models(inquiry, answer)
+            return answering.answer(trained + restored) if restored else answer
         tell(answering.progress(question, history, chosen))
         journal.pages.append(inquiry.page(chosen))
-        journal.write(inquiry.folder / "journal.json")
+        journal.write(inquiry.folder / JOURNAL)
         trained += _train_last_page(inquiry, clock)
 
 
@@ -103,6 +122,7 @@ def ask(
     slurm: Folder | None = None,
     quiet: bool = False,
     pool: WorkerPool | None = None,
+    trust_code: bool = False,
 ) -> "Answer":
     """Find which family wins on some data at each budget and subset, and train what that takes in the study `out`.
 
@@ -118,11 +138,13 @@ def ask(
         if not quiet:
             print(harmless(line), file=sys.stderr)
 
-    with open_launcher(resources, slurm, pool, workers=workers, quiet=quiet) as launcher:
+    with trusting(trust_code), open_launcher(resources, slurm, pool, workers=workers, quiet=quiet) as launcher:
         # Imported here, so that the workers warm up meanwhile.
         from scaling.workflows.inquiry import Inquiry
+        from scaling.workflows.journal_check import check_journal
 
         inquiry = Inquiry(asked, Path(out), replace(launcher, list_runs=False))
+        check_journal(inquiry.journal, asked, inquiry.folder / JOURNAL)
         inquiry.prepare()
         with claim(inquiry.folder) as alone:
             if not alone:

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,17 +10,16 @@ from typing import Any
 from scaling.errors import listed
 from scaling.printing import Printable
 from scaling.study.claims import claim, is_claimed
-from scaling.study.damage import CLEANED, WEIGHTS, read_record
+from scaling.study.damage import CLEANED, WEIGHTS
 from scaling.study.files import write_json
-from scaling.study.folder import NEEDED_BY, Study, is_study
-from scaling.study.naming import usable_runs
-from scaling.study.run import Run
+from scaling.study.folder import Study, is_study
+from scaling.study.run import SEARCH_LABEL, Run
 from scaling.study.units import format_bytes
 from scaling.tables.study_input import study_results
 from scaling.tables.where import Where, select
+from scaling.workflows.keeping import has_unfinished_search, reasons_to_keep
 
-_LIVE, _UNFINISHED, _NEEDED = "being trained or searched", "not finished", "needed by a fine-tune or a student"
-_BEST, _UNSCORED = "the best of their family, or an answer's model", "waiting for their transfer scores"
+_LIVE, _UNFINISHED = "being trained or searched", "not finished"
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,68 +58,35 @@ class Cleaning(Printable):
         )
 
 
-def _best(study: Study) -> Iterator[str]:
-    yield from {
-        (row["data_fingerprint"], row["family"]): row["run_id"] for row in reversed(usable_runs(study))
-    }.values()
-    for path in study.path.glob("asks/*/answer.json"):
-        answers = (read_record(path, answers=list) or {}).get("answers", ())
-        yield from (Path(answer["model_folder"]).name for answer in answers)
-
-
-def _sources(study: Study) -> set[str]:
-    """Return the ids of the runs that others start or learn from. Older fine-tunes left no mark on their source."""
-    studies = [study, *(Study(path) for path in [study.path / "transfer"] if is_study(path))]
-    return {
-        Path(source).name
-        for own in studies
-        for run in own.runs()
-        for source in (run.start, run.config.teacher)
-        if source
-    }
-
-
-def _is_marked(run_dir: Path) -> bool:
-    records = (read_record(path, study=str) for path in run_dir.glob(f"{NEEDED_BY}/*"))
-    return any(record and is_study(record["study"]) for record in records)
-
-
-def _lacks_scores(study: Study, run: Run) -> bool:
-    wanted = Counter(
-        entry.partition(":")[0] if entry.startswith(("finetune:", "vtab:")) else "fewshot"
-        for entry in run.config.transfer
-    )
-    taken = Counter(name.partition("-")[0] for name in (study.result(run) or {}).get("bases", ()))
-    return bool(wanted - taken)
-
-
 class _Cleaner:
     def __init__(self, study: Study, chosen: set[str] | None, cleaning: Cleaning) -> None:
         self.study, self.chosen, self.cleaning = study, chosen, cleaning
-        self.reasons = dict.fromkeys(_best(study) if chosen is None else (), _BEST)
-        self.reasons |= dict.fromkeys(_sources(study), _NEEDED)
+        # Listed first: a run that finishes after this has no reason on record, and must not be taken for unneeded.
+        self.states = {run.id: study.recorded_status(run).state for run in study.runs()}
+        self.reasons = reasons_to_keep(study, chosen)
+        # An interrupted search goes back to its trunks.
+        self.keeps_search_trunks = chosen is None and has_unfinished_search(study)
 
     def _delete(self, path: Path, record: dict[str, int]) -> None:
         record[str(path)] = path.stat().st_size
         if self.cleaning.deleted:
             path.unlink()
 
-    def _why_kept(self, run: Run) -> str | None:
-        if _is_marked(self.study.run_dir(run)):
-            return _NEEDED
-        return _UNSCORED if run.config.transfer and _lacks_scores(self.study, run) else self.reasons.get(run.id)
-
     def _clean_trunk(self, runs: list[Run], chosen: list[Run]) -> None:
         study, cleaning = self.study, self.cleaning
-        states = {run.id: study.recorded_status(run).state for run in runs}
+        states = {run.id: self.states.get(run.id, "pending") for run in runs}
         # One that diverged would only do so again.
         over = [run for run in chosen if states[run.id] in ("finished", "diverged")]
         cleaning.kept.update([_UNFINISHED] * (len(chosen) - len(over)))
-        for folder in (*map(study.run_dir, over), *[study.trunk_dir(runs[0])] * (len(over) == len(runs))):
+        folders = [study.run_dir(run) for run in over]
+        is_searched = self.keeps_search_trunks and any(run.sweep == SEARCH_LABEL for run in runs)
+        if len(over) == len(runs) and not is_searched:
+            folders.append(study.trunk_dir(runs[0]))
+        for folder in folders:
             for path in (*folder.glob("step-*"), *folder.glob(".step-*")):
                 self._delete(path, cleaning.checkpoints)
         for run in (run for run in over if states[run.id] == "finished" and (study.run_dir(run) / WEIGHTS).exists()):
-            if why := self._why_kept(run):
+            if why := self.reasons.get(run.id):
                 cleaning.kept[why] += 1
                 continue
             if cleaning.deleted:
@@ -148,7 +113,7 @@ class _Cleaner:
 def clean_study(study: str | os.PathLike[str], where: Where = None, *, yes: bool = False) -> Cleaning:
     """Find the checkpoints and weights that nothing needs, and with `yes` delete them.
 
-    With `where`, those of the finished runs that match. Without, those of all but each family's best run.
+    With `where`, those of the finished runs that match. Without, those of all runs. `keeping.py` says which stay.
     """
     opened, cleaning = Study(study), Cleaning(str(study), yes)
     chosen = set(select(study_results(study), where).rows["run_id"]) if where else None

@@ -1,5 +1,6 @@
 """Making one study of several: `scaling merge`. The sources are only read, and may be training meanwhile."""
 
+import glob
 import os
 import shutil
 from collections import Counter, defaultdict
@@ -13,11 +14,12 @@ from scaling.errors import InputError
 from scaling.printing import Printable
 from scaling.study.claims import claim
 from scaling.study.damage import CLEANED, CONFIG, RESULT, has_weights, read_result, read_run
-from scaling.study.files import replacing
+from scaling.study.files import PARTIAL, replacing
 from scaling.study.folder import ENDED, Status, Study, is_study
 from scaling.study.ledger import damage_notes, read_ledger
 from scaling.study.run import Run
 from scaling.study.timings import TIMED_METRICS
+from scaling.workflows.merge_searches import Searches
 
 Folder = str | os.PathLike[str]
 _INNER_STUDIES = ("calibration", "transfer")
@@ -28,8 +30,8 @@ _MOST_LISTED = 20
 class Merged(Printable):
     """How many runs were `added`, `completed` from a further copy, or `known` already.
 
-    A run of the `conflicts` has another result in its `source` than the one that is `kept`. Those that are `busy` were
-    being trained in `out`, and were left alone.
+    A run of the `conflicts` has another result in its `source` than the one that is `kept`. The runs and searches that
+    are `busy` were under way in `out`, and were left alone.
     """
 
     out: str
@@ -55,7 +57,8 @@ class Merged(Printable):
             for conflict in self.conflicts[:_MOST_LISTED]
         ]
         lines += ["  --json lists the rest."] * (len(self.conflicts) > _MOST_LISTED)
-        lines += [f"{len(self.busy):,} runs are being trained in {self.out}. Merge again after that."] * bool(self.busy)
+        if self.busy:
+            lines.append(f"{len(self.busy):,} runs or searches are under way in {self.out}. Merge again after that.")
         return "\n".join([*lines, *self.notes])
 
 
@@ -65,9 +68,12 @@ def _files(folder: Path, pattern: str = "**/*") -> list[Path]:
 
 def _copy(files: Iterable[Path], source: Path, target: Path, overwrite: bool = False) -> None:
     for path in files:
-        if overwrite or not (target / path.relative_to(source)).exists():
+        copy = target / path.relative_to(source)
+        if overwrite or not copy.exists():
+            for left_by_a_kill in copy.parent.glob(f".{glob.escape(copy.name)}.*{PARTIAL}"):
+                left_by_a_kill.unlink(missing_ok=True)
             # A live study deletes checkpoints as it goes.
-            with suppress(FileNotFoundError), replacing(target / path.relative_to(source)) as partial:
+            with suppress(FileNotFoundError), replacing(copy) as partial:
                 shutil.copyfile(path, partial)
 
 
@@ -116,6 +122,7 @@ def _merge_run(source: Study, out: Study, run: Run, merged: Merged) -> None:
 
 def _merge_study(source: Study, out: Study, merged: Merged) -> None:
     merged.notes.extend(damage_notes(source.path, read_ledger(source)))
+    searches = Searches(source.path)
     trunks = defaultdict(list)
     for run in source.runs():
         trunks[run.trunk_id].append(run)
@@ -128,9 +135,9 @@ def _merge_study(source: Study, out: Study, merged: Merged) -> None:
                 else:
                     merged.busy.append(run.id)
             _copy(source.trunk_dir(runs[0]).glob("step-*.ckpt") if won else (), source.path, out.path)
-    for question in source.path.glob("asks/*"):
-        if not (out.path / "asks" / question.name).exists():
-            _copy(_files(question), source.path, out.path)
+    notes, busy = searches.merge_into(out.path)
+    merged.notes.extend(notes)
+    merged.busy.extend(busy)
     for name in (name for name in _INNER_STUDIES if is_study(source.path / name)):
         inner = merged if name == "transfer" else Merged("")
         _merge_study(Study(source.path / name), Study.create(out.path / name), inner)

@@ -16,6 +16,7 @@ from scaling.study.folder import Study, is_study
 from scaling.study.resources import Resources
 from scaling.study.run import Run
 from scaling.study.tasks import suite_means
+from scaling.study.trust import trusting
 from scaling.sweep.expand import Request
 from scaling.transfer.fewshot import SHOTS
 from scaling.transfer.finetune import finetune_settings, with_warmup
@@ -133,6 +134,7 @@ def evaluate_transfer(
     slurm: Folder | None = None,
     quiet: bool = False,
     pool: WorkerPool | None = None,
+    trust_code: bool = False,
 ) -> list[Score]:
     """Score a run folder, every finished run of a study, `timm:NAME` or `hf:REPO` on some tasks.
 
@@ -149,13 +151,17 @@ def evaluate_transfer(
     if protocol == "fewshot":
         counts, fast_layers = sorted(set(shots)), (resources or Resources()).fast_layers
         probes = (
-            probe(load_trained(spec), expanded, counts, max_test_images, fast_layers=fast_layers) for spec in specs
+            probe(load_trained(spec, trust_code=trust_code), expanded, counts, max_test_images, fast_layers=fast_layers)
+            for spec in specs
         )
         return _with_means([score for scores in probes for score in scores])
     if out is None:
         home = Path(specs[0]).resolve().parent.parent
         out = (home if Path(specs[0]).is_dir() and is_study(home) else cache_dir()) / "transfer"
-    with open_launcher(resources, slurm, pool, workers=workers, retry_failed=True, quiet=quiet) as launcher:
+    with (
+        trusting(trust_code),
+        open_launcher(resources, slurm, pool, workers=workers, retry_failed=True, quiet=quiet) as launcher,
+    ):
         return _with_means(_finetune(specs, expanded, protocol, overrides or {}, max_test_images, launcher, out, {}))
 
 

@@ -1,0 +1,70 @@
+"""What may run here: code that was planned on this machine, and any other only while the user says so.
+
+A study's own files cannot vouch for it, so the record is in the cache. It goes by a whole SHA-256 of everything that
+would run, since the short ids of runs and of code could be forged.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from scaling.study.files import cache_dir
+
+_trusts_all = ContextVar("trusts_all", default=False)
+_vouched_for: ContextVar[frozenset[str]] = ContextVar("vouched_for", default=frozenset())
+_accepted: set[str] = set()
+
+
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _record(digest: str) -> Path:
+    return cache_dir() / "planned" / digest
+
+
+def record_as_planned(digest: str) -> None:
+    """Note that the user has named this themselves."""
+    _accepted.add(digest)
+    if not _record(digest).exists():
+        _record(digest).parent.mkdir(parents=True, exist_ok=True)
+        _record(digest).touch()
+
+
+def may_run(digest: str) -> bool:
+    is_allowed = _trusts_all.get() or digest in _vouched_for.get() or _record(digest).exists()
+    if is_allowed:
+        _accepted.add(digest)
+    return is_allowed
+
+
+def accepted_so_far() -> frozenset[str]:
+    """Return all that this process has planned or let run. Its workers get this, and may have another cache."""
+    return frozenset(_accepted)
+
+
+@contextmanager
+def vouching_for(digests: Iterable[str]) -> Iterator[None]:
+    """Let some code run for the length of the block, having checked it elsewhere."""
+    token = _vouched_for.set(_vouched_for.get() | set(digests))
+    try:
+        yield
+    finally:
+        _vouched_for.reset(token)
+
+
+@contextmanager
+def trusting(trust_code: bool) -> Iterator[None]:
+    """With `trust_code`, let any stored code run for the length of the block. Nothing is recorded."""
+    token = _trusts_all.set(trust_code or _trusts_all.get())
+    try:
+        yield
+    finally:
+        _trusts_all.reset(token)
+
+
+def trusts_all() -> bool:
+    return _trusts_all.get()

@@ -1,0 +1,124 @@
+"""Merging the searches of two studies: their journals and their answers.
+
+Each file is judged by its content and replaced whole, so a merge that was killed at any point is finished by the next.
+"""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from scaling.errors import InputError
+from scaling.search.journal import Journal
+from scaling.study.answers import ANSWER, ANSWER_SWEEP, JOURNAL, StoredAnswer, question_folders, read_answer
+from scaling.study.claims import claim
+from scaling.study.files import read_json, replacing, write_json
+
+
+@dataclass(frozen=True)
+class _Answer:
+    """An answer as it was read from a folder, with all of its file's `content`."""
+
+    folder: Path
+    stored: StoredAnswer
+    content: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: Path) -> "_Answer | None":
+        stored = read_answer(folder)
+        return cls(folder, stored, read_json(folder / ANSWER)) if stored else None
+
+    def is_copy_of(self, other: "_Answer") -> bool:
+        ours, theirs = self.stored, other.stored
+        return (ours.model_ids, ours.spent_seconds) == (theirs.model_ids, theirs.spent_seconds)
+
+    @property
+    def progress(self) -> tuple[int, float]:
+        return self.stored.runs, self.stored.answered_at
+
+    def write(self, folder: Path, study: Path) -> None:
+        """Write it with its paths in `study`, so that it outlives its source."""
+        if (self.folder / ANSWER_SWEEP).is_file():
+            with replacing(folder / ANSWER_SWEEP) as partial:
+                shutil.copyfile(self.folder / ANSWER_SWEEP, partial)
+        findings = [
+            finding | {"model_folder": str(study / "runs" / model_id)}
+            for finding, model_id in zip(self.content["answers"], self.stored.model_ids, strict=True)
+        ]
+        changes = {"answers": findings, "sweep": str(folder / ANSWER_SWEEP), "answered_at": self.stored.answered_at}
+        write_json(folder / ANSWER, self.content | changes)
+
+
+def _journal_in(folder: Path) -> Journal | None:
+    try:
+        return Journal.read(folder / JOURNAL)
+    except InputError:
+        return None
+
+
+def _progress(journal: Journal) -> tuple[int, float]:
+    return sum(len(page.entries) for page in journal.pages), journal.seconds
+
+
+class Searches:
+    """The searches of a study at one moment. Read them before its runs are copied, so that none names a later run."""
+
+    def __init__(self, study: Path) -> None:
+        self.study = study
+        self.journals = {folder.name: _journal_in(folder) for folder in question_folders(study)}
+        self.answers = {name: answer for name in self.journals if (answer := _Answer.read(study / "asks" / name))}
+        newest = max(self.answers.values(), key=lambda answer: answer.stored.answered_at, default=None)
+        self.latest = _Answer.read(study) or newest
+
+    @property
+    def latest_question(self) -> str | None:
+        return next((name for name, each in self.answers.items() if self.latest and each.is_copy_of(self.latest)), None)
+
+    def _merge_journal(self, name: str, target: Path) -> list[str]:
+        theirs, ours = self.journals[name], _journal_in(target)
+        source = self.study / "asks" / name
+        if theirs is None:
+            return [f"{source / JOURNAL} cannot be read, and is left out. Its runs are merged."]
+        is_further = ours is None or _progress(theirs) > _progress(ours)
+        if is_further:
+            theirs.write(target / JOURNAL)
+        if not ours or not ours.pages or not theirs.pages or _progress(theirs) == _progress(ours):
+            return []
+        further = source if is_further else target
+        if theirs.agrees_with(ours):
+            return [f"Of two copies of a search, the one that went further is kept: that in {further}."]
+        return [
+            f"Two copies of a search went different ways. The one with more runs is kept: that in {further}. "
+            "The other's runs are merged too."
+        ]
+
+    def merge_into(self, out: Path) -> tuple[list[str], list[str]]:
+        """Return notes on what was kept, and the questions that are being asked in `out` and so were left alone."""
+        before = Searches(out)
+        notes, busy = [], []
+        for name in self.journals:
+            target = out / "asks" / name
+            with claim(target) as won:
+                if not won:
+                    busy.append(f"asks/{name}")
+                    continue
+                notes += self._merge_journal(name, target)
+                theirs, ours = self.answers.get(name), _Answer.read(target)
+                if theirs and (not ours or theirs.progress > ours.progress):
+                    theirs.write(target, out)
+        if not busy:
+            self._merge_latest(before)
+        return notes, busy
+
+    def _merge_latest(self, before: "Searches") -> None:
+        """Make the question that was answered last the study's own, with the furthest answer that it has."""
+        if not self.latest:
+            return
+        is_newer = not before.latest or self.latest.stored.answered_at > before.latest.stored.answered_at
+        # The study's answer is no question's where a killed merge has replaced that, and not yet this.
+        question = self.latest_question if is_newer else before.latest_question or self.latest_question
+        answer = _Answer.read(before.study / "asks" / question) if question else None
+        if answer:
+            answer.write(before.study, before.study)
+        elif is_newer:
+            self.latest.write(before.study, before.study)
