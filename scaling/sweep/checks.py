@@ -7,8 +7,9 @@ from typing import Any
 
 from scaling.errors import Problems, ScalingWarning, listed, shown
 from scaling.models.names import check_name
-from scaling.study.config import check_value, meant_key, our_setting
+from scaling.study.config import RunConfig, check_value, meant_key, our_setting
 from scaling.study.units import FRACTION, parse_budget, subset_size
+from scaling.sweep.parameters import Distribution
 
 _REQUIRED = ("data", "model", "budget")
 _MOST_CHECKED = 2000
@@ -33,6 +34,35 @@ def check_values(given: Iterable[tuple[str, Any]], problems: Problems) -> None:
                 check_name(value)
     if "1" in subsets and any(map(FRACTION.fullmatch, subsets)):
         problems.add("among shares, subset 1 could be all of the data or one image. Write all, or 1.0.")
+
+
+def check_draws(key: str, distribution: Distribution, draws: Iterable[Any], problems: Problems) -> None:
+    """Say once, and of the distribution that the user wrote, that it draws values which a setting cannot take."""
+    for draw in draws:
+        name, value = our_setting(key, draw)
+        if name not in RunConfig.model_fields or not (cause := _problem_with(name, value)):
+            continue
+        takes_whole_numbers = "integer" in cause or (name == "subset" and value > 1)
+        if takes_whole_numbers and distribution.name != "int_uniform":
+            problems.add(
+                f"{key} is a whole number, and {distribution.name} draws fractions. {_for_whole(distribution)}"
+            )
+        else:
+            problems.add(f"{key}: {distribution.name} draws values that it cannot take. Narrow it. For one, {cause}")
+        return
+
+
+def _problem_with(name: str, value: Any) -> str | None:
+    problems = Problems()
+    check_values([(name, value)], problems)
+    return next(iter(problems.found), None)
+
+
+def _for_whole(distribution: Distribution) -> str:
+    name = distribution.name.removeprefix("q_").removeprefix("inv_")
+    if name == "uniform":
+        return "Use distribution: int_uniform, or q_uniform with a whole q for its multiples."
+    return f"Use distribution: q_{name} with a whole q, or int_uniform."
 
 
 def check_required(keys: Iterable[object], problems: Problems) -> None:

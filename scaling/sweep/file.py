@@ -12,12 +12,14 @@ from typing import Any
 from scaling.errors import InputError, Problems, located, shown, suggestion
 from scaling.study.config import ARGUMENT_KEYS, READING_KEYS, RunConfig, check_key, is_argument, our_setting
 from scaling.sweep.adaptive import Halving, goal_of
-from scaling.sweep.checks import check_required, check_values, say_other_names, warn_of_unused
-from scaling.sweep.parameters import Choice, Parameter, parse_parameter
+from scaling.sweep.checks import check_draws, check_required, check_values, say_other_names, warn_of_unused
+from scaling.sweep.parameters import Choice, Distribution, Parameter, parse_parameter
 from scaling.sweep.yaml_input import parse_yaml, read_mapping
 
 MAX_RUNS = 100_000
 MAX_NESTING = 8
+# A fault that none of these draws shows is still found when its run is resolved.
+_DRAWS_CHECKED = 100
 _TOP_KEYS = (
     *("name", "description", "method", "metric", "parameters", "run_cap", "project", "entity"),
     *("program", "command", "early_terminate", "controller"),
@@ -196,6 +198,11 @@ def _grid(axes: dict[str, Parameter], run_cap: int | None) -> Iterator[dict[str,
         yield dict(zip(axes, point, strict=True))
 
 
+def _draw(key: str, parameter: Parameter, number: int) -> Any:
+    # Seeded by key and draw, so that a higher run_cap or one more key leaves the earlier draws as they were.
+    return parameter.quantile(random.Random(f"{key}/{number}").random())
+
+
 @dataclass(frozen=True)
 class Sweep:
     """A checked sweep file."""
@@ -224,12 +231,8 @@ class Sweep:
         }
 
     def draws(self, start: int, stop: int) -> list[dict[str, Any]]:
-        # Seeded by key and draw, so that a higher run_cap or one more key leaves the earlier draws as they were.
         axes = self._axes.items()
-        return [
-            {key: axis.quantile(random.Random(f"{key}/{draw}").random()) for key, axis in axes}
-            for draw in range(start, stop)
-        ]
+        return [{key: _draw(key, axis, number) for key, axis in axes} for number in range(start, stop)]
 
     def settings(self, draws: list[dict[str, Any]] | None = None) -> Iterator[dict[str, Any]]:
         """Yield the settings of each run, or of some `draws`. A random search draws the same ones every time."""
@@ -306,6 +309,11 @@ def read_sweep(source: Path | Mapping[str, Any], overrides: Mapping[str, Any], w
     for key in (key for key in parameters if method == "grid" and key not in choices):
         with problems.noted(key):
             parameters[key].grid(MAX_RUNS)
+    for key, parameter in parameters.items():
+        if isinstance(parameter, Distribution) and method != "grid" and our_setting(key)[0] not in choices:
+            count = min(run_cap, _DRAWS_CHECKED) if type(run_cap) is int else 1
+            with problems.noted(key):
+                check_draws(key, parameter, (_draw(key, parameter, number) for number in range(count)), problems)
     for key in (key for key, choice in choices.items() if not choice.values):
         problems.add(f"{key} is set to an empty list, which leaves no runs. Give it a value.")
     check_values(((key, value) for key, choice in choices.items() for value in choice.values), problems)

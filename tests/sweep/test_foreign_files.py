@@ -70,3 +70,19 @@ def test_an_override_replaces_one_key_of_a_group_and_keeps_its_others(tmp_path, 
 
     assert planned(lr=0.5) == {("ViT-nano", 0.5), ("BiT-nano", 0.5)}
     assert planned(model="ViT-micro") == {("ViT-micro", 0.1), ("ViT-micro", 0.2)}
+
+
+@pytest.mark.parametrize(
+    ("key", "spec", "way_out"),
+    [
+        ("batch_size", {"distribution": "uniform", "min": 16, "max": 64}, "int_uniform"),
+        ("bs", {"min": 16.0, "max": 64.0}, "int_uniform"),
+        ("subset", {"distribution": "log_uniform_values", "min": 100, "max": 900}, "q_log_uniform_values"),
+        ("dropout", {"distribution": "uniform", "min": 1, "max": 5}, "Narrow it"),
+    ],
+)
+def test_a_distribution_that_a_setting_cannot_take_gets_one_message(key, spec, way_out):
+    fixed = {"data": {"value": "digits"}, "model": {"value": "ViT-nano"}, "budget": {"value": "9 steps"}}
+    with pytest.raises(InputError, match=way_out) as caught:
+        plan_sweeps({"method": "random", "run_cap": 5, "parameters": fixed | {key: spec}})
+    assert "\n" not in str(caught.value)
