@@ -8,7 +8,7 @@ import pandas as pd
 
 from scaling.errors import InputError, listed, shown
 from scaling.laws.question import OWN_FAMILY
-from scaling.tables.columns import CONDITIONS, COSTS, varying
+from scaling.tables.columns import AMOUNTS, CONDITIONS, COSTS, varying
 from scaling.tables.grouping import Grouping, group_runs
 from scaling.tables.metric import Metric
 from scaling.tables.roles import SETTINGS, varying_conditions
@@ -81,19 +81,20 @@ class Candidates:
 
     def with_most_data(self) -> "Candidates":
         """Drop each candidate that was also trained, for as long, on a larger subset."""
-        if not varying(self.points, ["subset_size"]):
-            return self
-        sizes = self.points["subset_size"].fillna(np.inf)
-        return self.where(sizes == sizes.groupby([self.points["config_id"], self.points["length"]]).transform("max"))
+        points = self.points
+        for column in varying(points, AMOUNTS):
+            sizes = points[column].fillna(np.inf)
+            points = points[sizes == sizes.groupby([points["config_id"], points["length"]]).transform("max")]
+        return replace(self, points=points)
 
-    def on_every_subset(self) -> "Candidates":
+    def on_every_subset(self, column: str = "subset_size") -> "Candidates":
         """Keep what was trained alike on all subsets, so that only the data changes, if every family has such runs."""
-        points = self.points[self.points["subset_size"] > 0]
+        points = self.points[self.points[column] > 0]
         family = points["family"] if "family" in points else pd.Series(0, index=points.index)
-        sizes = points["subset_size"]
+        sizes = points[column]
         everywhere = sizes.groupby(family).transform("nunique")
         for alike in (["config_id", "length"], ["config_id"]):
-            keep = points.groupby(alike)["subset_size"].transform("nunique") == everywhere
+            keep = points.groupby(alike)[column].transform("nunique") == everywhere
             if keep.groupby(family).any().all():
                 return replace(self, points=points[keep])
         return replace(self, points=points)
@@ -176,10 +177,11 @@ def find_candidates(table: Table, metric: Metric, axes: Sequence[str] = ()) -> C
         notes.append(f"{repeats} rows repeat another's settings and seed, and count as one run with it.")
     if count := int((diverged > 0).sum()):
         notes.append(f"{count} settings have a seed that diverged, which counts as a run that failed outright.")
+    if {"data_amount", "family"} <= set(runs) and runs.groupby("family")["data_amount"].max().nunique() > 1:
+        source = table.sources.get("data_amount", "data_amount")
+        notes.append(f"The families were not given the same {source}. Pass --where {source}=VALUE to hold it fixed.")
 
-    shown_columns = dict.fromkeys(
-        [*SETTINGS, *grouping.settings, OWN_FAMILY, *CONDITIONS, "subset_size", "budget", *axes]
-    )
+    shown_columns = dict.fromkeys([*SETTINGS, *grouping.settings, OWN_FAMILY, *CONDITIONS, *AMOUNTS, "budget", *axes])
     points = runs[[column for column in shown_columns if column in runs]].iloc[first].reset_index(drop=True)
     if grouping.stems is not None and "model" not in points:
         points["model"] = grouping.stems.to_numpy()[first]

@@ -12,10 +12,12 @@ from scaling.laws.candidates import Candidates, find_candidates
 from scaling.laws.estimate import Estimate, known
 from scaling.laws.fit_results import ComputeOptimal, Fit, Fits, Optimum, Prediction, Requirement
 from scaling.laws.isoflop import isoflop_curves
+from scaling.laws.joint import Joint, joint_axes
 from scaling.laws.law import Law, fit_law, fit_parameters
 from scaling.laws.reading import how_it_was_read
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
-from scaling.tables.columns import COSTS, varying
+from scaling.tables.columns import AMOUNTS, COSTS, varying
+from scaling.tables.magnitudes import refuse_doubtful_unit
 from scaling.tables.metric import Metric
 from scaling.tables.read import AnyTable, as_table
 from scaling.tables.roles import varying_conditions
@@ -26,6 +28,8 @@ FORMS = {"saturating": "e + a / {0}^alpha", "power": "a / {0}^alpha", "joint": "
 MAX_GROUPS = 1000
 # A loss with negative values is measured from a point this many times its range below the lowest.
 _ROOM_BELOW = 3
+# Below this, a term hardly changes over any range that was measured.
+_LEAST_EXPONENT = 1e-3
 
 
 @dataclass(frozen=True)
@@ -78,31 +82,32 @@ class _Fitted:
         return Requirement(y, float(grid[4000]), ends[0], ends[1], not self.law.covers(grid[4000]))
 
 
-def _compute_optimal(fitted: _Fitted, points: pd.DataFrame, x: list[str], budgets: Sequence[float]) -> ComputeOptimal:
-    """Minimise the law at fixed cost, the first x being the model's size N and the second the images seen D."""
-    size, images = (points[column].to_numpy(float) for column in x)
-    # One image costs k N^gamma FLOPs. The language modeller's 6 N is far too low for images, so it is measured.
-    gamma, log_k = 1.0, np.log(6)
-    if "train_flops" in points and (points["train_flops"] > 0).all():
-        gamma, log_k = np.polyfit(np.log(size), np.log(points["train_flops"] / images), 1)
+def _compute_optimal(fitted: _Fitted, points: pd.DataFrame, joint: Joint, budgets: Sequence[float]) -> ComputeOptimal:
+    """Minimise the law at fixed cost, over the model's size N and the data D that it sees."""
+    gamma, log_k, assumption = joint.cost_of_an_example(points)
     a, alpha, b, beta = (fitted.params[name] for name in ("a", "alpha", "b", "beta"))
+    if not joint.size_first:
+        a, alpha, b, beta = b, beta, a, alpha
     exponent = beta / (alpha + beta * gamma)
     coefficient = np.exp(np.log(alpha * a / (beta * gamma * b)) / (alpha + beta * gamma) - exponent * log_k)
     optima = []
     for flops in budgets:
         params = coefficient * flops**exponent
         seen = flops / np.exp(log_k) / params**gamma
-        best = fitted.prediction([params, seen])
+        best = fitted.prediction([params, seen] if joint.size_first else [seen, params])
         optima.append(Optimum(flops, float(params), float(seen), best.y, best.extrapolated))
-    return ComputeOptimal(float(coefficient), float(exponent), optima)
+    return ComputeOptimal(float(coefficient), float(exponent), optima, joint.data_unit, assumption)
 
 
-def _choose(candidates: Candidates, x: list[str], say: Callable[[str], None]) -> pd.DataFrame:
-    """Return one candidate for each x: the best on validation data, where several settings were tried."""
-    alike = candidates.on_every_subset() if x == ["subset_size"] else candidates
-    alike = alike if "subset_size" in x else alike.with_most_data()
+def _choose(candidates: Candidates, x: list[str], amount: str | None, say: Callable[[str], None]) -> pd.DataFrame:
+    """Return one candidate for each x: the best on validation data, where several settings were tried.
+
+    `amount` is the x that says how much data a run had, if one does.
+    """
+    alike = candidates.on_every_subset(x[0]) if x == [amount] else candidates
+    alike = alike if amount else alike.with_most_data()
     if dropped := len(candidates.points) - len(alike.points):
-        why = "were not run on every subset" if "subset_size" in x else "were also run on a larger subset"
+        why = "were not run on every subset" if amount else "were also run on a larger subset"
         say(f"Left out {dropped} settings that {why}.")
     points = alike.points
     tolerance = SAME_BUDGET if points["config_id"].nunique() > 1 else 0
@@ -148,6 +153,7 @@ class _Question:
     predict: list[list[float]]
     targets: Sequence[float]
     budgets: Sequence[float]
+    joint: Joint | None
 
     def _metric(self, table: Table) -> Metric:
         """A law is of something that improves, so where its name does not say which way is better, its trend does."""
@@ -168,30 +174,39 @@ class _Question:
             reading = how_it_was_read(table, candidates, self.x)
             if self.form == "isoflop":
                 return replace(self._isoflop(group, candidates.with_most_data(), notes), reading=reading)
-            points = _choose(candidates, self.x, notes.append)
-            fitted = _fit_points(candidates, points, self.x, self.form, notes.append)
+            amounts = [*AMOUNTS, *map(table.sources.get, AMOUNTS)]
+            points = _choose(candidates, self.x, next((x for x in self.x if x in amounts), None), notes.append)
+            terms = self.joint.terms if self.joint else self.x
+            points = self.joint.with_data(points) if self.joint else points
+            fitted = _fit_points(candidates, points, terms, self.form, notes.append)
         except InputError as error:
             return Fit(group, self.form, problem=str(error))
         params = fitted.in_own_terms(fitted.params)
-        can_split = self.form == "joint" and "subset_size" not in self.x and min(params["alpha"], params["beta"]) > 1e-3
+        optimal = None
+        if self.joint and min(params["alpha"], params["beta"]) > _LEAST_EXPONENT:
+            optimal = _compute_optimal(fitted, points, self.joint, self.budgets)
+        elif self.joint:
+            notes.append("The score does not improve with both the size and the data, so no size is best.")
         return Fit(
             group,
             self.form,
-            formula=f"{'1 - ' if fitted.rising else ''}{self.y} = {FORMS[self.form].format(*self.x)}",
+            formula=f"{'1 - ' if fitted.rising else ''}{self.y} = {FORMS[self.form].format(*terms)}",
             params=params,
             points=len(points),
             backtest=fitted.law.backtest,
-            predictions=[fitted.prediction(x) for x in self.predict],
+            predictions=[self._prediction(fitted, x) for x in self.predict],
             requirements=[fitted.requirement(y) for y in self.targets],
-            compute_optimal=(
-                _compute_optimal(fitted, points, self.x, self.budgets)
-                if can_split and "train_flops" not in self.x and self.x[1] != "params"
-                else None
-            ),
+            compute_optimal=optimal,
             left_out=notes,
             prediction_params=fitted.in_own_terms(fitted.law.params),
             reading=reading,
         )
+
+    def _prediction(self, fitted: _Fitted, x: list[float]) -> Prediction:
+        if not self.joint:
+            return fitted.prediction(x)
+        point = self.joint.with_data(pd.DataFrame([x], columns=self.x))
+        return replace(fitted.prediction(point[self.joint.terms].iloc[0].tolist()), x=x)
 
     def _isoflop(self, group: dict[str, Any], candidates: Candidates, notes: list[str]) -> Fit:
         curves = isoflop_curves(candidates)
@@ -210,6 +225,14 @@ class _Question:
 
 def _listing(value: Any) -> list[Any]:
     return [value] if isinstance(value, str) or np.isscalar(value) else list(value)
+
+
+def _as_numbers(table: Table, column: str) -> str:
+    """Return ours in place of a column that has a unit in its header, or text such as `25%` in its cells."""
+    if column in table.factors or not pd.api.types.is_numeric_dtype(table.rows[column]):
+        column = next((ours for ours, source in table.sources.items() if source == column), column)
+    table.numbers(column)
+    return column
 
 
 def fit_laws(
@@ -245,8 +268,17 @@ def fit_laws(
         raise InputError("--target needs a law with one --x. For a joint law, use --budget.")
     if budgets and form != "joint":
         raise InputError("--budget needs a joint law: --x params --x images_seen. For one --x, use --predict.")
-    for column in axes:
-        table.numbers(column)
+    axes = [_as_numbers(table, column) for column in axes]
+    joint = None
+    if form == "joint":
+        table, axes, joint = joint_axes(table, axes)
+        if budgets and not joint:
+            raise InputError(
+                "--budget needs --x params, and a second --x that gives a run's FLOPs: train_flops, tokens, or "
+                "images_seen in a table with train_flops or inference_flops. Name them as in --column params=COLUMN."
+            )
+    for column in axes if form == "isoflop" else ():
+        refuse_doubtful_unit(table, column)
 
     # A law is of one resolution, unless it is told otherwise.
     resolution = [] if "image_size" in table.roles else varying(table.rows, ["image_size"])
@@ -255,7 +287,7 @@ def fit_laws(
     groups = table.rows.groupby(list(names), dropna=False) if names else [((), table.rows)]
     if len(groups) > MAX_GROUPS:
         raise InputError(f"--by gives {len(groups):,} groups, and the limit is {MAX_GROUPS:,}. Group by fewer columns.")
-    question = _Question(metric, maximize, axes, form, at, targets, budgets)
+    question = _Question(metric, maximize, axes, form, at, targets, budgets, joint)
     fits = Fits()
     for values, rows in groups:
         plain = (None if pd.isna(value) else value.item() if hasattr(value, "item") else value for value in values)

@@ -44,11 +44,16 @@ class Optimum:
 
 @dataclass(frozen=True)
 class ComputeOptimal:
-    """The best size is `coefficient * train_flops^exponent` parameters."""
+    """The best size is `coefficient * train_flops^exponent` parameters.
+
+    `data_unit` is what the optima's `images_seen` count, and `assumption` what was taken for their cost, if anything.
+    """
 
     coefficient: float
     exponent: float
     budgets: list[Optimum]
+    data_unit: str = "images seen"
+    assumption: str = ""
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,7 +9,8 @@ import pandas as pd
 
 from scaling.errors import InputError, listed, shown, suggestion
 from scaling.study.units import parse_budget, parse_count, parse_latency
-from scaling.tables.columns import ALL_COSTS, CONDITIONS, COSTS, simplified
+from scaling.tables.columns import ALL_COSTS, CONDITIONS, COSTS, INFERENCE_COSTS, simplified
+from scaling.tables.magnitudes import refuse_doubtful_unit
 from scaling.tables.roles import named_roles
 from scaling.tables.table import Table
 
@@ -86,7 +87,9 @@ def with_cost(table: Table, unit: str) -> tuple[Table, str]:
     table = adjust(table) if adjust else table
     if unit == "latency" and "latency_seconds" not in table and table.studies:
         raise InputError("no run has its latency on record, as older ones do not. Pass --cost inference_flops.")
-    return table, table.column(ALL_COSTS[unit])
+    column = table.column(ALL_COSTS[unit])
+    refuse_doubtful_unit(table, column)
+    return table, column
 
 
 def _amount(budget: str, cost: str | None) -> tuple[float, str]:
@@ -119,9 +122,11 @@ def budget_and_cost(table: Table, budget: str | float | None, cost: str | None) 
         if cost == NO_COST or cost not in (None, unit):
             raise InputError(f"the budget is {shown(budget)}, but --cost is {cost}. Drop one of them.")
     if not (unit := unit or default_cost(table)):
+        in_use = [f"--cost {name}" for name, column in INFERENCE_COSTS.items() if column in table]
+        way_out = f" To compare models by their cost in use, pass {listed(in_use)}." if in_use else ""
         raise InputError(
             "the table has no column 'train_flops', 'train_seconds' or 'images_seen'. Name one that holds a cost, as "
-            "in --column train_seconds=COLUMN:hours, or pass --cost none to compare runs whatever they cost."
+            f"in --column train_seconds=COLUMN:hours, or pass --cost none to compare runs whatever they cost.{way_out}"
         )
     return amount, unit
 

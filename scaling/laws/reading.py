@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from scaling.laws.candidates import Candidates
+from scaling.tables.columns import AMOUNTS, varying
 from scaling.tables.table import Table
 
 _MOST_NAMES = 6
@@ -19,10 +20,12 @@ def how_it_was_read(table: Table, candidates: Candidates, axes: Sequence[str], b
 
     seeds = [column for column in grouping.seeds if column != "trunk_id"] or grouping.seeds
     repeated = candidates.points["seeds"].max() > 1
+    amounts = [c for c in varying(table.rows, AMOUNTS) if c not in axes and table.sources.get(c) not in axes]
     parts = {
         "score": f"{named([metric.name])} ({'higher' if metric.sign > 0 else 'lower'} is better)",
         "chosen on": named([metric.chosen_on]) * (metric.chosen_on != metric.name),
         "against": named(axes),
+        "on the largest": "" if table.studies else named(amounts),
         "settings": named(grouping.settings),
         "seeds": named(seeds) or ("rows that agree in the settings" if repeated else "none"),
         "ignored": named(grouping.unknown),

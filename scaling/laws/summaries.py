@@ -212,9 +212,11 @@ def fit_lines(fit: Fit) -> list[str]:
         lines.append(f"Compute-optimal size: {optimal.coefficient:.4g} * FLOPs^{optimal.exponent:.3f} parameters")
         lines += [
             f"At {with_unit(best.train_flops, 'train_flops')}: {format_count(best.params)} parameters on "
-            f"{with_unit(best.images_seen, 'images_seen')} give {best.y:.4g}{_outside(best.extrapolated)}"
+            f"{format_count(best.images_seen)} {optimal.data_unit} give {best.y:.4g}{_outside(best.extrapolated)}"
             for best in optimal.budgets
         ]
+        if optimal.assumption:
+            lines.append(optimal.assumption)
     if any(guess.low is not None for guess in fit.predictions) or any(need.low for need in fit.requirements):
         lines.append(f"Brackets are {fit.level:.0%} intervals for a new point.")
     lines += [f"Read as: {fit.reading}."] * bool(fit.reading)

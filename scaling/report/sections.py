@@ -29,6 +29,7 @@ from scaling.study.damage import read_record
 from scaling.study.families import family_name
 from scaling.study.tasks import CLASS_ACCURACY
 from scaling.tables.columns import ALL_COSTS, COSTS, INFERENCE_COSTS, varying, with_unit
+from scaling.tables.magnitudes import is_in_doubt
 from scaling.tables.metric import Metric, metric_kind
 from scaling.tables.paper import CITATION, DATA_NAMES, paper_results, published
 from scaling.tables.table import Table
@@ -114,7 +115,11 @@ def _compute_exhibits(table: Table, metric: Metric, cost: str) -> list[Exhibit]:
         caption = f"Each model at the largest budget that all its patch sizes reach, if they share one. {SPREAD}"
         by_patch = points.patch_points(table, metric)
         found.append(Exhibit("patch-size", "By patch size", caption, by_patch, figures.patch_figure))
-    if _has(table, "params") and len(varying(table.rows, ["model", "width", "depth"])):
+    if (
+        _has(table, "params")
+        and not is_in_doubt(table, "params")
+        and len(varying(table.rows, ["model", "width", "depth"]))
+    ):
         by_size = points.isoflop_points(table, metric)
         caption = "Each model at its best patch size and settings. A line holds one budget, and darker is dearer."
         found.append(Exhibit("isoflop", "IsoFLOP curves", caption, by_size, figures.isoflop_figure))

@@ -5,33 +5,31 @@ from dataclasses import replace
 
 import pandas as pd
 
-from scaling.tables.columns import simplified
-from scaling.tables.model_names import SEED_IN_NAME, family_of, without_seed
+from scaling.tables.columns import ALL_COSTS, simplified, words
+from scaling.tables.data_amounts import with_data_amounts
+from scaling.tables.header_units import SOME_FLOPS, TIMES, Cost, cost_in
+from scaling.tables.model_names import SEED_IN_NAME, family_of, timm_family_of, without_seed
 from scaling.tables.table import Table
 
 # What W&B, MLflow, Ray Tune and TensorBoard put before a name. Optuna's prefixes count only in its own tables.
 _PREFIX = re.compile(r"(config|cfg|args|hparams|params|metrics|summary|tags)[./:]", re.I)
 _OPTUNA_PREFIX = re.compile(r"(params|user_attrs|system_attrs)_")
-_MILLISECONDS = ("latencyms", "latencymilliseconds")
 _ALIASES = {
     "family": ("modelfamily", "archfamily"),
     "model": ("modelname", "arch", "architecture", "backbone", "network", "net", "modeltype", "modelarch"),
     "name": ("runname", "mlflowrunname", "experimentname", "expname"),
     "seed": ("randomseed", "rngseed", "randomstate", "manualseed"),
     "lr": ("learningrate", "baselr"),
-    "params": ("nparams", "numparams", "numparameters", "nparameters"),
-    "inference_flops": ("forwardflops", "flopsperimage"),
-    "latency_seconds": ("latencys", "latencysec", *_MILLISECONDS),
-    "subset_size": ("trainsize", "ntrain", "numtrainimages", "trainimages", "numtrainexamples"),
-    "images_seen": ("samplesseen", "examplesseen"),
     "test/images": ("ntest", "testsize", "numtest", "numtestimages", "testsetsize"),
-    "train_flops": ("trainingflops", "totalflops", "totalflos", "totaltrainflops"),
-    "train_seconds": ("runtime", "trainruntime", "timetotals"),
 }
 # Alone, "flops" is as often the cost of one image. No image costs this much, and few runs cost less.
 _LEAST_TRAINING_FLOPS = 1e13
-_TIME = re.compile(r"(?:total)?(?:train|training|wall|wallclock|run|elapsed)?(?:time|duration)?")
-_SECONDS = {"seconds": 1, "secs": 1, "sec": 1, "s": 1, "minutes": 60, "mins": 60, "min": 60, "hours": 3600, "h": 3600}
+# ViT-g/14 takes half of this for an image. Between the two, the user has to say.
+_MOST_INFERENCE_FLOPS = 1e12
+# Below this, a "model size" is more likely a width, or megabytes.
+_LEAST_MODEL_SIZE = 1e5
+# W&B, Hugging Face's trainer, scikit-learn and fastai write these in seconds.
+_IN_SECONDS = ("runtime", "trainruntime", "fittime")
 
 
 def is_optuna(rows: pd.DataFrame) -> bool:
@@ -44,27 +42,54 @@ def split_prefix(column: str, optuna: bool) -> tuple[str, str]:
     return (match[1].lower(), column[match.end() :]) if match else ("", column)
 
 
-def _seconds(name: str, cells: pd.Series) -> pd.Series | None:
-    """Return a column of training times in seconds, if its name or its cells give their unit."""
-    if pd.api.types.is_numeric_dtype(cells):
-        units = (unit for unit in _SECONDS if name.endswith(unit) and _TIME.fullmatch(name.removesuffix(unit)))
-        return next((cells * _SECONDS[unit] for unit in units if len(name) > 2), None)
-    if name and _TIME.fullmatch(name):
-        text = cells.dropna().astype(str)
-        times = pd.to_timedelta(text.where(text.str.contains(r"[a-z]|:\d\d:")), errors="coerce")
-        return times.dt.total_seconds().reindex(cells.index) if len(text) and times.notna().all() else None
-    return None
+def _durations(cells: pd.Series) -> pd.Series | None:
+    """Return the seconds of cells such as `1h 20m` or `01:20:00`, if all are such."""
+    text = cells.dropna().astype(str)
+    times = pd.to_timedelta(text.where(text.str.contains(r"[a-z]|:\d\d:")), errors="coerce")
+    return times.dt.total_seconds().reindex(cells.index) if len(text) and times.notna().all() else None
 
 
-def _stand_in(ours: str, name: str, cells: pd.Series) -> pd.Series | None:
-    numeric = pd.api.types.is_numeric_dtype(cells)
-    if name in (simplified(ours), *_ALIASES[ours]) and numeric != (ours in ("family", "model", "name")):
-        cells = cells / 1000 if name in _MILLISECONDS else cells
-        # scikit-learn's test_size is a share.
-        return None if ours in ("test/images", "subset_size") and cells.max() <= 1 else cells
-    if ours == "train_flops" and name in ("flops", "compute") and numeric and cells.median() >= _LEAST_TRAINING_FLOPS:
-        return cells
-    return _seconds(name, cells) if ours == "train_seconds" else None
+def _as_cost(name: str, cells: pd.Series) -> tuple[Cost, pd.Series] | None:
+    """Return the cost that a column holds, and its values in our unit."""
+    if not (cost := cost_in(name)):
+        return None
+    if not pd.api.types.is_numeric_dtype(cells):
+        seconds = _durations(cells) if cost.column in TIMES else None
+        return None if seconds is None else (Cost(cost.column, None), seconds)
+    values = cells * cost.factor if cost.factor else cells
+    if cost.column in TIMES and not cost.factor and simplified(name) not in _IN_SECONDS:
+        return None
+    if "size" in words(name) and not values.median() >= _LEAST_MODEL_SIZE:
+        return None
+    if cost.column != SOME_FLOPS:
+        return cost, values
+    if values.median() >= _LEAST_TRAINING_FLOPS:
+        return Cost("train_flops", cost.factor), values
+    is_of_an_image = values.median() < _MOST_INFERENCE_FLOPS and "compute" not in words(name)
+    return (Cost("inference_flops", cost.factor), values) if is_of_an_image else None
+
+
+def _with_costs(table: Table, names: dict[str, str]) -> Table:
+    rows = table.rows
+    sources = dict(table.sources)
+    factors = dict(table.factors)
+    for column, name in names.items():
+        if column in ALL_COSTS.values() or not (reading := _as_cost(name, rows[column])):
+            continue
+        cost, values = reading
+        if cost.column not in rows:
+            rows = rows.assign(**{cost.column: values})
+            sources[cost.column] = column
+            factors |= {column: cost.factor} if cost.factor else {}
+    return replace(table, rows=rows, sources=sources, factors=factors)
+
+
+def _stands_in(ours: str, name: str, cells: pd.Series) -> bool:
+    is_text = not pd.api.types.is_numeric_dtype(cells)
+    if name not in (simplified(ours), *_ALIASES[ours]) or is_text != (ours in ("family", "model", "name")):
+        return False
+    # scikit-learn's test_size is a share.
+    return not (ours == "test/images" and cells.max() <= 1)
 
 
 def _from_names(rows: pd.DataFrame) -> dict[str, pd.Series]:
@@ -78,19 +103,23 @@ def _from_names(rows: pd.DataFrame) -> dict[str, pd.Series]:
     models = added.get("model", rows.get("model"))
     if "family" not in rows and models is not None:
         families = models.map({model: family_of(model) for model in models.dropna().unique()})
-        if families.notna().any():
+        others = models.map({model: timm_family_of(model) for model in models.dropna().unique()})
+        # A table of nothing but EfficientNets is there to compare its models.
+        if families.notna().any() or others.nunique() > 1:
             # A model of no known family stands for itself, so that it is compared and not dropped.
-            added["family"] = families.astype(object).fillna(models)
+            added["family"] = families.astype(object).fillna(others.astype(object)).fillna(models)
     return added
 
 
 def with_our_columns(table: Table) -> Table:
     """Add each of our columns that the table lacks but has under another name, and note where it came from."""
     rows, sources, optuna = table.rows, dict(table.sources), is_optuna(table.rows)
-    names = {column: simplified(split_prefix(column, optuna)[1]) for column in rows if column not in _ALIASES}
+    names = {column: split_prefix(column, optuna)[1] for column in rows if column not in _ALIASES}
     for ours in (ours for ours in _ALIASES if ours not in rows):
-        for column in sorted(names, key=lambda column: names[column] != simplified(ours)):
-            if (cells := _stand_in(ours, names[column], rows[column])) is not None:
-                rows, sources[ours] = rows.assign(**{ours: cells}), column
+        for column in sorted(names, key=lambda column: simplified(names[column]) != simplified(ours)):
+            if _stands_in(ours, simplified(names[column]), rows[column]):
+                rows = rows.assign(**{ours: rows[column]})
+                sources[ours] = column
                 break
-    return replace(table, rows=rows.assign(**_from_names(rows)), sources=sources)
+    table = replace(table, rows=rows.assign(**_from_names(rows)), sources=sources)
+    return with_data_amounts(_with_costs(table, names), names)

@@ -21,6 +21,8 @@ UNITS = {
     "images_seen": "images seen",
     "subset_size": "training images",
 }
+# How much data a run had: in images, or else as a share or in a unit of the table's own. The largest counts.
+AMOUNTS = ("subset_size", "data_amount")
 # Runs that differ in one of these answer different questions, and are never averaged or ranked together.
 CONDITIONS = ("data", "origin", "data_fingerprint", "stage")
 PAPER_METRICS = ("imagenet", "imagenet_real", "cifar10", "cifar100", "pets", "flowers", "average5")

@@ -12,6 +12,8 @@ import webencodings
 
 from scaling.errors import InputError, located, shown
 from scaling.tables.cells import MISSING, Mark, Readings, read_number, unguarded
+from scaling.tables.header_units import factor_in
+from scaling.tables.spreads import mean_in, note_on_spread
 from scaling.tables.table import Table
 
 MAX_BYTES = 200_000_000
@@ -19,6 +21,7 @@ MAX_COLUMNS = 5_000
 _DELIMITERS = ",;\t|"
 _ROWS_TO_SNIFF = 60
 _MAY_ALL_BE_NONE = ("augmentation", "positions")
+_NOT_A_NUMBER = ("nan", "-nan", "+nan", "#num!", "tensor(nan)")
 
 Line = tuple[int, list[str]]
 
@@ -42,7 +45,7 @@ def _lines(text: str, delimiter: str) -> Iterator[Line]:
 
 
 def _is_number(cell: str) -> bool:
-    return any(read_number(cell, mark, suffixes=False) is not None for mark in (".", ","))
+    return any(read_number(mean_in(cell, is_score=False), mark, suffixes=False) is not None for mark in (".", ","))
 
 
 def _header(lines: list[Line]) -> Line | None:
@@ -115,7 +118,7 @@ def read_text(path: Path) -> str:
 
 
 def read_csv(path: Path, column_kind: Callable[[str], str], decimal: Mark | None = None) -> Table:
-    """Return a file's table, indexed by line number. `column_kind` says `text`, `count` or `any` for each name."""
+    """Return a file's table, indexed by line number. `column_kind` says what each name's cells may hold."""
     text = read_text(path)
     delimiter, header = _layout(text)
     return _typed(_lines(text, delimiter), header, delimiter, column_kind, decimal)
@@ -129,11 +132,25 @@ def read_cells(rows: Iterable[list[str]], column_kind: Callable[[str], str]) -> 
     return _typed(lines, header, ",", column_kind, None)
 
 
+def _in_the_headers_unit(header: str, values: dict[str, float]) -> dict[str, float]:
+    """Under `Params (M)`, 86 and 86M are the same."""
+    factor = factor_in(header, "params") or 1
+    return {cell: value / factor if cell[-1].isalpha() else value for cell, value in values.items()}
+
+
 def _typed(
     lines: Iterable[Line], header: Line, delimiter: str, column_kind: Callable[[str], str], decimal: Mark | None
 ) -> Table:
     notes: list[str] = []
     cells = _cells(lines, delimiter, header, notes)
+    for name in (name for name in cells if column_kind(name) != "text"):
+        means = {cell: mean_in(cell, column_kind(name) in ("score", "loss")) for cell in cells[name].unique()}
+        if column_kind(name) == "loss":
+            # Unlike an empty cell, this is what a run that diverged reports.
+            means |= {cell: "inf" for cell in means if cell.lower() in _NOT_A_NUMBER}
+        if any(mean not in (cell, "inf") for cell, mean in means.items()):
+            notes.append(note_on_spread(name))
+        cells[name] = cells[name].map(means).astype(object)
     filled = {name: [cell for cell in cells[name].unique() if cell.lower() not in MISSING] for name in cells}
     readings = {
         name: Readings(filled[name], suffixes=column_kind(name) == "count")
@@ -148,7 +165,7 @@ def _typed(
         if reading and reading.not_number is None:
             with located(f"column {shown(name)}"):
                 mark = reading.mark({decimal} if decimal else proven, delimiter)
-            columns[name] = cells[name].map(reading.values[mark]).astype(float)
+            columns[name] = cells[name].map(_in_the_headers_unit(name, reading.values[mark])).astype(float)
             if any(cell.endswith("%") for cell in filled[name]):
                 percentages.append(name)
             continue

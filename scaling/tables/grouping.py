@@ -12,7 +12,7 @@ import pandas as pd
 
 from scaling.errors import InputError, listed, shown
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
-from scaling.tables.columns import COSTS
+from scaling.tables.columns import AMOUNTS, COSTS
 from scaling.tables.model_names import family_of, without_seed
 from scaling.tables.roles import guessed_to_be_no_setting, named_roles
 from scaling.tables.table import Table
@@ -153,7 +153,7 @@ def group_runs(table: Table, used: Sequence[str] = (), axes: Sequence[str] = ())
     seen = nothing if seed is None else seed
     # Each seed may have its own timing.
     measured = (*COSTS.values(), *["latency_seconds"] * bool(seeds))
-    places = [column for column in dict.fromkeys(["subset_size", *axes]) if column in rows and column not in measured]
+    places = [column for column in dict.fromkeys([*AMOUNTS, *axes]) if column in rows and column not in measured]
     place = joined(nothing, *(codes_of(rows[column]) for column in places))
 
     def lengths(config: Codes) -> Codes:

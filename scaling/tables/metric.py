@@ -30,6 +30,7 @@ _PATTERNS = {kind: re.compile(rf"\b({pattern})\b") for kind, pattern in _KINDS.i
 _JOINED_SPLIT = re.compile(r"^(test|validation|valid|val|eval|train)(?=acc|loss|err|top)")
 # With one of these, `loss_weight`, `grad_acc`, `acc_std` or `neg_log_loss` is not what its other word says.
 _NOT_SCORES = {"weight", "scale", "coef", "grad", "steps", "fn", "type", "std", "sd", "sem", "stderr", "ci", "var"}
+_NOT_SCORES |= {"stdev", "stddev", "se"}
 _REVERSED = {"neg", "negative", "minus", "gap", "drop", "delta", "diff"}
 _METRIC_NAMES = ("metric", "metricname", "measure", "tag", "key", "variable")
 

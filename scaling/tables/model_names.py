@@ -12,6 +12,21 @@ _FAMILIES = {
     "vit": re.compile(r"(?<![a-z])(vit|deit)(?![a-z]{2})|vision[ _-]?transformer"),
     "resnet": re.compile(r"resnet|(?<![a-z\d])(?<!\d[_ -])bit(?![a-z])|(?<![a-z\d])r\d+x\d"),
 }
+# Their names give them away, whatever else is in them.
+_LATER_FAMILIES = {
+    "convnext": re.compile(r"(?<![a-z])conv[_-]?next"),
+    "swin": re.compile(r"(?<![a-z])swin(v\d|transformer|[tsbl])?(?![a-z])"),
+    "mixer": re.compile(r"(?<![a-z])(?<!conv[_-])(mlp)?mixer(?![a-z])"),
+}
+# timm's and torchvision's other families, as their models' names start.
+_TIMM_FAMILY = re.compile(
+    r"(?:timm[:/])?(?:tf_|gluon_|legacy_)?(?:se|eca)?("
+    r"efficientnet|efficientformer|efficientvit|mobilenet|mobilevit|mobileone|regnet|resnext|resnest|res2net|densenet|"
+    r"vgg|repvgg|repvit|inception|xception|nfnet|dm_nfnet|mnasnet|shufflenet|squeezenet|ghostnet|rexnet|hrnet|dla|dpn|"
+    r"beit|eva|cait|xcit|levit|maxvit|coatnet|coat|pit|pvt|twins|volo|davit|gcvit|fastvit|tiny_vit|crossvit|convit|"
+    r"mvit|hiera|focalnet|edgenext|poolformer|convformer|caformer|convmixer|resmlp|gmlp|mambaout"
+    r")(?:v\d|[xyzv]|b\d)?(?![a-z])"
+)
 # Other architectures have hybrids of their own, as MobileNetV4 does, and some end in "vit", as Tiny-ViT does.
 _OTHERS = re.compile(
     r"(?<!image)(?<!res)(?<![a-z]res)nets?(?![a-z])|netv\d|next|former|swin|mixer|(mobile|efficient|tiny|max|fast|rep)[_-]?vit"
@@ -26,11 +41,19 @@ def family_of(name: object) -> str | None:
     """Tell a family from a model's or a run's name, where the name shows just one."""
     text = _WEIGHTS_TAG.sub("", str(name)[:200].lower())
     found = [family for family, pattern in _FAMILIES.items() if pattern.search(text)]
+    if later := [family for family, pattern in _LATER_FAMILIES.items() if pattern.search(text)]:
+        return later[0] if len(later) == 1 and not found else None
     if found[:1] == ["hybrid"]:
         return "hybrid"
     if _OTHERS.match(text) or (_OTHERS.search(text) and not any(_FAMILIES[each].match(text) for each in found)):
         return None
     return "hybrid" if "hybrid" in text else found[0] if len(found) == 1 else None
+
+
+def timm_family_of(name: object) -> str | None:
+    """Tell the family of a model that we do not build, such as `efficientnet` for `tf_efficientnet_b3.ns_jft_in1k`."""
+    match = _TIMM_FAMILY.match(str(name)[:200].lower())
+    return match[1].removeprefix("dm_") if match else None
 
 
 def without_seed(names: pd.Series, seeds: pd.Series | None = None) -> pd.Series:

@@ -12,8 +12,9 @@ from scaling.study.config import READING_KEYS, RunConfig
 from scaling.study.run import OBSERVING_KEYS
 from scaling.study.tasks import CLASS_IMAGES, SCORE_PREFIXES
 from scaling.tables.aliases import is_optuna, split_prefix
-from scaling.tables.columns import CONDITIONS, COSTS, simplified, varying, words
+from scaling.tables.columns import AMOUNTS, CONDITIONS, COSTS, simplified, varying, words
 from scaling.tables.metric import metric_kind, split_of
+from scaling.tables.spreads import is_spread
 from scaling.tables.table import Table
 
 # `test-set` stands for all that makes another question, such as the data or the resolution.
@@ -38,7 +39,7 @@ _OF_THE_TEST_SET = (
     *("test/groups", "test/shared_group_images"),
 )
 _OURS: dict[str, Role] = {
-    **dict.fromkeys([*_NOT_SETTINGS, "run_id", "name", "subset_size", "diverged_seeds", *_OF_THE_TEST_SET], "identity"),
+    **dict.fromkeys([*_NOT_SETTINGS, "run_id", "name", *AMOUNTS, "diverged_seeds", *_OF_THE_TEST_SET], "identity"),
     **dict.fromkeys([*SETTINGS, "config_id"], "setting"),
     **dict.fromkeys(SEEDS, "seed"),
     "latency_seconds": "metric",
@@ -46,10 +47,13 @@ _OURS: dict[str, Role] = {
     **dict.fromkeys(CONDITIONS, "test-set"),
 }
 
+# In a table of ours, other columns stand for these. In any other, they may be all that tells two runs apart.
+_RESOLVED_IN_OURS = {"subset", "recipe", *OBSERVING_KEYS, *READING_KEYS}
+
 _SEED_NAMES = {"rep", "repeat", "repetition", "replicate", "replica", "fold", "cvfold"}
 _TEST_SET_WORDS = {
     *("dataset", "data", "task", "benchmark", "bench", "split", "set", "testset", "domain", "corruption", "severity"),
-    *("shift", "shots", "shot", "downstream", "metric", "measure", "variable"),
+    *("subset", "shift", "shots", "shot", "downstream", "metric", "measure", "variable"),
 }
 _SETTING_WORDS = {
     *("lr", "rate", "wd", "decay", "dropout", "drop", "momentum", "eps", "epsilon", "alpha", "beta", "betas", "gamma"),
@@ -82,9 +86,9 @@ def is_state(column: str) -> bool:
     return words(column)[-1:] in (("state",), ("status",)) and "random" not in words(column)
 
 
-def _by_name(column: str, cells: pd.Series, optuna: bool) -> Role | None:
+def _by_name(column: str, cells: pd.Series, optuna: bool, is_ours: bool) -> Role | None:
     is_float, is_number = pd.api.types.is_float_dtype(cells), pd.api.types.is_numeric_dtype(cells)
-    if column in _OURS:
+    if column in _OURS and (is_ours or column not in _RESOLVED_IN_OURS):
         # In others' tables, `loss` and `precision` are often scores.
         return "metric" if column in ("loss", "precision") and is_float else _OURS[column]
     prefix, name = split_prefix(column, optuna)
@@ -92,6 +96,7 @@ def _by_name(column: str, cells: pd.Series, optuna: bool) -> Role | None:
     if (
         column.startswith((*SCORE_PREFIXES, CLASS_IMAGES))
         or prefix == "metrics"
+        or is_spread(name)
         or (is_number and (metric_kind(name) or simple == "value"))
     ):
         return "metric"
@@ -99,9 +104,10 @@ def _by_name(column: str, cells: pd.Series, optuna: bool) -> Role | None:
         return "state"
     if "seed" in parts or simple in _SEED_NAMES:
         return "seed"
-    if simple in ("number", "trial", "run"):
+    # Points that were read off a figure come with their colour.
+    if simple in ("number", "trial", "run", "color", "colour", "hexcolor"):
         return "identity"
-    is_label = not is_number or not parts.isdisjoint({"severity", "shots", "shot", "task"})
+    is_label = not is_number or not parts.isdisjoint({"severity", "shots", "shot", "task", "subset"})
     of_a_test = parts & _TEST_SET_WORDS or split_of(name) in ("test", "val") or simple in ("tag", "key")
     if is_label and of_a_test and not parts & (_SETTING_WORDS | (_BOOKKEEPING_WORDS - {"name"})):
         return "test-set"
@@ -127,7 +133,8 @@ def guessed_to_be_no_setting(table: Table) -> list[str]:
 def named_roles(table: Table) -> dict[str, Role | None]:
     """Return the role of each column as the user gave it or as its name says, and None where neither does."""
     rows, optuna, copied = table.rows, is_optuna(table.rows), set(table.sources.values())
-    roles = {column: "identity" if column in copied else _by_name(column, rows[column], optuna) for column in rows}
+    is_ours = "config_id" in rows or "trunk_id" in rows
+    roles = {c: "identity" if c in copied else _by_name(c, rows[c], optuna, is_ours) for c in rows}
     if "config_id" in rows and rows["config_id"].notna().all():
         # It stands for all the settings, so nothing about them is inferred.
         roles |= {column: "identity" for column, role in roles.items() if role in (None, "setting")}

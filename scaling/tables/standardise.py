@@ -7,10 +7,12 @@ import pandas as pd
 
 from scaling.errors import InputError, shown, suggestion
 from scaling.study.config import RunConfig
-from scaling.study.units import MULTIPLES, PREFIXES
+from scaling.study.units import PREFIXES
 from scaling.tables.aliases import with_our_columns
-from scaling.tables.columns import COSTS, PAPER_METRICS, simplified
+from scaling.tables.columns import COSTS, PAPER_METRICS, simplified, varying
+from scaling.tables.header_units import COUNT_UNITS, TIME_UNITS, TIMES, cost_in, factor_in
 from scaling.tables.metric import metric_kind
+from scaling.tables.spreads import is_spread, note_on_spread
 from scaling.tables.states import finished_only
 from scaling.tables.table import Table
 
@@ -46,40 +48,58 @@ _ALIASES = {
     "validationaccuracy": "val/accuracy",
     "testacc": "test/accuracy",
 }
-UNITS = {
-    **{"percent": 0.01, "%": 0.01, "fraction": 1.0, "flops": 1.0, "images": 1.0},
-    **{"seconds": 1.0, "s": 1.0, "minutes": 60.0, "min": 60.0, "hours": 3600.0, "h": 3600.0, "days": 86400.0},
-    **{"k": 1e3, "thousands": 1e3, "m": 1e6, "millions": 1e6, "b": 1e9, "billions": 1e9},
-    **{f"{name}flops": float(MULTIPLES[letter]) for prefix, letter in PREFIXES.items() for name in (letter, prefix)},
-}
+_PLAIN_UNITS = {"percent": 0.01, "%": 0.01, "fraction": 1.0, "ones": 1.0, "flops": 1.0, "images": 1.0}
+_FLOP_UNITS = {f"{name}flops": COUNT_UNITS[name] for pair in PREFIXES.items() for name in pair}
+UNITS = _PLAIN_UNITS | TIME_UNITS | COUNT_UNITS | _FLOP_UNITS
+# After a name that is no cost, "(g)" or "(t)" could be anything.
+_UNITS_OF_ANY_COLUMN = {unit: size for unit, size in UNITS.items() if unit not in ("d", "e", "g", "p", "t", "ms", "us")}
 _BRACKETED = re.compile(r"(?P<name>.{1,200}?)\s*[(\[](?P<unit>[^()\[\]]{1,20})[)\]]")
+_PERCENT = re.compile(r"(?P<name>.{1,200}?)(?:\s*%|[\s_,/-]+(?:in )?(?:%|pct|percent))", re.I)
 
 
 def _name_and_unit(header: str) -> tuple[str, float | None]:
-    match = _BRACKETED.fullmatch(header)
-    if match and (unit := UNITS.get(match["unit"].strip().lower())):
-        return match["name"], unit
-    return header, None
+    """Take a header apart. A cost under another name than ours stays whole, for `aliases.py` to read."""
+    if (match := _PERCENT.fullmatch(header)) and metric_kind(match["name"]):
+        return match["name"], UNITS["percent"]
+    if not (match := _BRACKETED.fullmatch(header)):
+        return header, None
+    if cost := cost_in(header):
+        simple = simplified(match["name"])
+        is_ours = cost.column in (_STANDARD.get(simple), _ALIASES.get(simple))
+        return (match["name"], cost.factor) if is_ours else (header, None)
+    factor = _UNITS_OF_ANY_COLUMN.get(match["unit"].strip().lower())
+    return (match["name"], factor) if factor else (header, None)
 
 
 def parse_mapping(columns: Mapping[str, str]) -> dict[str, tuple[str, float | None]]:
     """Read `{"train_flops": "Compute:exaflops"}` as our name, their name and the factor of their unit."""
     mapping = {}
-    for ours, source in columns.items():
+    for name, source in columns.items():
+        ours = _STANDARD.get(simplified(name), name)
+        units = TIME_UNITS if ours in TIMES else UNITS
         theirs, colon, unit = source.rpartition(":")
-        if colon and unit.strip().lower() not in UNITS and unit.isalpha():
-            raise InputError(f"--column {ours}: unknown unit {shown(unit)}. {suggestion(unit, UNITS)}")
-        factor = UNITS.get(unit.strip().lower()) if colon else None
-        mapping[_STANDARD.get(simplified(ours), ours)] = (theirs if factor else source).strip(), factor
+        if colon and unit.strip().lower() not in units and unit.isalpha():
+            raise InputError(f"--column {name}: unknown unit {shown(unit)}. {suggestion(unit, units)}")
+        factor = units.get(unit.strip().lower()) if colon else None
+        mapping[ours] = (theirs if factor else source).strip(), factor
     return mapping
 
 
 def column_kind(header: str, mapping: Mapping[str, tuple[str, float | None]]) -> str:
-    """Tell whether a column is `text`, a `count` (which may be written like 86M), or `any`."""
+    """Tell whether a column is `text`, a `count` (which may be written like 86M), a `loss`, a `score` or `any`."""
     mapped = {simplified(theirs): ours for ours, (theirs, _) in mapping.items()}
     simple = simplified(_name_and_unit(header)[0])
     name = mapped.get(simplified(header)) or _STANDARD.get(simple) or _ALIASES.get(simple)
-    return "text" if name in _TEXT else "count" if name in _COUNTS else "any"
+    if name in _TEXT:
+        return "text"
+    cost = cost_in(name or header)
+    if cost and cost.column in TIMES:
+        # "5m" is no five million seconds.
+        return "any"
+    if cost or name in _COUNTS:
+        return "count"
+    kind = metric_kind(name or header)
+    return "loss" if kind == "loss" else "score" if kind else "any"
 
 
 def _renamed(table: Table, mapping: Mapping[str, tuple[str, float | None]]) -> dict[str, tuple[str, float | None]]:
@@ -87,7 +107,8 @@ def _renamed(table: Table, mapping: Mapping[str, tuple[str, float | None]]) -> d
     sources = {}
     for ours, (theirs, factor) in mapping.items():
         header = table.column(theirs)
-        sources[ours] = header, factor or _name_and_unit(header)[1]
+        in_header = factor_in(header, ours) if ours in (*_COUNTS, *TIMES) else None
+        sources[ours] = header, factor or in_header or _name_and_unit(header)[1]
     taken = {header for header, _ in sources.values()}
     # Our exact spelling goes first, so that it keeps its name where another differs only in case, as W&B's do.
     for header in sorted((column for column in table.rows if column not in taken), key=lambda name: name not in _OURS):
@@ -147,7 +168,13 @@ def one_name_for_each_data(table: Table) -> Table:
 
 def interpret(table: Table) -> Table:
     """Do what any table needs, even one in our units: find our columns in it, and keep the finished runs."""
-    return finished_only(one_name_for_each_data(with_our_columns(table)))
+    table = finished_only(one_name_for_each_data(with_our_columns(table)))
+    rows = table.rows
+    spreads = [column for column in rows if is_spread(column)]
+    if spreads and not varying(rows, ["seed"]) and note_on_spread(spreads[0]) not in table.notes:
+        table = table.noting(note_on_spread(spreads[0]))
+    losses = [column for column in rows if metric_kind(column) == "loss" and rows[column].dtype == float]
+    return table.with_rows(rows.assign(**{column: table.numbers(column) for column in losses}))
 
 
 def standardise(raw: Table, mapping: Mapping[str, tuple[str, float | None]], roles: Mapping[str, str]) -> Table:

@@ -10,7 +10,7 @@ import pandas as pd
 from scaling.errors import InputError, listed, shown
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import simplified
-from scaling.tables.grouping import codes_of, joined
+from scaling.tables.divergence import length_column, lost_their_loss, settings_codes
 from scaling.tables.roles import named_roles
 from scaling.tables.table import Table
 
@@ -68,15 +68,12 @@ def _states(table: Table) -> pd.Series:
 
 def _diverged_seeds(finished: Table, diverged: pd.DataFrame) -> np.ndarray:
     """Count, for each finished run, the diverged ones with its settings that were meant to be as long."""
-    rows, roles = finished.rows, named_roles(finished)
-    alike = [c for c, role in roles.items() if role in ("setting", "test-set", None) and diverged[c].notna().any()]
-    # A column of unknown role that differs from run to run is a measurement.
-    alike = [c for c in alike if roles[c] or len(rows[c].unique()) <= len(rows) / 2]
+    rows = finished.rows
     both = pd.concat([rows, diverged])
-    keys = joined(np.zeros(len(both), int), *(codes_of(both[c]) for c in (*alike, "subset_size") if c in both))
-    column = next((c for c in ("steps", "train_flops", "images_seen", "epochs") if c in both), None)
+    keys = settings_codes(finished, both, diverged)
+    column = length_column(rows)
     lengths = pd.to_numeric(both[column], errors="coerce").to_numpy(float) if column else np.full(len(both), np.nan)
-    slack, counts = 1 + SAME_BUDGET * (column != "steps"), np.zeros(len(rows), int)
+    slack, counts = 1 + SAME_BUDGET * (column in ("train_flops", "images_seen")), np.zeros(len(rows), int)
     members = pd.Series(range(len(rows))).groupby(keys[: len(rows)]).indices
     for key, length in zip(keys[len(rows) :], lengths[len(rows) :], strict=True):
         own = members.get(key, np.array([], int))
@@ -91,10 +88,14 @@ def _diverged_seeds(finished: Table, diverged: pd.DataFrame) -> np.ndarray:
 def finished_only(table: Table) -> Table:
     """Move the runs without a result to `unfinished`. Each that diverged adds to its siblings' `diverged_seeds`."""
     states = _states(table)
+    without_loss = lost_their_loss(table, unfinished=states != "")
+    states = states.mask(without_loss, "diverged")
     if not (out := states != "").any():
         return table
     counts = listed((f"{count} {state}" for state, count in sorted(Counter(states[out]).items())), "and")
     note = f"Left out {out.sum()} of {len(out)} runs that have no result: {counts}."
+    if without_loss.any():
+        note += " A run counts as diverged where its loss is nan, infinite or empty, and another seed's is not."
     kept = replace(table.keeping(~out), unfinished=table.rows[out].assign(state=states[out])).noting(note)
     if (states == "diverged").any() and len(kept.rows):
         more = _diverged_seeds(kept, table.rows[states == "diverged"])

@@ -1,5 +1,6 @@
 """A results table, with what was learnt while reading it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -87,6 +88,11 @@ class Table:
             return cells
         values = pd.to_numeric(cells, errors="coerce").astype(float)
         if len(text := cells[values.isna() & cells.notna()]):
+            if re.search(r"\d\s*(±|\+/?-)\s*\d", str(text.iloc[0])):
+                raise InputError(
+                    f"{column} holds {shown(text.iloc[0])}, a mean with its spread. Give a row for each seed, or the "
+                    "means alone."
+                )
             cause = self.not_numbers.get(column) or f"{column} holds {shown(text.iloc[0])}, not a number."
             raise InputError(f"{cause} Correct the cell, or empty it.")
         return values.where(np.isfinite(values))

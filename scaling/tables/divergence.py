@@ -1,0 +1,76 @@
+"""Finding the runs that diverged, in a table that says so only by their missing loss."""
+
+import numpy as np
+import pandas as pd
+
+from scaling.tables.budgets import SAME_BUDGET
+from scaling.tables.columns import AMOUNTS, varying
+from scaling.tables.grouping import codes_of, joined
+from scaling.tables.metric import metric_kind
+from scaling.tables.roles import named_roles
+from scaling.tables.table import Table
+
+_PROGRESS = ("step", "epoch")
+_LENGTHS = ("steps", "train_flops", "images_seen", "epochs")
+# Seeds differ by a few points. A run that diverged is at chance: at most half, where its siblings have 2/3 or more.
+_COLLAPSED = 0.75
+
+
+def settings_codes(table: Table, runs: pd.DataFrame, lost: pd.DataFrame) -> np.ndarray:
+    """Number `runs` by their settings and data, going only by the columns that some of the `lost` ones recorded."""
+    roles = named_roles(table)
+    alike = [c for c, role in roles.items() if role in ("setting", "test-set", None) and lost[c].notna().any()]
+    # A column of unknown role that differs from run to run is a measurement.
+    alike = [c for c in alike if roles[c] or len(table.rows[c].unique()) <= len(table.rows) / 2]
+    return joined(np.zeros(len(runs), int), *(codes_of(runs[c]) for c in (*alike, *AMOUNTS) if c in runs))
+
+
+def length_column(rows: pd.DataFrame) -> str | None:
+    """Return the column that says how far a run got. The rows of a learning curve may all carry its whole cost."""
+    lengths = [*varying(rows, _PROGRESS), *_LENGTHS]
+    return next((column for column in lengths if column in rows), None)
+
+
+def _scores(rows: pd.DataFrame, *kinds: str) -> list[str]:
+    return [c for c in rows if metric_kind(c) in kinds and pd.api.types.is_float_dtype(rows[c])]
+
+
+def _has_failed(rows: pd.DataFrame, settings: np.ndarray, has_loss: pd.Series) -> pd.Series:
+    """Tell which runs have no score at all, or an accuracy far below that of their siblings with a loss."""
+    failed = ~np.isfinite(rows[_scores(rows, "accuracy", "error", "score", "loss")]).any(axis=1)
+    for column in _scores(rows, "accuracy", "error"):
+        accuracy = rows[column]
+        if metric_kind(column) == "error":
+            accuracy = (1 if accuracy.max() <= 1 else 100) - accuracy
+        failed |= accuracy < _COLLAPSED * accuracy.where(has_loss).groupby(settings).transform("median")
+    return failed
+
+
+def lost_their_loss(table: Table, unfinished: pd.Series) -> pd.Series:
+    """Tell which runs diverged: they lack a loss that another seed of their settings has, that far into training.
+
+    A loss that is written as nan or inf is enough. An empty one may only not have been logged, so the run must also
+    have failed by its other scores, and not be `unfinished` for another cause.
+    """
+    rows = table.rows
+    diverged = pd.Series(False, rows.index)
+    losses = [column for column in _scores(rows, "loss") if not np.isfinite(rows[column]).all()]
+    if not losses or "diverged_seeds" in rows:
+        return diverged
+    seeds = [column for column, role in named_roles(table).items() if role == "seed"]
+    is_curve = bool(varying(rows, _PROGRESS))
+    settings = settings_codes(table, rows, rows[~np.isfinite(rows[losses]).all(axis=1)])
+    run = joined(settings, *(codes_of(rows[column]) for column in seeds))
+    if not seeds and not is_curve:
+        run = np.arange(len(rows))
+    measure = length_column(rows)
+    length = pd.to_numeric(rows[measure], errors="coerce").fillna(0) if measure else pd.Series(0.0, rows.index)
+    for column in losses:
+        has_loss = np.isfinite(rows[column])
+        reached = length.where(has_loss & ~unfinished)
+        # Seeds of one budget stop up to a step apart.
+        others_got_there = reached.groupby(settings).transform("max") * (1 + SAME_BUDGET) >= length
+        it_went_on = length.where(has_loss).groupby(run).transform("max") >= length
+        is_evident = np.isinf(rows[column]) | (_has_failed(rows, settings, has_loss) & ~unfinished)
+        diverged |= ~has_loss & others_got_there & ~it_went_on & is_evident
+    return diverged
