@@ -103,6 +103,17 @@ def test_damaged_runs_of_any_round_are_trained_again(answered, tmp_path):
 
 
 @pytest.mark.slow
+def test_after_clean_the_answer_needs_no_training_and_a_deleted_model_comes_back(answered, tmp_path):
+    study = shutil.copytree(answered[0], tmp_path / "study")
+    model = Path(answered[1]["answers"][0]["model_folder"]).name
+    scaling.clean_study(study, yes=True)
+    assert asked(study)["trained_now"] == 0
+    scaling.clean_study(study, f"run_id={model}", yes=True)
+    assert asked(study)["trained_now"] == 1
+    assert scaling.load_trained(study).run.id == model
+
+
+@pytest.mark.slow
 def test_a_pretrained_model_is_tried_as_a_probe_and_fine_tuned(answered, tmp_path):
     backbone = answered[1]["answers"][0]["model_folder"]
     answer = scaling.ask("digits", tmp_path, "3e9 flops", "2e8 flops", models=backbone, quiet=True)
