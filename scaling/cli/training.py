@@ -8,7 +8,6 @@ import typer
 import scaling
 from scaling.cli.options import Overrides, Slurm, TrustCode, Workers, overrides_of, with_hardware_flags
 from scaling.cli.output import AsJson, show, show_json, show_result, show_table, tell
-from scaling.study.trust import trusting
 
 commands = typer.Typer()
 
@@ -115,8 +114,7 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """List a sweep's runs and what they will cost, without training them."""
-    with trusting(trust_code):
-        planned = scaling.plan_sweeps(sweeps, overrides_of(assignments), out=out)
+    planned = scaling.plan_sweeps(sweeps, overrides_of(assignments), out=out, trust_code=trust_code)
     show_result(planned, as_json)
 
 
@@ -136,17 +134,16 @@ def run(
     resources: "scaling.Resources",
 ) -> None:
     """Train the runs that a study lacks. The same command continues after an interruption."""
-    options: dict[str, Any] = {"workers": workers, "resources": resources}
+    options: dict[str, Any] = {"workers": workers, "resources": resources, "trust_code": trust_code}
     overrides = overrides_of(assignments)
     if (dry_run or detach) and not slurm:
         raise scaling.InputError("--dry-run and --detach go with --slurm FILE. To see the runs, use `scaling plan`.")
-    with trusting(trust_code):
-        if slurm and dry_run:
-            print(scaling.slurm_script(sweeps, out, slurm, overrides, **options))
-            return
-        outcome = scaling.run_sweeps(
-            sweeps, out, overrides, retry_failed=retry_failed, slurm=slurm, detach=detach, **options
-        )
+    if slurm and dry_run:
+        print(scaling.slurm_script(sweeps, out, slurm, overrides, **options))
+        return
+    outcome = scaling.run_sweeps(
+        sweeps, out, overrides, retry_failed=retry_failed, slurm=slurm, detach=detach, **options
+    )
     if detach:
         show(f"Follow it with `scaling status {out}`.")
     else:
@@ -168,8 +165,7 @@ def train(
     from scaling.sweep.file import flatten, read_settings
 
     settings = (read_settings(params) if params else {}) | flatten(overrides_of(assignments))
-    with trusting(trust_code):
-        outcome = scaling.train_run(settings, out, resources=resources)
+    outcome = scaling.train_run(settings, out, resources=resources, trust_code=trust_code)
     # A diverged run is an answer to the sweep's question, and after three failures an agent would stop.
     _conclude(outcome, may_diverge=under_agent())
 

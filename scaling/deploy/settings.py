@@ -18,7 +18,13 @@ from scaling.study.run import Run
 EXPORT_FORMAT = 1
 _KEYS = ("label_names", "preprocessing", "loss", "several_labels", "precision", "fast_layers")
 # What a record of the data, or an export, means by the steps that it does not name.
-_NO_STORAGE = {"stored_size": None, "stored_whole": False, "packed_side": None, "ranges": {}, "peaks": {}}
+_NO_STORAGE: dict[str, Any] = {
+    "stored_size": None,
+    "stored_whole": False,
+    "packed_side": None,
+    "ranges": {},
+    "peaks": {},
+}
 
 
 def _of_export(folder: Path) -> dict[str, Any]:

@@ -18,7 +18,6 @@ from scaling.launch.slurm import run_on_slurm
 from scaling.launch.slurm_file import Cluster, read_cluster
 from scaling.launch.wandb_sync import WandbSync, under_agent
 from scaling.launch.worker_pool import WorkerPool
-from scaling.models.vetting import record_network
 from scaling.printing import harmless
 from scaling.study.folder import Status, Study
 from scaling.study.resources import Resources
@@ -70,9 +69,6 @@ class Launcher:
                     f"batch_size {run.config.batch_size} leaves fewer than two images for each of "
                     f"{self.resources.ranks} devices. Raise it, or use fewer devices."
                 )
-        for run in runs:
-            if not run.start:
-                record_network(run.architecture)
         study.register(runs)
         for run in runs:
             if self.retry_failed and (status := study.recorded_status(run)).state in ("failed", "diverged"):

@@ -8,6 +8,7 @@ import timm
 from scaling.errors import InputError, shown, suggestion
 from scaling.models.names import resolve_model
 from scaling.models.user_code import find_code, is_code
+from scaling.models.vetting import record_network
 from scaling.study.run import Architecture
 
 # timm's modules that hold one of our families.
@@ -28,7 +29,7 @@ def any_model(
     if is_code(spec):
         code = find_code(spec)
         name = f"{Path(spec.rpartition(':')[0].strip()).name}:{code.name}"
-        return name, Architecture(family=code.name.lower(), factory=code, **common)
+        return name, record_network(Architecture(family=code.name.lower(), factory=code, **common))
     if not spec.startswith("timm:"):
         return resolve_model(spec, image_size=image_size, classes=classes, **shape)
     # What follows a dot names weights.
@@ -39,4 +40,5 @@ def any_model(
             f"timm has no model {shown(name)}. {close if close.startswith('Did') else 'See timm.list_models().'}"
         )
     sized = bool(getattr(timm.models.get_pretrained_cfg(name), "fixed_input_size", False))
-    return f"timm:{name}", Architecture(family=timm_family(name), timm_name=name, takes_image_size=sized, **common)
+    network = Architecture(family=timm_family(name), timm_name=name, takes_image_size=sized, **common)
+    return f"timm:{name}", record_network(network)

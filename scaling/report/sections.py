@@ -25,7 +25,7 @@ from scaling.report.study_exhibits import (
 )
 from scaling.report.style import metric_name
 from scaling.report.views import Views, ranking_of, views_of
-from scaling.study.damage import read_record
+from scaling.study.answers import read_answer
 from scaling.study.families import family_name
 from scaling.study.tasks import CLASS_ACCURACY
 from scaling.tables.columns import ALL_COSTS, COSTS, INFERENCE_COSTS, varying, with_unit
@@ -192,9 +192,10 @@ def _answered(section: Section, table: Table, metric: Metric, unit: str, share: 
 
 def _of_a_search(section: Section, table: Table) -> None:
     """Add what `ask` said of these runs, whose verdict allows for more than that of `compare` can."""
-    for answer in filter(None, (read_record(Path(study) / "answer.json", families=list) for study in table.studies)):
-        if set(answer["answers"][-1]["ranking"][0]["run_ids"]) <= set(table.rows["run_id"]):
-            section.exhibits.append(spend_exhibit(answer["families"]))
+    for answer in filter(None, (read_answer(Path(study)) for study in table.studies)):
+        ranking = answer.answers[-1].ranking
+        if answer.families and ranking and set(ranking[0].run_ids) <= set(table.rows["run_id"]):
+            section.exhibits.append(spend_exhibit([family.model_dump() for family in answer.families]))
             next(iter(section.opening.values()))["cautions"].append(
                 "scaling ask chose these runs. Its own verdict, under 'Where the spend went', also allows for its "
                 "repeated looks and for settings that it has not tried."

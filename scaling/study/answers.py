@@ -28,6 +28,17 @@ class StoredFinding(BaseModel):
         return PurePath(self.model_folder).name
 
 
+class StoredSpend(BaseModel):
+    """What a search spent on one family, and what came of it."""
+
+    family: str
+    search_runs: int
+    search_flops: float
+    seed_runs: int
+    seed_flops: float
+    outcome: str
+
+
 class StoredAnswer(BaseModel):
     """An answer.json. The last of its `answers` is that at the largest budget and subset.
 
@@ -35,6 +46,7 @@ class StoredAnswer(BaseModel):
     """
 
     answers: list[StoredFinding] = Field(min_length=1)
+    families: list[StoredSpend] = []
     runs: int = 0
     spent_seconds: float = 0.0
     answered_at: float = 0.0

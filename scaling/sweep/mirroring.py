@@ -33,8 +33,9 @@ _WORDNET_ID = re.compile(r"n\d{8}")
 _IMAGES, _SIDE, _FILTERS, _KERNEL, _CELLS = 2000, 32, 48, 5, 3
 # In standard errors. Harm is sought in every pair of classes, so that chance alone would often reach two.
 _TOLD_APART, _HARMED = 2, 3
-# With thousands of images, a loss too small to matter is significant too.
-_TOLERATED_LOSS = 0.1
+# A mirror that turns one class into another takes all of their separation. Shadows that always fall one way take up to
+# 0.3 of it between EuroSAT's classes, whose labels a mirror keeps.
+_TOLERATED_LOSS = 1 / 3
 
 
 def _sample(split: Split) -> tuple[torch.Tensor, np.ndarray]:

@@ -13,6 +13,7 @@ from scaling.launch.local import default_workers
 from scaling.launch.machine import machine_timings
 from scaling.study.resources import Resources
 from scaling.study.run import Run
+from scaling.study.trust import trusting
 from scaling.sweep.calibrate import Calibration
 from scaling.sweep.expand import Request, Sweeps, make_plan, read_sweeps, requests_of
 from scaling.sweep.file import plain
@@ -40,7 +41,9 @@ def _plan(requests: list[Request], out: Folder | None) -> Plan:
             return plan_with_timings(requests, scratch, launcher)
 
 
-def plan_sweeps(sweeps: Sweeps, overrides: Mapping[str, Any] | None = None, *, out: Folder | None = None) -> Plan:
+def plan_sweeps(
+    sweeps: Sweeps, overrides: Mapping[str, Any] | None = None, *, out: Folder | None = None, trust_code: bool = False
+) -> Plan:
     """Return the runs of some sweeps, and their cost, without training them.
 
     A time budget uses the timing recorded in the study `out`. Where there is none, one is taken here and dropped.
@@ -52,7 +55,9 @@ def plan_sweeps(sweeps: Sweeps, overrides: Mapping[str, Any] | None = None, *, o
         warnings.warn(
             f"{place or 'the sweep'}: its runs depend on their results, so {how}{stop}.", ScalingWarning, stacklevel=2
         )
-    plan, resources = _plan(requests_of(read), out), Resources()
+    with trusting(trust_code):
+        plan = _plan(requests_of(read), out)
+    resources = Resources()
     estimate = wall_time(
         group_by_trunk(plan.runs), plan.held_out, machine_timings(resources), default_workers(resources)
     )

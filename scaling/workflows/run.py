@@ -19,6 +19,7 @@ from scaling.launch.worker_pool import WorkerPool
 from scaling.study.folder import Study
 from scaling.study.resources import Resources
 from scaling.study.run import Run
+from scaling.study.trust import trusting
 from scaling.sweep.calibrate import Calibration
 from scaling.sweep.expand import Request, Sweeps, make_plan, read_sweeps, requests_at, requests_of
 from scaling.sweep.file import Sweep, flatten, plain
@@ -97,6 +98,7 @@ def run_sweeps(
     detach: bool = False,
     quiet: bool = False,
     pool: WorkerPool | None = None,
+    trust_code: bool = False,
 ) -> Outcome:
     """Train the runs of some sweeps that the study `out` does not have yet, and wait for them.
 
@@ -105,7 +107,7 @@ def run_sweeps(
     """
     requests, adaptive = _split(sweeps, overrides, "--detach" * detach)
     options = {"workers": workers, "retry_failed": retry_failed, "detach": detach, "quiet": quiet}
-    with open_launcher(resources, slurm, pool, **options) as launcher:
+    with trusting(trust_code), open_launcher(resources, slurm, pool, **options) as launcher:
         return _plan_train_and_score(requests, out, launcher, adaptive)
 
 
@@ -116,10 +118,14 @@ def train_run(
     resources: Resources | None = None,
     quiet: bool = False,
     pool: WorkerPool | None = None,
+    trust_code: bool = False,
 ) -> Outcome:
     """Train one run in the study `out`, or continue it. One that failed before is tried again."""
     request = Request(flatten(plain(settings)))
-    with open_launcher(resources, None, pool, workers=1, retry_failed=True, quiet=quiet) as launcher:
+    with (
+        trusting(trust_code),
+        open_launcher(resources, None, pool, workers=1, retry_failed=True, quiet=quiet) as launcher,
+    ):
         return _plan_train_and_score([request], out, launcher)
 
 
@@ -131,10 +137,12 @@ def slurm_script(
     *,
     workers: int | None = None,
     resources: Resources | None = None,
+    trust_code: bool = False,
 ) -> str:
     """Return the job script that `run_sweeps` would submit for a new study, without submitting or writing anything."""
     cluster = read_cluster(slurm)
     resources = cluster.resources(resources or Resources())
-    plan = make_plan(_split(sweeps, overrides, "--dry-run")[0], Calibration(Path(out) / "calibration"), resources)
+    with trusting(trust_code):
+        plan = make_plan(_split(sweeps, overrides, "--dry-run")[0], Calibration(Path(out) / "calibration"), resources)
     job = Job(study=Path(out).resolve(), trunks=group_by_trunk(plan.runs), resources=resources)
     return job_script(job, cluster, workers)

@@ -237,7 +237,8 @@ class Shapes:
             return self._listed[key]
         shape = run.architecture
         is_open = len(self._ladders.get(shape.family, ())) > 1 and _OF_THE_MODEL.isdisjoint(self._variants[0])
-        if not is_open or not shape.is_ours or run.start:
+        # Its name is resolved below as if the user had typed it, so a stored one must not name code or a download.
+        if not is_open or not shape.is_ours or run.start or ":" in run.config.model:
             return None
         own = run.config.model_dump(include=_OF_THE_MODEL, exclude_defaults=True)
         for settings in (own | variant for variant in self._variants):

@@ -140,3 +140,9 @@ def test_names_are_canonical():
     assert resolve_model("ViT-B/16", patch_size=32) == resolve_model("ViT-B/32")
     with pytest.raises(InputError, match="Did you mean 'ViT-nano'"):
         resolve_model("ViT-nanno")
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet34d", "vit_tiny_patch16_224", "EfficientNet_B0"])
+def test_a_name_of_timms_is_pointed_to_its_prefix(name):
+    with pytest.raises(InputError, match=f"Did you mean 'timm:{name.lower()}'"):
+        resolve_model(name)

@@ -16,8 +16,10 @@ from scaling import InputError
 from scaling.search.journal import Entry, Journal, Page
 from scaling.study.files import cache_dir
 from scaling.study.folder import Study
+from scaling.sweep.resolve import Resolver
 from scaling.workflows.journal_check import check_journal
 from scaling.workflows.posing import Asked
+from scaling.workflows.shapes import Shapes
 
 QUICK = {"data": "digits", "budget": "3 steps", "max_test_images": 20}
 pytestmark = pytest.mark.xdist_group("trust")
@@ -135,6 +137,25 @@ def test_a_library_model_may_not_load_files_or_fetch_any(theirs, tmp_path, chang
 def test_a_library_model_with_plain_arguments_needs_no_trust(theirs, tmp_path):
     plain = {"timm_name": "test_resnet", "model_args": '{"act_layer": "gelu", "drop_path_rate": 0.1}'}
     assert scaling.load_trained(with_architecture(theirs, tmp_path, factory=None, **plain))
+
+
+def test_planning_records_the_arguments_too(theirs, tmp_path):
+    edited = with_architecture(theirs, tmp_path, model_args='{"width": 8}')
+    tiny_run(model=f"{theirs.home}/net.py:build")
+    with pytest.raises(InputError, match="--trust-code"):
+        scaling.load_trained(edited)
+    tiny_run(model=f"{theirs.home}/net.py:build", model_args={"width": 8})
+    assert scaling.load_trained(edited).network()
+
+
+def test_a_search_does_not_run_the_model_that_a_stored_run_names(theirs):
+    plain = tiny_run(**QUICK)
+    forged = plain.model_copy(
+        update={"config": plain.config.model_copy(update={"model": f"{theirs.home}/net.py:build"})}
+    )
+    assert forged.id == plain.id
+    assert Shapes(["vit"], {"data": "digits"}, {}, Resolver()).settings_of(forged, lambda _: 0) is None
+    assert not theirs.marker.exists()
 
 
 def test_a_journal_may_name_only_what_the_question_does(tmp_path):

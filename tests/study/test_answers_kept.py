@@ -6,15 +6,18 @@ score on the question's data, and a run on other data has a better one still.
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from helpers import ROOT, tiny_run, train_here
 
 import scaling
 from scaling import InputError, ScalingWarning
+from scaling.report.sections import _of_a_search
 from scaling.search.journal import Journal
 from scaling.study.answers import read_answer
 from scaling.study.folder import Study
+from scaling.tables.study_input import study_results
 from scaling.workflows import merge_searches
 
 ANSWERED, INTERRUPTED = "asks/fa89e8dc06df", "asks/4b6ca5c39756"
@@ -83,6 +86,15 @@ def test_a_damaged_answer_costs_no_model_and_is_named(study, text):
     assert WINNER in with_weights(study)
     with pytest.raises(InputError, match=r"answer\.json is damaged"):
         model_of(study)
+
+
+def test_a_report_does_without_a_damaged_answer(study):
+    section = SimpleNamespace(exhibits=[], opening={"": {"cautions": []}})
+    _of_a_search(section, study_results(study))
+    assert len(section.exhibits) == 1
+    (study / "answer.json").write_text('{"families": [], "answers": [7]}')
+    _of_a_search(section, study_results(study))
+    assert len(section.exhibits) == 1
 
 
 def test_a_refitted_final_model_is_kept_and_used_over_a_short_trial(tmp_path):
