@@ -1,6 +1,5 @@
 """The figures that judge a study. Each takes its points, from `scaling.report.study_points`."""
 
-import json
 from typing import Any
 
 import numpy as np
@@ -155,7 +154,7 @@ def _cell(axes: Axes, cell: Any, x: int, y: int, looks: dict[str, tuple[str, str
         Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=face, edgecolor="0.85", hatch="////" * (not is_decided), lw=0)
     )
     axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, edgecolor="white", linewidth=1.5))
-    names = [cell.leader] if is_decided else json.loads(cell.contenders)
+    names = [cell.leader] if is_decided else cell.contenders.split("\n")
     for place, name in enumerate(names):
         across = x + min(0.25, 0.8 / len(names)) * (place - (len(names) - 1) / 2)
         colour, marker = looks[name]
@@ -168,7 +167,7 @@ def _cell(axes: Axes, cell: Any, x: int, y: int, looks: dict[str, tuple[str, str
 def winner_figure(points: pd.DataFrame) -> Figure:
     """The winner at each budget and amount of data, with its lead. An undecided cell shows who is not ruled out."""
     looks = _looks(
-        points.assign(family=points["contenders"].map(json.loads)).explode("family") if len(points) else points
+        points.assign(family=points["contenders"].str.split("\n")).explode("family") if len(points) else points
     )
     sizes, column = points["subset_size"].astype(float).fillna(0), ALL_COSTS[points["cost"].iloc[0]]
     budgets, subsets = sorted(points["budget"].unique()), sorted(sizes.unique())

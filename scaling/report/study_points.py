@@ -1,6 +1,5 @@
 """The points of the figures that judge a study: its tuning, its laws, its winners, its best sizes and its classes."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -13,6 +12,7 @@ from scaling.laws.contest import Contest
 from scaling.laws.fit import fit_laws
 from scaling.laws.isoflop import isoflop_curves
 from scaling.laws.question import at_their_time_budgets, default_cost, has_time_budgets
+from scaling.printing import one_line
 from scaling.report.points import compute_points, isoflop_points, tidy
 from scaling.report.views import budgets_of, on_each_subset
 from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES
@@ -122,15 +122,20 @@ def law_points(
     return pd.concat(parts, ignore_index=True).assign(cost=cost) if parts else pd.DataFrame()
 
 
+def _contenders(comparison: Comparison) -> str:
+    """Return the families that are not ruled out, one on each line."""
+    return "\n".join(one_line(each.family) for each in comparison.ranking if each.family not in comparison.ruled_out)
+
+
 def cells_of(comparisons: Mapping[int | None, Iterable[Comparison]], families: int) -> pd.DataFrame:
     """Return the winner map's cells, from the comparisons on each subset that have all the `families`."""
     return pd.DataFrame(
         {"origin": each.scope.get("origin", "measured"), "metric": each.metric, "cost": each.cost}
         | {"budget": each.budget, "subset_size": subset or each.scope.get("subset_size"), "verdict": each.verdict}
-        | {"winner": each.winner, "leader": each.ranking[0].family, "value": each.ranking[0].value}
+        | {"winner": each.winner, "leader": one_line(each.ranking[0].family), "value": each.ranking[0].value}
         | {"lead": each.margin and each.margin.value, "in_points": each.in_points}
         | {"lead_low": each.margin and each.margin.low, "lead_high": each.margin and each.margin.high}
-        | {"contenders": json.dumps([own.family for own in each.ranking if own.family not in each.ruled_out])}
+        | {"contenders": _contenders(each)}
         | {"run_ids": "; ".join(run for own in each.ranking for run in own.run_ids)}
         for subset, on_it in comparisons.items()
         for each in on_it

@@ -4,6 +4,8 @@ import re
 import zlib
 from collections.abc import Iterable
 
+from scaling.printing import one_line
+
 # The colours are Okabe and Ito's, which the common kinds of colour blindness leave apart.
 _FAMILIES = {"vit": ("#0072B2", "o"), "resnet": ("#D55E00", "s"), "hybrid": ("#009E73", "^")}
 _FAMILIES |= {"convnext": ("#CC79A7", "D"), "swin": ("#56B4E9", "v"), "mixer": ("#E69F00", "P")}
@@ -55,7 +57,7 @@ def family_looks(families: Iterable[str]) -> dict[str, tuple[str, str]]:
     free = list(range(len(_SPARE_LOOKS)))
     for family in sorted(present - set(_FAMILIES)):
         # By its name, so that it keeps its look in a figure that lacks some of the others.
-        wanted = zlib.crc32(str(family).encode()) % len(_SPARE_LOOKS)
+        wanted = zlib.crc32(one_line(family).encode()) % len(_SPARE_LOOKS)
         free = free or list(range(len(_SPARE_LOOKS)))
         free.remove(place := min(free, key=lambda place: (place - wanted) % len(_SPARE_LOOKS)))
         looks[family] = _SPARE_LOOKS[place]

@@ -60,7 +60,7 @@ def lost_their_loss(table: Table, unfinished: pd.Series) -> pd.Series:
     seeds = [column for column, role in named_roles(table).items() if role == "seed"]
     is_curve = bool(varying(rows, _PROGRESS))
     settings = settings_codes(table, rows, rows[~np.isfinite(rows[losses]).all(axis=1)])
-    run = joined(settings, *(codes_of(rows[column]) for column in seeds))
+    run = joined(settings, *(codes_of(rows[column]) for column in seeds or varying(rows, ["name"])))
     if not seeds and not is_curve:
         run = np.arange(len(rows))
     measure = length_column(rows)
