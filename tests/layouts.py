@@ -119,11 +119,11 @@ LAYOUTS = {
     ),
     "patients": (
         labelled("meta.csv", "image_id,patient_id,age,dx", IMAGES, "{id},p{third},5{odd},{name}"),
-        {"train": 24, "val": 3, "test": 3},
+        {"train": 30},
     ),
     "a-folder-each": (
         {f"p{n}/{at}.png": n % 3 for n in range(15) for at in range(2)}
         | {"labels.csv": ["patient,label", *(f"p{n},{NAMES[n % 3]}" for n in range(15))]},
-        {"train": 22, "val": 4, "test": 4},
+        {"train": 30},
     ),
 }

@@ -9,6 +9,7 @@ import scaling
 from scaling.cli.options import with_data_flags
 from scaling.cli.output import AsJson, show, show_json, tell
 from scaling.errors import listed
+from scaling.study.overlap import LEAKED, SHARED_GROUP, overlap_warnings
 
 commands = typer.Typer(help="Check a data source, or pack it for fast loading.", no_args_is_help=True)
 
@@ -35,7 +36,12 @@ def check(
         show_json(report.to_dict())
         return
     duplicates = ", ".join(f"{pair} {count:,}" for pair, count in report.duplicates.items()) or "not searched"
-    leaked = report.duplicates.get("train/test", 0)
+    test_images = report.used["test"]
+    overlap = {"test/images": test_images, LEAKED: report.leaked_images, SHARED_GROUP: report.shared_group_images}
+    leaks = [f"Leak: {warning}" for warning in overlap_warnings(overlap)]
+    groups = []
+    if report.test_groups < test_images:
+        groups.append(f"Groups of related images in the test split, which intervals are over: {report.test_groups:,}")
     lines = [
         report.reading,
         *(f"This would stop a run: {doubt}." for doubt in report.doubts),
@@ -44,8 +50,9 @@ def check(
         + ", several to an image" * report.multi_label,
         f"Images: {_counts(report.splits)}. Runs use {_counts(report.used)}, at {report.image_size} px by default.",
         f"Imbalance: {report.imbalance:.3g} ({min(report.class_counts):,} to {max(report.class_counts):,} a class)",
-        f"Exact duplicates across splits: {duplicates}",
-        *[f"Leak: {leaked:,} of the {report.used['test']:,} test images are copies of training images."] * bool(leaked),
+        *groups,
+        f"Exact or near duplicates across splits: {duplicates}",
+        *leaks,
         f"Unreadable files, which runs leave out: {len(report.bad_files):,}",
         *(f"  {name}: {cause}" for name, cause in zip(report.bad_files, report.bad_file_causes, strict=True)),
         *(f"Note: {note}" for note in report.notes),

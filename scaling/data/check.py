@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import asdict, dataclass, field
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +9,10 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from scaling.data.catalog import Data, open_source
-from scaling.data.copies import also_in, can_search, under_two_classes
+from scaling.data.copies import copies_across_splits, overlap_of_test, under_two_classes
 from scaling.data.guard import doubts_about, how_it_was_read
 from scaling.data.keyed_random import key
-from scaling.data.source import Source, Split, shuffled
+from scaling.data.source import Source, shuffled
 from scaling.data.subsets import label_chunks
 from scaling.data.synthetic.shapes import GeneratedSplit
 from scaling.data.transforms.framing import Framing
@@ -27,7 +26,9 @@ _SHEET_CLASSES, _SHEET_COLUMNS, _TILE, _CAPTION = 20, 10, 64, 170
 class DataReport:
     """`splits` counts the images as they came, and `used` as runs get them, with validation and test cut out.
 
-    `duplicates` counts, for two splits, the images of the second that are byte for byte in the first as well.
+    `duplicates` counts, for two splits, the images of the second that have an exact or a near copy in the first.
+    Of the test images, `leaked_images` have a copy in another split, and `shared_group_images` more have their group
+    there. They lie in `test_groups` groups.
     `imbalance` is the largest training class over the smallest that has images. `doubts` would stop a run, and
     `left_out` counts the other files by kind.
     """
@@ -51,13 +52,12 @@ class DataReport:
     doubts: list[str] = field(default_factory=list)
     left_out: dict[str, int] = field(default_factory=dict)
     under_two_classes: int = 0
+    leaked_images: int = 0
+    shared_group_images: int = 0
+    test_groups: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
-
-
-def _duplicates(splits: dict[str, Split]) -> dict[str, int]:
-    return {f"{one}/{other}": int(also_in(splits[other], splits[one]).sum()) for one, other in combinations(splits, 2)}
 
 
 def _class_counts(source: Source) -> tuple[np.ndarray, bool]:
@@ -107,6 +107,7 @@ def check_source(
     path = Path(sheet or cache_dir() / "sheets" / f"{source.fingerprint}.png")
     path.parent.mkdir(parents=True, exist_ok=True)
     contact_sheet(source).save(path, "PNG")
+    overlap = overlap_of_test(source)
     return DataReport(
         name=source.name,
         synthetic=source.synthetic,
@@ -120,11 +121,14 @@ def check_source(
         multi_label=multi_label,
         bad_files=[name for name, _ in source.bad_files],
         bad_file_causes=[cause for _, cause in source.bad_files],
-        duplicates=_duplicates(used) if can_search(source) else {},
+        duplicates=copies_across_splits(source),
         notes=notes,
         contact_sheet=str(path),
         reading=how_it_was_read(source),
         doubts=doubts_about(source),
         left_out=dict(source.left_out),
         under_two_classes=torn,
+        leaked_images=int(overlap.is_copy.sum()),
+        shared_group_images=int(overlap.shares_group.sum()),
+        test_groups=len(np.unique(overlap.groups)),
     )

@@ -1,10 +1,15 @@
-"""Finding the images that a source holds twice, byte for byte."""
+"""Counting the images that a source holds twice, and what its test split has in common with the others.
+
+A source without relations is searched here, for byte-for-byte copies only.
+"""
 
 from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
-from scaling.data.source import Selection, Source, Split
+from scaling.data.source import TEST, TRAIN, VAL, Selection, Source, Split
 from scaling.data.store.shards import StoredSplit, digest_of
 from scaling.data.synthetic.shapes import GeneratedSplit
 from scaling.data.transforms.framing import Framing
@@ -36,7 +41,7 @@ def can_search(source: Source) -> bool:
     return not isinstance(source.splits["train"], GeneratedSplit)
 
 
-def also_in(split: Split, other: Split) -> np.ndarray:
+def _also_in(split: Split, other: Split) -> np.ndarray:
     """Mark the images of a split that another holds too. Only the first's digests are kept in memory."""
     distinct, where = np.unique(_all_digests(split), return_inverse=True)
     seen = np.zeros(len(distinct), bool)
@@ -46,15 +51,43 @@ def also_in(split: Split, other: Split) -> np.ndarray:
     return seen[where]
 
 
-def leaked_test_images(source: Source) -> np.ndarray:
+def copies_across_splits(source: Source) -> dict[str, int]:
+    """Count, for each two splits that runs use, the images of the second that have a copy in the first."""
+    if not can_search(source):
+        return {}
+    splits = {"train": source.train, "val": source.val, "test": source.test}
+    pairs = list(combinations(splits, 2))
+    if (relations := source.relations) is None:
+        return {f"{one}/{other}": int(_also_in(splits[other], splits[one]).sum()) for one, other in pairs}
+    copies = {name: relations.copies[source.rows(role)] for name, role in zip(splits, (TRAIN, VAL, TEST), strict=True)}
+    return {f"{one}/{other}": int(np.isin(copies[other], copies[one]).sum()) for one, other in pairs}
+
+
+def _exact_leaks(source: Source) -> np.ndarray:
     """Mark the test images that are training images too. Every run asks, so the answer is kept."""
     if not can_search(source):
         return np.zeros(len(source.test), bool)
     path = cache_dir() / "leaks" / f"{source.fingerprint}.bool"
     if not path.exists():
         with replacing(path) as partial:
-            also_in(source.test, source.train).tofile(partial)
+            _also_in(source.test, source.train).tofile(partial)
     return np.fromfile(path, bool)
+
+
+class Overlap(NamedTuple):
+    """For each test image: its group, and whether another split has a copy of it, or else an image of its group."""
+
+    groups: np.ndarray
+    is_copy: np.ndarray
+    shares_group: np.ndarray
+
+
+def overlap_of_test(source: Source) -> Overlap:
+    if (relations := source.relations) is None:
+        return Overlap(np.arange(len(source.test)), _exact_leaks(source), np.zeros(len(source.test), bool))
+    rows = source.rows(TEST)
+    is_copy = np.isin(relations.copies[rows], relations.copies[relations.roles != TEST])
+    return Overlap(relations.groups[rows], is_copy, relations.shares_group[rows] & ~is_copy)
 
 
 def under_two_classes(source: Source) -> tuple[int, list[str]]:

@@ -7,10 +7,24 @@ import numpy as np
 from scaling.data.keyed_random import key
 from scaling.data.readers.names import is_masks, is_storage, plain_split
 from scaling.data.source import Source, shuffled
+from scaling.data.store.shards import StoredSplit
 from scaling.errors import InputError, listed
 
 _NAMED_CLASSES, _PROBED_LABELS = 4, 20_000
 _PLURAL = re.compile(r"s(?= without|$)")
+
+
+def _how_it_was_split(source: Source) -> list[str]:
+    phrases = [f"split by {source.splits_from}"] if source.splits_from else []
+    if set(source.splits) == {"train", "val"}:
+        phrases.append("its val as test")
+    if cut := " and ".join(("val", "test")[: 3 - len(source.splits)]):
+        ties = sorted(source.kept_together, key=lambda name: " such as " in name)
+        whole = f" by whole groups of {listed(ties, 'and')}" if ties else ""
+        if source.relations is None and isinstance(source.splits["train"], StoredSplit):
+            whole = " at random, since this pack has no record of related images"
+        phrases.append(f"{cut} cut from train{whole}")
+    return phrases
 
 
 def how_it_was_read(source: Source) -> str:
@@ -19,9 +33,7 @@ def how_it_was_read(source: Source) -> str:
     names = ", ".join(name[:30] for name in classes[:_NAMED_CLASSES]) + ", ..." * (len(classes) > _NAMED_CLASSES)
     several = ", several to an image," * (source.splits["train"].labels(np.arange(1)).shape[1] > 1)
     counts = f"{len(source.train):,} train, {len(source.val):,} val and {len(source.test):,} test images"
-    cut = " and ".join(("val", "test")[: 3 - len(source.splits)])
-    splits = [f"split by {source.splits_from}"] * bool(source.splits_from)
-    splits += ["its val as test"] * (set(source.splits) == {"train", "val"}) + [f"{cut} cut from train"] * bool(cut)
+    splits = _how_it_was_split(source)
     left_out = dict(source.left_out) | ({"unreadable images": len(source.bad_files)} if source.bad_files else {})
     kinds = [f"{count:,} {_PLURAL.sub('', kind) if count == 1 else kind}" for kind, count in left_out.items()]
     parts = [

@@ -14,11 +14,13 @@ from scaling.data.keyed_random import key, permute
 from scaling.data.transforms.framing import Framing
 from scaling.errors import InputError, ScalingWarning
 
-_HELD_OUT_SHARE, _HELD_OUT_LIMIT = 0.1, 10_000
+_HELD_OUT_SHARE = 0.1
+HELD_OUT_LIMIT = 10_000
+TRAIN, VAL, TEST = range(3)
 
 
 def held_out_size(images: int) -> int:
-    return min(max(1, int(images * _HELD_OUT_SHARE)), _HELD_OUT_LIMIT)
+    return min(max(1, int(images * _HELD_OUT_SHARE)), HELD_OUT_LIMIT)
 
 
 class Split(Protocol):
@@ -136,11 +138,29 @@ class Joined:
 
 
 @dataclass(frozen=True)
+class Relations:
+    """A value for each image of a source, through the splits that it came with in their order.
+
+    `roles` is TRAIN, VAL or TEST, as runs use it. Related images have one number in `groups`, and exact copies, near
+    copies and augmented siblings one in `copies`. `shares_group` marks the test images whose patient, video or the like
+    is in another split too.
+    """
+
+    roles: np.ndarray
+    groups: np.ndarray
+    copies: np.ndarray
+    shares_group: np.ndarray
+
+
+@dataclass(frozen=True)
 class Source:
     """A data set. `splits` holds what it came with; `train`, `val` and `test` are what runs use.
 
     Choices need one held-out split and reports another. A source with just one is reported on it, whatever its name,
-    as ImageNet's validation split is. What is missing is cut from the training split, always at the same place.
+    as ImageNet's validation split is. What is missing is cut from the training split, as its `relations` say. Built-in
+    sets and packs of format 1 have none, and are cut at random, always at the same place.
+
+    `fingerprint` covers the images, their labels and the cut, and `images_fingerprint` leaves out the cut.
     """
 
     name: str
@@ -156,20 +176,47 @@ class Source:
     splits_from: str = ""
     left_out: tuple[tuple[str, int], ...] = ()
     doubts: tuple[str, ...] = ()
+    kept_together: tuple[str, ...] = ()
+    images_fingerprint: str = ""
+    read_relations: Callable[[], Relations] | None = field(default=None, compare=False, repr=False)
     is_unchanged: Callable[[], bool] = field(default=lambda: True, compare=False, repr=False)
+
+    def has_images_of(self, fingerprint: str) -> bool:
+        """Tell whether a run's data were these images and labels, though a release may have cut them elsewhere."""
+        return fingerprint in (self.fingerprint, self.images_fingerprint)
+
+    @cached_property
+    def relations(self) -> Relations | None:
+        return self.read_relations() if self.read_relations else None
+
+    def rows(self, role: int) -> np.ndarray:
+        """Return where the images of `train`, `val` or `test` are in the `relations`, which the source must have."""
+        assert self.relations is not None
+        rows = np.flatnonzero(self.relations.roles == role)
+        if role == TRAIN or not len(rows) or rows[0] >= len(self.splits["train"]):
+            return rows
+        # Shuffled, so that the first images of a class in a cut split are not all of one group.
+        return rows[permute(np.arange(len(rows)), len(rows), key("validation"))]
+
+    def _cut(self, cuts: int) -> list[Split]:
+        """Return what is left of the training split, and the splits that are cut from it."""
+        whole = self.splits["train"]
+        if self.relations is not None:
+            return [Selection(whole, len(rows), rows.__getitem__) for rows in map(self.rows, range(1 + cuts))]
+        size = held_out_size(len(whole))
+        held_out = [shuffled(whole, key("validation"), at * size, (at + 1) * size) for at in range(cuts)]
+        return [shuffled(whole, key("validation"), min(cuts * size, len(whole)), len(whole)), *held_out]
 
     @cached_property
     def _used(self) -> list[Split]:
         whole, held_out = self.splits["train"], [self.splits[name] for name in ("val", "test") if name in self.splits]
-        size, cuts = held_out_size(len(whole)), 2 - len(held_out)
-        if len(whole) <= cuts * size:
-            raise InputError(f"{self.name} has {len(whole)} training images, too few to hold some out. Add images.")
-        train = shuffled(whole, key("validation"), cuts * size, len(whole)) if cuts else whole
-        return [
-            train,
-            *(shuffled(whole, key("validation"), at * size, (at + 1) * size) for at in range(cuts)),
-            *held_out,
-        ]
+        parts = self._cut(2 - len(held_out)) if len(held_out) < 2 else [whole]
+        if not all(map(len, parts)):
+            raise InputError(
+                f"{self.name} has {len(whole)} training images, too few to hold some out and still train on every "
+                "class. Add images."
+            )
+        return [*parts, *held_out]
 
     @property
     def train(self) -> Split:

@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 
 from scaling.errors import listed
-from scaling.laws.sampling_error import share_variance
+from scaling.laws.cluster_error import Clusters, share_variance
 from scaling.models.trained import Trained
 from scaling.study.damage import read_result
+from scaling.study.folder import read_right_answers, read_test_groups
+from scaling.study.overlap import GROUPS, overlap_warnings
 from scaling.study.run import Run
 from scaling.study.units import format_count, format_flops
 from scaling.tables.export import markdown_text, to_markdown
@@ -45,17 +48,27 @@ def _tables(run: Run, result: dict[str, Any]) -> Iterator[str]:
     yield to_markdown(pd.DataFrame([fact for fact in facts.items() if fact[1]], columns=["", " "]), "How it was made:")
 
 
-def _cautions(metrics: dict[str, float]) -> Iterator[str]:
+def _about_the_error(metrics: dict[str, float], run_dir: Path) -> str:
+    images, accuracy = int(metrics["test/images"]), metrics["test/accuracy"]
+    variance, basis = share_variance(accuracy, images), "on images like these"
+    if groups := int(metrics.get(GROUPS, 0)):
+        recorded, answers = read_test_groups(run_dir), read_right_answers(run_dir)
+        clusters = Clusters(np.array(recorded) if recorded else np.arange(images) % groups)
+        is_on_record = recorded and answers is not None and len(answers) == len(recorded)
+        togetherness = clusters.togetherness(np.array([answers], float)) if is_on_record else 1.0
+        variance = clusters.variance(accuracy, togetherness)
+        basis = f"over groups of related images, of which the test split has {groups:,}"
+    return f"The test accuracy has a standard error of {100 * variance**0.5:.1f} points, {basis}."
+
+
+def _cautions(metrics: dict[str, float], run_dir: Path) -> Iterator[str]:
     if "test/accuracy" not in metrics:
         yield "It has no test score on record."
         return
-    images, accuracy = metrics.get("test/images"), metrics["test/accuracy"]
-    if images:
-        error = share_variance(accuracy, images) ** 0.5
-        yield f"The test accuracy has a standard error of {100 * error:.1f} points, on images like these."
-    if leaked := metrics.get("test/leaked_images"):
-        yield f"{leaked:,} test images are copies of training images, so the test scores may be too high."
-    if accuracy <= metrics.get("test/majority_share", 0):
+    if metrics.get("test/images"):
+        yield _about_the_error(metrics, run_dir)
+    yield from overlap_warnings(metrics)
+    if metrics["test/accuracy"] <= metrics.get("test/majority_share", 0):
         yield "It is no better than always answering with the majority class."
 
 
@@ -68,7 +81,7 @@ def model_card(trained: Trained, config: dict[str, Any], onnx: bool) -> str:
         name=markdown_text(f"{trained.run.label} on {trained.run.data_name}" if trained.run else trained.name),
         classes=listed(classes, "and"),
         tables=_tables(trained.run, result) if trained.run and result else (),
-        cautions=_cautions(result["metrics"] if result else {}),
+        cautions=_cautions(result["metrics"] if result else {}, Path(trained.spec)),
         needs=", and transformers" if shape.hf_config else ", and what `code/` imports" if shape.factory else "",
         config=config,
         steps=config["preprocessing"],

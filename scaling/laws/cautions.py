@@ -8,6 +8,7 @@ import pandas as pd
 from scaling.errors import listed
 from scaling.laws.candidates import DIALS, Candidates, without_patch
 from scaling.laws.sampling_error import SamplingError
+from scaling.study.overlap import LEAKED, SHARED_GROUP, overlap_warnings
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import INFERENCE_COSTS, varying, with_unit
 from scaling.tables.metric import Metric
@@ -70,11 +71,8 @@ def cautions_about_score(table: Table, metric: Metric, lows: dict[str, float]) -
     def most(column: str) -> float:
         return float(table.numbers(column).max()) if column in table else np.nan
 
-    if metric.name.startswith("test/") and (leaked := most("test/leaked_images")) > 0:
-        yield (
-            f"{leaked:,.0f} of the {most('test/images'):,.0f} test images are copies of training images, so the scores "
-            "may be too high. Remove them from one split."
-        )
+    if metric.name.startswith("test/"):
+        yield from overlap_warnings({column: most(column) for column in ("test/images", LEAKED, SHARED_GROUP)})
     trivial = {
         "test/accuracy": (most("test/majority_share"), "always answering with the majority class"),
         "test/balanced_accuracy": (1 / most("test/classes"), "chance"),
@@ -86,14 +84,19 @@ def cautions_about_score(table: Table, metric: Metric, lows: dict[str, float]) -
         yield f"The score of {listed(weak, 'and')} is not clearly better than {guess} ({level:.1%}).{advice}"
 
 
-def cautions_about_test_split(sampling: SamplingError, accuracy: float) -> Iterator[str]:
+def cautions_about_test_split(sampling: SamplingError, accuracy: float, best: pd.Series) -> Iterator[str]:
     """Warn where the test split is so small that more seeds would not help."""
-    if sampling.images and sampling.images < _FEW_TEST_IMAGES:
-        yield (
-            f"The test split has only {sampling.images} images. Its own standard error, about "
-            f"{100 * sampling.variance(accuracy) ** 0.5:.1f} points, is in the intervals. More seeds "
-            "cannot shrink it."
-        )
+    if not sampling.images or (sampling.groups or sampling.images) >= _FEW_TEST_IMAGES:
+        return
+    size = f"{sampling.images} images"
+    if sampling.groups:
+        groups = "1 group" if sampling.groups == 1 else f"{sampling.groups} groups"
+        size = f"{groups} of related images ({sampling.images:,} images)"
+    points = 100 * sampling.variance(accuracy, best) ** 0.5
+    yield (
+        f"The test split has only {size}. Its own standard error, about {points:.1f} points, is in the intervals. "
+        "More seeds cannot shrink it."
+    )
 
 
 def cautions_about_use(chosen: list[pd.Series], cost: str) -> Iterator[str]:

@@ -49,7 +49,7 @@ class _Entry:
     estimate: Estimate
 
     def standing(self, sampling: SamplingError) -> Standing:
-        best, ends = self.best, self.estimate.widened(sampling.variance(self.estimate.value)).interval()
+        best, ends = self.best, sampling.added_to(self.estimate, self.best).interval()
         low, high = np.clip(ends, 0, 1) if self.frontier.metric.in_points else ends
         return Standing(
             family=str(best["family"]),
@@ -153,7 +153,7 @@ class Contest:
         return list(cautions_about_study(self.candidates, self.by)) if self._is_grid else []
 
     def _about_the_ranking(self, ranking: list[Standing], entries: dict[str, _Entry]) -> Iterator[str]:
-        yield from cautions_about_test_split(self.sampling, ranking[0].value)
+        yield from cautions_about_test_split(self.sampling, ranking[0].value, entries[ranking[0].family].best)
         best_run = max(ranking, key=lambda standing: self.metric.sign * standing.model_value)
         if best_run is not ranking[0] and any(standing.basis != "measured" for standing in ranking):
             yield f"Among runs that were measured within the budget, {best_run.family} is best. Add some at it."
@@ -194,7 +194,8 @@ class Contest:
         def lead(name: str, over: str, searched: Searched | None = searched) -> Estimate:
             gap = entries[name].estimate - entries[over].estimate
             images = test_variance(name, over)
-            gap = searched.allowing(gap, images, over) if searched else gap.widened(images)
+            degrees = sampling.degrees_of_freedom
+            gap = searched.allowing(gap, images, over, degrees) if searched else gap.widened(images, degrees)
             return replace(gap, value=metric.sign * gap.value)
 
         def margin(name: str, over: str) -> Margin:

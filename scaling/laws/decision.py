@@ -7,7 +7,7 @@ from itertools import permutations
 import numpy as np
 from scipy.special import ndtri
 
-from scaling.laws.estimate import Estimate, known
+from scaling.laws.estimate import KNOWN, Estimate, known
 
 # A lead is clear when its interval at this level is above zero, so equal families get a winner one time in 25.
 # That leaves room under 5% for a noise model that is only approximate.
@@ -39,10 +39,10 @@ class Searched:
     look: int
     room: Mapping[str, float]
 
-    def allowing(self, gap: Estimate, test_variance: float, behind: str) -> Estimate:
+    def allowing(self, gap: Estimate, test_variance: float, behind: str, test_degrees: float = KNOWN) -> Estimate:
         """Return a lead with all its errors. The test images are the same at every look, so theirs does not grow."""
         looked = replace(gap, variance=gap.variance * look_penalty(self.look) ** 2)
-        return looked.widened(test_variance * look_penalty(1) ** 2 + self.room.get(behind, 0) ** 2)
+        return looked.widened(test_variance * look_penalty(1) ** 2, test_degrees).widened(self.room.get(behind, 0) ** 2)
 
 
 def decide(

@@ -26,9 +26,9 @@ class Estimate:
         degrees_of_freedom = np.where(spread > 0, variance**2 / np.maximum(spread, 1e-300), 1.0)
         return Estimate(self.value - other.value, variance, degrees_of_freedom)
 
-    def widened(self, variance: Any) -> "Estimate":
-        """Add an independent error whose variance is known."""
-        return self - Estimate(0.0, variance, KNOWN)
+    def widened(self, variance: Any, degrees_of_freedom: float = KNOWN) -> "Estimate":
+        """Add an independent error."""
+        return self - Estimate(0.0, variance, degrees_of_freedom)
 
     def interval(self, level: float = LEVEL) -> tuple[Any, Any]:
         half = stdtrit(self.degrees_of_freedom, (1 + level) / 2) * np.sqrt(self.variance)

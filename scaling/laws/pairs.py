@@ -62,7 +62,8 @@ def multiplier(curves: dict[str, Curve], family: str, reference: str, sampling: 
     worst, best = scale.from_log_error(np.array([highest, lowest]))
     share = sampling.paired_share(*(pair[name].point_near(np.exp(found[name][1].value)) for name in pair))
     gap = (dearer - cheaper).widened(
-        share * sampling.variance((worst + best) / 2) * sum(each[2] ** 2 for each in found.values())
+        share * sampling.variance((worst + best) / 2) * sum(each[2] ** 2 for each in found.values()),
+        sampling.degrees_of_freedom,
     )
     with np.errstate(over="ignore"):
         low, high = np.exp(gap.interval())
@@ -123,7 +124,7 @@ def crossovers(curves: dict[str, Curve], first: str, second: str, sampling: Samp
     log_x, ours, theirs = np.log(x), one.at(x), other.at(x)
     share = sampling.paired_share(*(curve.point_near(np.sqrt(start * stop)) for curve in (one, other)))
     gap = (ours - theirs if sign > 0 else theirs - ours).widened(
-        share * (sampling.variance(ours.value) + sampling.variance(theirs.value))
+        share * (sampling.variance(ours.value) + sampling.variance(theirs.value)), sampling.degrees_of_freedom
     )
     has_interval = bool(np.isfinite(gap.variance).all())
     looks = max(2, *(len(set(f.budget_index[(f.x >= start) & (f.x <= stop)])) for f in (one.frontier, other.frontier)))

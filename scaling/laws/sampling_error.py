@@ -1,34 +1,36 @@
 """The error that comes from scoring on one finite test set."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from scaling.laws.cluster_error import Clusters, share_variance
+from scaling.laws.estimate import KNOWN, Estimate
+from scaling.study.overlap import GROUPS
 from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES, SCORE_PREFIXES
 from scaling.tables.metric import Metric, split_of
-from scaling.tables.study_input import right_answers
+from scaling.tables.study_input import groups_of_test, right_answers
 from scaling.tables.table import Table
 
 # A calibration error is no share of images.
 _COUNTS = {"test/balanced_accuracy": "test/balanced_images", "test/calibration_error": None}
+# Enough runs to tell how far the answers within a group go together.
+_SAMPLED_RUNS = 32
 
 
-def _shared_variance(answers: np.ndarray) -> float:
-    """Return the variance over images that [seeds, images] share. What they do not is in the seeds' own noise."""
-    seeds, own = len(answers), answers.var(axis=1).sum()
-    return float(own if seeds == 1 else (answers.sum(axis=0).var() - own) / (seeds * (seeds - 1)))
-
-
-def share_variance(score: Any, images: float) -> Any:
-    # Agresti and Coull's two more right and two more wrong, or a perfect score would seem certain.
-    share = (np.clip(score, 0, 1) * images + 2) / (images + 4)
-    return share * (1 - share) / (images + 4)
+def _shared_variance(residuals: np.ndarray) -> float:
+    """Return the variance that [seeds, groups] residuals share. What they do not is in the seeds' own noise."""
+    seeds, each = len(residuals), (residuals**2).sum()
+    return float(each if seeds == 1 else ((residuals.sum(axis=0) ** 2).sum() - each) / (seeds * (seeds - 1)))
 
 
 class SamplingError:
-    """The test set's own error, where the metric is a share of `test/images`. Otherwise `images` is None."""
+    """The test set's own error, where the metric is a share of `test/images`. Otherwise `images` is None.
+
+    Where the images come in `groups`, the error is over those.
+    """
 
     def __init__(self, table: Table, metric: Metric) -> None:
         is_share = metric.in_points and split_of(metric.name) != "val" and not metric.name.startswith(SCORE_PREFIXES)
@@ -39,9 +41,44 @@ class SamplingError:
         self.images = int(fewest) if fewest > 0 else None
         self._read = lru_cache(256)(self._read_answers)
         self._table, self._has_answers = table, metric.name == "test/accuracy" and "data_fingerprint" in table
+        self._clusters = self._find_clusters() if self.images and GROUPS in table else None
+        self.groups = int(self._clusters.of_image.max()) + 1 if self._clusters else None
+        self.degrees_of_freedom = self._clusters.degrees_of_freedom if self._clusters else KNOWN
 
-    def variance(self, score: Any) -> Any:
-        return 0.0 if self.images is None else share_variance(score, self.images)
+    def _run_ids(self) -> list[str]:
+        """Return some runs, spread over the table, of those that have groups."""
+        run_ids = self._table.rows.get("run_id", pd.Series(dtype=str))
+        grouped = sorted(map(str, run_ids[self._table.numbers(GROUPS) > 0])) if len(run_ids) else []
+        return grouped[:_SAMPLED_RUNS]
+
+    def _find_clusters(self) -> Clusters | None:
+        groups = self._table.numbers(GROUPS).min()
+        if not (groups >= 1 and self.images):
+            return None
+        for run_id in self._run_ids() if self._has_answers else ():
+            if (recorded := groups_of_test(self._table, run_id)) and len(recorded) == self.images:
+                return Clusters(np.array(recorded))
+        # Without a record, or for the images of one class, they are taken to be in groups of the mean size.
+        self._has_answers = False
+        total = self._table.numbers("test/images").min() if "test/images" in self._table else self.images
+        count = round(groups * min(1, self.images / total)) if total > 0 else int(groups)
+        return Clusters(np.arange(self.images) % max(1, count))
+
+    @cached_property
+    def _usual_togetherness(self) -> float:
+        answers = self._read("; ".join(self._run_ids())) if self._has_answers else None
+        return self._clusters.togetherness(answers) if self._clusters and answers is not None else 1.0
+
+    def variance(self, score: Any, point: pd.Series | None = None) -> Any:
+        """Return the variance of a score: that of a candidate, or else one like those of the table's runs."""
+        if self._clusters is None:
+            return 0.0 if self.images is None else share_variance(score, self.images)
+        answers = None if point is None else self._answers(point)
+        togetherness = self._usual_togetherness if answers is None else self._clusters.togetherness(answers)
+        return self._clusters.variance(score, togetherness)
+
+    def added_to(self, estimate: Estimate, point: pd.Series | None = None) -> Estimate:
+        return estimate.widened(self.variance(estimate.value, point), self.degrees_of_freedom)
 
     def _answers(self, point: pd.Series) -> np.ndarray | None:
         if not (self.images and self._has_answers and self._table.studies) or point["diverged_seeds"]:
@@ -59,10 +96,21 @@ class SamplingError:
         Models get largely the same images wrong, so it is small. Without their answers on record it is taken as 1.
         """
         first, second = self._answers(one), self._answers(other)
-        if first is None or second is None or not self.images:
+        if first is None or second is None:
             return 1.0
-        between = np.cov(first.mean(axis=0), second.mean(axis=0), bias=True)[0, 1]
-        per_image = max(0, _shared_variance(first) + _shared_variance(second) - 2 * between)
-        # As Agresti and Min do, add half a disagreement each way.
-        paired = (per_image * self.images + 1) / (self.images + 2) ** 2
+        paired = paired_variance(first, second, self._clusters)
         return float(paired / (self.variance(first.mean()) + self.variance(second.mean())))
+
+
+def paired_variance(first: np.ndarray, second: np.ndarray, clusters: Clusters | None) -> float:
+    """Return the test set's variance of the difference of two candidates, from their [seeds, images] answers."""
+    images = first.shape[1]
+    if clusters:
+        ours, theirs = clusters.residuals(first), clusters.residuals(second)
+    else:
+        ours, theirs = ((answers - answers.mean(axis=1, keepdims=True)) / images for answers in (first, second))
+    between = ours.mean(axis=0) @ theirs.mean(axis=0)
+    observed = max(0, _shared_variance(ours) + _shared_variance(theirs) - 2 * between)
+    count = clusters.effective_count if clusters else images
+    # As Agresti and Min do, add half a disagreement each way. Their pull of the rest towards 0 is for single images.
+    return (observed * (1 if clusters else (count / (count + 2)) ** 2)) + 1 / (count + 2) ** 2

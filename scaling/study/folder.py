@@ -17,6 +17,7 @@ from scaling.study.damage import (
     HISTORY,
     RESULT,
     RIGHT_ANSWERS,
+    TEST_GROUPS,
     read_record,
     read_result,
     read_run,
@@ -85,6 +86,17 @@ def read_right_answers(run_dir: Path) -> "np.ndarray | None":
 
     path = run_dir / RIGHT_ANSWERS
     return np.frombuffer(path.read_bytes(), np.uint8) == ord("1") if path.is_file() else None
+
+
+def record_test_groups(run_dir: Path, groups: list[int]) -> None:
+    """Keep the group of each test image, numbered from 0."""
+    write_json(run_dir / TEST_GROUPS, {"groups": groups})
+
+
+def read_test_groups(run_dir: Path) -> list[int] | None:
+    record = read_record(run_dir / TEST_GROUPS, groups=list)
+    groups = record["groups"] if record else []
+    return groups if groups and all(type(group) is int and 0 <= group < len(groups) for group in groups) else None
 
 
 def is_study(path: str | os.PathLike[str]) -> bool:

@@ -10,6 +10,7 @@ from scaling.study.config import RunConfig
 from scaling.study.damage import config_damage, read_run
 from scaling.study.folder import Row, Study
 from scaling.study.naming import find_id
+from scaling.study.overlap import overlap_warnings
 from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES
 from scaling.study.units import format_bytes
 
@@ -73,7 +74,7 @@ class RunDetails(Printable):
         settings = {k: v for k, v in self.settings.items() if k in _ALWAYS_SHOWN or v != fields[k].default}
         classes = {k.removeprefix(CLASS_ACCURACY): v for k, v in self.scores.items() if k.startswith(CLASS_ACCURACY)}
         sections = {
-            "Scores": _pairs(self.main_scores),
+            "Scores": [*_pairs(self.main_scores), *overlap_warnings(self.scores)],
             "The hardest classes": _pairs(dict(sorted(classes.items(), key=lambda item: item[1])[:_WORST_CLASSES])),
             "Settings (the rest are at their defaults)": _pairs(settings),
             "Size": _pairs(self.sizes),
@@ -107,7 +108,8 @@ class RunDifferences(Printable):
             for part in self.differences.values()
             for key, (one, other) in part.items()
         ]
-        return "\n".join([*(run.headline for run in self.runs), "", aligned(rows) or "They are one run."])
+        warnings = dict.fromkeys(warning for run in self.runs for warning in overlap_warnings(run.scores))
+        return "\n".join([*(run.headline for run in self.runs), "", aligned(rows) or "They are one run.", *warnings])
 
 
 def _details(study: Study, prefix: str) -> RunDetails:

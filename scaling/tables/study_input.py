@@ -12,7 +12,7 @@ import pandas as pd
 
 from scaling.errors import listed
 from scaling.study.damage import read_run
-from scaling.study.folder import HISTORY_COLUMNS, Study, read_right_answers
+from scaling.study.folder import HISTORY_COLUMNS, Study, read_right_answers, read_test_groups
 from scaling.study.ledger import ABOUT, as_arrow, damage_notes, in_order, joined, read_ledger, row_of
 from scaling.study.run import Run
 from scaling.tables.standardise import one_name_for_each_data
@@ -73,6 +73,14 @@ def right_answers(table: Table, run_id: str) -> np.ndarray | None:
         return None
     found = (read_right_answers(Path(study) / "runs" / run_id) for study in table.studies)
     return next((answers for answers in found if answers is not None), None)
+
+
+def groups_of_test(table: Table, run_id: str) -> list[int] | None:
+    """Return the group of each test image of a run, if it is in one of the table's studies and has any on record."""
+    if not run_id.isalnum():
+        return None
+    records = (read_test_groups(Path(study) / "runs" / run_id) for study in table.studies)
+    return next(filter(None, records), None)
 
 
 def study_histories(folder: str | os.PathLike[str], run_ids: set[str] | None = None) -> pd.DataFrame:

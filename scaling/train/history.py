@@ -11,12 +11,13 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
-from scaling.data.copies import leaked_test_images
+from scaling.data.copies import overlap_of_test
 from scaling.data.source import capped_indices
 from scaling.errors import InputError
 from scaling.models.latency import latency_seconds
 from scaling.models.trained import Weights
 from scaling.study.folder import Row
+from scaling.study.overlap import GROUPS, LEAKED, SHARED_GROUP
 from scaling.train import ranks, state
 from scaling.train.data_module import RunData
 from scaling.train.devices import sum_dtype
@@ -94,6 +95,7 @@ class History(pl.Callback):
     def __init__(self) -> None:
         self.progress = Progress()
         self.right_answers: list[int] = []
+        self.test_groups: list[int] = []
         self.confusions: list[tuple[str, str, int]] = []
         self._further: tuple[int, Row] = (0, {})
 
@@ -174,6 +176,19 @@ class History(pl.Callback):
         if self.progress.best_weights:
             state.load_weights(module.network, self.progress.best_weights)
 
+    def _about_overlap(self, data: RunData) -> Row:
+        """Count what the scored test images have in common with other splits, and keep their groups."""
+        overlap = overlap_of_test(data.source)
+        scored = capped_indices(data.source.test, data.run.config.max_test_images)
+        counts: Row = {LEAKED: int(overlap.is_copy[scored].sum())}
+        if shared := int(overlap.shares_group[scored].sum()):
+            counts[SHARED_GROUP] = shared
+        distinct, groups = np.unique(overlap.groups[scored], return_inverse=True)
+        if len(distinct) < len(scored):
+            counts[GROUPS] = len(distinct)
+            self.test_groups = groups.tolist()
+        return counts
+
     def final_metrics(self, trainer: pl.Trainer, module: Any) -> Row:
         """Return a finished run's result. This is the one time that its test split is scored."""
         run, config, last = module.run, module.run.config, self.progress.history[-1]
@@ -196,8 +211,7 @@ class History(pl.Callback):
             scores, further, (right, given) = evaluate(trainer, module, "test")
             self.right_answers, wrong = right.tolist(), np.flatnonzero(right == 0)
             self.confusions = confusions(test.labels(np.arange(len(test)))[wrong, 0], given[wrong], data.source.classes)
-            leaked = leaked_test_images(data.source)[capped_indices(data.source.test, config.max_test_images)]
-            metrics |= scores | {"test/images": len(test), "test/leaked_images": int(leaked.sum())} | further
+            metrics |= scores | {"test/images": len(test)} | self._about_overlap(data) | further
         if not all(map(math.isfinite, metrics.values())):
             raise Diverged(self.progress.step)
         return metrics

@@ -16,7 +16,7 @@ from scaling.models.trained import load_trained
 from scaling.study.claims import claim
 from scaling.study.damage import CONFUSIONS, DATA, WEIGHTS
 from scaling.study.files import replacing, write_json
-from scaling.study.folder import Row, Status, Study, record_right_answers
+from scaling.study.folder import Row, Status, Study, record_right_answers, record_test_groups
 from scaling.study.run import Run
 from scaling.train import ranks, state
 from scaling.train.averaging import WeightAverage
@@ -188,6 +188,8 @@ class StudyRecorder(Checkpoint):
             if self._history.right_answers:
                 record_right_answers(self.study.run_dir(self.run), self._history.right_answers)
                 write_json(self.study.run_dir(self.run) / CONFUSIONS, {"mistakes": self._history.confusions})
+            if self._history.test_groups:
+                record_test_groups(self.study.run_dir(self.run), self._history.test_groups)
             used = module.resources.model_copy(update={"devices": trainer.num_devices, "nodes": trainer.num_nodes})
             self.study.finish(self.run, metrics, provenance(module.device, used, module.is_compiled))
             self.study.prune_checkpoints(self.siblings)

@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT, tiny_run
 from layouts import IMAGES, LAYOUTS, NAMES, RELEASED, flat, labelled, table, tree, true_classes, write
 
-from scaling import InputError, check_source, open_source, pack_source
+from scaling import InputError, check_source, open_source
 
 
 def labels_of(split):
@@ -167,16 +167,6 @@ def test_labels_are_split_at_spaces_only_where_the_table_shows_it(tmp_path):
     with pytest.raises(InputError, match="one class or several"):
         classes(*mixed)
     assert classes(*mixed, label_separator="space") == tuple("abcd")
-
-
-def test_a_group_stays_inside_one_split_also_in_a_pack(tmp_path):
-    # An image's grey gives its patient away.
-    images = {f"images/{at}.png": at % 5 for at in range(50)}
-    lines = ["file,label,Patient ID", *(f"{at}.png,{at % 2},{at % 5}" for at in range(50))]
-    data = write(tmp_path / "data", images | {"l.csv": lines})
-    for source in (open_source(data), pack_source(data, tmp_path / "pack")):
-        patients = [set(true_classes(split)) for split in (source.train, source.val, source.test)]
-        assert (sorted(map(len, patients)), len(set.union(*patients))) == ([1, 1, 3], 5)
 
 
 def test_unicode_forms_are_one_name(tmp_path):

@@ -5,7 +5,7 @@ import os
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from scaling.data.grouping.group_names import group_rank
+from scaling.data.options import is_none
 from scaling.data.readers.class_names import composed, sorted_classes
 from scaling.data.readers.listing import Listing, Sample, in_parts
 from scaling.data.readers.names import split_in, words
@@ -43,27 +45,33 @@ def _channels_last(image: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Split:
-    """`images` are arrays, or with no `labels` a Dataset's items."""
+    """`images` are arrays, or with no `labels` a Dataset's items. `groups` has a value for each image, by name."""
 
     images: Any
     labels: Any = None
+    groups: Mapping[str, Any] = field(default_factory=dict)
 
-    def item(self, at: int) -> tuple[Any, Any]:
+    def item(self, at: int) -> tuple[Any, Any, dict[str, Any]]:
+        """Return an image, its label, and its groups by name."""
+        groups = {name: values[at] for name, values in self.groups.items()}
         if self.labels is not None:
-            return self.images[at], self.labels[at]
+            return self.images[at], self.labels[at], groups
         item = self.images[at]
         if isinstance(item, Mapping):
+            groups = {str(key): item[key] for key in item if group_rank(str(key)) is not None}
             found = [[key for key in item if str(key).lower() in known] for known in (_IMAGE_WORDS, _LABEL_WORDS)]
             item = [item[keys[0]] for keys in found if len(keys) == 1]
         if not isinstance(item, tuple | list) or len(item) < 2:
             raise InputError(f"item {at} is not an image and its label. {_WAY_OUT}")
-        return item[0], item[1]
+        return item[0], item[1], groups
 
     def label(self, at: int) -> np.ndarray:
         return np.ravel(self.item(at)[1] if self.labels is None else self.labels[at])
 
 
 def _split(given: Any) -> _Split:
+    if isinstance(given, _Split):
+        return given
     is_pair = isinstance(given, tuple | list) and len(given) == 2 and not isinstance(given[0], tuple)
     images, labels = given if is_pair else (given, None)
     if not (hasattr(images, "__len__") and hasattr(images, "__getitem__")) or (
@@ -89,16 +97,17 @@ def _samples(
     name: str, split: _Split, names: dict[str, int], hot: bool, span: Any, side: int | None, places: range
 ) -> Iterator[Sample]:
     for at in places:
-        image, label = split.item(at)
+        image, label, named_groups = split.item(at)
+        groups = tuple((column, str(value)) for column, value in named_groups.items() if value is not None)
         place, pixels = f"{name} image {at}", _channels_last(image)
         pixels = to_bytes(pixels, span) if pixels.dtype != np.uint8 or span[1] == 1 else pixels
         picture = as_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
         labels = _numbers(np.ravel(label), names, hot, place)
         if side is None:
             picture.save(written := io.BytesIO(), "PNG", compress_level=1)
-            yield Sample(place, labels, content=written.getvalue())
+            yield Sample(place, labels, content=written.getvalue(), groups=groups)
         elif picture.size == (side, side):
-            yield Sample(place, labels, pixels=np.asarray(picture))
+            yield Sample(place, labels, pixels=np.asarray(picture), groups=groups)
         else:
             raise InputError(f"{place} is {picture.size}, unlike the others. Give them one size.")
 
@@ -151,7 +160,19 @@ def array_listing(given: Any, root: Path) -> Listing:
     return listing
 
 
-def npz_listing(path: Path) -> Listing:
+def _group_arrays(arrays: Mapping[str, np.ndarray], split: str, images: int, wanted: str | None) -> dict[str, Any]:
+    """Return a split's arrays such as `train_patient_ids`, under a name that is the same in every split."""
+    groups = {}
+    for key in arrays:
+        key_split, others = split_in(key)
+        name = "_".join(others)
+        is_group = name == "_".join(split_in(wanted)[1]) if wanted else group_rank(name.removesuffix("s")) is not None
+        if is_group and (key_split or "train") == split and arrays[key].shape[:1] == (images,):
+            groups[name.removesuffix("s")] = arrays[key]
+    return groups
+
+
+def npz_listing(path: Path, group_column: str | None) -> Listing:
     """List a file with arrays such as `train_images` and `train_labels`, or `x` and `y`. Nothing is unpickled."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -170,8 +191,15 @@ def npz_listing(path: Path) -> Listing:
                     f"it has the arrays {listed(list(arrays)[:12], 'and')}. Give each split one of images and one of "
                     "labels, named as in train_images and train_labels."
                 )
-            splits = {split: (arrays[images], arrays[labels]) for split, ((images,), (labels,)) in pairs.items()}
-            unused = len(arrays) - 2 * len(splits)
+            splits = {}
+            for split, ((images,), (labels,)) in pairs.items():
+                with located(path.name):
+                    pair = _split((arrays[images], arrays[labels]))
+                groups = _group_arrays(arrays, split, len(pair.images), group_column)
+                splits[split] = _Split(pair.images, pair.labels, groups)
+            if group_column and not is_none(group_column) and not splits["train"].groups:
+                raise InputError(f"group_column: it has no array {shown(group_column)} with a value for each image.")
+            unused = len(arrays) - sum(2 + len(split.groups) for split in splits.values())
     except (zipfile.BadZipFile, ValueError, EOFError) as error:
         if isinstance(error, InputError):
             raise
@@ -180,5 +208,6 @@ def npz_listing(path: Path) -> Listing:
     with located(path.name):
         listing = array_listing(splits, path.parent)
     listing.labels_from, listing.splits_from = pairs["train"][1][0], "the arrays' names" * (len(splits) > 1)
+    listing.group_column = group_column
     listing.left_out.update({"other arrays": unused} if unused else {})
     return listing

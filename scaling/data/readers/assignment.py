@@ -21,6 +21,7 @@ class Row:
     table: LabelTable | None = None
     entry: Entry | None = None
     labelled_by_table: bool = False
+    groups: tuple[tuple[str, str], ...] = ()
 
     @property
     def place(self) -> str:

@@ -99,7 +99,7 @@ class FileTree:
         return content.decode("utf-8-sig")
 
     def sample(self, path: str, labels: tuple[int, ...]) -> Sample:
-        return Sample(path, labels, path)
+        return Sample(path, labels, path, path=path)
 
 
 @lru_cache(maxsize=1)
@@ -148,4 +148,5 @@ class ZipTree(FileTree):
         if not self.has(path):
             return Sample(path, labels, fault="there is no such file")
         content = self._read(path, MAX_FILE_BYTES)
-        return Sample(path, labels, content=content, fault="it is larger than the limit" * (content is None))
+        fault = "it is larger than the limit" if content is None else ""
+        return Sample(path, labels, content=content, fault=fault, path=path)

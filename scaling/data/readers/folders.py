@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import PurePosixPath
 
+from scaling.data.grouping.group_names import are_ids, names_a_group, names_a_person
 from scaling.data.options import option
 from scaling.data.readers.class_names import composed
 from scaling.data.readers.file_tree import Folder
@@ -90,6 +91,33 @@ def _names(folder: Folder) -> set[str]:
     return {sub.name for sub in folder.filled}
 
 
+def _inner_names(folders: list[Folder]) -> list[str]:
+    """Return the names below some folders, if those could be classes: a few that recur, and no images beside them."""
+    names = sorted(set.union(*map(_names, folders)))
+    recur = sum(len(folder.filled) for folder in folders) >= 2 * len(names) and len(names) < len(folders)
+    are_splits = any(_split_folders(folder.filled) for folder in folders)
+    could_be = len(names) > 1 and recur and not (are_storage(names) or are_splits)
+    return names if could_be and not any(folder.images for folder in folders) else []
+
+
+def _are_groups_above_classes(folders: list[Folder]) -> bool:
+    """Tell PATIENT/CLASS from CLASS/VIDEO, where the names leave no doubt."""
+    outer = [folder.name for folder in folders]
+    inner = sorted(set.union(*map(_names, folders)))
+    if len(inner) < 2 or any(folder.images or _split_folders(folder.filled) for folder in folders):
+        return False
+    if are_storage(inner) or are_ids(inner):
+        return False
+    if all(map(names_a_person, outer)) and all(map(names_a_group, outer)):
+        return len(inner) < sum(len(folder.filled) for folder in folders)
+    if not _inner_names(folders) or not all(re.search(r"\d", name) for name in outer):
+        return False
+    if all(map(str.isdecimal, outer)):
+        # Classes that are numbers count from 0 or 1.
+        return max(map(int, outer)) > 2 * len(outer)
+    return are_ids(outer)
+
+
 def _only_own(folder: Folder) -> Folder:
     return replace(folder, folders=[])
 
@@ -97,6 +125,7 @@ def _only_own(folder: Folder) -> Folder:
 class _Reader:
     def __init__(self, class_depth: int | None) -> None:
         self.tree, self.class_depth = Tree(), class_depth
+        self._classes_below_groups: set[str] = set()
 
     def _set_aside(self, parent: Folder, folders: list[Folder], split: str | None) -> None:
         self.tree.beside += [Place(each, split, None) for each in (_only_own(parent), *folders) if each.count]
@@ -111,6 +140,8 @@ class _Reader:
             self.tree.places.append(Place(folder, split, None))
         elif split is None and (splits := _split_folders(folders)):
             self._read_splits(folder, splits, depth)
+        elif self._holds_groups(folder, depth):
+            self._read_groups(folder, split)
         elif self._are_wrappers(folder, split):
             storing = any(len(sub.filled) > 1 for sub in folders)
             (self.tree.beside if storing else self.tree.places).extend(
@@ -123,6 +154,23 @@ class _Reader:
             self.read(stores[0], split, depth)
         else:
             self._read_classes(folder, split, depth)
+
+    def _holds_groups(self, folder: Folder, depth: int) -> bool:
+        folders = folder.filled
+        if self.class_depth:
+            return depth + 1 == self.class_depth and bool(_inner_names(folders))
+        # A held-out split may have too few patients to show it, and follows the training split.
+        classes = self._classes_below_groups
+        if all(sub.name not in classes and sub.filled and _names(sub) <= classes for sub in folders):
+            return True
+        return _are_groups_above_classes(folders)
+
+    def _read_groups(self, folder: Folder, split: str | None) -> None:
+        self._set_aside(folder, [], split)
+        for group in folder.filled:
+            self._set_aside(group, [], split)
+            self._classes_below_groups |= _names(group)
+            self.tree.places += [Place(sub, split, sub.name) for sub in group.filled]
 
     def _read_splits(self, folder: Folder, splits: dict[Folder, str], depth: int) -> None:
         usual: dict[str, Folder] = {}
@@ -157,14 +205,18 @@ class _Reader:
         inner, where = [_names(sub) for sub in folders], folder.prefix or "the folder"
         shared = sorted(set.intersection(*inner))
         alike = len(folders) > 1 and len(shared) > max(1, max(map(len, inner)) / 2) and not are_storage(shared)
+        if not alike and (shared := _inner_names(folders)):
+            # As in alice/sick and bob/healthy: most hold just one.
+            alike = 2 * sum(map(len, inner)) <= 3 * len(inner)
         if (
             alike
+            and not are_ids(shared)
             and not (self.class_depth or any(sub.images for sub in folders))
             and not _split_folders(folders[0].filled)
         ):
             self._refuse(
                 f"in {where}, the classes could be {listed([sub.name for sub in folders[:3]], 'and')}, or "
-                f"{listed(shared[:3], 'and')}, which each of those holds. Pass {option('class_depth', 1)} for the "
+                f"{listed(shared[:3], 'and')}, which lie in those. Pass {option('class_depth', 1)} for the "
                 "first, or 2 for the second, or give just one of the folders."
             )
         for sub in folders:

@@ -10,7 +10,6 @@ from scaling.data.readers.assignment import Assignment, Row, assign
 from scaling.data.readers.class_names import NUMBER, class_number, composed, names_in, number_labels, sorted_classes
 from scaling.data.readers.file_tree import FileTree
 from scaling.data.readers.folders import Place, Tree, read_tree, remove_masks
-from scaling.data.readers.groups import split_by_group
 from scaling.data.readers.image_finder import ImageFinder
 from scaling.data.readers.imagenet import is_imagenets, is_in_order, labels_in_order
 from scaling.data.readers.label_tables import LabelTable, TableReader, table_files
@@ -48,7 +47,8 @@ def _folder_samples(files: FileTree, classes: list[tuple[Place, int]]) -> Iterat
 
 
 def _row_samples(files: FileTree, numbers: dict[str, int], rows: list[Row]) -> Iterator[Sample]:
-    return (files.sample(row.path, tuple(numbers[label] for label in row.labels)) for row in rows)
+    for row in rows:
+        yield files.sample(row.path, tuple(numbers[label] for label in row.labels))._replace(groups=row.groups)
 
 
 class _Reader:
@@ -210,6 +210,13 @@ class _Reader:
             fate = "are not used" if scored else f"are not used, so that {split} split is never scored"
             notes.append(f"{len(paths):,} images, such as {paths[0]}, are given no label or no split, and {fate}")
 
+    def _add_groups(self, rows: list[Row]) -> None:
+        for table in self.tables:
+            if table.group_column:
+                groups = {entry.path: ((table.group_column, entry.group),) for entry in table.entries}
+                for row in rows:
+                    row.groups += groups.get(row.path, ())
+
     def read(self) -> Listing:
         found, listing = self._assignment(), self.listing
         if self.tree.problem and not any(row.labelled_by_table for row in found.rows):
@@ -232,12 +239,8 @@ class _Reader:
             )
         numbers = self._numbers(found, places)
         self._describe(found, places)
-        if column := next((table.group_column for table in self.tables if table.group_column), ""):
-            rows = [row for row in found.rows if row.labels]
-            known = {e.path: e.group for table in self.tables if table.group_column == column for e in table.entries}
-            groups = [known.get(row.path, "") for row in rows]
-            for row, split in zip(rows, split_by_group([r.split for r in rows], groups, column, listing), strict=True):
-                row.split = split
+        listing.group_column = self.options.group_column
+        self._add_groups(found.rows)
         for split in SPLITS:
             own = [(p, numbers[found.from_folders[p.label or ""]]) for p in places if (p.split or "train") == split]
             if own:

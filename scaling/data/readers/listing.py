@@ -19,6 +19,7 @@ class Sample(NamedTuple):
     """One image: its `pixels`, its `content`, or else `length` bytes at `offset` in `file`, -1 being all of it.
 
     `name` is for messages, and `file` is relative to the source. Without labels, or with a `fault`, it is left out.
+    Its `path` among the source's images, and its `groups` as (column, value), say which others it belongs with.
     """
 
     name: str
@@ -29,6 +30,8 @@ class Sample(NamedTuple):
     content: bytes | None = None
     pixels: np.ndarray | None = None
     fault: str = ""
+    path: str = ""
+    groups: tuple[tuple[str, str], ...] = ()
 
 
 Part = Callable[[], Iterable[Sample]]
@@ -40,7 +43,7 @@ class Listing:
 
     `labels_from` and `splits_from` end the words "classes from" and "split by". `left_out` counts files by kind,
     and `missing` names those that a table lists in vain, with the cause. `doubts` stop a run until the user overrules
-    them. `raw_side` is set where the samples are square `pixels`.
+    them. `raw_side` is set where the samples are square `pixels`, and `group_column` is the user's option.
     """
 
     root: Path
@@ -53,6 +56,7 @@ class Listing:
     left_out: Counter[str] = field(default_factory=Counter)
     missing: list[tuple[str, str]] = field(default_factory=list)
     raw_side: int | None = None
+    group_column: str | None = None
 
 
 def in_parts(read: Callable[[Any], Iterable[Sample]], items: Sequence[Any], size: int = _FILES_PER_PART) -> list[Part]:

@@ -10,17 +10,17 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from scaling.data.grouping.group_names import group_rank
 from scaling.data.options import DataOptions, is_none, option
 from scaling.data.readers.class_names import class_number, sorted_classes
-from scaling.data.readers.groups import split_by_group
 from scaling.data.readers.listing import Listing, Sample
 from scaling.data.readers.names import by_split
 from scaling.data.readers.split_columns import check_meanings, column_and_meanings, holds_splits, splits_of
-from scaling.data.readers.table_roles import group_rank
 from scaling.errors import InputError, listed, shown
 
 _IMAGE_COLUMNS = ("image", "img", "jpg", "jpeg", "png", "webp")
 _LABEL_COLUMNS = ("label", "fine_label", "labels", "cls", "class", "target")
+_PATH_COLUMNS = ("image_file_path", "image_path", "file_path", "filepath", "path", "file_name", "filename")
 
 
 @contextmanager
@@ -69,6 +69,13 @@ def _wanted(options: DataOptions) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return (images,) if images else _IMAGE_COLUMNS, (labels,) if labels else _LABEL_COLUMNS
 
 
+def _group_columns(file: pq.ParquetFile, options: DataOptions) -> list[str]:
+    if options.group_column:
+        return [] if is_none(options.group_column) else list(filter(None, [_column(file, (options.group_column,))]))
+    label = _column(file, _wanted(options)[1])
+    return [name for name in file.schema_arrow.names if group_rank(name) is not None and name != label]
+
+
 def _samples(
     root: Path, path: Path, numbers: dict[str, int], options: DataOptions, keep: list[bool] | None
 ) -> Iterator[Sample]:
@@ -76,7 +83,9 @@ def _samples(
         images, labels = (_column(file, choices) for choices in _wanted(options))
         if images is None:
             raise InputError(f"{path} has no image column. Name it, as in {option('image_column', 'NAME')}.")
-        batches = file.iter_batches(256, columns=list(filter(None, (images, labels))), use_threads=False)
+        groups, file_name = _group_columns(file, options), _column(file, _PATH_COLUMNS)
+        columns = list(dict.fromkeys(filter(None, (images, labels, file_name, *groups))))
+        batches = file.iter_batches(256, columns=columns, use_threads=False)
         for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
             if keep and not keep[number]:
                 continue
@@ -85,7 +94,14 @@ def _samples(
                 raise InputError(f"{root / name}: the label {given[0]} is not a class. Use whole numbers or names.")
             found = tuple(class_number(numbers, x, root / name) if isinstance(x, str) else int(x) for x in given)
             content = image.get("bytes") if isinstance(image, dict) else image
-            yield Sample(name, found, content=content if isinstance(content, bytes) else b"")
+            image_path = row.get(file_name) or (image.get("path") if isinstance(image, dict) else None)
+            yield Sample(
+                name,
+                found,
+                content=content if isinstance(content, bytes) else b"",
+                path=image_path if isinstance(image_path, str) else "",
+                groups=tuple((column, str(row[column])) for column in groups if row[column] is not None),
+            )
 
 
 def _cells(path: Path, column: str | None) -> list[str]:
@@ -112,37 +128,30 @@ def _split_column(path: Path, label: str | None) -> list[str]:
 
 
 def _row_splits(files: dict[Path, str], options: DataOptions, listing: Listing) -> dict[Path, list[str]] | None:
-    """Return each row's split, where a column of splits or of groups has a say in it. A row left out has ""."""
+    """Return each row's split, where a column of splits has a say in it. A row left out has ""."""
     with _opened(first := next(iter(files))) as file:
         names, label = file.schema_arrow.names, _column(file, _wanted(options)[1])
     listing.labels_from = f"column {label}"
-    groups = sorted((n for n in names if group_rank(n) is not None and n != label), key=lambda n: group_rank(n) or 0)
+    _role(names, options.group_column, [], "group_column")
     wanted, meanings = column_and_meanings(options.split_column)
     # In files that are split already, such a column tells of the data that they were made from.
     found = _split_column(first, label) if len(set(files.values())) == 1 else []
-    column = _role(names, wanted, found, "split_column")
-    if not (group := _role(names, options.group_column, groups, "group_column")) and not column:
+    if not (column := _role(names, wanted, found, "split_column")):
         return None
     own = {path: _cells(path, column) for path in files}
     cells = [cell for each in own.values() for cell in each]
-    splits = by_file = [files[path] for path, each in own.items() for _ in each]
-    if column:
-        check_meanings(column, set(cells), meanings)
-        said = splits_of(column, cells, meanings, lambda at: f"row {at}")
-        splits = [split or ("" if cell else whole) for split, cell, whole in zip(said, cells, by_file, strict=True)]
-        listing.splits_from = f"column {column}" if splits != by_file else listing.splits_from
-        listing.left_out.update(["images without a split"] * splits.count(""))
-    if group:
-        members = [cell for path in files for cell in _cells(path, group)]
-        kept = [at for at, split in enumerate(splits) if split]
-        cut = iter(split_by_group([splits[at] for at in kept], [members[at] for at in kept], group, listing))
-        splits = [split and next(cut) for split in splits]
+    by_file = [files[path] for path, each in own.items() for _ in each]
+    check_meanings(column, set(cells), meanings)
+    said = splits_of(column, cells, meanings, lambda at: f"row {at}")
+    splits = [split or ("" if cell else whole) for split, cell, whole in zip(said, cells, by_file, strict=True)]
+    listing.splits_from = f"column {column}" if splits != by_file else listing.splits_from
+    listing.left_out.update(["images without a split"] * splits.count(""))
     rows = iter(splits)
     return {path: [next(rows) for _ in each] for path, each in own.items()} if splits != by_file else None
 
 
 def parquet_listing(root: Path, files: list[Path], options: DataOptions) -> Listing:
-    listing = Listing(root)
+    listing = Listing(root, group_column=options.group_column)
     splits = by_split(files, root, listing.notes)
     for members in splits.values():
         if len(folders := sorted({str(path.parent.relative_to(root)) for path in members})) > 1:

@@ -68,16 +68,16 @@ def _containers(root: Path, paths: list[str], options: DataOptions, folders: lis
         _refuse_options(options, "parquet files", ("image_column", "label_column", "split_column", "group_column"))
         listing = partial(parquet_listing, root, files, options)
     elif files := ending(*TAR_SUFFIXES):
-        _refuse_options(options, "tar shards")
-        listing = partial(tar_listing, root, files)
+        _refuse_options(options, "tar shards", ("group_column",))
+        listing = partial(tar_listing, root, files, options.group_column)
     elif len(files := ending(".npz") or ending(".zip")) > 1:
         names = listed([file.name for file in files[:5]], "and")
         raise InputError(f"it holds {names}. Give one of them, or unpack them all and give the folder.")
     elif not files:
         return None
     elif files[0].suffix.lower() == ".npz":
-        _refuse_options(options, "an .npz file")
-        listing = partial(npz_listing, files[0])
+        _refuse_options(options, "an .npz file", ("group_column",))
+        listing = partial(npz_listing, files[0], options.group_column)
     else:
         listing = partial(_zip_listing, files[0], options)
     return Layout(Watch([*map(str, files), str(root / "classes.txt")], folders), listing)

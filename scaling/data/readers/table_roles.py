@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from scaling.data.grouping.group_names import group_rank, may_be_label
 from scaling.data.options import DataOptions, is_none, option
 from scaling.data.readers.class_names import NUMBER
 from scaling.data.readers.names import MISSING, plain_split, words
@@ -14,8 +15,6 @@ _YES, _NO = {"1", "1.0", "1.00", "true", "yes", "y", "x"}, {"0", "0.0", "0.00", 
 # In this order one is preferred, among columns that say the same.
 _LABEL_NAMES = ("label", "labels", "class", "classes", "classname", "category", "target", "predictionstring", "y")
 _LABEL_WORDS = {"label", "labels", "class", "classes", "category", "categories", "target", "targets", "tags"}
-# The largest first, since a patient's lesions must stay together too.
-_GROUPS = ("group", "patient", "subject", "person", "case", "video", "slide", "study", "lesion", "clip", "scan", "site")
 _NO_LABEL_WORDS = {
     *("fold", "kfold", "width", "height", "size", "x", "y", "w", "h", "xmin", "ymin", "xmax", "ymax", "bbox", "box"),
     *("roi", "age", "sex", "gender", "note", "notes", "comment", "comments", "remark", "date", "time", "created"),
@@ -33,7 +32,11 @@ class Roles:
     names: int | None = None
     splits: list[str | None] | None = None
     split_column: str = ""
-    group: int | None = None
+    groups: tuple[int, ...] = ()
+
+    @property
+    def group(self) -> int | None:
+        return next(iter(self.groups), None)
 
 
 def is_label_name(column: str) -> bool:
@@ -51,12 +54,6 @@ def is_yes(cell: str) -> bool:
 
 def one_to_one(first: list[str], second: list[str]) -> bool:
     return len(set(zip(first, second, strict=True))) == len(set(first)) == len(set(second))
-
-
-def group_rank(column: str) -> int | None:
-    """Tell a column of groups by its name. Of several, the one of the lowest rank is taken."""
-    name = "".join(word for word in words(column) if word not in ("id", "name", "no", "number", "uid", "code"))
-    return _GROUPS.index(name.removesuffix("id")) if name.removesuffix("id") in _GROUPS else None
 
 
 class Columns:
@@ -196,7 +193,8 @@ class Columns:
         ]
         strong = strong or [p for p in named if self.names[p].lower() == "y" and "x" not in map(str.lower, self.names)]
         binary = [place for place in named if self._is_binary(place)]
-        plausible = [p for p in named if p not in groups and not _NO_LABEL_WORDS.intersection(words(self.names[p]))]
+        no_labels = [place for place in groups if not may_be_label(self.names[place])]
+        plausible = [p for p in named if p not in no_labels and not _NO_LABEL_WORDS.intersection(words(self.names[p]))]
         if len(strong) > 1 and set(strong) <= set(binary) and {self._plain(p) for p in strong} != {"label", "target"}:
             return Roles(strong, hot=True)
         if strong:
@@ -227,6 +225,6 @@ class Columns:
             self.free = [place for place in self.free if place not in groups]
         roles = self._chosen_labels(options.label_column) if options.label_column else self._labels(groups)
         groups = [p for p in groups if p not in (*roles.labels, roles.names) and not is_none(options.group_column)]
-        roles.splits, roles.group = splits, next(iter(groups), None)
+        roles.splits, roles.groups = splits, tuple(groups)
         roles.split_column = self.names[taken[0]] if splits else ""
         return roles

@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
 
+from scaling.data.grouping.group_names import group_rank
+from scaling.data.options import is_none
 from scaling.data.readers.class_names import names_in
 from scaling.data.readers.listing import Listing, Sample
 from scaling.data.readers.names import by_split
@@ -45,6 +47,18 @@ def _labels(content: bytes, place: str) -> tuple[int, ...]:
         ) from None
 
 
+def _groups(content: bytes, group_column: str | None) -> tuple[tuple[str, str], ...]:
+    """Return the keys of a sample's .json that name its groups, with their values."""
+    try:
+        record = json.loads(content)
+    except (ValueError, RecursionError):
+        return ()
+    if not isinstance(record, dict):
+        return ()
+    keys = [key for key in record if (key == group_column if group_column else group_rank(key) is not None)]
+    return tuple((key, str(record[key])) for key in keys if record[key] is not None)
+
+
 def _members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
     while member := archive.next():
         # A TarFile would keep every header that it has read.
@@ -54,13 +68,14 @@ def _members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
             yield member
 
 
-def _samples(root: Path, shard: Path, label: int | None) -> Iterator[Sample]:
+def _samples(root: Path, shard: Path, label: int | None, group_column: str | None) -> Iterator[Sample]:
     file, in_place = str(shard.relative_to(root)), shard.suffix.lower() == ".tar"
     try:
         with tarfile.open(shard, "r:" if in_place else "r:gz") as archive:
             for _, members in itertools.groupby(_members(archive), _key):
                 image, content = None, None
                 labels: tuple[int, ...] = () if label is None else (label,)
+                groups: tuple[tuple[str, str], ...] = ()
                 for member in members:
                     if image is None and is_image_name(PurePosixPath(member.name).name):
                         image = member
@@ -69,8 +84,11 @@ def _samples(root: Path, shard: Path, label: int | None) -> Iterator[Sample]:
                     elif member.name.lower().endswith((".cls", ".json")) and member.size <= _MAX_LABEL_BYTES:
                         text = archive.extractfile(member).read()  # type: ignore[union-attr]
                         labels = labels or _labels(text, f"{shard}: {member.name}")
+                        if member.name.lower().endswith(".json"):
+                            groups = _groups(text, group_column)
                 if image:
-                    yield Sample(f"{file}: {image.name}", labels, file, image.offset_data, image.size, content)
+                    place = file, image.offset_data, image.size
+                    yield Sample(f"{file}: {image.name}", labels, *place, content, path=image.name, groups=groups)
             # tarfile stops in silence at a damaged or missing header. A whole tar ends in zeros.
             archive.fileobj.seek(archive.offset)
             if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
@@ -79,16 +97,24 @@ def _samples(root: Path, shard: Path, label: int | None) -> Iterator[Sample]:
         raise InputError(f"{shard} is not a whole tar file ({error}). Copy or download it again.") from None
 
 
-def tar_listing(root: Path, shards: list[Path]) -> Listing:
+def tar_listing(root: Path, shards: list[Path], group_column: str | None) -> Listing:
     synsets = sorted({shard.stem for shard in shards}) if all(_SYNSET.fullmatch(s.name) for s in shards) else None
     named = (root / "classes.txt").read_text("utf-8-sig", "replace") if (root / "classes.txt").is_file() else ""
     listing = Listing(root, classes=synsets or list(names_in(named).values()) or None, labels_from="the tar shards")
+    listing.group_column = group_column
     numbers = {name: at for at, name in enumerate(synsets or ())}
     for split, members in by_split(shards, root, listing.notes).items():
-        listing.parts[split] = [partial(_samples, root, shard, numbers.get(shard.stem)) for shard in members]
+        listing.parts[split] = [
+            partial(_samples, root, shard, numbers.get(shard.stem), group_column) for shard in members
+        ]
     listing.splits_from = "file names" * (len(listing.parts) > 1)
-    first = itertools.islice(itertools.chain.from_iterable(part() for part in listing.parts.get("train", ())), 2000)
-    if not any(sample.labels for sample in first):
+
+    def first_samples() -> Iterator[Sample]:
+        return itertools.islice(itertools.chain.from_iterable(part() for part in listing.parts.get("train", ())), 2000)
+
+    if group_column and not is_none(group_column) and not any(sample.groups for sample in first_samples()):
+        raise InputError(f"group_column: no .json in {shards[0].name} has the key {shown(group_column)}. Give another.")
+    if not any(sample.labels for sample in first_samples()):
         raise InputError(
             f"the images in {shards[0].name} have no .cls or .json labels beside them, as WebDataset's do. If it is an "
             "archive of folders, unpack it and give the folder."

@@ -12,19 +12,24 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 
+from PIL import Image
+
+from scaling.data.grouping.relating import relate
+from scaling.data.grouping.signatures import thumbnail
 from scaling.data.options import DataOptions
 from scaling.data.readers.listing import Listing, Part, Sample
 from scaling.data.source import Source
+from scaling.data.store.relations import Clue, read_clues
 from scaling.data.store.shards import MANIFEST, digest_of, open_store
 from scaling.data.store.watch import Watch, signature
 from scaling.data.store.writer import Record, RecordPart, Skipped, write_store
-from scaling.data.transforms.images import MAX_FILE_BYTES, BadImage, examine, reads_heic
+from scaling.data.transforms.images import MAX_FILE_BYTES, BadImage, examine_with_preview, reads_heic
 from scaling.errors import InputError
 from scaling.study.claims import exclusively
 from scaling.study.files import cache_dir, read_json, write_json
 
 # Raised whenever some files come to be read differently, so that no older index is trusted.
-_READERS = 3
+_READERS = 4
 _ANNOUNCED_PARTS = 16
 _CURRENT = "current.json"
 
@@ -76,13 +81,22 @@ def _records(root: str, part: Part) -> Iterator[Record | Skipped]:
             raise InputError(f"{sample.name} has the label {labels[-1]}. Number the classes from 0.")
         if sample.pixels is not None:
             pixels = sample.pixels.tobytes()
-            yield Record(labels, (len(sample.pixels),) * 2, digest_of(pixels), pixels=pixels)
+            clue = Clue(thumbnail(Image.fromarray(sample.pixels)), sample.path, sample.groups)
+            yield Record(labels, (len(sample.pixels),) * 2, digest_of(pixels), pixels=pixels, clue=clue)
             continue
         try:
             content = _content(root, sample)
-            picture = examine(content)
-            place = sample.file, sample.offset, len(content)
-            yield Record(labels, digest=digest_of(content), content=sample.content, place=place, **picture._asdict())
+            picture, preview = examine_with_preview(content)
+            yield Record(
+                labels,
+                picture.size,
+                digest_of(content),
+                content=sample.content,
+                place=(sample.file, sample.offset, len(content)),
+                span=picture.span,
+                light_ink=picture.light_ink,
+                clue=Clue(thumbnail(preview), sample.path, sample.groups),
+            )
         except BadImage as error:
             yield Skipped(sample.name, str(error))
 
@@ -100,7 +114,13 @@ def write_listing(listing: Listing, name: str, folder: Path) -> None:
         **{"labels_from": listing.labels_from, "splits_from": listing.splits_from, "doubts": listing.doubts},
         **{"left_out": dict(listing.left_out), "root": str(listing.root)},
     }
-    write_store(folder, parts, header, "checking images")
+    write_store(
+        folder,
+        parts,
+        header,
+        "checking images",
+        relate=lambda clue_files, classes: relate(read_clues(clue_files), classes, listing.group_column),
+    )
 
 
 def _index_name(watch: Watch) -> str:

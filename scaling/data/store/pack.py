@@ -11,9 +11,10 @@ import numpy as np
 from PIL import Image
 
 from scaling.data.catalog import Data, open_source
+from scaling.data.grouping.relating import Findings
 from scaling.data.source import Source, Split
 from scaling.data.store.shards import MANIFEST, StoredSplit, digest_of, open_store
-from scaling.data.store.writer import Record, RecordPart, write_store
+from scaling.data.store.writer import Record, RecordPart, Relate, write_store
 from scaling.data.transforms.framing import SMALL_IMAGE, Framing, packed_side
 from scaling.data.transforms.images import as_jpeg, shrunk
 from scaling.errors import InputError
@@ -54,6 +55,13 @@ def _how_it_was_converted(source: Source) -> dict[str, Any]:
     if not isinstance(train, StoredSplit):
         return {"stored_whole": True}
     return {key: train.storage[key] for key in ("ranges", "peaks", "stored_whole")}
+
+
+def _same_relations(source: Source) -> Relate | None:
+    """A pack has its source's images in their order, and so its groups and its cut."""
+    if (relations := source.relations) is None:
+        return None
+    return lambda _clue_files, _classes: (relations, Findings(list(source.kept_together)))
 
 
 def _check_room(source: Source, out: Path, image_size: int) -> None:
@@ -104,5 +112,5 @@ def pack_source(
                 **{"labels_from": source.labels_from, "splits_from": source.splits_from, "doubts": source.doubts},
             }
             header["packed_from"] = _how_it_was_converted(source)
-            write_store(out, parts, header | request, "packing", workers)
+            write_store(out, parts, header | request, "packing", workers, _same_relations(source))
     return open_store(out)

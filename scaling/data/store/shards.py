@@ -5,7 +5,7 @@ A pack is a store that holds the images. An index, in the cache, is one that poi
 
 import hashlib
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,13 +14,16 @@ import pyarrow as pa
 import torch
 
 from scaling.data.source import Source
+from scaling.data.store.relations import read_relations
 from scaling.data.transforms.crops import Crops
 from scaling.data.transforms.framing import Framing, packed_side
 from scaling.data.transforms.images import framed, with_8_bits
 from scaling.errors import InputError
 from scaling.study.files import read_json
 
-FORMAT = 1
+FORMAT = 2
+# The format of packs from the first releases, and of packs of built-in sets.
+WITHOUT_RELATIONS = 1
 MANIFEST = "pack.json"
 # Linux allows a process 65,530 memory maps.
 _OPEN_SHARDS = 40_000
@@ -187,4 +190,7 @@ def open_store(folder: Path) -> Source:
         splits_from=manifest.get("splits_from", ""),
         left_out=tuple(manifest.get("left_out", {}).items()),
         doubts=tuple(manifest.get("doubts", ())),
+        kept_together=tuple(manifest.get("kept_together", ())),
+        images_fingerprint=manifest.get("images_fingerprint", ""),
+        read_relations=None if manifest["format"] == WITHOUT_RELATIONS else partial(read_relations, folder),
     )

@@ -13,8 +13,12 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
+from scaling.data.grouping.relating import Findings
 from scaling.data.readers.class_names import MAX_CLASSES, lookalikes
-from scaling.data.store.shards import FORMAT, MANIFEST, shard_path
+from scaling.data.readers.names import SPLITS
+from scaling.data.source import Relations
+from scaling.data.store.relations import Clue, write_clues, write_relations
+from scaling.data.store.shards import FORMAT, MANIFEST, WITHOUT_RELATIONS, shard_path
 from scaling.data.stream import make_loader
 from scaling.data.transforms.depth import USUAL_RANGES, value_range
 from scaling.data.transforms.images import Span
@@ -38,6 +42,7 @@ class Record:
     place: tuple[str, int, int] = ("", 0, 0)
     span: Span | None = None
     light_ink: bool = False
+    clue: Clue | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,8 @@ class Skipped:
 
 
 RecordPart = Callable[[], Iterable[Record | Skipped]]
+# From the files of clues of each split, and the classes.
+Relate = Callable[[dict[str, list[Path]], list[str]], tuple[Relations, Findings]]
 
 
 def _lists(matrix: np.ndarray) -> pa.Array:
@@ -106,6 +113,10 @@ def _receipt(folder: Path, split: str, number: int) -> Path:
     return folder / "unfinished" / f"{split}-{number}.json"
 
 
+def _clue_file(folder: Path, split: str, number: int, piece: int) -> Path:
+    return folder / "unfinished" / f"{split}-{number}-{piece}.arrow"
+
+
 def _write_part(folder: Path, split: str, number: int, part: RecordPart) -> None:
     """Write a part's shards, and last of all the receipt that says it is done."""
     skipped: list[Skipped] = []
@@ -114,6 +125,9 @@ def _write_part(folder: Path, split: str, number: int, part: RecordPart) -> None
     rows, unlabelled, sides, digest, highest, most = [], [0], set(), hashlib.sha256(), 0, 1
     for piece, records in enumerate(_shards(part(), skipped, unlabelled)):
         _write_shard(shard_path(folder, split, number, piece), records)
+        if clues := [record.clue for record in records if record.clue]:
+            labels = [record.labels for record in records]
+            write_clues(_clue_file(folder, split, number, piece), clues, labels, [record.digest for record in records])
         rows.append(len(records))
         spans = _extremes([*spans, *(record.span for record in records if record.span)])
         light_ink += sum(record.light_ink for record in records)
@@ -161,8 +175,32 @@ def _classes(given: list[str] | None, highest: int) -> list[str]:
     return given or [str(number) for number in range(highest + 1)]
 
 
+def _with_relations(folder: Path, manifest: dict[str, Any], relate: Relate) -> dict[str, Any]:
+    """Write how a store's images are related, and return its manifest with what follows from that."""
+    shards = {split: manifest["splits"][split] for split in SPLITS if split in manifest["splits"]}
+    clue_files = {split: [_clue_file(folder, split, *shard[:2]) for shard in shards[split]] for split in shards}
+    relations, findings = relate(clue_files, manifest["classes"])
+    write_relations(folder, relations)
+    fingerprint = manifest["fingerprint"]
+    if len(shards) < len(SPLITS):
+        # Runs on another cut of the same images have other results.
+        fingerprint = hashlib.sha256(fingerprint.encode() + relations.roles.tobytes()).hexdigest()[:16]
+    return manifest | {
+        "format": FORMAT,
+        "fingerprint": fingerprint,
+        "images_fingerprint": manifest["fingerprint"],
+        "kept_together": findings.kept_together,
+        "notes": [*manifest["notes"], *findings.notes],
+    }
+
+
 def write_store(
-    folder: Path, parts: dict[str, list[RecordPart]], header: dict[str, Any], label: str, workers: int | None = None
+    folder: Path,
+    parts: dict[str, list[RecordPart]],
+    header: dict[str, Any],
+    label: str,
+    workers: int | None = None,
+    relate: Relate | None = None,
 ) -> None:
     """Write the parts that `folder` lacks, then its manifest: `header`, and what the images turned out to be."""
     _write_parts(folder, parts, workers, label)
@@ -211,7 +249,8 @@ def write_store(
         "peaks": peaks,
         "square": not any(receipt.get("oblong", 1) for receipt in used),
     }
-    write_json(folder / MANIFEST, {"format": FORMAT} | header | found)
+    manifest = {"format": WITHOUT_RELATIONS} | header | found
+    write_json(folder / MANIFEST, _with_relations(folder, manifest, relate) if relate else manifest)
     for leftover in (*folder.glob(f".*{PARTIAL}"), *folder.glob("unfinished/*")):
         leftover.unlink()
     (folder / "unfinished").rmdir()

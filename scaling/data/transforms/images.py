@@ -21,6 +21,8 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _ORIENTATION = 0x0112
 _JPEG_QUALITY = 92
+# Twice the side of the thumbnails by which near copies are found.
+_SMALLEST_PREVIEW = 32
 # The grey levels that may lie behind a transparent image, the usual one first.
 _WHITE = 255
 _GROUNDS = (_WHITE, 0, 128)
@@ -139,6 +141,11 @@ def _upright(image: Image.Image, shrink: float = 1.0) -> Image.Image:
 
 def examine(content: bytes) -> Examined:
     """Decode a file to its end, and describe its picture."""
+    return examine_with_preview(content)[0]
+
+
+def examine_with_preview(content: bytes) -> tuple[Examined, Image.Image]:
+    """Also return the picture in RGB, perhaps smaller."""
     try:
         with warnings.catch_warnings(action="ignore"):
             image = _open(content)
@@ -146,17 +153,19 @@ def examine(content: bytes) -> Examined:
                 raise BadImage(_TOO_LARGE)
             if image.format in ("JPEG", "MPO"):
                 size = image.size[::-1] if image.getexif().get(_ORIENTATION) in (5, 6, 7, 8) else image.size
-                _upright(image, shrink=8)
-                return Examined(size)
+                return Examined(size), _upright(image, shrink=min(8, min(size) / _SMALLEST_PREVIEW))
             if image.format == "PNG" and image.mode in ("RGB", "L"):
                 image.load()
                 # Only metadata, of which some follows the pixels, could turn it.
                 if image.info.keys() <= {"dpi", "gamma", "srgb", "Software"}:
-                    return Examined(image.size)
+                    return Examined(image.size), as_rgb(image)
             kind = _deep_kind(image)
-            size = _upright(image).size
+            preview = _upright(image)
             span = (kind, *span_of(np.asarray(image))) if kind else None
-            return Examined(size, span, light_ink=ground_for(image) != _WHITE)
+            if span and span[2] > span[1]:
+                # The scale of the whole data set is not known yet.
+                preview = as_rgb(Image.fromarray(to_bytes(np.asarray(image), span[1:])))
+            return Examined(preview.size, span, light_ink=ground_for(image) != _WHITE), preview
     except Image.DecompressionBombError:
         raise BadImage(_TOO_LARGE) from None
     except Image.UnidentifiedImageError:

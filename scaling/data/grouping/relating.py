@@ -1,0 +1,194 @@
+"""From all that is known of a source's images to their groups, and to the splits that runs use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from scaling.data.grouping.cutting import Groups, cut
+from scaling.data.grouping.linking import joined, linked
+from scaling.data.grouping.near_copies import near_copies
+from scaling.data.grouping.ties import Paths, Tie, column_ties, file_name_ties, folder_ties, siblings_by_name
+from scaling.data.options import is_none, option
+from scaling.data.source import TEST, TRAIN, VAL, Relations
+from scaling.errors import InputError
+
+# Ties that cross, such as patients and sites, can chain nearly all the images into one group.
+_LARGEST_GROUP_SHARE = 0.9
+# Patients have blank or look-alike slices in common. Such copies may cost a cut this share of the images that it could
+# hold out. Beyond it they are taken for a chain, and whole patients count for more.
+_LOSS_TO_COPIES = 0.25
+# With fewer groups in a test split there is hardly an interval.
+_FEWEST_TEST_GROUPS = 3
+
+
+@dataclass(frozen=True)
+class Clues:
+    """A row for each image of a source, through its splits in their order. `columns` are those that name groups."""
+
+    split_sizes: dict[str, int]
+    labels: np.ndarray
+    digests: np.ndarray
+    signatures: np.ndarray
+    paths: list[str]
+    columns: dict[str, list[str | None]]
+
+
+@dataclass
+class Findings:
+    """What there is to tell: the ties that were `kept_together` in a cut, and `notes`."""
+
+    kept_together: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def _copies(clues: Clues, paths: Paths) -> np.ndarray:
+    """Return each image's group of exact copies, near copies and augmented siblings."""
+    labels = clues.labels[:, 0].astype(np.int64)
+    _, distinct, exact = np.unique(clues.digests, return_index=True, return_inverse=True)
+    near = linked(len(labels), distinct[near_copies(clues.signatures[distinct], labels[distinct])])
+    return joined(near, exact, siblings_by_name(paths, labels))
+
+
+def _ties(clues: Clues, paths: Paths, group_column: str | None) -> list[Tie]:
+    if is_none(group_column):
+        return []
+    ties = column_ties(clues.columns, chosen=bool(group_column))
+    if group_column:
+        return ties
+    labels = clues.labels[:, 0].astype(np.int64)
+    return [*ties, *file_name_ties(paths, labels), *folder_ties(paths, labels)]
+
+
+def _also_outside_test(codes: np.ndarray, roles: np.ndarray) -> np.ndarray:
+    return (roles == TEST) & (codes >= 0) & np.isin(codes, codes[roles != TEST])
+
+
+def _repeats(codes: np.ndarray) -> bool:
+    coded = codes[codes >= 0]
+    return len(np.unique(coded)) < len(coded)
+
+
+class _Grouping:
+    """Groups that start as those of the copies and grow tie by tie, for as long as the splits can still be cut.
+
+    A cut does not divide the `whole` groups, which `training` has for the training split.
+    """
+
+    def __init__(self, roles: np.ndarray, labels: np.ndarray, copies: np.ndarray) -> None:
+        self._is_train, self._is_test = roles == TRAIN, roles == TEST
+        self._cuts = 3 - len(np.unique(roles))
+        self._labels = labels[self._is_train]
+        self.ties: list[Tie] = []
+        self.copies = self.whole = copies
+        self.training = self._of_training(copies)
+        if not self.can_be_cut:
+            self.copies = self.whole = np.arange(len(roles))
+            self.training = self._of_training(self.whole)
+
+    def _of_training(self, groups: np.ndarray) -> Groups:
+        return Groups(groups[self._is_train], self._labels)
+
+    def _with(self, tie: Tie, copies: np.ndarray) -> np.ndarray:
+        return joined(copies, tie.codes, *(earlier.codes for earlier in self.ties))
+
+    @property
+    def can_be_cut(self) -> bool:
+        return len(self.training.spare) >= self._cuts
+
+    @property
+    def related(self) -> np.ndarray:
+        """The groups that intervals are over."""
+        groups = self.copies
+        for tie in (tie for tie in self.ties if not tie.precaution):
+            larger = joined(groups, tie.codes)
+            before, after = (len(np.unique(each[self._is_test])) for each in (groups, larger))
+            # The one hospital that a given test split comes from is its setting, and its patients are the sample.
+            is_setting = after < _FEWEST_TEST_GROUPS <= before < self._is_test.sum() and not tie.required
+            groups = groups if is_setting else larger
+        return groups
+
+    def _would_do(self, training: Groups, tie: Tie) -> bool:
+        if tie.required and not self._cuts:
+            return True
+        if len(training.spare) < max(1, self._cuts):
+            return False
+        is_chained = training.sizes.max() > _LARGEST_GROUP_SHARE * len(self._labels)
+        return tie.required or not (is_chained or 2 * training.spare_classes < self.training.spare_classes)
+
+    def add(self, tie: Tie) -> bool:
+        """Join the groups by a tie, unless that leaves too few. Tell whether it was done."""
+        copies, whole = self.copies, self._with(tie, self.copies)
+        training = self._of_training(whole)
+        copies_within = np.unique(copies * (tie.codes.max() + 2) + tie.codes + 1, return_inverse=True)[1]
+        cross = np.bincount(copies)[copies] > np.bincount(copies_within)[copies_within]
+        # Where most images have a copy across it, the tie holds versions of the same pictures.
+        if cross.any() and not tie.precaution and (tie.required or cross.mean() < 1 / 2):
+            unchained = self._with(tie, copies_within)
+            looser = self._of_training(unchained)
+            if not self._would_do(training, tie) or training.spare_images < (1 - _LOSS_TO_COPIES) * looser.spare_images:
+                copies, whole, training = copies_within, unchained, looser
+        if not self._would_do(training, tie):
+            return False
+        self.ties.append(tie)
+        self.copies, self.whole, self.training = copies, whole, training
+        return True
+
+    def kept_together(self) -> list[str]:
+        """Name what holds any training images together."""
+        kinds = [*((tie.name, tie.codes) for tie in self.ties), ("copies", self.copies)]
+        return list(dict.fromkeys(name for name, codes in kinds if _repeats(codes[self._is_train])))
+
+
+def _too_few(tie: Tie, roles: np.ndarray) -> str:
+    count = len(np.unique(tie.codes[(roles == TRAIN) & (tie.codes >= 0)]))
+    return (
+        f"the training images are in {count:,} groups of {tie.name}, too few to hold some out whole and still train on "
+        "every class"
+    )
+
+
+def _overlap_notes(tie: Tie, roles: np.ndarray) -> list[str]:
+    is_coded = tie.codes >= 0
+    shared = np.intersect1d(tie.codes[is_coded & (roles == TRAIN)], tie.codes[is_coded & (roles != TRAIN)])
+    return [f"{len(shared):,} groups of {tie.name} are both in train and held out"] if len(shared) else []
+
+
+def _given_roles(split_sizes: dict[str, int]) -> np.ndarray:
+    # A source's only held-out split is the one to report on.
+    roles = [TRAIN, VAL, TEST] if len(split_sizes) == 3 else [TRAIN, TEST][: len(split_sizes)]
+    return np.repeat(np.array(roles, np.int8), list(split_sizes.values()))
+
+
+def relate(clues: Clues, classes: Sequence[str], group_column: str | None) -> tuple[Relations, Findings]:
+    """Group a source's images, and cut the held-out splits that it lacks. Too few images leave those empty."""
+    roles, cuts = _given_roles(clues.split_sizes), 3 - len(clues.split_sizes)
+    paths = Paths(clues.paths, classes)
+    copies = _copies(clues, paths)
+    grouping, findings = _Grouping(roles, clues.labels, copies), Findings()
+    if not grouping.can_be_cut:
+        return Relations(roles, copies, copies, np.zeros(len(roles), bool)), findings
+    evidence = []
+    for tie in _ties(clues, paths, group_column):
+        is_kept = grouping.add(tie)
+        if tie.required and not is_kept:
+            raise InputError(
+                f"{_too_few(tie, roles)}. Give the table a split column, or cut across groups with "
+                f"{option('group_column', 'none')}."
+            )
+        if not tie.precaution and (is_kept or tie.named):
+            evidence.append(tie)
+            if cuts and not is_kept:
+                findings.notes.append(f"{_too_few(tie, roles)}, so they are cut across")
+    related = grouping.related
+    if cuts:
+        findings.kept_together = grouping.kept_together()
+        # Validation takes what is unrelated to a given test split, or its choices would flatter the test score.
+        near_test = np.isin(grouping.whole[roles == TRAIN], grouping.whole[roles == TEST])
+        for role, images in zip([TEST, VAL][2 - cuts :], cut(grouping.training, cuts, near_test), strict=True):
+            roles[images] = role
+    shares_group = np.zeros(len(roles), bool)
+    for tie in evidence:
+        shares_group |= _also_outside_test(tie.codes, roles)
+        findings.notes += _overlap_notes(tie, roles)
+    return Relations(roles, related, copies, shares_group), findings
