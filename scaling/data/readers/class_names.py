@@ -98,7 +98,7 @@ def number_labels(
                 f"count from {first}. Correct one of them."
             )
         return list(named.values()), {label: value - first for label, value in values.items()}
-    if as_they_are and used and used[-1] < 2 * len(used):
+    if as_they_are and used and used[0] >= 0 and used[-1] < 2 * len(used):
         return None, values
     places = {value: number for number, value in enumerate(used)}
     return list(map(str, used)), {label: places[value] for label, value in values.items()}

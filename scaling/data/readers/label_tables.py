@@ -2,15 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from scaling.data.options import DataOptions, is_none, option
-from scaling.data.readers.class_names import NUMBER
 from scaling.data.readers.image_finder import ImageFinder, as_path
-from scaling.data.readers.names import MISSING, split_in, split_named, words
+from scaling.data.readers.label_cells import MINUS_ONE, parse_labels
+from scaling.data.readers.label_sources import is_predictions, label_column_and_source, rows_to_use
+from scaling.data.readers.names import split_in, split_named, words
 from scaling.data.readers.split_columns import check_meanings, column_and_meanings
 from scaling.data.readers.table_json import NoTable
 from scaling.data.readers.table_roles import Columns, Roles, is_label_name, is_yes, label_columns
@@ -53,6 +55,7 @@ class LabelTable:
     label_column: str = ""
     split_column: str = ""
     group_column: str = ""
+    notes: list[str] = field(default_factory=list)
 
 
 def table_files(others: Iterable[str]) -> list[str]:
@@ -64,51 +67,33 @@ def table_files(others: Iterable[str]) -> list[str]:
         for path in found
         if _NO_TABLES.isdisjoint(words(PurePosixPath(path).stem)) or PurePosixPath(path).suffix.lower() != ".txt"
         if "submission" not in path.lower().rpartition("/")[2]
+        if not is_predictions(PurePosixPath(path).stem)
         if crowds[path.rpartition("/")[0]] <= _MOST_TABLES or split_in(PurePosixPath(path).stem)[0]
     ]
-
-
-def _separator(cells: set[str], column: str, wanted: str | None) -> str:
-    """Return the pattern that divides a cell's labels. Spaces and commas do so only where the labels show it."""
-    if wanted:
-        return "(?!)" if is_none(wanted) else r"\s+" if wanted.lower() == "space" else re.escape(wanted)
-    pieces = {piece.strip() for cell in cells for piece in re.split("[;|]", cell)} - {""}
-    for mark, name in ((r"\s*,\s*", ","), (r"[\s,]+", "space")):
-        several = {piece: parts for piece in pieces if len(parts := re.split(mark, piece)) > 1}
-        tokens = {part for parts in several.values() for part in parts}
-        if several and (tokens <= pieces or all(map(NUMBER.fullmatch, tokens))):
-            return f"[;|]|{mark}"
-        made_of_others = [piece for piece, parts in several.items() if pieces.issuperset(parts)]
-        recombined = len(several) > len(tokens) and column.lower().endswith("s") and not column.lower().endswith("ss")
-        if len(made_of_others) > len(several) / 10 or recombined:
-            raise InputError(
-                f"{shown(min(made_of_others or several))} could be one class or several. Pass "
-                f"{option('label_separator', name)} for several, or none for one."
-            )
-    return "[;|]"
 
 
 def _labels(columns: Columns, roles: Roles, table: LabelTable, wanted: str | None) -> list[tuple[str, ...]]:
     cells = [columns.cells(place) for place in roles.labels]
     names = [columns.names[place] for place in roles.labels]
+    distinct = {cell for column in cells for cell in column}
+    minus_ones = sum(cell in MINUS_ONE for column in cells for cell in column)
     if roles.hot:
         names = names if columns.table.has_header else list(map(str, range(len(names))))
         table.classes = [name for name, own in zip(names, cells, strict=True) if any(map(is_yes, own))]
+        # Where there is only 1 and -1, as in CelebA, -1 is plainly no.
+        if minus_ones and not all(is_yes(cell) or cell in MINUS_ONE for cell in distinct):
+            table.notes.append(
+                f"{minus_ones:,} cells of {table.path} are -1, which often means uncertain, and count as no. To count "
+                "them as yes, write 1"
+            )
         return [
             tuple(n for n, cell in zip(names, row, strict=True) if is_yes(cell)) for row in zip(*cells, strict=True)
         ]
-    typed = {cell: cell for own in cells for cell in own}
-    for cell in typed:
-        if cell.startswith("[") and cell.endswith("]"):
-            typed[cell] = ";".join(part.strip(" '\"") for part in cell[1:-1].split(","))
-        elif "".join(words(names[0])) == "predictionstring":
-            # Kaggle follows the class with its boxes.
-            typed[cell] = cell.partition(" ")[0]
-    separator = _separator(set(typed.values()), names[0], wanted)
-    parsed = {
-        cell: tuple(part.strip() for part in re.split(separator, text) if part.strip().lower() not in MISSING)
-        for cell, text in typed.items()
-    }
+    parsed = parse_labels(distinct, names[0], wanted)
+    if minus_ones and not any(parsed[cell] for cell in distinct & MINUS_ONE):
+        table.notes.append(
+            f"{minus_ones:,} cells of {table.path} are -1, which is taken for no label. If it is a class, rename it"
+        )
     if roles.names is not None:
         table.names = dict(zip(cells[0], columns.cells(roles.names), strict=True))
     return [
@@ -120,7 +105,10 @@ class TableReader:
     """`folders` gives the class folder of each image that has one."""
 
     def __init__(self, finder: ImageFinder, folders: dict[str, str], options: DataOptions) -> None:
-        self.finder, self.folders, self.options = finder, folders, options
+        self.finder = finder
+        self.folders = folders
+        label_column, self._source = label_column_and_source(options.label_column)
+        self.options = replace(options, label_column=label_column)
         self._columns: dict[str, None] = {}
         self._split_cells: set[str] = set()
 
@@ -209,7 +197,12 @@ class TableReader:
         if (place := text.place_of(column_and_meanings(self.options.split_column)[0])) is not None:
             self._split_cells.update(columns.cells(place))
         nothing: list[None] = [None] * len(kept)
-        labels = _labels(columns, roles, table, self.options.label_separator) if roles.labels else nothing
+        labels: Sequence[tuple[str, ...] | None] = nothing
+        used = None
+        if roles.labels:
+            labels = row_labels = _labels(columns, roles, table, self.options.label_separator)
+            used, note = rows_to_use(columns, roles, [paths[at] or "" for at in kept], row_labels, self._source)
+            table.notes += [f"in {path}, {note}"] if note else []
         groups = [""] * len(kept) if roles.group is None else columns.cells(roles.group)
         # A folder for each class is no group.
         if text.of_folders and roles.group is None and len(set(text.lines)) > 2 * len(set(labels)):
@@ -221,6 +214,8 @@ class TableReader:
             # An empty cell in a column of splits leaves its image out.
             own = () if roles.splits and not part else own
             table.entries.append(Entry(paths[at] or "", own, part, group, text.lines[at], text.ranks[at]))
+        if used:
+            table.entries = list(compress(table.entries, used))
         table.missing = [
             Entry(cells[at], (), None, "", text.lines[at], text.ranks[at])
             for at, found in enumerate(paths)
@@ -240,6 +235,7 @@ class TableReader:
         options, known = self.options, list(self._columns)
         split_column, meanings = column_and_meanings(options.split_column)
         wanted = [("label_column", name) for name in label_columns(options.label_column or "", known)]
+        wanted += [("label_column", self._source.column)] if self._source else []
         wanted += [("image_column", options.image_column or "")]
         wanted += [
             (key, name)

@@ -17,6 +17,9 @@ class NoTable(InputError):
 
 
 def _cell(value: object) -> str:
+    items = value if isinstance(value, list) else [value]
+    if any(isinstance(item, dict) for item in items):
+        return json.dumps(value)
     return ";".join(map(_cell, value)) if isinstance(value, list) else "" if value is None else str(value).strip()
 
 
@@ -28,7 +31,9 @@ def _record(item: Any, prefix: str = "") -> Record:
         return {"image": item}
     record: Record = {}
     for key, value in item.items():
-        record |= _record(value, f"{key}.") if isinstance(value, dict) and not prefix else {prefix + key: value}
+        # Label Studio writes one choice as text, and several as an object, under the same key.
+        is_inner = isinstance(value, dict) and not prefix and list(value) != ["choices"]
+        record |= _record(value, f"{key}.") if is_inner else {prefix + key: value}
     return record
 
 

@@ -1,11 +1,13 @@
 """What each column of a label table is for: label, one-hot or multi-hot labels, split, group, or nothing."""
 
 import re
+import shlex
 from dataclasses import dataclass
 
 from scaling.data.grouping.group_names import group_rank, may_be_label
 from scaling.data.options import DataOptions, is_none, option
 from scaling.data.readers.class_names import NUMBER
+from scaling.data.readers.label_cells import MINUS_ONE
 from scaling.data.readers.names import MISSING, plain_split, words
 from scaling.data.readers.split_columns import ask_for_meanings, column_and_meanings, holds_splits, splits_of
 from scaling.data.readers.table_text import TableText
@@ -15,12 +17,18 @@ _YES, _NO = {"1", "1.0", "1.00", "true", "yes", "y", "x"}, {"0", "0.0", "0.00", 
 # In this order one is preferred, among columns that say the same.
 _LABEL_NAMES = ("label", "labels", "class", "classes", "classname", "category", "target", "predictionstring", "y")
 _LABEL_WORDS = {"label", "labels", "class", "classes", "category", "categories", "target", "targets", "tags"}
+_LABEL_WORDS |= {"choice", "choices"}
 _NO_LABEL_WORDS = {
     *("fold", "kfold", "width", "height", "size", "x", "y", "w", "h", "xmin", "ymin", "xmax", "ymax", "bbox", "box"),
     *("roi", "age", "sex", "gender", "note", "notes", "comment", "comments", "remark", "date", "time", "created"),
     *("url", "path", "filepath", "file", "filename", "source", "license", "author", "caption", "text", "description"),
     *("index", "unnamed", "hash", "pred", "predicted", "prediction", "score", "confidence", "probability", "weight"),
+    *("preds", "predictions", "annotator", "labeler", "labeller", "rater", "reviewer", "updated"),
+    # How an X-ray was taken.
+    *("frontal", "lateral", "ap", "pa"),
 }
+# More columns than this would not fit in a message.
+_MOST_OFFERED = 40
 
 
 @dataclass
@@ -74,7 +82,7 @@ class Columns:
 
     def _is_binary(self, place: int) -> bool:
         values = self._values[place]
-        return len(values) < 9 and ({cell.lower() for cell in values} <= _YES | _NO or values <= {"1", "-1"})
+        return len(values) < 9 and ({cell.lower() for cell in values} <= _YES | _NO | MINUS_ONE)
 
     def _chosen(self, wanted: str | None, key: str) -> list[int]:
         """Return the column that an option names, if this table has it. Another table may."""
@@ -132,7 +140,9 @@ class Columns:
 
     def _repeats_folders(self, place: int) -> bool:
         if all(self._folders) and len(set(self._folders)) > 1:
-            return one_to_one(self.cells(place), list(map(str, self._folders)))
+            # With a folder for each patient, the ages may all differ too, and are still no classes.
+            is_chance = _NO_LABEL_WORDS.intersection(words(self.names[place])) and self._values[place] - self._classes
+            return not is_chance and one_to_one(self.cells(place), list(map(str, self._folders)))
         return not any(self._folders) and not self._is_binary(place) and self._values[place] <= self._classes
 
     def _is_one_hot(self, places: list[int]) -> bool:
@@ -141,7 +151,8 @@ class Columns:
 
     def _ask(self, places: list[int], together: list[int]) -> InputError:
         described = [f"{self.names[p]} ({', '.join(sorted(self._values[p])[:3])[:40]}, ...)" for p in places[:8]]
-        several = f" For several labels to an image, list them: {','.join(self.names[p] for p in together[:3])}."
+        all_of_them = shlex.quote(",".join(self.names[p] for p in together[:_MOST_OFFERED]))
+        several = f" For several labels to an image, list them: {all_of_them}."
         return InputError(
             f"the label could be the column {listed(described)}. Choose, as in "
             f"{option('label_column', self.names[places[0]])}.{several * (len(together) > 1)}"

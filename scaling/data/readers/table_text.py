@@ -146,7 +146,8 @@ def _image_column(table: TableText, counts: dict[int, int]) -> int:
         lambda place: _IMAGE_WORDS.issuperset(words(table.names[place]) or [""]),
     ):
         places = list(filter(better, places)) or places
-    if len({tuple(row[place : place + 1] and row[place] for row in table.rows[:300]) for place in places}) > 1:
+    columns = {tuple(row[place] if place < len(row) else "" for row in table.rows[:300]) for place in places}
+    if len(columns) > 1:
         if not table.has_header:
             return places[0]
         names = [table.names[place] for place in places]
@@ -187,6 +188,10 @@ def read_table_text(path: str, text: str, is_image: Callable[[str], bool], wante
         path, names, has_header, 0, [rows[at][0] for at in kept], [rows[at][1] for at in kept], kept, len(rows) - offset
     )
     if not kept:
+        return None
+    # Only a title or a remark may have reached beyond the table's columns.
+    counts = {place: count for place, count in counts.items() if place < len(names)}
+    if not counts:
         return None
     table.image = _image_column(table, counts) if (chosen := table.place_of(wanted)) is None else chosen
     # In a list_eval_partition.txt, the number after an image is no label.
