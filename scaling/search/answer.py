@@ -162,8 +162,8 @@ class Answer(Printable):
                 f"{self.runs} runs took {spent}; {self.trained_now} of them trained now.",
                 f"It stopped because {_STOPS[self.stopped]}.",
                 *self.notes,
-                "Scores are test accuracies of fresh seeds, with 90% intervals over seeds and test images, or over their "
-                "groups where they are related.",
+                "Scores are test accuracies of fresh seeds, with 90% intervals over seeds and test images. Related "
+                "images count as one group.",
             ],
         }
         return {heading: lines for heading, lines in sections.items() if lines}

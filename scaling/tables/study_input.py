@@ -40,6 +40,18 @@ def _unlike_scores(bases: Iterable[dict[str, Any]]) -> list[str]:
     ]
 
 
+def _versions_of_data(table: Table) -> list[str]:
+    """Name the data that runs know under one name, though they were not trained and scored on the same images."""
+    if "data_fingerprint" not in table:
+        return []
+    return [
+        f"{name} has the fingerprints {listed(sorted(fingerprints), 'and')}, whose runs are kept apart: its images "
+        "changed, or an upgrade cut its splits anew. `scaling data check` prints today's."
+        for name, fingerprints in table.rows.groupby("data")["data_fingerprint"].unique().items()
+        if len(fingerprints) > 1
+    ]
+
+
 def study_results(folder: str | os.PathLike[str], runs: Iterable[Run] | None = None) -> Table:
     """Return one row per finished run, of all or of some `runs`: its settings, then its metrics."""
     study = Study(folder)
@@ -64,7 +76,7 @@ def study_results(folder: str | os.PathLike[str], runs: Iterable[Run] | None = N
     kept = found.rows.drop(columns="state").reset_index(drop=True)
     # The empty cells of the unfinished runs had made these floats.
     counts = [column for column in ("best_step", "test/images") if column in kept and kept[column].notna().all()]
-    return found.with_rows(kept.astype(dict.fromkeys(counts, int)))
+    return found.with_rows(kept.astype(dict.fromkeys(counts, int))).noting(*_versions_of_data(found))
 
 
 def right_answers(table: Table, run_id: str) -> np.ndarray | None:

@@ -98,6 +98,7 @@ LEAKING = {
     "names that each class reuses": (as_files("{c}/clip{half}/{m}.png"), "folders such as clip0"),
     "a patient under both classes": (as_files("{c}/patient{g}/{m}.png", mixed=True), "folders such as patient0"),
     "folders above the class": (as_files("subject{g}/{c}/{m}.png", mixed=True), "folders such as subject0"),
+    "two levels above": (as_files("subject{g}/visit{m}/{c}/a.png", mixed=True), "folders such as subject0"),
     "one class under each": (as_files("P{g}/{c}/visit{m}/a.png"), "folders such as P0"),
     "numbers above the class": (as_files("{big}/{c}/{m}.png", mixed=True), "folders such as 8800"),
     "roboflow": (as_files("{c}/IMG{g}_png.rf.{n:032x}.png"), "copies"),

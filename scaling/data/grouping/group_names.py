@@ -9,22 +9,16 @@ _SUBJECTS = (
     *("video", "slide", "wsi", "study", "exam", "lesion", "clip", "scan", "site"),
 )
 _RECORDINGS = (
-    "seq",
-    "sequence",
-    "burst",
-    "series",
-    "session",
-    "recording",
-    "track",
-    "take",
-    "vid",
-    "observation",
-    "encounter",
+    *("seq", "sequence", "burst", "series", "session", "recording", "track", "take", "vid"),
+    *("observation", "encounter", "visit"),
 )
 # These may as well be the label, or have just two values, such as indoors and outdoors.
 _SETTINGS = ("location", "camera", "cam", "station", "deployment", "hospital", "center", "centre", "scene")
 # These name a group only as an id: `animal_id` does, and `animal` is the class.
-_THINGS = ("animal", "plant", "object", "user", "writer", "signer", "driver", "event", "plot", "field", "plate", "pat")
+_THINGS = (
+    *("animal", "mouse", "plant", "object", "sample", "event", "plot", "field", "plate"),
+    *("pat", "user", "writer", "signer", "driver"),
+)
 _ALL = (*_SUBJECTS, *_RECORDINGS, *_SETTINGS, *_THINGS)
 _OF_AN_ID = ("id", "name", "no", "num", "number", "uid", "code", "instance", "idx", "index")
 # Under two classes, patient1 is one person, while clip1 is probably just the first clip of each.

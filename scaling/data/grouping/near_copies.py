@@ -18,9 +18,11 @@ from scaling.data.keyed_random import Draws, key, permute
 # Resizing, noise and JPEG at quality 60 move 95% of Fashion-MNIST's images by less, and of 5,000 different ones only 7
 # have a neighbour so near. Two images of different classes must be twice as near.
 _SURE = 0.08
-# Cropping 4% off a photograph moves it by up to this. In Fashion-MNIST most images have a stranger so near, so such a
-# pair must also be of one class, and be isolated: far nearer to each other than either is to its _CROWD-th neighbour.
-_POSSIBLE, _ISOLATED, _CROWD = 0.4, 0.3, 32
+# A crop or a shift of 5% moves a photograph by up to this. Most of Fashion-MNIST's images have a stranger so near, so
+# such a pair must also be of one class, and far nearer to each other than either is to its _CROWD-th neighbour.
+_POSSIBLE, _ISOLATED, _CROWD = 0.5, 0.45, 32
+# Among images that are all alike, copies are those within this share of the usual distance.
+_FAR_NEARER = 0.3
 # Up to _ALL_PAIRS images are all compared. More are compared within the leaves of random projection trees.
 _ALL_PAIRS, _LEAF, _TREES, _PROJECTIONS = 2048, 256, 4, 32
 # So few images of a rare class may well all be copies of one.
@@ -89,7 +91,7 @@ def _reach(crowd_distance: np.ndarray, isolation: float) -> np.ndarray:
 
     Photographs have their crowd at about 1. Where it is nearer, as among shirts, look-alikes are common too.
     """
-    return np.clip(isolation * crowd_distance * np.minimum(crowd_distance, 1), _SURE, _POSSIBLE)
+    return np.clip(isolation * crowd_distance * np.minimum(crowd_distance, 1) ** 2, _SURE, _POSSIBLE)
 
 
 def _close_pairs(signatures: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -138,8 +140,7 @@ def _link_limits(signatures: np.ndarray, labels: np.ndarray, groups: np.ndarray,
     limits = np.full(len(groups), np.inf)
     for cell in np.flatnonzero((shares > 1 / 4) & (counts > _FEW)):
         group, of_class = cell_groups[cell], classes[cell_labels[cell]]
-        # Among images that are all alike, copies are those that are far nearer still.
-        limits[group] = min(limits[group], _ISOLATED * _usual_distance(signatures, of_class))
+        limits[group] = min(limits[group], _FAR_NEARER * _usual_distance(signatures, of_class))
         if shares[cell] > 1 / 2 and _usual_distance(signatures, of_class[groups[of_class] == group]) > _POSSIBLE:
             # A chain of unlike images through most of a class loses its weakest links.
             limits[group] = min(limits[group], 0.9 * longest[group])

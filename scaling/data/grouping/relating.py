@@ -8,7 +8,7 @@ import numpy as np
 from scaling.data.grouping.cutting import Groups, cut
 from scaling.data.grouping.linking import joined, linked
 from scaling.data.grouping.near_copies import near_copies
-from scaling.data.grouping.ties import Paths, Tie, column_ties, file_name_ties, folder_ties, siblings_by_name
+from scaling.data.grouping.ties import FOLDERS, Paths, Tie, column_ties, file_name_ties, folder_ties, siblings_by_name
 from scaling.data.options import is_none, option
 from scaling.data.source import TEST, TRAIN, VAL, Relations
 from scaling.errors import InputError
@@ -137,7 +137,9 @@ class _Grouping:
     def kept_together(self) -> list[str]:
         """Name what holds any training images together."""
         kinds = [*((tie.name, tie.codes) for tie in self.ties), ("copies", self.copies)]
-        return list(dict.fromkeys(name for name, codes in kinds if _repeats(codes[self._is_train])))
+        names = list(dict.fromkeys(name for name, codes in kinds if _repeats(codes[self._is_train])))
+        inner_folders = [name for name in names if name.startswith(FOLDERS)][:-1]
+        return [name for name in names if name not in inner_folders]
 
 
 def _too_few(tie: Tie, roles: np.ndarray) -> str:

@@ -34,6 +34,7 @@ _ANY_CHANGE = re.compile(rf"\.rf\.|{_CHANGES}", re.I)
 _GROUP_IN_NAME = re.compile(rf"(?<![a-z])({'|'.join(IN_FILE_NAMES)})[ _-]?(\d+)[^\d].*\d", re.I)
 # Fewer folders than train, val and test are kinds of images, such as day and night, unless their names say otherwise.
 _FEWEST_FOLDERS = 3
+FOLDERS = "folders such as"
 # Class folders may hold a few images that a table labels otherwise.
 _PURE = 0.9
 
@@ -160,7 +161,7 @@ def folder_ties(paths: Paths, labels: np.ndarray) -> list[Tie]:
         are_splits = all(split_in(name)[0] for name in names) and not named
         if len(names) < (2 if named else _FEWEST_FOLDERS) or are_splits or (not named and _are_classes(codes, labels)):
             continue
-        title = f"folders such as {names[0]}"
+        title = f"{FOLDERS} {names[0]}"
         if len(names) >= outer_names:
             levels.append(list(_by_name(title, list(names), codes, labels, named)))
         else:

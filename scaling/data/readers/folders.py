@@ -118,6 +118,17 @@ def _are_groups_above_classes(folders: list[Folder]) -> bool:
     return are_ids(outer)
 
 
+def _innermost_groups(folder: Folder) -> list[Folder]:
+    """Return the folders in one, or under SITE/PATIENT and the like the innermost that are ids."""
+    folders = folder.filled
+    while are_ids([sub.name for sub in folders]) and not any(sub.images for sub in folders):
+        below = [inner for sub in folders for inner in sub.filled]
+        if not are_ids([inner.name for inner in below]):
+            break
+        folders = below
+    return folders
+
+
 def _only_own(folder: Folder) -> Folder:
     return replace(folder, folders=[])
 
@@ -140,8 +151,8 @@ class _Reader:
             self.tree.places.append(Place(folder, split, None))
         elif split is None and (splits := _split_folders(folders)):
             self._read_splits(folder, splits, depth)
-        elif self._holds_groups(folder, depth):
-            self._read_groups(folder, split)
+        elif groups := self._groups_above_classes(folder, depth):
+            self._read_groups(folder, groups, split)
         elif self._are_wrappers(folder, split):
             storing = any(len(sub.filled) > 1 for sub in folders)
             (self.tree.beside if storing else self.tree.places).extend(
@@ -155,19 +166,17 @@ class _Reader:
         else:
             self._read_classes(folder, split, depth)
 
-    def _holds_groups(self, folder: Folder, depth: int) -> bool:
-        folders = folder.filled
+    def _groups_above_classes(self, folder: Folder, depth: int) -> list[Folder]:
         if self.class_depth:
-            return depth + 1 == self.class_depth and bool(_inner_names(folders))
+            return folder.filled if depth + 1 == self.class_depth and _inner_names(folder.filled) else []
+        folders, classes = _innermost_groups(folder), self._classes_below_groups
         # A held-out split may have too few patients to show it, and follows the training split.
-        classes = self._classes_below_groups
-        if all(sub.name not in classes and sub.filled and _names(sub) <= classes for sub in folders):
-            return True
-        return _are_groups_above_classes(folders)
+        as_in_training = all(sub.name not in classes and sub.filled and _names(sub) <= classes for sub in folders)
+        return folders if as_in_training or _are_groups_above_classes(folders) else []
 
-    def _read_groups(self, folder: Folder, split: str | None) -> None:
+    def _read_groups(self, folder: Folder, groups: list[Folder], split: str | None) -> None:
         self._set_aside(folder, [], split)
-        for group in folder.filled:
+        for group in groups:
             self._set_aside(group, [], split)
             self._classes_below_groups |= _names(group)
             self.tree.places += [Place(sub, split, sub.name) for sub in group.filled]
@@ -210,7 +219,7 @@ class _Reader:
             alike = 2 * sum(map(len, inner)) <= 3 * len(inner)
         if (
             alike
-            and not are_ids(shared)
+            and (are_ids([sub.name for sub in folders]) or not are_ids(shared))
             and not (self.class_depth or any(sub.images for sub in folders))
             and not _split_folders(folders[0].filled)
         ):
