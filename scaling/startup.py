@@ -6,6 +6,8 @@ import io
 import sys
 import warnings
 
+from scaling.printing import harmless
+
 _prepared = False
 
 
@@ -17,7 +19,7 @@ def is_our_process() -> bool:
 def prepare_process() -> None:
     global _prepared
     _prepared = True
-    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    warnings.showwarning = lambda message, *_, **__: print(harmless(f"warning: {message}"), file=sys.stderr)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Importing torch makes a million objects that never die. At its default pace, the collector spends seconds

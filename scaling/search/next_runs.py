@@ -149,6 +149,8 @@ def _common(keys: Keys, planner: _Planner, axis: str | None) -> dict[str, Any]:
         common = {"budget": f"{format_exactly(nominal_budget(planner.length))} {unit}"}
     if is_ours(keys.table):
         return common | {"subset": plain(planner.with_most_data.get("subset", "all"))}
+    if source := keys.table.sources.get("data_amount"):
+        common |= keys.written({source: planner.with_most_data[source]})
     return common | (keys.written({"subset_size": planner.size}) if "subset_size" in keys.table else {})
 
 
@@ -199,6 +201,9 @@ def next_runs(
     table = select(as_table(table), where)
     scored = Metric.of(table, metric, maximize)
     scored = scored if scored.chosen_on == scored.name else Metric.of(table, scored.chosen_on)
+    if "data_amount" in table:
+        amounts = table.rows["data_amount"].fillna(np.inf)
+        table = table.keeping(amounts == amounts.max())
     table, axis, length = _length(table, budget)
     if "family" not in table:
         rows = table.rows.assign(family=table.rows.get("model", _ONE_FAMILY))

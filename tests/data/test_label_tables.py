@@ -1,6 +1,7 @@
 """Label tables from labelling tools and hospitals: JSON cells, predictions, -1 and stray lines."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -78,8 +79,9 @@ def test_a_vector_of_zeros_and_ones_gives_the_places_of_its_ones(read):
     [("kind", "GT", "resnet50"), ("by", "anna", "model-2"), ("is_prediction", False, True), ("score", None, 0.7)],
 )
 def test_a_models_rows_are_not_true_labels(read, column, true, guessed):
-    labels, _ = read(pd.concat([truth(label="gull", **{column: guessed}), truth(**{column: true})]))
+    labels, notes = read(pd.concat([truth(label="gull", **{column: guessed}), truth(**{column: true})]))
     assert labels == TRUTH
+    assert re.search(f"only the rows whose {column} is .* the other 12", notes)
 
 
 def test_a_file_of_predictions_is_no_table_of_labels(read, tmp_path):
@@ -103,11 +105,13 @@ def test_rows_of_one_source_still_add_up(read):
 def test_uncertain_findings_count_as_no_and_an_age_is_no_class(read):
     files = [f"train/patient{number}/a.png" for number in range(12)]
     findings = {"crow": [1.0, -1.0, None] * 4, "gull": [0.0, 1.0, -1.0] * 4, "wren": [None, 0.0, 1.0] * 4}
-    labels, _ = read({"Path": files, "Age": range(40, 52), "AP/PA": ["AP", "PA"] * 6} | findings, files=files)
+    labels, notes = read({"Path": files, "Age": range(40, 52), "AP/PA": ["AP", "PA"] * 6} | findings, files=files)
     assert [labels[name] for name in files] == list(TRUTH.values())
+    assert "8 cells of labels.csv are -1" in notes
 
 
 def test_minus_one_is_a_class_beside_one_and_else_no_label(read):
     assert read(truth(label=[-1, 1] * 6))[0] == dict(zip(FILES, [{"-1"}, {"1"}] * 6, strict=True))
-    labels, _ = read(truth(label=[-1, 0, 1] * 4))
+    labels, notes = read(truth(label=[-1, 0, 1] * 4))
     assert len(labels) == 8
+    assert "4 cells of labels.csv are -1, which is taken for no label" in notes

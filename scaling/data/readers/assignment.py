@@ -115,6 +115,7 @@ def assign(
     tables: list[LabelTable], folders: dict[str, str], finder: ImageFinder, chosen: bool, notes: list[str]
 ) -> Assignment:
     """`folders` has the class folder of each image that lies in one. `chosen` tables were named by the user."""
+    notes += [note for table in tables for note in table.notes]
     labels, rows = _labels(tables, notes), []
     for path, places in _places(tables, finder).items():
         known = labels.get(path)
