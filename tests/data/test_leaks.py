@@ -275,19 +275,22 @@ def test_overlap_of_the_users_own_splits_stands_beside_the_score(tmp_path):
 )
 def test_without_signal_the_score_is_within_its_interval_of_chance(tmp_path, pattern):
     random, lines = np.random.default_rng(1), ["file,label,seq_id"]
-    # Only the frames that nothing names are near copies. The others have to be kept together by their names.
-    noise = 3 if pattern == "{c}/{g}-{m}.png" else 55
-    for group in range(80):
-        look = np.asarray(scene(group).resize((16, 16))) // (1 if noise == 3 else 2)
-        for member in range(8):
+    for group in range(60):
+        # Frames that nothing names are near copies. The others share just a colour, so only their names tie them.
+        look, noise = random.integers(0, 240, 3, np.uint8), 10
+        if pattern == "{c}/{g}-{m}.png":
+            look, noise = np.asarray(scene(group).resize((16, 16))), 3
+        for member in range(12):
             path = pattern.format(c=CLASSES[group % 2], g=group, m=member)
-            pixels = look + random.integers(0, noise, look.shape, np.uint8)
+            pixels = look + random.integers(0, noise, (16, 16, 3), np.uint8)
             put(tmp_path / "data" / path, encoded(Image.fromarray(pixels)))
             lines.append(f"{path},{CLASSES[group % 2]},{group}")
     if "{c}" not in pattern:
         put(tmp_path / "data/labels.csv", "\n".join(lines).encode())
     for seed in range(2):
-        run = tiny_run(data=str(tmp_path / "data"), budget="200 steps", augmentation="none", seed=seed)
+        run = tiny_run(
+            data=str(tmp_path / "data"), model="BiT-nano", budget="500 steps", augmentation="none", seed=seed
+        )
         train_here(tmp_path / "study", run)
     (standing,) = scaling.compare_families(tmp_path / "study").ranking
     assert standing.low < 0.5 < standing.high
