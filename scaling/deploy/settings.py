@@ -41,7 +41,7 @@ def _data_of(run: Run, folder: Path) -> dict[str, Any]:
     if record := read_record(folder / DATA, classes=list, storage=dict, several_labels=bool):
         return record
     with suppress(InputError, OSError):
-        if (source := source_of(run.config)).fingerprint == run.data_fingerprint:
+        if (source := source_of(run.config)).has_images_of(run.data_fingerprint):
             return describe(source)
     warnings.warn(
         f"this run has no record of its classes, and {run.config.data} is gone or has changed. Classes go by their "

@@ -127,6 +127,8 @@ def _refuse_mixed_conditions(table: Table, axes: Sequence[str]) -> None:
         values = [f"{each:g}" if isinstance(each, float) else each for each in table.rows[column].dropna().unique()]
         choice = f"{column}={values[0]}"
         setting = "" if column in CONDITIONS else f" If it is a setting, pass --role {column}=setting."
+        if column == "data_fingerprint":
+            setting = " The images changed, or an upgrade cut their splits anew. `scaling data check` prints today's."
         raise InputError(
             f"the runs differ in {column} ({listed(values[:8], 'and')}), so they cannot be taken together. "
             f"Choose one, as in --where {shown(choice) if ' ' in choice else choice}.{setting}"

@@ -72,6 +72,7 @@ class Comparison(Printable):
     by: str = "family"
     in_points: bool = True
     test_images: int | None = None
+    test_groups: int | None = None
     reading: str = ""
 
     def to_dict(self) -> dict[str, Any]:

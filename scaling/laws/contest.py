@@ -238,4 +238,5 @@ class Contest:
             by=self.by,
             in_points=metric.in_points,
             test_images=sampling.images,
+            test_groups=sampling.groups,
         )

@@ -111,7 +111,7 @@ def _marks(contest: Contest, family: str, runs: RunIndex) -> Iterator[dict[str, 
         estimate = contest.noise.estimate(
             row, points.index[costs <= contest.limit(cost) if leads else alike].to_numpy()
         )
-        ends = estimate.widened(contest.sampling.variance(estimate.value)).interval()
+        ends = contest.sampling.added_to(estimate, point).interval()
         low, high = np.clip(ends, 0, 1) if metric.in_points else ends
         interval = _interval(low, high, metric.write)
         ids, seeds = point["run_ids"].split("; "), f"{point['seeds']} seed{'s' * (point['seeds'] > 1)}"

@@ -169,7 +169,7 @@ class Resolver:
                     f"the teacher {config.teacher} has {teacher.architecture.classes} classes, and {source.name} has "
                     f"{len(source.classes)}. Fine-tune it on this data first, and give that run."
                 )
-            if teacher.run and teacher.run.data_fingerprint != source.fingerprint:
+            if teacher.run and not source.has_images_of(teacher.run.data_fingerprint):
                 message = (
                     f"the teacher learnt {teacher.run.data_name}, which is other data. Its classes must be the same."
                 )

@@ -10,6 +10,7 @@ import pandas as pd
 from scaling.errors import InputError, shown
 from scaling.printing import Printable, aligned
 from scaling.study.config import READING_KEYS, RunConfig
+from scaling.study.overlap import LEAKED, SHARED_GROUP, overlap_warnings
 from scaling.study.run import OBSERVING_KEYS, SHAPE_KEYS
 from scaling.study.units import format_count
 from scaling.tables.columns import varying
@@ -106,4 +107,5 @@ def list_runs(
     board.insert(0, "rank", board.groupby("data_fingerprint").cumcount() + 1)
     kept = board[board["rank"] <= (top or len(board))].drop(columns="data_fingerprint")
     records = kept.astype(object).where(kept.notna(), None).to_dict("records")
-    return Leaderboard(records, settings, scores, len(board), top or _SHOWN_BY_DEFAULT, list(table.notes))
+    overlap = overlap_warnings(rows.filter(["test/images", LEAKED, SHARED_GROUP]).max().to_dict())
+    return Leaderboard(records, settings, scores, len(board), top or _SHOWN_BY_DEFAULT, [*overlap, *table.notes])

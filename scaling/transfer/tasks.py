@@ -63,7 +63,7 @@ class Task:
         if run is None:
             return False
         same_name = run.data_name.removesuffix("-small") == self.source.name.removesuffix("-small")
-        return same_name or run.data_fingerprint == self.source.fingerprint
+        return same_name or self.source.has_images_of(run.data_fingerprint)
 
 
 def expand_tasks(given: Iterable[str]) -> list[Task]:

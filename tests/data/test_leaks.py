@@ -106,6 +106,7 @@ LEAKING = {
     "file names": (as_files("{c}/patient{g}_slice{m}.png", mixed=True), "file names such as patient0"),
     "a column": (as_files("all/{n}.png", "file,label,Seq ID", "{path},{c},{g}"), "Seq ID"),
     "a location": (as_files("all/{n}.png", "file,label,location", "{path},{c},{g}", mixed=True), "location"),
+    "two columns": (as_files("all/{n}.png", "file,label,burst,camera", "{path},{c},{n},{g}"), "camera"),
     "a table's paths": (as_files("x/id{g}/study{m}/a.png", "path,label", "{path},{c}"), "folders such as id0"),
     "parquet": (as_parquet, "sequence_id"),
     "tar": (as_tar, "subject"),
@@ -257,7 +258,8 @@ def test_overlap_of_the_users_own_splits_stands_beside_the_score(tmp_path):
         {"label_names": CLASSES, "preprocessing": {"ranges": {}, "keep": 1}},
         False,
     )
-    for text in (str(scaling.compare_families(study)), str(scaling.show_run(study, run.id)), card):
+    answers = scaling.compare_families(study), scaling.show_run(study, run.id), scaling.list_runs(study), card
+    for text in map(str, answers):
         assert "5 of the 20 test images are copies of training images" in text
         assert "15 of the 20 test images share a group" in text
 

@@ -1,4 +1,4 @@
-"""Data that a release read rightly keeps its fingerprint, and so its run ids."""
+"""Data that a release read rightly is known again. It keeps its run ids too, unless a split is cut from it."""
 
 import json
 
@@ -13,4 +13,6 @@ FINGERPRINTS = json.loads((ROOT / "tests/stored/801ef3c/fingerprints.json").read
 
 @pytest.mark.parametrize("name", FINGERPRINTS)
 def test_a_layout_keeps_its_fingerprint(tmp_path, name):
-    assert open_source(write(tmp_path, RELEASED[name])).fingerprint == FINGERPRINTS[name]
+    source = open_source(write(tmp_path, RELEASED[name]))
+    assert source.has_images_of(FINGERPRINTS[name])
+    assert (source.fingerprint == FINGERPRINTS[name]) == (len(source.splits) == 3)

@@ -36,7 +36,7 @@ def test_this_torch_is_held_to_the_stored_scores():
 def test_a_format_1_pack_holds_its_images(tmp_path, release):
     pack, original = scaling.open_source(STORED / release / "pack"), scaling.open_source(write_folders(tmp_path))
     assert pack.classes == CLASSES
-    assert torch.equal(pixels_of(pack.train), pixels_of(original.train))
+    assert torch.equal(pixels_of(pack.splits["train"]), pixels_of(original.splits["train"]))
 
 
 def test_a_format_1_study_opens_keeps_its_ids_and_resumes(tmp_path):

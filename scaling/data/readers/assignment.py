@@ -142,7 +142,7 @@ def assign(
     for row in (row for row in rows if row.path not in labels and row.path in folders):
         row.labels = (names[folders[row.path]],) if folders[row.path] in names else ()
 
-    grouped = any(table.group_column for table in tables)
+    grouped = any(table.group_columns for table in tables)
     if agree and not (moved or is_list or chosen):
         if not grouped:
             # The tables only repeat the folders, which may hold more.

@@ -96,7 +96,7 @@ class _Reader:
             )
         # One without labels, splits or groups only lists what is there.
         self.tables = [
-            t for t in self.tables if t.entries[0].labels is not None or t.split or t.split_column or t.group_column
+            t for t in self.tables if t.entries[0].labels is not None or t.split or t.split_column or t.group_columns
         ]
         found = assign(self.tables, folders, finder, bool(self.options.label_file), self.listing.notes)
         if self.alone and all(row.split != "train" for row in found.rows):
@@ -212,8 +212,10 @@ class _Reader:
 
     def _add_groups(self, rows: list[Row]) -> None:
         for table in self.tables:
-            if table.group_column:
-                groups = {entry.path: ((table.group_column, entry.group),) for entry in table.entries}
+            if table.group_columns:
+                groups = {
+                    entry.path: tuple(zip(table.group_columns, entry.groups, strict=True)) for entry in table.entries
+                }
                 for row in rows:
                     row.groups += groups.get(row.path, ())
 

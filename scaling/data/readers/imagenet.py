@@ -41,7 +41,7 @@ def labels_in_order(files: FileTree, path: str, split: str, images: list[str]) -
         raise InputError(f"{path} has {len(lines)} labels for {len(images)} images. Restore the missing ones.")
     synsets = _devkit_synsets(files, path) if path.endswith(_DEVKIT) else {}
     entries = [
-        Entry(image, (synsets.get(name, name),), None, "", line, 0)
+        Entry(image, (synsets.get(name, name),), None, (), line, 0)
         for image, (line, name) in zip(images, lines, strict=True)
     ]
     return LabelTable(path, split, len(lines), False, entries)

@@ -32,7 +32,7 @@ class Entry(NamedTuple):
     path: str
     labels: tuple[str, ...] | None
     split: str | None
-    group: str
+    groups: tuple[str, ...]
     line: int
     rank: int
 
@@ -54,7 +54,7 @@ class LabelTable:
     names: dict[str, str] = field(default_factory=dict)
     label_column: str = ""
     split_column: str = ""
-    group_column: str = ""
+    group_columns: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
 
 
@@ -145,7 +145,7 @@ class TableReader:
         return numbered and (about_classes or (few and not split and not self.options.label_file))
 
     def _by_folder(self, table: TableText | None) -> TableText | None:
-        """Turn a table that labels whole folders into one of their images, each with its folder as its group."""
+        """Turn a table that labels whole folders into one of their images."""
         if table is None or is_label_name(table.names[table.image]):
             return None
         cells = [as_path(row[table.image]) if table.image < len(row) else "" for row in table.rows]
@@ -155,7 +155,7 @@ class TableReader:
         found = [(at, path) for at, cell in enumerate(cells) for path in self.finder.inside(cell)]
         rows = [[*table.rows[at][: table.image], path, *table.rows[at][table.image + 1 :]] for at, path in found]
         lines = [table.lines[at] for at, _ in found]
-        return replace(table, rows=rows, lines=lines, ranks=list(range(len(rows))), length=len(rows), of_folders=True)
+        return replace(table, rows=rows, lines=lines, ranks=list(range(len(rows))), length=len(rows))
 
     def _image(self, cell: str, folder: str, split: str | None, line: int, row: list[str]) -> str | None:
         if (path := self.finder.directly(cell, folder)) or not self.finder.files.is_listed:
@@ -203,13 +203,8 @@ class TableReader:
             labels = row_labels = _labels(columns, roles, table, self.options.label_separator)
             used, note = rows_to_use(columns, roles, [paths[at] or "" for at in kept], row_labels, self._source)
             table.notes += [f"in {path}, {note}"] if note else []
-        groups = [""] * len(kept) if roles.group is None else columns.cells(roles.group)
-        # A folder for each class is no group.
-        if text.of_folders and roles.group is None and len(set(text.lines)) > 2 * len(set(labels)):
-            groups, table.group_column = (
-                [(paths[at] or "").removeprefix(folder).rpartition("/")[0] for at in kept],
-                "folder",
-            )
+        group_cells = [columns.cells(place) for place in roles.groups]
+        groups = list(zip(*group_cells, strict=True)) or [()] * len(kept)
         for at, own, part, group in zip(kept, labels, roles.splits or nothing, groups, strict=True):
             # An empty cell in a column of splits leaves its image out.
             own = () if roles.splits and not part else own
@@ -217,12 +212,12 @@ class TableReader:
         if used:
             table.entries = list(compress(table.entries, used))
         table.missing = [
-            Entry(cells[at], (), None, "", text.lines[at], text.ranks[at])
+            Entry(cells[at], (), None, (), text.lines[at], text.ranks[at])
             for at, found in enumerate(paths)
             if not found and (cells[at].lower().endswith(SUFFIXES) or re.search(r"\d", cells[at]))
         ]
         table.split_column = roles.split_column
-        table.group_column = table.group_column if roles.group is None else text.names[roles.group]
+        table.group_columns = tuple(text.names[place] for place in roles.groups)
         if roles.labels and text.has_header:
             kind = "multi-hot" if any(len(own or ()) > 1 for own in labels) else "one-hot"
             table.label_column = (

@@ -42,10 +42,6 @@ class Roles:
     split_column: str = ""
     groups: tuple[int, ...] = ()
 
-    @property
-    def group(self) -> int | None:
-        return next(iter(self.groups), None)
-
 
 def is_label_name(column: str) -> bool:
     return not _LABEL_WORDS.isdisjoint(words(column))

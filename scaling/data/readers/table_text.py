@@ -45,7 +45,6 @@ class TableText:
     rows: list[list[str]]
     ranks: list[int]
     length: int
-    of_folders: bool = False
 
     def place_of(self, name: str | None) -> int | None:
         return place_among(self.names, name)
