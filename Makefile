@@ -51,6 +51,7 @@ benchmarks: install
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/objectives.py
+	$(BIN)/python benchmarks/recipes.py fashion-mnist-small ablation
 
 gpu-check: install
 	$(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch sees no CUDA device.")'

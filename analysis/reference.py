@@ -13,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 import scaling
-from scaling.study.families import family_name
+from scaling.families import family_name
 from scaling.study.units import format_flops
 
 RUNS, VERDICTS, PREDICTION = (Path(f"analysis/reference{part}.csv") for part in ("", "-verdicts", "-prediction"))

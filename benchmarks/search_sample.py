@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import scaling
-from scaling.search.ladders import DEFAULT_FAMILIES, LADDERS, coarseness, resolutions
+from scaling.families import PAPER_FAMILIES
+from scaling.search.ladders import LADDERS, coarseness, resolutions
 
 SAMPLE = Path(__file__).with_name("search-sample.csv")
 COMMON = {"data": "fashion-mnist-small", "eval_every": 10**6}
@@ -28,7 +29,7 @@ def draw(family: str, rng: random.Random) -> dict:
 
 if __name__ == "__main__":
     rng = random.Random(0)
-    drawn = [draw(family, rng) for _ in range(26) for family in DEFAULT_FAMILIES]
+    drawn = [draw(family, rng) for _ in range(26) for family in PAPER_FAMILIES]
     budgets = [f"{1e11 / share:g} flops" for share in (8, 4, 2, 1)]
     scaling.run_sweeps(COMMON | {"drawn": drawn, "budget": budgets, "warmup_steps": 10}, sys.argv[1])
     scaling.read_table(sys.argv[1])[COLUMNS].to_csv(SAMPLE, index=False, float_format="%.4g")

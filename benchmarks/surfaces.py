@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.optimize import least_squares
 from scipy.special import expit, logit, ndtri
 
-from scaling.search.ladders import DEFAULT_FAMILIES
+from scaling.families import PAPER_FAMILIES
 from scaling.search.outlook import RATES
 from scaling.search.question import Config, Question, Result, Target
 from scaling.study.timings import Timings
@@ -74,7 +74,7 @@ def fitted():
 def the_question():
     """Return what `ask` would search for ten classes at 32 px."""
     shapes, prices = (
-        Shapes(DEFAULT_FAMILIES, {"data": "shapes-count"}, {}, Resolver()),
+        Shapes(PAPER_FAMILIES, {"data": "shapes-count"}, {}, Resolver()),
         Prices("flops", "flops", Timings({}, False), 0, 0),
     )
     shapes.list_for(BUDGET, BUDGET, 32, prices, lambda _: 0)

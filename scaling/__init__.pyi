@@ -5,6 +5,9 @@ from .data.store.pack import pack_source as pack_source
 from .deploy.export import export_model as export_model
 from .deploy.predict import predict as predict
 from .errors import InputError as InputError, LaunchError as LaunchError, ScalingWarning as ScalingWarning
+from .families.family import Family as Family
+from .families.space import Choice as Choice, Log as Log
+from .families.training import flops_per_image as flops_per_image
 from .inspection.gallery import compare_inference as compare_inference, inspect_models as inspect_models
 from .launch.outcome import Outcome as Outcome
 from .launch.wandb_sync import sync_study as sync_study

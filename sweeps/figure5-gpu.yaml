@@ -1,7 +1,7 @@
 # scaling run figure5-gpu --out studies/figure5-gpu
-# 144 runs, 7.05e17 FLOPs
+# 30 runs, 8.64e16 FLOPs
 #
-# Figure 5 in small: ladders of sizes, each at two lengths.
+# Figure 5 in small: accuracy against compute, with each family's size following its budget.
 # The data is synthetic. For your own images, add --set data=PATH.
 name: figure5-gpu
 method: grid
@@ -9,17 +9,7 @@ metric: {name: val/accuracy, goal: maximize}
 command: [scaling, train, --out, studies/figure5-gpu, --params, "${args_json_file}"]
 parameters:
   data: {value: shapes}
-  augmentation: {value: flip}
-  mirror: {value: auto}
-  image_size: {value: 32}
-  precision: {value: bf16}
-  batch_size: {value: 1024}
-  warmup_steps: {value: 300}
-  log_every: {value: 100}
-  model:
-    values: [ViT-micro, ViT-mini, ViT-midi,
-             BiT-micro, BiT-mini, BiT-midi,
-             Hybrid-micro, Hybrid-mini, Hybrid-midi]
-  budget: {values: [10M images, 20M images]}
-  lr: {values: [3.0e-4, 1.0e-3, 3.0e-3, 1.0e-2]}
+  model: {values: [vit, resnet, hybrid]}
+  budget: {values: [1e14 flops, 3e14 flops, 1e15 flops, 3e15 flops, 1e16 flops]}
   seed: {values: [0, 1]}
+  log_every: {value: 100}

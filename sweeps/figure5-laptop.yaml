@@ -1,7 +1,7 @@
 # scaling run figure5-laptop --out studies/figure5-laptop
-# 48 runs, 1.45e13 FLOPs
+# 30 runs, 8.64e12 FLOPs
 #
-# Figure 5 in small: ladders of sizes, each at two lengths.
+# Figure 5 in small: accuracy against compute, with each family's size following its budget.
 # For your own images, add --set data=PATH.
 name: figure5-laptop
 method: grid
@@ -9,13 +9,6 @@ metric: {name: val/accuracy, goal: maximize}
 command: [scaling, train, --out, studies/figure5-laptop, --params, "${args_json_file}"]
 parameters:
   data: {value: fashion-mnist-small}
-  augmentation: {value: flip}
-  mirror: {value: auto}
-  image_size: {value: 28}
-  model:
-    values: [ViT-nano, ViT-micro,
-             BiT-nano, BiT-micro,
-             Hybrid-nano, Hybrid-micro]
-  budget: {values: [2 epochs, 4 epochs]}
-  lr: {values: [3.0e-3, 3.0e-2]}
+  model: {values: [vit, resnet, hybrid]}
+  budget: {values: [1e10 flops, 3e10 flops, 1e11 flops, 3e11 flops, 1e12 flops]}
   seed: {values: [0, 1]}

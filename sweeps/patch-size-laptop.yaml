@@ -1,5 +1,5 @@
 # scaling run patch-size-laptop --out studies/patch-size-laptop
-# 72 runs, 7.92e12 FLOPs
+# 24 runs, 3.6e12 FLOPs
 #
 # Patch sizes at equal compute: a smaller patch costs more for each image, so it sees fewer.
 # For your own images, add --set data=PATH.
@@ -9,11 +9,8 @@ metric: {name: val/accuracy, goal: maximize}
 command: [scaling, train, --out, studies/patch-size-laptop, --params, "${args_json_file}"]
 parameters:
   data: {value: fashion-mnist-small}
-  augmentation: {value: flip}
-  mirror: {value: auto}
   image_size: {value: 28}
-  model: {values: [ViT-nano, Hybrid-nano]}
+  model: {values: [vit, hybrid]}
   patch_size: {values: [4, 7, 14]}
   budget: {values: [1e11 flops, 2e11 flops]}
-  lr: {values: [1.0e-3, 3.0e-3, 1.0e-2]}
   seed: {values: [0, 1]}

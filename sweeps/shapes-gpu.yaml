@@ -1,7 +1,7 @@
 # scaling run shapes-gpu --out studies/shapes-gpu
-# 324 runs, 1.24e19 FLOPs
+# 54 runs, 3.15e18 FLOPs
 #
-# CNN or ViT on 10M, 30M and 100M images, for one GPU. The largest budget shows each model 90M to 370M images.
+# CNN or ViT on 10M, 30M and 100M images, for one GPU, each family under its recipe.
 # JFT-300M is private, so the synthetic `shapes` stands in for it. For real images, add --set data=PATH.
 name: shapes-gpu
 method: grid
@@ -10,18 +10,7 @@ command: [scaling, train, --out, studies/shapes-gpu, --params, "${args_json_file
 parameters:
   data: {value: shapes}
   subset: {values: [10M, 30M, 100M]}
-  augmentation: {value: flip}
-  mirror: {value: auto}
-  image_size: {value: 32}
-  precision: {value: bf16}
-  batch_size: {value: 1024}
-  warmup_steps: {value: 300}
-  log_every: {value: 100}
-  model: {values: [ViT-midi, BiT-midi, Hybrid-midi]}
-  coarseness:
-    values:
-      - {patch_size: 4, stem_stride: 2}
-      - {patch_size: 8, stem_stride: 4}
+  model: {values: [vit, resnet, hybrid]}
   budget: {values: [2.5e16 flops, 5e16 flops, 1e17 flops]}
-  lr: {values: [3.0e-4, 1.0e-3, 3.0e-3]}
   seed: {values: [0, 1]}
+  log_every: {value: 100}

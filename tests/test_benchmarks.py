@@ -14,6 +14,7 @@ SMALL = {
     "objectives": "--share 0.01",
     "overhead": "--largest 8e9 --rounds 1",
     "pool": "--runs 20",
+    "recipes": "digits ablation --families vit --budgets 1e8 --seeds 1 --out studies/recipes-test",
     "search": "--questions 1 --models 15 --no-tuners",
     "soak": "--kills 1 --kind trunks",
     "step": "ViT-nano --rounds 1 --steps 4",

@@ -10,9 +10,8 @@ from torch.utils.data import DataLoader
 
 from scaling.data.keyed_random import Draws, key, permute
 from scaling.data.source import Split
-from scaling.data.transforms.augment import augment, moved, one_hot, training_framing
+from scaling.data.transforms.augment import distorted, moved, one_hot, training_framing
 from scaling.data.transforms.framing import to_device
-from scaling.data.transforms.resizing import normalise
 from scaling.study.run import Run
 
 
@@ -70,7 +69,7 @@ class BatchStream:
         return {"number": number, "loaded": loaded, "labels": torch.from_numpy(self.subset.labels(indices))}
 
     def several(self, steps: range, device: torch.device) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """Yield what `load` and `finish` give for some steps of one piece each, under any augmentation but `deit`."""
+        """Yield what `load` and `finish` give for some steps of one piece each."""
         config = self.run.config
         draws = Draws(config.seed, np.arange(steps.start * config.batch_size, steps.stop * config.batch_size))
         indices, framing = (
@@ -79,15 +78,16 @@ class BatchStream:
         )
         loaded, labels = self.subset.load(indices, framing), self.subset.labels(indices)
         like = torch.empty(0, device=device)
-        pixels = moved(config.augmentation, self.subset.render(to_device(loaded.numpy(), like), framing), draws)
-        for own, classes in zip(
-            *(each.split(config.batch_size) for each in (pixels, to_device(labels, like))), strict=True
-        ):
-            yield normalise(own), one_hot(classes, self.run.architecture.classes)
+        pixels = moved(config, self.subset.render(to_device(loaded.numpy(), like), framing), draws)
+        batches = pixels.split(config.batch_size), to_device(labels, like).split(config.batch_size)
+        for step, images, classes in zip(steps, *batches, strict=True):
+            yield distorted(config, images, one_hot(classes, self.run.architecture.classes), self.draws(step))
 
     def finish(self, piece: Piece) -> tuple[torch.Tensor, torch.Tensor]:
         """Return augmented images [n, 3, size, size] and targets [n, classes], on the piece's device."""
-        augmentation, shape = self.run.config.augmentation, self.run.architecture
         draws = self.draws(piece["number"])
         pixels = self.subset.render(piece["loaded"], training_framing(self.run, draws))
-        return augment(augmentation, pixels, one_hot(piece["labels"], shape.classes), draws)
+        config = self.run.config
+        return distorted(
+            config, moved(config, pixels, draws), one_hot(piece["labels"], self.run.architecture.classes), draws
+        )

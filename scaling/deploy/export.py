@@ -20,6 +20,7 @@ _MODEL = (
     "data/transforms/resizing",
     "deploy/labelling",
     "models/positions",
+    "models/convnet",
     "models/from_transformers",
     "models/build",
 )

@@ -23,7 +23,10 @@ def visit_attention(vit: VisionTransformer, images: torch.Tensor, visit: Callabl
 
     def rebuild(layer: int, attention: Any, _module: object, _inputs: object, packed: torch.Tensor) -> None:
         queries, keys, _ = packed.unflatten(2, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
-        visit(layer, (attention.q_norm(queries) @ attention.k_norm(keys).mT * attention.scale).softmax(dim=-1))
+        logits = attention.q_norm(queries) @ attention.k_norm(keys).mT * attention.scale
+        if hasattr(attention, "relative_bias"):
+            logits = logits + attention.relative_bias()
+        visit(layer, logits.softmax(dim=-1))
 
     layers: list[Any] = [block.attn for block in vit.blocks]
     hooks = [layer.qkv.register_forward_hook(partial(rebuild, number, layer)) for number, layer in enumerate(layers)]

@@ -9,6 +9,7 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 
 from scaling.study.folder import ENDED, Status, Study
 from scaling.study.run import Run
+from scaling.study.units import format_duration
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
 
@@ -96,7 +97,9 @@ class Watch:
         result, status = self.study.result(run), self.statuses[run.id]
         if not result:
             return f"{status.state}: {status.cause}"
-        return "finished" if run.config.refit else f"val {result['metrics']['val/accuracy']:.3f}"
+        metrics = result["metrics"]
+        score = "finished" if run.config.refit else f"val {metrics['val/accuracy']:.3f}"
+        return f"{score} in {format_duration(metrics['train_seconds'])}"
 
     def _show_bar(self, run: Run, status: Status) -> None:
         if status.state == "running":

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from scaling.errors import listed
+from scaling.families import family_name
 from scaling.laws.comparison import ABOUT_CROSSINGS, Comparison, Standing
 from scaling.laws.decision import INCOMPLETE, NO_INTERVAL, TOO_CLOSE, WINNER, WINNER_LEVEL, WITHIN_TOLERANCE
 from scaling.laws.fit_results import Fit
 from scaling.laws.pairs import NO_CROSSING, Crossover, Multiplier
 from scaling.printing import one_line
-from scaling.study.families import family_name
 from scaling.study.units import format_count
 from scaling.tables.columns import ALL_COSTS, INFERENCE_COSTS, UNITS, with_unit, written
 

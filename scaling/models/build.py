@@ -17,6 +17,7 @@ from timm.models.swin_transformer import SwinTransformer
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
+from scaling.models.convnet import convolutional_trunk
 from scaling.models.from_transformers import TransformersClassifier
 from scaling.models.positions import replace_positions
 from scaling.models.user_code import running
@@ -54,6 +55,10 @@ def _resnet(shape: Architecture, *, preact: bool, stochastic_depth: float) -> Re
 
 
 def _hybrid_embedding(shape: Architecture, stochastic_depth: float, **options: Any) -> HybridEmbed:
+    if shape.conv_stages:
+        trunk, _, _ = convolutional_trunk(shape, stochastic_depth)
+        options["patch_size"] = 1
+        return HybridEmbed(trunk, **options)
     resnet = _resnet(shape, preact=False, stochastic_depth=stochastic_depth)
     # Only its layers: the ViT would call a whole ResNetV2's init_weights, which zeroes standardised kernels.
     trunk = nn.Sequential(OrderedDict(stem=resnet.stem, stages=resnet.stages))
@@ -78,6 +83,12 @@ def _classifier(features: int, shape: Architecture, bias: float) -> nn.Module:
     lecun_normal_(dense.weight)
     nn.init.zeros_(dense.bias)
     return nn.Sequential(OrderedDict(pre_logits=dense, tanh=nn.Tanh(), fc=linear))
+
+
+def _flat_head(features: int, shape: Architecture, bias: float, dropout: float = 0, **first: nn.Module) -> nn.Module:
+    """Return a head that reads the features of every position, in place of their mean."""
+    last = {"flatten": nn.Flatten(), "drop": nn.Dropout(dropout), "fc": _classifier(features, shape, bias)}
+    return nn.Sequential(OrderedDict(first | last))
 
 
 def classifier_of(network: Any) -> nn.Module:
@@ -110,7 +121,7 @@ def _convnext(shape: Architecture, **options: Any) -> nn.Module:
     # timm's always has four stages, and treats a stride of 2 apart.
     count, stride = len(shape.stages), shape.stem_stride or 4
     network: Any = ConvNeXt(
-        depths=(*shape.stages, 1, 1)[:4],
+        depths=(*shape.stages, 1, 1, 1)[:4],
         dims=tuple(shape.width * 2 ** min(stage, count - 1) for stage in range(4)),
         # The published 1e-6 would keep the blocks of a short run switched off.
         ls_init_value=1e-6 if count == 4 else 1.0,
@@ -122,21 +133,46 @@ def _convnext(shape: Architecture, **options: Any) -> nn.Module:
     return network
 
 
+def _swin(shape: Architecture, grid: int, **options: Any) -> nn.Module:
+    heads = tuple(shape.heads * 2**at for at in range(len(shape.stages)))
+    window = 7 if grid % 7 == 0 else 4 if len(shape.stages) < 4 else 8
+    ratio = shape.mlp_size / shape.width or 4
+    return SwinTransformer(depths=shape.stages, num_heads=heads, window_size=window, mlp_ratio=ratio, **options)
+
+
 def _later_family(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
     options: dict[str, Any] = {"num_classes": shape.classes, "drop_rate": dropout, "drop_path_rate": stochastic_depth}
+    tokens: dict[str, Any] = {"img_size": shape.image_size, "patch_size": shape.patch_size, "embed_dim": shape.width}
+    grid = shape.image_size // (shape.patch_size or shape.stem_stride or 4)
+    shrink = 2 ** max(0, len(shape.stages) - 1)
+    network: Any
     if shape.family == "convnext":
-        return _with_zero_head(_convnext(shape, **options), head_bias)
-    options |= {"img_size": shape.image_size, "patch_size": shape.patch_size, "embed_dim": shape.width}
-    if shape.family == "mixer":
+        network, cells = _convnext(shape, **options), (grid // shrink) ** 2
+    elif shape.family == "swin":
+        network, cells = _swin(shape, grid, **tokens, **options), math.ceil(grid / shrink) ** 2
+    else:
         ratios = (0.5, (shape.mlp_size + 0.5) / shape.width)
-        return _with_zero_head(MlpMixer(num_blocks=shape.depth, mlp_ratio=ratios, **options), head_bias)
-    grid, heads = shape.image_size // options["patch_size"], [shape.heads * 2**at for at in range(len(shape.stages))]
-    window = 7 if grid % 7 == 0 else 4 if len(shape.stages) < 4 else 8
-    swin = SwinTransformer(depths=shape.stages, num_heads=tuple(heads), window_size=window, **options)
-    return _with_zero_head(swin, head_bias)
+        network, cells = MlpMixer(num_blocks=shape.depth, mlp_ratio=ratios, **tokens, **options), grid**2
+    if shape.pool == "flat":
+        # Only ConvNeXt has its last norm inside its head.
+        norm = {"norm": network.head.norm} if shape.family == "convnext" else {}
+        network.global_pool = ""
+        network.head = _flat_head(cells * network.num_features, shape, head_bias, dropout, **norm)
+    return _with_zero_head(network, head_bias)
+
+
+def _convnet(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
+    network, channels, grid = convolutional_trunk(shape, stochastic_depth)
+    if shape.pool == "flat":
+        network.head = _flat_head(channels * grid**2, shape, head_bias, dropout)
+    else:
+        network.head = _flat_head(channels, shape, head_bias, dropout, pool=nn.AdaptiveAvgPool2d(1))
+    return network
 
 
 def _by_shape(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
+    if shape.conv_stages and not shape.heads:
+        return _convnet(shape, dropout, stochastic_depth, head_bias)
     if shape.family == "resnet":
         resnet = _resnet(shape, preact=True, stochastic_depth=stochastic_depth)
         resnet.num_classes = shape.classes
@@ -153,7 +189,7 @@ def _by_shape(shape: Architecture, dropout: float, stochastic_depth: float, head
         num_heads=shape.heads,
         # timm truncates width * ratio, which can fall one short in floating point.
         mlp_ratio=(shape.mlp_size + 0.5) / shape.width,
-        global_pool=shape.pool,
+        global_pool="" if shape.pool == "flat" else shape.pool,
         class_token=shape.pool == "token",
         fc_norm=False,
         norm_layer=partial(nn.LayerNorm, eps=shape.norm_eps),
@@ -161,12 +197,15 @@ def _by_shape(shape: Architecture, dropout: float, stochastic_depth: float, head
         proj_drop_rate=dropout,
         drop_path_rate=stochastic_depth,
         weight_init="jax",
-        embed_layer=partial(_hybrid_embedding, shape, stochastic_depth) if shape.family == "hybrid" else PatchEmbed,
+        embed_layer=partial(_hybrid_embedding, shape, stochastic_depth) if shape.conv_width else PatchEmbed,
     )
     if shape.positions != "learned":
         replace_positions(vit, shape.positions)
     vit.num_classes = shape.classes
-    vit.head = _classifier(shape.width, shape, head_bias)
+    if shape.pool == "flat":
+        vit.head = _flat_head(vit.patch_embed.num_patches * shape.width, shape, head_bias)
+    else:
+        vit.head = _classifier(shape.width, shape, head_bias)
     return vit
 
 
@@ -203,6 +242,7 @@ def _call(factory: Any, shape: Architecture) -> Any:
 def _by_factory(shape: Architecture, *_: float) -> nn.Module:
     """Return the user's network as they initialise it, after one pass that wakes lazy layers and finds the last."""
     with running(shape.factory) as factory:  # type: ignore[arg-type]
+        factory = getattr(factory, "network", factory)
         network = _call(factory, shape)
         if not isinstance(network, nn.Module):
             raise TypeError(f"{factory.__name__} returned a {type(network).__name__}. Return a torch.nn.Module")

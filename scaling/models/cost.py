@@ -45,17 +45,22 @@ def _traced(shape: Architecture, device: str) -> Cost:
     return Cost(params, count.flops, tuple(sorted(count.unknown)), bool(batch_norms(network)))
 
 
-def _is_small(shape: Architecture) -> bool:
+def is_small(shape: Architecture) -> bool:
     """Tell whether a real forward pass is quicker than the meta device's, whose operations are written in Python."""
-    blocks, grid = shape.depth + sum(shape.conv_blocks + shape.stages), shape.image_size // (shape.patch_size or 8)
-    widest = max(shape.width, 4 * shape.conv_width, shape.mlp_size // 4, shape.classes // 10)
+    blocks, grid = (
+        shape.depth + sum(shape.conv_blocks + shape.stages) + len(shape.conv_stages),
+        shape.image_size // (shape.patch_size or 8),
+    )
+    widest = max(
+        shape.width, shape.conv_width * (2 if shape.conv_stages else 4), shape.mlp_size // 4, shape.classes // 10
+    )
     return shape.is_ours and widest <= 144 and blocks <= 9 and grid <= 32 and shape.image_size <= 256
 
 
 @cache
 def model_cost(shape: Architecture) -> Cost:
     """Trace one forward pass, if possible without allocating a large model's weights."""
-    if not (shape.factory or _is_small(shape)):
+    if not (shape.factory or is_small(shape)):
         # Some of timm's models look at their numbers.
         with suppress(Exception):
             return _traced(shape, "meta")

@@ -4,7 +4,10 @@ import re
 from pathlib import Path
 
 from scaling.errors import InputError, listed, shown, suggestion
+from scaling.families import find_family
+from scaling.families.family import Family
 from scaling.models.later_families import LATER_NAMES, Shape, check_step, divisors, is_later, later_shape, step_for_grid
+from scaling.study.config import RunConfig
 from scaling.study.run import Architecture
 
 # Width, depth, heads and MLP size. "b" is the paper's Figure 4 model: ViT-B with its hidden sizes halved.
@@ -118,7 +121,7 @@ def _named(name: str, image_size: int, patch_size: int | None) -> tuple[str, Sha
 
 def check_name(name: str) -> None:
     """Refuse a name that is no architecture's, and does not look like a trained model's either."""
-    if ":" not in name and not Path(name).expanduser().exists() and not is_later(name.strip()):
+    if not (":" in name or Path(name).expanduser().exists() or is_later(name.strip()) or find_family(name)):
         _named(name.strip(), 224, None)
 
 
@@ -146,13 +149,28 @@ def _stem(name: str, shape: Shape, image_size: int, stride: int | None) -> Shape
 def _check_transformer(name: str, shape: Shape, image_size: int) -> None:
     patch_size, width, heads = shape["patch_size"], shape["width"], shape["heads"]
     check_step("patch_size", patch_size, name, image_size)
-    if shape.get("positions") == "sincos" and width % 4:
-        raise InputError(f"sincos positions need a width that is a multiple of 4. Use {width + -width % 4}.")
+    if shape.get("positions") in ("sincos", "relative") and width % 4:
+        raise InputError(
+            f"{shape['positions']} positions need a width that is a multiple of 4. Use {width + -width % 4}."
+        )
     if width % heads:
         raise InputError(
             f"width {width} does not split into the {heads} heads of {name}. "
             f"Use width {width + -width % heads}, or set heads to {listed(divisors(width)[:6])}."
         )
+
+
+def family_architecture(family: Family, config: RunConfig, classes: int) -> Architecture:
+    """Return the network of a family that is made of our own layers, for settings that its recipe has filled in."""
+    assert family.layers and config.image_size
+    shape = family.layers(config.model_dump())
+    if "heads" in shape:
+        _check_transformer(family.name, shape, config.image_size)
+    for key in ("patch_size", "stem_stride"):
+        check_step(key, shape.get(key, 1), family.name, config.image_size)
+    return Architecture(
+        family=family.name, image_size=config.image_size, classes=classes, pre_logits=config.pre_logits, **shape
+    )
 
 
 def resolve_model(

@@ -1,5 +1,7 @@
 """The position embeddings that timm's ViT lacks, and resizing learned ones for another resolution."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from timm.layers import build_sincos2d_pos_embed
@@ -22,14 +24,47 @@ class GridPositions(nn.Module):
         return tokens + F.pad(table.flatten(0, 1), (0, 0, self.prefix_tokens, 0))
 
 
+class RelativeBias(nn.Module):
+    """What each head adds to an attention logit for the offset between two tokens. It starts by favouring near ones."""
+
+    # Offsets beyond this count alike (Shaw et al. 2018), so that the table suits any resolution.
+    REACH = 3
+    # The logit lost for each token of distance, from the first head to the last.
+    SLOPES = (1.5, 0.5)
+    # The table is kept this much smaller than the logits, so that the rate of the other weights moves it far enough.
+    GAIN = 4
+
+    def __init__(self, grid: int, heads: int, prefix_tokens: int) -> None:
+        super().__init__()
+        steps = torch.arange(-self.REACH, self.REACH + 1.0)
+        distances = torch.cartesian_prod(steps, steps).norm(dim=1)
+        self.table = nn.Parameter(-torch.linspace(*self.SLOPES, heads)[:, None] * distances / self.GAIN)
+        places = torch.cartesian_prod(torch.arange(grid), torch.arange(grid))
+        rows, columns = ((places[:, None] - places).clamp(-self.REACH, self.REACH) + self.REACH).unbind(2)
+        self.register_buffer("entries", rows * len(steps) + columns, persistent=False)
+        self.prefix_tokens = prefix_tokens
+
+    def forward(self) -> torch.Tensor:
+        """Return [heads, tokens, tokens]."""
+        return F.pad(self.GAIN * self.table[:, self.get_buffer("entries")], (self.prefix_tokens, 0) * 2)
+
+
+def _add_relative_bias(attention: Any, inputs: tuple[torch.Tensor], options: dict[str, Any]) -> Any:
+    return inputs, options | {"attn_mask": attention.relative_bias()}
+
+
 def replace_positions(vit: VisionTransformer, kind: str) -> None:
-    """Swap a ViT's learned 1-D embedding for `none`, `sincos` or `learned_2d`."""
+    """Swap a ViT's learned 1-D embedding for `none`, `sincos`, `learned_2d`, or `relative`, which has sincos too."""
     assert vit.pos_embed is not None
     fixed, prefix, grid = torch.zeros_like(vit.pos_embed), vit.num_prefix_tokens, vit.patch_embed.grid_size[0]
-    if kind == "sincos":
+    if kind in ("sincos", "relative"):
         fixed[0, prefix:] = build_sincos2d_pos_embed([grid, grid], vit.embed_dim, device=fixed.device)
     del vit.pos_embed
     vit.register_buffer("pos_embed", fixed, persistent=False)
+    for block in vit.blocks if kind == "relative" else ():
+        attention: Any = block.get_submodule("attn")
+        attention.relative_bias = RelativeBias(grid, attention.num_heads, prefix)
+        attention.register_forward_pre_hook(_add_relative_bias, with_kwargs=True)
     if kind == "learned_2d":
         vit.pos_drop = nn.Sequential(GridPositions(grid, vit.embed_dim, prefix), vit.pos_drop)  # type: ignore[assignment]
 

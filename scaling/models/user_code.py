@@ -19,6 +19,7 @@ from types import ModuleType
 from typing import Any
 
 from scaling.errors import InputError, shown, suggestion
+from scaling.families.family import Family
 from scaling.models.vetting import copy_folder, require_trusted_code
 from scaling.study.code import Code
 from scaling.study.trust import record_as_planned, vouching_for
@@ -105,7 +106,7 @@ def find_code(spec: str) -> Code:
     if root is None:
         code = Code(module=module, name=name)
         with vouching_for([code.digest]), running(code) as found:
-            source = Path(inspect.getsourcefile(inspect.unwrap(found)) or "").read_bytes()
+            source = Path(inspect.getsourcefile(inspect.unwrap(getattr(found, "network", found))) or "").read_bytes()
         code = Code(module=module, name=name, version=hashlib.sha256(source).hexdigest()[:12])
     else:
         code = Code(module=module, name=name, files=_sources(root, module))
@@ -152,11 +153,12 @@ def running(code: Code) -> Iterator[Any]:
     try:
         with own_lines(code):
             module = importlib.import_module(code.module)
-            if not callable(getattr(module, code.name, None)):
+            named = getattr(module, code.name, None)
+            if not (callable(named) or isinstance(named, Family)):
                 known = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == code.module]
                 way_out = suggestion(code.name, known[:40]) if known else "Define it there."
                 raise InputError(f"{code.module} has no function or class {shown(code.name)}. {way_out}")
-            yield getattr(module, code.name)
+            yield named
     finally:
         sys.path.remove(str(folder))
         own.update(take_out())

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from scaling.families import family_name
 from scaling.laws.contest import Contest
 from scaling.laws.question import at_their_time_budgets
 from scaling.report import figures, points
@@ -17,7 +18,6 @@ from scaling.report.study_exhibits import class_exhibits, explorer_of, setting_e
 from scaling.report.style import family_looks
 from scaling.report.views import Views, budgets_of, ranking_of
 from scaling.search.answer import Answer, Finding
-from scaling.study.families import family_name
 from scaling.study.units import format_count
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import COSTS

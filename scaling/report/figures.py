@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from scaling.families import family_name
 from scaling.report.canvas import canvas, finish, in_plot_units, log_x, shortened
 from scaling.report.style import family_looks, metric_name
-from scaling.study.families import family_name
 from scaling.study.units import format_flops
 from scaling.tables.columns import ALL_COSTS
 

@@ -34,8 +34,7 @@ def _text(value: Any) -> str:
 
 def _as_given(study: Path, run: Run) -> dict[str, Any]:
     """Return the keys that resolve to the same run. Its own code is the study's copy, and a time its steps."""
-    keys = run.config.model_dump(mode="json", exclude_defaults=True, exclude={"recipe"})
-    keys["model"] = run.start or run.config.model
+    keys = run.sweep_keys()
     for key, code in (("model", None if run.start else run.architecture.factory), ("objective", run.objective_code)):
         if code and code.files:
             own = next(path for path, _ in code.files if path.replace("/", ".").startswith(f"{code.module}."))

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from scaling.families import family_name
 from scaling.laws.candidates import find_candidates
 from scaling.laws.compare import compare_families
 from scaling.laws.comparison import ABOUT_CROSSINGS, Comparison
@@ -26,7 +27,6 @@ from scaling.report.study_exhibits import (
 from scaling.report.style import metric_name
 from scaling.report.views import Views, ranking_of, views_of
 from scaling.study.answers import read_answer
-from scaling.study.families import family_name
 from scaling.study.tasks import CLASS_ACCURACY
 from scaling.tables.columns import ALL_COSTS, COSTS, INFERENCE_COSTS, varying, with_unit
 from scaling.tables.magnitudes import is_in_doubt

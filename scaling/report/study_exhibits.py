@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from scaling.families import family_name
 from scaling.laws.comparison import Comparison, Standing
 from scaling.laws.decision import WITHIN_TOLERANCE
 from scaling.report import study_figures as figures, study_points as points
@@ -17,7 +18,6 @@ from scaling.report.runs import RunIndex
 from scaling.report.style import family_looks, file_name
 from scaling.report.views import Views
 from scaling.study.damage import CONFUSIONS, read_record
-from scaling.study.families import family_name
 from scaling.study.tasks import CLASS_IMAGES
 from scaling.study.units import format_flops
 from scaling.tables.metric import Metric

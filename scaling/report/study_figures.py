@@ -13,6 +13,7 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from scaling.errors import InputError
+from scaling.families import family_name
 from scaling.laws.decision import WINNER, WITHIN_TOLERANCE
 from scaling.printing import evenly
 from scaling.report.canvas import (
@@ -30,7 +31,6 @@ from scaling.report.canvas import (
 )
 from scaling.report.figures import series
 from scaling.report.style import family_looks
-from scaling.study.families import family_name
 from scaling.study.units import format_count
 from scaling.tables.budgets import budget_indices, nominal_budget
 from scaling.tables.columns import ALL_COSTS, with_unit, written

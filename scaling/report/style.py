@@ -4,11 +4,11 @@ import re
 import zlib
 from collections.abc import Iterable
 
+from scaling.families import our_families
 from scaling.printing import one_line
 
-# The colours are Okabe and Ito's, which the common kinds of colour blindness leave apart.
-_FAMILIES = {"vit": ("#0072B2", "o"), "resnet": ("#D55E00", "s"), "hybrid": ("#009E73", "^")}
-_FAMILIES |= {"convnext": ("#CC79A7", "D"), "swin": ("#56B4E9", "v"), "mixer": ("#E69F00", "P")}
+# Our families' colours are Okabe and Ito's, which the common kinds of colour blindness leave apart.
+_FAMILIES = {name: family.look for name, family in our_families().items() if family.look}
 # Black, and the darker of Paul Tol's muted colours.
 _SPARE_LOOKS = (
     *(("#000000", "X"), ("#882255", "*"), ("#999933", "<")),

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError
+from scaling.families import family_name
 from scaling.laws.comparison import ABOUT_CROSSINGS, Comparison, Standing
 from scaling.laws.contest import Contest
 from scaling.laws.question import NO_COST
@@ -21,7 +22,6 @@ from scaling.printing import evenly
 from scaling.report.canvas import axis_name
 from scaling.report.runs import RunIndex
 from scaling.report.style import PLOTLY_SYMBOLS, family_looks, metric_name
-from scaling.study.families import family_name
 from scaling.study.tasks import CLASS_ACCURACY, SCORE_PREFIXES
 from scaling.study.units import format_count
 from scaling.tables.budgets import SAME_BUDGET, budget_indices, nominal_budget

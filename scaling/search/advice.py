@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from scipy.special import expit
 
 from scaling.errors import listed
+from scaling.families import family_name
 from scaling.search.affordable import least_spends, trainable
 from scaling.search.confirm import Look, Picks
 from scaling.search.explore import Explorer
 from scaling.search.question import History, Question, Target
-from scaling.study.families import family_name
 from scaling.study.units import format_count, format_flops
 
 _FEW = 10

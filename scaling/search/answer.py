@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from scaling.errors import listed
+from scaling.families import family_name
 from scaling.laws.comparison import Comparison, Standing
 from scaling.laws.decision import ALONE, WINNER, WITHIN_TOLERANCE
 from scaling.laws.summaries import decision_lines, verdict
 from scaling.printing import Printable, aligned, under_headings
-from scaling.study.families import family_name
 from scaling.study.run import SHAPE_KEYS
 from scaling.study.units import format_count, format_duration, format_flops
 from scaling.tables.columns import COSTS, with_unit

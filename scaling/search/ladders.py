@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 Settings = dict[str, Any]
-DEFAULT_FAMILIES = ("vit", "resnet", "hybrid")
 
 
 def _ladder(name: str, widths: tuple[int | None, ...], *published: str) -> list[Settings]:

@@ -10,6 +10,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from scaling.errors import InputError, shown
+from scaling.families import family_name
 from scaling.laws.candidates import Candidates, find_candidates
 from scaling.laws.question import budget_and_cost, default_cost, with_cost
 from scaling.laws.reading import how_it_was_read
@@ -19,7 +20,6 @@ from scaling.search.knowledge import most_informative
 from scaling.search.sweep_text import sweep_text
 from scaling.search.table_keys import Keys, is_ours, plain
 from scaling.search.table_space import knobs_of, names_of, pool_of
-from scaling.study.families import family_name
 from scaling.study.units import format_exactly
 from scaling.tables.budgets import SAME_BUDGET, nominal_budget
 from scaling.tables.columns import COSTS, varying

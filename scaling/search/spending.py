@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from scaling.families import family_name
 from scaling.laws.comparison import Comparison
 from scaling.search.answer import Finding
 from scaling.search.question import History, Trial
-from scaling.study.families import family_name
 
 # A family with less than this share of the best-served one's search was cut back.
 _CUT_BACK = 0.7

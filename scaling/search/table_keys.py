@@ -47,8 +47,7 @@ class Keys:
 
     def of(self, row: pd.Series) -> dict[str, Any]:
         if run := self._runs.get(row.get("run_id")):
-            own = run.config.model_dump(mode="json", exclude_defaults=True, exclude=_OF_ONE_RUN)
-            return own | {"model": run.start or run.config.model}
+            return {key: value for key, value in run.sweep_keys().items() if key not in _OF_ONE_RUN}
         cells = {str(column): plain(cell) for column, cell in row.items() if pd.notna(cell)}
         if not is_ours(self.table):
             return self.written({column: cells[column] for column in self.settings if column in cells})

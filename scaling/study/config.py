@@ -131,6 +131,8 @@ class RunConfig(BaseModel):
     image_size: Annotated[int, Field(ge=4, le=4096)] | None = None
     augmentation: Annotated[str, BeforeValidator(_augmentation)] = "auto"
     mirror: Annotated[bool | Literal["auto"] | None, AnyCase] = None
+    max_shift: Annotated[float, Field(ge=0, le=0.5)] = 0.125
+    mixup: Annotated[float, Field(ge=0, le=10)] = 0.0
     squash: Annotated[bool | None, BeforeValidator(_switch_or_auto)] = None
 
     family: Annotated[str | None, AnyCase] = None
@@ -143,9 +145,18 @@ class RunConfig(BaseModel):
     depth: Annotated[int, Field(gt=0, le=256)] | None = None
     heads: Positive | None = None
     mlp_size: Annotated[int, Field(gt=0, le=65536)] | None = None
-    pool: Annotated[Literal["token", "avg"] | None, AnyCase] = None
-    positions: Annotated[Literal["learned", "learned_2d", "sincos", "none"] | None, AnyCase] = None
+    mlp_ratio: Annotated[float, Field(ge=0.25, le=16)] | None = None
+    conv_width: Annotated[int, Field(ge=4, le=4096, multiple_of=2)] | None = None
+    stages: Annotated[int, Field(gt=0, le=8)] | None = None
+    growth: Annotated[float, Field(ge=1, le=4)] | None = None
+    block: Annotated[Literal["basic", "bottleneck"] | None, AnyCase] = None
+    downsample: Annotated[Literal["stride", "max_pool"] | None, AnyCase] = None
+    norm: Annotated[Literal["batch", "group"] | None, AnyCase] = None
+    pool: Annotated[Literal["token", "avg", "flat"] | None, AnyCase] = None
+    positions: Annotated[Literal["learned", "learned_2d", "sincos", "relative", "none"] | None, AnyCase] = None
     pre_logits: bool = False
+    whiten: bool = False
+    init: Annotated[Literal["random", "identity"], AnyCase] = "random"
 
     batch_size: Annotated[int, Field(gt=0, le=2**20)] = 64
     optimizer: Annotated[str, AnyCase] = "adamw"

@@ -10,8 +10,12 @@ def run_columns(rows: list[dict[str, Any]]) -> list[dict[str, object]]:
     """Return each run's id, model, subset and budget, and the other settings that differ between runs of one model."""
     keys = [key for key in RunConfig.model_fields if key not in ("model", "patch_size", "subset", "budget")]
     keys.append("code_id")
-    models = len({row["model"] for row in rows})
-    varied = [key for key in keys if len({(row["model"], row[key]) for row in rows}) > models]
+    # A recipe changes almost every setting with the budget and the subset, which are shown already.
+    kinds = [
+        (row["model"], row["budget"], row["subset_size"]) if row["model"] == row["family"] else row["model"]
+        for row in rows
+    ]
+    varied = [key for key in keys if len(set(zip(kinds, (row[key] for row in rows), strict=True))) > len(set(kinds))]
     return [
         {"run_id": row["run_id"], "model": row["model"], "patch": row["patch_size"]}
         | {"subset": format_count(row["subset_size"]), "budget": row["budget"]}

@@ -13,9 +13,11 @@ from scaling.study.config import READING_KEYS, RunConfig
 from scaling.study.unstated import UNSTATED
 
 SHAPE_KEYS = ("stem_stride", "patch_size", "width", "depth", "heads", "mlp_size", "pool", "positions")
+# Only a family's shape has these. A named model's is settled by its name.
+FAMILY_KEYS = ("mlp_ratio", "conv_width", "stages", "growth", "block", "downsample", "norm")
 # These enter the id through what they resolve to, so that two spellings of one run are one run.
 _RESOLVED_KEYS = {"data", "model", "budget", "recipe", "subset", "image_size", "pre_logits", *SHAPE_KEYS, *READING_KEYS}
-_RESOLVED_KEYS |= {"pretrained", "model_args", "teacher", "mirror"}
+_RESOLVED_KEYS |= {"pretrained", "model_args", "teacher", "mirror", *FAMILY_KEYS}
 # These watch a run without changing it.
 OBSERVING_KEYS = {"log_every", "transfer", "probe_in_training"}
 # These say how a run is listed and counted.
@@ -42,8 +44,8 @@ class Architecture(BaseModel):
     depth: int = 0
     heads: int = 0
     mlp_size: int = 0
-    pool: Literal["token", "avg"] = "token"
-    positions: Literal["learned", "learned_2d", "sincos", "none"] = "learned"
+    pool: Literal["token", "avg", "flat"] = "token"
+    positions: Literal["learned", "learned_2d", "sincos", "relative", "none"] = "learned"
 
     conv_width: int = 0
     conv_blocks: tuple[int, ...] = ()
@@ -52,6 +54,11 @@ class Architecture(BaseModel):
     stem_stride: int | None = None
     # The blocks in each stage of a ConvNeXt or a Swin.
     stages: tuple[int, ...] = ()
+    # A family's convolutional stages, after a stem of `conv_width`: the width, the blocks and the first stride of each.
+    conv_stages: tuple[tuple[int, int, int], ...] = ()
+    block: Literal["basic", "bottleneck"] = "basic"
+    downsample: Literal["stride", "max_pool"] = "stride"
+    norm: Literal["batch", "group"] = "batch"
 
     # Other people's models may be built by name, and may expect their own resizing and normalisation.
     timm_name: str = ""
@@ -101,8 +108,12 @@ class Run(BaseModel):
     steps: int
     params: int
     flops_per_image: int
+    # Of one step of the optimiser, where that has matrix products.
+    optimizer_flops: int = 0
     # Of one image. Older runs have none on record.
     forward_flops: int = 0
+    # Its model is a family, whose recipe gave what the sweep did not.
+    from_recipe: bool = False
     # For fine-tuning: where the first weights are, and what they are.
     start: str = ""
     start_fingerprint: str = ""
@@ -174,7 +185,7 @@ class Run(BaseModel):
 
     @property
     def step_flops(self) -> int:
-        return self.config.batch_size * self.flops_per_image
+        return self.config.batch_size * self.flops_per_image + self.optimizer_flops
 
     @property
     def train_flops(self) -> int:
@@ -194,6 +205,8 @@ class Run(BaseModel):
     def label(self) -> str:
         """The model's name, with its patch size."""
         name, patch_size = self.config.model, self.architecture.patch_size
+        if self.from_recipe:
+            return name
         stride = f" stem_stride={self.config.stem_stride}" * bool(self.config.stem_stride)
         return (f"{name}/{patch_size}" if patch_size and "/" not in name else name) + stride
 
@@ -202,6 +215,17 @@ class Run(BaseModel):
         """A name for people, with the settings that sweeps vary most."""
         config = self.config
         return f"{self.label} n={self.subset_size} {config.budget} lr={config.lr:.3g} seed={config.seed}"
+
+    def changed(self, **fields: Any) -> "Run":
+        """Return another run. A copy would keep this one's cached ids."""
+        return Run.model_validate({name: getattr(self, name) for name in Run.model_fields} | fields)
+
+    def sweep_keys(self) -> dict[str, Any]:
+        """Return the settings that give this run again. A recipe would fill in any that were left out."""
+        keys = self.config.model_dump(
+            mode="json", exclude_defaults=not self.from_recipe, exclude_none=True, exclude={"recipe"}
+        )
+        return keys | {"model": self.start or self.config.model}
 
     def row(self) -> dict[str, Any]:
         """Return the columns of the results table that are known before training."""
@@ -221,11 +245,11 @@ class Run(BaseModel):
             "epochs": self.images_seen / self.epoch_images,
             "stage": "finetune" if self.start else "pretrain",
             "width": shape.width or shape.conv_width,
-            "depth": shape.depth or sum(shape.conv_blocks or shape.stages),
+            "depth": shape.depth or sum(shape.conv_blocks or shape.stages or [stage[1] for stage in shape.conv_stages]),
             "stem_stride": shape.first_stride,
             "heads": shape.heads or None,
             "mlp_size": shape.mlp_size or None,
-            "pool": shape.pool if shape.family in ("vit", "hybrid", "other") else "avg",
+            "pool": shape.pool if shape.family in ("vit", "hybrid", "other") or shape.pool == "flat" else "avg",
             "positions": shape.positions if shape.heads and not shape.stages else None,
             "pretrained": bool(self.start),
             "transfer": ", ".join(self.config.transfer) or None,

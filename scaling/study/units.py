@@ -57,10 +57,10 @@ class Budget:
     amount: Fraction
     unit: Unit
 
-    def steps(self, *, batch_size: int, subset_size: int, flops_per_image: int, step_seconds: float = 0) -> int:
+    def steps(self, *, batch_size: int, subset_size: int, step_flops: int, step_seconds: float = 0) -> int:
         """Return the most whole steps that fit. A time budget needs `step_seconds`."""
         per_step = {
-            "flops": Fraction(batch_size * flops_per_image),
+            "flops": Fraction(step_flops),
             "images": Fraction(batch_size),
             "epochs": Fraction(batch_size, subset_size),
             "steps": Fraction(1),

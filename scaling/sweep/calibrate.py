@@ -21,7 +21,7 @@ _HARDLY_SCORED: dict[str, Any] = {"max_val_images": 2, "max_test_images": 0}
 _SPEED_KEYS = {
     *("data", "model", "image_size", "augmentation", "batch_size", "optimizer", "precision"),
     *("loss", "clip_norm", "dropout", "stochastic_depth", *READING_KEYS),
-    *("optimizer_args", "objective", "objective_args", "teacher", "freeze"),
+    *("optimizer_args", "objective", "objective_args", "teacher", "freeze", "whiten"),
 }
 
 

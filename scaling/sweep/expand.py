@@ -9,7 +9,7 @@ from typing import Any
 
 from scaling.errors import Problems, ScalingWarning, located
 from scaling.study.resources import Resources
-from scaling.study.run import Run
+from scaling.study.run import FAMILY_KEYS, Run
 from scaling.sweep.calibrate import Calibration
 from scaling.sweep.file import Sweep, SweepPath, find_sweep, read_sweep
 from scaling.sweep.plan import Plan
@@ -20,6 +20,7 @@ _ONLY_FOR = {
     "teacher": "objective: distill",
     "freeze": "fine-tuning a trained model",
     "objective_args": "objectives other than classify",
+    **dict.fromkeys(FAMILY_KEYS, "a family that has it, as in model: resnet"),
 }
 
 

@@ -1,5 +1,6 @@
 """What a set of runs will cost, with budgets sharing their trunks."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -7,9 +8,12 @@ from typing import Any
 
 from scaling.printing import Printable, aligned
 from scaling.study.listing import run_columns
-from scaling.study.run import Run
+from scaling.study.run import FAMILY_KEYS, SHAPE_KEYS, Run
 from scaling.study.units import format_bytes, format_count, format_flops
+from scaling.study.unstated import UNSTATED
 from scaling.sweep.wall_time import WallTime
+
+_OF_A_RECIPE = {"image_size", "model_args", *SHAPE_KEYS, *FAMILY_KEYS, *UNSTATED} - {"seed", "subset_seed"}
 
 
 def group_by_trunk(runs: Iterable[Run]) -> list[list[Run]]:
@@ -28,6 +32,29 @@ def scheduled_flops(trunk: list[Run]) -> int:
 def _checkpoint_bytes(run: Run) -> int:
     optimizer_copies = 1 if run.config.optimizer == "sgd" else 2
     return 4 * run.params * (1 + optimizer_copies + run.config.early_stopping)
+
+
+def _recipes(runs: Iterable[Run]) -> str:
+    """Return a line for each family, budget and subset, with the settings that all its runs have."""
+    settings: dict[str, dict[str, Any]] = {}
+    for run in (run for run in runs if run.from_recipe):
+        place = f"{run.config.model} at {run.config.budget} on {format_count(run.subset_size)} images"
+        keys = {key: value for key, value in run.sweep_keys().items() if key in _OF_A_RECIPE}
+        settings[place] = {key: value for key, value in settings.get(place, keys).items() if keys.get(key) == value}
+    lines = [
+        f"  {place}: " + " ".join(f"{key}={_typed(value)}" for key, value in keys.items() if _is_notable(key, value))
+        for place, keys in settings.items()
+    ]
+    return "\n".join(["What the recipes chose, with the sweep's own keys:", *lines, "", ""]) if lines else ""
+
+
+def _is_notable(key: str, value: Any) -> bool:
+    return key in ("augmentation", "batch_size", "optimizer", "lr", "weight_decay") or value != UNSTATED.get(key)
+
+
+def _typed(value: Any) -> str:
+    """Write a value as `--set` takes it."""
+    return shlex.quote(str(value).lower() if isinstance(value, bool) else str(value))
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,7 +103,7 @@ class Plan(Printable):
         notes = [self.wall_time.sentence()] if self.wall_time else []
         notes += [f"{name} is synthetic data." for name in synthetic]
         return (
-            f"{aligned(table)}\n\n{data}"
+            f"{aligned(table)}\n\n{_recipes(self.runs)}{data}"
             f"{len(rows):,} runs: {format_flops(self.flops_scheduled)} FLOPs with shared trunks, "
             f"{self.flops_scheduled / self.flops_standalone:.0%} of the "
             f"{format_flops(self.flops_standalone)} that they would cost alone.\n"

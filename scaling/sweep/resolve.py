@@ -1,5 +1,6 @@
 """From a run's settings to a resolved run: its model traced, its subset counted, its budget in steps."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -12,24 +13,32 @@ from scaling.data.guard import guard, how_it_was_read
 from scaling.data.options import DataOptions
 from scaling.data.source import Source
 from scaling.errors import InputError, ScalingWarning, listed, located
+from scaling.families import find_family
+from scaling.families.family import Family
+from scaling.families.training import warmup_steps
 from scaling.models.cost import model_cost
 from scaling.models.flop_counter import Count
-from scaling.models.names import resolve_model
+from scaling.models.names import family_architecture, resolve_model
 from scaling.models.outside import any_model, timm_family
 from scaling.models.trained import Trained, best_of, is_trained, load_trained
-from scaling.models.user_code import find_code, is_code
+from scaling.models.user_code import find_code, is_code, running
+from scaling.study.augmentations import AUGMENTATIONS
 from scaling.study.config import OBJECTIVES, RunConfig, parse_config
 from scaling.study.recipes import recipe_settings
 from scaling.study.resources import Resources
-from scaling.study.run import SHAPE_KEYS, Architecture, Run
+from scaling.study.run import FAMILY_KEYS, SHAPE_KEYS, Architecture, Run
 from scaling.study.units import parse_budget, subset_size
 from scaling.study.unstated import UNSTATED
+from scaling.sweep.from_family import flops_for, with_recipe
 from scaling.sweep.preparation import Preparation
 from scaling.train.optimizers import resumes_exactly, uses
-from scaling.train.trial import is_usual, step_cost
+from scaling.train.trial import is_usual, optimizer_cost, step_cost
 from scaling.transfer.tasks import expand_tasks, tasks_by_protocol
 
 MAX_STEPS = 10**9
+# One CPU core's speed on a small network. From there, four timings reach the size that suits a GPU.
+_FIRST_GUESS_FLOPS_A_SECOND, _MOST_TIMINGS = 2e10, 4
+# Of the named models.
 _LACKING = {
     **dict.fromkeys(["resnet", "convnext"], ("patch_size", "heads", "mlp_size", "pool", "positions")),
     "swin": ("mlp_size", "pool", "positions"),
@@ -43,24 +52,46 @@ def _model(name: str, image_size: int, classes: int, arguments: str | None, *sha
     return any_model(name, image_size, classes, arguments, **dict(zip(("pre_logits", *SHAPE_KEYS), shape, strict=True)))
 
 
-def _with_recipe(settings: Mapping[str, Any]) -> RunConfig:
+def _family(model: str) -> Family | None:
+    """Return the family that a model's name stands for: one of ours, or a `Family` in a user's file."""
+    if not is_code(model):
+        return find_family(model)
+    with running(find_code(model)) as named:
+        return named if isinstance(named, Family) else None
+
+
+def _with_named_recipe(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     config = parse_config(settings)
     if config.recipe is None:
-        return config
+        return settings
     name = config.model
-    if config.recipe.startswith("paper") and not is_trained(name) and not is_code(name):
+    if config.recipe.startswith("paper") and not (is_trained(name) or is_code(name) or find_family(name)):
         name, _ = resolve_model(name, patch_size=config.patch_size, image_size=config.image_size or 224)
     batch_size = config.batch_size if "batch_size" in settings else None
-    return parse_config(recipe_settings(config.recipe, name, batch_size) | dict(settings))
+    return recipe_settings(config.recipe, name, batch_size) | dict(settings)
 
 
-def _idle_keys(config: RunConfig, shape: Architecture, is_finetune: bool, whole_data: bool) -> list[str]:
+def _idle_shape_keys(shape: Architecture, family: Family | None) -> list[str]:
+    if not shape.is_ours:
+        return [*SHAPE_KEYS, *FAMILY_KEYS, "pre_logits"]
+    if family is None:
+        return [*_LACKING.get(shape.family, ()), *FAMILY_KEYS]
+    used = {*family.space, *(key for key in ("heads", "mlp_size") if getattr(shape, key))}
+    return [key for key in (*SHAPE_KEYS, *FAMILY_KEYS) if key not in used]
+
+
+def _idle_keys(
+    config: RunConfig, shape: Architecture, family: Family | None, is_finetune: bool, whole_data: bool
+) -> list[str]:
     """Return the settings that cannot affect this run. They are left unstated, so that duplicates collapse."""
     is_ours = shape.is_ours
     return [
         *({"beta1", "beta2", "momentum"} - uses(config.optimizer)),
         *(("cooldown_fraction",) if config.schedule != "wsd" else ()),
-        *(_LACKING.get(shape.family, ()) if is_ours else (*SHAPE_KEYS, "pre_logits")),
+        *_idle_shape_keys(shape, family),
+        *(("max_shift",) if AUGMENTATIONS[config.augmentation].crop != "shift" else ()),
+        *(("mixup",) if AUGMENTATIONS[config.augmentation].deit else ()),
+        *(("whiten", "init") if is_finetune else ()),
         *(("model_args",) if is_ours or is_finetune else ()),
         *(("dropout", "stochastic_depth", "head_bias") if shape.factory else ()),
         *(("dropout", "stochastic_depth") if shape.hf_config else ()),
@@ -75,7 +106,7 @@ def _idle_keys(config: RunConfig, shape: Architecture, is_finetune: bool, whole_
 
 def _for_new_task(trained: Trained, config: RunConfig, classes: int) -> Architecture:
     """Return a trained model's architecture with a new linear head, at the run's resolution."""
-    if given := [key for key in (*SHAPE_KEYS, "pre_logits") if getattr(config, key)]:
+    if given := [key for key in (*SHAPE_KEYS, *FAMILY_KEYS, "pre_logits") if getattr(config, key)]:
         raise InputError(f"{given[0]} cannot change in {trained.name}, which is already trained. Remove it.")
     size, patch = config.image_size or trained.architecture.image_size, trained.architecture.patch_size or 1
     if size % patch:
@@ -120,6 +151,8 @@ class Resolver:
         self._trained = cache(lambda spec: replace(load_trained(spec), weights={}))
         # For one plan only, since a user's file may be edited before the next.
         self._model, self._code, self._best = cache(_model), cache(find_code), cache(best_of)
+        self._family = cache(_family)
+        self._optimizer_costs: dict[object, int] = {}
         self._steps: dict[object, Count] = {}
 
     def open(self, config: RunConfig) -> tuple[str, Source]:
@@ -134,8 +167,10 @@ class Resolver:
     def preparation(self, data: str, source: Source) -> Preparation:
         return self._preparations.setdefault(source.fingerprint, Preparation(data, source))
 
-    def _network(self, config: RunConfig, source: Source) -> tuple[str, dict[str, Any]]:
+    def _network(self, config: RunConfig, source: Source, family: Family | None) -> tuple[str, dict[str, Any]]:
         """Return the model's name, and the run's fields that describe it."""
+        if family and family.layers:
+            return family.name, {"architecture": family_architecture(family, config, len(source.classes))}
         if self._is_trained(config.model) and (config.pretrained or not config.model.startswith("timm:")):
             if not config.pretrained and config.model.startswith("hf:"):
                 raise InputError(f"{config.model} is always loaded with its weights. Take a ViT by name, or timm:NAME.")
@@ -150,7 +185,7 @@ class Resolver:
         name, shape = self._model(
             config.model, size, len(source.classes), config.model_args, config.pre_logits, *settings
         )
-        return name, {"architecture": shape}
+        return name, {"architecture": shape.model_copy(update={"family": family.name.lower()}) if family else shape}
 
     def _objective(self, config: RunConfig, source: Source) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the resolved settings, and the run's fields, that describe its objective and its teacher."""
@@ -195,13 +230,21 @@ class Resolver:
             raise InputError("it has no matrix product or convolution, so it would cost nothing. Add a Linear layer.")
         return flops
 
-    def __call__(self, settings: Mapping[str, Any], **labels: str) -> Run:
-        """Check one run's settings against its data and model. `labels` are the sweep's name, project and entity."""
-        config = _with_recipe(settings)
-        budget = parse_budget(config.budget)
+    def _optimizer_flops(self, run: Run) -> int:
+        config = run.config
+        kind = run.architecture, config.optimizer, config.optimizer_args, config.freeze, config.whiten
+        if kind not in self._optimizer_costs:
+            self._optimizer_costs[kind] = optimizer_cost(run)
+        return self._optimizer_costs[kind]
+
+    def _one_step(
+        self, config: RunConfig, family: Family | None, names_augmentation: bool, labels: Mapping[str, str]
+    ) -> Run:
+        """Return a run with all but its length settled."""
         data, source = self.open(config)
-        name, fields = self._network(config, source)
-        shape, size = fields["architecture"], subset_size(config.subset, len(source.train))
+        name, fields = self._network(config, source, family)
+        shape = fields["architecture"]
+        size = subset_size(config.subset, len(source.train))
         with located(name):
             cost = model_cost(shape)
 
@@ -212,46 +255,87 @@ class Resolver:
             "image_size": shape.image_size,
             "transfer": self._transfer(config.transfer),
         }
-        resolved |= self.preparation(data, source).settings(config, shape.image_size, "augmentation" in settings)
+        resolved |= self.preparation(data, source).settings(config, shape.image_size, names_augmentation)
         if "start" in fields and not config.family:
             before = self._trained(config.model).run
             by_timm = timm_family(shape.timm_name) if shape.family == "other" and shape.timm_name else None
             resolved["family"] = before.config.family if before else by_timm
-        for key in _idle_keys(config, shape, "start" in fields, size == len(source.train)):
-            resolved[key] = UNSTATED.get(key, RunConfig.model_fields[key].default)
-        if cost.has_batch_norm and resolved.get("freeze", config.freeze) != "body":
+        config = config.model_copy(update=resolved)
+        idle = _idle_keys(config, shape, family, "start" in fields, size == len(source.train))
+        config = config.model_copy(update={key: UNSTATED.get(key, RunConfig.model_fields[key].default) for key in idle})
+        if cost.has_batch_norm and config.freeze != "body":
             fields["batch_split"] = self._resources.ranks, self._resources.accumulation(config.batch_size)
-        fields |= (
-            labels
-            | of_objective
-            | {
-                "resumes_exactly": resumes_exactly(config.optimizer, config.optimizer_args),
-                "config": config.model_copy(update=resolved),
-                "data_name": source.name,
-                "data_fingerprint": source.fingerprint,
-                "synthetic": source.synthetic,
-                "available_images": len(source.train),
-                "subset_size": size,
-                "refit_images": min(len(source.val), config.max_val_images or len(source.val)) * config.refit,
-                "params": cost.params,
-                "forward_flops": cost.forward_flops + round(config.uncounted_flops or 0) * bool(cost.unknown),
-            }
-        )
+        fields |= {
+            **labels,
+            **of_objective,
+            "resumes_exactly": resumes_exactly(config.optimizer, config.optimizer_args),
+            "config": config,
+            "from_recipe": family is not None,
+            "data_name": source.name,
+            "data_fingerprint": source.fingerprint,
+            "synthetic": source.synthetic,
+            "available_images": len(source.train),
+            "subset_size": size,
+            "refit_images": min(len(source.val), config.max_val_images or len(source.val)) * config.refit,
+            "params": cost.params,
+            "forward_flops": cost.forward_flops + round(config.uncounted_flops or 0) * bool(cost.unknown),
+        }
+        uncounted = Run(steps=1, flops_per_image=0, **fields)
         with located(name):
-            fields["flops_per_image"] = self._flops_per_image(Run(steps=1, flops_per_image=0, **fields))
-        one_step = Run(steps=1, **fields)
-        seconds = self.step_seconds(one_step) if budget.unit == "seconds" else 0
+            fields["flops_per_image"] = self._flops_per_image(uncounted)
+            fields["optimizer_flops"] = self._optimizer_flops(uncounted)
+        return Run(steps=1, **fields)
+
+    def _by_recipe(
+        self, family: Family, settings: Mapping[str, Any], names_augmentation: bool, labels: Mapping[str, str]
+    ) -> Run:
+        """Return one step of what a family's recipe makes of a run's budget and data."""
+        config = parse_config(settings)
+        budget = parse_budget(config.budget)
+        source = self.open(config)[1]
+        images = subset_size(config.subset, len(source.train))
+
+        def run_for(flops: float) -> Run:
+            filled = with_recipe(family, settings, flops, images, source.image_size, len(source.classes))
+            return self._one_step(filled, family, names_augmentation, labels)
+
+        if budget.unit != "seconds":
+            return run_for(flops_for(budget, images, config.batch_size if "batch_size" in settings else None))
+        # How many FLOPs a time buys depends on the network, and the network on the FLOPs.
+        flops = float(budget.amount) * _FIRST_GUESS_FLOPS_A_SECOND
+        for _ in range(_MOST_TIMINGS):
+            run = run_for(flops)
+            if (seconds := self.step_seconds(run)) is None:
+                break
+            # In doublings, so that timings which differ a little choose the same network.
+            doublings = round(math.log2(float(budget.amount) / seconds * run.step_flops / flops))
+            if not doublings:
+                break
+            flops *= 2**doublings
+        return run
+
+    def __call__(self, settings: Mapping[str, Any], **labels: str) -> Run:
+        """Check one run's settings against its data and model. `labels` are the sweep's name, project and entity."""
+        names_augmentation = "augmentation" in settings
+        settings = _with_named_recipe(settings)
+        config = parse_config(settings)
+        budget = parse_budget(config.budget)
+        if family := self._family(config.model):
+            run = self._by_recipe(family, settings, names_augmentation, labels)
+        else:
+            run = self._one_step(config, None, names_augmentation, labels)
+        seconds = self.step_seconds(run) if budget.unit == "seconds" else 0
         if seconds is None:
-            return one_step
+            return run
+        config = run.config
         steps = budget.steps(
-            batch_size=config.batch_size,
-            subset_size=one_step.epoch_images,
-            flops_per_image=one_step.flops_per_image,
-            step_seconds=seconds,
+            batch_size=config.batch_size, subset_size=run.epoch_images, step_flops=run.step_flops, step_seconds=seconds
         )
         if steps > MAX_STEPS:
             raise InputError(
-                f"budget {config.budget} is {steps:.2g} steps of {name}, and the limit is {MAX_STEPS:.0e}. "
+                f"budget {config.budget} is {steps:.2g} steps of {config.model}, and the limit is {MAX_STEPS:.0e}. "
                 "Lower the budget, or use a larger model or batch_size."
             )
-        return Run(steps=steps, **fields)
+        if family and "warmup_steps" not in settings:
+            config = config.model_copy(update={"warmup_steps": warmup_steps(steps)})
+        return run.changed(config=config, steps=steps)

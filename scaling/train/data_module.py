@@ -12,14 +12,14 @@ import torch
 from pytorch_lightning.utilities import move_data_to_device
 
 from scaling.data.catalog import source_of
+from scaling.data.keyed_random import key
 from scaling.data.resident import kept_on
-from scaling.data.source import Joined, Source, Split, capped
+from scaling.data.source import Joined, Source, Split, capped, shuffled
 from scaling.data.stream import BatchStream, make_loader
 from scaling.data.subsets import take_subset
 from scaling.data.transforms.augment import evaluation_framing, one_hot
 from scaling.data.transforms.resizing import normalise
 from scaling.errors import InputError
-from scaling.study.augmentations import AUGMENTATIONS
 from scaling.study.resources import Resources
 from scaling.study.run import Run
 
@@ -106,6 +106,12 @@ class RunData(pl.LightningDataModule):
     def subset(self) -> Split:
         return take_subset(self.source, self.run.subset_size, self.run.config.subset_seed, self.run.config.stratified)
 
+    def some_images(self, count: int) -> torch.Tensor:
+        """Return up to so many training images [count, 3, size, size] as they are scored, the same for every seed."""
+        sample = shuffled(self.subset, key("sample"), 0, min(count, len(self.subset)))
+        framing = evaluation_framing(self.run)
+        return normalise(sample.render(sample.load(np.arange(len(sample)), framing), framing))
+
     @property
     def held_out_batch_size(self) -> int:
         return 2 * -(-self.run.config.batch_size // self._pieces)
@@ -127,10 +133,13 @@ class RunData(pl.LightningDataModule):
         # Our module can also continue from a study's checkpoints, of which the Trainer knows nothing.
         return getattr(self.trainer.lightning_module, "steps_done", self.trainer.global_step) if self.trainer else 0
 
-    def _loader(self, load: Callable[[int], Any], numbers: range) -> Any:
+    @property
+    def _workers(self) -> int:
         # Only a GPU leaves cores free, and only image files are slow enough to load to need them.
-        workers = self.resources.loaders(wanted=self._device.type == "cuda" and self.source.encoded)
-        return make_loader(load, numbers, workers, self._device)
+        return self.resources.loaders(wanted=self._device.type == "cuda" and self.source.encoded)
+
+    def _loader(self, load: Callable[[int], Any], numbers: range) -> Any:
+        return make_loader(load, numbers, self._workers, self._device)
 
     def train_dataloader(self) -> Batches:
         run, config, pieces, (rank, world_size) = self.run, self.run.config, self._pieces, self._ranks
@@ -160,9 +169,8 @@ class RunData(pl.LightningDataModule):
         """Yield the whole batches of some steps on the device, once a Trainer has made the training loader."""
         stream, device, run = self._stream, self._device, self.run
         count = _PIXELS_AT_ONCE // (run.config.batch_size * run.architecture.image_size**2)
-        # Painting and Mixup may round by the size of their batch, and files take far longer to decode than to frame.
-        mixes = AUGMENTATIONS[run.config.augmentation].deit
-        if count > 1 and not (self.source.encoded or self.source.synthetic or mixes):
+        # Painting may round by the size of its batch, and loader processes take one batch each.
+        if count > 1 and not (self.source.synthetic or self._workers or stream.decode_later):
             for first in steps[::count]:
                 yield from map(Batch._make, stream.several(range(first, min(first + count, steps.stop)), device))
             return

@@ -14,9 +14,10 @@ from torch.distributed.fsdp import FSDPModule, fully_shard
 from scaling.data.keyed_random import key
 from scaling.data.transforms.augment import one_hot
 from scaling.errors import InputError, ScalingWarning
-from scaling.models.build import build_model, head_name
+from scaling.models.build import build_model
 from scaling.models.fast import speed_up
-from scaling.models.layers import batch_norms, freeze_layers, rate_scales
+from scaling.models.initialising import first_convolution, start_near_identity, whiten
+from scaling.models.layers import batch_norms, freeze_layers
 from scaling.models.trained import adapt_weights, load_trained
 from scaling.study.resources import Resources
 from scaling.study.run import Run, check_sharding
@@ -28,11 +29,14 @@ from scaling.train.data_module import Batch, RunData
 from scaling.train.devices import allow_tf32, memory_format_for, sum_dtype
 from scaling.train.history import History
 from scaling.train.objectives import make_objective
-from scaling.train.optimizers import PLAIN, clip_gradients, make_optimizer
+from scaling.train.optimizers import PLAIN, clip_gradients, network_optimizer
 from scaling.train.recorder import StudyRecorder
 from scaling.train.schedules import Schedule
 from scaling.train.scoring import default_head_bias, mean_scores, score_sums
 from scaling.train.speed import peak_flops
+
+# Enough to estimate the covariance of a patch, and under a thousandth of the FLOPs of a run of 1e11.
+_PATCHES_A_DIRECTION, _FEWEST_WHITENED = 100, 128
 
 
 def new_network(run: Run, *, with_start: bool = True) -> nn.Module:
@@ -43,6 +47,8 @@ def new_network(run: Run, *, with_start: bool = True) -> nn.Module:
     network = build_model(
         run.architecture, dropout=config.dropout, stochastic_depth=config.stochastic_depth, head_bias=bias
     )
+    if config.init == "identity":
+        start_near_identity(network)
     if run.start and with_start:
         trained = load_trained(run.start)
         if trained.fingerprint != run.start_fingerprint:
@@ -71,7 +77,7 @@ class Classifier(pl.LightningModule):
         self.network, self.objective = speed_up(network) if fast else network, objective
         self._is_plain = config.objective == "classify"
         self._draws = bool(config.dropout or config.stochastic_depth)
-        self._may_draw = bool(self.run.codes) or not self._is_plain or config.optimizer not in PLAIN
+        self._may_draw = bool(self.run.codes) or not self._is_plain or config.optimizer not in (*PLAIN, "muon")
         self._may_draw |= bool(
             self.run.architecture.hf_config or (self.run.architecture.timm_name and not self.run.start)
         )
@@ -102,7 +108,7 @@ class Classifier(pl.LightningModule):
         if trainer.state.fn != "fit" or split == self.run.batch_split:
             return
         planned = self.run
-        self.run = Run.model_validate(planned.model_dump() | {"batch_split": split})
+        self.run = planned.changed(batch_split=split)
         if isinstance(trainer.datamodule, RunData) and trainer.datamodule.run.id == planned.id:
             trainer.datamodule.run = self.run
 
@@ -122,7 +128,17 @@ class Classifier(pl.LightningModule):
             needed.append(History())
         return needed
 
+    def _whiten(self, data: object) -> None:
+        if not isinstance(data, RunData):
+            raise InputError("whiten looks at the run's own images. Fit with RunData(run), or set whiten to false.")
+        layer = first_convolution(self.network)
+        patches_an_image = (self.run.architecture.image_size // layer.kernel_size[0]) ** 2
+        count = -(-_PATCHES_A_DIRECTION * layer.weight[0].numel() // max(1, patches_an_image))
+        whiten(layer, data.some_images(max(count, _FEWEST_WHITENED)), in_pairs=bool(self.run.architecture.conv_width))
+
     def setup(self, stage: str) -> None:
+        if stage == "fit" and self.run.config.whiten and not self.steps_done:
+            self._whiten(getattr(self.trainer, "datamodule", None))
         precision, device = self.run.config.precision, self.trainer.strategy.root_device
         # By default convolutions round to TF32 and matrix products do not, so fp32 would mean less for one family.
         self._tf32_before = allow_tf32(precision == "tf32", precision == "tf32")
@@ -147,10 +163,7 @@ class Classifier(pl.LightningModule):
     def configure_optimizers(self) -> Any:
         # Under fp16's loss scaling a fused optimiser unscales the gradients itself, after they have been clipped.
         fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
-        config = self.run.config
-        scales = rate_scales(self.network, config.layer_decay) if config.layer_decay < 1 else None
-        head = head_name(self.network) if "muon" in config.optimizer else ""
-        optimizer = make_optimizer(self.trained_weights(), config, fused, scales, head)
+        optimizer = network_optimizer(self.network, self.trained_weights(), self.run.config, fused)
         schedule = Schedule(optimizer, self.run.config, self.run.steps, self.steps_done)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 

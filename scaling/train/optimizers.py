@@ -13,6 +13,9 @@ from torch import nn
 from torch.distributed.tensor import DTensor
 
 from scaling.errors import InputError, shown, suggestion
+from scaling.models.build import head_name
+from scaling.models.initialising import first_convolution
+from scaling.models.layers import rate_scales
 from scaling.study.config import RunConfig
 from scaling.train import state
 
@@ -38,14 +41,20 @@ def make_optimizer(
     fused: bool = True,
     scales: Mapping[str, float] | None = None,
     head: str = "head",
+    whitened: str = "",
 ) -> torch.optim.Optimizer:
-    """Return an optimiser of the unfrozen weights, which decays the kernels only. `scales` are of the rate."""
+    """Return an optimiser of the unfrozen weights, which decays the kernels only. `scales` are of the rate.
+
+    `head` names the last layer, and `whitened` the first one's kernel, if it was whitened.
+    """
     grouped = defaultdict(list)
     for name, weight in ((name, weight) for name, weight in weights.items() if weight.requires_grad):
         is_kernel = name.endswith("weight") and weight.ndim > 1
         # Muon is for hidden kernels, and leaves the rest to AdamW.
-        hidden = is_kernel and not ("muon" in config.optimizer and name.startswith(f"{head}."))
-        grouped[not is_kernel, not hidden, (scales or {}).get(name, 1.0)].append(weight)
+        hidden = is_kernel and not ("muon" in config.optimizer and (name == whitened or name.startswith(f"{head}.")))
+        # Decay would take away the scale that whitening gave the first layer.
+        is_decayed = is_kernel and name != whitened
+        grouped[not is_decayed, not hidden, (scales or {}).get(name, 1.0)].append(weight)
     groups = [
         {"params": own, "weight_decay": 0.0 if undecayed else config.weight_decay, "lr_scale": scale}
         | ({"use_fallback": True} if outer and "muon" in config.optimizer else {})
@@ -64,6 +73,17 @@ def make_optimizer(
     # Each has betas of its own, unless the run sets them.
     given |= {} if betas == (0.9, 0.999) else {"betas": betas}
     return timm.optim.create_optimizer_v2(groups, config.optimizer, config.lr, config.weight_decay, **given | arguments)
+
+
+def network_optimizer(
+    network: nn.Module, weights: Mapping[str, nn.Parameter], config: RunConfig, fused: bool = True
+) -> torch.optim.Optimizer:
+    """Return the optimiser of a network's `weights`, with any of its objective's."""
+    scales = rate_scales(network, config.layer_decay) if config.layer_decay < 1 else None
+    head = head_name(network) if "muon" in config.optimizer else ""
+    first = first_convolution(network).weight if config.whiten else None
+    whitened = next((name for name, weight in weights.items() if weight is first), "")
+    return make_optimizer(weights, config, fused, scales, head, whitened)
 
 
 def _trial(config: RunConfig, interrupted: bool) -> list[torch.Tensor]:

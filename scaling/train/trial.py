@@ -1,13 +1,18 @@
 """One step of a run before any worker starts: to find its mistakes, and its cost where that is not the usual."""
 
+from contextlib import suppress
+
 import torch
 
 from scaling.errors import InputError
+from scaling.models.cost import is_small
 from scaling.models.flop_counter import Count, counting
+from scaling.models.latency import one_thread
 from scaling.models.user_code import own_lines
 from scaling.study.run import Run
 from scaling.train.module import new_network
 from scaling.train.objectives import make_objective
+from scaling.train.optimizers import PLAIN, network_optimizer
 from scaling.train.state import own_random_state
 
 _IMAGES = 2
@@ -36,3 +41,30 @@ def step_cost(run: Run) -> Count:
                 raise InputError(f"{run.config.objective} must return one loss for each image. Use reduction='none'.")
             losses.sum().backward()
     return Count(count.flops // _IMAGES, count.unknown)
+
+
+def _optimizer_products(run: Run, device: str) -> int:
+    with own_random_state(), torch.device(device):
+        network = new_network(run, with_start=False)
+    weights = dict(network.named_parameters())
+    for weight in weights.values():
+        weight.grad = torch.rand(weight.shape, generator=torch.Generator().manual_seed(0), device=device)
+    optimizer = network_optimizer(network, weights, run.config)
+    with own_random_state():
+        # The first step of some optimisers only sets up their state.
+        optimizer.step()
+        with counting() as count:
+            optimizer.step()
+    return count.flops
+
+
+def optimizer_cost(run: Run) -> int:
+    """Return the FLOPs of the matrix products in one step of a run's optimiser."""
+    if run.config.optimizer in PLAIN:
+        return 0
+    if not (run.architecture.factory or is_small(run.architecture)):
+        # Some optimisers look at their numbers.
+        with suppress(Exception):
+            return _optimizer_products(run, "meta")
+    with one_thread():
+        return _optimizer_products(run, "cpu")

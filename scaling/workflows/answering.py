@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from scaling.errors import LaunchError, listed
+from scaling.families import family_name
 from scaling.laws.compare import compare_families
 from scaling.laws.comparison import Comparison
 from scaling.laws.decision import Searched
@@ -19,7 +20,6 @@ from scaling.search.question import FIRST_FRESH_SEED, History, Question, Round, 
 from scaling.search.spending import spending
 from scaling.search.sweep_text import sweep_text
 from scaling.study.answers import ANSWER, ANSWER_SWEEP
-from scaling.study.families import family_name
 from scaling.study.files import replacing, write_json
 from scaling.study.ledger import damage_notes, read_ledger
 from scaling.study.run import SEARCH_LABEL, Run

@@ -25,10 +25,11 @@ def plan_with_timings(requests: list[Request], out: Folder, launcher: Launcher) 
     """Plan runs for the study `out`. A time budget that has no timing there gets one, on the launcher's hardware."""
     calibration = Calibration(Path(out) / "calibration")
     plan = make_plan(requests, calibration, launcher.resources)
-    if not calibration.missing:
-        return plan
-    calibration.measure(replace(launcher, log_to_wandb=False, retry_failed=True, detach=False).train)
-    return make_plan(requests, calibration, launcher.resources)
+    # A family's size follows from its timing, and the new size is then timed in its turn.
+    while calibration.missing:
+        calibration.measure(replace(launcher, log_to_wandb=False, retry_failed=True, detach=False).train)
+        plan = make_plan(requests, calibration, launcher.resources)
+    return plan
 
 
 def _plan(requests: list[Request], out: Folder | None) -> Plan:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from scaling.errors import InputError, located, shown
-from scaling.search.ladders import DEFAULT_FAMILIES, Settings
+from scaling.families import PAPER_FAMILIES
+from scaling.search.ladders import Settings
 from scaling.study.config import ARGUMENT_KEYS, READING_KEYS, check_key, check_value, our_setting
 from scaling.study.run import SHAPE_KEYS
 from scaling.study.units import Budget, parse_budget, parse_latency
@@ -118,7 +119,7 @@ class Asked:
             budgets=tuple(sorted({float(budget.amount) for budget in each})),
             budget_unit=each[0].unit if each else "flops",
             subsets=sizes,
-            models=names or DEFAULT_FAMILIES,
+            models=names or PAPER_FAMILIES,
             tolerance=tolerance,
             max_latency=latency,
             settings=_settings(overrides),

@@ -135,6 +135,10 @@ class Shapes:
         for name in (name for name, family in named.items() if not family):
             with located(f"--models {name}"):
                 singles[name] = self._first({"model": name})
+                if singles[name].from_recipe:
+                    raise InputError(
+                        "`ask` does not search this family. Give it as `model` in a sweep, to train its recipe."
+                    )
         families = [*ladders, *map(family_of, singles.values())]
         for name, run in singles.items():
             own = families.count(family_of(run)) > 1
@@ -238,7 +242,7 @@ class Shapes:
         shape = run.architecture
         is_open = len(self._ladders.get(shape.family, ())) > 1 and _OF_THE_MODEL.isdisjoint(self._variants[0])
         # Its name is resolved below as if the user had typed it, so a stored one must not name code or a download.
-        if not is_open or not shape.is_ours or run.start or ":" in run.config.model:
+        if not is_open or not shape.is_ours or run.start or run.from_recipe or ":" in run.config.model:
             return None
         own = run.config.model_dump(include=_OF_THE_MODEL, exclude_defaults=True)
         for settings in (own | variant for variant in self._variants):

@@ -8,6 +8,7 @@ from helpers import outcome, tiny_run, train_here
 from own_code import write_code
 
 from scaling import build_model, evaluate_transfer, export_model, load_trained
+from scaling.families import our_families
 from scaling.models.flop_counter import counting
 from scaling.study.folder import Study
 from scaling.train.module import new_network
@@ -23,13 +24,14 @@ FAMILIES = {
     "efficientnet": {"model": "timm:test_efficientnet_gn", "pretrained": False},
     "build": {},
 }
+BY_RECIPE = {f"{name}-recipe": {"model": name, "max_val_images": 20} for name in our_families()}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES | BY_RECIPE)
 def test_a_family_keeps_the_contract(tmp_path, family):
-    settings = FAMILIES[family] or {"model": write_code(tmp_path)[0]}
+    settings = (FAMILIES | BY_RECIPE)[family] or {"model": write_code(tmp_path)[0]}
     run = tiny_run(**settings, data="digits", image_size=28, augmentation="none", budget="150 steps", lr=0.003)
-    assert run.row()["family"] == family
+    assert run.row()["family"] == family.removesuffix("-recipe")
     assert step_cost(run).flops == run.flops_per_image
 
     train_here(tmp_path / "whole", run)

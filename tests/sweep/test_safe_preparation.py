@@ -98,7 +98,7 @@ def test_what_is_mirrored(settings, augmentation):
 
 def test_a_shift_moves_an_image_and_never_mirrors_it():
     ramp = torch.arange(1, 17, dtype=torch.uint8).expand(200, 3, 16, 16).contiguous()
-    rows = moved("shift", ramp, Draws(0, np.arange(200)))[:, 0, 8].int()
+    rows = moved(tiny_run(augmentation="shift").config, ramp, Draws(0, np.arange(200)))[:, 0, 8].int()
     assert (rows[:, 9] == rows[:, 8] + 1).all()
     assert set(rows[:, 8].tolist()) == {7, 8, 9, 10, 11}
 

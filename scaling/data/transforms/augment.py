@@ -11,6 +11,7 @@ from scaling.data.transforms import deit
 from scaling.data.transforms.framing import CENTRAL_SHARE, Framing, to_device
 from scaling.data.transforms.resizing import normalise
 from scaling.study.augmentations import AUGMENTATIONS
+from scaling.study.config import RunConfig
 from scaling.study.run import Run
 
 
@@ -52,18 +53,18 @@ def one_hot(labels: torch.Tensor, classes: int) -> torch.Tensor:
     return torch.zeros(len(labels), classes + 1, device=labels.device).scatter_(1, labels + 1, 1.0)[:, 1:]
 
 
-def moved(augmentation: str, pixels: torch.Tensor, draws: Draws) -> torch.Tensor:
+def moved(config: RunConfig, pixels: torch.Tensor, draws: Draws) -> torch.Tensor:
     """Shift and mirror framed uint8 pixels, as far as an augmentation does."""
-    crop, mirror, _ = AUGMENTATIONS[augmentation]
-    # An eighth of the side is the customary 4 px of a 32 px image.
-    return shift_and_flip(pixels, draws, pixels.shape[-1] // 8 if crop == "shift" else 0, mirror)
+    crop, mirror, _ = AUGMENTATIONS[config.augmentation]
+    return shift_and_flip(pixels, draws, int(pixels.shape[-1] * config.max_shift) if crop == "shift" else 0, mirror)
 
 
-def augment(
-    augmentation: str, pixels: torch.Tensor, targets: torch.Tensor, draws: Draws
+def distorted(
+    config: RunConfig, pixels: torch.Tensor, targets: torch.Tensor, draws: Draws
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return model inputs and targets for framed uint8 pixels."""
-    pixels = moved(augmentation, pixels, draws)
-    if AUGMENTATIONS[augmentation].deit:
+    """Return model inputs and targets for a batch of uint8 pixels that have been framed and moved."""
+    if config.mixup:
+        return deit.mixup(normalise(pixels), targets, draws, config.mixup)
+    if AUGMENTATIONS[config.augmentation].deit:
         return deit.mix(deit.erase(normalise(deit.rand_augment(pixels, draws)), draws), targets, draws)
     return normalise(pixels), targets

@@ -82,8 +82,20 @@ def erase(images: torch.Tensor, draws: Draws) -> torch.Tensor:
     return torch.where(_boxes(images, down * (1 - height), across * (1 - width), height, width), fill, images)
 
 
+def _neighbours(images: torch.Tensor) -> torch.Tensor:
+    """Return the index of the image that each is mixed with. Neighbours are always on the same device."""
+    return to_device(np.minimum(np.arange(len(images)) ^ 1, len(images) - 1), images)
+
+
+def mixup(images: torch.Tensor, targets: torch.Tensor, draws: Draws, alpha: float) -> tuple[torch.Tensor, torch.Tensor]:
+    """Blend each image with its neighbour, whose share is drawn from Beta(alpha, alpha) and is the smaller one."""
+    shares = to_device(betaincinv(alpha, alpha, draws.uniform("mixup")[0] / 2), images, images.dtype)
+    partners = _neighbours(images)
+    return images.lerp(images[partners], shares[:, None, None, None]), targets.lerp(targets[partners], shares[:, None])
+
+
 def mix(images: torch.Tensor, targets: torch.Tensor, draws: Draws) -> tuple[torch.Tensor, torch.Tensor]:
-    """Mix each image with its neighbour, by Mixup or CutMix. Neighbours are always on the same device."""
+    """Mix each image with its neighbour, by Mixup or CutMix."""
     choice, share, down, across = draws.uniform("mix", 4)
     cut = choice < 0.5
     alpha = np.where(cut, _CUTMIX, _MIXUP)
@@ -91,5 +103,5 @@ def mix(images: torch.Tensor, targets: torch.Tensor, draws: Draws) -> tuple[torc
     side = np.sqrt(share) * cut
     theirs = _boxes(images, down - side / 2, across - side / 2, side, side).to(images.dtype)
     theirs += to_device(share * ~cut, images, images.dtype)[:, None, None, None]
-    partners = to_device(np.minimum(np.arange(len(images)) ^ 1, len(images) - 1), images)
+    partners = _neighbours(images)
     return images.lerp(images[partners], theirs), targets.lerp(targets[partners], theirs.mean(dim=(2, 3)))

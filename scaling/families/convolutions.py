@@ -1,0 +1,69 @@
+"""What the ResNet and the hybrid have in common: stages of residual blocks after a stem."""
+
+from scaling.families.family import Settings
+from scaling.families.space import Choice, Log
+from scaling.families.tokens import PATCH_SIZE, fitted_grid, width_for
+from scaling.families.training import between
+
+WIDTH = Log(4, 1024, multiple_of=4)
+TRUNK_SPACE: dict[str, Log | Choice] = {
+    "stem_stride": PATCH_SIZE,
+    "stages": Log(1, 5, multiple_of=1),
+    "growth": Log(1, 3),
+    "block": Choice("basic", "bottleneck"),
+    "downsample": Choice("max_pool", "stride"),
+    "norm": Choice("batch", "group"),
+}
+# The published ResNets change from basic blocks to bottlenecks past 34 layers, which cost a little under this size.
+PUBLISHED_SIZE = 2500
+
+# Its width, its blocks, and the stride of the first of them.
+Stage = tuple[int, int, int]
+
+
+def stem_grid(size: float, side: int) -> tuple[int, int]:
+    """Return the stem's stride and the cells a side after it, which end at ResNet's 4 px and 56."""
+    grid = between(size, {0.02: 4, 0.25: 8, 0.5: 8, 0.6: 16, 10: 16, PUBLISHED_SIZE: 56})
+    # So that the first halvings are of an even grid.
+    unit = 4 if grid < 8 else 8
+    # On 32 px, the finer grid comes from a finer stride. Larger images are not needed until the network is larger.
+    return fitted_grid(2 if 0.55 < size < 10 else 4, unit * round(grid / unit), side)
+
+
+def trunk_settings(size: float) -> Settings:
+    """A small network gains from a max-pool after a convolution on the finer grid. A large one is as published."""
+    if size < PUBLISHED_SIZE:
+        return {"block": "basic", "downsample": "max_pool", "growth": 1.8, "norm": "batch"}
+    return {"block": "bottleneck", "downsample": "stride", "growth": 2, "norm": "batch"}
+
+
+def _strides(stages: int, halvings: int) -> list[int]:
+    return [1] * (stages - halvings) + [2] * halvings
+
+
+def trunk_layers(settings: Settings, width: int, depth: int, halvings: int) -> Settings:
+    """Return the fields of a trunk whose last `halvings` stages halve the grid."""
+    strides = _strides(settings["stages"], halvings)
+    widths = [WIDTH.nearest(width * settings["growth"] ** stage) for stage in range(len(strides))]
+    stages = tuple((stage_width, depth, stride) for stage_width, stride in zip(widths, strides, strict=True))
+    return {key: settings[key] for key in ("block", "downsample", "norm")} | {
+        "conv_width": width,
+        "conv_stages": stages,
+    }
+
+
+def trunk_width(flops: float, settings: Settings, grid: int, depth: int, halvings: int) -> int:
+    """Return the first width at which a trunk costs about some FLOPs to train on an image."""
+    products = 0.0
+    before = 1.0
+    for stage, stride in enumerate(_strides(settings["stages"], halvings)):
+        width = settings["growth"] ** stage
+        cells = (grid / stride) ** 2
+        if settings["block"] == "bottleneck":
+            products += cells * width**2 * (17 * depth + 12)
+        else:
+            first_cells = grid**2 if settings["downsample"] == "max_pool" else cells
+            products += 9 * (first_cells * before * width + cells * width**2 * (2 * depth - 1))
+        grid //= stride
+        before = width
+    return WIDTH.nearest(width_for(flops, products))

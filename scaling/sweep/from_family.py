@@ -1,0 +1,77 @@
+"""The settings of a run whose model is a family: its recipe's, under those that the sweep gives."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from scipy.optimize import brentq
+
+from scaling.errors import InputError, listed, shown
+from scaling.families.family import Family, Settings
+from scaling.families.space import Choice
+from scaling.families.training import batch_size, images_seen, training_settings
+from scaling.models.later_families import divisors
+from scaling.study.config import RunConfig, parse_config
+from scaling.study.units import Budget
+
+# These belong to the recipe's optimiser, and would be wrong or refused under another.
+_OF_THE_OPTIMIZER = ("optimizer_args", "momentum")
+_OF_THE_AUGMENTATION = ("max_shift", "mixup")
+_STEP_KEYS = ("patch_size", "stem_stride")
+_FEWEST_FLOPS, _MOST_FLOPS = 1e6, 1e30
+
+
+def flops_for(budget: Budget, images: int, batch: int | None) -> float:
+    """Return the FLOPs at which a recipe trains for as long as a budget in FLOPs, images, epochs or steps."""
+    amount = float(budget.amount)
+    if budget.unit == "flops":
+        return min(max(amount, _FEWEST_FLOPS), _MOST_FLOPS)
+
+    def excess(log_flops: float) -> float:
+        flops = math.exp(log_flops)
+        unit = {"images": 1, "epochs": images, "steps": batch or batch_size(flops, images)}[budget.unit]
+        return images_seen(flops, images) / unit - amount
+
+    low, high = math.log(_FEWEST_FLOPS), math.log(_MOST_FLOPS)
+    if excess(low) >= 0:
+        return _FEWEST_FLOPS
+    # Rounded, so that no run's id hangs on the solver's last digits.
+    return _MOST_FLOPS if excess(high) <= 0 else float(f"{math.exp(brentq(excess, low, high)):.3g}")
+
+
+def _fitted_together(recipe: Settings, config: RunConfig) -> Settings:
+    """Move the recipe's image size or its patch, so that the one that the sweep gives goes with the other."""
+    key = next((key for key in _STEP_KEYS if key in recipe), None)
+    if key is None or "image_size" not in recipe:
+        return recipe
+    step = getattr(config, key)
+    if config.image_size and not step:
+        wanted = recipe[key] * config.image_size / recipe["image_size"]
+        return recipe | {key: min(divisors(config.image_size), key=lambda each: abs(math.log(each / wanted)))}
+    if step and not config.image_size:
+        return recipe | {"image_size": step * max(2, round(recipe["image_size"] / step))}
+    return recipe
+
+
+def with_recipe(
+    family: Family, settings: Mapping[str, Any], flops: float, images: int, side: int, classes: int
+) -> RunConfig:
+    """Return a run's config. `side` is that of the data's images."""
+    config = parse_config(settings)
+    side = config.image_size or side
+    recipe = family.recipe(flops, images, side, classes)
+    recipe = _fitted_together(training_settings(flops, images, recipe.get("image_size", side)) | recipe, config)
+    if "optimizer" in settings and config.optimizer != recipe["optimizer"]:
+        recipe = {key: value for key, value in recipe.items() if key not in _OF_THE_OPTIMIZER}
+    if "augmentation" in settings:
+        recipe = {key: value for key, value in recipe.items() if key not in _OF_THE_AUGMENTATION}
+    if family.layers:
+        for key, values in family.space.items():
+            if isinstance(values, Choice) and key in settings and getattr(config, key) not in values:
+                raise InputError(f"{family.name} has no {key} {shown(settings[key])}. Use {listed(values.values)}.")
+        return parse_config(recipe | dict(settings))
+    # A network of the user's takes the keys of its space as arguments.
+    merged = recipe | dict(settings)
+    arguments = {key: merged.pop(key) for key in family.space if key in merged and key != "image_size"}
+    return parse_config(merged | {"model_args": arguments | json.loads(parse_config(merged).model_args or "{}")})
