@@ -58,6 +58,24 @@ class PaddedAttention(_Replacement):
         return self.proj_drop(self.proj(mixed[..., : self.head_dim].transpose(1, 2).flatten(2)))
 
 
+class BiasedAttention(_Replacement):
+    """No fused kernel of the CPU gives a bias its gradient, and torch's fallback checks and copies more than this."""
+
+    def __init__(self, plain: Any) -> None:
+        super().__init__(plain)
+        self.num_heads, self.head_dim = plain.num_heads, plain.head_dim
+
+    def forward(self: Any, x: torch.Tensor, **options: Any) -> torch.Tensor:
+        heads = self.qkv(x).unflatten(2, (3, self.num_heads, self.head_dim)).permute(2, 0, 3, 1, 4)
+        if x.device.type == "cpu":
+            queries, keys, values = heads.contiguous()
+            logits = torch.add(self.relative_bias(), queries @ keys.mT, alpha=self.head_dim**-0.5)
+            mixed = logits.softmax(dim=3) @ values
+        else:
+            mixed = F.scaled_dot_product_attention(*heads, attn_mask=self.relative_bias())
+        return self.proj_drop(self.proj(mixed.transpose(1, 2).flatten(2)))
+
+
 class FastConv(StdConv2d):
     """A standardised convolution that spares the CPU's kernels what they do badly."""
 
@@ -172,6 +190,7 @@ def speed_up(network: nn.Module) -> nn.Module:
     if type(network) is VisionTransformer:
         attentions: list[Any] = [block.attn for block in network.blocks if _is_plain_block(block)]
         _replace(network, lambda layer: layer in attentions and layer.head_dim < _LEAST_HEAD, PaddedAttention)
+        _replace(network, lambda layer: hasattr(layer, "relative_bias"), BiasedAttention)
     convolutions: list[Any] = list(filter(_is_plain_conv, network.modules()))
     # With channels last, the CPU's group norm is up to four times slower, which only wide convolutions make up for.
     wide = all(layer.out_channels >= _WIDE_CHANNELS for layer in convolutions)

@@ -18,6 +18,7 @@ from scaling.models.initialising import first_convolution
 from scaling.models.layers import rate_scales
 from scaling.study.config import RunConfig
 from scaling.train import state
+from scaling.train.muon import QUICK_OPTIONS, QuickMuon
 
 # torch's own, whose state is kept by the parameters' names, and can be sharded.
 PLAIN = ("adamw", "sgd")
@@ -72,6 +73,8 @@ def make_optimizer(
         return torch.optim.AdamW(groups, config.lr, **(given | arguments))
     # Each has betas of its own, unless the run sets them.
     given |= {} if betas == (0.9, 0.999) else {"betas": betas}
+    if config.optimizer == "muon" and arguments.keys() <= QUICK_OPTIONS:
+        return QuickMuon(groups, config.lr, config.weight_decay, **given | arguments)
     return timm.optim.create_optimizer_v2(groups, config.optimizer, config.lr, config.weight_decay, **given | arguments)
 
 

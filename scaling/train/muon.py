@@ -1,0 +1,89 @@
+"""timm's Muon, with a step that suits small networks."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import timm.optim
+import torch
+
+# With any other of timm's options, its own step is used.
+QUICK_OPTIONS = {"nesterov", "ns_steps"}
+# Of the Newton-Schulz polynomial, one set for each step: timm's default.
+_COEFFICIENTS = timm.optim.muon._COEFFICIENTS["quintic"]
+
+
+def orthogonalised(matrices: torch.Tensor, steps: int) -> torch.Tensor:
+    """Return [matrices, rows, columns], no taller than wide, with all singular values brought near to 1."""
+    # Most CPUs emulate bf16, at a tenth of the speed of fp32.
+    x = matrices if matrices.is_cpu else matrices.bfloat16()
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for step in range(steps):
+        a, b, c = _COEFFICIENTS[min(step, len(_COEFFICIENTS) - 1)]
+        gram = torch.bmm(x, x.mT)
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.to(matrices.dtype)
+
+
+class QuickMuon(timm.optim.Muon):
+    """The same updates and the same state. Matrices of one shape are orthogonalised together."""
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        for group in self.param_groups:
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            for weight in weights:
+                if not self.state[weight]:
+                    self.state[weight] = _first_state(weight, group)
+            if weights and group["weight_decay"]:
+                torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+            if matrices := [weight for weight in weights if self.state[weight]["use_muon"]]:
+                self._muon_step(matrices, group)
+            if others := [weight for weight in weights if not self.state[weight]["use_muon"]]:
+                self._adam_step(others, group)
+        return loss
+
+    def _muon_step(self, weights: list[Any], group: dict[str, Any]) -> None:
+        gradients = [weight.grad for weight in weights]
+        updates: Any = [self.state[weight]["momentum_buffer"] for weight in weights]
+        torch._foreach_lerp_(updates, gradients, 1 - group["momentum"])
+        if group["nesterov"]:
+            updates = torch._foreach_lerp(gradients, updates, group["momentum"])
+        by_shape = defaultdict(list)
+        for weight, update in zip(weights, updates, strict=True):
+            matrix = update.flatten(1)
+            is_tall = len(matrix) > matrix.shape[1]
+            by_shape[min(matrix.shape), max(matrix.shape)].append((weight, matrix.T if is_tall else matrix, is_tall))
+        for (_, columns), entries in by_shape.items():
+            steps = orthogonalised(torch.stack([matrix for _, matrix, _ in entries]), group["ns_steps"])
+            # As large as AdamW's steps usually are (arXiv 2502.16982).
+            rate = group["lr"] * 0.2 * columns**0.5
+            for (weight, _, is_tall), step in zip(entries, steps, strict=True):
+                weight.sub_((step.T if is_tall else step).reshape(weight.shape), alpha=rate)
+
+    def _adam_step(self, weights: list[Any], group: dict[str, Any]) -> None:
+        beta1, beta2 = group["betas"]
+        gradients = [weight.grad for weight in weights]
+        means: Any = [self.state[weight]["exp_avg"] for weight in weights]
+        squares = [self.state[weight]["exp_avg_sq"] for weight in weights]
+        counts = [self.state[weight]["step"] for weight in weights]
+        torch._foreach_add_(counts, 1)
+        torch._foreach_lerp_(means, gradients, 1 - beta1)
+        torch._foreach_lerp_(squares, torch._foreach_mul(gradients, gradients), 1 - beta2)
+        if group["nesterov"]:
+            means = torch._foreach_lerp(means, gradients, 1 - beta1)
+        steps = [count.item() for count in counts]
+        corrections = [(1 - beta2**step) ** 0.5 for step in steps]
+        scales = torch._foreach_sqrt(squares)
+        torch._foreach_add_(scales, [group["eps"] * correction for correction in corrections])
+        rates = [-group["lr"] * fix / (1 - beta1**step) for step, fix in zip(steps, corrections, strict=True)]
+        torch._foreach_addcdiv_(weights, means, scales, rates)
+
+
+def _first_state(weight: torch.Tensor, group: dict[str, Any]) -> dict[str, Any]:
+    if not group.get("use_fallback") and timm.optim.muon._is_suitable_for_muon(weight):
+        return {"use_muon": True, "momentum_buffer": torch.zeros_like(weight)}
+    moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+    return {"use_muon": False, "step": torch.tensor(0.0), **moments}
