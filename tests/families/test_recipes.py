@@ -1,5 +1,6 @@
 """A family's recipe gives every setting, at any budget and for any data, and arrives at the published ones."""
 
+import copy
 import json
 import runpy
 import sys
@@ -8,6 +9,7 @@ import pytest
 import torch
 from helpers import train_here
 from hypothesis import given, settings, strategies as st
+from torch import nn
 
 import scaling
 import scaling.families
@@ -15,6 +17,7 @@ from scaling.families import our_families
 from scaling.families.training import TRAINING_SPACE, flops_per_image
 from scaling.inspection.attention import visit_attention
 from scaling.models.cost import model_cost
+from scaling.models.fast import speed_up
 from scaling.models.initialising import first_convolution, start_near_identity, whiten
 from scaling.models.names import family_architecture
 from scaling.study.folder import Study
@@ -206,6 +209,19 @@ def test_relative_positions_start_local_and_inspection_sees_the_true_attention(p
     assert torch.allclose((seen["maps"] @ values).transpose(1, 2).flatten(2), seen["mixed"], atol=1e-5)
     centre = attention.relative_bias()[0, -49:, -49:][24].view(7, 7)
     assert centre[3, 3] > centre[3, 4] == centre[2, 3] > centre[0, 0]
+
+
+@pytest.mark.parametrize("keys", [{}, {"pool": "token"}, {"width": 24, "heads": 3}])
+def test_the_fast_layers_keep_relative_positions(keys):
+    plain = scaling.build_model(run_of("vit", image_size=28, patch_size=4, depth=2, **keys).architecture).double()
+    nn.init.normal_(plain.head.weight)
+    images = torch.randn(3, 3, 28, 28, dtype=torch.float64)
+    results = []
+    for network in (plain, speed_up(copy.deepcopy(plain))):
+        logits = network(images)
+        logits.square().sum().backward()
+        results.append({"logits": logits} | {key: weight.grad for key, weight in network.named_parameters()})
+    torch.testing.assert_close(*results)
 
 
 OWN_FAMILY = """
