@@ -17,13 +17,13 @@ from pathlib import Path
 import numpy as np
 import optuna
 import pandas as pd
-from surfaces import AUGMENTATIONS, BUDGET, TEST_IMAGES, World, fitted, the_question
-
-from scaling import compare_families
 from scaling.search.affordable import usual_shape
 from scaling.search.confirm import picks_of
 from scaling.search.engine import looks_at, next_round
 from scaling.search.question import Config, History, Trial
+from surfaces import AUGMENTATIONS, BUDGET, TEST_IMAGES, World, fitted, the_question
+
+from scaling import compare_families
 from scaling.study.folder import record_right_answers
 from scaling.study.run import SEARCH_LABEL
 from scaling.tables.states import finished_only

@@ -1,4 +1,6 @@
 # The public interface. `__init__.py` reads this list, and so do editors and type checkers.
+from .asking.answer import Answer as Answer
+from .asking.ask import ask as ask, plan_ask as plan_ask
 from .data.catalog import open_source as open_source
 from .data.check import DataReport as DataReport, check_source as check_source
 from .data.store.pack import pack_source as pack_source
@@ -20,6 +22,7 @@ from .models.build import build_model as build_model
 from .models.cost import describe_models as describe_models
 from .models.names import resolve_model as resolve_model
 from .models.trained import load_trained as load_trained
+from .optimize.next_runs import NextRuns as NextRuns, next_runs as next_runs
 from .report.ablations import (
     choice_points as choice_points,
     shape_points as shape_points,
@@ -60,8 +63,6 @@ from .report.study_points import (
     setting_points as setting_points,
     winner_points as winner_points,
 )
-from .search.answer import Answer as Answer
-from .search.next_runs import NextRuns as NextRuns, next_runs as next_runs
 from .study.resources import Resources as Resources
 from .study.run import Run as Run
 from .study.showing import RunDetails as RunDetails, RunDifferences as RunDifferences, show_run as show_run
@@ -77,7 +78,6 @@ from .train.objectives import Objective as Objective
 from .train.recorder import StudyRecorder as StudyRecorder
 from .transfer.probe_callback import FewShotProbe as FewShotProbe
 from .transfer.scores import Score as Score
-from .workflows.ask import ask as ask
 from .workflows.clean import Cleaning as Cleaning, clean_study as clean_study
 from .workflows.merge import Merged as Merged, merge_studies as merge_studies
 from .workflows.planning import plan_run as plan_run, plan_sweeps as plan_sweeps

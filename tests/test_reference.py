@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from helpers import BIN, ROOT
 from manual import examples, pattern_of
+from scaling.report.answer_page import bears_on
 
 import scaling
-from scaling.report.answer_page import bears_on
 
 ANALYSIS = ROOT / "analysis"
 

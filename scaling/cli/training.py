@@ -12,6 +12,7 @@ from scaling.cli.output import AsJson, show, show_json, show_result, show_table,
 commands = typer.Typer()
 
 Sweeps = Annotated[list[str], typer.Argument(help="Sweep files, or names from `scaling sweeps`.")]
+Hardware = Annotated[str | None, typer.Option(help="Estimate the time on such cards, as in 8xH100.")]
 Out = Annotated[Path, typer.Option(help="The study folder.")]
 
 
@@ -28,8 +29,8 @@ def _conclude(outcome: "scaling.Outcome", may_diverge: bool = False) -> None:
 @with_hardware_flags
 def ask(
     data: Annotated[str, typer.Argument(help="Your images, or a built-in data set.")],
-    out: Out,
     spend: Annotated[str, typer.Option(help="What the whole search may cost: '20 minutes' or '7e12 flops'.")],
+    out: Annotated[Path | None, typer.Option(help="The study folder. Only --dry-run does without.")] = None,
     budget: Annotated[
         list[str] | None, typer.Option(help="What one final model may cost. [default: from the spend]")
     ] = None,
@@ -39,7 +40,13 @@ def ask(
     models: Annotated[
         list[str] | None, typer.Option(help="A family, or one model. [default: vit, resnet, hybrid]")
     ] = None,
-    tolerance: Annotated[float, typer.Option(metavar="POINTS", help="A loss that you would accept.")] = 0.5,
+    metric: Annotated[
+        str | None,
+        typer.Option(help="accuracy, balanced_accuracy, f1, auroc, loss or recall:CLASS. [default: from the classes]"),
+    ] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(metavar="POINTS", help="A loss that you would accept. [default: 0.5]")
+    ] = None,
     max_latency: Annotated[
         str | None, typer.Option(help="The longest that one image may take here, such as '5 ms'.")
     ] = None,
@@ -48,6 +55,8 @@ def ask(
     ] = None,
     workers: Workers = None,
     slurm: Slurm = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and train nothing.")] = False,
+    hardware: Hardware = None,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
     *,
@@ -55,27 +64,28 @@ def ask(
 ) -> None:
     """Find which family wins on your data. The same command continues, and a larger --spend goes on."""
     options: dict[str, Any] = {
-        "tolerance": tolerance,
+        "metric": metric,
+        "workers": workers,
+        "resources": resources,
         "max_latency": max_latency,
         "overrides": overrides_of(assignments),
         "trust_code": trust_code,
     }
-    answer = scaling.ask(
-        data, out, spend, budget, subset, models, workers=workers, resources=resources, slurm=slurm, **options
-    )
+    if dry_run:
+        show_result(scaling.plan_ask(data, spend, budget, subset, models, hardware=hardware, **options), as_json)
+        return
+    if hardware:
+        raise scaling.InputError("--hardware prices a plan, and does not choose where to train. Add --dry-run.")
+    if not out:
+        raise scaling.InputError("--out is missing. Give the folder for the study.")
+    answer = scaling.ask(data, out, spend, budget, subset, models, tolerance=tolerance, slurm=slurm, **options)
     show_result(answer, as_json)
 
 
 @commands.command()
 def demo(out: Out = Path("studies/demo"), workers: Workers = None) -> None:
-    """Ask which family's nano model wins on the embedded Fashion-MNIST, at three amounts of data."""
-    subsets, nanos = ["2000", "4000", "all"], ["ViT-nano", "BiT-nano", "Hybrid-nano"]
-    # Each kind of CPU rounds in its own way, and so draws other luck. The first spend is mostly enough.
-    for spend in ("1.1e12 flops", "2e12 flops"):
-        answer = scaling.ask("fashion-mnist-small", out, spend, "1e10 flops", subsets, nanos, workers=workers)
-        if answer.stopped != "spend":
-            break
-    show(answer.summary())
+    """Ask which family wins on the embedded Fashion-MNIST, searching each one's size and training."""
+    show(scaling.ask("fashion-mnist-small", out, "5e11 flops", "1e10 flops", workers=workers).summary())
 
 
 @commands.command()
@@ -110,11 +120,12 @@ def plan(
     sweeps: Sweeps,
     assignments: Overrides = None,
     out: Annotated[Path | None, typer.Option(help="A study whose timings to use for time budgets.")] = None,
+    hardware: Hardware = None,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
     """List a sweep's runs and what they will cost, without training them."""
-    planned = scaling.plan_sweeps(sweeps, overrides_of(assignments), out=out, trust_code=trust_code)
+    planned = scaling.plan_sweeps(sweeps, overrides_of(assignments), out=out, hardware=hardware, trust_code=trust_code)
     show_result(planned, as_json)
 
 

@@ -84,6 +84,13 @@ def shuffled(split: Split, seed: int, start: int, stop: int) -> Selection:
     return Selection(split, stop - start, lambda indices: permute(indices + start, len(split), seed))
 
 
+def class_counts(split: Split, classes: int, most_images: int = 200_000) -> np.ndarray:
+    """Return how many images each class has, in the whole split or in a random sample of a large one."""
+    sample = split if len(split) <= most_images else shuffled(split, 0, 0, most_images)
+    labels = sample.labels(np.arange(len(sample)))
+    return np.bincount(labels[labels >= 0], minlength=classes)
+
+
 def capped_indices(split: Split, limit: int | None) -> np.ndarray:
     """Return at most `limit` images of a held-out split: the first of each class, in the classes' proportions.
 

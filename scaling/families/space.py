@@ -6,11 +6,15 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Log:
-    """Numbers from `low` to `high`, spaced by their ratio. With `multiple_of` they are whole multiples of it."""
+    """Numbers from `low` to `high`, spaced by their ratio. With `multiple_of` they are whole multiples of it.
+
+    A search moves among them by factors of `step`.
+    """
 
     low: float
     high: float
     multiple_of: int | None = None
+    step: float = 1.4
 
     def __contains__(self, value: float) -> bool:
         return self.low <= value <= self.high and not (self.multiple_of and value % self.multiple_of)

@@ -12,14 +12,14 @@ from scaling.families.family import Settings
 from scaling.families.space import Choice, Log
 from scaling.study.augmentations import AUGMENTATIONS
 
-_BATCH_SIZE = Log(64, 4096, multiple_of=32)
+_BATCH_SIZE = Log(64, 4096, multiple_of=32, step=2)
 TRAINING_SPACE: dict[str, Log | Choice] = {
     "optimizer": Choice("muon", "adamw"),
-    "lr": Log(1e-5, 1),
-    "weight_decay": Log(1e-3, 10),
+    "lr": Log(1e-7, 10, step=2),
+    "weight_decay": Log(1e-6, 10, step=4),
     "batch_size": _BATCH_SIZE,
     "augmentation": Choice(*AUGMENTATIONS),
-    "max_shift": Log(0.02, 0.25),
+    "max_shift": Log(0.02, 0.25, step=2),
     "mixup": Choice(0.0, 0.2, 0.8),
     "label_smoothing": Choice(0.0, 0.1, 0.2),
     "whiten": Choice(True, False),
@@ -36,6 +36,9 @@ _GPU_BUDGET = 1e15
 _MANY_PHOTOS, _PHOTO_SIDE = 100_000, 128
 # The recipes of 90 epochs and more have RandAugment, Mixup and stochastic depth, and shorter ones have none.
 _LONG_EPOCHS = 50
+# airbench's three iterations, where they are a real share of the FLOPs, and else Muon's usual five.
+SMALL_MUON: Settings = {"optimizer_args": {"nesterov": True, "ns_steps": 3}, "momentum": 0.85}
+_USUAL_MUON: Settings = {"optimizer_args": {"nesterov": True, "ns_steps": 5}, "momentum": 0.95}
 
 
 def between(size: float, anchors: dict[float, float]) -> float:
@@ -116,9 +119,7 @@ def training_settings(budget: float, images: int, side: int) -> Settings:
     is_small = budget < _GPU_BUDGET
     return _augmentation(epochs, images, side) | {
         "optimizer": "muon",
-        # airbench's three iterations, where they are a real share of the FLOPs, and else Muon's usual five.
-        "optimizer_args": {"nesterov": True, "ns_steps": 3 if is_small else 5},
-        "momentum": 0.85 if is_small else 0.95,
+        **(SMALL_MUON if is_small else _USUAL_MUON),
         "lr": float(f"{lr:.2g}"),
         "weight_decay": float(f"{min(decay, 1):.2g}"),
         "batch_size": batch,

@@ -41,7 +41,8 @@ class Launcher:
     quiet: bool = False
     log_to_wandb: bool = True
     detach: bool = False
-    list_runs: bool = True
+    # A search shows how it stands in place of a line for each run.
+    standing: str | None = None
     # A search launches round after round, and says where they go once.
     _announced: set[str] = field(default_factory=set)
 
@@ -76,7 +77,7 @@ class Launcher:
         # The longest first, so that the workers end together. Families differ widely in their time for a FLOP.
         timings, trunks = self.timings(), group_by_trunk(runs)
         trunks.sort(key=lambda own: -scheduled_flops(own) / own[0].step_flops * timings.step_seconds(own[0]))
-        with Watch(study, trunks, self.quiet, self.list_runs) as watch:
+        with Watch(study, trunks, self.quiet, self.standing) as watch:
             before = [run for run in runs if watch.statuses[run.id].state == "finished"]
             if self.log_to_wandb:
                 self._log_finished(study, before, [run for trunk in watch.open_trunks() for run in trunk])

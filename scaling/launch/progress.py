@@ -17,8 +17,10 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
 class Watch:
     """The states of a launch's runs, and an estimate of the time left. Use it as a context manager."""
 
-    def __init__(self, study: Study, trunks: list[list[Run]], quiet: bool = False, list_runs: bool = True) -> None:
-        self.study, self.trunks, self._list_runs = study, trunks, list_runs
+    def __init__(self, study: Study, trunks: list[list[Run]], quiet: bool = False, standing: str | None = None) -> None:
+        self.study = study
+        self.trunks = trunks
+        self._standing = standing
         self.statuses = {run.id: study.status(run) for trunk in trunks for run in trunk}
         # A trunk's earlier progress is in its checkpoints, and not in the status of a budget added since.
         self._resume_steps = {run.id: max(study.checkpoints(run), default=0) for trunk in trunks for run in trunk}
@@ -86,9 +88,10 @@ class Watch:
                 ended.append(run)
         left = self._flops_left()
         eta, count = self._eta(left), len(self.statuses)
-        for number, run in enumerate(ended if self._list_runs else (), before + 1):
+        for number, run in enumerate(ended if self._standing is None else (), before + 1):
             self.say(f"[{number}/{count}] {run.title}: {self._outcome(run)}  ({eta})")
         description = f"{before + len(ended)}/{count} runs"
+        eta = f"{eta}  {self._standing or ''}".strip()
         self._bars.update(self._overall, completed=self._total - left, description=description, note=eta, refresh=True)
         # Longer where looking is slow, to spare a shared disk.
         self.pause = min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, 20 * (time.monotonic() - began)))

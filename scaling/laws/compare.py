@@ -6,8 +6,10 @@ from itertools import combinations
 import numpy as np
 
 from scaling.errors import InputError, shown
+from scaling.laws.answered import is_searched, verdicts_of_ask
 from scaling.laws.candidates import Candidates
-from scaling.laws.comparison import ABOUT_CROSSINGS, Comparison
+from scaling.laws.caution import Caution
+from scaling.laws.comparison import Comparison
 from scaling.laws.contest import Contest
 from scaling.laws.decision import Searched
 from scaling.laws.frontier import Curve, Frontier
@@ -43,7 +45,6 @@ def compare_families(
     by: str | None = None,
     tolerance: float | None = None,
     maximize: bool | None = None,
-    searched: Searched | None = None,
 ) -> Comparison:
     """Compare the families of a results table, by default at the largest budget that all of them reach.
 
@@ -51,28 +52,41 @@ def compare_families(
     follows from a budget with a unit. `where` keeps matching rows only.
     `by` names another column to compare. `tolerance` is how far behind the leader may be, in points for an
     accuracy and else in the metric's units. `maximize` says which way is better, where the metric's name does not.
-    `ask` passes `searched`, so that the verdict allows for its repeated looks and for what it may have missed.
+    The study of an `ask` gets that search's own verdict, where the options ask for what it answered.
     """
     if tolerance is not None and not 0 <= tolerance < np.inf:
         raise InputError(f"the tolerance cannot be {shown(tolerance)}. Give a number from 0 up, such as 0.5 points.")
     table, by = compared_by(select(as_table(table), where), by)
-    scored = Metric.of(table, metric, maximize)
+    verdicts = verdicts_of_ask(table) if by == "family" else []
+    scored = Metric.of(table, metric or (verdicts[-1].metric if verdicts else None), maximize)
     amount, unit = budget_and_cost(table, budget, cost)
-    contest = Contest(table, scored, unit, by)
+    for verdict in reversed(verdicts):
+        is_at_budget = amount is None or abs(verdict.budget / amount - 1) <= SAME_BUDGET
+        as_asked = tolerance is None or np.isclose(tolerance / (100 if scored.in_points else 1), verdict.tolerance or 0)
+        if is_at_budget and as_asked and (verdict.metric, verdict.cost) == (scored.name, unit):
+            return verdict
+    comparison = whole_comparison(Contest(table, scored, unit, by), amount, tolerance)
+    if is_searched(table):
+        comparison.cautions.append(Caution("chosen by ask"))
+    return comparison
+
+
+def whole_comparison(
+    contest: Contest, amount: float | None, tolerance: float | None = None, searched: Searched | None = None
+) -> Comparison:
+    """Return the ranking at a budget, with the multipliers and the crossings."""
+    unit = contest.unit
     found, everything, axis = contest.at(amount, tolerance, searched), contest.everything, contest.axis
     against_data = _against_data(
         everything.where(everything.points[axis] <= contest.limit(found.budget)), contest.noise
     )
     spent = max((curve.frontier.family.points[axis].max() for curve in against_data.values()), default=found.budget)
     if len(against_data) > 1 and unit not in INFERENCE_COSTS and spent < found.budget * (1 - SAME_BUDGET):
-        found.warnings.append(
-            f"{ABOUT_CROSSINGS} are for runs of up to {with_unit(spent, axis)}: within the budget, no longer ones were "
-            "trained on every subset."
-        )
+        found.cautions.append(Caution("shorter crossings", {"cost": with_unit(spent, axis)}))
     against_cost, sampling = {} if unit == NO_COST else contest.curves, contest.sampling
     return replace(
         found,
         multipliers=[multiplier(against_cost, *pair, sampling) for pair in combinations(against_cost, 2)],
         crossovers=_crossovers(against_cost, sampling) + _crossovers(against_data, sampling),
-        reading=how_it_was_read(contest.table, everything, [] if unit == NO_COST else [axis], by),
+        reading=how_it_was_read(contest.table, everything, [] if unit == NO_COST else [axis], contest.by),
     )

@@ -3,10 +3,9 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from scaling.laws.caution import Caution
 from scaling.laws.pairs import Crossover, Multiplier
 from scaling.printing import Printable, under_headings
-
-ABOUT_CROSSINGS = "The crossings in data"
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,10 @@ class Margin:
 class Comparison(Printable):
     """The answers of `compare_families`. Under `by`, a "family" is a value of that column.
 
-    `verdict` is `winner`, `within tolerance`, `too close to call`, `no interval`, `alone`, or `incomplete` while some
-    family is `unscored`. `ruled_out` are clearly behind another, and the leader is at most `max_regret` behind any.
-    That and `tolerance` are in the metric's own units.
+    `verdict` is `winner`, `within tolerance`, `too close to call`, `no interval`, `alone`, `incomplete` while some
+    family is `unscored`, `not tuned` where more tuning might undo a clear lead, or `nothing learnt`. `ruled_out` are
+    clearly behind another, and the leader is at most `max_regret` behind any. That and `tolerance` are in the metric's
+    own units.
     """
 
     metric: str
@@ -64,7 +64,7 @@ class Comparison(Printable):
     extrapolated: bool
     multipliers: list[Multiplier]
     crossovers: list[Crossover]
-    warnings: list[str]
+    cautions: list[Caution]
     ruled_out: list[str] = field(default_factory=list)
     max_regret: float | None = None
     tolerance: float | None = None
@@ -75,8 +75,12 @@ class Comparison(Printable):
     test_groups: int | None = None
     reading: str = ""
 
+    @property
+    def warnings(self) -> list[str]:
+        return list(map(str, self.cautions))
+
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"warnings": self.warnings}
 
     def summary(self, details: bool = False) -> str:
         """Return the answer in a few lines. The `details` add multipliers, crossings, all warnings and the method."""

@@ -10,22 +10,24 @@ import pandas as pd
 
 from scaling.errors import InputError
 from scaling.laws.candidates import find_candidates
+from scaling.laws.caution import Caution
 from scaling.laws.cautions import (
     cautions_about_choice,
     cautions_about_score,
     cautions_about_study,
     cautions_about_test_split,
     cautions_about_use,
+    from_notes,
+    trivial_score,
 )
 from scaling.laws.comparison import Comparison, Margin, Standing
-from scaling.laws.decision import WINNER, Searched, decide
+from scaling.laws.decision import NOTHING_LEARNT, WINNER, Decision, Searched, decide
 from scaling.laws.estimate import LEVEL, Estimate, known
 from scaling.laws.frontier import Curve, Frontier
 from scaling.laws.law import fit_law
 from scaling.laws.noise import Noise
 from scaling.laws.question import NO_COST, entrants, with_cost
 from scaling.laws.sampling_error import SamplingError
-from scaling.study.damage import DAMAGED
 from scaling.study.run import SEARCH_LABEL
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import INFERENCE_COSTS, varying, with_unit
@@ -93,7 +95,7 @@ def _enter(curve: Curve, noise: Noise, budget: float, limit: float) -> _Entry:
     )
 
 
-def _shared_budget(frontiers: dict[str, Frontier], warnings: list[str]) -> float:
+def _shared_budget(frontiers: dict[str, Frontier], cautions: list[Caution]) -> float:
     """Return the largest budget that every family reaches."""
     reach = {name: frontier.highest for name, frontier in frontiers.items()}
     shortest, farthest = min(reach, key=reach.__getitem__), max(reach.values())
@@ -104,9 +106,8 @@ def _shared_budget(frontiers: dict[str, Frontier], warnings: list[str]) -> float
         where = (
             "admits a model of every family" if is_in_use and amount > reach[shortest] else f"is where {shortest} ends"
         )
-        warnings.append(
-            f"This budget {where}. Others reach {with_unit(farthest, frontiers[shortest].axis)}: see --budget."
-        )
+        furthest = with_unit(farthest, frontiers[shortest].axis)
+        cautions.append(Caution("lower budget", {"reason": where, "furthest": furthest}))
     return amount
 
 
@@ -139,6 +140,7 @@ class Contest:
         self.noise, self.sampling = Noise(self.everything, self.axis), SamplingError(self.table, metric)
         self.frontiers = {name: Frontier(family, self.axis) for name, family in self.candidates.by_family().items()}
         self.curves = {name: frontier.curve(self.noise) for name, frontier in self.frontiers.items()}
+        self._trivial_score = trivial_score(self.table, metric)
         self._scope = _scope(self.candidates.points)
         self._absent = {name: why for name, why in entrants(self.table).items() if name not in self.frontiers}
         # A search tests only what it has chosen, so its table does not show how much each family was tuned.
@@ -149,17 +151,23 @@ class Contest:
         return budget * (1 + SAME_BUDGET * (self.unit not in INFERENCE_COSTS))
 
     @cached_property
-    def _about_the_study(self) -> list[str]:
+    def _about_the_study(self) -> list[Caution]:
         return list(cautions_about_study(self.candidates, self.by)) if self._is_grid else []
 
-    def _about_the_ranking(self, ranking: list[Standing], entries: dict[str, _Entry]) -> Iterator[str]:
+    def _about_the_ranking(self, ranking: list[Standing], entries: dict[str, _Entry]) -> Iterator[Caution]:
         yield from cautions_about_test_split(self.sampling, ranking[0].value, entries[ranking[0].family].best)
         best_run = max(ranking, key=lambda standing: self.metric.sign * standing.model_value)
         if best_run is not ranking[0] and any(standing.basis != "measured" for standing in ranking):
-            yield f"Among runs that were measured within the budget, {best_run.family} is best. Add some at it."
+            yield Caution("not measured", {"leader": best_run.family})
         if self.unit in ("seconds", "latency") and varying(self.table.rows, ["hardware"]):
-            yield "The runs were timed on different hardware. Pass --where hardware=NAME to hold it fixed."
+            yield Caution("unlike hardware")
         yield from cautions_about_use([entry.best for entry in entries.values()], self.axis)
+
+    def _is_trivial(self, standing: Standing) -> bool:
+        """Tell a score that is not clearly better than that of a model which ignores the images."""
+        worst = standing.low if self.metric.sign > 0 else standing.high
+        worst = standing.value if worst is None else worst
+        return self.metric.sign * (worst - self._trivial_score) <= 1e-9
 
     def _entries(self, budget: float) -> dict[str, _Entry]:
         limit = self.limit(budget)
@@ -176,7 +184,7 @@ class Contest:
 
         Without `grid`, the warnings leave out those on how the families were tuned, which take longest.
         """
-        metric, sampling, about_budget = self.metric, self.sampling, list[str]()
+        metric, sampling, about_budget = self.metric, self.sampling, list[Caution]()
         budget = _shared_budget(self.frontiers, about_budget) if budget is None else budget
         entries = self._entries(budget)
         unscored = self._absent | {
@@ -205,17 +213,21 @@ class Contest:
 
         ranked = sorted(entries, key=lambda name: -metric.sign * entries[name].estimate.value)
         tolerance = tolerance and tolerance / (100 if metric.in_points else 1)
-        decision = decide(ranked, lead, tolerance, complete=not unscored)
+        decision = (searched.decide if searched else decide)(ranked, lead, tolerance, complete=not unscored)
         ranking = [entries[name].standing(sampling) for name in ranked]
-        lows = {standing.family: standing.value if standing.low is None else standing.low for standing in ranking}
-        warnings = [
-            *cautions_about_score(self.table, metric, lows),
-            *(f"{name} has no score, and is not ranked: {why}." for name, why in unscored.items()),
-            *(*self.table.notes, *self.candidates.notes, *(self._about_the_study if grid else ()), *about_budget),
+        trivial = [standing.family for standing in ranking if self._is_trivial(standing)]
+        if len(trivial) == len(ranking):
+            decision = Decision(NOTHING_LEARNT, [], None)
+        cautions = [
+            *cautions_about_score(self.table, metric, trivial),
+            *(Caution("unscored", {"name": name, "cause": cause}) for name, cause in unscored.items()),
+            *from_notes([*self.table.notes, *self.candidates.notes]),
+            *(self._about_the_study if grid else ()),
+            *about_budget,
             *self._about_the_ranking(ranking, entries),
         ]
         for entry in entries.values() if self._is_grid and grid else ():
-            warnings += cautions_about_choice(entry.frontier.family, entry.best, self.axis)
+            cautions += cautions_about_choice(entry.frontier.family, entry.best, self.axis)
         return Comparison(
             metric=metric.name,
             chosen_on=metric.chosen_on,
@@ -230,7 +242,7 @@ class Contest:
             extrapolated=any(standing.basis == "extrapolated" for standing in ranking),
             multipliers=[],
             crossovers=[],
-            warnings=sorted(warnings, key=lambda warning: not warning.startswith(DAMAGED)),
+            cautions=sorted(cautions, key=lambda caution: caution.kind != "damage"),
             ruled_out=decision.ruled_out,
             max_regret=decision.max_regret,
             tolerance=tolerance,

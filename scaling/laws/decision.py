@@ -1,7 +1,7 @@
 """From estimated scores to a decision: Hsu's multiple comparisons with the best."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import permutations
 
 import numpy as np
@@ -14,6 +14,7 @@ from scaling.laws.estimate import KNOWN, Estimate, known
 WINNER_LEVEL = 0.96
 WINNER, WITHIN_TOLERANCE, TOO_CLOSE = "winner", "within tolerance", "too close to call"
 NO_INTERVAL, INCOMPLETE, ALONE = "no interval", "incomplete", "alone"
+NOT_TUNED, NOTHING_LEARNT = "not tuned", "nothing learnt"
 
 
 @dataclass(frozen=True)
@@ -31,18 +32,38 @@ def look_penalty(look: int) -> float:
 
 @dataclass(frozen=True)
 class Searched:
-    """What a verdict must allow for when a search chose the runs.
+    """What a verdict must allow for when a search chose the runs. This is its `look`th look at the test scores.
 
-    This is its `look`th look at the test scores, and each family's best may be about `room` above the settings tested.
+    Noisy validation scores may have hidden a better setting, by about `tuning_error`. A family that is not tuned has a
+    `remaining_gain`, which is infinite where the search has shown too little to say.
     """
 
     look: int
-    room: Mapping[str, float]
+    tuning_error: Mapping[str, float] = field(default_factory=dict)
+    remaining_gain: Mapping[str, float] = field(default_factory=dict)
 
     def allowing(self, gap: Estimate, test_variance: float, behind: str, test_degrees: float = KNOWN) -> Estimate:
         """Return a lead with all its errors. The test images are the same at every look, so theirs does not grow."""
         looked = replace(gap, variance=gap.variance * look_penalty(self.look) ** 2)
-        return looked.widened(test_variance * look_penalty(1) ** 2, test_degrees).widened(self.room.get(behind, 0) ** 2)
+        tested = looked.widened(test_variance * look_penalty(1) ** 2, test_degrees)
+        return tested.widened(self.tuning_error.get(behind, 0) ** 2)
+
+    def decide(
+        self, ranked: list[str], lead: Callable[[str, str], Estimate], tolerance: float | None, complete: bool
+    ) -> Decision:
+        """Judge as if each family that is not tuned had made its remaining gain, and rule none of those out."""
+
+        def cautious_lead(name: str, over: str) -> Estimate:
+            gap = lead(name, over)
+            return replace(gap, value=gap.value - self.remaining_gain.get(over, 0))
+
+        decision = decide(ranked, cautious_lead, tolerance, complete)
+        verdict = decision.verdict
+        if verdict == TOO_CLOSE:
+            as_tested = decide(ranked, lead, tolerance, complete).verdict
+            verdict = NOT_TUNED if as_tested in (WINNER, WITHIN_TOLERANCE) else as_tested
+        ruled_out = [name for name in decision.ruled_out if name not in self.remaining_gain]
+        return Decision(verdict, ruled_out, decision.max_regret)
 
 
 def decide(

@@ -27,9 +27,9 @@ def _shared_variance(residuals: np.ndarray) -> float:
 
 
 class SamplingError:
-    """The test set's own error, where the metric is a share of `test/images`. Otherwise `images` is None.
+    """The test set's own error, where the metric is a share of `test/images` or the runs have recorded that error.
 
-    Where the images come in `groups`, the error is over those.
+    Otherwise `images` is None. Where the images come in `groups`, the error is over those.
     """
 
     def __init__(self, table: Table, metric: Metric) -> None:
@@ -39,6 +39,11 @@ class SamplingError:
             count = CLASS_IMAGES + metric.name.removeprefix(CLASS_ACCURACY)
         fewest = table.numbers(count).min() if is_share and count and count in table else np.nan
         self.images = int(fewest) if fewest > 0 else None
+        self.in_points = metric.in_points
+        self._recorded_variance = None
+        if f"{metric.name}_se" in table and "test/images" in table and table.numbers(f"{metric.name}_se").max() >= 0:
+            self.images = int(table.numbers("test/images").min())
+            self._recorded_variance = float((table.numbers(f"{metric.name}_se") ** 2).median())
         self._read = lru_cache(256)(self._read_answers)
         self._table, self._has_answers = table, metric.name == "test/accuracy" and "data_fingerprint" in table
         self._clusters = self._find_clusters() if self.images and GROUPS in table else None
@@ -71,6 +76,9 @@ class SamplingError:
 
     def variance(self, score: Any, point: pd.Series | None = None) -> Any:
         """Return the variance of a score: that of a candidate, or else one like those of the table's runs."""
+        if self._recorded_variance is not None:
+            # As if the images of a group all counted as one.
+            return self._recorded_variance * (self.images or 1) / (self.groups or self.images or 1)
         if self._clusters is None:
             return 0.0 if self.images is None else share_variance(score, self.images)
         answers = None if point is None else self._answers(point)

@@ -6,8 +6,17 @@ from functools import partial
 
 from scaling.errors import listed
 from scaling.families import family_name
-from scaling.laws.comparison import ABOUT_CROSSINGS, Comparison, Standing
-from scaling.laws.decision import INCOMPLETE, NO_INTERVAL, TOO_CLOSE, WINNER, WINNER_LEVEL, WITHIN_TOLERANCE
+from scaling.laws.comparison import Comparison, Standing
+from scaling.laws.decision import (
+    INCOMPLETE,
+    NO_INTERVAL,
+    NOT_TUNED,
+    NOTHING_LEARNT,
+    TOO_CLOSE,
+    WINNER,
+    WINNER_LEVEL,
+    WITHIN_TOLERANCE,
+)
 from scaling.laws.fit_results import Fit
 from scaling.laws.pairs import NO_CROSSING, Crossover, Multiplier
 from scaling.printing import one_line
@@ -47,6 +56,8 @@ def _names(families: Iterable[str], comparison: Comparison) -> str:
 def verdict(comparison: Comparison, with_model: bool = True) -> str:
     """Say in one sentence who wins, and by how much."""
     leader, margin = comparison.ranking[0], comparison.margin
+    if comparison.verdict == NOTHING_LEARNT:
+        return "There is no leader: no model is clearly better than one that ignores the images."
     name = "Extrapolated: " * comparison.extrapolated + _name(leader.family, comparison)
     missing = f"{_names(comparison.unscored, comparison)} {'has' if len(comparison.unscored) == 1 else 'have'} no score"
     if margin is None:
@@ -60,6 +71,7 @@ def verdict(comparison: Comparison, with_model: bool = True) -> str:
         WINNER: f"{name} wins{lead}.",
         WITHIN_TOLERANCE: f"{name} is within tolerance of the best{lead}.",
         TOO_CLOSE: f"{name} leads{lead}, but it is too close to call.",
+        NOT_TUNED: f"{name} leads{lead}, but a rival that is not tuned may yet gain that much.",
         INCOMPLETE: f"{name} leads{lead}, but nobody wins while {missing}.",
         NO_INTERVAL: f"{name} leads{lead}. Without repeated seeds there is no interval, so no winner is called.",
     }[comparison.verdict]
@@ -145,7 +157,7 @@ def _method(comparison: Comparison) -> list[str]:
 def comparison_sections(comparison: Comparison, details: bool = True) -> dict[str, list[str]]:
     """Return the answer as lines under headings. Without `details`, that is the ranking and the first warnings."""
     scope = comparison.scope
-    warnings = [each for each in comparison.warnings if details or not each.startswith(ABOUT_CROSSINGS)]
+    warnings = [str(caution) for caution in comparison.cautions if details or caution.kind != "shorter crossings"]
     on = f" on {scope['data']}" if "data" in scope else ""
     on += f", up to {with_unit(scope['subset_size'], 'subset_size')}" if "subset_size" in scope else ""
     on += {"published": ", published numbers", "synthetic": ", synthetic data"}.get(scope.get("origin", ""), "")

@@ -10,12 +10,12 @@ from typing import Any
 import pandas as pd
 
 from scaling.errors import InputError
+from scaling.optimize.table_keys import Keys, is_ours, plain
 from scaling.printing import evenly
-from scaling.search.table_keys import Keys, is_ours, plain
 from scaling.study.config import RunConfig
 from scaling.study.folder import Study
 from scaling.study.run import Run
-from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES
+from scaling.study.tasks import OF_ONE_CLASS
 from scaling.study.units import parse_budget
 from scaling.tables.columns import ALL_COSTS, varying
 from scaling.tables.leaderboard import telling_settings
@@ -113,7 +113,7 @@ class RunIndex:
 
     def _columns(self, first_scores: list[str]) -> list[str]:
         rows = self.table.rows
-        scores = [c for c in rows if metric_kind(c) and not c.startswith((CLASS_ACCURACY, CLASS_IMAGES))]
+        scores = [c for c in rows if metric_kind(c) and not c.startswith(OF_ONE_CLASS)]
         scores = [
             c for c in scores if pd.api.types.is_numeric_dtype(rows[c]) and "/best_" not in c and "/final_" not in c
         ]

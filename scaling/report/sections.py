@@ -7,9 +7,10 @@ from typing import Any
 import pandas as pd
 
 from scaling.families import family_name
+from scaling.laws.answered import verdicts_of_ask
 from scaling.laws.candidates import find_candidates
 from scaling.laws.compare import compare_families
-from scaling.laws.comparison import ABOUT_CROSSINGS, Comparison
+from scaling.laws.comparison import Comparison
 from scaling.laws.question import NO_COST, cost_named, default_cost
 from scaling.laws.summaries import comparison_sections, score_format, verdict
 from scaling.report import ablations, figures, points
@@ -27,7 +28,7 @@ from scaling.report.study_exhibits import (
 from scaling.report.style import metric_name
 from scaling.report.views import Views, ranking_of, views_of
 from scaling.study.answers import read_answer
-from scaling.study.tasks import CLASS_ACCURACY
+from scaling.study.tasks import OF_ONE_CLASS
 from scaling.tables.columns import ALL_COSTS, COSTS, INFERENCE_COSTS, varying, with_unit
 from scaling.tables.magnitudes import is_in_doubt
 from scaling.tables.metric import Metric, metric_kind
@@ -57,7 +58,7 @@ def _winners(comparisons: list[Comparison]) -> pd.DataFrame:
 def _best_models(table: Table, metric: Metric) -> pd.DataFrame:
     """Return the counterpart of the paper's Table 2: every score of each family's best model."""
     scores = [column for column in table.rows if metric_kind(column) == "accuracy" and not column.startswith("val/")]
-    scores = [column for column in scores if not column.startswith(CLASS_ACCURACY)]
+    scores = [column for column in scores if not column.startswith(OF_ONE_CLASS)]
     scores = [column for column in scores if not column.endswith("shot") or column.endswith("/10shot")]
     # Other people's ids need not be unique, so here rows go by their numbers.
     table, columns = table.with_rows(table.rows.assign(run_id=range(len(table.rows)))), {}
@@ -184,22 +185,18 @@ def _answered(section: Section, table: Table, metric: Metric, unit: str, share: 
     section.opening = {heading: ranking_of(comparison, runs)}
     section.answers = {heading: lines for heading, lines in rest if heading != "Warnings"}
     section.answers.get("Crossings", []).extend(
-        each for each in comparison.warnings if each.startswith(ABOUT_CROSSINGS)
+        str(caution) for caution in comparison.cautions if caution.kind == "shorter crossings"
     )
     section.explorer = explorer_of(table, views, runs, metric)
     return comparison, views
 
 
 def _of_a_search(section: Section, table: Table) -> None:
-    """Add what `ask` said of these runs, whose verdict allows for more than that of `compare` can."""
+    """Add what `ask` spent on these runs."""
     for answer in filter(None, (read_answer(Path(study)) for study in table.studies)):
         ranking = answer.answers[-1].ranking
         if answer.families and ranking and set(ranking[0].run_ids) <= set(table.rows["run_id"]):
             section.exhibits.append(spend_exhibit([family.model_dump() for family in answer.families]))
-            next(iter(section.opening.values()))["cautions"].append(
-                "scaling ask chose these runs. Its own verdict, under 'Where the spend went', also allows for its "
-                "repeated looks and for settings that it has not tried."
-            )
 
 
 def study_section(
@@ -212,6 +209,7 @@ def study_section(
     share: float = 1.0,
 ) -> Section:
     """Describe runs that share their data, stage and resolution. The explorer gets a `share` of a page's work."""
+    wanted_metric = wanted_metric or next((verdict.metric for verdict in verdicts_of_ask(table)), None)
     metric, unit = (
         Metric.of(table, wanted_metric, maximize),
         cost_named(cost) if cost else default_cost(table) or NO_COST,

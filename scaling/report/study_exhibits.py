@@ -118,7 +118,7 @@ def spend_exhibit(families: Sequence[Mapping[str, Any]]) -> Exhibit:
         }
         for own in families
     )
-    return Exhibit("spend", "Where the spend went", "FLOPs that the search trained, with trunks shared.", rows)
+    return Exhibit("spend", "Where the spend went", "The FLOPs that the search trained.", rows)
 
 
 def explorer_of(table: Table, views: Views, runs: RunIndex, metric: Metric) -> dict[str, Any]:

@@ -14,7 +14,8 @@ import pandas as pd
 
 from scaling.errors import InputError
 from scaling.families import family_name
-from scaling.laws.comparison import ABOUT_CROSSINGS, Comparison, Standing
+from scaling.laws.answered import verdicts_of_ask
+from scaling.laws.comparison import Comparison, Standing
 from scaling.laws.contest import Contest
 from scaling.laws.question import NO_COST
 from scaling.laws.summaries import decision_lines, score_format, verdict
@@ -75,11 +76,11 @@ def _interval(low: float | None, high: float | None, write: Any) -> str:
 
 def ranking_of(comparison: Comparison, runs: RunIndex) -> dict[str, Any]:
     """Return a comparison as the page shows it. A caution about one family stands in that family's row."""
-    write, starts = score_format(comparison), [f"{standing.family}: " for standing in comparison.ranking]
+    write = score_format(comparison)
     column = ALL_COSTS.get(comparison.cost)
 
     def row(standing: Standing) -> dict[str, Any]:
-        own = [each.partition(": ")[2] for each in comparison.warnings if each.startswith(f"{standing.family}: ")]
+        own = [caution.sentence for caution in comparison.cautions if caution.family == standing.family]
         basis = f"{standing.basis}. Its best model within the budget has {write(standing.model_value)}."
         own += [basis] * (standing.basis != "measured")
         return {
@@ -93,7 +94,7 @@ def ranking_of(comparison: Comparison, runs: RunIndex) -> dict[str, Any]:
         "budget": comparison.budget,
         "name": with_unit(comparison.budget, column) if column else "any cost",
         "verdict": [verdict(comparison), *decision_lines(comparison)],
-        "cautions": [each for each in comparison.warnings if not each.startswith((ABOUT_CROSSINGS, *starts))],
+        "cautions": [str(each) for each in comparison.cautions if not each.family and each.kind != "shorter crossings"],
         "rows": list(map(row, comparison.ranking)),
     }
 
@@ -197,10 +198,19 @@ class Views:
                 self.choices[axis].append(choice)
 
 
+def _as_ask_gave_it(comparison: Comparison, verdicts: Sequence[Comparison]) -> Comparison:
+    for verdict in verdicts:
+        here, there = ((each.metric, each.cost, each.scope.get("subset_size")) for each in (comparison, verdict))
+        if here == there and abs(verdict.budget / comparison.budget - 1) <= SAME_BUDGET:
+            return verdict
+    return comparison
+
+
 def views_of(table: Table, metric: Metric, answer: Comparison, runs: RunIndex, share: float = 1.0) -> Views:
     """Return the views of a table, within a `share` of a page's work. Those nearest to the answer's are made first."""
     tables, looks, found = {None: table} | on_each_subset(table), family_looks(table.rows["family"].dropna()), Views()
     unit = answer.cost
+    searched = verdicts_of_ask(table)
     first: Key = metric.name, unit, None
     keys = list(product(_metrics(table, metric), _costs(table, unit), tables))
     keys.sort(
@@ -222,7 +232,8 @@ def views_of(table: Table, metric: Metric, answer: Comparison, runs: RunIndex, s
                 apart = (each for each in budgets[name, cost] if abs(each / answer.budget - 1) > SAME_BUDGET)
                 budgets[name, cost] = sorted([answer.budget, *apart])
             amounts = [b for b in budgets[name, cost] if contest.limit(b) >= cheapest]
-            found.add(key, contest, [contest.at(each, grid=is_main) for each in amounts or [cheapest]], looks, runs)
+            rankings = [contest.at(each, grid=is_main) for each in amounts or [cheapest]]
+            found.add(key, contest, [_as_ask_gave_it(each, searched) for each in rankings], looks, runs)
         except InputError:
             # Such as a score that none of a subset's runs has.
             if key == first:

@@ -3,7 +3,7 @@
 import warnings
 from pathlib import Path, PurePath
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from scaling.errors import InputError, ScalingWarning
 
@@ -13,11 +13,15 @@ ANSWER, ANSWER_SWEEP, JOURNAL = "answer.json", "answer.yaml", "journal.json"
 class StoredStanding(BaseModel):
     """One family in a ranking, with the runs behind its score."""
 
+    model_config = ConfigDict(extra="allow")
+
     run_ids: list[str] = []
 
 
 class StoredFinding(BaseModel):
     """The answer at one budget and subset."""
+
+    model_config = ConfigDict(extra="allow")
 
     model_folder: str
     ranking: list[StoredStanding] = []

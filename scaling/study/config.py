@@ -180,6 +180,7 @@ class RunConfig(BaseModel):
     loss: Annotated[Literal["softmax", "sigmoid"], AnyCase] = "softmax"
     head_bias: float | None = None
     label_smoothing: Share = 0.0
+    balance_classes: bool = False
     dropout: Share = 0.0
     stochastic_depth: Share = 0.0
     weight_average: Share = 0.0

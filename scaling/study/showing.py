@@ -11,7 +11,7 @@ from scaling.study.damage import config_damage, read_run
 from scaling.study.folder import Row, Study
 from scaling.study.naming import find_id
 from scaling.study.overlap import overlap_warnings
-from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES
+from scaling.study.tasks import CLASS_ACCURACY, OF_ONE_CLASS
 from scaling.study.units import format_bytes
 
 _CURVE_ROWS, _WORST_CLASSES = 10, 5
@@ -57,7 +57,7 @@ class RunDetails(Printable):
     @property
     def main_scores(self) -> Row:
         """All but each class's own, with the accuracies first."""
-        names = [name for name in self.scores if not name.startswith((CLASS_ACCURACY, CLASS_IMAGES))]
+        names = [name for name in self.scores if not name.startswith(OF_ONE_CLASS)]
         names.sort(key=lambda name: (name not in ("test/accuracy", "val/accuracy"), "/" not in name, name))
         return {name: self.scores[name] for name in names}
 

@@ -15,6 +15,8 @@ SUITE = {
 }
 # Scores that are taken from a finished run. None of them has a validation score of its own to be chosen on.
 CLASS_ACCURACY, CLASS_IMAGES = "test/class_accuracy/", "test/class_images/"
+VAL_CLASS_ACCURACY = "val/class_accuracy/"
+OF_ONE_CLASS = (CLASS_ACCURACY, VAL_CLASS_ACCURACY, CLASS_IMAGES)
 SCORE_PREFIXES = ("fewshot/", "probe/", "finetune/", "vtab/", "transfer/", "attention/")
 
 

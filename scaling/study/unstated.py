@@ -34,6 +34,7 @@ UNSTATED: dict[str, Any] = {
     "loss": "softmax",
     "head_bias": None,
     "label_smoothing": 0.0,
+    "balance_classes": False,
     "dropout": 0.0,
     "stochastic_depth": 0.0,
     "weight_average": 0.0,

@@ -1,5 +1,7 @@
 """From a run's settings to a resolved run: its model traced, its subset counted, its budget in steps."""
 
+import inspect
+import json
 import math
 import warnings
 from collections.abc import Callable, Mapping
@@ -23,7 +25,7 @@ from scaling.models.outside import any_model, timm_family
 from scaling.models.trained import Trained, best_of, is_trained, load_trained
 from scaling.models.user_code import find_code, is_code, running
 from scaling.study.augmentations import AUGMENTATIONS
-from scaling.study.config import OBJECTIVES, RunConfig, parse_config
+from scaling.study.config import OBJECTIVES, RunConfig, check_value, parse_config
 from scaling.study.recipes import recipe_settings
 from scaling.study.resources import Resources
 from scaling.study.run import FAMILY_KEYS, SHAPE_KEYS, Architecture, Run
@@ -58,6 +60,25 @@ def _family(model: str) -> Family | None:
         return find_family(model)
     with running(find_code(model)) as named:
         return named if isinstance(named, Family) else None
+
+
+def _size_arguments(model: str) -> dict[str, Any]:
+    """Return which of `width` and `depth` a user's function takes, with their defaults."""
+    with running(find_code(model)) as function:
+        parameters = inspect.signature(function).parameters
+    return {key: parameters[key].default for key in ("width", "depth") if key in parameters}
+
+
+def _with_size_as_arguments(config: RunConfig, takes: Mapping[str, Any]) -> RunConfig:
+    arguments = json.loads(config.model_args or "{}")
+    for key in ("width", "depth"):
+        value = getattr(config, key)
+        if value and key not in takes:
+            message = f"{config.model} has no argument {key}, so that key does not change it. Use model_args.NAME."
+            warnings.warn(message, ScalingWarning, stacklevel=2)
+        elif value and arguments.setdefault(key, value) != value:
+            raise InputError(f"{key} is {value}, and model_args.{key} is {arguments[key]}. Keep one of them.")
+    return config.model_copy(update={"model_args": check_value("model_args", arguments)})
 
 
 def _with_named_recipe(settings: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -151,7 +172,8 @@ class Resolver:
         self._trained = cache(lambda spec: replace(load_trained(spec), weights={}))
         # For one plan only, since a user's file may be edited before the next.
         self._model, self._code, self._best = cache(_model), cache(find_code), cache(best_of)
-        self._family = cache(_family)
+        self.family = cache(_family)
+        self.size_arguments = cache(_size_arguments)
         self._optimizer_costs: dict[object, int] = {}
         self._steps: dict[object, Count] = {}
 
@@ -242,6 +264,8 @@ class Resolver:
     ) -> Run:
         """Return a run with all but its length settled."""
         data, source = self.open(config)
+        if not family and is_code(config.model):
+            config = _with_size_as_arguments(config, self.size_arguments(config.model))
         name, fields = self._network(config, source, family)
         shape = fields["architecture"]
         size = subset_size(config.subset, len(source.train))
@@ -320,7 +344,7 @@ class Resolver:
         settings = _with_named_recipe(settings)
         config = parse_config(settings)
         budget = parse_budget(config.budget)
-        if family := self._family(config.model):
+        if family := self.family(config.model):
             run = self._by_recipe(family, settings, names_augmentation, labels)
         else:
             run = self._one_step(config, None, names_augmentation, labels)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from scaling.study.hardware import NamedHardware
 from scaling.study.run import Run
 from scaling.study.timings import RUN_SECONDS, START_SECONDS, Step, Timings
 from scaling.study.units import format_duration
@@ -20,8 +21,12 @@ class WallTime:
     seconds: float
     workers: int
     measured: float
+    hardware: NamedHardware | None = None
 
     def sentence(self) -> str:
+        if self.hardware:
+            where = f"on {self.hardware.name} with a card for each run"
+            return f"Time: about {format_duration(self.seconds)} {where}: {self.hardware.basis}."
         basis = "from its earlier runs" if self.measured >= 0.8 else "a guess until it has trained runs like these"
         workers = f"{self.workers} worker{'s' * (self.workers > 1)}"
         return f"Time: about {format_duration(self.seconds)} on this machine with {workers}, {basis}."

@@ -8,7 +8,7 @@ from typing import Literal
 import pandas as pd
 
 from scaling.errors import InputError, listed, shown
-from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES, SCORE_PREFIXES
+from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES, OF_ONE_CLASS, SCORE_PREFIXES, VAL_CLASS_ACCURACY
 from scaling.tables.columns import PAPER_METRICS, simplified, words
 from scaling.tables.table import Table
 
@@ -41,6 +41,8 @@ def _words(name: str) -> list[str]:
 
 def split_of(name: str) -> str | None:
     """Tell whether a column's name says `train`, `val` or `test`."""
+    # A class may well be called "train" or "test".
+    name = name.partition("/")[0] if name.startswith(OF_ONE_CLASS) else name
     found = {_SPLITS[word] for word in _words(name) if word in _SPLITS}
     return next((split for split in ("test", "val", "train") if split in found), None)
 
@@ -48,8 +50,8 @@ def split_of(name: str) -> str | None:
 @lru_cache(maxsize=16384)
 def metric_kind(name: str) -> Kind | None:
     """Tell from its name what kind of metric a column is, or return None where the name does not say."""
-    if name.startswith((CLASS_ACCURACY, CLASS_IMAGES)):
-        return "accuracy" if name.startswith(CLASS_ACCURACY) else None
+    if name.startswith(OF_ONE_CLASS):
+        return None if name.startswith(CLASS_IMAGES) else "accuracy"
     if name.startswith(SCORE_PREFIXES):
         return None if name.endswith(("/flops", "/lr")) else "score" if name.startswith("attention/") else "accuracy"
     if simplified(name) in map(simplified, PAPER_METRICS):
@@ -128,6 +130,8 @@ def _counterpart(table: Table, name: str, kind: Kind) -> str:
     alike = [
         column for column in _scores(table) if split_of(column) == "val" and metric_kind(column) == metric_kind(usual)
     ]
+    if name.startswith(CLASS_ACCURACY):
+        same = [column for column in reported if column == VAL_CLASS_ACCURACY + name.removeprefix(CLASS_ACCURACY)]
     options = [*same, *([usual] if usual in alike else alike[:1])]
     return next((column for column in options if reported[column].notna().groupby(families).any().all()), name)
 

@@ -81,8 +81,11 @@ def evaluate(trainer: pl.Trainer, module: Any, split: str) -> tuple[Row, Row, np
         tally.add(logits, targets)
         answers[0, mine], answers[1, mine] = right_answers(logits, targets), logits[: len(targets)].argmax(dim=1)
     module.network.train()
-    further = tally.scores(split, answers.shape[1], data.source.classes)
-    return mean_scores(ranks.summed(sums), split), further, np.array(ranks.summed(answers), int)
+    right, given = np.array(ranks.summed(answers), int)
+    # Of an image's several labels, the one that it was given counts, or else its first.
+    labels = np.where(right, given, data.held_out[split].labels(np.arange(len(right)))[:, 0])
+    further = tally.scores(split, labels, given, data.source.classes)
+    return mean_scores(ranks.summed(sums), split), further, np.array([right, given])
 
 
 class History(pl.Callback):

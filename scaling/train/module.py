@@ -12,6 +12,7 @@ from torch import nn
 from torch.distributed.fsdp import FSDPModule, fully_shard
 
 from scaling.data.keyed_random import key
+from scaling.data.source import class_counts
 from scaling.data.transforms.augment import one_hot
 from scaling.errors import InputError, ScalingWarning
 from scaling.models.build import build_model
@@ -136,9 +137,18 @@ class Classifier(pl.LightningModule):
         count = -(-_PATCHES_A_DIRECTION * layer.weight[0].numel() // max(1, patches_an_image))
         whiten(layer, data.some_images(max(count, _FEWEST_WHITENED)), in_pairs=bool(self.run.architecture.conv_width))
 
+    def _balance(self, data: object) -> None:
+        if not isinstance(data, RunData):
+            raise InputError("balance_classes counts the run's own labels. Fit with RunData(run), or set it to false.")
+        # A class that the subset lacks counts as half of an image.
+        counts = class_counts(data.subset, self.run.architecture.classes).clip(min=0.5)
+        self.objective.class_shares = torch.tensor(counts / counts.sum(), dtype=torch.float32)
+
     def setup(self, stage: str) -> None:
         if stage == "fit" and self.run.config.whiten and not self.steps_done:
             self._whiten(getattr(self.trainer, "datamodule", None))
+        if stage == "fit" and self.run.config.balance_classes:
+            self._balance(getattr(self.trainer, "datamodule", None))
         precision, device = self.run.config.precision, self.trainer.strategy.root_device
         # By default convolutions round to TF32 and matrix products do not, so fp32 would mean less for one family.
         self._tf32_before = allow_tf32(precision == "tf32", precision == "tf32")

@@ -29,10 +29,21 @@ class Objective(nn.Module):
     def __init__(self, network: nn.Module, run: Run) -> None:
         super().__init__()
         self.run = run
+        # Of the training images, under `balance_classes`.
+        self.class_shares: torch.Tensor | None = None
 
     def label_losses(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        """Return each image's loss under the run's `loss` and `label_smoothing`."""
-        return image_losses(logits, targets, self.run.config.loss, self.run.config.label_smoothing)
+        """Return each image's loss under the run's `loss`, `label_smoothing` and `balance_classes`."""
+        config = self.run.config
+        if self.class_shares is None:
+            return image_losses(logits, targets, config.loss, config.label_smoothing)
+        shares = self.class_shares = self.class_shares.to(logits.device)
+        # The loss supplies how common each class is, so the network does not learn it (Menon et al. 2021, arXiv
+        # 2007.07314). Smoothing towards even shares would then push it towards the rare classes.
+        smoothed = targets.lerp(shares * targets.sum(dim=1, keepdim=True), config.label_smoothing)
+        return image_losses(
+            logits + (shares.log() if config.loss == "softmax" else shares.logit()), smoothed, config.loss
+        )
 
     def losses(self, network: Any, images: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """Return [n] losses, for images [n, 3, size, size] in [-1, 1] and targets [n, classes]."""

@@ -1,4 +1,4 @@
-"""The scores beyond accuracy and loss: top-5, balanced and per-class accuracy, and calibration error."""
+"""The scores beyond accuracy and loss: top-5, balanced and per-class accuracy, F1, AUROC and calibration error."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,20 +7,49 @@ import numpy as np
 import torch
 
 from scaling.study.folder import Row
-from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES
+from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES, VAL_CLASS_ACCURACY
 from scaling.train import ranks
 from scaling.train.devices import sum_dtype
-from scaling.train.scoring import right_answers
+from scaling.train.scoring import image_losses, right_answers
 
 _BINS, _MOST_CONFUSIONS = 15, 400
 # Each class is two columns of the results table.
 MOST_LISTED_CLASSES = 1000
+# The AUROC comes from histograms, which add up over batches and ranks. They are of asinh(log-odds), up to this far.
+_ROC_BINS, _ROC_REACH, _MOST_ROC_CLASSES = 2048, 4.0, 100
 
 
 def confusions(labels: np.ndarray, given: np.ndarray, names: Sequence[str]) -> list[tuple[str, str, int]]:
     """Return the commonest mistakes among some: the true class, the class given, and how often."""
     counts = Counter(zip(labels.tolist(), given.tolist(), strict=True))
     return [(names[true], names[wrong], count) for (true, wrong), count in counts.most_common(_MOST_CONFUSIONS)]
+
+
+def macro_f1(labels: np.ndarray, given: np.ndarray) -> tuple[float, float]:
+    """Return the mean F1 of the classes that have images, and its standard error by the delta method."""
+    classes = max(labels.max(), given.max()) + 1
+    is_present = np.bincount(labels, minlength=classes) > 0
+    mentions = np.maximum(1, np.bincount(labels, minlength=classes) + np.bincount(given, minlength=classes))
+    hits = np.bincount(labels[labels == given], minlength=classes)
+    # As in Agresti's intervals, a class that is always or never right does not count as certain.
+    smoothed = (2 * hits + 1) / (mentions + 2) * is_present
+    influences = (2 * (labels == given) - smoothed[labels]) / mentions[labels] - smoothed[given] / mentions[given]
+    variance = (influences**2).sum() + (1 / (mentions[is_present] + 2) ** 2).sum()
+    return float((2 * hits / mentions)[is_present].mean()), float(np.sqrt(variance) / is_present.sum())
+
+
+def macro_auroc(positives: np.ndarray, negatives: np.ndarray) -> tuple[float, float]:
+    """Return the mean one-against-the-rest AUROC from [classes, bins] histograms, and DeLong's standard error."""
+    sizes = positives.sum(axis=1), negatives.sum(axis=1)
+    ahead, behind = positives / sizes[0][:, None], negatives / sizes[1][:, None]
+    beats = behind.cumsum(axis=1) - behind / 2
+    is_beaten = 1 - ahead.cumsum(axis=1) + ahead / 2
+    areas = (ahead * beats).sum(axis=1)
+    variances = (ahead * (beats - areas[:, None]) ** 2).sum(axis=1) / sizes[0]
+    variances += (behind * (is_beaten - areas[:, None]) ** 2).sum(axis=1) / sizes[1]
+    variances += 1 / (np.minimum(*sizes) + 2) ** 2 / 4
+    # A pair of images that is ranked wrongly counts against two classes. With two in all, the doubling is exact.
+    return float(areas.mean()), float(np.sqrt(2 * variances.sum()) / len(areas))
 
 
 class Tally:
@@ -31,6 +60,18 @@ class Tally:
         self._top5, self._gaps, self._images, self._right = (
             torch.zeros(size, dtype=sum_dtype(device), device=device) for size in (1, _BINS, classes, classes)
         )
+        self._losses = torch.zeros(2, dtype=sum_dtype(device), device=device)
+        self._roc = torch.zeros(2, _ROC_BINS, classes * (classes <= _MOST_ROC_CLASSES), device=device)
+
+    def _add_to_roc(self, logits: torch.Tensor, targets: torch.Tensor) -> None:
+        log_odds = logits
+        if self._loss == "softmax":
+            # Each class against the others, without the rounding of a probability near 1.
+            others = logits[:, None].masked_fill(torch.eye(logits.shape[1], dtype=torch.bool).to(logits.device), -1e9)
+            log_odds = logits - others.logsumexp(dim=2)
+        bins = ((log_odds.nan_to_num().asinh() / _ROC_REACH + 1) * _ROC_BINS / 2).long().clamp(0, _ROC_BINS - 1)
+        self._roc[0].scatter_add_(0, bins, targets.float())
+        self._roc[1].scatter_add_(0, bins, 1 - targets.float())
 
     def add(self, logits: torch.Tensor, targets: torch.Tensor) -> None:
         logits = logits[: len(targets)].float()
@@ -40,9 +81,23 @@ class Tally:
         self._gaps.index_add_(0, (confidence * _BINS).long().clamp(max=_BINS - 1), (confidence - right).to(self._gaps))
         self._images += targets.sum(dim=0)
         self._right += right @ targets
+        losses = image_losses(logits, targets, self._loss)
+        self._losses += torch.stack([losses.sum(), losses.square().sum()])
+        if self._roc.numel():
+            self._add_to_roc(logits, targets)
 
-    def scores(self, split: str, images: int, names: Sequence[str]) -> Row:
-        """Every rank must call this. The test split also gets each class's score, and what their errors rest on."""
+    def _with_errors(self, labels: np.ndarray, given: np.ndarray) -> dict[str, tuple[float, float]]:
+        """Return the scores that are no share of images, each with its standard error."""
+        mean, mean_square = np.array(ranks.summed(self._losses)) / len(labels)
+        scores = {"loss": (mean, np.sqrt(max(0, mean_square - mean**2) / len(labels))), "f1": macro_f1(labels, given)}
+        positives, negatives = np.array(ranks.summed(self._roc)).transpose(0, 2, 1)
+        if (ranked := positives.any(axis=1) & negatives.any(axis=1)).any():
+            scores["auroc"] = macro_auroc(positives[ranked], negatives[ranked])
+        return scores
+
+    def scores(self, split: str, labels: np.ndarray, given: np.ndarray, names: Sequence[str]) -> Row:
+        """Every rank must call this, with each image's label and the class that it was given."""
+        images = len(labels)
         top5, gaps, counts, right = (
             np.array(ranks.summed(sums)) for sums in (self._top5, self._gaps, self._images, self._right)
         )
@@ -53,13 +108,15 @@ class Tally:
             f"{split}/balanced_accuracy": float(recalls.mean()),
             f"{split}/calibration_error": float(np.abs(gaps).sum() / images),
         }
+        with_errors = self._with_errors(labels, given)
+        row |= {f"{split}/{name}": score for name, (score, _) in with_errors.items() if name != "loss"}
+        listed = list(zip(present, recalls, strict=True)) if len(present) <= MOST_LISTED_CLASSES else []
         if split != "test":
-            return row
+            return row | {VAL_CLASS_ACCURACY + names[at]: float(recall) for at, recall in listed}
+        row |= {f"test/{name}_se": float(error) for name, (_, error) in with_errors.items()}
         row["test/majority_share"] = float(counts.max() / images)
         # So many images, spread evenly over the classes, would give the balanced accuracy the same variance.
         row["test/balanced_images"] = round(len(present) ** 2 / (1 / counts[present]).sum())
         row["test/classes"] = len(present)
-        if len(present) <= MOST_LISTED_CLASSES:
-            row |= {CLASS_ACCURACY + names[at]: float(recall) for at, recall in zip(present, recalls, strict=True)}
-            row |= {CLASS_IMAGES + names[at]: int(counts[at]) for at in present}
-        return row
+        row |= {CLASS_ACCURACY + names[at]: float(recall) for at, recall in listed}
+        return row | {CLASS_IMAGES + names[at]: int(counts[at]) for at, _ in listed}

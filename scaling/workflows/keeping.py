@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from scaling.errors import InputError, ScalingWarning
-from scaling.search.journal import Journal
-from scaling.search.question import FIRST_FRESH_SEED
 from scaling.study.answers import ANSWER, JOURNAL, answer_damage, latest_answer, question_folders, read_answer
 from scaling.study.choosing import best_of_families
 from scaling.study.damage import read_record
 from scaling.study.folder import NEEDED_BY, Study, is_study
+from scaling.study.journal import FIRST_FRESH_SEED, Journal
 from scaling.study.run import Run
 
 _BEST = "the best of their family"
@@ -111,6 +110,6 @@ def has_unfinished_search(study: Study) -> bool:
         except InputError:
             return True
         answer = read_answer(folder)
-        if journal.pages and not (answer and journal.is_answered_by(answer)):
+        if journal.rounds and not (answer and journal.is_answered_by(answer)):
             return True
     return False

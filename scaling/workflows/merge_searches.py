@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from scaling.errors import InputError
-from scaling.search.journal import Journal
 from scaling.study.answers import ANSWER, ANSWER_SWEEP, JOURNAL, StoredAnswer, question_folders, read_answer
 from scaling.study.claims import claim
 from scaling.study.files import read_json, replacing, write_json
+from scaling.study.journal import Journal
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _journal_in(folder: Path) -> Journal | None:
 
 
 def _progress(journal: Journal) -> tuple[int, float]:
-    return sum(len(page.entries) for page in journal.pages), journal.seconds
+    return len(journal.trials), journal.seconds
 
 
 class Searches:
@@ -82,7 +82,7 @@ class Searches:
         is_further = ours is None or _progress(theirs) > _progress(ours)
         if is_further:
             theirs.write(target / JOURNAL)
-        if not ours or not ours.pages or not theirs.pages or _progress(theirs) == _progress(ours):
+        if not ours or not ours.rounds or not theirs.rounds or _progress(theirs) == _progress(ours):
             return []
         further = source if is_further else target
         if theirs.agrees_with(ours):

@@ -11,6 +11,7 @@ from scaling.errors import InputError, ScalingWarning
 from scaling.launch.launcher import Folder, Launcher, open_launcher
 from scaling.launch.local import default_workers
 from scaling.launch.machine import machine_timings
+from scaling.study.hardware import NamedHardware
 from scaling.study.resources import Resources
 from scaling.study.run import Run
 from scaling.study.trust import trusting
@@ -43,12 +44,19 @@ def _plan(requests: list[Request], out: Folder | None) -> Plan:
 
 
 def plan_sweeps(
-    sweeps: Sweeps, overrides: Mapping[str, Any] | None = None, *, out: Folder | None = None, trust_code: bool = False
+    sweeps: Sweeps,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: Folder | None = None,
+    hardware: str | None = None,
+    trust_code: bool = False,
 ) -> Plan:
     """Return the runs of some sweeps, and their cost, without training them.
 
     A time budget uses the timing recorded in the study `out`. Where there is none, one is taken here and dropped.
+    The wall time is for this machine, or for some `hardware` such as `8xH100`.
     """
+    named = NamedHardware(hardware) if hardware else None
     read = read_sweeps(sweeps, overrides or {})
     for sweep, place in (pair for pair in read if pair[0].is_adaptive):
         how = "random runs stand in for those that bayes will choose" if sweep.method == "bayes" else "all are listed"
@@ -58,6 +66,9 @@ def plan_sweeps(
         )
     with trusting(trust_code):
         plan = _plan(requests_of(read), out)
+    if named:
+        estimate = wall_time(group_by_trunk(plan.runs), plan.held_out, named, named.workers)
+        return replace(plan, wall_time=replace(estimate, hardware=named))
     resources = Resources()
     estimate = wall_time(
         group_by_trunk(plan.runs), plan.held_out, machine_timings(resources), default_workers(resources)

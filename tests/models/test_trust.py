@@ -10,16 +10,16 @@ import pytest
 from helpers import TINY, command, tiny_run, train_here
 from own_code import NET, write_code
 from pictures import write_folders
-
-import scaling
-from scaling import InputError
 from scaling.search.journal import Entry, Journal, Page
-from scaling.study.files import cache_dir
-from scaling.study.folder import Study
-from scaling.sweep.resolve import Resolver
 from scaling.workflows.journal_check import check_journal
 from scaling.workflows.posing import Asked
 from scaling.workflows.shapes import Shapes
+
+import scaling
+from scaling import InputError
+from scaling.study.files import cache_dir
+from scaling.study.folder import Study
+from scaling.sweep.resolve import Resolver
 
 QUICK = {"data": "digits", "budget": "3 steps", "max_test_images": 20}
 pytestmark = pytest.mark.xdist_group("trust")

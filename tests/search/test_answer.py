@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from helpers import ROOT
+from scaling.search.answer import Answer, Finding
 
 import scaling
-from scaling.search.answer import Answer, Finding
 
 
 def test_a_grid_of_answers_opens_with_all_its_verdicts():

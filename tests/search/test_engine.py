@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 import pytest
 import surfaces
+from scaling.search.confirm import picks_of
+from scaling.search.engine import next_round
+from scaling.search.question import History
 from search import ask, one_question
 from surfaces import BUDGET, World, the_question
 
 from scaling.laws.decision import WINNER, Searched, decide
 from scaling.laws.estimate import KNOWN, Estimate
-from scaling.search.confirm import picks_of
-from scaling.search.engine import next_round
-from scaling.search.question import History
 
 pytestmark = pytest.mark.xdist_group("search")
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, command
+from scaling.search.free_form import next_points
 
 import scaling
-from scaling.search.free_form import next_points
 from scaling.sweep.yaml_input import parse_yaml
 
 

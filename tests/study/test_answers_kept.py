@@ -10,11 +10,11 @@ from types import SimpleNamespace
 
 import pytest
 from helpers import ROOT, tiny_run, train_here
+from scaling.search.journal import Journal
 
 import scaling
 from scaling import InputError, ScalingWarning
 from scaling.report.sections import _of_a_search
-from scaling.search.journal import Journal
 from scaling.study.answers import read_answer
 from scaling.study.folder import Study
 from scaling.tables.study_input import study_results

@@ -1,24 +1,25 @@
 """The report of `scaling ask`: its answer, and the runs behind it."""
 
-import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from scaling.asking.answer import Answer, Finding
 from scaling.families import family_name
+from scaling.laws.caution import Caution
 from scaling.laws.contest import Contest
 from scaling.laws.question import at_their_time_budgets
+from scaling.laws.summaries import score_format
 from scaling.report import figures, points
 from scaling.report.exhibit import SPREAD, Exhibit, Section
 from scaling.report.page import write_page
 from scaling.report.runs import RunIndex
 from scaling.report.study_exhibits import class_exhibits, explorer_of, setting_exhibits, spend_exhibit, winner_exhibit
-from scaling.report.style import family_looks
+from scaling.report.style import family_looks, metric_name
 from scaling.report.views import Views, budgets_of, ranking_of
-from scaling.search.answer import Answer, Finding
-from scaling.study.units import format_count
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import COSTS
 from scaling.tables.metric import Metric
@@ -26,44 +27,59 @@ from scaling.tables.table import Table
 
 
 def _settings(answer: Answer) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "Budget": finding.budget,
-            "Training images": finding.subset,
-            "Family": family_name(standing.family),
-            "Test accuracy": f"{standing.value:.1%}" + " (extrapolated)" * (standing.basis == "extrapolated"),
-            "90% interval": "" if standing.low is None else f"{standing.low:.1%} to {standing.high:.1%}",
-            "Settings": finding.brief_settings(standing.family, answer.varied),
-        }
-        for finding in answer.answers
-        for standing in finding.comparison.ranking
-    )
+    rows = []
+    for finding in answer.answers:
+        write = score_format(finding.comparison)
+        for standing in finding.comparison.ranking:
+            pick = finding.picks[standing.family]
+            has_interval = standing.low is not None and standing.high is not None
+            rows.append(
+                {
+                    "Budget": finding.budget,
+                    "Training images": finding.subset,
+                    "Family": family_name(standing.family),
+                    metric_name(finding.comparison.metric): write(standing.value),
+                    "90% interval": f"{write(standing.low or 0)} to {write(standing.high or 0)}"
+                    if has_interval
+                    else "",
+                    "Tuned": "yes" if pick.tuned else "no",
+                    "Settings": pick.words,
+                }
+            )
+    return pd.DataFrame(rows)
 
 
-def bears_on(warning: str, budget: str, subset: int) -> bool:
-    """Tell whether a warning is about the largest budget and subset. One that names any places names the largest."""
-    return not re.match(r"At .* images, ", warning) or f" {budget} and {format_count(subset)} images" in warning
+def _neighbours(answer: Answer) -> pd.DataFrame:
+    rows = []
+    for finding in answer.answers:
+        write = score_format(finding.comparison)
+        for family, pick in finding.picks.items():
+            scores = {"its pick": pick.validation, "the recipe": pick.recipe_validation}
+            scores |= {f"its pick with {each['key']}={each['value']}": each["validation"] for each in pick.neighbours}
+            place = {"Budget": finding.budget, "Training images": finding.subset, "Family": family_name(family)}
+            for name, score in scores.items() if pick.validation is not None else ():
+                rows.append(place | {"Settings": name, "Validation": "diverged" if score is None else write(score)})
+    return pd.DataFrame(rows)
+
+
+def _bears_on(caution: Caution, finding: Finding) -> bool:
+    return caution.place in (None, (finding.comparison.budget, finding.subset))
 
 
 def _opening(finding: Finding, answer: Answer, runs: RunIndex) -> dict[str, Any]:
-    ranking = ranking_of(finding.comparison, runs)
-    warnings = [warning for warning in answer.warnings if bears_on(warning, finding.budget, finding.subset)]
+    cautions = [caution for caution in answer.cautions if _bears_on(caution, finding)]
+    ranking = ranking_of(replace(finding.comparison, cautions=cautions), runs)
     for row, standing in zip(ranking["rows"], finding.comparison.ranking, strict=True):
-        row |= {"model": "", "settings": finding.brief_settings(standing.family, answer.varied)}
-        row["cautions"] += [
-            warning for warning in warnings if re.search(rf"(^|, ){re.escape(row['family'])} (may|is best) ", warning)
-        ]
-    placed = {caution for row in ranking["rows"] for caution in row["cautions"]}
-    return ranking | {
-        "verdict": finding.lines(answer.varied)[: len(ranking["verdict"])],
-        "cautions": [*filter(None, [finding.obstacle]), *(each for each in warnings if each not in placed)],
-    }
+        row |= {"model": "", "settings": finding.picks[standing.family].words}
+    obstacle = [finding.obstacle] if finding.obstacle else []
+    return ranking | {"verdict": finding.verdict_lines(), "cautions": [*obstacle, *ranking["cautions"]]}
 
 
 def _views(answer: Answer, tested: Table, searched: Table, runs: RunIndex) -> Views:
     """On test data, the rankings are the answer's own. On validation data they are those of the search's runs."""
     views, looks, unit = Views(), family_looks(searched.rows["family"]), answer.answers[0].comparison.cost
-    for table, metric in ((tested, "test/accuracy"), (searched, "val/accuracy")):
+    first = answer.answers[0].comparison
+    for table, metric in ((tested, first.metric), (searched, first.chosen_on)):
         for subset in sorted({finding.subset for finding in answer.answers}, reverse=True):
             own = table.keeping(table.rows["subset_size"] == subset)
             contest = Contest(own, Metric.of(own, metric), unit)
@@ -84,19 +100,37 @@ def write_answer_page(answer: Answer, tested: Table, searched: Table, out: Path)
     if dearest.rows["subset_size"].nunique() > 1:
         caption = f"Each family's chosen settings on each subset, at the largest budget that was trained. {SPREAD}"
         exhibits.append(
-            Exhibit("data", "Against the amount of data", caption, points.data_points(dearest), figures.data_figure)
+            Exhibit(
+                "data",
+                "Against the amount of data",
+                caption,
+                points.data_points(dearest, last.comparison.metric),
+                figures.data_figure,
+            )
         )
     if len(dearest.rows) < len(tested.rows):
         caption = f"Each family's chosen settings at each budget, on the largest subset. {SPREAD}"
         exhibits.append(
-            Exhibit("compute", "Against compute", caption, points.compute_points(on_most_data, cost=cost), by_cost)
+            Exhibit(
+                "compute",
+                "Against compute",
+                caption,
+                points.compute_points(on_most_data, last.comparison.metric, cost),
+                by_cost,
+            )
         )
     caption = "The models that were tried, each at its best settings and subset. Lines join a family's best."
     exhibits.append(
-        Exhibit("search", "The search", caption, points.compute_points(timed[1], "val/accuracy", cost), by_cost)
+        Exhibit(
+            "search", "The search", caption, points.compute_points(timed[1], last.comparison.chosen_on, cost), by_cost
+        )
     )
     exhibits.append(Exhibit("settings", "Best settings", "Other settings are in answer.yaml.", _settings(answer)))
-    runs, metric = RunIndex(searched), Metric.of(searched, "test/accuracy")
+    caption = (
+        "One seed each, at the pick's own budget and subset. A tuned family's pick beats a neighbour on each side."
+    )
+    exhibits.append(Exhibit("neighbours", "Each pick against its neighbours", caption, _neighbours(answer)))
+    runs, metric = RunIndex(searched), Metric.of(searched, last.comparison.metric)
     views = _views(answer, tested, searched, runs)
     verdicts = {subset: own for (name, _, subset), own in views.comparisons.items() if name == metric.name}
     exhibits = [winner_exhibit(verdicts, len(answer.families), "ask"), spend_exhibit(answer.families), *exhibits]
@@ -105,7 +139,7 @@ def write_answer_page(answer: Answer, tested: Table, searched: Table, out: Path)
         *class_exhibits(tested, last.comparison.ranking),
     ]
     heading, *_ = sections = answer.sections()
-    sections["Warnings"] = [each for each in answer.warnings if not bears_on(each, last.budget, last.subset)]
+    sections["Warnings"] = answer.in_words([caution for caution in answer.cautions if not _bears_on(caution, last)])
     section = Section(
         answer.data,
         f"{answer.runs:,} runs.",

@@ -1,8 +1,8 @@
 """The most useful next runs for anyone's results table: `scaling next`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise, zip_longest
+from itertools import cycle, islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,13 @@ from scaling.families import family_name
 from scaling.laws.candidates import Candidates, find_candidates
 from scaling.laws.question import budget_and_cost, default_cost, with_cost
 from scaling.laws.reading import how_it_was_read
+from scaling.optimize.chooser import most_promising
+from scaling.optimize.coordinates import coordinates, is_number
+from scaling.optimize.surrogate import MOST_RUNS, Surrogate
+from scaling.optimize.sweep_text import sweep_text
+from scaling.optimize.table_keys import Keys, is_ours, plain
+from scaling.optimize.table_space import knobs_of, names_of, pool_of
 from scaling.printing import Printable
-from scaling.search.free_form import FreeForm, is_number
-from scaling.search.knowledge import most_informative
-from scaling.search.sweep_text import sweep_text
-from scaling.search.table_keys import Keys, is_ours, plain
-from scaling.search.table_space import knobs_of, names_of, pool_of
 from scaling.study.units import format_exactly
 from scaling.tables.budgets import SAME_BUDGET, nominal_budget
 from scaling.tables.columns import COSTS, varying
@@ -30,9 +31,10 @@ from scaling.tables.table import Table
 from scaling.tables.where import Where, select
 
 MAX_RUNS, MAX_FAMILIES = 200, 24
-_MOST_CANDIDATES, _SHORTLISTED = 800, 240
-# Most changes to settings that someone has chosen make them worse. This is in units of the scores' spread.
-_UNTRIED = 0.15
+# A contender's best settings get so many seeds, out of at most this share of the runs.
+_SEEDS, _MOST_FOR_SEEDS = 3, 1 / 3
+# A hundredfold in length or in data counts as much as the whole range of a setting.
+_LOG_RANGE = np.log(100)
 _ONE_FAMILY = "all"
 _NO_CHOICE = {"config_id", "eval_every", "max_val_images", "max_test_images"}
 
@@ -61,7 +63,7 @@ def _length(table: Table, budget: str | float | None) -> tuple[Table, str | None
 
 
 class _Planner:
-    """The `frame` has the table's candidates, and then the runs that could be proposed, all at one length."""
+    """The `frame` has the table's settings, those that diverged, and then the runs that could be proposed."""
 
     def __init__(self, table: Table, candidates: Candidates, axis: str | None, length: float | None) -> None:
         self.rows = table.rows.reset_index(drop=True)
@@ -69,77 +71,105 @@ class _Planner:
         points["cost"] = self.rows[axis].to_numpy(float)[points["row"]] if axis else 1.0
         sizes = pd.Series(points.get("subset_size", 1), points.index, float)
         points["size"] = sizes.fillna(sizes.max()).fillna(1).clip(lower=1)
-        self.length, self.size = length or float(points["cost"].max()), float(points["size"].max())
+        self.length = length or float(points["cost"].max())
+        self.size = float(points["size"].max())
         self.with_most_data = self.rows.loc[points["row"][points["size"].idxmax()]]
         rank = points.groupby("family")["choice"].rank(method="first", ascending=False)
-        points = points.loc[rank.sort_values(kind="stable").index[:_MOST_CANDIDATES]]
+        points = points.loc[rank.sort_values(kind="stable").index]
 
-        names = dict.fromkeys(["family", *candidates.grouping.settings, *["lr"] * ("lr" in table)])
-        # Where runs have a config_id, grouping needs no other setting.
-        names |= dict.fromkeys(varying(table.rows, SETTINGS) if is_ours(table) else ())
-        copies = {source for ours, source in table.sources.items() if ours in names and ours != "family"}
-        self.settings = [column for column in names if column not in {*_NO_CHOICE, *copies}]
+        self.settings = _settings(table, candidates)
         seen = self.rows.loc[points["row"]]
-        self.knobs = knobs_of(seen, self.settings)
-        pool = pool_of(seen, self.knobs, self.settings)
-        frame = self.frame = pd.concat(
-            [seen[self.settings].astype(object).assign(row=seen.index), pool], ignore_index=True
-        )
-        frame["config"], self.known = names_of(frame, self.settings), len(points)
+        diverged = _diverged(table, self.settings)
+        self.knobs = knobs_of(pd.concat([seen, diverged]), self.settings)
+        pool = pool_of(seen[:MOST_RUNS], self.knobs, self.settings)
+        frame = self.frame = pd.concat([seen[self.settings].astype(object), diverged, pool], ignore_index=True)
+        frame["config"] = names_of(frame, self.settings)
+        self.known = len(seen) + len(diverged)
         frame["tried"] = frame["config"].isin(frame["config"][: self.known])
-
-        targets = {"effort": (points["cost"], self.length), "data": (points["size"], self.size)}
-        places = pd.DataFrame({name: np.log([*own, *[target] * len(pool)]) for name, (own, target) in targets.items()})
-        places = places.assign(family=frame["family"], guess=-_UNTRIED * ~frame["tried"])
-        seeds = points["seeds"].clip(lower=1).to_numpy()
-        self.model = FreeForm(frame[self.settings[1:]], places, points["choice"].to_numpy(), seeds)
+        frame["diverged"] = frame["config"].isin(frame["config"][len(seen) : self.known])
         at_target = ((points["cost"] / self.length - 1).abs() <= SAME_BUDGET) & (points["size"] == self.size)
-        self.seeds = (points["seeds"] * at_target).groupby(frame["config"][: self.known].to_numpy()).sum().to_dict()
+        self.seeds = (points["seeds"] * at_target).groupby(frame["config"][: len(seen)].to_numpy()).sum().to_dict()
 
-    def _beyond(self, best: int, own: pd.DataFrame, keys: Iterable[str]) -> Iterator[tuple[int, str]]:
-        """Yield a step past each edge that a family's best settings lie at."""
-        for key in (key for key in keys if is_number(own[key]) and pd.notna(own[key][best])):
-            others, values = names_of(own, [c for c in self.settings if c != key]), own[key].astype(float)
-            for side, sign in (("highest", 1), ("lowest", -1)):
-                further = sign * (values - values[best])
-                further_alike = further[(further > 0) & (others == others[best])]
-                if further[own["tried"]].max() <= 0 and len(further_alike):
-                    yield int(further_alike.idxmin()), f"its best is at the {side} {key} tried"
+        shortfalls = np.zeros((len(frame), 2))
+        shortfalls[: len(seen)] = np.log(points[["cost", "size"]] / [self.length, self.size]) / _LOG_RANGE
+        self.points = np.hstack([coordinates(frame[self.settings]), shortfalls[:, shortfalls.any(axis=0)]])
+        scores = np.append(points["choice"], np.full(len(diverged), np.nan))
+        self.surrogate = Surrogate(self.points[: self.known][:MOST_RUNS], scores[:MOST_RUNS])
 
-    def _musts(self, families: list[pd.DataFrame]) -> tuple[list[int], list[tuple[int, str]]]:
-        """Return each family's best, and the runs without which a verdict is unfair or has no interval."""
+    def _past_the_edge(self, best: int, family: pd.DataFrame, key: str) -> Iterator[tuple[int, str]]:
+        """Yield a step past the end of the values tried, if a family's best settings lie there."""
+        if key not in self.knobs or not is_number(family[key]) or pd.isna(family[key][best]):
+            return
+        others = names_of(family, [column for column in self.settings if column != key])
+        values = family[key].astype(float)
+        known = self.frame[: self.known]
+        tried = known[key][known["family"] == family["family"][best]].astype(float)
+        for side, sign in (("highest", 1), ("lowest", -1)):
+            further = sign * (values - values[best])
+            further_alike = further[(further > 0) & (others == others[best])]
+            if (sign * (tried - values[best])).max() <= 0 and len(further_alike):
+                yield int(further_alike.idxmin()), f"its best is at the {side} {key} tried"
+
+    def _for_a_verdict(self, pool: pd.DataFrame, count: int) -> list[tuple[int, str]]:
+        """Return the runs without which a comparison of the families is unfair, or has no interval."""
         tops = []
-        for own in families:
-            mean, deviation = self.model.of(tried := own.index[own["tried"]].to_numpy())
-            at = (mean - deviation).argmax()
-            tops.append((mean[at], deviation[at], int(tried[at]), own))
-        floor, queues = max(mean - 2 * deviation for mean, deviation, *_ in tops), []
-        for mean, deviation, best, own in sorted(tops, key=lambda top: -top[0]):
-            had, wanted = self.seeds.get(own["config"][best], 0), 3 if mean + 2 * deviation >= floor else 1
-            seeds = [(best, "its best has too few seeds" if had else "its best has not been trained this far")]
+        for _, family in pool.groupby("family"):
+            tried = family.index[family["tried"]].to_numpy()
+            if len(tried):
+                mean, deviation = self.surrogate.forecast(self.points[tried])
+                at = (mean - deviation).argmax()
+                tops.append((mean[at], deviation[at], int(tried[at]), family))
+        floor = max((mean - 2 * deviation for mean, deviation, *_ in tops), default=0)
+        runs, repeats = [], []
+        for mean, deviation, best, family in sorted(tops, key=lambda top: -top[0]):
+            seeds = self.seeds.get(family["config"][best], 0)
+            if not seeds:
+                runs.append((best, "its best has not been trained this far"))
+            if len(tops) == 1:
+                break
             # A family that is far behind may only have the wrong rate.
-            keys = [key for key in self.knobs if wanted > 1 or key == "lr"]
-            seeds *= max(0, wanted - had)
-            queues.append([*seeds[: not had], *self._beyond(best, own, keys), *seeds[not had :]])
-        return [top[2] for top in tops], [must for turn in zip_longest(*queues) for must in turn if must]
+            edges = list(self._past_the_edge(best, family, "lr"))
+            runs += edges
+            if seeds and not edges and mean + 2 * deviation >= floor:
+                repeats.append([(best, "its best has too few seeds")] * (_SEEDS - seeds))
+        in_turn = [run for turn in zip_longest(*repeats) for run in turn if run]
+        return [*runs, *in_turn[: round(count * _MOST_FOR_SEEDS)]][:count]
 
     def choose(self, count: int) -> list[tuple[int, str]]:
         """Return rows of the frame, each with its reason."""
-        families = [own for _, own in self.frame[self.known :].groupby("family")]
-        (bests, musts), each = self._musts(families), max(10, _SHORTLISTED // len(families))
-        lists = [self.model.shortlist(own.index.to_numpy(), each) for own in families]
-        rows = np.concatenate([*lists, bests * count, [row for row, _ in musts[:count]]]).astype(int)
-        ends, forced = np.cumsum([0, *map(len, lists)]), range(len(rows) - len(musts[:count]), len(rows))
-        # Which family wins counts as much as the settings of all of them.
-        choices = [np.arange(ends[-1])] * len(lists) + [np.arange(*pair) for pair in pairwise(ends)]
-        chosen = most_informative(*self.model.joint(rows), choices, np.ones(len(rows)), self.model.noise, count, forced)
+        pool = self.frame[self.known :]
+        pool = pool[~pool["diverged"]]
+        chosen = self._for_a_verdict(pool, count)
+        is_new = ~pool["config"].map(self.seeds).gt(0) & ~pool.index.isin([row for row, _ in chosen])
+        rows = pool.index[is_new].to_numpy()
+        incumbents = pool.index[pool["tried"]] if pool["tried"].any() else np.arange(self.known)
+        promising = most_promising(self.surrogate, self.points[incumbents], self.points[rows])
+        chosen += [(int(rows[at]), "it may be better") for at in islice(promising, count - len(chosen))]
+        # Where nothing is left to vary, the best settings get the rest as seeds.
+        means = self.surrogate.forecast(self.points[pool.index])[0] if len(pool) else np.zeros(0)
+        best = pool.index[np.argsort(-means, kind="stable")[:_SEEDS]]
+        return chosen + [(int(row), "another seed") for row in islice(cycle(best), count - len(chosen))]
 
-        def reason(row: int) -> str:
-            return (
-                "another seed, where it is close" if self.seeds.get(self.frame["config"][row]) else "it may be better"
-            )
 
-        return [musts[at - forced.start] if at in forced else (int(rows[at]), reason(rows[at])) for at, _ in chosen]
+def _settings(table: Table, candidates: Candidates) -> list[str]:
+    names = dict.fromkeys(["family", *candidates.grouping.settings])
+    if "lr" in table:
+        names["lr"] = None
+    # Where runs have a config_id, grouping needs no other setting.
+    names |= dict.fromkeys(varying(table.rows, SETTINGS) if is_ours(table) else ())
+    copies = {source for ours, source in table.sources.items() if ours in names and ours != "family"}
+    return [column for column in names if column not in {*_NO_CHOICE, *copies}]
+
+
+def _diverged(table: Table, settings: list[str]) -> pd.DataFrame:
+    """Return the settings of the runs that diverged, so that they and their like are not proposed again."""
+    lost = table.unfinished
+    lost = lost[lost["state"] == "diverged"] if "state" in lost else lost[:0]
+    if "family" not in lost:
+        lost = lost.assign(family=lost.get("model", _ONE_FAMILY))
+    if not set(settings) <= set(lost):
+        return pd.DataFrame(columns=settings, dtype=object)
+    return lost[lost["family"].isin(table.rows["family"])][settings].drop_duplicates().astype(object)
 
 
 def _common(keys: Keys, planner: _Planner, axis: str | None) -> dict[str, Any]:
@@ -216,6 +246,8 @@ def next_runs(
         table.rows["family"].notna() & table.numbers(scored.name).notna() & (table.numbers(axis) > 0 if axis else True)
     )
     if usable.any() and not usable.all():
+        unscored = table.rows[table.numbers(scored.name).isna()].assign(state="diverged")
+        table = replace(table, unfinished=pd.concat([table.unfinished, unscored]))
         table = table.keeping(usable).noting(f"Left out {(~usable).sum()} rows with no family, score or length.")
     axes = [axis] if axis and axis in COSTS.values() else []
     candidates = find_candidates(table, scored, axes)

@@ -1,0 +1,1 @@
+"""All of `scaling ask`. Start at `ask.py`, and follow it to `loop.py`."""

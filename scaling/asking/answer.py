@@ -1,0 +1,239 @@
+"""What `ask` found, and how it is said."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from scaling.errors import listed
+from scaling.families import family_name
+from scaling.laws.caution import Caution
+from scaling.laws.comparison import Comparison, Standing
+from scaling.laws.decision import ALONE, NOTHING_LEARNT, WINNER, WITHIN_TOLERANCE
+from scaling.laws.summaries import decision_lines, score_format, verdict
+from scaling.printing import Printable, aligned, under_headings
+from scaling.study.units import format_count, format_duration, format_flops
+from scaling.tables.columns import COSTS, with_unit
+
+_STOPS = {
+    "decided": "the answer is decided",
+    "test set": "the held-out images are too few to say more",
+    "spend": "the spend allows no more",
+}
+_MOST_PLACES = 3
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A family's best `settings`, as sweep keys, and their evidence. `brief` has the main ones, and those changed.
+
+    `validation` is their score in the search, and `recipe_validation` that of the recipe. `neighbours` differ from them
+    in one `key`. A family that is not `tuned` may have a `remaining_gain`, which is None where it is not known.
+    """
+
+    settings: dict[str, Any]
+    brief: dict[str, Any] = field(default_factory=dict)
+    tuned: bool = False
+    why_not_tuned: str = ""
+    remaining_gain: float | None = None
+    validation: float | None = None
+    recipe_validation: float | None = None
+    neighbours: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def words(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.brief.items())
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The answer at one budget and subset, with each family's pick.
+
+    `model` is the folder of the leader's best run, and `obstacle` says what keeps an undecided answer so.
+    """
+
+    comparison: Comparison
+    subset: int
+    picks: dict[str, Pick]
+    model: str
+    stopped: str
+    obstacle: str = ""
+
+    @property
+    def settings(self) -> dict[str, dict[str, Any]]:
+        return {family: pick.settings for family, pick in self.picks.items()}
+
+    @property
+    def budget(self) -> str:
+        return with_unit(self.comparison.budget, COSTS[self.comparison.cost])
+
+    @property
+    def place(self) -> str:
+        return f"{self.budget} and {format_count(self.subset)} training images"
+
+    @property
+    def has_leader(self) -> bool:
+        return self.comparison.verdict != NOTHING_LEARNT
+
+    def to_dict(self) -> dict[str, Any]:
+        content = self.comparison.to_dict()
+        for standing in content["ranking"]:
+            standing |= asdict(self.picks[standing["family"]])
+            del standing["brief"]
+        more = {"subset": self.subset, "model_folder": self.model, "stopped": self.stopped, "obstacle": self.obstacle}
+        return content | more
+
+    def _standing(self, standing: Standing) -> str:
+        write = score_format(self.comparison)
+        pick = self.picks[standing.family]
+        score = write(standing.value)
+        if standing.low is not None and standing.high is not None:
+            score += f" ({write(standing.low)} to {write(standing.high)})"
+        parts = [score, "1 seed" if standing.seeds == 1 else f"{standing.seeds} seeds"]
+        if standing.diverged_seeds:
+            parts.append(f"and {standing.diverged_seeds} that diverged")
+        if pick.settings.get("freeze") == "body":
+            parts.append("as a linear probe")
+        parts.append("tuned" if pick.tuned else "not tuned")
+        return f"{family_name(standing.family)}: {', '.join(parts)}: {pick.words}"
+
+    def verdict_lines(self) -> list[str]:
+        comparison = self.comparison
+        if comparison.verdict == ALONE and not comparison.unscored:
+            return [f"Only {family_name(comparison.ranking[0].family)} was searched."]
+        return [verdict(comparison, with_model=False), *decision_lines(comparison)]
+
+    def lines(self) -> list[str]:
+        ranking = [f"{place}. {self._standing(each)}" for place, each in enumerate(self.comparison.ranking, 1)]
+        return [*self.verdict_lines(), *ranking, *filter(None, [self.obstacle])]
+
+    def _lead(self) -> str:
+        lead = self.comparison.margin.value if self.comparison.margin else 0
+        return f"{100 * lead:.1f}" if self.comparison.in_points else f"{lead:.2g}"
+
+    def lead(self) -> str:
+        comparison = self.comparison
+        if not self.has_leader:
+            return "no leader"
+        if not comparison.margin:
+            return score_format(comparison)(comparison.ranking[0].value)
+        words = f"{family_name(comparison.ranking[0].family)} by {self._lead()}"
+        if comparison.in_points:
+            words += " points"
+        return words if comparison.winner else f"{words} (no clear lead)"
+
+    def cell(self) -> str:
+        """Return the verdict in a word and a number, for a table of them."""
+        if not self.has_leader or not self.comparison.margin:
+            return self.lead()
+        lead = f"{family_name(self.comparison.ranking[0].family)} +{self._lead()}"
+        return {WINNER: lead, WITHIN_TOLERANCE: f"({lead})"}.get(self.comparison.verdict, f"{lead}?")
+
+
+@dataclass(frozen=True, repr=False)
+class Answer(Printable):
+    """What `ask` found: one of `answers` for each budget and subset, by a `metric` and under a `recipe`.
+
+    `stopped` is `decided`, `test set` or `spend`. The spend and the `runs` are over all calls with this question.
+    `families` has the runs and FLOPs that went to each, in the search and in fresh seeds, and its `outcome`.
+    """
+
+    data: str
+    answers: list[Finding]
+    spent_flops: int
+    spent_seconds: float
+    runs: int
+    trained_now: int
+    report: str
+    sweep: str
+    metric: str = "accuracy"
+    recipe: str = ""
+    notes: list[str] = field(default_factory=list)
+    cautions: list[Caution] = field(default_factory=list)
+    families: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def stopped(self) -> str:
+        return max((finding.stopped for finding in self.answers), key=list(_STOPS).index)
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.in_words(self.cautions)
+
+    def in_words(self, cautions: list[Caution]) -> list[str]:
+        """Say each caution once, with the places that it holds at unless that is all of them."""
+        names = {(each.comparison.budget, each.subset): each.place for each in self.answers}
+        places: dict[str, list[str]] = {}
+        for caution in cautions:
+            words = str(replace(caution, family=caution.family and family_name(caution.family)))
+            places.setdefault(words, []).extend([names[caution.place]] if caution.place else [])
+        lines = []
+        for words, at in places.items():
+            where = listed(at, "and at") if len(at) <= _MOST_PLACES else f"{len(at)} of the answers, up to {at[-1]}"
+            lines.append(f"{words} (At {where}.)" if 0 < len(at) < len(names) else words)
+        return lines
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {
+            "answers": [finding.to_dict() for finding in self.answers],
+            "cautions": list(map(asdict, self.cautions)),
+            "warnings": self.warnings,
+            "stopped": self.stopped,
+        }
+
+    @property
+    def _is_grid(self) -> bool:
+        return all(len({getattr(each, key) for each in self.answers}) > 1 for key in ("budget", "subset"))
+
+    def _overview(self) -> dict[str, list[str]]:
+        rows: dict[str, dict[str, str]] = {}
+        for finding in self.answers:
+            row = rows.setdefault(finding.budget, {"": finding.budget})
+            row[f"{format_count(finding.subset)} images"] = finding.cell()
+        table = aligned(list(rows.values())[::-1])
+        marks = {"(": "( ) is within the tolerance", "?": "? is undecided"}
+        legend = [text for mark, text in marks.items() if mark in table]
+        lines = table.splitlines() + ([f"{listed(legend, 'and')}."] if legend else [])
+        amount = "how many points" if self.answers[0].comparison.in_points else "how much"
+        return {f"Who leads on {self.data}, and by {amount}": lines}
+
+    def _trends(self) -> Iterator[str]:
+        if self._is_grid or len(self.answers) == 1:
+            return
+        first = self.answers[0]
+        if first.budget != self.answers[1].budget:
+            steps = "; ".join(f"{finding.lead()} at {finding.budget}" for finding in self.answers)
+            yield f"With more compute, on {format_count(first.subset)} images: {steps}."
+        else:
+            steps = "; ".join(f"{finding.lead()} on {format_count(finding.subset)} images" for finding in self.answers)
+            yield f"With more data, at {first.budget}: {steps}."
+
+    def heading(self, finding: Finding) -> str:
+        by = "" if self.metric == "accuracy" else f", by {self.metric.replace('_', ' ', 1)}"
+        return f"At {finding.place} of {self.data}{by}"
+
+    def sections(self) -> dict[str, list[str]]:
+        """Return all but the paths, as lines under headings. The largest budget and subset come first."""
+        sections = {self.heading(finding): finding.lines() for finding in reversed(self.answers)}
+        spent = f"{format_flops(self.spent_flops)} FLOPs and {format_duration(self.spent_seconds)}"
+        sections |= {
+            "How it changes": list(self._trends()),
+            "Warnings": self.warnings,
+            "The search": [
+                f"It started from {self.recipe}.",
+                f"{self.runs} runs took {spent}; {self.trained_now} of them trained now.",
+                f"It stopped because {_STOPS[self.stopped]}.",
+                *self.notes,
+                "Scores are those of fresh seeds on the test split, with 90% intervals over seeds and test images. "
+                "Related images count as one group.",
+            ],
+        }
+        return {heading: lines for heading, lines in sections.items() if lines}
+
+    def summary(self) -> str:
+        last = self.answers[-1]
+        files = [f"The sweep that reproduces this: {self.sweep}", f"The report: {self.report}"]
+        if last.has_leader:
+            usage = f"To label images with it: scaling predict {shlex.quote(last.model)} IMAGES"
+            files = [f"The leader's model: {last.model}", usage, *files]
+        return under_headings((self._overview() if self._is_grid else {}) | self.sections() | {"Files": files})

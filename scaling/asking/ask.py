@@ -1,0 +1,109 @@
+"""`scaling ask`: search each family's settings until a question is answered or the spend is gone."""
+
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from scaling.asking.question import Question
+from scaling.errors import listed
+from scaling.launch.launcher import Folder, open_launcher
+from scaling.launch.local import default_workers
+from scaling.launch.machine import machine_timings
+from scaling.launch.worker_pool import WorkerPool
+from scaling.printing import harmless
+from scaling.study.hardware import NamedHardware
+from scaling.study.resources import Resources
+from scaling.study.trust import trusting
+
+if TYPE_CHECKING:
+    from scaling.asking.answer import Answer
+    from scaling.asking.preview import Preview
+
+Several = Sequence[str | int | float] | str | int | float | None
+_SLURM_WORKERS = 8
+# Writing the report takes about as long as importing the libraries, on a busy machine as on an idle one.
+_LEAST_REPORT_SECONDS, _MOST_REPORT_SECONDS = 6, 20
+
+
+def ask(
+    data: Any,
+    out: Folder,
+    spend: str,
+    budgets: Several = None,
+    subsets: Several = None,
+    models: Several = None,
+    *,
+    metric: str | None = None,
+    tolerance: float | None = None,
+    max_latency: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    resources: Resources | None = None,
+    slurm: Folder | None = None,
+    quiet: bool = False,
+    pool: WorkerPool | None = None,
+    trust_code: bool = False,
+) -> "Answer":
+    """Find which family wins on some data at each budget and subset, and train what that takes in the study `out`.
+
+    `spend` is what the whole search may cost and a budget what one final model may, in FLOPs or time. `models` are
+    families or names. `tolerance` is in points, by default 0.5. `overrides` fix a setting, or with a list limit it.
+    """
+    started = time.monotonic()
+    question = Question.checked(data, spend, budgets, subsets, models, metric, tolerance, max_latency, overrides)
+
+    def tell(line: str) -> None:
+        if not quiet:
+            print(harmless(line), file=sys.stderr)
+
+    tell(f"Comparing {listed(question.models, 'and')} on {question.data}, for up to {spend}.")
+    with trusting(trust_code), open_launcher(resources, slurm, pool, workers=workers, quiet=quiet) as launcher:
+        # Imported here, so that the workers warm up meanwhile.
+        from scaling.asking.ladder import refuse_endless
+        from scaling.asking.loop import Clock, Loop
+        from scaling.asking.runs import Runs
+        from scaling.asking.setup import Setup
+
+        report_seconds = min(max(time.monotonic() - started, _LEAST_REPORT_SECONDS), _MOST_REPORT_SECONDS)
+        launcher = replace(launcher, standing="")
+        workers = workers or (_SLURM_WORKERS if launcher.cluster else default_workers(launcher.resources))
+        timings = launcher.timings()
+        refuse_endless(question, timings.on_gpu, workers * launcher.resources.ranks * launcher.resources.threads)
+        setup = Setup(Runs(question, Path(out), launcher.resources, timings, workers, launcher), Path(out))
+        return Loop(setup, launcher, Clock(started), report_seconds, tell).run()
+
+
+def plan_ask(
+    data: Any,
+    spend: str,
+    budgets: Several = None,
+    subsets: Several = None,
+    models: Several = None,
+    *,
+    metric: str | None = None,
+    max_latency: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    resources: Resources | None = None,
+    hardware: str | None = None,
+    trust_code: bool = False,
+) -> "Preview":
+    """Return what a new `ask` would start from and spend, without training or timing anything.
+
+    Its time is for this machine, or for some `hardware` such as `8xH100`.
+    """
+    question = Question.checked(data, spend, budgets, subsets, models, metric, None, max_latency, overrides)
+    resources = resources or Resources()
+    named = NamedHardware(hardware, resources.ranks) if hardware else None
+    from scaling.asking.preview import preview
+    from scaling.asking.runs import Runs
+    from scaling.asking.setup import Setup
+
+    with trusting(trust_code), tempfile.TemporaryDirectory() as nowhere:
+        timings = named or machine_timings(resources)
+        workers = workers or (named.workers if named else default_workers(resources))
+        return preview(Setup(Runs(question, Path(nowhere), resources, timings, workers), Path(nowhere)), named)

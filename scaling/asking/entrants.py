@@ -1,0 +1,335 @@
+"""What is compared: a family, a user's function, a named model or a pretrained one, each with a space and a start."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from scaling.asking.runs import Runs, Settings, settings_id
+from scaling.asking.score import Score
+from scaling.errors import InputError, located
+from scaling.families import find_family, resnet
+from scaling.families.family import Family
+from scaling.families.space import Choice, Log
+from scaling.families.tokens import PATCH_SIZE
+from scaling.families.training import SMALL_MUON, TRAINING_SPACE, images_seen, training_settings
+from scaling.models.later_families import divisors
+from scaling.models.user_code import is_code
+from scaling.optimize.steps import is_ordered, stepped, steps_between
+from scaling.study.augmentations import AUGMENTATIONS, with_mirror
+from scaling.study.journal import Place, Trial
+from scaling.study.recipes import recipe_settings
+from scaling.study.run import Run
+
+_OTHER_NAMES = {"bit": "resnet", "cnn": "resnet", "mlp-mixer": "mixer"}
+_STEP_KEYS = ("patch_size", "stem_stride")
+# What experts change first. A family is not tuned until each of these that it has was tried at another value.
+_MAIN_KEYS = (
+    *("optimizer", "freeze", "image_size", "pool", *_STEP_KEYS, "depth", "augmentation", "weight_decay"),
+    *("batch_size", "label_smoothing"),
+)
+# A shorter run is mostly warm-up and cooldown.
+FEWEST_STEPS = 12
+# One pixel of 24, for a search that turns shifts on.
+_FIRST_SHIFT = 0.042
+_SIZES_WITHOUT_A_DEFAULT = {"width": 32, "depth": 2}
+# Rules of thumb. A pretrained model has few steps, and so a small batch.
+_PRETRAINED = {"batch_size": 16, "warmup_steps": 5, "weight_decay": 0.01, "optimizer": "adamw"}
+_PROBE = {"freeze": "body", "lr": 0.01, "layer_decay": 1.0}
+_FINE_TUNE = {"freeze": "none", "lr": 0.001, "layer_decay": 0.75}
+_PRETRAINED_SPACE: dict[str, Log | Choice] = {
+    "freeze": Choice("body", "none"),
+    "layer_decay": Choice(0.6, 0.75, 1.0),
+    "batch_size": Log(8, 4096, multiple_of=8, step=2),
+}
+_LEAST_PRETRAINED_SIDE, _MOST_ENLARGED = 64, 4
+
+
+def value_in(run: Run, key: str) -> Any:
+    """Return a sweep key's value in a run, or None where it has none."""
+    whole, _, name = key.partition(".")
+    if key in ("width", "depth") and run.architecture.factory:
+        whole, name = "model_args", key
+    value = getattr(run.config, whole)
+    if name:
+        return json.loads(value or "{}").get(name)
+    return (value or "none") if key == "freeze" else value
+
+
+class Entrant:
+    """One entry of `--models`. `main_keys` must be tried before it counts as tuned, and `size_key` sets its size.
+
+    `latency` gives the seconds that a run's network takes for an image.
+    """
+
+    def __init__(self, model: str, runs: Runs, score: Score, latency: Callable[[Run], float]) -> None:
+        self.runs = runs
+        self._score = score
+        self._latency = latency
+        self.model = _OTHER_NAMES.get(model.lower(), model)
+        self.model_keys: Settings = {"model": self.model}
+        if score.wants_balance and "balance_classes" not in runs.question.settings:
+            self.model_keys["balance_classes"] = True
+        with located(f"--models {model}"):
+            self.family = runs.resolve.family(self.model)
+            # A short run, for what does not depend on the budget.
+            self.sample = runs.estimate(self._keys(self._first_values()) | {"budget": "1000 steps"})
+            self.space = self._space()
+        self.name = self.sample.config.family or self.sample.architecture.family
+        own_keys = [key for key in self.space if key.startswith("model_args.") or key in runs.question.listed]
+        ordered_keys = [key for key in own_keys if key.startswith("model_args.") and is_ordered(self.space[key])]
+        self.size_key = next((key for key in ("width", *ordered_keys, "depth") if key in self.space), None)
+        self.main_keys = [key for key in dict.fromkeys([*_MAIN_KEYS, *own_keys]) if key in self.space]
+        self.starts = cache(self._starts)
+
+    @property
+    def identity(self) -> str:
+        """What changes when the user's code or a model's weights do."""
+        code = [code.id for code in self.sample.codes]
+        return json.dumps([self.name, self.sample.config.model, code, self.sample.start_fingerprint])
+
+    def _keys(self, settings: Settings) -> Settings:
+        return self.runs.common | self.model_keys | settings
+
+    def _function_sizes(self) -> dict[str, int]:
+        if self.family or not is_code(self.model):
+            return {}
+        defaults = self.runs.resolve.size_arguments(self.model)
+        sizes = {key: value if type(value) is int else _SIZES_WITHOUT_A_DEFAULT[key] for key, value in defaults.items()}
+        return {key: value for key, value in sizes.items() if not self._is_set(key)}
+
+    def _first_values(self) -> Settings:
+        return self._function_sizes() | {key: values[0] for key, values in self.runs.question.listed.items()}
+
+    def _is_set(self, key: str) -> bool:
+        given = {name.removeprefix("model_args.") for name in self.runs.question.settings}
+        whole = self.runs.question.fixed.get("model_args") or {}
+        return key.removeprefix("model_args.") in {*given, *(json.loads(whole) if isinstance(whole, str) else whole)}
+
+    def named_recipe(self) -> Settings:
+        recipe = self.runs.question.fixed.get("recipe")
+        return recipe_settings(recipe, self.sample.config.model, None) if recipe else {}
+
+    def _family_space(self, family: Family) -> dict[str, Log | Choice]:
+        if family.layers:
+            return dict(family.space) | {key: TRAINING_SPACE[key] for key in ("whiten", "init")}
+        space = {}
+        for name, values in family.space.items():
+            key = name if name in ("width", "depth", "image_size") else f"model_args.{name}"
+            is_whole = isinstance(values, Log) and type(value_in(self.sample, key)) is int
+            space[key] = replace(values, multiple_of=values.multiple_of or 1) if is_whole else values  # type: ignore[type-var, union-attr]
+        return space
+
+    def _space(self) -> dict[str, Log | Choice]:
+        source = self.runs.source
+        shape = self.sample.architecture
+        space = {key: values for key, values in TRAINING_SPACE.items() if key not in ("whiten", "init")}
+        # Only those that mirror where that is safe, and that crop hard only on many photographs.
+        kinds = ["shift", "none", "mild_crop"]
+        if source.image_size >= 128 and len(source.train) >= 100_000:
+            kinds += ["crop", "deit_no_flip"]
+        mirrors = AUGMENTATIONS[self.sample.config.augmentation].mirror
+        space["augmentation"] = Choice(*(with_mirror(kind, mirrors) for kind in kinds))
+        sides = Log(4, source.image_size, multiple_of=1, step=1.3)
+        if self.family:
+            space |= self._family_space(self.family)
+            if self.family.layers or "image_size" not in space:
+                space["image_size"] = sides
+        elif self.sample.start:
+            space = {key: space[key] for key in ("lr", "weight_decay", "augmentation")} | _PRETRAINED_SPACE
+            if not (shape.factory or shape.takes_image_size or (shape.is_ours and shape.family in ("swin", "mixer"))):
+                least = min(_LEAST_PRETRAINED_SIDE, shape.image_size)
+                most = min(shape.image_size, max(least, _MOST_ENLARGED * source.image_size))
+                space["image_size"] = Log(least, most, multiple_of=shape.patch_size or 1, step=1.3)
+        else:
+            space["image_size"] = sides
+            for key, default in self._function_sizes().items():
+                unit = math.gcd(default, 4) if key == "width" else 1
+                space[key] = Log(unit, 16384 if key == "width" else 256, multiple_of=unit)
+            if shape.is_ours and "/" not in self.model:
+                space["patch_size" if shape.patch_size else "stem_stride"] = PATCH_SIZE
+        # A named recipe keeps all that it states, but for the two settings that its authors tuned.
+        stated = self.named_recipe().keys() - {"lr", "weight_decay"}
+        if self.runs.question.fixed.get("recipe"):
+            stated |= {"optimizer", "mixup", "label_smoothing"}
+        space = {key: values for key, values in space.items() if key not in stated and not self._is_set(key)}
+        return space | {key: Choice(*values) for key, values in self.runs.question.listed.items()}
+
+    def repaired(self, settings: Settings, before: Settings) -> Settings:
+        """Return settings that go together, after a change from those `before`."""
+        if not self.family and not self.sample.start and "recipe" not in self.runs.question.fixed:
+            # A family's recipe adds these by itself.
+            settings = {key: value for key, value in settings.items() if key not in SMALL_MUON}
+            if (self.runs.common | settings).get("optimizer") == "muon":
+                settings |= self._without_set(SMALL_MUON)
+        return self._in_whole_patches(settings, before)
+
+    def _in_whole_patches(self, settings: Settings, before: Settings) -> Settings:
+        """A new patch size keeps the patches a side, where the resolution is free to follow."""
+        whole = self.runs.common | settings
+        key = next((key for key in _STEP_KEYS if whole.get(key)), None)
+        if key is None or "image_size" not in whole:
+            return settings
+        step = whole[key]
+        side = whole["image_size"]
+        sides = self.space.get("image_size")
+        if isinstance(sides, Log) and "image_size" in before:
+            keeps_grid = side == before["image_size"] and key in before
+            cells = round(side / (before[key] if keeps_grid else step))
+            return settings | {"image_size": step * max(1, min(max(2, cells), int(sides.high) // step))}
+        if isinstance(self.space.get(key), Log):
+            return settings | {key: min(divisors(side), key=lambda each: abs(math.log(each / step)))}
+        return settings
+
+    def _resolved(self, settings: Settings, place: Place) -> Run:
+        return self.runs.estimate(self._keys(settings) | self.runs.place_keys(place))
+
+    def is_quick_enough(self, run: Run) -> bool:
+        limit = self.runs.question.max_latency
+        return limit is None or self._latency(run) <= limit
+
+    def trial(self, settings: Settings, place: Place, reason: str = "") -> Trial | None:
+        """Return a trial of some settings, or None if they cannot be trained there or are too slow in use."""
+        trial = Trial(family=self.name, settings=settings, place=place, reason=reason)
+        try:
+            run = self.runs.estimate(self.runs.keys(trial))
+        except InputError:
+            return None
+        trial.settings_id = settings_id(run)
+        return trial if run.steps >= FEWEST_STEPS and self.is_quick_enough(run) else None
+
+    def _read(self, run: Run, given: Settings) -> Settings:
+        """Return a run's value for each key of the space, with those of a `--set` list moved onto that list."""
+        shape = run.architecture
+        values = {}
+        for key, allowed in self.space.items():
+            value = value_in(run, key)
+            if value is None and key in _STEP_KEYS:
+                value = shape.patch_size if key == "patch_size" else shape.first_stride
+            if key == "max_shift" and AUGMENTATIONS[run.config.augmentation].crop != "shift":
+                value = _FIRST_SHIFT
+            if (options := self.runs.question.listed.get(key)) and value not in options:
+                if is_ordered(allowed) and value is not None:
+                    value = min(
+                        options, key=lambda option, value=value: abs(math.log((option + 1e-9) / (value + 1e-9)))
+                    )
+                else:
+                    value = given.get(key, options[0])
+            values[key] = value
+        return values
+
+    def _from_family(self, place: Place) -> Settings:
+        where = self.runs.place_keys(place)
+        start = self._read(self.runs.exact([self._keys(where)])[0], {})
+        if chosen := {key: start[key] for key in self.runs.question.listed}:
+            start = self._read(self.runs.exact([self._keys(chosen | where)])[0], chosen) | chosen
+        return start
+
+    def _steps(self, settings: Settings, place: Place) -> tuple[float, float]:
+        """Return the steps that a budget buys, even if less than one, and their FLOPs."""
+        run = self.runs.estimate(self._keys(settings) | {"budget": "1 steps"})
+        in_flops = self.runs.question.budget_unit == "flops"
+        steps = place.budget / (run.step_flops if in_flops else self.runs.timings.step_seconds(run))
+        return steps, steps * run.step_flops
+
+    def _sized(self, settings: Settings, key: str, place: Place, wanted_steps: Callable[[float], float]) -> Settings:
+        """Move one key until the budget buys about the steps that suit its FLOPs."""
+
+        def miss(candidate: Settings) -> float:
+            steps, flops = self._steps(candidate, place)
+            return abs(math.log(steps / wanted_steps(flops)))
+
+        best = settings
+        for direction in (-1, 1):
+            value = settings[key]
+            while (moved := stepped(self.space[key], value, direction)) != value:
+                value = moved
+                candidate = self.repaired(settings | {key: value}, settings)
+                try:
+                    if miss(candidate) > miss(best):
+                        break
+                except InputError:
+                    if abs(steps_between(self.space[key], best[key], value)) > 3:
+                        break
+                else:
+                    best = candidate
+        return best
+
+    def _without_set(self, settings: Settings) -> Settings:
+        return {key: value for key, value in settings.items() if key not in self.runs.question.fixed}
+
+    def _on_lists(self, settings: Settings) -> Settings:
+        """Return settings with a value for every key of the space, and only values that `--set` allows."""
+        settings = self._without_set(settings)
+        run = self.runs.estimate(self._keys(self._first_values() | settings) | {"budget": "1 steps"})
+        return settings | self._read(run, self._first_values())
+
+    def _from_scratch(self, place: Place) -> Settings:
+        """Give a network that has no recipe the families' training, and a size and resolution to suit the budget."""
+        question = self.runs.question
+        source = self.runs.source
+        start = self._on_lists({})
+        flops = max(1e6, self._steps(start, place)[1])
+        if "recipe" not in question.fixed:
+            side = resnet.recipe(flops, place.subset, source.image_size, len(source.classes))["image_size"]
+            training = training_settings(flops, place.subset, side)
+            # The first two are for our own layers, and `repaired` adds the others.
+            dropped = ["whiten", "stochastic_depth", *SMALL_MUON]
+            training["augmentation"] = with_mirror(
+                training["augmentation"], AUGMENTATIONS[self.sample.config.augmentation].mirror
+            )
+            start = self._on_lists({key: value for key, value in training.items() if key not in dropped})
+            smaller = self.repaired(start | {"image_size": side}, start)
+            if self.size_key and isinstance(self.space.get("image_size"), Log) and self.trial(smaller, place):
+                start = smaller
+        batch = value_in(self.runs.estimate(self._keys(start) | {"budget": "1 steps"}), "batch_size")
+        if key := self.size_key or ("image_size" if "image_size" in self.space else None):
+            start = self._sized(start, key, place, lambda flops: images_seen(flops, place.subset) / batch)
+        return start
+
+    def _pretrained(self, place: Place) -> list[Settings]:
+        usual = {} if "recipe" in self.runs.question.fixed else _PRETRAINED
+        starts = [self._on_lists(usual | tuning) for tuning in (_PROBE, _FINE_TUNE)]
+        if "image_size" not in self.space:
+            return starts
+        sides = self.space["image_size"]
+        if isinstance(sides, Log):
+            starts = [start | {"image_size": sides.nearest(sides.high)} for start in starts]
+        # Two passes over a small data set, or 300 steps on a large one.
+        steps = min(300, max(2 * FEWEST_STEPS, 2 * place.subset / _PRETRAINED["batch_size"]))  # type: ignore[operator]
+        return [self._sized(start, "image_size", place, lambda _: steps) for start in starts]
+
+    def _within_latency(self, start: Settings, place: Place) -> Settings:
+        """Shrink a start until it meets `--max-latency`."""
+        keys = [key for key in ("depth", self.size_key, "image_size") if key in self.space]
+        while not self.is_quick_enough(run := self._resolved(start, place)):
+            smaller = (self.repaired(start | {key: stepped(self.space[key], start[key], -2)}, start) for key in keys)
+            if not (shrunk := next((each for each in smaller if each != start), None)):
+                raise InputError(
+                    f"no {self.name} meets --max-latency: the quickest takes {1000 * self._latency(run):.3g} ms for an "
+                    "image here. Raise the limit, or leave it out of --models."
+                )
+            start = shrunk
+        return start
+
+    def _starts(self, place: Place) -> list[Settings]:
+        """Return where the search begins. The first is the recipe, and a pretrained model has a second."""
+        if self.sample.start:
+            starts = self._pretrained(place)
+        else:
+            starts = [self._from_family(place) if self.family else self._from_scratch(place)]
+        return [self._within_latency(self.repaired(start, start), place) for start in starts]
+
+
+def entrants_of(runs: Runs, score: Score, latency: Callable[[Run], float]) -> list[Entrant]:
+    """Return the entrants under their families' names, or under their own where two share a family."""
+    distinct = (Entrant(model, runs, score, latency) for model in runs.question.models)
+    entrants = list({entrant.identity + entrant.sample.config_id: entrant for entrant in distinct}.values())
+    names = [entrant.name for entrant in entrants]
+    for entrant in entrants:
+        if names.count(entrant.name) > 1 and not find_family(entrant.model):
+            entrant.name = entrant.model_keys["family"] = entrant.model.lower()
+        runs.models[entrant.name] = entrant.model_keys
+    return entrants

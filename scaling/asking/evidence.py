@@ -1,0 +1,130 @@
+"""Settings that come from a study's files, and may be someone else's: its other runs, and its journal."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from scaling.asking.entrants import Entrant, value_in
+from scaling.asking.runs import Settings, settings_id
+from scaling.asking.score import Score
+from scaling.errors import InputError, shown
+from scaling.families.space import Choice
+from scaling.study.config import READING_KEYS
+from scaling.study.folder import Study
+from scaling.study.journal import FIRST_FRESH_SEED, Place, Trial
+from scaling.study.run import DESCRIBING_KEYS, FAMILY_KEYS, OBSERVING_KEYS, SHAPE_KEYS, Run
+from scaling.study.trust import trusts_all
+from scaling.study.units import parse_budget
+from scaling.study.unstated import UNSTATED
+from scaling.tables.budgets import SAME_BUDGET
+
+_OF_SCORING = {"eval_every", "max_val_images", "max_test_images", "seed", "refit"}
+# None of these can name code, a file or an address.
+_PLAIN_KEYS = sorted(
+    {*UNSTATED, *SHAPE_KEYS, *FAMILY_KEYS, "image_size", "pre_logits"} - {"objective", "objective_args", *_OF_SCORING}
+)
+_NOT_OF_THE_RESULT = {*_OF_SCORING, *OBSERVING_KEYS, *DESCRIBING_KEYS, *READING_KEYS, "recipe", "mirror"}
+_MOST_RUNS = 300
+
+
+def _is_plain(entrant: Entrant, key: str, value: Any) -> bool:
+    if key == "model":
+        # Without a colon it is one of our names, or a folder, whose code is checked when it is loaded.
+        return ":" not in str(value)
+    values = entrant.space.get(key)
+    if key in _PLAIN_KEYS or values is None:
+        return key in _PLAIN_KEYS
+    return type(value) in (int, float) or (isinstance(values, Choice) and value in values)
+
+
+def check_journal(trials: Iterable[Trial], entrants: Sequence[Entrant], path: Path) -> None:
+    """Refuse a journal that names what the user's command does not."""
+    by_name = {entrant.name: entrant for entrant in entrants}
+    for trial in trials:
+        if trial.family not in by_name:
+            raise InputError(f"{path} is of another question. Delete it: the search starts anew, and its runs count.")
+        entrant = by_name[trial.family]
+        for key, value in trial.settings.items():
+            if not (trusts_all() or _is_plain(entrant, key, value) or value == entrant.starts(trial.place)[0].get(key)):
+                raise InputError(
+                    f"{path} sets {shown(key)} to {shown(value)}, which this command does not, and which may run code. "
+                    "Read that file. Then pass --trust-code, or delete it: the search starts anew, and its runs count."
+                )
+
+
+def _is_of(entrant: Entrant, run: Run) -> bool:
+    ours, theirs = (
+        (
+            [code.id for code in each.codes],
+            each.start_fingerprint,
+            each.teacher_fingerprint,
+            each.config.objective,
+            each.config.objective_args,
+            each.config.subset_seed if run.subset_size < run.available_images else 0,
+        )
+        for each in (entrant.sample, run)
+    )
+    if entrant.family and entrant.family.layers:
+        return ours == theirs and run.architecture.is_ours and run.architecture.family == entrant.family.name
+    return ours == theirs and run.config.model == entrant.sample.config.model
+
+
+def _settings_of(entrant: Entrant, run: Run, place: Place) -> Settings | None:
+    """Return the keys that train a run again, or None if it breaks what the user has set or is not safe to repeat."""
+    question = entrant.runs.question
+    start = entrant.starts(place)[0]
+    recipe = entrant.runs.estimate(entrant.runs.keys(Trial(family=entrant.name, settings=start, place=place)))
+    stated = {*question.fixed, *entrant.named_recipe()} - entrant.space.keys() - _NOT_OF_THE_RESULT
+    if any(value_in(run, key) != value_in(recipe, key) for key in stated):
+        return None
+    settings = {key: value for key in {**start, **entrant.space} if (value := value_in(run, key)) is not None}
+    limited = [key for key in (*question.listed, "augmentation") if key in entrant.space]
+    if any(settings.get(key) != start[key] and settings.get(key) not in entrant.space[key] for key in limited):  # type: ignore[operator]
+        return None
+    for key in _PLAIN_KEYS:
+        follows_length = key == "warmup_steps" and run.from_recipe
+        if key not in settings and value_in(run, key) != value_in(recipe, key) and not follows_length:
+            settings[key] = value_in(run, key)
+    if run.config.model != recipe.config.model:
+        settings["model"] = run.config.model
+    is_plain = all(_is_plain(entrant, key, value) or value == start.get(key) for key, value in settings.items())
+    return settings if is_plain else None
+
+
+def other_runs(
+    study: Study, own_ids: set[str], entrants: Sequence[Entrant], places: Sequence[Place], score: Score
+) -> Iterator[Trial]:
+    """Yield a study's other runs that bear on a question. Those at one of its `places` may become a family's pick."""
+    runs = entrants[0].runs
+    unit = runs.question.budget_unit
+    scored = []
+    for run in study.runs():
+        if run.id in own_ids or run.config.seed >= FIRST_FRESH_SEED or run.data_fingerprint != runs.source.fingerprint:
+            continue
+        val_images = min(len(runs.source.val), run.config.max_val_images or math.inf)
+        value = (study.result(run) or {"metrics": {}})["metrics"].get(score.column("val"))
+        is_comparable = unit == "flops" or parse_budget(run.config.budget).unit == unit
+        if value is not None and is_comparable and val_images >= runs.held_out_images("val"):
+            scored.append((score.sign * value, run))
+    for value, run in sorted(scored, key=lambda pair: -pair[0])[:_MOST_RUNS]:
+        budget = run.train_flops if unit == "flops" else float(parse_budget(run.config.budget).amount)
+        nearest = min(places, key=lambda place: place.distance(Place(budget, run.subset_size)))
+        is_there = nearest.subset == run.subset_size and abs(budget / nearest.budget - 1) <= SAME_BUDGET
+        place = nearest if is_there else Place(float(f"{budget:.2g}"), run.subset_size)
+        for entrant in entrants:
+            if not _is_of(entrant, run) or not (settings := _settings_of(entrant, run, nearest)):
+                continue
+            # What may become a pick must give this very run again.
+            again = entrant.trial(settings, place) if is_there else None
+            if not is_there or (again and again.settings_id == settings_id(run)):
+                yield Trial(
+                    family=entrant.name,
+                    settings=settings,
+                    place=place,
+                    seed=run.config.seed,
+                    settings_id=settings_id(run),
+                    run_id=run.id,
+                    had=True,
+                    score=value,
+                )

@@ -1,0 +1,136 @@
+"""The places that a search climbs: a budget where none is given, the goals that the spend reaches, and a scout."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from scaling.asking.entrants import FEWEST_STEPS, Entrant
+from scaling.asking.question import YEAR_SECONDS, Question, as_typed
+from scaling.asking.runs import Runs
+from scaling.asking.seeds import fresh_seeds
+from scaling.errors import InputError
+from scaling.study.journal import Place, Trial
+from scaling.study.units import format_duration
+
+_ROUND_BUDGETS = [float(f"{digit}e{power}") for power in range(6, 27) for digit in (1, 1.5, 2, 3, 5, 7)]
+_A_DECADE = 6
+# A chosen budget leaves the spend of so many final models for each family. A further subset needs fewer.
+_USUAL_MODELS, _FOR_A_FURTHER_SUBSET = 16, 10
+# A run of fewer steps says little about a longer one.
+_TELLING_STEPS = 40
+_SCOUT_SHARES = (1 / 8, 1 / 4)
+# FLOPs a second that no core, and no card, gets past in training.
+_BEST_SPEEDS = {False: 2e11, True: 2e15}
+
+
+def refuse_endless(question: Question, on_gpu: bool, devices: int) -> None:
+    """Refuse FLOPs that this hardware could not train in a year, even at its peak."""
+    flag, amount, unit = "--spend", question.spend, question.spend_unit
+    if question.budgets:
+        flag, amount, unit = "--budget", question.budgets[0], question.budget_unit
+    seconds = amount / devices / _BEST_SPEEDS[on_gpu]
+    if unit == "flops" and seconds > YEAR_SECONDS:
+        raise InputError(
+            f'{flag} "{as_typed(amount, unit)}" would take this hardware over {format_duration(seconds)}. Lower it, or '
+            "price it for other hardware with --dry-run --hardware 8xH100."
+        )
+
+
+class Ladder:
+    def __init__(self, entrants: Sequence[Entrant], runs: Runs, subsets: Sequence[int]) -> None:
+        self._entrants = entrants
+        self._runs = runs
+        self._subsets = subsets
+        self._question = runs.question
+
+    def _recipe(self, entrant: Entrant, place: Place, fewest_steps: int) -> Trial | None:
+        try:
+            trial = entrant.trial(entrant.starts(place)[0], place)
+        except InputError as error:
+            if "less than one step" in str(error):
+                return None
+            raise
+        return trial if trial and self._runs.estimate(self._runs.keys(trial)).steps >= fewest_steps else None
+
+    def _recipes(self, budget: float, subsets: Sequence[int], fewest_steps: int = FEWEST_STEPS) -> list[Trial]:
+        """Return every family's recipe on some subsets, or nothing if the budget is too small for one."""
+        trials = []
+        for subset in subsets:
+            for entrant in self._entrants:
+                if not (trial := self._recipe(entrant, Place(budget, subset), fewest_steps)):
+                    return []
+                trials.append(trial)
+        return trials
+
+    def _price(self, recipes: Sequence[Trial], seeds: int) -> float:
+        return self._runs.price([seed for recipe in recipes for seed in fresh_seeds(recipe, range(seeds), "")])
+
+    def time_recipes(self, budget: float) -> None:
+        recipes = self._recipes(budget, self._subsets[-1:])
+        self._runs.time([self._runs.estimate(self._runs.keys(trial)) for trial in recipes])
+
+    def _affordable_budget(self, spend: float) -> float:
+        models = _USUAL_MODELS + _FOR_A_FURTHER_SUBSET * (len(self._subsets) - 1)
+
+        def is_small_enough(at: int) -> bool:
+            recipes = self._recipes(_ROUND_BUDGETS[at], self._subsets[-1:]) if at < len(_ROUND_BUDGETS) else None
+            return recipes is not None and self._price(recipes, models) <= spend
+
+        if self._question.spend_unit == "flops":
+            at = max(0, bisect_right(_ROUND_BUDGETS, spend / models / len(self._entrants)) - 1)
+        else:
+            at = 2 * _A_DECADE
+            while is_small_enough(at + _A_DECADE):
+                at += _A_DECADE
+            for stride in (3, 1, 1):
+                at += stride if is_small_enough(at + stride) else 0
+        return next(budget for budget in _ROUND_BUDGETS[at:] if self._recipes(budget, self._subsets, _TELLING_STEPS))
+
+    def choose_budget(self, spend: float) -> float:
+        """Return a round budget that leaves a spend enough for a search. A time is turned into FLOPs by timing."""
+        budget = self._affordable_budget(spend)
+        for _ in range(3 if self._question.spend_unit == "seconds" else 0):
+            self.time_recipes(timed := budget)
+            budget = self._affordable_budget(spend)
+            if 1 / 10 <= budget / timed <= 10:
+                break
+        return budget
+
+    def _refuse_tiny(self, budget: float) -> None:
+        unit = self._question.budget_unit
+        for entrant in self._entrants:
+            if not all(self._recipe(entrant, Place(budget, subset), FEWEST_STEPS) for subset in self._subsets):
+                least = next(
+                    more for more in (budget * 2**n for n in range(1, 99)) if self._recipes(more, self._subsets)
+                )
+                raise InputError(
+                    f'--budget "{as_typed(budget, unit)}" is too small to train {entrant.name} at all. '
+                    f'Give --budget "{as_typed(least, unit)}" or more.'
+                )
+
+    def goals(self, budgets: Sequence[float], spend: float, reached: float) -> tuple[list[Place], dict[float, float]]:
+        """Return the goals, and the spend that each budget left out would need. Those up to `reached` stay."""
+        self._refuse_tiny(budgets[0])
+        unit = self._question.spend_unit
+        kept, left_out, recipes = [], {}, []
+        for budget in budgets:
+            recipes += self._recipes(budget, self._subsets)
+            # One seed of each recipe is an answer. A further budget must not cost the others their intervals.
+            needed = self._price(recipes, 1 if budget == budgets[0] else 2)
+            if budget <= reached or needed <= spend:
+                kept.append(budget)
+            else:
+                left_out[budget] = needed + self._question.spend - spend
+        if not kept:
+            least = left_out[budgets[0]] * (1.3 if unit == "seconds" else 1)
+            way_out = " Or lower --budget." if self._question.budgets else ""
+            raise InputError(
+                f'--spend "{as_typed(self._question.spend, unit)}" is too small to train each family once. The least '
+                f'that would do is --spend "{as_typed(least, unit)}", and a proper search takes ten times that.{way_out}'
+            )
+        return [Place(budget, subset) for budget in kept for subset in self._subsets], left_out
+
+    def scout(self, lowest_budget: float) -> Place | None:
+        """Return a cheap place for first tries, if every family can train there."""
+        budgets = (lowest_budget * share for share in _SCOUT_SHARES)
+        budget = next((each for each in budgets if self._recipes(each, self._subsets[-1:], _TELLING_STEPS)), None)
+        return Place(budget, self._subsets[-1]) if budget else None

@@ -1,0 +1,94 @@
+"""What an `ask` would do: `--dry-run`."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from scaling.asking.search import MOST_SEEDS
+from scaling.asking.setup import Setup
+from scaling.families import family_name
+from scaling.printing import Printable, aligned, under_headings
+from scaling.study.hardware import NamedHardware
+from scaling.study.timings import START_SECONDS
+from scaling.study.units import format_count, format_duration, format_flops
+
+
+@dataclass(frozen=True, repr=False)
+class Preview(Printable):
+    """Each family's `recipes`, and the runs of each in the `rounds`. Tuning or a verdict may end a search sooner."""
+
+    data: list[str]
+    metric: str
+    recipe: str
+    recipes: list[dict[str, Any]]
+    rounds: list[dict[str, Any]]
+    flops: float
+    wall_seconds: float
+    time_basis: str
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def summary(self) -> str:
+        recipes = [
+            f"{family_name(row['family'])} at {row['budget']} on {format_count(row['subset'])} images: "
+            f"{format_count(row['params'])} parameters, {row['epochs']:.3g} epochs, "
+            + " ".join(f"{key}={value}" for key, value in row["settings"].items())
+            for row in self.recipes
+        ]
+        cost = (
+            f"Up to {format_flops(self.flops)} FLOPs, in about {format_duration(self.wall_seconds)} {self.time_basis}."
+        )
+        return under_headings(
+            {
+                "The plan. Nothing was trained": [cost, *aligned(self.rounds).splitlines(), *self.notes],
+                f"The search starts from {self.recipe}, and goes by {self.metric}": recipes,
+                "The data": self.data,
+            }
+        )
+
+
+def preview(setup: Setup, hardware: NamedHardware | None) -> Preview:
+    question = setup.question
+    runs = setup.runs
+    spend = question.spend - (START_SECONDS if question.spend_unit == "seconds" else 0)
+    setup.settle(spend)
+    search = setup.search
+    tunings = search.tunings()
+    planned = search.planned_runs(tunings, spend - search.for_seeds(tunings, spend))
+    trials = {place: [tuning.recipe(place) for tuning in tunings] for place in search.places}
+    searched = [trial for place in search.places for trial in trials[place] * planned[place.budget]]
+    tested = [trial for goal in search.goals for trial in trials[goal]]
+    seeds = max(1, min(MOST_SEEDS, int((spend - runs.price(searched)) / runs.price(tested))))
+    every_run = [runs.estimate(runs.keys(trial)) for trial in (*searched, *tested * seeds)]
+
+    rounds = [
+        {"budget": setup.budget_words(budget), "purpose": "search", "runs of each family on a subset": count}
+        for budget, count in planned.items()
+        if count
+    ]
+    rounds += [
+        {"budget": setup.budget_words(budget), "purpose": "fresh seeds", "runs of each family on a subset": seeds}
+        for budget in dict.fromkeys(goal.budget for goal in search.goals)
+    ]
+    recipes = []
+    for trial in tested:
+        run = runs.estimate(runs.keys(trial))
+        place = {"family": trial.family, "budget": setup.budget_words(trial.place.budget), "subset": trial.place.subset}
+        size = {"params": run.params, "steps": run.steps, "epochs": run.images_seen / run.subset_size}
+        recipes.append(place | size | {"settings": trial.settings | {"precision": run.config.precision}})
+    basis = (
+        f"on {hardware.name}: {hardware.basis}" if hardware else "on this machine: an estimate, since nothing was timed"
+    )
+    untuned = [] if searched else ["The spend is too small to search, so the recipes would be compared untuned."]
+    return Preview(
+        data=list(runs.resolve.readings.values()),
+        metric=setup.score.name,
+        recipe=setup.recipe_words,
+        recipes=recipes,
+        rounds=rounds,
+        flops=sum(run.train_flops for run in every_run),
+        wall_seconds=START_SECONDS + runs.wall_seconds(every_run),
+        time_basis=basis,
+        notes=[*untuned, *setup.notes(), *map(str, setup.cautions)],
+    )

@@ -1,0 +1,140 @@
+"""From a search's trials to real runs, and what those cost."""
+
+import heapq
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from scaling.asking.question import Question
+from scaling.launch.launcher import Launcher
+from scaling.study.config import parse_config
+from scaling.study.folder import Study, is_study
+from scaling.study.journal import Place, Trial
+from scaling.study.resources import Resources
+from scaling.study.run import SEARCH_LABEL, Run
+from scaling.study.timings import RUN_SECONDS, Timings, measured_steps
+from scaling.study.units import format_exactly
+from scaling.sweep.calibrate import Calibration
+from scaling.sweep.resolve import Resolver
+
+Settings = dict[str, Any]
+# More would cost a small run more time than they take off its noise.
+_MOST_VAL_IMAGES = 5000
+_NEVER = 10**9
+
+
+def settings_id(run: Run) -> str:
+    """Return what is the same for all runs of one choice of settings, however they are seeded and scored."""
+    ignored: Settings = {"eval_every": None, "max_val_images": None, "max_test_images": None}
+    if run.from_recipe:
+        # It follows from the length.
+        ignored["warmup_steps"] = 0
+    return run.changed(config=run.config.model_copy(update=ignored)).config_id
+
+
+class Runs:
+    """The runs of one question. Without a `launcher` nothing is timed, and times are estimates."""
+
+    def __init__(
+        self,
+        question: Question,
+        out: Path,
+        resources: Resources,
+        timings: Timings,
+        workers: int,
+        launcher: Launcher | None = None,
+    ) -> None:
+        self.question = question
+        self.timings = timings
+        self.workers = workers
+        self.launcher = launcher
+        self.resolve = Resolver(self._estimated_seconds, resources)
+        data, self.source = self.resolve.open(
+            parse_config(question.fixed | {"data": question.data, "model": "", "budget": ""})
+        )
+        self.common: Settings = {"data": data}
+        if not question.fixed.get("early_stopping"):
+            self.common["eval_every"] = _NEVER
+        if len(self.source.val) > _MOST_VAL_IMAGES:
+            self.common["max_val_images"] = _MOST_VAL_IMAGES
+        self.common |= question.fixed
+        # The keys that say which model each family's trials are of.
+        self.models: dict[str, Settings] = {}
+        # Wall time over what the timings alone would make of the latest rounds.
+        self.slowdown = 1.0
+        self._calibration = Calibration(out / "calibration", brief=not timings.on_gpu)
+        self._estimates: dict[str, Run] = {}
+
+    def _estimated_seconds(self, run: Run) -> float:
+        return self.timings.step_seconds(run)
+
+    def held_out_images(self, split: str) -> int:
+        return min(len(getattr(self.source, split)), self.common.get(f"max_{split}_images") or _NEVER)
+
+    def place_keys(self, place: Place) -> Settings:
+        subset = "all" if place.subset == len(self.source.train) else place.subset
+        return {"budget": f"{format_exactly(place.budget)} {self.question.budget_unit}", "subset": subset}
+
+    def keys(self, trial: Trial) -> Settings:
+        """Return a trial as sweep keys. Only fresh seeds read the test split."""
+        keys = self.common | self.models[trial.family] | trial.settings | self.place_keys(trial.place)
+        return keys | {"seed": trial.seed} | ({} if trial.is_fresh else {"max_test_images": 0, "transfer": ()})
+
+    def estimate(self, keys: Settings) -> Run:
+        """Resolve some keys. A budget in time gets its steps from the timings of similar runs."""
+        name = json.dumps(keys, sort_keys=True)
+        if name not in self._estimates:
+            self._estimates[name] = self.resolve(keys, sweep=SEARCH_LABEL)
+        return self._estimates[name]
+
+    def exact(self, wanted: Sequence[Settings]) -> list[Run]:
+        """Resolve runs that are to be trained. Under a budget in time, each new kind of run is timed first."""
+        if self.question.budget_unit == "flops" or not self.launcher:
+            return list(map(self.estimate, wanted))
+        self.resolve.step_seconds = self._calibration.step_seconds
+        try:
+            while True:
+                runs = [self.resolve(keys, sweep=SEARCH_LABEL) for keys in wanted]
+                if not self._calibration.missing:
+                    return runs
+                self.time([])
+        finally:
+            self.resolve.step_seconds = self._estimated_seconds
+
+    def time(self, runs: Sequence[Run]) -> None:
+        """Time some kinds of run on the workers that will train them, unless the study has their timings."""
+        for run in runs:
+            self._calibration.step_seconds(run)
+        if self.launcher and self._calibration.missing:
+            self._calibration.measure(replace(self.launcher, log_to_wandb=False, retry_failed=True).train)
+        if is_study(self._calibration.folder):
+            study = Study(self._calibration.folder)
+            self.learn_timings(study, list(study.runs()))
+
+    def learn_timings(self, study: Study, runs: Sequence[Run]) -> None:
+        if self.launcher:
+            self.timings = Timings(self.timings.measured | measured_steps(study, runs), self.timings.on_gpu)
+
+    def wall_seconds(self, runs: Sequence[Run]) -> float:
+        """Return how long the workers take over some runs, by the timings alone."""
+        lengths = []
+        for run in runs:
+            scored = self.held_out_images("val")
+            if run.config.max_test_images != 0:
+                scored += self.held_out_images("test")
+            training = run.steps * self.timings.step_seconds(run)
+            lengths.append(RUN_SECONDS + training + self.timings.scoring_seconds(run, scored))
+        ends = [0.0] * self.workers
+        for seconds in sorted(lengths, reverse=True):
+            heapq.heapreplace(ends, ends[0] + seconds)
+        return max(ends)
+
+    def price(self, trials: Sequence[Trial]) -> float:
+        """Return what a round of these trials would take of the spend."""
+        # All fresh seeds cost the same, so one is resolved for them.
+        runs = [self.estimate(self.keys(trial) | {"seed": 0}) for trial in trials]
+        if self.question.spend_unit == "flops":
+            return sum(run.train_flops for run in runs)
+        return self.slowdown * self.wall_seconds(runs)

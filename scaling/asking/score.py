@@ -1,0 +1,70 @@
+"""The score that a search raises, and that its verdict goes by."""
+
+from dataclasses import dataclass
+
+from scaling.data.source import Source, class_counts
+from scaling.errors import InputError, shown, suggestion
+
+# Classes are lopsided where one has this many times the images of another. The added images keep a tiny data set
+# from being so by chance.
+_LOPSIDED, _ADDED_IMAGES = 3, 3
+# Where the trainer stops recording these scores.
+_MOST_CLASSES = {"auroc": 100, "recall": 1000}
+
+
+@dataclass(frozen=True)
+class Score:
+    """`name` is as `--metric` has it."""
+
+    name: str
+    is_lopsided: bool
+
+    @classmethod
+    def of(cls, name: str | None, source: Source) -> "Score":
+        classes = list(source.classes)
+        counts = class_counts(source.train, len(classes))
+        is_lopsided = bool(counts.max() + _ADDED_IMAGES >= _LOPSIDED * (counts[counts > 0].min() + _ADDED_IMAGES))
+        name = name or ("balanced_accuracy" if is_lopsided else "accuracy")
+        kind, _, class_name = name.partition(":")
+        if len(classes) > _MOST_CLASSES.get(kind, len(classes)):
+            raise InputError(f"--metric {kind} takes up to {_MOST_CLASSES[kind]} classes. Use balanced_accuracy or f1.")
+        if kind == "recall" and class_name not in classes:
+            raise InputError(f"--metric: there is no class {shown(class_name)}. {suggestion(class_name, classes[:50])}")
+        for split_name, split in (("validation", source.val), ("test", source.test)):
+            if kind in _MOST_CLASSES:
+                held_out = class_counts(split, len(classes))
+                if not held_out[classes.index(class_name)] if class_name else (held_out > 0).sum() < 2:
+                    raise InputError(f"--metric {name}: the {split_name} split lacks a class for it. Add images.")
+        return cls(name, is_lopsided)
+
+    def column(self, split: str) -> str:
+        return f"{split}/{self.name.replace('recall:', 'class_accuracy/', 1)}"
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.name == "loss" else 1
+
+    @property
+    def units_a_point(self) -> float:
+        """A tolerance is in points, except that of a loss."""
+        return 1 if self.name == "loss" else 0.01
+
+    @property
+    def usual_tolerance(self) -> float:
+        return 0.01 if self.name == "loss" else 0.5
+
+    @property
+    def wants_balance(self) -> bool:
+        """Whether it counts a rare class as much as a common one, so that training should too."""
+        return self.is_lopsided and self.name not in ("accuracy", "loss")
+
+    @property
+    def words(self) -> str:
+        names = {"balanced_accuracy": "balanced accuracy", "f1": "macro F1", "auroc": "macro AUROC"}
+        return names.get(self.name, self.name.replace("recall:", "recall of ", 1))
+
+    def write(self, value: float) -> str:
+        return f"{value:.4g}" if self.name == "loss" else f"{value:.1%}"
+
+    def write_gap(self, gap: float) -> str:
+        return f"{gap:.2g}" if self.name == "loss" else f"{100 * gap:.1f} points"

@@ -1,0 +1,35 @@
+"""The verdict that `scaling ask` has left in a study. It allows for the tuning, which a table of runs does not show."""
+
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from scaling.laws.cautions import from_notes
+from scaling.laws.comparison import Comparison
+from scaling.study.answers import read_answer
+from scaling.study.run import SEARCH_LABEL
+from scaling.tables.table import Table
+
+
+def is_searched(table: Table) -> bool:
+    """Tell whether `ask` chose every run of a table that has a test score."""
+    if "sweep" not in table or "test/accuracy" not in table:
+        return False
+    return bool((table.rows["sweep"][table.rows["test/accuracy"].notna()] == SEARCH_LABEL).all())
+
+
+def verdicts_of_ask(table: Table) -> list[Comparison]:
+    """Return those of the latest answer's verdicts whose runs are in a table, up to the largest budget and subset."""
+    answer = read_answer(Path(table.studies[0])) if len(table.studies) == 1 and is_searched(table) else None
+    verdicts = []
+    for finding in answer.answers if answer else ():
+        stored = finding.model_dump()
+        if not {name for standing in finding.ranking for name in standing.run_ids} <= set(table.rows["run_id"]):
+            continue
+        # Older answers have only the words of their warnings.
+        cautions = {"cautions": from_notes(map(str, stored.get("warnings", ())))}
+        try:
+            verdicts.append(TypeAdapter(Comparison).validate_python(cautions | stored))
+        except ValidationError:
+            return []
+    return verdicts

@@ -1,0 +1,75 @@
+"""A Gaussian process over settings, with a fitted length scale for each."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import minimize
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
+
+# A few runs cannot settle many length scales, so each parameter has a log-normal prior: its median, and the deviation
+# of its log. Length scales grow with the root of the dimension, as in Hvarfner et al. 2024 (arXiv 2402.02229).
+_VARIANCE_PRIOR = (1.0, 0.7)
+_LENGTH_PRIOR = (0.3, 0.7)
+_NOISE_PRIOR = (0.03, 1.2)
+# Fitting takes the cube of this.
+MOST_RUNS = 200
+
+
+class Surrogate:
+    """What the `scores` at some `points` say about other points. Higher is better, and NaN is a run that failed.
+
+    Points are [runs, coordinates], and a coordinate's range of interest is about 1 long. Forecasts are of a warped
+    score, in its standard deviations: a few disasters would otherwise hide the differences among good runs.
+    """
+
+    def __init__(self, points: np.ndarray, scores: np.ndarray) -> None:
+        finite = scores[np.isfinite(scores)] if np.isfinite(scores).any() else np.zeros(1)
+        self._best = finite.max()
+        self._unit = self._best - np.median(finite) or np.ptp(finite) or 1.0
+        warped = -np.log1p((self._best - scores) / self._unit)
+        warped[~np.isfinite(scores)] = -np.log1p(np.ptp(finite) / self._unit) - 0.5
+        self._centre = warped.mean()
+        self._spread = warped.std() or 1.0
+
+        lengths = np.full(points.shape[1], _LENGTH_PRIOR[0] * np.sqrt(points.shape[1]))
+        kernel = ConstantKernel(_VARIANCE_PRIOR[0]) * Matern(lengths, nu=2.5) + WhiteKernel(_NOISE_PRIOR[0])
+        self._process = GaussianProcessRegressor(kernel, optimizer=_most_probable)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            self._process.fit(points, (warped - self._centre) / self._spread)
+        self.noise_variance = self._process.kernel_.k2.noise_level
+        # Forecasts are of a setting's true score, without the luck of one run.
+        self._process.kernel_ = self._process.kernel_.k1
+
+    def forecast(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and the standard deviation at each point."""
+        return self._process.predict(points, return_std=True)
+
+    def joint_forecast(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the means and their covariance."""
+        return self._process.predict(points, return_cov=True)
+
+    def regret(self, points: np.ndarray) -> float:
+        """Return by how much the best of some points may beat the first, as a root mean square of the score itself."""
+        draws = np.random.default_rng(0).multivariate_normal(
+            *self.joint_forecast(points), size=400, check_valid="ignore", method="eigh"
+        )
+        scores = -self._unit * np.expm1(-(self._centre + self._spread * draws))
+        return float(np.sqrt(np.mean((scores.max(axis=1) - scores[:, 0]) ** 2)))
+
+
+def _most_probable(
+    misfit: Callable[[np.ndarray], tuple[float, np.ndarray]], medians: np.ndarray, bounds: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Maximise the marginal likelihood times the priors, over the logs of the kernel's parameters."""
+    deviations = np.array([_VARIANCE_PRIOR[1], *[_LENGTH_PRIOR[1]] * (len(medians) - 2), _NOISE_PRIOR[1]])
+
+    def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = misfit(parameters)
+        distances = (parameters - medians) / deviations
+        return value + distances @ distances / 2, gradient + distances / deviations
+
+    result = minimize(objective, medians, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 25})
+    return result.x, result.fun

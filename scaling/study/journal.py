@@ -1,0 +1,128 @@
+"""The rounds of one `ask`. Each is written before its runs start, so that a restart trains the same ones."""
+
+import math
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from scaling.errors import InputError
+from scaling.study.answers import StoredAnswer
+from scaling.study.files import read_json, write_json
+
+FORMAT = 2
+# The search trains seed 0. Its picks are tested with seeds from this one on, whose scores it never sees.
+FIRST_FRESH_SEED = 7001
+
+
+class Place(NamedTuple):
+    """A budget, and a number of training images."""
+
+    budget: float
+    subset: int
+
+    def distance(self, other: "Place") -> float:
+        return abs(math.log(self.budget / other.budget)) + abs(math.log(self.subset / other.subset))
+
+
+class Trial(BaseModel):
+    """A run that a search chose, and its `reason`. One that the study `had` already costs nothing.
+
+    `settings_id` is the same for all spellings and seeds of its settings. The last three fields come from the study:
+    the validation `score`, higher being better and NaN if it diverged or `failed`, and the `flops` that it took.
+    """
+
+    family: str
+    settings: dict[str, Any]
+    place: Place
+    seed: int = 0
+    reason: str = ""
+    settings_id: str = ""
+    run_id: str = Field("", pattern="^[0-9a-f]*$")
+    had: bool = False
+
+    score: float = Field(math.nan, exclude=True)
+    failed: bool = Field(False, exclude=True)
+    flops: int = Field(0, exclude=True)
+
+    @property
+    def is_fresh(self) -> bool:
+        return self.seed >= FIRST_FRESH_SEED
+
+    @property
+    def diverged(self) -> bool:
+        return math.isnan(self.score) and not self.failed
+
+
+class Round(BaseModel):
+    """Trials that were chosen together. `seconds` is the wall time of choosing and training them."""
+
+    kind: Literal["search", "seeds"]
+    trials: list[Trial]
+    seconds: float = 0.0
+
+
+class Journal(BaseModel):
+    """`budget` was chosen from the first spend, and stays. `latencies` are seconds, by the settings' id."""
+
+    format: int = FORMAT
+    budget: float | None = None
+    latencies: dict[str, float] = {}
+    rounds: list[Round] = []
+    setup_seconds: float = 0.0
+
+    @classmethod
+    def read(cls, path: Path) -> "Journal":
+        content = read_json(path) or {}
+        if isinstance(content, dict) and content.get("format", FORMAT) not in (1, FORMAT):
+            raise InputError(
+                f"{path} has format {content['format']}, and this version reads up to {FORMAT}. Upgrade vit-scaling."
+            )
+        try:
+            return cls.model_validate(_from_format_1(content) if content.get("format") == 1 else content)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise InputError(
+                f"{path} is damaged. Delete it: the search starts again, and its runs still count."
+            ) from None
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for each in self.rounds for trial in each.trials]
+
+    @property
+    def seconds(self) -> float:
+        return self.setup_seconds + sum(each.seconds for each in self.rounds)
+
+    def is_answered_by(self, answer: StoredAnswer) -> bool:
+        """Tell an answer that knows of every round. Each round adds to the time spent."""
+        return math.isclose(answer.spent_seconds, self.seconds)
+
+    def agrees_with(self, other: "Journal") -> bool:
+        """Tell whether one journal is the other, carried further."""
+        return all(
+            ours.model_dump(exclude={"had"}) == theirs.model_dump(exclude={"had"})
+            for ours, theirs in zip(self.trials, other.trials, strict=False)
+        )
+
+    def write(self, path: Path) -> None:
+        write_json(path, self.model_dump(mode="json"))
+
+
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 names neither families nor runs. Such a search is read and merged, and a new one takes up its runs."""
+
+    def trial(entry: dict[str, Any]) -> dict[str, Any]:
+        searched = {key: entry[key] for key in ("lr", "weight_decay", "augmentation")}
+        return {
+            "family": "",
+            "settings": content["recipe"] | entry["shape"] | searched,
+            "place": (entry["budget"], entry["subset"]),
+            "seed": entry["seed"],
+            "had": entry["had"],
+        }
+
+    rounds = [
+        {"kind": page["kind"], "trials": list(map(trial, page["entries"])), "seconds": page["seconds"]}
+        for page in content["pages"]
+    ]
+    return {"budget": content["budget"], "latencies": content["latencies"], "rounds": rounds}
