@@ -77,8 +77,9 @@ def columns(study):
     fits = scaling.fit_laws(paper, "train_flops", "imagenet", predict=[1e22], targets=[0.88])
     grid = pd.DataFrame(itertools.product([1e6, 1e7, 1e8], [1e7, 1e8, 1e9]), columns=["params", "images_seen"])
     grid = grid.eval("loss = 1 + 400 / params ** 0.3 + 400 / images_seen ** 0.3")
+    grid = grid.eval("train_flops = 6 * params * images_seen")
     fits += scaling.fit_laws(grid, ["params", "images_seen"], "loss", budgets=[1e20])
-    fits += scaling.fit_laws(grid.eval("train_flops = 6 * params * images_seen"), "params", "loss", form="isoflop")
+    fits += scaling.fit_laws(grid, "params", "loss", form="isoflop")
     records = {
         "study_status": scaling.study_status(study),
         "describe_models": scaling.describe_models(["ViT-nano"], image_size=28),

@@ -8,6 +8,7 @@ from manual import PAGES
 
 SMALL = {
     "data": "--rows 1000",
+    "grouping": "2000",
     "intervals": "lead --studies 3",
     "large_study": "--runs 75",
     "loading": "--rounds 1",

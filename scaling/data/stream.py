@@ -62,6 +62,14 @@ class BatchStream:
         stop = batch_size if piece == self.pieces - 1 else stop
         return Draws(self.run.config.seed, step * batch_size + np.arange(start, stop))
 
+    def _flips(self, draws: Draws) -> np.ndarray | None:
+        """Under `alternate_flips`, an image is mirrored in every second epoch (arXiv 2404.00498)."""
+        if not self.run.config.alternate_flips:
+            return None
+        indices = sample_indices(draws.positions, len(self.subset), draws.seed)
+        starts_mirrored = Draws(draws.seed, indices).uniform("flip")[0] < 0.5
+        return starts_mirrored ^ (draws.positions // len(self.subset) % 2 == 1)
+
     def load(self, number: int) -> Piece:
         draws = self.draws(number)
         indices = sample_indices(draws.positions, len(self.subset), draws.seed)
@@ -78,7 +86,7 @@ class BatchStream:
         )
         loaded, labels = self.subset.load(indices, framing), self.subset.labels(indices)
         like = torch.empty(0, device=device)
-        pixels = moved(config, self.subset.render(to_device(loaded.numpy(), like), framing), draws)
+        pixels = moved(config, self.subset.render(to_device(loaded.numpy(), like), framing), draws, self._flips(draws))
         batches = pixels.split(config.batch_size), to_device(labels, like).split(config.batch_size)
         for step, images, classes in zip(steps, *batches, strict=True):
             yield distorted(config, images, one_hot(classes, self.run.architecture.classes), self.draws(step))
@@ -89,5 +97,8 @@ class BatchStream:
         pixels = self.subset.render(piece["loaded"], training_framing(self.run, draws))
         config = self.run.config
         return distorted(
-            config, moved(config, pixels, draws), one_hot(piece["labels"], self.run.architecture.classes), draws
+            config,
+            moved(config, pixels, draws, self._flips(draws)),
+            one_hot(piece["labels"], self.run.architecture.classes),
+            draws,
         )

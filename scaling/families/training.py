@@ -125,6 +125,8 @@ def training_settings(budget: float, images: int, side: int) -> Settings:
         "warmup_steps": warmup_steps(steps),
         "cooldown_fraction": 0.7,
         "label_smoothing": 0.1,
+        "padding": "reflect",
+        "alternate_flips": True,
         "stochastic_depth": _stochastic_depth(size, epochs),
         "whiten": True,
         "precision": "fp32" if is_small else "bf16",

@@ -132,6 +132,8 @@ class RunConfig(BaseModel):
     augmentation: Annotated[str, BeforeValidator(_augmentation)] = "auto"
     mirror: Annotated[bool | Literal["auto"] | None, AnyCase] = None
     max_shift: Annotated[float, Field(ge=0, le=0.5)] = 0.125
+    padding: Annotated[Literal["black", "reflect"], AnyCase] = "black"
+    alternate_flips: bool = False
     mixup: Annotated[float, Field(ge=0, le=10)] = 0.0
     squash: Annotated[bool | None, BeforeValidator(_switch_or_auto)] = None
 

@@ -11,6 +11,8 @@ UNSTATED: dict[str, Any] = {
     "stratified": False,
     "augmentation": "auto",
     "max_shift": 0.125,
+    "padding": "black",
+    "alternate_flips": False,
     "mixup": 0.0,
     "squash": False,
     "whiten": False,

@@ -56,7 +56,7 @@ def test_json_has_its_documented_keys():
         return json.loads(command(*arguments, "--json").stdout)
 
     assert {"name", "family", "params", "forward_flops", "train_flops"} <= set(printed("models", "BiT-nano")[0])
-    assert len(printed("plan", "demo-compute", "demo-data")["runs"]) == 42
+    assert len(printed("plan", "demo-compute", "demo-data")["runs"]) == 30
     comparison = printed("compare", "paper")
     assert {"family", "value", "low", "high"} <= set(comparison["ranking"][0])
     assert comparison["multipliers"]

@@ -9,6 +9,7 @@ from hypothesis import given, strategies as st
 from pictures import encoded, picture
 from scipy import ndimage
 
+import scaling
 from scaling.data.catalog import open_source
 from scaling.data.keyed_random import Draws, permute
 from scaling.data.source import PixelSplit, capped_indices
@@ -182,3 +183,15 @@ def test_pixels_are_framed_on_the_device_as_files_are_by_pillow(framing):
 def test_a_cap_takes_the_first_of_each_class_even_from_a_sorted_split():
     split = PixelSplit(np.zeros((12, 1, 1), np.uint8), np.repeat([2, 0], [8, 4]))
     assert capped_indices(split, 6).tolist() == [0, 1, 2, 3, 8, 9]
+
+
+def test_alternate_flips_show_each_image_both_ways_in_two_epochs():
+    run = tiny_run(augmentation="flip", alternate_flips=True, subset=16, batch_size=16)
+    stream = BatchStream(run, scaling.RunData(run).subset)
+    first, second = (stream.finish(stream.load(step))[0] for step in range(2))
+    assert sorted(image.tolist() for image in first) == sorted(image.tolist() for image in second.flip(3))
+
+
+def test_reflected_padding_brings_in_no_black():
+    image = torch.full((50, 3, 8, 8), 200, dtype=torch.uint8)
+    assert shift_and_flip(image, Draws(0, np.arange(50)), padding=2, reflect=True).min() == 200

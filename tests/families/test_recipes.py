@@ -104,7 +104,9 @@ def test_augmentation_grows_with_the_epochs():
 
 
 def test_a_recipe_does_not_mirror_digits():
-    assert run_of("resnet", data="digits", image_size=16).config.augmentation == "shift"
+    assert (
+        run_of("resnet", data="digits", image_size=16, subset=100, budget="1e11 flops").config.augmentation == "shift"
+    )
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -214,7 +216,8 @@ def test_relative_positions_start_local_and_inspection_sees_the_true_attention(p
 @pytest.mark.parametrize("keys", [{}, {"pool": "token"}, {"width": 24, "heads": 3}])
 def test_the_fast_layers_keep_relative_positions(keys):
     plain = scaling.build_model(run_of("vit", image_size=28, patch_size=4, depth=2, **keys).architecture).double()
-    nn.init.normal_(plain.head.weight)
+    for weight in plain.head.parameters():
+        nn.init.normal_(weight)
     images = torch.randn(3, 3, 28, 28, dtype=torch.float64)
     results = []
     for network in (plain, speed_up(copy.deepcopy(plain))):

@@ -106,7 +106,8 @@ def test_batchnorm_is_averaged_and_keeps_its_pace_under_accumulation(tmp_path):
     ):
         run = tiny_run(model=model, lr=1e-9, budget="5 steps", **settings)
         train_here(tmp_path / name, run, **resources)
-        means[name] = weights(tmp_path / name, run)["0.1.running_mean"].norm()
+        (stored,) = filter(Study(tmp_path / name).result, Study(tmp_path / name).runs())
+        means[name] = weights(tmp_path / name, stored)["0.1.running_mean"].norm()
     assert means["averaged"] < 0.8 * means["plain"]
     assert means["pieces"] == pytest.approx(float(means["plain"]), rel=0.1)
 
@@ -144,7 +145,8 @@ def test_on_two_ranks_a_killed_run_resumes_bit_for_bit_and_is_scored_as_it_is_sa
         "max_val_images": 50,
     }
     options = ["run", write_sweep(tmp_path, **settings), "--devices", 2, "--checkpoint-seconds", 0.2, "--out"]
-    run, process = tiny_run(**settings), start(*options, tmp_path / "killed", start_new_session=True)
+    run = tiny_run(**settings).changed(batch_split=(2, 1))
+    process = start(*options, tmp_path / "killed", start_new_session=True)
     wait_for(lambda: is_training(tmp_path / "killed", beyond=10))
     for worker in psutil.Process(process.pid).children(recursive=True):
         worker.send_signal(signal.SIGKILL)

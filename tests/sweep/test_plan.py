@@ -10,7 +10,7 @@ from pictures import write_imagenet
 
 from scaling import InputError, ScalingWarning, plan_sweeps
 from scaling.study.config import READING_KEYS, RunConfig
-from scaling.study.run import OBSERVING_KEYS
+from scaling.study.run import FAMILY_KEYS, OBSERVING_KEYS
 from scaling.study.units import format_flops, parse_budget, subset_size
 from scaling.sweep.file import parse_overrides, read_sweep, shipped_sweeps
 from scaling.sweep.resolve import Resolver
@@ -70,6 +70,8 @@ def test_every_setting_that_can_change_a_result_changes_the_id():
         **{"precision": "bf16", "eval_every": 5, "early_stopping": True, "stratified": True},
         **{"squash": True, "positions": "none", "weight_average": 0.9, "max_val_images": 9, "max_test_images": 9},
         **{"refit": True, "optimizer_args": {"eps": 1e-6}, "objective": "masked_patch", "layer_decay": 0.5},
+        **{"mirror": False, "max_shift": 0.25, "padding": "reflect", "alternate_flips": True, "mixup": 0.2},
+        **{"whiten": True, "init": "identity"},
     }
     # These do nothing for a ViT from scratch, and have tests of their own.
     others = {
@@ -86,6 +88,7 @@ def test_every_setting_that_can_change_a_result_changes_the_id():
         "data",
         "recipe",
         "momentum",
+        *FAMILY_KEYS,
         *OBSERVING_KEYS,
         *READING_KEYS,
     }
@@ -233,7 +236,7 @@ def test_nested_parameters_groups_and_run_cap(tmp_path):
     [
         ("min: 1.0, max: 5.0", [2, 3, 4]),
         ("distribution: int_uniform, min: 1, max: 5", [2, 3, 4]),
-        ("distribution: q_uniform, min: 0, max: 40, q: 10", [10, 20, 30]),
+        ("distribution: q_uniform, min: 10, max: 50, q: 10", [20, 30, 40]),
         ("distribution: log_uniform_values, min: 1e-5, max: 1e-1", [1e-4, 1e-3, 1e-2]),
         ("distribution: log_uniform, min: 0, max: 4", [math.e, math.e**2, math.e**3]),
         ("distribution: inv_log_uniform, min: 0, max: 4", [math.e**-3, math.e**-2, math.e**-1]),

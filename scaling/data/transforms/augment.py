@@ -31,20 +31,27 @@ def training_framing(run: Run, draws: Draws, decode_later: bool = False) -> Fram
     return replace(framing, keep=1.0, draws=draws, mild=crop == "mild", decode_later=decode_later)
 
 
-def shift_and_flip(pixels: torch.Tensor, draws: Draws, padding: int, mirror: bool = True) -> torch.Tensor:
-    """Pad [images, 3, size, size] with black, crop back at a random place, and perhaps mirror half of them."""
+def shift_and_flip(
+    pixels: torch.Tensor, draws: Draws, padding: int, mirror: bool | np.ndarray = True, reflect: bool = False
+) -> torch.Tensor:
+    """Pad [images, 3, size, size] with black or their reflection, and crop back at a random place.
+
+    `mirror` says which images are mirrored, or with True that a random half are.
+    """
     count, channels, size, _ = pixels.shape
     if channels > 1 and pixels.stride(1) == 0:
         # Grey images are one channel seen three times.
-        return shift_and_flip(pixels[:, :1], draws, padding, mirror).expand(-1, channels, -1, -1)
+        return shift_and_flip(pixels[:, :1], draws, padding, mirror, reflect).expand(-1, channels, -1, -1)
     if padding:
         down, across = to_device((draws.uniform("shift", 2) * (2 * padding + 1)).astype(np.int64), pixels)
-        windows = F.pad(pixels, (padding,) * 4).unfold(2, size, 1).unfold(3, size, 1)
+        windows = (
+            F.pad(pixels, (padding,) * 4, "reflect" if reflect else "constant").unfold(2, size, 1).unfold(3, size, 1)
+        )
         pixels = windows[torch.arange(count, device=pixels.device), :, down, across]
-    if not mirror:
+    if mirror is False:
         return pixels
     # Picking whole images from both versions is several times faster than writing the mirrored ones into place.
-    picks = np.arange(count) + count * (draws.uniform("flip")[0] < 0.5)
+    picks = np.arange(count) + count * (draws.uniform("flip")[0] < 0.5 if mirror is True else mirror)
     return torch.cat([pixels, pixels.flip(3)]).index_select(0, to_device(picks, pixels))
 
 
@@ -53,10 +60,12 @@ def one_hot(labels: torch.Tensor, classes: int) -> torch.Tensor:
     return torch.zeros(len(labels), classes + 1, device=labels.device).scatter_(1, labels + 1, 1.0)[:, 1:]
 
 
-def moved(config: RunConfig, pixels: torch.Tensor, draws: Draws) -> torch.Tensor:
-    """Shift and mirror framed uint8 pixels, as far as an augmentation does."""
+def moved(config: RunConfig, pixels: torch.Tensor, draws: Draws, alternating: np.ndarray | None = None) -> torch.Tensor:
+    """Shift and mirror framed uint8 pixels, as far as an augmentation does. `alternating` says which to mirror."""
     crop, mirror, _ = AUGMENTATIONS[config.augmentation]
-    return shift_and_flip(pixels, draws, int(pixels.shape[-1] * config.max_shift) if crop == "shift" else 0, mirror)
+    padding = int(pixels.shape[-1] * config.max_shift) if crop == "shift" else 0
+    flips = alternating if mirror and alternating is not None else mirror
+    return shift_and_flip(pixels, draws, padding, flips, config.padding == "reflect")
 
 
 def distorted(
