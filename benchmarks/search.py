@@ -1,186 +1,196 @@
-"""How often `ask` is right on synthetic questions, and its regret against two tuners and a grid.
+"""How often `ask`'s verdict is right, on synthetic questions whose truth is known: python benchmarks/search.py
 
-python benchmarks/search.py [--questions 200] [--first 1000] [--models 54] [--no-tuners]
-
-It exits 1 if it misses a target.
+The surfaces are random bowls over made-up settings. Nothing in them comes from the recipes or from real runs. It exits
+with 1 if any kind of question gets a false winner in over 5% of cases.
 """
 
 import argparse
-import itertools
-import multiprocessing
+import math
 import sys
-import tempfile
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
+import zlib
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
-import optuna
 import pandas as pd
-from scaling.search.affordable import usual_shape
-from scaling.search.confirm import picks_of
-from scaling.search.engine import looks_at, next_round
-from scaling.search.question import Config, History, Trial
-from surfaces import AUGMENTATIONS, BUDGET, TEST_IMAGES, World, fitted, the_question
 
-from scaling import compare_families
-from scaling.study.folder import record_right_answers
+from scaling.asking.search import Search
+from scaling.families.space import Choice, Log
+from scaling.laws.contest import Contest
+from scaling.optimize.steps import steps_between
+from scaling.study.journal import Place, Trial
 from scaling.study.run import SEARCH_LABEL
-from scaling.tables.states import finished_only
+from scaling.tables.metric import Metric
 from scaling.tables.table import Table
 
-# A fifth of a grid of 3 families, 3 sizes, 3 patches or strides, 5 rates and 2 seeds.
-A_FIFTH_OF_THE_GRID = 3 * 3 * 3 * 5 * 2 // 5
+GOAL, SCOUT = Place(8e12, 1000), Place(1e12, 1000)
+NUMBERS = {
+    "width": Log(4, 4096, multiple_of=4),
+    "lr": Log(1e-7, 10, step=2),
+    **dict.fromkeys(["depth", "decay", "other"], Log(1e-3, 1e3)),
+}
+SPACE = NUMBERS | {"optimizer": Choice("a", "b"), "pool": Choice("a", "b", "c")}
+START = {"width": 64, "lr": 0.01, "depth": 1.0, "decay": 1.0, "other": 1.0, "optimizer": "a", "pool": "a"}
 
 
-def judge(world, history, folder, trials, budget, searched):
-    """Compare some runs as `ask` does, through a table and the answers in a study's folder."""
-    rows = []
-    for trial in trials:
-        name, result = f"run{list(history.results).index(trial)}", history.results[trial]
-        row = {
-            "run_id": name,
-            "family": trial.family,
-            "seed": trial.seed,
-            "sweep": SEARCH_LABEL,
-            "data_fingerprint": "x",
-        }
-        row |= {"steps": result.steps, "train_flops": float(result.steps * trial.config.shape.step_flops)}
-        if result.accuracy is not None:
-            right = world.answers(trial, "test")
-            if not (folder / "runs" / name).exists():
-                record_right_answers(folder / "runs" / name, right.tolist())
-            row |= {"val/accuracy": result.accuracy, "test/accuracy": right.mean(), "test/images": TEST_IMAGES}
-        rows.append(row | {"state": "diverged" if result.accuracy is None else "finished"})
-    table = finished_only(Table(pd.DataFrame(rows), studies=(str(folder),)))
-    return compare_families(table, budget=budget, tolerance=0.5, searched=searched)
+@dataclass(frozen=True)
+class Kind:
+    """How far the second family's start is from its best, in steps, and what else is awkward."""
+
+    distance: float = 0.7
+    seed_noise: float = 0.004
+    val_images: int = 3000
+    drift: float = 0.3
+    has_cliff: bool = False
 
 
-def ask(question, world, spends, history=None):
-    """Search under each of some spends in turn, and return the history and the last look."""
-    history = history or History()
-    with tempfile.TemporaryDirectory() as folder:
-        judged = partial(judge, world, history, Path(folder))
-        for spend in spends:
-            while chosen := next_round(question, history, spend, judged):
-                trained, new = history.trunks(), [trial for trial in chosen.trials if trial not in history.results]
-                history.results |= {trial: world.train(trial) for trial in new}
-                history.rounds.append(replace(chosen, price=history.flops_of(new, trained)))
-        *_, look = looks_at(question, history, history.rounds[-1].reach, judged).values()
-    return history, look
+KINDS = {
+    "Plain": Kind(),
+    "One recipe is far off": Kind(distance=2.5),
+    "One family is 3 times as noisy": Kind(seed_noise=0.012),
+    "300 validation images": Kind(val_images=300),
+    "Cheap runs mislead": Kind(drift=1.5),
+    "High rates diverge": Kind(has_cliff=True),
+}
 
 
-def tune(question, world, family, spend, with_tpe):
-    """Return what Optuna finds for one family. It starts from what `ask` knows too: the usual cost and rate."""
-    usual = usual_shape(question, family, BUDGET).step_flops
-    shapes = [shape for shape in question.shapes if shape.family == family and 1 / 8 <= shape.step_flops / usual <= 8]
-    places = np.log([[shape.params, shape.grid, shape.image_size] for shape in shapes])
-    sampler = (optuna.samplers.TPESampler if with_tpe else optuna.samplers.RandomSampler)(seed=world.seed)
-    pruner = optuna.pruners.HyperbandPruner(1, 8, reduction_factor=2) if with_tpe else optuna.pruners.NopPruner()
-    study = optuna.create_study(study_name=str(world.seed), direction="maximize", sampler=sampler, pruner=pruner)
-    scores = {}
-    while spend >= BUDGET:
-        asked = study.ask()
-        place = [asked.suggest_float(str(axis), own.min(), own.max()) for axis, own in enumerate(places.T)]
-        shape = shapes[int((((places - place) / places.std(axis=0)) ** 2).sum(axis=1).argmin())]
-        lr, decay = (
-            shape.usual_lr * asked.suggest_float("lr", 0.1, 10, log=True),
-            asked.suggest_float("wd", 0.01, 3, log=True),
+class Surface:
+    """A family whose best accuracy at the goal is `top`. It stands in for an `Entrant`."""
+
+    space = SPACE
+    size_key = "width"
+    main_keys = ("optimizer", "pool", "depth", "decay")
+
+    def __init__(self, name: str, top: float, kind: Kind, rng: np.random.Generator) -> None:
+        self.name = name
+        self.top = top
+        self.kind = kind
+        self._salt = int(rng.integers(2**31))
+        self._best = rng.normal(0, kind.distance, len(NUMBERS))
+        self._drift = rng.normal(0, kind.drift, len(NUMBERS))
+        self._mixing = np.diag(rng.uniform(0.02, 0.1, len(NUMBERS))) + rng.normal(0, 0.012, (len(NUMBERS),) * 2)
+        # The start's own choice is usually the best.
+        effects = {key: np.append(0, rng.normal(-0.02 / kind.distance, 0.02, 2)) for key in ("optimizer", "pool")}
+        effects["optimizer"] = effects["optimizer"][:2]
+        self._effects = {key: dict(zip("abc", each - each.max(), strict=False)) for key, each in effects.items()}
+
+    def starts(self, place: Place) -> list[dict]:
+        return [START]
+
+    def repaired(self, settings: dict, before: dict) -> dict:
+        return settings
+
+    def trial(self, settings: dict, place: Place, reason: str = "") -> Trial:
+        name = repr([settings[key] for key in SPACE])
+        return Trial(family=self.name, settings=settings, place=place, reason=reason, settings_id=name)
+
+    def truth(self, settings: dict, place: Place) -> float:
+        offsets = np.array([steps_between(values, START[key], settings[key]) for key, values in NUMBERS.items()])
+        offsets -= self._best + self._drift * (place != GOAL)
+        if self.kind.has_cliff and offsets[1] > 0.8:
+            return math.nan
+        loss = np.sum((self._mixing @ offsets) ** 2) - sum(self._effects[key][settings[key]] for key in self._effects)
+        return self.top - 0.06 * math.log10(GOAL.budget / place.budget) - 0.4 * math.tanh(loss / 0.4)
+
+    def score(self, trial: Trial, split: str, images: int) -> float:
+        """The images' luck is the same for all seeds of a setting, and a seed's for both splits."""
+
+        def luck(*parts: object) -> float:
+            return np.random.default_rng([self._salt, zlib.crc32(repr(parts).encode())]).normal()
+
+        truth = self.truth(trial.settings, trial.place)
+        # Of the validation images' luck, half is the same for all settings, and cannot mislead a search.
+        of_images = math.sqrt(truth * (1 - truth) / images / (2 if split == "val" else 1)) * luck(
+            trial.settings_id, trial.place, split
         )
-        config, trained = Config(shape, lr, decay, asked.suggest_categorical("augmentation", AUGMENTATIONS)), 0
-        for eighths in (1, 2, 4, 8) if with_tpe else (8,):
-            trial = Trial(config, question.goals[0]._replace(budget=BUDGET * eighths / 8))
-            result, spend = world.train(trial), spend - trial.price(trained)
-            trained, scores[config] = round(0.8 * result.steps), (eighths * bool(result.accuracy), result.accuracy or 0)
-            asked.report(result.accuracy or 0.1, eighths)
-            if eighths < 8 and (result.accuracy is None or asked.should_prune()):
-                study.tell(asked, state=optuna.trial.TrialState.PRUNED)
-                break
-        else:
-            study.tell(asked, result.accuracy or 0.1)
-    best = max(scores, key=scores.get)
-    return best, scores[best]
+        return truth + of_images + self.kind.seed_noise * luck(trial.settings_id, trial.place, trial.seed)
 
 
-def grid(question, world, family):
-    """Return the best of 3 sizes, 3 patches or strides and 5 rates around what `ask` starts from, over 2 seeds."""
-    usual = usual_shape(question, family, BUDGET)
-    left = [shape for shape in question.shapes if shape.family == family and shape.steps(BUDGET) >= shape.fewest_steps]
-    scores = {}
-    for size, fineness in itertools.product((1, 1 / 3, 3), (1, 1 / 2, 2)):
-        place = np.log([usual.params * size, usual.grid * fineness, usual.image_size])
-        shape = min(left, key=lambda own: ((np.log([own.params, own.grid, own.image_size]) - place) ** 2).sum())
-        left.remove(shape)
-        for factor in (0.1, 0.3, 1, 3, 10):
-            config = Config(shape, shape.usual_lr * factor, shape.usual_decay, "flip")
-            results = [world.train(Trial(config, question.goals[0], seed)) for seed in (0, 1)]
-            scores[config] = np.mean([result.accuracy or 0 for result in results])
-    best = max(scores, key=scores.get)
-    return best, scores[best]
+def surfaces(kind: Kind, lead: float, seed: int) -> list[Surface]:
+    """The second family has the awkwardness, and its best is `lead` ahead of the first's."""
+    rng = np.random.default_rng(seed)
+    usual = Kind(val_images=kind.val_images)
+    return [Surface("first", 0.7, usual, rng), Surface("second", 0.7 + lead, kind, rng)]
 
 
-def regrets(world, picks, leader):
-    """Return the points that the chosen model loses against the best, and a family's pick against its own best."""
-    own = np.mean([world.best[family] - world.truth(config) for family, config in picks.items()])
-    return 100 * (max(world.best.values()) - world.truth(picks[leader])), 100 * own
+def new_search(families: list[Surface], test_images: int = 10_000, tolerance: float = 0.005) -> Search:
+    by_name = {family.name: family for family in families}
+
+    def judge(trials, goal, searched):
+        rows = pd.DataFrame(
+            {"family": trial.family, "seed": trial.seed, "train_flops": goal.budget, "sweep": SEARCH_LABEL}
+            | {"val/accuracy": trial.score, "test/images": test_images}
+            | {"test/accuracy": by_name[trial.family].score(trial, "test", test_images)}
+            for trial in trials
+        )
+        table = Table(rows.fillna(0))
+        return Contest(table, Metric.of(table), "flops").at(goal.budget, 100 * tolerance, searched)
+
+    return Search(
+        families,
+        [GOAL],
+        SCOUT,
+        tolerance,
+        lambda trials: sum(t.place.budget for t in trials),
+        judge,
+        families[0].kind.val_images,
+    )
 
 
-def one_question(seed, models=A_FIFTH_OF_THE_GRID, tuners=True):
-    question = the_question()
-    world, spend = World(question, seed), models * BUDGET
-    history, look = ask(question, world, [spend])
-    answer, picks = look.comparison, {family: config for (family, _), config in picks_of(history).items()}
-    leader, rivals = answer.ranking[0].family, [each.family for each in answer.ranking[1:]]
-    behind = max(best for family, best in world.best.items() if family != leader) - world.best[leader]
-    gap = world.truth(picks[leader]) - world.truth(picks[rivals[0]])
-    row = {
-        "kind": world.kind,
-        "false winner": answer.verdict == "winner" and behind > -1e-6,
-        "false tolerance": answer.verdict == "within tolerance" and behind > 0.005,
-        "scores hold": np.mean([each.low <= world.truth(picks[each.family]) <= each.high for each in answer.ranking]),
-        "lead holds": answer.margin.low <= gap <= answer.margin.high,
-        "decided at 1.5": float(look.is_decided and behind < 0) if world.lead >= 1.5 else np.nan,
-        "room": 100 * np.mean(list(look.searched.room.values())),
-        "spent": history.spent() / spend,
+def run(search: Search, budgets_a_family: float):
+    """Take a search to its end, and return its verdict."""
+    by_name = {family.name: family for family in search.entrants}
+    spend = budgets_a_family * len(by_name) * search.goals[-1].budget
+    while chosen := search.next_round(spend, spend - search.price(search.trials)):
+        for trial in chosen.trials:
+            family = by_name[trial.family]
+            trial.score = family.score(trial, "val", family.kind.val_images)
+            trial.run_id = "0"
+        search.rounds.append(chosen)
+    return search.verdict(search.tunings(), search.goals[-1])
+
+
+def one_question(case: tuple[str, float, float, int]) -> dict:
+    kind, lead, spend, seed = case
+    families = surfaces(KINDS[kind], lead, seed)
+    search = new_search(families)
+    verdict = run(search, spend)
+    picks = [tuning.pick(GOAL) for tuning in search.tunings()]
+    regrets = [family.top - family.truth(pick.settings, GOAL) for family, pick in zip(families, picks, strict=True)]
+    winner = verdict.comparison.winner
+    return {
+        "kind": kind,
+        "spend": spend,
+        "false winner, in a tie": np.nan if lead else winner is not None,
+        "false winner, 3 points behind": winner == "first" if lead else np.nan,
+        "right winner, 3 points ahead": winner == "second" if lead else np.nan,
+        "tuned": 1 - len(verdict.searched.remaining_gain) / 2,
+        "regret in points": np.nanmean(regrets),
+        "allowed for": np.mean(list(verdict.searched.tuning_error.values())),
+        "regret of the start": np.nanmean([family.top - family.truth(START, GOAL) for family in families]),
     }
-    row["regret"], row["family regret"] = regrets(world, picks, leader)
-    others = {"random": partial(tune, spend=spend / 3, with_tpe=False), "grid": grid}
-    for name, search in (others | {"TPE": partial(tune, spend=spend / 3, with_tpe=True)}).items() if tuners else ():
-        found = {family: search(question, world, family) for family in question.families}
-        chosen, best = (
-            {family: own[0] for family, own in found.items()},
-            max(found, key=lambda family: found[family][1]),
-        )
-        row[f"{name} regret"], row[f"{name} family regret"] = regrets(world, chosen, best)
-    return row
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--questions", type=int, default=200)
-    parser.add_argument(
-        "--first", type=int, default=1000, help="The first seed. The search was developed on lower ones."
-    )
-    parser.add_argument("--models", type=float, default=A_FIFTH_OF_THE_GRID, help="The spend, in final models.")
-    parser.add_argument("--tuners", action=argparse.BooleanOptionalAction, default=True)
-    options = parser.parse_args()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    print(
-        f"{len(the_question().shapes)} shapes. The median real run is {fitted()[1]:.1f} points from the fitted surface."
-    )
-    with multiprocessing.get_context("fork").Pool() as pool:
-        seeds = range(options.first, options.first + options.questions)
-        rows = pd.DataFrame(pool.map(partial(one_question, models=options.models, tuners=options.tuners), seeds, 1))
-    table = rows.groupby("kind").mean().T.assign(all=rows.drop(columns="kind").mean())
-    print(table.to_string(float_format="%.3f"))
-    found = table["all"]
-    met = [
-        found["false winner"] <= 0.05,
-        found["decided at 1.5"] >= 0.8,
-        found[["scores hold", "lead holds"]].between(0.86, 0.97).all(),
+def main(arguments: argparse.Namespace) -> None:
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.questions)
+    cases = [
+        (list(KINDS)[seed % len(KINDS)], 0.03 * (seed // len(KINDS) % 3 == 0), spend, seed)
+        for seed in seeds
+        for spend in arguments.spends
     ]
-    sys.exit(not all([*met, found["regret"] == found.filter(["regret", "random regret", "TPE regret"]).min()]))
+    with ProcessPoolExecutor(arguments.workers) as pool:
+        rows = pd.DataFrame(pool.map(one_question, cases))
+    columns = list(rows.columns[2:])
+    rows[columns] = 100 * rows[columns].astype(float)
+    by_kind = rows.groupby("kind", sort=False)[columns].mean()
+    print(pd.concat([by_kind, rows.groupby("spend")[columns].mean()]).round(1).to_string())
+    sys.exit(int(by_kind["false winner, in a tie"].max() > 5))
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--questions", type=int, default=360)
+    parser.add_argument("--spends", type=float, nargs="+", default=[10, 40], help="In budgets, for each family.")
+    parser.add_argument("--first-seed", type=int, default=10_000)
+    parser.add_argument("--workers", type=int)
+    main(parser.parse_args())

@@ -16,7 +16,7 @@ SMALL = {
     "overhead": "--largest 8e9 --rounds 1",
     "pool": "--runs 20",
     "recipes": "digits ablation --families vit --budgets 1e8 --seeds 1 --out studies/recipes-test",
-    "search": "--questions 1 --models 15 --no-tuners",
+    "search": "--questions 1 --spends 6",
     "soak": "--kills 1 --kind trunks",
     "step": "ViT-nano --rounds 1 --steps 4",
     "study": "--json --smallest 4e8 --seeds 1",

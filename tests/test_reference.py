@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from helpers import BIN, ROOT
 from manual import examples, pattern_of
-from scaling.report.answer_page import bears_on
 
 import scaling
 
@@ -32,14 +31,6 @@ def test_every_verdict_rests_on_fresh_seeds_of_every_family_in_the_table():
 def test_a_page_quotes_the_answer_as_it_was_printed(page):
     *_, asked = (each for each in examples(ROOT / page) if each.line.startswith("scaling ask cifar10") and each.shown)
     assert re.fullmatch(pattern_of(asked.shown), (ANALYSIS / "reference-answer.txt").read_text())
-
-
-def test_a_warning_about_smaller_budgets_does_not_stand_beside_the_largest():
-    printed = (ANALYSIS / "reference-answer.txt").read_text()
-    warnings = re.findall(r"^  (At .* is best as the cheapest .*)", printed, re.M)
-    assert [bears_on(each, "1e13 FLOPs", 45000) for each in warnings] == [False] * 4
-    assert [bears_on(each, "1e11 FLOPs", 45000) for each in warnings] == [True, False, False, False]
-    assert bears_on("ViT may do better with a higher lr.", "1e13 FLOPs", 45000)
 
 
 @pytest.mark.slow

@@ -25,8 +25,11 @@ def _parents(tuning: Tuning, place: Place) -> list[Point]:
     elsewhere = [t for t in tuning.measured if t.place != place and "model" not in t.settings and np.isfinite(t.score)]
     # The nearest place that has been searched.
     elsewhere.sort(key=lambda trial: (place.distance(trial.place), -trial.score))
+    if elsewhere and elsewhere[0].place in tuning.places:
+        elsewhere.insert(0, tuning.pick(elsewhere[0].place))
     moved = [carried(entrant.space, t.settings, tuning.origin(t.place), origin) for t in elsewhere[:_PARENTS]]
-    here = [trial.settings for trial in tuning.best_first(place) if "model" not in trial.settings]
+    ranked = [tuning.pick(place), *tuning.best_first(place)] if tuning.best_first(place) else []
+    here = [trial.settings for trial in ranked if "model" not in trial.settings]
     return [*here[:_PARENTS], *(entrant.repaired(point, point) for point in moved)] or [origin]
 
 

@@ -37,6 +37,15 @@ class Score:
                     raise InputError(f"--metric {name}: the {split_name} split lacks a class for it. Add images.")
         return cls(name, is_lopsided)
 
+    def effective_images(self, source: Source, scored: int) -> float | None:
+        """Return how many images a plain accuracy would need to be as noisy as this is on the validation split."""
+        if self.name in ("loss", "accuracy"):
+            return scored if self.name == "accuracy" else None
+        counts = class_counts(source.val, len(source.classes)) * scored / len(source.val)
+        if self.name.startswith("recall:"):
+            return float(counts[source.classes.index(self.name.removeprefix("recall:"))])
+        return float((counts > 0).sum() ** 2 / (1 / counts[counts > 0]).sum())
+
     def column(self, split: str) -> str:
         return f"{split}/{self.name.replace('recall:', 'class_accuracy/', 1)}"
 

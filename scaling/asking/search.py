@@ -58,6 +58,7 @@ class Search:
     tolerance: float
     price: Callable[[Sequence[Trial]], float]
     judge: Callable[[Sequence[Trial], Place, Searched], Comparison]
+    val_images: float | None = None
     rounds: list[Round] = field(default_factory=list)
     evidence: Sequence[Trial] = ()
     round_size: int = ROUND_SIZE
@@ -73,7 +74,13 @@ class Search:
     def tunings(self) -> list[Tuning]:
         trials = [*self.evidence, *self.trials]
         return [
-            Tuning(entrant, [trial for trial in trials if trial.family == entrant.name], self.places, self.tolerance)
+            Tuning(
+                entrant,
+                [trial for trial in trials if trial.family == entrant.name],
+                self.places,
+                self.tolerance,
+                self.val_images,
+            )
             for entrant in self.entrants
         ]
 

@@ -84,6 +84,7 @@ class Setup:
             tolerance=self.tolerance * self.score.units_a_point,
             price=self.runs.price,
             judge=self.judge,
+            val_images=self.score.effective_images(self.runs.source, self.runs.held_out_images("val")),
             rounds=journal.rounds,
             round_size=max(ROUND_SIZE, -(-self.runs.workers // len(self.entrants))),
         )

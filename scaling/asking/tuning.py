@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,6 +21,8 @@ _LOG_RANGE = math.log(100)
 _NEIGHBOUR_STEPS = 3
 # With fewer settings tried, the search's progress says nothing of what is left to gain.
 _FEWEST_TO_JUDGE = 8
+# What seeds alone do to a small run's accuracy: those of the recipes on CIFAR-10 spread by about this much.
+_SEED_NOISE = 0.004
 # A recipe that diverges has its rate divided by these in turn.
 _CALMER = (4, 16, 64)
 
@@ -42,15 +44,33 @@ def _mean_over_seeds(trials: Sequence[Trial]) -> list[Trial]:
     return [seeds[-1].model_copy(update={"score": np.mean([t.score for t in seeds])}) for seeds in groups.values()]
 
 
-class Tuning:
-    """`trials` are all that bear on the family, in their order. `places` are where it is searched."""
+@lru_cache(maxsize=256)
+def _surrogate(points: tuple[tuple[float, ...], ...], scores: bytes, noise: float) -> Surrogate:
+    """Every round asks again about the places that it has left behind."""
+    return Surrogate(np.array(points), np.frombuffer(scores), noise)
 
-    def __init__(self, entrant: "Entrant", trials: Sequence[Trial], places: Sequence[Place], tolerance: float) -> None:
+
+class Tuning:
+    """`trials` are all that bear on the family, in their order. `places` are where it is searched.
+
+    A score is a share of about so many `val_images`, if it is a share.
+    """
+
+    def __init__(
+        self,
+        entrant: "Entrant",
+        trials: Sequence[Trial],
+        places: Sequence[Place],
+        tolerance: float,
+        val_images: float | None,
+    ) -> None:
         self.entrant = entrant
         self.measured = _mean_over_seeds([trial for trial in trials if not trial.is_fresh])
-        self._places = places
+        self.places = places
         self._tolerance = tolerance
         self._unstable = {(trial.place, trial.settings_id) for trial in trials if trial.is_fresh and trial.diverged}
+        self._val_images = val_images
+        self.recipe = cache(self._recipe)
         self.pick = cache(self._pick)
         self.neighbours = cache(self._neighbours)
 
@@ -59,9 +79,9 @@ class Tuning:
 
     def origin(self, place: Place) -> Point:
         """Return the recipe that settings at a place are measured from."""
-        return self.entrant.starts(min(self._places, key=place.distance))[0]
+        return self.entrant.starts(min(self.places, key=place.distance))[0]
 
-    def recipe(self, place: Place) -> Trial:
+    def _recipe(self, place: Place) -> Trial:
         """Return the recipe's trial, with its score once it has one."""
         trial = self.entrant.trial(self.origin(place), place, "the recipe")
         assert trial, "the places were chosen so that every recipe trains"
@@ -72,17 +92,36 @@ class Tuning:
         return sorted(sound, key=lambda trial: -trial.score)
 
     def _pick(self, place: Place) -> Trial:
-        """Return the best that was measured here, if the recipe was too, and else the recipe."""
+        """Return the best of what was measured here, if the recipe was too, and else the recipe."""
         recipe = self.recipe(place)
         lost = self._unstable | {(t.place, t.settings_id) for t in self.measured if t.diverged}
-        if recipe.run_id and (ranked := self.best_first(place)):
-            return ranked[0]
+        if recipe.run_id and self.best_first(place):
+            return self._best_measured(place)
         pick = recipe
         for divisor in _CALMER if "lr" in self.entrant.space else ():
             if (place, pick.settings_id) in lost:
                 lr = stepped(self.entrant.space["lr"], recipe.settings["lr"], -round(math.log2(divisor)))
                 pick = self.entrant.trial(recipe.settings | {"lr": lr}, place) or pick
         return pick
+
+    def _best_measured(self, place: Place) -> Trial:
+        """The highest of many noisy scores is mostly the luckiest, so the surrogate smooths them first.
+
+        The pick still scores no less than the recipe, or than any of its own neighbours.
+        """
+        ranked = self.best_first(place)
+        eligible = [trial for trial in ranked if not trial.score < self.recipe(place).score] or ranked
+        pick = eligible[0]
+        if len(eligible) > 1:
+            surrogate, points = self.fit(place, [trial.settings for trial in eligible])
+            mean, deviation = surrogate.forecast(points)
+            pick = eligible[int(np.argmax(mean - deviation))]
+        while True:
+            rivals = [each.trial for each in self._around(pick) if each.trial in ranked and each.trial]
+            best = max([pick, *rivals], key=lambda trial: trial.score)
+            if best is pick:
+                return pick
+            pick = best
 
     def step_from(self, centre: Trial, key: str, steps: int, reason: str) -> Trial | None:
         """Return the first run that differs from another, some steps along a key or a little further."""
@@ -113,7 +152,9 @@ class Tuning:
         return Neighbour(key, side, measured or wanted, bool(measured and not measured.failed))
 
     def _neighbours(self, place: Place) -> list[Neighbour]:
-        pick = self.pick(place)
+        return self._around(self.pick(place))
+
+    def _around(self, pick: Trial) -> list[Neighbour]:
         keys = [key for key in self._bracketed_keys if key in pick.settings]
         return [self._neighbour(pick, key, direction) for key in keys for direction in (1, -1)]
 
@@ -160,10 +201,10 @@ class Tuning:
         return [first] if first else []
 
     def last_gain(self, place: Place) -> float:
-        """Return what the second half of the search at a place added to the first half's best."""
+        """Return by how much the pick beats all that the first half of the search at a place had found."""
         scores = np.nan_to_num([trial.score for trial in self.at(place)], nan=-np.inf, neginf=-np.inf)
         first_half = scores[: -(-len(scores) // 2)].max(initial=-np.inf)
-        return float(scores.max() - first_half) if np.isfinite(first_half) else math.inf
+        return float(self.pick(place).score - first_half) if np.isfinite(first_half) else math.inf
 
     def why_not_tuned(self, place: Place) -> str:
         """Return what the search lacks at a place, or nothing if the family is tuned there."""
@@ -186,8 +227,8 @@ class Tuning:
         if not self.pick(place).run_id or len(self.measured) < _FEWEST_TO_JUDGE:
             return math.inf
         gains = [self._tolerance]
-        for other in (other for other in self._places if other.budget <= place.budget and self.best_first(other)):
-            if other.subset == place.subset or other.budget == self._places[0].budget:
+        for other in (other for other in self.places if other.budget <= place.budget and self.best_first(other)):
+            if other.subset == place.subset or other.budget == self.places[0].budget:
                 ranked = self.best_first(other)
                 recipe = self.recipe(other).score
                 gains.append(ranked[0].score - (recipe if math.isfinite(recipe) else ranked[-1].score))
@@ -195,21 +236,37 @@ class Tuning:
 
     def relative_score(self, trial: Trial) -> float:
         """Return a score less that of the recipe at its place, or of the best there."""
-        recipe = self.recipe(trial.place).score if trial.place in self._places else math.nan
+        recipe = self.recipe(trial.place).score if trial.place in self.places else math.nan
         if math.isfinite(recipe):
             return trial.score - recipe
         return trial.score - max((other.score for other in self.best_first(trial.place)), default=math.nan)
 
     def fit(self, place: Place, others: Sequence[Point]) -> tuple[Surrogate, np.ndarray]:
         """Return a surrogate of the runs nearest to a place, and the coordinates of other settings at that place."""
-        nearest = sorted(self._with_scores, key=lambda pair: place.distance(pair[0].place))[:MOST_RUNS]
+        # Not those of higher goals, so that climbing on changes no pick below.
+        usable = [
+            pair
+            for pair in self._with_scores
+            if pair[0].place.budget <= place.budget or pair[0].place not in self.places
+        ]
+        nearest = sorted(usable or self._with_scores, key=lambda pair: place.distance(pair[0].place))[:MOST_RUNS]
         settings = [*(trial.settings for trial, _ in nearest), *others]
         places = [*(trial.place for trial, _ in nearest), *[place] * len(others)]
         origins = {each: self.origin(each) for each in set(places)}
         extra = np.column_stack([np.log(np.array(places) / place) / _LOG_RANGE, ["model" in each for each in settings]])
         points = positions(self.entrant.space, settings, [origins[each] for each in places])
         points = np.hstack([points, extra[:, extra.any(axis=0)]])
-        return Surrogate(points[: len(nearest)], np.array([score for _, score in nearest])), points[len(nearest) :]
+        known = tuple(map(tuple, points[: len(nearest)]))
+        scores = np.array([score for _, score in nearest]).tobytes()
+        return _surrogate(known, scores, self._noise([trial for trial, _ in nearest])), points[len(nearest) :]
+
+    def _noise(self, trials: Sequence[Trial]) -> float:
+        """Models get largely the same images wrong, so about half of the binomial variance is a run's own."""
+        best = max((trial.score for trial in trials if math.isfinite(trial.score)), default=None)
+        if best is None or not self._val_images:
+            return 0.0
+        share = (best * self._val_images + 1) / (self._val_images + 2)
+        return math.sqrt(_SEED_NOISE**2 + share * (1 - share) / self._val_images / 2)
 
     @cached_property
     def _with_scores(self) -> list[tuple[Trial, float]]:
@@ -219,5 +276,6 @@ class Tuning:
         """Return how much better than the pick one of its rivals may be, since validation scores are noisy."""
         if not self.pick(place).run_id or len(ranked := self.best_first(place)) < 2:
             return 0.0
-        surrogate, points = self.fit(place, [trial.settings for trial in ranked])
+        rivals = [*ranked, *(each.trial for each in self.missing_neighbours(place) if each.trial)]
+        surrogate, points = self.fit(place, [trial.settings for trial in (self.pick(place), *rivals)])
         return surrogate.regret(points)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize
@@ -14,6 +15,8 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 _VARIANCE_PRIOR = (1.0, 0.7)
 _LENGTH_PRIOR = (0.3, 0.7)
 _NOISE_PRIOR = (0.03, 1.2)
+# Where the caller knows about how noisy a score is.
+_KNOWN_NOISE_DEVIATION = 0.5
 # Fitting takes the cube of this.
 MOST_RUNS = 200
 
@@ -22,21 +25,24 @@ class Surrogate:
     """What the `scores` at some `points` say about other points. Higher is better, and NaN is a run that failed.
 
     Points are [runs, coordinates], and a coordinate's range of interest is about 1 long. Forecasts are of a warped
-    score, in its standard deviations: a few disasters would otherwise hide the differences among good runs.
+    score, in its standard deviations: a few disasters would otherwise hide the differences among good runs. `noise`
+    is about how far one run's score is off by luck, if that is known.
     """
 
-    def __init__(self, points: np.ndarray, scores: np.ndarray) -> None:
+    def __init__(self, points: np.ndarray, scores: np.ndarray, noise: float = 0.0) -> None:
         finite = scores[np.isfinite(scores)] if np.isfinite(scores).any() else np.zeros(1)
         self._best = finite.max()
-        self._unit = self._best - np.median(finite) or np.ptp(finite) or 1.0
+        self._unit = max(self._best - np.median(finite), 6 * noise) or np.ptp(finite) or 1.0
         warped = -np.log1p((self._best - scores) / self._unit)
         warped[~np.isfinite(scores)] = -np.log1p(np.ptp(finite) / self._unit) - 0.5
         self._centre = warped.mean()
-        self._spread = warped.std() or 1.0
+        self._spread = max(warped.std(), noise / self._unit) or 1.0
+        noise_prior = ((noise / self._unit / self._spread) ** 2, _KNOWN_NOISE_DEVIATION) if noise else _NOISE_PRIOR
 
         lengths = np.full(points.shape[1], _LENGTH_PRIOR[0] * np.sqrt(points.shape[1]))
-        kernel = ConstantKernel(_VARIANCE_PRIOR[0]) * Matern(lengths, nu=2.5) + WhiteKernel(_NOISE_PRIOR[0])
-        self._process = GaussianProcessRegressor(kernel, optimizer=_most_probable)
+        kernel = ConstantKernel(_VARIANCE_PRIOR[0]) * Matern(lengths, nu=2.5) + WhiteKernel(max(noise_prior[0], 1e-4))
+        deviations = np.array([_VARIANCE_PRIOR[1], *[_LENGTH_PRIOR[1]] * len(lengths), noise_prior[1]])
+        self._process = GaussianProcessRegressor(kernel, optimizer=partial(_most_probable, deviations))
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             self._process.fit(points, (warped - self._centre) / self._spread)
         self.noise_variance = self._process.kernel_.k2.noise_level
@@ -61,15 +67,19 @@ class Surrogate:
 
 
 def _most_probable(
-    misfit: Callable[[np.ndarray], tuple[float, np.ndarray]], medians: np.ndarray, bounds: np.ndarray
+    deviations: np.ndarray,
+    misfit: Callable[[np.ndarray], tuple[float, np.ndarray]],
+    medians: np.ndarray,
+    bounds: np.ndarray,
 ) -> tuple[np.ndarray, float]:
     """Maximise the marginal likelihood times the priors, over the logs of the kernel's parameters."""
-    deviations = np.array([_VARIANCE_PRIOR[1], *[_LENGTH_PRIOR[1]] * (len(medians) - 2), _NOISE_PRIOR[1]])
 
     def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = misfit(parameters)
         distances = (parameters - medians) / deviations
         return value + distances @ distances / 2, gradient + distances / deviations
 
-    result = minimize(objective, medians, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 25})
+    result = minimize(
+        objective, medians, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 25, "ftol": 1e-4}
+    )
     return result.x, result.fun

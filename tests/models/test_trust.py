@@ -10,16 +10,18 @@ import pytest
 from helpers import TINY, command, tiny_run, train_here
 from own_code import NET, write_code
 from pictures import write_folders
-from scaling.search.journal import Entry, Journal, Page
-from scaling.workflows.journal_check import check_journal
-from scaling.workflows.posing import Asked
-from scaling.workflows.shapes import Shapes
 
 import scaling
 from scaling import InputError
+from scaling.asking.evidence import check_journal, other_runs
+from scaling.asking.question import Question
+from scaling.asking.runs import Runs
+from scaling.asking.score import Score
+from scaling.asking.setup import Setup
 from scaling.study.files import cache_dir
 from scaling.study.folder import Study
-from scaling.sweep.resolve import Resolver
+from scaling.study.journal import Place, Trial
+from scaling.study.timings import Timings
 
 QUICK = {"data": "digits", "budget": "3 steps", "max_test_images": 20}
 pytestmark = pytest.mark.xdist_group("trust")
@@ -148,32 +150,38 @@ def test_planning_records_the_arguments_too(theirs, tmp_path):
     assert scaling.load_trained(edited).network()
 
 
-def test_a_search_does_not_run_the_model_that_a_stored_run_names(theirs):
+def entrants_for(out, models, overrides=None):
+    question = Question.checked("digits", "1e9 flops", models=models, overrides=overrides)
+    return Setup(Runs(question, out, scaling.Resources(), Timings({}, False), 1), out).entrants
+
+
+def test_a_search_does_not_run_the_model_that_a_stored_run_names(theirs, tmp_path):
     plain = tiny_run(**QUICK)
-    forged = plain.model_copy(
-        update={"config": plain.config.model_copy(update={"model": f"{theirs.home}/net.py:build"})}
-    )
-    assert forged.id == plain.id
-    assert Shapes(["vit"], {"data": "digits"}, {}, Resolver()).settings_of(forged, lambda _: 0) is None
+    train_here(tmp_path, plain)
+    study, entrants = Study(tmp_path), entrants_for(tmp_path, "vit")
+
+    def evidence():
+        return list(other_runs(study, set(), entrants, [Place(1e9, 900)], Score("accuracy", False)))
+
+    assert len(evidence()) == 1
+    record = json.loads((path := study.run_dir(plain) / "run.json").read_text())
+    record["config"]["model"] = f"{theirs.home}/net.py:build"
+    path.write_text(json.dumps(record))
+    assert not evidence()
     assert not theirs.marker.exists()
 
 
 def test_a_journal_may_name_only_what_the_question_does(tmp_path):
-    asked = Asked.checked(
-        "digits", "1e9 flops", None, None, "vit,./mine.py:net", 0.5, None, {"model_args.width": [4, 8]}
-    )
+    entrants = entrants_for(tmp_path, "vit", {"optimizer_args.ns_steps": [3, 5]})
 
-    def check(recipe, **shape):
-        entry = Entry(shape=shape, lr=1, weight_decay=0, augmentation="none", budget=1, subset=1, seed=0)
-        page = Page(kind="search", spend=1, spend_unit="flops", reach=1, entries=[entry])
-        check_journal(Journal(recipe=recipe, pages=[page]), asked, tmp_path / "journal.json")
+    def check(settings):
+        check_journal([Trial(family="vit", settings=settings, place=(1e9, 900))], entrants, tmp_path / "journal.json")
 
-    check({"batch_size": 64}, model="ViT-nano", patch_size=4)
-    check({}, model="mine.py:net", **{"model_args.width": 8})
-    for recipe, shape in (
-        ({}, {"model": "study/theirs.py:net"}),
-        ({}, {"model": "mine.py:net", "model_args": {"file": "theirs.pt"}}),
-        ({"objective": "study/theirs.py:Loss"}, {"model": "ViT-nano"}),
+    check({"batch_size": 64, "model": "ViT-nano", "optimizer_args.ns_steps": 5})
+    for settings in (
+        {"model": "theirs.py:net"},
+        {"model_args": {"file": "theirs.pt"}},
+        {"objective": "theirs.py:Loss"},
     ):
         with pytest.raises(InputError, match=r"journal\.json sets .*--trust-code"):
-            check(recipe, **shape)
+            check(settings)

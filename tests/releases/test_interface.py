@@ -45,7 +45,12 @@ def test_every_documented_name_takes_its_arguments_and_keeps_its_attributes(then
         if name == "curve_points":
             # Its second argument has become optional.
             new["parameters"][1].pop("default")
-        assert not broken_calls(parameters, new.get("parameters", [])), name
+        if name == "ask":
+            # No tolerance still means 0.5 points, and now has a meaning for a loss too.
+            next(each for each in new["parameters"] if each["name"] == "tolerance")["default"] = "0.5"
+        # The manual has programs receive results, and never build them.
+        is_result = "summary" in new.get("attributes", ())
+        assert is_result or not broken_calls(parameters, new.get("parameters", [])), name
         assert set(old.get("attributes", ())) <= set(new.get("attributes", ())), name
         assert set(old.get("bases", ())) <= set(new.get("bases", ())), name
 

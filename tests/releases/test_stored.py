@@ -1,6 +1,7 @@
 """What earlier versions wrote must open and resume. The files in stored/ are never written again."""
 
 import json
+import re
 import shutil
 import subprocess
 from collections import Counter
@@ -116,19 +117,19 @@ def test_the_study_of_8c66165_opens_whole(searched):
     pd.testing.assert_frame_equal(now[kept], then[kept], check_dtype=False)
 
 
-def test_the_finished_search_of_8c66165_gives_its_answer_and_trains_nothing(searched):
-    before = Study(searched).run_ids()
-    answer = scaling.ask("digits", searched, "3.6e9 flops", "3e8 flops", **SEARCH)
-    assert "1. ViT: 82.8% (77.0% to 88.5%), 2 seeds" in str(answer)
-    assert Study(searched).run_ids() == before
+def test_the_answer_of_8c66165_opens_and_compare_gives_its_verdict(searched):
+    comparison = scaling.compare_families(searched, where="data=digits")
+    assert "1. ViT: 82.8% (77.0% to 88.5%)" in str(comparison)
+    assert comparison.max_regret == pytest.approx(0.21768, abs=1e-5)
+    assert comparison.warnings[0].startswith("The test split has only 200 images")
 
 
 @pytest.mark.slow
-def test_the_interrupted_search_of_8c66165_continues(searched):
-    waiting = {row["run_id"] for row in scaling.study_status(searched) if row["state"] != "finished"}
-    scaling.ask("digits", searched, "7e9 flops", "6e8 flops", 300, **SEARCH)
-    assert waiting <= set(scaling.read_table(searched)["run_id"])
-    assert len(list((searched / "asks").iterdir())) == 2
+def test_the_question_of_8c66165_is_searched_anew_with_its_runs_as_evidence(searched):
+    answers = {path: path.read_text() for path in searched.glob("asks/*/*.json")}
+    answer = scaling.ask("digits", searched, "1.2e9 flops", "3e8 flops", **SEARCH)
+    assert re.match(r"\d+ runs that the study had already count as evidence", answer.notes[0])
+    assert all(path.read_text() == text for path, text in answers.items())
 
 
 def test_the_export_of_8c66165_gives_its_answers(tmp_path):

@@ -10,13 +10,13 @@ from types import SimpleNamespace
 
 import pytest
 from helpers import ROOT, tiny_run, train_here
-from scaling.search.journal import Journal
 
 import scaling
 from scaling import InputError, ScalingWarning
 from scaling.report.sections import _of_a_search
 from scaling.study.answers import read_answer
 from scaling.study.folder import Study
+from scaling.study.journal import Journal
 from scaling.tables.study_input import study_results
 from scaling.workflows import merge_searches
 
@@ -113,11 +113,11 @@ def earlier(tmp_path):
     """A copy from when the answered search had one round less and another leader. Its files are the newer ones."""
     study = stored(tmp_path / "earlier")
     journal = Journal.read(study / ANSWERED / "journal.json")
-    dropped = journal.pages.pop()
+    dropped = journal.rounds.pop()
     journal.write(study / ANSWERED / "journal.json")
     answer = json.loads((study / "answer.json").read_text())
     answer["answers"][0]["model_folder"] = f"earlier/runs/{RESNET}"
-    answer |= {"runs": answer["runs"] - len(dropped.entries), "spent_seconds": journal.seconds}
+    answer |= {"runs": answer["runs"] - len(dropped.trials), "spent_seconds": journal.seconds}
     for folder in (study / ANSWERED, study):
         (folder / "answer.json").write_text(json.dumps(answer))
     return study

@@ -94,7 +94,7 @@ def test_the_further_scores_are_torchmetrics():
     logits, tally = 2 * torch.randn(500, 9, generator=generator) + 3 * targets, Tally(9, "softmax", targets.device)
     for part in np.array_split(np.arange(500), 7):
         tally.add(logits[part], targets[part])
-    scores, given = tally.scores("test", 500, "abcdefghi"), (logits, labels, 9)
+    scores, given = tally.scores("test", labels.numpy(), logits.argmax(1).numpy(), "abcdefghi"), (logits, labels, 9)
     assert scores["test/balanced_accuracy"] == pytest.approx(float(reference.multiclass_accuracy(*given, "macro")))
     assert scores["test/top5_accuracy"] == pytest.approx(float(reference.multiclass_accuracy(*given, "micro", top_k=5)))
     assert scores["test/calibration_error"] == pytest.approx(

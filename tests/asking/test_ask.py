@@ -10,6 +10,8 @@ import time
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from helpers import command, finish, is_training, start, statuses, wait_for, write_sweep
 
@@ -18,11 +20,11 @@ from scaling import InputError
 from scaling.study.folder import Study
 from scaling.sweep.plan import group_by_trunk, scheduled_flops
 
-QUESTION = ("ask", "digits", "--models", "vit", "--models", "BiT-nano", "--budget", "2e9 flops", "--json")
+QUESTION = ("ask", "digits", "--models", "vit", "--models", "BiT-nano", "--budget", "5e8 flops", "--json")
 pytestmark = pytest.mark.xdist_group("ask")
 
 
-def asked(out, *more, spend="2e10 flops", **options):
+def asked(out, *more, spend="7e9 flops", **options):
     return json.loads(command(*QUESTION, "--spend", spend, "--out", out, *more, **options).stdout)
 
 
@@ -51,7 +53,12 @@ def answered(tmp_path_factory):
         ({"overrides": {"patch_size": 3}}, "patch_size 3 .* does not divide"),
         ({"max_latency": "5"}, "not a time with a unit"),
         ({"max_latency": "1 us"}, r"no vit meets --max-latency: the quickest takes [\d.]+ ms"),
-        ({"spend": "5 seconds"}, r'least that would do is --spend "\d+ seconds"'),
+        ({"spend": "5 seconds"}, "--spend '5 seconds' is too small to train anything"),
+        ({"spend": "1e30 flops"}, "--spend '1e30 flops' is past the limit"),
+        ({"spend": "1e25 flops"}, '--spend "1e25 flops" would take this hardware over'),
+        ({"budgets": "1e13 flops"}, 'least that would do is --spend "1e13 flops"'),
+        ({"metric": "precision"}, "Use accuracy, balanced_accuracy, f1, auroc, loss or recall:CLASS"),
+        ({"metric": "recall:ten"}, "there is no class 'ten'"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_written(tmp_path, arguments, message):
@@ -60,14 +67,14 @@ def test_a_mistake_is_refused_before_anything_is_written(tmp_path, arguments, me
     assert not (tmp_path / "study").exists()
 
 
-@pytest.mark.long
-def test_the_least_spend_that_a_refusal_names_gives_an_answer(tmp_path):
-    with pytest.raises(InputError, match="too small to answer") as refusal:
+@pytest.mark.slow
+def test_the_least_spend_that_a_refusal_names_trains_the_recipes_and_calls_them_untuned(tmp_path):
+    with pytest.raises(InputError, match="too small to train each family once") as refusal:
         scaling.ask("digits", tmp_path, "1e6 flops", models=["mixer", "convnext"])
     least = re.search(r'do is --spend "(.*?)"', str(refusal.value))[1]
     answer = scaling.ask("digits", tmp_path, least, models=["mixer", "convnext"], quiet=True)
     assert answer.spent_flops <= float(least.split()[0])
-    assert all(standing.low is not None for standing in answer.answers[0].comparison.ranking)
+    assert [pick.why_not_tuned for pick in answer.answers[0].picks.values()] == ["the spend allowed no search"] * 2
     assert "was chosen from the first spend" in str(answer)
 
 
@@ -75,12 +82,18 @@ def test_the_least_spend_that_a_refusal_names_gives_an_answer(tmp_path):
 def test_the_answer_is_whole_and_rests_on_fresh_seeds(answered, tmp_path):
     out, answer = answered
     (found,), runs = answer["answers"], list(Study(out).runs())
-    assert found.keys() >= scaling.compare_families(out).to_dict().keys()
+    compared = json.loads(json.dumps(scaling.compare_families(out).to_dict()))
+    assert {key: found[key] for key in compared if key != "ranking"} | {"ranking": compared["ranking"]} == compared
+    assert answer["metric"] == "accuracy"
     assert answer["runs"] == len(runs) == len(list(out.glob("wandb/offline-run-*")))
-    assert sum(map(scheduled_flops, group_by_trunk(runs))) <= answer["spent_flops"] <= 2e10
+    assert sum(map(scheduled_flops, group_by_trunk(runs))) <= answer["spent_flops"] <= 7e9
     assert all(("test/accuracy" in Study(out).result(run)["metrics"]) == (run.config.seed > 0) for run in runs)
     for standing in found["ranking"]:
         assert scaling.plan_run(standing["settings"] | {"seed": 7001}).id in standing["run_ids"]
+        searched = scaling.plan_run(standing["settings"] | {"max_test_images": 0})
+        assert Study(out).result(searched)["metrics"]["val/accuracy"] == standing["validation"]
+        assert standing["validation"] >= standing["recipe_validation"]
+        assert standing["tuned"] or standing["family"] not in found["ruled_out"]
     assert {run.id for run in scaling.plan_sweeps(answer["sweep"]).runs} == {run.id for run in runs if run.config.seed}
     assert scaling.load_trained(found["model_folder"]).run.id in found["ranking"][0]["run_ids"]
     assert f"{found['ranking'][0]['value']:.1%}" in Path(answer["report"]).read_text()
@@ -134,7 +147,7 @@ def test_killed_at_random_it_gives_the_uninterrupted_answer(answered, tmp_path):
     rng, (_, whole) = random.Random(0), answered
     # The kills follow the search's progress, since on a busy machine a timer alone kills it before any run ends.
     for share in (0, 0, 0.1, 0.3, 0.5):
-        launcher = start(*QUESTION, "--spend", "2e10 flops", "--out", tmp_path, start_new_session=True)
+        launcher = start(*QUESTION, "--spend", "7e9 flops", "--out", tmp_path, start_new_session=True)
         wait_for(partial(has_come, share))
         time.sleep(rng.uniform(0, 0.5))
         os.killpg(launcher.pid, signal.SIGKILL)
@@ -146,11 +159,121 @@ def test_killed_at_random_it_gives_the_uninterrupted_answer(answered, tmp_path):
 
 
 @pytest.mark.slow
-def test_runs_in_the_folder_count_unless_their_recipe_differs(tmp_path):
-    grid = {"data": "digits", "model": "BiT-nano", "budget": "2e9 flops", "lr": [0.007, 0.025], "augmentation": "none"}
-    scaling.run_sweeps(grid | {"label_smoothing": [0, 0.1]}, tmp_path, quiet=True)
-    answer = scaling.ask("digits", tmp_path, "9.5e9 flops", "2e9 flops", models="BiT-nano", quiet=True)
+def test_runs_in_the_folder_count_unless_they_break_what_is_set(tmp_path):
+    grid = {"data": "digits", "model": "vit", "budget": "2e8 flops", "lr": [0.002, 0.1], "optimizer": ["adamw", "muon"]}
+    scaling.run_sweeps(grid, tmp_path, quiet=True)
+    answer = scaling.ask(
+        "digits", tmp_path, "9e8 flops", "2e8 flops", models="vit", overrides={"optimizer": "adamw"}, quiet=True
+    )
     assert answer.notes == ["2 runs that the study had already count as evidence, and cost nothing."]
+    assert answer.recipe == "each family's own recipe, with optimizer=adamw"
+    table = scaling.read_table(tmp_path)
+    assert set(table["optimizer"][table["sweep"] == "scaling-ask"]) == {"adamw"}
+    pick = answer.answers[0].picks["vit"]
+    assert pick.validation > table["val/accuracy"][(table["lr"] == 0.002) & (table["optimizer"] == "adamw")].max()
+
+
+NETWORK = """
+import os
+
+from torch import nn
+
+
+def plain(num_classes, width=16, depth=1):
+    layers = [nn.Conv2d(3, width, 2, 2), nn.GELU()]
+    for _ in range(depth):
+        layers += [nn.Conv2d(width, width, 3, padding=1), nn.GELU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(4 * width, num_classes), Fuse())
+
+
+class Fuse(nn.Module):
+    def forward(self, logits):
+        if len(logits) > 32 and os.path.exists(BLOWN):
+            raise OSError("the disk is away")
+        return logits
+"""
+
+
+@pytest.fixture
+def network(tmp_path):
+    (tmp_path / "net.py").write_text(f"BLOWN = {str(tmp_path / 'blown')!r}\n{NETWORK}")
+    return f"{tmp_path}/net.py:plain"
+
+
+def test_a_sweeps_width_reaches_a_function_that_takes_one(network):
+    run = {"data": "digits", "model": network, "budget": "1 steps"}
+    assert scaling.plan_run(run | {"width": 24}).id == scaling.plan_run(run | {"model_args.width": 24}).id
+    assert scaling.plan_run(run | {"width": 24}).params > scaling.plan_run(run).params
+    with pytest.raises(InputError, match=r"width is 24, and model_args\.width is 8"):
+        scaling.plan_run(run | {"width": 24, "model_args.width": 8})
+
+
+@pytest.mark.slow
+def test_a_function_is_searched_by_its_width_and_its_failed_runs_train_on_the_next_call(network, tmp_path):
+    question = partial(scaling.ask, "digits", tmp_path / "study", "8e9 flops", "1e9 flops", models=network, quiet=True)
+    (tmp_path / "blown").touch()
+    with pytest.raises(scaling.LaunchError, match=r"every run of plain in a round failed.*the disk is away"):
+        question()
+    (tmp_path / "blown").unlink()
+    assert not any(caution.kind == "failed runs" for caution in question().cautions)
+    assert {status.state for status in statuses(tmp_path / "study")} == {"finished"}
+    arguments = pd.DataFrame(map(json.loads, scaling.read_table(tmp_path / "study")["model_args"]))
+    assert arguments["width"].nunique() >= 3
+
+
+def write_lopsided(path, signal):
+    rng = np.random.default_rng(0)
+    arrays = {}
+    for split, count in (("train", 1500), ("val", 500), ("test", 1000)):
+        labels = (np.arange(count) < 0.03 * count).astype(int)
+        images = rng.normal(110, 30, (count, 8, 8)) + signal * labels[:, None, None]
+        arrays |= {f"{split}_images": images.clip(0, 255).astype(np.uint8), f"{split}_labels": labels}
+    np.savez(path, **arrays)
+    return path
+
+
+@pytest.mark.slow
+def test_lopsided_classes_are_trained_and_judged_by_balanced_accuracy(tmp_path):
+    # The classes' mean brightness is 2.1 deviations apart, which allows 86%. A plain loss would get about 65%.
+    data = write_lopsided(tmp_path / "rare.npz", signal=8)
+    answer = scaling.ask(data, tmp_path / "study", "4e8 flops", "2e8 flops", models="vit", quiet=True)
+    comparison = answer.answers[0].comparison
+    assert (answer.metric, comparison.metric) == ("balanced_accuracy", "test/balanced_accuracy")
+    assert comparison.ranking[0].value > 0.72
+    assert scaling.compare_families(tmp_path / "study").metric == "test/balanced_accuracy"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("metric", ["accuracy", "auroc", "loss"])
+def test_models_that_learn_nothing_have_no_leader(tmp_path, metric):
+    data = write_lopsided(tmp_path / "rare.npz", signal=0)
+    answer = scaling.ask(
+        data, tmp_path / "study", "8e8 flops", "2e8 flops", None, "vit,mixer", metric=metric, quiet=True
+    )
+    assert answer.answers[0].comparison.verdict == "nothing learnt"
+    assert "There is no leader" in str(answer)
+    assert "leader's model" not in str(answer)
+
+
+@pytest.mark.slow
+def test_it_says_that_the_data_has_changed_before_it_trains(tmp_path, capsys):
+    for signal in (20, 30):
+        data = write_lopsided(tmp_path / "rare.npz", signal)
+        scaling.ask(data, tmp_path / "study", "2e8 flops", "2e8 flops", models="vit")
+        before_training = capsys.readouterr().err.partition("Round 1")[0]
+        assert ("is not the data that this study's earlier runs had" in before_training) == (signal == 30)
+
+
+def test_a_dry_run_plans_for_gpus_and_prices_the_plan():
+    data = "shapes"
+    plans = [scaling.plan_ask(data, "4e16 flops", "1e15 flops", hardware=cards) for cards in ("1xH100", "8xH100")]
+    assert {row["settings"]["precision"] for row in plans[0].recipes} == {"bf16"}
+    assert 0.9 * 4e16 < plans[0].flops <= 4e16
+    assert plans[0].wall_seconds > 5 * plans[1].wall_seconds
+    assert "an estimate from 30% of the published peak" in str(plans[1])
+    assert "on 8xH100 with a card for each run" in str(scaling.plan_sweeps("demo-data", hardware="8 x h100"))
+    with pytest.raises(InputError, match="Write it like 8xH100"):
+        scaling.plan_ask(data, "4e16 flops", hardware="a big one")
 
 
 @pytest.mark.slow

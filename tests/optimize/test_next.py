@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, command
-from scaling.search.free_form import next_points
 
 import scaling
+from scaling.optimize.chooser import next_points
 from scaling.sweep.yaml_input import parse_yaml
 
 
@@ -71,3 +71,12 @@ def test_bayes_beats_random_draws_on_a_known_bowl():
         regrets.append(max(map(score, pool)) - np.array([max(map(score, tried)), random_best]))
     bayes, random = np.mean(regrets, axis=0)
     assert bayes < random / 2
+
+
+def test_one_familys_runs_go_to_new_settings_near_its_best_and_not_to_those_that_diverged():
+    rates = [1e-5, 1e-4, 1e-3, 8e-3, 0.03, 0.3]
+    table = pd.DataFrame({"lr": rates, "val_loss": 3 + 0.1 * np.log(np.array(rates) / 5e-3) ** 2, "state": "finished"})
+    table.loc[5, ["val_loss", "state"]] = np.nan, "diverged"
+    proposed = [run["lr"] for run in scaling.next_runs(table, runs=3).runs]
+    assert len(set(proposed) - set(rates)) == 3
+    assert all(1e-3 < lr < 0.03 for lr in proposed)
