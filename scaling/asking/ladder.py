@@ -125,7 +125,7 @@ class Ladder:
             way_out = " Or lower --budget." if self._question.budgets else ""
             raise InputError(
                 f'--spend "{as_typed(self._question.spend, unit)}" is too small to train each family once. The least '
-                f'that would do is --spend "{as_typed(least, unit)}", and a proper search takes ten times that.{way_out}'
+                f'that would do is --spend "{as_typed(least, unit)}", and a search takes ten times that.{way_out}'
             )
         return [Place(budget, subset) for budget in kept for subset in self._subsets], left_out
 

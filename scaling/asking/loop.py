@@ -154,7 +154,7 @@ class Loop:
         self._after_training(lacking)
 
     def _restore_models(self, answer: Answer) -> bool:
-        """Train again the answer's models whose weights `scaling clean` has deleted, and tell whether there were any."""
+        """Train again the answer's models whose weights `scaling clean` has deleted, and tell if there were any."""
         cleaned = {Path(finding.model).name: Path(finding.model) for finding in answer.answers}
         cleaned = {name: folder for name, folder in cleaned.items() if not has_weights(folder)}
         for folder in cleaned.values():

@@ -9,7 +9,9 @@ _WORDS = {
     "note": "{text}",
     "damage": "{text}",
     "overlap": "{text}",
-    "edge": "the best {setting}, {value}, is at the edge of its grid (the {side} tried). A better one may lie beyond it.",
+    "edge": (
+        "the best {setting}, {value}, is at the edge of its grid (the {side} tried). A better one may lie beyond it."
+    ),
     "few seeds": (
         "{model} has {seeds} of up to {most} seeds. If the others went badly and were dropped, its score is too kind."
     ),
@@ -22,7 +24,9 @@ _WORDS = {
         "More seeds cannot shrink it."
     ),
     "unlike training": "These models were not trained alike: {costs}. Hold that fixed with --where.",
-    "chosen on the score": "The best runs were chosen on {metric} itself, with no separate scores, which flatters them.",
+    "chosen on the score": (
+        "The best runs were chosen on {metric} itself, with no separate scores, which flatters them."
+    ),
     "unlike images": "The runs differ in {setting}, so they were scored on different images. Give all one value.",
     "two families": "{model} is listed under the families {families}. Check their spelling.",
     "unequal rates": "The families were not tuned equally. Learning rates tried: {counts}.",

@@ -199,10 +199,10 @@ class Views:
 
 
 def _as_ask_gave_it(comparison: Comparison, verdicts: Sequence[Comparison]) -> Comparison:
-    for verdict in verdicts:
-        here, there = ((each.metric, each.cost, each.scope.get("subset_size")) for each in (comparison, verdict))
-        if here == there and abs(verdict.budget / comparison.budget - 1) <= SAME_BUDGET:
-            return verdict
+    for asked in verdicts:
+        here, there = ((each.metric, each.cost, each.scope.get("subset_size")) for each in (comparison, asked))
+        if here == there and abs(asked.budget / comparison.budget - 1) <= SAME_BUDGET:
+            return asked
     return comparison
 
 

@@ -48,8 +48,8 @@ def macro_auroc(positives: np.ndarray, negatives: np.ndarray) -> tuple[float, fl
     variances = (ahead * (beats - areas[:, None]) ** 2).sum(axis=1) / sizes[0]
     variances += (behind * (is_beaten - areas[:, None]) ** 2).sum(axis=1) / sizes[1]
     variances += 1 / (np.minimum(*sizes) + 2) ** 2 / 4
-    # A pair of images that is ranked wrongly counts against two classes. With two in all, the doubling is exact.
-    return float(areas.mean()), float(np.sqrt(2 * variances.sum()) / len(areas))
+    # Every two classes share the pairs of their images, so the areas err together. With two classes they are one.
+    return float(areas.mean()), float(np.sqrt(variances.mean() / max(1, len(areas) - 1)))
 
 
 class Tally:

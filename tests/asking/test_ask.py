@@ -50,7 +50,7 @@ def answered(tmp_path_factory):
         ({"overrides": {"seed": 1}}, "the search chooses its seeds"),
         ({"overrides": {"epochs": 3}}, "Give it as --budget"),
         ({"overrides": {"lr": [0.1, -1]}}, "lr cannot be -1"),
-        ({"overrides": {"patch_size": 3}}, "patch_size 3 .* does not divide"),
+        ({"overrides": {"patch_size": 3, "image_size": 8}}, "patch_size 3 .* does not divide"),
         ({"max_latency": "5"}, "not a time with a unit"),
         ({"max_latency": "1 us"}, r"no vit meets --max-latency: the quickest takes [\d.]+ ms"),
         ({"spend": "5 seconds"}, "--spend '5 seconds' is too small to train anything"),
@@ -221,12 +221,12 @@ def test_a_function_is_searched_by_its_width_and_its_failed_runs_train_on_the_ne
     assert arguments["width"].nunique() >= 3
 
 
-def write_lopsided(path, signal):
+def write_lopsided(path, shift):
     rng = np.random.default_rng(0)
     arrays = {}
     for split, count in (("train", 1500), ("val", 500), ("test", 1000)):
         labels = (np.arange(count) < 0.03 * count).astype(int)
-        images = rng.normal(110, 30, (count, 8, 8)) + signal * labels[:, None, None]
+        images = rng.normal(110, 30, (count, 8, 8)) + shift * labels[:, None, None]
         arrays |= {f"{split}_images": images.clip(0, 255).astype(np.uint8), f"{split}_labels": labels}
     np.savez(path, **arrays)
     return path
@@ -235,7 +235,7 @@ def write_lopsided(path, signal):
 @pytest.mark.slow
 def test_lopsided_classes_are_trained_and_judged_by_balanced_accuracy(tmp_path):
     # The classes' mean brightness is 2.1 deviations apart, which allows 86%. A plain loss would get about 65%.
-    data = write_lopsided(tmp_path / "rare.npz", signal=8)
+    data = write_lopsided(tmp_path / "rare.npz", shift=8)
     answer = scaling.ask(data, tmp_path / "study", "4e8 flops", "2e8 flops", models="vit", quiet=True)
     comparison = answer.answers[0].comparison
     assert (answer.metric, comparison.metric) == ("balanced_accuracy", "test/balanced_accuracy")
@@ -246,7 +246,7 @@ def test_lopsided_classes_are_trained_and_judged_by_balanced_accuracy(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("metric", ["accuracy", "auroc", "loss"])
 def test_models_that_learn_nothing_have_no_leader(tmp_path, metric):
-    data = write_lopsided(tmp_path / "rare.npz", signal=0)
+    data = write_lopsided(tmp_path / "rare.npz", shift=0)
     answer = scaling.ask(
         data, tmp_path / "study", "8e8 flops", "2e8 flops", None, "vit,mixer", metric=metric, quiet=True
     )
@@ -257,11 +257,11 @@ def test_models_that_learn_nothing_have_no_leader(tmp_path, metric):
 
 @pytest.mark.slow
 def test_it_says_that_the_data_has_changed_before_it_trains(tmp_path, capsys):
-    for signal in (20, 30):
-        data = write_lopsided(tmp_path / "rare.npz", signal)
+    for shift in (20, 30):
+        data = write_lopsided(tmp_path / "rare.npz", shift)
         scaling.ask(data, tmp_path / "study", "2e8 flops", "2e8 flops", models="vit")
         before_training = capsys.readouterr().err.partition("Round 1")[0]
-        assert ("is not the data that this study's earlier runs had" in before_training) == (signal == 30)
+        assert ("is not the data that this study's earlier runs had" in before_training) == (shift == 30)
 
 
 def test_a_dry_run_plans_for_gpus_and_prices_the_plan():
