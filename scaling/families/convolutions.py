@@ -11,11 +11,12 @@ TRUNK_SPACE: dict[str, Log | Choice] = {
     "stages": Log(1, 5, multiple_of=1),
     "growth": Log(1, 3),
     "block": Choice("basic", "bottleneck"),
-    "downsample": Choice("max_pool", "stride"),
+    "downsample": Choice("mixed", "max_pool", "stride"),
     "norm": Choice("batch", "group"),
 }
 # The published ResNets change from basic blocks to bottlenecks past 34 layers, which cost a little under this size.
 PUBLISHED_SIZE = 2500
+_MIXED_SIZE = 0.55
 
 # Its width, its blocks, and the stride of the first of them.
 Stage = tuple[int, int, int]
@@ -31,9 +32,13 @@ def stem_grid(size: float, side: int) -> tuple[int, int]:
 
 
 def trunk_settings(size: float) -> Settings:
-    """A small network gains from a max-pool after a convolution on the finer grid. A large one is as published."""
+    """A small network gains from a max-pool after a convolution on the finer grid. A large one is as published.
+
+    That convolution costs four times a strided one, which a network of three stages or more only pays in its first.
+    """
     if size < PUBLISHED_SIZE:
-        return {"block": "basic", "downsample": "max_pool", "growth": 1.8, "norm": "batch"}
+        downsample = "max_pool" if size < _MIXED_SIZE else "mixed"
+        return {"block": "basic", "downsample": downsample, "growth": 1.8, "norm": "batch"}
     return {"block": "bottleneck", "downsample": "stride", "growth": 2, "norm": "batch"}
 
 
@@ -47,7 +52,8 @@ def trunk_layers(settings: Settings, width: int, depth: int, halvings: int) -> S
     widths = [WIDTH.nearest(width * settings["growth"] ** stage) for stage in range(len(strides))]
     stages = tuple((stage_width, depth, stride) for stage_width, stride in zip(widths, strides, strict=True))
     return {key: settings[key] for key in ("block", "downsample", "norm")} | {
-        "conv_width": width,
+        # The stem is linear, so channels beyond the numbers in a patch would only make the next layer dearer.
+        "conv_width": min(width, max(12, 3 * settings["stem_stride"] ** 2)),
         "conv_stages": stages,
     }
 
@@ -55,14 +61,16 @@ def trunk_layers(settings: Settings, width: int, depth: int, halvings: int) -> S
 def trunk_width(flops: float, settings: Settings, grid: int, depth: int, halvings: int) -> int:
     """Return the first width at which a trunk costs about some FLOPs to train on an image."""
     products = 0.0
-    before = 1.0
+    # The stem's channels over the first width: about half, after a fine stem.
+    before = 0.5 if settings["stem_stride"] < 4 else 1.0
     for stage, stride in enumerate(_strides(settings["stages"], halvings)):
         width = settings["growth"] ** stage
         cells = (grid / stride) ** 2
         if settings["block"] == "bottleneck":
             products += cells * width**2 * (17 * depth + 12)
         else:
-            first_cells = grid**2 if settings["downsample"] == "max_pool" else cells
+            pools = settings["downsample"] == "max_pool" or (settings["downsample"] == "mixed" and not stage)
+            first_cells = grid**2 if pools else cells
             products += 9 * (first_cells * before * width + cells * width**2 * (2 * depth - 1))
         grid //= stride
         before = width

@@ -21,8 +21,8 @@ def recipe(budget: float, images: int, side: int, classes: int) -> Settings:
     halvings = 2 if cells >= 12 else 1
     grid = cells // 2**halvings
     patch = stride * 2**halvings
-    trunk = trunk_settings(size)
-    trunk["stages"] = halvings if trunk["downsample"] == "max_pool" else halvings + 1
+    trunk = trunk_settings(size) | {"stem_stride": stride}
+    trunk["stages"] = halvings + 1 if trunk["downsample"] == "stride" else halvings
     # The trunk takes over half of a small network's FLOPs, and a fifth of R50+ViT-B/16's.
     trunk_flops = flops_per_image(budget, images) * between(size, {4: 0.6, 28_000: 0.2})
     # The last two are the hybrids of ViT-B and ViT-L.
@@ -33,7 +33,6 @@ def recipe(budget: float, images: int, side: int, classes: int) -> Settings:
     shape = {
         "image_size": patch * grid,
         "patch_size": patch,
-        "stem_stride": stride,
         "conv_width": trunk_width(trunk_flops, trunk, cells, 1, halvings),
         "width": width,
         "depth": depth,
@@ -51,7 +50,7 @@ def layers(settings: Settings) -> Settings:
     while halvings < settings["stages"] and stride % 2 == 0 and stride >= 2 * settings["stem_stride"]:
         stride //= 2
         halvings += 1
-    trunk = trunk_layers(settings, settings["conv_width"], 1, halvings)
+    trunk = trunk_layers(settings | {"stem_stride": stride}, settings["conv_width"], 1, halvings)
     return transformer_layers(settings) | trunk | {"stem_stride": stride}
 
 

@@ -11,7 +11,7 @@ from scaling.families.training import between, flops_per_image, pooling, size_of
 
 def _halvings(grid: int, settings: Settings) -> int:
     """Every stage halves the grid, down to 2 x 2 cells. Under strides the first does not, as published."""
-    halving_stages = settings["stages"] if settings["downsample"] == "max_pool" else settings["stages"] - 1
+    halving_stages = settings["stages"] - 1 if settings["downsample"] == "stride" else settings["stages"]
     return max(0, min(halving_stages, math.ceil(math.log2(grid / 2))))
 
 
@@ -20,11 +20,11 @@ def recipe(budget: float, images: int, side: int, classes: int) -> Settings:
     stride, grid = stem_grid(size, side)
     # Blocks a stage. The last two are the means of ResNet-50 and ResNet152x2.
     depth = DEPTH.nearest(between(size, {20: 1, 6000: 4, 60_000: 12}))
-    trunk = trunk_settings(size) | {"stages": 4 if grid >= 32 else 3 if grid >= 14 else 2}
+    trunk = trunk_settings(size) | {"stem_stride": stride, "stages": 4 if grid >= 32 else 3 if grid >= 14 else 2}
     halvings = _halvings(grid, trunk)
     width = trunk_width(flops_per_image(budget, images), trunk, grid, depth, halvings)
     features = math.ceil(grid / 2**halvings) ** 2 * round(width * trunk["growth"] ** (trunk["stages"] - 1))
-    shape = {"image_size": stride * grid, "stem_stride": stride, "width": width, "depth": depth}
+    shape = {"image_size": stride * grid, "width": width, "depth": depth}
     return training_settings(budget, images, stride * grid) | trunk | shape | {"pool": pooling(features, classes, size)}
 
 

@@ -58,8 +58,12 @@ def convolutional_trunk(shape: Architecture, stochastic_depth: float) -> tuple[n
     stem = nn.Sequential(nn.Conv2d(3, channels, stride, stride), nn.GELU())
     layout = [(width, 1 if at else first) for width, count, first in shape.conv_stages for at in range(count)]
     blocks = nn.Sequential()
+    block_shape = shape
     for at, (width, stride) in enumerate(layout):
-        block = ResidualBlock(channels, width, stride, shape, stochastic_depth * at / max(1, len(layout) - 1))
+        if shape.downsample == "mixed":
+            has_halved = grid < shape.image_size // (shape.stem_stride or 1)
+            block_shape = shape.model_copy(update={"downsample": "stride" if has_halved else "max_pool"})
+        block = ResidualBlock(channels, width, stride, block_shape, stochastic_depth * at / max(1, len(layout) - 1))
         blocks.append(block)
         channels = block.channels
         grid = math.ceil(grid / stride)

@@ -152,7 +152,7 @@ class RunConfig(BaseModel):
     stages: Annotated[int, Field(gt=0, le=8)] | None = None
     growth: Annotated[float, Field(ge=1, le=4)] | None = None
     block: Annotated[Literal["basic", "bottleneck"] | None, AnyCase] = None
-    downsample: Annotated[Literal["stride", "max_pool"] | None, AnyCase] = None
+    downsample: Annotated[Literal["stride", "max_pool", "mixed"] | None, AnyCase] = None
     norm: Annotated[Literal["batch", "group"] | None, AnyCase] = None
     pool: Annotated[Literal["token", "avg", "flat"] | None, AnyCase] = None
     positions: Annotated[Literal["learned", "learned_2d", "sincos", "relative", "none"] | None, AnyCase] = None

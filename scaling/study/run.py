@@ -57,7 +57,7 @@ class Architecture(BaseModel):
     # A family's convolutional stages, after a stem of `conv_width`: the width, the blocks and the first stride of each.
     conv_stages: tuple[tuple[int, int, int], ...] = ()
     block: Literal["basic", "bottleneck"] = "basic"
-    downsample: Literal["stride", "max_pool"] = "stride"
+    downsample: Literal["stride", "max_pool", "mixed"] = "stride"
     norm: Literal["batch", "group"] = "batch"
 
     # Other people's models may be built by name, and may expect their own resizing and normalisation.
@@ -244,7 +244,7 @@ class Run(BaseModel):
             "steps": self.steps,
             "epochs": self.images_seen / self.epoch_images,
             "stage": "finetune" if self.start else "pretrain",
-            "width": shape.width or shape.conv_width,
+            "width": shape.width or (shape.conv_stages[0][0] if shape.conv_stages else shape.conv_width),
             "depth": shape.depth or sum(shape.conv_blocks or shape.stages or [stage[1] for stage in shape.conv_stages]),
             "stem_stride": shape.first_stride,
             "heads": shape.heads or None,
