@@ -2,11 +2,22 @@
 
 import math
 
-from scaling.families.convolutions import TRUNK_SPACE, WIDTH, stem_grid, trunk_layers, trunk_settings, trunk_width
+from scaling.families.convolutions import (
+    PUBLISHED_SIZE,
+    TRUNK_SPACE,
+    WIDTH,
+    stem_grid,
+    trunk_layers,
+    trunk_settings,
+    trunk_width,
+)
 from scaling.families.family import Family, Settings
 from scaling.families.space import Choice
 from scaling.families.tokens import DEPTH, IMAGE_SIZE
 from scaling.families.training import between, flops_per_image, pooling, size_of, training_settings
+
+# From this size on its last cells see the whole image, so that it can average them.
+_DEEP_SIZE = 2
 
 
 def _halvings(grid: int, settings: Settings) -> int:
@@ -15,17 +26,39 @@ def _halvings(grid: int, settings: Settings) -> int:
     return max(0, min(halving_stages, math.ceil(math.log2(grid / 2))))
 
 
+def _training(budget: float, images: int, side: int) -> Settings:
+    """A ResNet of three stages, in a short run, is a little better calmed and smoothed than the shared rules have it."""
+    size = size_of(budget, images)
+    shared = training_settings(budget, images, side)
+    if not _DEEP_SIZE < size < PUBLISHED_SIZE:
+        return shared
+    calm = between(size, {_DEEP_SIZE: 1, 3.5: 1.5, PUBLISHED_SIZE: 1})
+    return shared | {
+        "lr": float(f"{shared['lr'] / calm:.2g}"),
+        "weight_decay": float(f"{min(1, shared['weight_decay'] * calm**2.5):.2g}"),
+        "label_smoothing": 0.2,
+        "init": "identity",
+    }
+
+
 def recipe(budget: float, images: int, side: int, classes: int) -> Settings:
     size = size_of(budget, images)
     stride, grid = stem_grid(size, side)
     # Blocks a stage. The last two are the means of ResNet-50 and ResNet152x2.
     depth = DEPTH.nearest(between(size, {20: 1, 6000: 4, 60_000: 12}))
-    trunk = trunk_settings(size) | {"stem_stride": stride, "stages": 4 if grid >= 32 else 3 if grid >= 14 else 2}
+    trunk = trunk_settings(size) | {
+        "stem_stride": stride,
+        "stages": 4 if grid >= 32 else 3 if grid >= 14 else 2,
+        "growth": round(between(size, {1: 1.8, 4: 1.5, PUBLISHED_SIZE: 2}), 1),
+    }
     halvings = _halvings(grid, trunk)
-    width = trunk_width(flops_per_image(budget, images), trunk, grid, depth, halvings)
+    # At 1e13 FLOPs it is best a third dearer than the shared rule says.
+    flops = flops_per_image(budget, images) * between(size, {1: 1, 4: 1.35, PUBLISHED_SIZE: 1})
+    width = trunk_width(flops, trunk, grid, depth, halvings)
     features = math.ceil(grid / 2**halvings) ** 2 * round(width * trunk["growth"] ** (trunk["stages"] - 1))
-    shape = {"image_size": stride * grid, "width": width, "depth": depth}
-    return training_settings(budget, images, stride * grid) | trunk | shape | {"pool": pooling(features, classes, size)}
+    pool = pooling(features, classes, size) if size < _DEEP_SIZE else "avg"
+    shape = {"image_size": stride * grid, "width": width, "depth": depth, "pool": pool}
+    return _training(budget, images, stride * grid) | trunk | shape
 
 
 def layers(settings: Settings) -> Settings:
