@@ -17,6 +17,7 @@ ABLATIONS = {
     "AdamW for Muon": ({"optimizer": "adamw"}, None),
     "no whitening": ({"whiten": False}, None),
     "identity start": ({"init": "identity"}, None),
+    "random start": ({"init": "random"}, None),
     "average pooling": ({"pool": "avg"}, "pool"),
     "class token": ({"pool": "token"}, "positions"),
     "sincos positions": ({"positions": "sincos"}, "positions"),

@@ -56,7 +56,7 @@ def recipe(budget: float, images: int, side: int, classes: int) -> Settings:
     flops = flops_per_image(budget, images) * between(size, {1: 1, 4: 1.35, PUBLISHED_SIZE: 1})
     width = trunk_width(flops, trunk, grid, depth, halvings)
     features = math.ceil(grid / 2**halvings) ** 2 * round(width * trunk["growth"] ** (trunk["stages"] - 1))
-    pool = pooling(features, classes, size) if size < _DEEP_SIZE else "avg"
+    pool = pooling(features, classes, size, images) if size < _DEEP_SIZE else "avg"
     shape = {"image_size": stride * grid, "width": width, "depth": depth, "pool": pool}
     return _training(budget, images, stride * grid) | trunk | shape
 

@@ -77,13 +77,14 @@ def warmup_steps(steps: float) -> int:
     return math.ceil(0.03 * steps)
 
 
-def pooling(features: int, classes: int, size: float) -> str:
+def pooling(features: int, classes: int, size: float, images: int) -> str:
     """Return `flat`, a head that reads every position, where the network is small and that head is cheap.
 
     A network of a few blocks cannot bring together by itself what lies where. The published ones all average.
+    With under three images for each of its inputs, such a head learns them by heart.
     """
     head_share = 6 * features * classes / (size * _UNIT_SIZE)
-    return "flat" if size < 100 and head_share < 0.5 else "avg"
+    return "flat" if size < 100 and head_share < 0.5 and images > 3 * features else "avg"
 
 
 def _augmentation(epochs: float, images: int, side: int) -> Settings:
