@@ -21,6 +21,8 @@ _LOG_RANGE = math.log(100)
 _NEIGHBOUR_STEPS = 3
 # With fewer settings tried, the search's progress says nothing of what is left to gain.
 _FEWEST_TO_JUDGE = 8
+# A search that had far to go ends further from the best. In benchmarks/search.py it is about this share of its gain.
+_UNTRIED_SHARE = 0.15
 # What seeds alone do to a small run's accuracy: those of the recipes on CIFAR-10 spread by about this much.
 _SEED_NOISE = 0.004
 # A recipe that diverges has its rate divided by these in turn.
@@ -222,17 +224,20 @@ class Tuning:
             return "its last doubling of search still gained more than the tolerance"
         return ""
 
+    def _gain_so_far(self, place: Place) -> float:
+        """Return the most that a pick has gained on the recipe: here, at a lower budget, or at the scout."""
+        gains = [0.0]
+        for other in (other for other in self.places if other.budget <= place.budget and self.pick(other).run_id):
+            if (other.subset == place.subset or other == self.places[0]) and (ranked := self.best_first(other)):
+                recipe = self.recipe(other).score
+                gains.append(self.pick(other).score - (recipe if math.isfinite(recipe) else ranked[-1].score))
+        return max(gains)
+
     def remaining_gain(self, place: Place) -> float:
-        """A family that is not tuned may gain as much again as its search has gained on the recipe, here or below."""
+        """A family that is not tuned may gain as much again as its search has gained so far."""
         if not self.pick(place).run_id or len(self.measured) < _FEWEST_TO_JUDGE:
             return math.inf
-        gains = [self._tolerance]
-        for other in (other for other in self.places if other.budget <= place.budget and self.best_first(other)):
-            if other.subset == place.subset or other.budget == self.places[0].budget:
-                ranked = self.best_first(other)
-                recipe = self.recipe(other).score
-                gains.append(ranked[0].score - (recipe if math.isfinite(recipe) else ranked[-1].score))
-        return max(gains)
+        return max(self._tolerance, self._gain_so_far(place))
 
     def relative_score(self, trial: Trial) -> float:
         """Return a score less that of the recipe at its place, or of the best there."""
@@ -273,9 +278,9 @@ class Tuning:
         return [(trial, self.relative_score(trial)) for trial in self.measured]
 
     def tuning_error(self, place: Place) -> float:
-        """Return how much better than the pick one of its rivals may be, since validation scores are noisy."""
+        """Return how much better than the pick a rival may be, by the noise of validation or by what is untried."""
         if not self.pick(place).run_id or len(ranked := self.best_first(place)) < 2:
             return 0.0
         rivals = [*ranked, *(each.trial for each in self.missing_neighbours(place) if each.trial)]
         surrogate, points = self.fit(place, [trial.settings for trial in (self.pick(place), *rivals)])
-        return surrogate.regret(points)
+        return math.hypot(surrogate.regret(points), _UNTRIED_SHARE * self._gain_so_far(place))
