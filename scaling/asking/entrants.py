@@ -146,7 +146,7 @@ class Entrant:
         else:
             space["image_size"] = sides
             for key, default in self._function_sizes().items():
-                unit = math.gcd(default, 4) if key == "width" else 1
+                unit = math.gcd(default, 2) if key == "width" else 1
                 space[key] = Log(unit, 16384 if key == "width" else 256, multiple_of=unit)
             if shape.is_ours and "/" not in self.model:
                 space["patch_size" if shape.patch_size else "stem_stride"] = PATCH_SIZE

@@ -85,7 +85,7 @@ def ask(
 @commands.command()
 def demo(out: Out = Path("studies/demo"), workers: Workers = None) -> None:
     """Ask which family wins on the embedded Fashion-MNIST, searching each one's size and training."""
-    show(scaling.ask("fashion-mnist-small", out, "5e11 flops", "1e10 flops", workers=workers).summary())
+    show(scaling.ask("fashion-mnist-small", out, "7e11 flops", "1e10 flops", workers=workers).summary())
 
 
 @commands.command()

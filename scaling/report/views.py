@@ -105,8 +105,9 @@ def _marks(contest: Contest, family: str, runs: RunIndex) -> Iterator[dict[str, 
     points, index = frontier.family.points, pd.Series(frontier.budget_index, frontier.family.points.index)
     others = frontier.family.best("label", index).drop(frontier.points.index, errors="ignore")
     chosen = pd.concat([frontier.points, others.nlargest(_MOST_MARKS, "choice")])
+    columns = ["label", "value", "seeds", "diverged_seeds", "run_ids", contest.axis]
     labels, costs = points["label"].to_numpy(), points[contest.axis].to_numpy()
-    for place, (row, point) in enumerate(chosen[["label", "value", "seeds", "run_ids", contest.axis]].iterrows()):
+    for place, (row, point) in enumerate(chosen[columns].iterrows()):
         cost, leads = point[contest.axis], place < len(frontier.points)
         alike = (frontier.budget_index == index[row]) & (labels == point["label"])
         estimate = contest.noise.estimate(

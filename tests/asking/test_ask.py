@@ -285,7 +285,9 @@ def test_bayes_and_early_terminate_need_no_server_and_continue(tmp_path):
     short, full = ([run.config.lr for run in runs if run.steps == steps] for steps in (60, 180))
     assert len(short) == 7
     assert set(full) < set(short)
-    assert min(short) not in full
+    early = scaling.read_table(tmp_path / "study").query("steps == 60").set_index("lr")["val/accuracy"]
+    assert early.idxmax() in full
+    assert early.idxmin() not in full
     assert 3e-4 < scaling.compare_families(tmp_path / "study").ranking[0].lr < 5e-2
     assert "; 0 of them trained now" in scaling.run_sweeps(sweep, tmp_path / "study", quiet=True).headline()
 

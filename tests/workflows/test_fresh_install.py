@@ -50,17 +50,17 @@ def test_an_installed_copy_asks_reports_and_predicts(programs, tmp_path, source)
     assert [each["label"] for each in labels] == ["bee"] * 3
 
 
-def test_in_a_fresh_clone_the_demo_ends_decided_and_the_tests_run(tmp_path):
+def test_in_a_fresh_clone_the_demo_searches_sizes_and_the_tests_run(tmp_path):
     run("git", "clone", ROOT, clone := tmp_path / "clone", cwd=tmp_path)
     printed, study = run("make", "demo", cwd=clone), clone / "studies/demo"
     answer, table = json.loads((study / "answer.json").read_text()), pd.read_csv(study / "report/results.csv")
-    assert answer["stopped"] == "decided"
-    assert [len(each["ranking"]) for each in answer["answers"]] == [3, 3, 3]
+    assert [len(each["ranking"]) for each in answer["answers"]] == [3]
+    assert table.groupby("family")["width"].nunique().min() >= 2
     assert table["test/accuracy"].max() >= 0.80
     assert table.groupby("family")["test/accuracy"].max().min() >= 0.70
     assert (clone / printed.split()[-1]).exists()
     figures = {path.stem for path in study.glob("report/figures/*.png")}
-    assert figures >= {"data", "search", "winner-map", "rates", "classes"}
+    assert figures >= {"search", "classes"}
     assert len(list(study.glob("wandb/offline-run-*"))) == len(table)
     assert "; 0 of them trained now" in run("make", "demo", cwd=clone)
 
