@@ -58,6 +58,10 @@ def value_in(run: Run, key: str) -> Any:
     return (value or "none") if key == "freeze" else value
 
 
+def _nearest(options: list[float], value: float) -> float:
+    return min(options, key=lambda option: abs(option - value) / (abs(option) + abs(value) or 1))
+
+
 class Entrant:
     """One entry of `--models`. `main_keys` must be tried before it counts as tuned, and `size_key` sets its size.
 
@@ -212,9 +216,7 @@ class Entrant:
                 value = _FIRST_SHIFT
             if (options := self.runs.question.listed.get(key)) and value not in options:
                 if is_ordered(allowed) and value is not None:
-                    value = min(
-                        options, key=lambda option, value=value: abs(math.log((option + 1e-9) / (value + 1e-9)))
-                    )
+                    value = _nearest(options, value)
                 else:
                     value = given.get(key, options[0])
             values[key] = value

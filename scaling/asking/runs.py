@@ -9,12 +9,13 @@ from typing import Any
 
 from scaling.asking.question import Question
 from scaling.launch.launcher import Launcher
+from scaling.study.augmentations import AUGMENTATIONS
 from scaling.study.config import parse_config
 from scaling.study.folder import Study, is_study
 from scaling.study.journal import Place, Trial
 from scaling.study.resources import Resources
 from scaling.study.run import SEARCH_LABEL, Run
-from scaling.study.timings import RUN_SECONDS, Timings, measured_steps
+from scaling.study.timings import RUN_SECONDS, Step, Timings
 from scaling.study.units import format_exactly
 from scaling.sweep.calibrate import Calibration
 from scaling.sweep.resolve import Resolver
@@ -23,6 +24,8 @@ Settings = dict[str, Any]
 # More would cost a small run more time than they take off its noise.
 _MOST_VAL_IMAGES = 5000
 _NEVER = 10**9
+# What a worker keeps of decoded images.
+_KEPT_BYTES = 2e8
 
 
 def settings_id(run: Run) -> str:
@@ -65,6 +68,8 @@ class Runs:
         # Wall time over what the timings alone would make of the latest rounds.
         self.slowdown = 1.0
         self._calibration = Calibration(out / "calibration", brief=not timings.on_gpu)
+        self._measured: dict[Step, float] = {}
+        self._loading_seconds = 0.0
         self._estimates: dict[str, Run] = {}
 
     def _estimated_seconds(self, run: Run) -> float:
@@ -113,9 +118,22 @@ class Runs:
             study = Study(self._calibration.folder)
             self.learn_timings(study, list(study.runs()))
 
+    def _images_loaded(self, run: Run) -> int:
+        """A worker decodes a file once and keeps it, unless it is cropped at random or the files are too many."""
+        pixel_bytes = 3 * run.subset_size * run.architecture.image_size**2
+        is_kept = AUGMENTATIONS[run.config.augmentation].crop in ("whole", "shift") and pixel_bytes < _KEPT_BYTES
+        return min(run.images_seen, run.subset_size) if self.source.encoded and is_kept else run.images_seen
+
     def learn_timings(self, study: Study, runs: Sequence[Run]) -> None:
-        if self.launcher:
-            self.timings = Timings(self.timings.measured | measured_steps(study, runs), self.timings.on_gpu)
+        """Keep loading apart from the steps: a short run on photographs is mostly its first decoding of them."""
+        results = [(run, result["metrics"]) for run in runs if (result := study.result(run))]
+        if not self.launcher or not results:
+            return
+        waiting = [metrics["train_seconds"] * metrics["data_wait_share"] for _, metrics in results]
+        self._loading_seconds = sum(waiting) / sum(self._images_loaded(run) for run, _ in results)
+        for (run, metrics), waited in zip(results, waiting, strict=True):
+            self._measured[Step.of(run)] = (metrics["train_seconds"] - waited) / run.steps
+        self.timings = Timings(dict(self._measured), self.timings.on_gpu)
 
     def wall_seconds(self, runs: Sequence[Run]) -> float:
         """Return how long the workers take over some runs, by the timings alone."""
@@ -124,7 +142,7 @@ class Runs:
             scored = self.held_out_images("val")
             if run.config.max_test_images != 0:
                 scored += self.held_out_images("test")
-            training = run.steps * self.timings.step_seconds(run)
+            training = run.steps * self.timings.step_seconds(run) + self._images_loaded(run) * self._loading_seconds
             lengths.append(RUN_SECONDS + training + self.timings.scoring_seconds(run, scored))
         ends = [0.0] * self.workers
         for seconds in sorted(lengths, reverse=True):

@@ -21,7 +21,7 @@ ROUND_SIZE = 4
 # Seeds are kept this share of the spend, and at least the two for each pick that give an interval.
 _SHARE_FOR_SEEDS, _FEWEST_SEEDS = 0.2, 2
 # A pick starts with up to so many seeds, and an open verdict doubles them up to the second.
-_FIRST_SEEDS, MOST_SEEDS = 4, 32
+FIRST_SEEDS, MOST_SEEDS = 4, 32
 # A budget's share of the search grows as its price to this power, so one that is a tenth as dear gets four times the
 # runs.
 _SHARE_POWER = 0.4
@@ -62,6 +62,7 @@ class Search:
     rounds: list[Round] = field(default_factory=list)
     evidence: Sequence[Trial] = ()
     round_size: int = ROUND_SIZE
+    first_seeds: int = FIRST_SEEDS
 
     @property
     def places(self) -> list[Place]:
@@ -152,7 +153,7 @@ class Search:
 
     def _first_seeds(self, tunings: Sequence[Tuning], left: float) -> list[Trial]:
         picks = [tuning.pick(goal) for goal in self.goals for tuning in tunings]
-        for count in range(_FIRST_SEEDS, 0, -1):
+        for count in range(self.first_seeds, 0, -1):
             trials = self._seeds_up_to(picks, count, "a fresh seed of the pick")
             # One seed is trained even if time has run short, since without it there would be no answer.
             if count == 1 or self.price(trials) <= left:

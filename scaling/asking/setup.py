@@ -9,7 +9,7 @@ from scaling.asking.ladder import Ladder
 from scaling.asking.question import as_typed
 from scaling.asking.runs import Runs
 from scaling.asking.score import Score
-from scaling.asking.search import ROUND_SIZE, Search
+from scaling.asking.search import FIRST_SEEDS, ROUND_SIZE, Search
 from scaling.errors import LaunchError, listed, located
 from scaling.laws.caution import Caution
 from scaling.laws.compare import whole_comparison
@@ -86,6 +86,8 @@ class Setup:
             judge=self.judge,
             val_images=self.score.effective_images(self.runs.source, self.runs.held_out_images("val")),
             rounds=journal.rounds,
+            # Time that was set aside cannot be saved for later, as FLOPs can.
+            first_seeds=2 * FIRST_SEEDS if question.spend_unit == "seconds" else FIRST_SEEDS,
             round_size=max(ROUND_SIZE, -(-self.runs.workers // len(self.entrants))),
         )
 

@@ -27,7 +27,7 @@ def _halvings(grid: int, settings: Settings) -> int:
 
 
 def _training(budget: float, images: int, side: int) -> Settings:
-    """A ResNet of three stages, in a short run, is a little better calmed and smoothed than the shared rules have it."""
+    """At 1e13 FLOPs a lower rate, more decay and more smoothing did a little better than the shared rules."""
     size = size_of(budget, images)
     shared = training_settings(budget, images, side)
     if not _DEEP_SIZE < size < PUBLISHED_SIZE:

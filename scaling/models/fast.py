@@ -72,7 +72,7 @@ class BiasedAttention(_Replacement):
             logits = torch.add(self.relative_bias(), queries @ keys.mT, alpha=self.head_dim**-0.5)
             mixed = logits.softmax(dim=3) @ values
         else:
-            mixed = F.scaled_dot_product_attention(*heads, attn_mask=self.relative_bias())
+            mixed = F.scaled_dot_product_attention(heads[0], heads[1], heads[2], attn_mask=self.relative_bias())
         return self.proj_drop(self.proj(mixed.transpose(1, 2).flatten(2)))
 
 

@@ -62,7 +62,7 @@ def positions(space: Space, points: Sequence[Point], origins: Sequence[Point]) -
     """Return [points, coordinates]: how each point differs from its origin. A key that it lacks does not."""
     columns = []
     for key, values in space.items():
-        pairs = [(origin[key], point.get(key, origin[key])) for point, origin in zip(points, origins, strict=True)]
+        pairs = [(origin[key], (origin | point)[key]) for point, origin in zip(points, origins, strict=True)]
         if is_ordered(values):
             columns.append(np.array([steps_between(values, *pair) for pair in pairs]) / _STEPS_A_RANGE)
         else:

@@ -38,12 +38,12 @@ class Trial(BaseModel):
     seed: int = 0
     reason: str = ""
     settings_id: str = ""
-    run_id: str = Field("", pattern="^[0-9a-f]*$")
+    run_id: str = Field(default="", pattern="^[0-9a-f]*$")
     had: bool = False
 
-    score: float = Field(math.nan, exclude=True)
-    failed: bool = Field(False, exclude=True)
-    flops: int = Field(0, exclude=True)
+    score: float = Field(default=math.nan, exclude=True)
+    failed: bool = Field(default=False, exclude=True)
+    flops: int = Field(default=0, exclude=True)
 
     @property
     def is_fresh(self) -> bool:

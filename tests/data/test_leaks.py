@@ -262,6 +262,7 @@ def test_overlap_of_the_users_own_splits_stands_beside_the_score(tmp_path):
     for text in map(str, answers):
         assert "5 of the 20 test images are copies of training images" in text
         assert "15 of the 20 test images share a group" in text
+    assert "15 of the 20 test images share a group" in scaling.write_report(study, tmp_path / "report").read_text()
 
 
 @pytest.mark.slow
