@@ -21,13 +21,16 @@ SMALL = {
     "step": "ViT-nano --rounds 1 --steps 4",
     "study": "--json --smallest 4e8 --seeds 1",
 }
+NEED_DOWNLOADS = {"chooser"}
 # They exit 1 where they miss a statistical target, as so few trials may.
 WITH_TARGETS = ("intervals", "search")
 
 
 def test_every_script_that_is_named_has_a_small_size():
     texts = (path.read_text() for path in (*PAGES, ROOT / "Makefile"))
-    assert {name for text in texts for name in re.findall(r"python benchmarks/(\w+)\.py", text)} == SMALL.keys()
+    assert {
+        name for text in texts for name in re.findall(r"python benchmarks/(\w+)\.py", text)
+    } - NEED_DOWNLOADS == SMALL.keys()
 
 
 @pytest.mark.long
