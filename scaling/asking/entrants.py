@@ -20,7 +20,7 @@ from scaling.models.user_code import is_code
 from scaling.optimize.steps import is_ordered, stepped, steps_between
 from scaling.study.augmentations import AUGMENTATIONS, with_mirror
 from scaling.study.journal import Place, Trial
-from scaling.study.recipes import recipe_settings
+from scaling.study.recipes import recipe_for_family, recipe_settings
 from scaling.study.run import Run
 
 _OTHER_NAMES = {"bit": "resnet", "cnn": "resnet", "mlp-mixer": "mixer"}
@@ -114,12 +114,14 @@ class Entrant:
 
     def named_recipe(self) -> Settings:
         recipe = self.runs.question.fixed.get("recipe")
+        if recipe and self.family:
+            return recipe_for_family(recipe, self.family.name, None)
         return recipe_settings(recipe, self.sample.config.model, None) if recipe else {}
 
     def _family_space(self, family: Family) -> dict[str, Log | Choice]:
         if family.layers:
             return dict(family.space) | {key: TRAINING_SPACE[key] for key in ("whiten", "init")}
-        space = {}
+        space = {"whiten": TRAINING_SPACE["whiten"]}
         for name, values in family.space.items():
             key = name if name in ("width", "depth", "image_size") else f"model_args.{name}"
             is_whole = isinstance(values, Log) and type(value_in(self.sample, key)) is int

@@ -47,13 +47,10 @@ def _traced(shape: Architecture, device: str) -> Cost:
 
 def is_small(shape: Architecture) -> bool:
     """Tell whether a real forward pass is quicker than the meta device's, whose operations are written in Python."""
-    blocks, grid = (
-        shape.depth + sum(shape.conv_blocks + shape.stages) + len(shape.conv_stages),
-        shape.image_size // (shape.patch_size or 8),
-    )
-    widest = max(
-        shape.width, shape.conv_width * (2 if shape.conv_stages else 4), shape.mlp_size // 4, shape.classes // 10
-    )
+    blocks = shape.depth + sum(shape.conv_blocks + shape.stages) + sum(count for _, count, _ in shape.conv_stages)
+    grid = shape.image_size // (shape.patch_size or 8)
+    convolutions = max((width for width, _, _ in shape.conv_stages), default=4 * shape.conv_width)
+    widest = max(shape.width, convolutions, shape.mlp_size // 4, shape.classes // 10)
     return shape.is_ours and widest <= 144 and blocks <= 9 and grid <= 32 and shape.image_size <= 256
 
 

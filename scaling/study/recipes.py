@@ -22,6 +22,13 @@ _DEIT = {
 }
 # Table 3 has no row for the largest ResNet: it takes the next largest one's.
 _STAND_INS = {"ResNet200x3": "ResNet152x2"}
+_FAMILY_ROWS = {"vit": "ViT-B/16", "resnet": "ResNet50x1", "hybrid": "R50x1+ViT-B/16"}
+_OF_THE_SCALE = ("image_size", "batch_size", "warmup_steps")
+# What the named recipes take for granted, and the families' own do otherwise.
+_PLAIN_TRAINING = {
+    **{"optimizer": "adamw", "whiten": False, "init": "random", "label_smoothing": 0.0, "stochastic_depth": 0.0},
+    **{"padding": "black", "alternate_flips": False},
+}
 
 
 @cache
@@ -58,3 +65,9 @@ def recipe_settings(recipe: str, model: str, batch_size: int | None) -> dict[str
         "head_bias": None if recipe == "paper-imagenet" else -10.0,
         "dropout": float(row["dropout"]),
     }
+
+
+def recipe_for_family(recipe: str, family: str, batch_size: int | None) -> dict[str, Any]:
+    """Return a named recipe's training, in place of a family's own. What depends on the scale stays the family's."""
+    settings = recipe_settings(recipe, _FAMILY_ROWS.get(family, _FAMILY_ROWS["vit"]), batch_size)
+    return _PLAIN_TRAINING | {key: value for key, value in settings.items() if key not in _OF_THE_SCALE}

@@ -61,7 +61,9 @@ def with_recipe(
     config = parse_config(settings)
     side = config.image_size or side
     recipe = family.recipe(flops, images, side, classes)
-    recipe = _fitted_together(training_settings(flops, images, recipe.get("image_size", side)) | recipe, config)
+    # A user's network need not begin with a convolution.
+    shared = training_settings(flops, images, recipe.get("image_size", side)) | {"whiten": bool(family.layers)}
+    recipe = _fitted_together(shared | recipe, config)
     if "optimizer" in settings and config.optimizer != recipe["optimizer"]:
         recipe = {key: value for key, value in recipe.items() if key not in _OF_THE_OPTIMIZER}
     if "augmentation" in settings:

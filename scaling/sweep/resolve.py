@@ -26,7 +26,7 @@ from scaling.models.trained import Trained, best_of, is_trained, load_trained
 from scaling.models.user_code import find_code, is_code, running
 from scaling.study.augmentations import AUGMENTATIONS
 from scaling.study.config import OBJECTIVES, RunConfig, check_value, parse_config
-from scaling.study.recipes import recipe_settings
+from scaling.study.recipes import recipe_for_family, recipe_settings
 from scaling.study.resources import Resources
 from scaling.study.run import FAMILY_KEYS, SHAPE_KEYS, Architecture, Run
 from scaling.study.units import parse_budget, subset_size
@@ -81,14 +81,16 @@ def _with_size_as_arguments(config: RunConfig, takes: Mapping[str, Any]) -> RunC
     return config.model_copy(update={"model_args": check_value("model_args", arguments)})
 
 
-def _with_named_recipe(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+def _with_named_recipe(settings: Mapping[str, Any], family: Family | None) -> Mapping[str, Any]:
     config = parse_config(settings)
     if config.recipe is None:
         return settings
-    name = config.model
-    if config.recipe.startswith("paper") and not (is_trained(name) or is_code(name) or find_family(name)):
-        name, _ = resolve_model(name, patch_size=config.patch_size, image_size=config.image_size or 224)
     batch_size = config.batch_size if "batch_size" in settings else None
+    if family:
+        return recipe_for_family(config.recipe, family.name, batch_size) | dict(settings)
+    name = config.model
+    if config.recipe.startswith("paper") and not (is_trained(name) or is_code(name)):
+        name, _ = resolve_model(name, patch_size=config.patch_size, image_size=config.image_size or 224)
     return recipe_settings(config.recipe, name, batch_size) | dict(settings)
 
 
@@ -342,10 +344,11 @@ class Resolver:
     def __call__(self, settings: Mapping[str, Any], **labels: str) -> Run:
         """Check one run's settings against its data and model. `labels` are the sweep's name, project and entity."""
         names_augmentation = "augmentation" in settings
-        settings = _with_named_recipe(settings)
+        family = self.family(parse_config(settings).model)
+        settings = _with_named_recipe(settings, family)
         config = parse_config(settings)
         budget = parse_budget(config.budget)
-        if family := self.family(config.model):
+        if family:
             run = self._by_recipe(family, settings, names_augmentation, labels)
         else:
             run = self._one_step(config, None, names_augmentation, labels)

@@ -16,7 +16,7 @@ import scaling.families
 from scaling.families import our_families
 from scaling.families.training import TRAINING_SPACE, flops_per_image
 from scaling.inspection.attention import visit_attention
-from scaling.models.cost import model_cost
+from scaling.models.cost import is_small, model_cost
 from scaling.models.fast import speed_up
 from scaling.models.initialising import first_convolution, start_near_identity, whiten
 from scaling.models.names import family_architecture
@@ -80,6 +80,7 @@ PUBLISHED = {
 def test_on_imagenet_a_recipe_is_near_a_published_one(name, flops, params, step, batch, dropped):
     config, shape = planned(name, flops, **IMAGENET)
     assert (shape.image_size, shape.patch_size or shape.stem_stride) == (224, step)
+    assert not is_small(shape), "planning it would allocate its weights"
     assert 1 / 1.6 < model_cost(shape).params / params < 1.6
     assert 1 / 2 <= config.batch_size / batch <= 2
     assert config.stochastic_depth == pytest.approx(dropped, abs=0.2)
@@ -123,6 +124,13 @@ def test_a_key_of_the_sweep_wins_and_the_keys_of_a_run_give_it_again(name, keys)
     run = run_of(name, **keys)
     assert run.config.model_dump(include=set(keys)) == keys
     assert Resolver()(run.sweep_keys()).id == run.id
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_named_recipe_replaces_the_training_and_keeps_the_familys_scale(name):
+    own, paper = run_of(name).config, run_of(name, recipe="paper").config
+    assert (paper.optimizer, paper.whiten, paper.loss, paper.schedule) == ("adamw", False, "sigmoid", "linear")
+    assert (paper.image_size, paper.width, paper.batch_size) == (own.image_size, own.width, own.batch_size)
 
 
 def test_the_image_follows_a_patch_size_that_the_sweep_gives():
