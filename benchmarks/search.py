@@ -189,7 +189,7 @@ def main(arguments: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--questions", type=int, default=360)
+    parser.add_argument("--questions", type=int, default=180)
     parser.add_argument("--spends", type=float, nargs="+", default=[10, 40], help="In budgets, for each family.")
     parser.add_argument("--first-seed", type=int, default=10_000)
     parser.add_argument("--workers", type=int)

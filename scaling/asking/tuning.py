@@ -21,7 +21,7 @@ _LOG_RANGE = math.log(100)
 _NEIGHBOUR_STEPS = 3
 # With fewer settings tried, the search's progress says nothing of what is left to gain.
 _FEWEST_TO_JUDGE = 8
-# A search that had far to go ends further from the best. In benchmarks/search.py it is about this share of its gain.
+# A search that had far to go ends further from the best. This share of its gain is allowed for that.
 _UNTRIED_SHARE = 0.15
 # What seeds alone do to a small run's accuracy: those of the recipes on CIFAR-10 spread by about this much.
 _SEED_NOISE = 0.004
