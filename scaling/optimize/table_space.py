@@ -20,7 +20,7 @@ _OF_A_MODEL = {"family", "model", "name", "params", "code_id", "model_args", "im
 
 
 def _values(column: str, cells: pd.Series) -> list[Any]:
-    """Return the values to try for a setting: those seen, and for numbers some between and one beyond each end."""
+    """Return the values to try for a setting: those seen, and for numbers some between and beyond each end."""
     if not is_number(cells):
         return list(cells.value_counts().index[:_MOST_VALUES])
     seen = np.unique(cells.dropna().to_numpy(float))
@@ -29,7 +29,9 @@ def _values(column: str, cells: pd.Series) -> list[Any]:
     is_whole = (seen % 1 == 0).all()
     if len(seen) == 1 or is_geometric(seen):
         positive = seen[seen > 0] if seen.any() and seen.min() >= 0 else seen
-        more = [positive[0] / (2 if is_whole else 3), positive[-1] * (2 if is_whole else 3)]
+        # The far ones are for a table whose runs are all poor. A slope or a peak keeps the chooser near.
+        factors = (2,) if is_whole else (3, 10, 100)
+        more = [value for factor in factors for value in (positive[0] / factor, positive[-1] * factor)]
         for low, high in pairwise(positive):
             # Whole numbers, such as batch sizes, go in doublings.
             parts = round(np.log2(high / low)) if is_whole else int(np.ceil(np.log(high / low) / np.log(1.8)))
