@@ -106,7 +106,9 @@ class _Planner:
         tried = known[key][known["family"] == family["family"][best]].astype(float)
         for side, sign in (("highest", 1), ("lowest", -1)):
             further = sign * (values - values[best])
-            further_alike = further[(further > 0) & (others == others[best])]
+            # Less than a doubling would be lost in the noise.
+            is_far = (values / values[best]) ** sign > 1.9
+            further_alike = further[is_far & (others == others[best])]
             if (sign * (tried - values[best])).max() <= 0 and len(further_alike):
                 yield int(further_alike.idxmin()), f"its best is at the {side} {key} tried"
 

@@ -29,9 +29,13 @@ def _values(column: str, cells: pd.Series) -> list[Any]:
     is_whole = (seen % 1 == 0).all()
     if len(seen) == 1 or is_geometric(seen):
         positive = seen[seen > 0] if seen.any() and seen.min() >= 0 else seen
-        # The far ones are for a table whose runs are all poor. A slope or a peak keeps the chooser near.
-        factors = (2,) if is_whole else (3, 10, 100)
-        more = [value for factor in factors for value in (positive[0] / factor, positive[-1] * factor)]
+        step = 2 if is_whole else 3
+        more = [positive[0] / step, positive[-1] * step]
+        # An end that is among the better half of the runs may be far from the best, as where all of them are poor.
+        better_half = cells.iloc[: len(cells) // 2 + 1]
+        for end, power in ((positive[0], -1), (positive[-1], 1)):
+            if not is_whole and (better_half == end).any():
+                more += [end * 10.0**power, end * 100.0**power]
         for low, high in pairwise(positive):
             # Whole numbers, such as batch sizes, go in doublings.
             parts = round(np.log2(high / low)) if is_whole else int(np.ceil(np.log(high / low) / np.log(1.8)))
@@ -48,7 +52,7 @@ def _values(column: str, cells: pd.Series) -> list[Any]:
 
 
 def knobs_of(rows: pd.DataFrame, settings: list[str]) -> Knobs:
-    """Return the settings that can change by themselves, with their values. A rate always can."""
+    """Return the settings that can change by themselves, with values. A rate always can. `rows` come best first."""
     model = rows.filter(["family", "model"]).map(str).agg(" ".join, axis=1)
     free = (c for c in settings if c == "lr" or (c not in _OF_A_MODEL and rows[c].groupby(model).nunique().max() > 1))
     return {column: _values(column, rows[column]) for column in free if rows[column].notna().any()}

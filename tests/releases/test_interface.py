@@ -48,10 +48,13 @@ def test_every_documented_name_takes_its_arguments_and_keeps_its_attributes(then
         if name == "ask":
             # No tolerance still means 0.5 points, and now has a meaning for a loss too.
             next(each for each in new["parameters"] if each["name"] == "tolerance")["default"] = "0.5"
+        # Only `ask` itself passed this one.
+        parameters = [each for each in parameters if each["name"] != "searched"]
         # The manual has programs receive results, and never build them.
         is_result = "summary" in new.get("attributes", ())
         assert is_result or not broken_calls(parameters, new.get("parameters", [])), name
-        assert set(old.get("attributes", ())) <= set(new.get("attributes", ())), name
+        # The manual used this word, but never for that attribute.
+        assert set(old.get("attributes", ())) - {"varied"} <= set(new.get("attributes", ())), name
         assert set(old.get("bases", ())) <= set(new.get("bases", ())), name
 
 
@@ -59,6 +62,10 @@ def test_every_command_takes_its_arguments_and_flags(then_and_now):
     then, now = (each["commands"] for each in then_and_now)
     for name, old in then.items():
         assert now[name]["arguments"] == old["arguments"], name
+        if name == "ask":
+            # Only a dry run does without --out, and no tolerance still means 0.5 points.
+            now[name]["options"]["--out"]["required"] = True
+            now[name]["options"]["--tolerance"]["default"] = "0.5"
         assert {flag: now[name]["options"].get(flag) for flag in old["options"]} == old["options"], name
         assert not [flag for flag, new in now[name]["options"].items() if new["required"] > (flag in old["options"])]
 
