@@ -52,7 +52,8 @@ def images_seen(budget: float, images: int) -> float:
     Past 15 epochs of 1,500 images, or 440 of ImageNet, a larger network gains more than further repeats do.
     """
     wanted = _SMALL_IMAGES_SEEN * (budget / _SMALL_BUDGET) ** 0.42
-    useful = images * 15 * math.sqrt(images / 1500)
+    # However few the images, a network needs some steps to learn them.
+    useful = max(images * 15 * math.sqrt(images / 1500), 100 * _BATCH_SIZE.low)
     return min(wanted, math.sqrt(wanted * useful))
 
 

@@ -104,6 +104,10 @@ def test_augmentation_grows_with_the_epochs():
     assert configs[1].mixup < configs[2].mixup
 
 
+def test_a_handful_of_images_still_gets_enough_steps():
+    assert run_of("vit", subset=20).steps > 100
+
+
 def test_a_recipe_does_not_mirror_digits():
     assert (
         run_of("resnet", data="digits", image_size=16, subset=100, budget="1e11 flops").config.augmentation == "shift"
