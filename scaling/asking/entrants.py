@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from scaling.asking.runs import Runs, Settings, settings_id
+from scaling.asking.runs import Runs, settings_id
 from scaling.asking.score import Score
 from scaling.errors import InputError, located
 from scaling.families import find_family, resnet
-from scaling.families.family import Family
+from scaling.families.family import Family, Settings
 from scaling.families.space import Choice, Log
 from scaling.families.tokens import PATCH_SIZE
 from scaling.families.training import SMALL_MUON, TRAINING_SPACE, images_seen, training_settings

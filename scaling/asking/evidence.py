@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from scaling.asking.entrants import Entrant, value_in
-from scaling.asking.runs import Settings, settings_id
+from scaling.asking.runs import settings_id
 from scaling.asking.score import Score
 from scaling.errors import InputError, shown
+from scaling.families.family import Settings
 from scaling.families.space import Choice
 from scaling.study.config import READING_KEYS
 from scaling.study.folder import Study

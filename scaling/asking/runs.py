@@ -1,13 +1,13 @@
 """From a search's trials to real runs, and what those cost."""
 
-import heapq
 import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from scaling.asking.question import Question
+from scaling.data.store.shards import REMEMBERED_BYTES
+from scaling.families.family import Settings
 from scaling.launch.launcher import Launcher
 from scaling.study.augmentations import AUGMENTATIONS
 from scaling.study.config import parse_config
@@ -19,13 +19,11 @@ from scaling.study.timings import RUN_SECONDS, Step, Timings
 from scaling.study.units import format_exactly
 from scaling.sweep.calibrate import Calibration
 from scaling.sweep.resolve import Resolver
+from scaling.sweep.wall_time import makespan
 
-Settings = dict[str, Any]
 # More would cost a small run more time than they take off its noise.
 _MOST_VAL_IMAGES = 5000
 _NEVER = 10**9
-# What a worker keeps of decoded images.
-_KEPT_BYTES = 2e8
 
 
 def settings_id(run: Run) -> str:
@@ -121,7 +119,7 @@ class Runs:
     def _images_loaded(self, run: Run) -> int:
         """A worker decodes a file once and keeps it, unless it is cropped at random or the files are too many."""
         pixel_bytes = 3 * run.subset_size * run.architecture.image_size**2
-        is_kept = AUGMENTATIONS[run.config.augmentation].crop in ("whole", "shift") and pixel_bytes < _KEPT_BYTES
+        is_kept = AUGMENTATIONS[run.config.augmentation].crop in ("whole", "shift") and pixel_bytes < REMEMBERED_BYTES
         return min(run.images_seen, run.subset_size) if self.source.encoded and is_kept else run.images_seen
 
     def learn_timings(self, study: Study, runs: Sequence[Run]) -> None:
@@ -144,10 +142,7 @@ class Runs:
                 scored += self.held_out_images("test")
             training = run.steps * self.timings.step_seconds(run) + self._images_loaded(run) * self._loading_seconds
             lengths.append(RUN_SECONDS + training + self.timings.scoring_seconds(run, scored))
-        ends = [0.0] * self.workers
-        for seconds in sorted(lengths, reverse=True):
-            heapq.heapreplace(ends, ends[0] + seconds)
-        return max(ends)
+        return makespan(lengths, self.workers)
 
     def price(self, trials: Sequence[Trial]) -> float:
         """Return what a round of these trials would take of the spend."""

@@ -67,11 +67,6 @@ class Score:
         """Whether it counts a rare class as much as a common one, so that training should too."""
         return self.is_lopsided and self.name not in ("accuracy", "loss")
 
-    @property
-    def words(self) -> str:
-        names = {"balanced_accuracy": "balanced accuracy", "f1": "macro F1", "auroc": "macro AUROC"}
-        return names.get(self.name, self.name.replace("recall:", "recall of ", 1))
-
     def write(self, value: float) -> str:
         return f"{value:.4g}" if self.name == "loss" else f"{value:.1%}"
 

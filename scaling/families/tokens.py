@@ -4,7 +4,7 @@ import math
 
 from scaling.families.family import Settings
 from scaling.families.space import Choice, Log
-from scaling.families.training import between
+from scaling.families.training import between, flops_per_image, pooling, size_of, training_settings
 
 WIDTH = Log(8, 1664, multiple_of=8)
 DEPTH = Log(1, 48, multiple_of=1)
@@ -63,6 +63,29 @@ def rounded_width(width: float) -> int:
     """Return a width that splits into whole heads, and suits a GPU where it is large."""
     unit = 64 if width > 256 else 32 if width > 128 else 8
     return WIDTH.nearest(round(width / unit) * unit)
+
+
+def patch_recipe(
+    budget: float, images: int, side: int, classes: int, depths: dict[float, int], mixing_products: float
+) -> Settings:
+    """Return the recipe of equal blocks on patches, given their `depths` at some sizes.
+
+    `mixing_products` is a block's multiply-adds outside its MLP, for one token, over its width squared.
+    """
+    size = size_of(budget, images)
+    patch, grid = patch_grid(size, side)
+    depth = DEPTH.nearest(between(size, dict(depths)))
+    ratio = mlp_ratio(size)
+    hidden = grid**2 * depth * (mixing_products + 2 * ratio)
+    width = rounded_width(width_for(flops_per_image(budget, images), hidden, outer=3 * (patch * grid) ** 2))
+    return training_settings(budget, images, patch * grid) | {
+        "image_size": patch * grid,
+        "patch_size": patch,
+        "width": width,
+        "depth": depth,
+        "mlp_ratio": ratio,
+        "pool": pooling(grid**2 * width, classes, size, images),
+    }
 
 
 def heads_for(width: int) -> int:

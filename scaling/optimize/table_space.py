@@ -1,4 +1,4 @@
-"""The settings that a results table suggests trying: its own, and small changes to its best."""
+"""The settings that a results table suggests trying: those in its rows, and changes to the best of them."""
 
 from collections.abc import Iterator
 from itertools import chain, pairwise

@@ -80,14 +80,15 @@ def ranking_of(comparison: Comparison, runs: RunIndex) -> dict[str, Any]:
     column = ALL_COSTS.get(comparison.cost)
 
     def row(standing: Standing) -> dict[str, Any]:
-        own = [caution.sentence for caution in comparison.cautions if caution.family == standing.family]
+        cautions = [caution.sentence for caution in comparison.cautions if caution.family == standing.family]
         basis = f"{standing.basis}. Its best model within the budget has {write(standing.model_value)}."
-        own += [basis] * (standing.basis != "measured")
+        if standing.basis != "measured":
+            cautions.append(basis)
         return {
             **{"family": family_name(standing.family), "value": standing.value, "score": write(standing.value)},
             **{"interval": _interval(standing.low, standing.high, write), "seeds": standing.seeds},
             **{"model": standing.model, "settings": runs.settings(standing.run_ids[0])},
-            "cautions": [text[0].upper() + text[1:] for text in own],
+            "cautions": [text[0].upper() + text[1:] for text in cautions],
         }
 
     return {

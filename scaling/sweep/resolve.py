@@ -24,7 +24,6 @@ from scaling.models.names import family_architecture, resolve_model
 from scaling.models.outside import any_model, timm_family
 from scaling.models.trained import Trained, best_of, is_trained, load_trained
 from scaling.models.user_code import find_code, is_code, running
-from scaling.study.augmentations import AUGMENTATIONS
 from scaling.study.config import OBJECTIVES, RunConfig, check_value, parse_config
 from scaling.study.recipes import recipe_for_family, recipe_settings
 from scaling.study.resources import Resources
@@ -32,20 +31,15 @@ from scaling.study.run import FAMILY_KEYS, SHAPE_KEYS, Architecture, Run
 from scaling.study.units import parse_budget, subset_size
 from scaling.study.unstated import UNSTATED
 from scaling.sweep.from_family import flops_for, with_recipe
+from scaling.sweep.idle_keys import idle_keys
 from scaling.sweep.preparation import Preparation
-from scaling.train.optimizers import resumes_exactly, uses
+from scaling.train.optimizers import resumes_exactly
 from scaling.train.trial import is_usual, optimizer_cost, step_cost
 from scaling.transfer.tasks import expand_tasks, tasks_by_protocol
 
 MAX_STEPS = 10**9
 # One CPU core's speed on a small network. From there, four timings reach the size that suits a GPU.
 _FIRST_GUESS_FLOPS_A_SECOND, _MOST_TIMINGS = 2e10, 4
-# Of the named models.
-_LACKING = {
-    **dict.fromkeys(["resnet", "convnext"], ("patch_size", "heads", "mlp_size", "pool", "positions")),
-    "swin": ("mlp_size", "pool", "positions"),
-    "mixer": ("heads", "pool", "positions"),
-}
 
 StepTimer = Callable[[Run], float | None]
 
@@ -92,40 +86,6 @@ def _with_named_recipe(settings: Mapping[str, Any], family: Family | None) -> Ma
     if config.recipe.startswith("paper") and not (is_trained(name) or is_code(name)):
         name, _ = resolve_model(name, patch_size=config.patch_size, image_size=config.image_size or 224)
     return recipe_settings(config.recipe, name, batch_size) | dict(settings)
-
-
-def _idle_shape_keys(shape: Architecture, family: Family | None) -> list[str]:
-    if not shape.is_ours:
-        return [*SHAPE_KEYS, *FAMILY_KEYS, "pre_logits"]
-    if family is None:
-        return [*_LACKING.get(shape.family, ()), *FAMILY_KEYS]
-    used = {*family.space, *(key for key in ("heads", "mlp_size") if getattr(shape, key))}
-    return [key for key in (*SHAPE_KEYS, *FAMILY_KEYS) if key not in used]
-
-
-def _idle_keys(
-    config: RunConfig, shape: Architecture, family: Family | None, is_finetune: bool, whole_data: bool
-) -> list[str]:
-    """Return the settings that cannot affect this run. They are left unstated, so that duplicates collapse."""
-    is_ours = shape.is_ours
-    return [
-        *({"beta1", "beta2", "momentum"} - uses(config.optimizer)),
-        *(("cooldown_fraction",) if config.schedule != "wsd" else ()),
-        *_idle_shape_keys(shape, family),
-        *(("max_shift", "padding") if AUGMENTATIONS[config.augmentation].crop != "shift" else ()),
-        *(() if AUGMENTATIONS[config.augmentation].mirror else ("alternate_flips",)),
-        *(("mixup",) if AUGMENTATIONS[config.augmentation].deit else ()),
-        *(("whiten", "init") if is_finetune else ()),
-        *(("model_args",) if is_ours or is_finetune else ()),
-        *(("dropout", "stochastic_depth", "head_bias") if shape.factory else ()),
-        *(("dropout", "stochastic_depth") if shape.hf_config else ()),
-        *(() if shape.stem_stride else ("stem_stride",)),
-        *(() if shape.timm_name and not is_finetune else ("pretrained",)),
-        *(() if is_finetune else ("freeze",)),
-        *(() if config.objective == "distill" or is_code(config.objective) else ("teacher",)),
-        *(("objective_args",) if config.objective == "classify" else ()),
-        *(("subset_seed", "stratified") if whole_data else ()),
-    ]
 
 
 def _for_new_task(trained: Trained, config: RunConfig, classes: int) -> Architecture:
@@ -288,7 +248,7 @@ class Resolver:
             by_timm = timm_family(shape.timm_name) if shape.family == "other" and shape.timm_name else None
             resolved["family"] = before.config.family if before else by_timm
         config = config.model_copy(update=resolved)
-        idle = _idle_keys(config, shape, family, "start" in fields, size == len(source.train))
+        idle = idle_keys(config, shape, family, "start" in fields, size == len(source.train))
         config = config.model_copy(update={key: UNSTATED.get(key, RunConfig.model_fields[key].default) for key in idle})
         if cost.has_batch_norm and config.freeze != "body":
             fields["batch_split"] = self._resources.ranks, self._resources.accumulation(config.batch_size)

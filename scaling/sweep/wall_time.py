@@ -38,10 +38,18 @@ def _validations(run: Run, start: int) -> float:
     return 1 + max(0, 2 * math.log2(run.steps / max(start, 45)))
 
 
+def makespan(lengths: Sequence[float], workers: int) -> float:
+    """Return when the last job ends, if each, the longest first, goes to the worker that is free first."""
+    ends = [0.0] * workers
+    for seconds in sorted(lengths, reverse=True):
+        heapq.heapreplace(ends, ends[0] + seconds)
+    return max(ends)
+
+
 def wall_time(
     trunks: Sequence[Sequence[Run]], held_out: Mapping[str, tuple[int, int]], timings: Timings, workers: int
 ) -> WallTime:
-    """Give each trunk, the longest first, to the worker that is free first. `held_out` counts val and test images."""
+    """Each trunk is one worker's job. `held_out` counts val and test images."""
     lengths, measured, is_near = [], 0.0, dict[Step, bool]()
     for trunk in trunks:
         seconds, start = 0.0, 0
@@ -57,7 +65,4 @@ def wall_time(
             is_near[step] = any(step.distance(other) < _NEAR for other in timings.measured)
         lengths.append(seconds)
         measured += seconds * is_near[step]
-    ends = [0.0] * workers
-    for seconds in sorted(lengths, reverse=True):
-        heapq.heapreplace(ends, ends[0] + seconds)
-    return WallTime(START_SECONDS + max(ends), workers, measured / sum(lengths))
+    return WallTime(START_SECONDS + makespan(lengths, workers), workers, measured / sum(lengths))

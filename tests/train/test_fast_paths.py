@@ -96,7 +96,7 @@ def test_random_crops_of_files_are_pillows_wherever_they_are_decoded(files, devi
 def test_files_that_are_framed_alike_every_time_are_decoded_once(files, monkeypatch):
     asked, decoded = np.array([3, 11, 3, 0]), []
     with monkeypatch.context() as patch:
-        patch.setattr(shards, "_REMEMBERED_BYTES", 0)
+        patch.setattr(shards, "REMEMBERED_BYTES", 0)
         expected = {size: files.load(asked, Framing(size)) for size in (8, 12, 16)}
     monkeypatch.setattr(shards, "framed", lambda *arguments: decoded.append(1) or framed(*arguments))
     for size in (8, 12, 16, 8):

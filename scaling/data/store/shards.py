@@ -28,7 +28,7 @@ MANIFEST = "pack.json"
 # Linux allows a process 65,530 memory maps.
 _OPEN_SHARDS = 40_000
 # The most decoded pixels to keep for one framing. A search goes back and forth between its resolutions.
-_REMEMBERED_BYTES, _REMEMBERED_FRAMINGS = 200_000_000, 8
+REMEMBERED_BYTES, _REMEMBERED_FRAMINGS = 200_000_000, 8
 
 
 def digest_of(content: bytes) -> int:
@@ -144,7 +144,7 @@ class StoredSplit:
             sizes = self.sizes(indices)
             crops = Crops(self.contents(indices), sizes, framing.boxes(*sizes.T), framing)
             return cast(torch.Tensor, crops) if framing.decode_later else crops.to("cpu")
-        if len(self) * 3 * framing.size**2 > _REMEMBERED_BYTES:
+        if len(self) * 3 * framing.size**2 > REMEMBERED_BYTES:
             return torch.from_numpy(self._framed(indices, framing))
         # A few photographs are shown thousands of times, and decoding one takes longer than a small model's step.
         pixels, known = self._remembered(framing)
