@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from scaling.asking.question import Question
-from scaling.data.store.shards import REMEMBERED_BYTES
+from scaling.data.store.decoded import REMEMBERED_BYTES
 from scaling.families.family import Settings
 from scaling.launch.launcher import Launcher
 from scaling.study.augmentations import AUGMENTATIONS

@@ -27,8 +27,8 @@ def stem_grid(size: float, side: int) -> tuple[int, int]:
     grid = between(size, {0.02: 4, 0.25: 8, 0.5: 8, 0.6: 16, 10: 16, PUBLISHED_SIZE: 56})
     # So that the first halvings are of an even grid.
     unit = 4 if grid < 8 else 8
-    # On 32 px, the finer grid comes from a finer stride. Larger images are not needed until the network is larger.
-    return fitted_grid(2 if 0.55 < size < 10 else 4, unit * round(grid / unit), side)
+    # On small images, a finer grid comes from a finer stride.
+    return fitted_grid(4, unit * round(grid / unit), side)
 
 
 def trunk_settings(size: float) -> Settings:
@@ -46,14 +46,19 @@ def _strides(stages: int, halvings: int) -> list[int]:
     return [1] * (stages - halvings) + [2] * halvings
 
 
+def _stem_channels(width: int, stride: int) -> int:
+    """Half of the directions of a patch hold nearly all of its variance, and the layer after the stem is the dearest."""
+    return max(6, min(width, 3 * stride**2) // 2)
+
+
 def trunk_layers(settings: Settings, width: int, depth: int, halvings: int) -> Settings:
     """Return the fields of a trunk whose last `halvings` stages halve the grid."""
     strides = _strides(settings["stages"], halvings)
     widths = [WIDTH.nearest(width * settings["growth"] ** stage) for stage in range(len(strides))]
     stages = tuple((stage_width, depth, stride) for stage_width, stride in zip(widths, strides, strict=True))
     return {key: settings[key] for key in ("block", "downsample", "norm")} | {
-        # The stem is linear, so channels beyond the numbers in a patch would only make the next layer dearer.
-        "conv_width": min(width, max(12, 3 * settings["stem_stride"] ** 2)),
+        "conv_width": _stem_channels(width, settings["stem_stride"]),
+        "linear_stem": True,
         "conv_stages": stages,
     }
 
@@ -61,8 +66,8 @@ def trunk_layers(settings: Settings, width: int, depth: int, halvings: int) -> S
 def trunk_width(flops: float, settings: Settings, grid: int, depth: int, halvings: int) -> int:
     """Return the first width at which a trunk costs about some FLOPs to train on an image."""
     products = 0.0
-    # The stem's channels over the first width: about half, after a fine stem.
-    before = 0.5 if settings["stem_stride"] < 4 else 1.0
+    # The stem's channels over the first width, roughly.
+    before = 0.2 if settings["stem_stride"] < 4 else 0.5
     for stage, stride in enumerate(_strides(settings["stages"], halvings)):
         width = settings["growth"] ** stage
         cells = (grid / stride) ** 2

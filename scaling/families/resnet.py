@@ -14,7 +14,7 @@ from scaling.families.convolutions import (
 from scaling.families.family import Family, Settings
 from scaling.families.space import Choice
 from scaling.families.tokens import DEPTH, IMAGE_SIZE
-from scaling.families.training import between, flops_per_image, pooling, size_of, training_settings
+from scaling.families.training import between, flops_per_image, images_seen, pooling, size_of, training_settings
 
 # From this size on its last cells see the whole image, so that it can average them.
 _DEEP_SIZE = 2
@@ -27,11 +27,14 @@ def _halvings(grid: int, settings: Settings) -> int:
 
 
 def _training(budget: float, images: int, side: int) -> Settings:
-    """At 1e13 FLOPs a lower rate, more decay and more smoothing did a little better than the shared rules."""
     size = size_of(budget, images)
     shared = training_settings(budget, images, side)
+    if "max_shift" in shared:
+        # On 2,400 images of CIFAR-10 or EuroSAT it gains a point from the customary eighth at 32 epochs. A ViT does not.
+        shared["max_shift"] = round(min(0.125, images_seen(budget, images) / images / 256), 3)
     if not _DEEP_SIZE < size < PUBLISHED_SIZE:
         return shared
+    # At 1e13 FLOPs a lower rate, more decay and more smoothing did a little better than the shared rules.
     calm = between(size, {_DEEP_SIZE: 1, 3.5: 1.5, PUBLISHED_SIZE: 1})
     return shared | {
         "lr": float(f"{shared['lr'] / calm:.2g}"),
@@ -49,11 +52,11 @@ def recipe(budget: float, images: int, side: int, classes: int) -> Settings:
     trunk = trunk_settings(size) | {
         "stem_stride": stride,
         "stages": 4 if grid >= 32 else 3 if grid >= 14 else 2,
-        "growth": round(between(size, {1: 1.8, 4: 1.5, PUBLISHED_SIZE: 2}), 1),
+        "growth": round(between(size, {1: 1.8, 4: 1.7, PUBLISHED_SIZE: 2}), 1),
     }
     halvings = _halvings(grid, trunk)
-    # At 1e13 FLOPs it is best a third dearer than the shared rule says.
-    flops = flops_per_image(budget, images) * between(size, {1: 1, 4: 1.35, PUBLISHED_SIZE: 1})
+    # At 1e13 FLOPs it is best a fifth dearer than the shared rule says.
+    flops = flops_per_image(budget, images) * between(size, {1: 1, 4: 1.2, PUBLISHED_SIZE: 1})
     width = trunk_width(flops, trunk, grid, depth, halvings)
     features = math.ceil(grid / 2**halvings) ** 2 * round(width * trunk["growth"] ** (trunk["stages"] - 1))
     pool = pooling(features, classes, size, images) if size < _DEEP_SIZE else "avg"

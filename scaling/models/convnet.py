@@ -55,7 +55,7 @@ def convolutional_trunk(shape: Architecture, stochastic_depth: float) -> tuple[n
     stride = shape.stem_stride or 1
     channels = shape.conv_width
     grid = shape.image_size // stride
-    stem = nn.Sequential(nn.Conv2d(3, channels, stride, stride), nn.GELU())
+    stem = nn.Sequential(nn.Conv2d(3, channels, stride, stride), nn.Identity() if shape.linear_stem else nn.GELU())
     layout = [(width, 1 if at else first) for width, count, first in shape.conv_stages for at in range(count)]
     blocks = nn.Sequential()
     block_shape = shape

@@ -56,6 +56,8 @@ class Architecture(BaseModel):
     stages: tuple[int, ...] = ()
     # A family's convolutional stages, after a stem of `conv_width`: the width, the blocks and the first stride of each.
     conv_stages: tuple[tuple[int, int, int], ...] = ()
+    # Whether that stem has no activation.
+    linear_stem: bool = False
     block: Literal["basic", "bottleneck"] = "basic"
     downsample: Literal["stride", "max_pool", "mixed"] = "stride"
     norm: Literal["batch", "group"] = "batch"

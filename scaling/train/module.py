@@ -133,9 +133,11 @@ class Classifier(pl.LightningModule):
         if not isinstance(data, RunData):
             raise InputError("whiten looks at the run's own images. Fit with RunData(run), or set whiten to false.")
         layer = first_convolution(self.network)
-        patches_an_image = (self.run.architecture.image_size // layer.kernel_size[0]) ** 2
+        shape = self.run.architecture
+        patches_an_image = (shape.image_size // layer.kernel_size[0]) ** 2
         count = -(-_PATCHES_A_DIRECTION * layer.weight[0].numel() // max(1, patches_an_image))
-        whiten(layer, data.some_images(max(count, _FEWEST_WHITENED)), in_pairs=bool(self.run.architecture.conv_width))
+        is_activated = bool(shape.conv_width) and not shape.linear_stem
+        whiten(layer, data.some_images(max(count, _FEWEST_WHITENED)), in_pairs=is_activated)
 
     def _balance(self, data: object) -> None:
         if not isinstance(data, RunData):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import timm.optim
@@ -11,13 +12,35 @@ import torch
 QUICK_OPTIONS = {"nesterov", "ns_steps"}
 # Of the Newton-Schulz polynomial, one set for each step: timm's default.
 _COEFFICIENTS = timm.optim.muon._COEFFICIENTS["quintic"]
+# Past this aspect the Gram matrix's form takes fewer FLOPs: about half, for a 3 x 3 convolution. It squares the
+# condition number, which fp32 bears for a few steps only.
+_GRAM_ASPECT = 1.5
+_MOST_GRAM_STEPS = 3
+
+
+def _normalised(matrices: torch.Tensor) -> torch.Tensor:
+    return matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+
+
+def _through_gram(x: torch.Tensor, steps: int) -> torch.Tensor:
+    """Each step multiplies x by a polynomial of its Gram matrix, so all of them can be taken on that small square."""
+    gram = torch.bmm(x, x.mT)
+    factors = []
+    for a, b, c in _COEFFICIENTS[:steps]:
+        if factors:
+            gram = factors[-1] @ gram @ factors[-1]
+        factors.append(torch.baddbmm(gram, gram, gram, beta=b, alpha=c))
+        factors[-1].diagonal(dim1=1, dim2=2).add_(a)
+    return reduce(torch.bmm, [*reversed(factors), x])
 
 
 def orthogonalised(matrices: torch.Tensor, steps: int) -> torch.Tensor:
     """Return [matrices, rows, columns], no taller than wide, with all singular values brought near to 1."""
+    _, rows, columns = matrices.shape
+    if steps <= _MOST_GRAM_STEPS and columns > _GRAM_ASPECT * rows:
+        return _through_gram(_normalised(matrices), steps)
     # Most CPUs emulate bf16, at a tenth of the speed of fp32.
-    x = matrices if matrices.is_cpu else matrices.bfloat16()
-    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    x = _normalised(matrices if matrices.is_cpu else matrices.bfloat16())
     for step in range(steps):
         a, b, c = _COEFFICIENTS[min(step, len(_COEFFICIENTS) - 1)]
         gram = torch.bmm(x, x.mT)

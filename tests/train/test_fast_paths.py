@@ -12,7 +12,7 @@ from PIL import Image
 from scaling import Resources, open_source
 from scaling.data.keyed_random import Draws
 from scaling.data.resident import Resident, kept_on
-from scaling.data.store import shards
+from scaling.data.store import decoded
 from scaling.data.stream import BatchStream
 from scaling.data.subsets import take_subset
 from scaling.data.transforms.framing import Framing
@@ -93,16 +93,23 @@ def test_random_crops_of_files_are_pillows_wherever_they_are_decoded(files, devi
         assert error.max() <= 1 if device == "cpu" else error.mean() < 1
 
 
-def test_files_that_are_framed_alike_every_time_are_decoded_once(files, monkeypatch):
-    asked, decoded = np.array([3, 11, 3, 0]), []
-    with monkeypatch.context() as patch:
-        patch.setattr(shards, "REMEMBERED_BYTES", 0)
-        expected = {size: files.load(asked, Framing(size)) for size in (8, 12, 16)}
-    monkeypatch.setattr(shards, "framed", lambda *arguments: decoded.append(1) or framed(*arguments))
-    for size in (8, 12, 16, 8):
-        files.load(asked[:2], Framing(size)).zero_()
-        assert torch.equal(files.load(asked, Framing(size)), expected[size])
-    assert len(decoded) == 3 * 3
+def test_files_are_decoded_once_and_give_the_pixels_that_predict_would(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    for number in range(12):
+        noise = rng.integers(256, size=(*rng.integers(60, 140, 2), 3), dtype=np.uint8)
+        put(tmp_path / f"{number % 2}/{number}.jpg", encoded(Image.fromarray(noise), "JPEG"))
+    asked, decodings = np.arange(12), []
+    monkeypatch.setattr(decoded, "decode", lambda *arguments: decodings.append(1) or decode(*arguments))
+    sides = range(4, 64)
+    for side in (*sides, *sides):
+        files, framing = open_source(tmp_path).splits["train"], Framing(side)
+        sizes = files.sizes(asked)
+        parts = zip(files.contents(asked), sizes, framing.boxes(*sizes.T), strict=True)
+        files.load(asked[:2], framing).zero_()
+        loaded = files.load(asked, framing).permute(0, 2, 3, 1)
+        assert np.array_equal(loaded, [framed(*part, side, False) for part in parts])
+    # At most once for each of JPEG's four scales.
+    assert len(asked) < len(decodings) <= 4 * len(asked)
 
 
 def test_a_run_can_leave_decoding_to_its_device(files, tmp_path_factory):

@@ -12,12 +12,14 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 import torch
+from PIL import Image
 
 from scaling.data.source import Source
+from scaling.data.store.decoded import decoded_split
 from scaling.data.store.relations import read_relations
-from scaling.data.transforms.crops import Crops
+from scaling.data.transforms.crops import Crops, cropped
 from scaling.data.transforms.framing import Framing, packed_side
-from scaling.data.transforms.images import framed, with_8_bits
+from scaling.data.transforms.images import resized_box, shrinks_for, with_8_bits
 from scaling.errors import InputError
 from scaling.study.files import read_json
 
@@ -27,8 +29,8 @@ WITHOUT_RELATIONS = 1
 MANIFEST = "pack.json"
 # Linux allows a process 65,530 memory maps.
 _OPEN_SHARDS = 40_000
-# The most decoded pixels to keep for one framing. A search goes back and forth between its resolutions.
-REMEMBERED_BYTES, _REMEMBERED_FRAMINGS = 200_000_000, 8
+# Only a JPEG can be decoded small, so a batch of other photographs might not fit in memory.
+_DECODED_AT_ONCE = 8
 
 
 def digest_of(content: bytes) -> int:
@@ -92,7 +94,7 @@ class StoredSplit:
         } | manifest.get("packed_from", {})
         self._starts = np.cumsum([0, *(rows for _, _, rows in shards)])
         self._shard = lru_cache(_OPEN_SHARDS)(lambda at: _Shard(shard_path(folder, name, *shards[at][:2])))
-        self._remembered = lru_cache(_REMEMBERED_FRAMINGS)(self._nothing_remembered)
+        self._decoded = partial(decoded_split, f"{folder} {manifest['fingerprint']}", name, len(self))
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -100,7 +102,7 @@ class StoredSplit:
     def release(self) -> None:
         """Unmap the shards, which a pass over all of them would otherwise leave counted as memory in use."""
         self._shard.cache_clear()
-        self._remembered.cache_clear()
+        decoded_split.cache_clear()
 
     def _by_shard(self, indices: np.ndarray) -> Iterator[tuple[_Shard, np.ndarray, np.ndarray]]:
         """Yield each shard with the places in `indices` that fall in it, and their rows there."""
@@ -140,28 +142,26 @@ class StoredSplit:
     def load(self, indices: np.ndarray, framing: Framing) -> torch.Tensor:
         if self.raw:
             return torch.from_numpy(self._gather(indices, "pixels", (self._side, self._side, 3), np.uint8))
-        if framing.draws is not None:
-            sizes = self.sizes(indices)
-            crops = Crops(self.contents(indices), sizes, framing.boxes(*sizes.T), framing)
-            return cast(torch.Tensor, crops) if framing.decode_later else crops.to("cpu")
-        if len(self) * 3 * framing.size**2 > REMEMBERED_BYTES:
-            return torch.from_numpy(self._framed(indices, framing))
-        # A few photographs are shown thousands of times, and decoding one takes longer than a small model's step.
-        pixels, known = self._remembered(framing)
-        if len(new := np.unique(indices[~known[indices]])):
-            pixels[new] = self._framed(new, framing)
-            known[new] = True
-        return torch.from_numpy(pixels[indices])
+        if framing.draws is None:
+            return torch.from_numpy(self._decoded().framed(indices, framing, self._framed))
+        if not framing.decode_later:
+            return torch.stack([cropped(*part, framing) for part in self._parts(indices, framing)])
+        sizes = self.sizes(indices)
+        return cast(torch.Tensor, Crops(self.contents(indices), sizes, framing.boxes(*sizes.T), framing))
+
+    def _parts(self, indices: np.ndarray, framing: Framing) -> Iterator[tuple[Image.Image, np.ndarray, np.ndarray]]:
+        """Yield each image's picture, its full size, and the box to take from it."""
+        sizes = self.sizes(indices)
+        boxes = framing.boxes(*sizes.T)
+        shrinks = shrinks_for(boxes, framing.size)
+        for start in range(0, len(indices), _DECODED_AT_ONCE):
+            some = slice(start, start + _DECODED_AT_ONCE)
+            pictures = self._decoded().pictures(indices[some], sizes[some], shrinks[some], self.contents)
+            yield from zip(pictures, sizes[some], boxes[some], strict=True)
 
     def _framed(self, indices: np.ndarray, framing: Framing) -> np.ndarray:
-        sizes = self.sizes(indices)
-        images = zip(self.contents(indices), sizes, framing.boxes(*sizes.T), strict=True)
-        return np.ascontiguousarray(
-            np.stack([framed(*image, framing.size, framing.bicubic) for image in images]).transpose(0, 3, 1, 2)
-        )
-
-    def _nothing_remembered(self, framing: Framing) -> tuple[np.ndarray, np.ndarray]:
-        return np.empty((len(self), 3, framing.size, framing.size), np.uint8), np.zeros(len(self), bool)
+        images = [resized_box(*part, framing.size, framing.bicubic) for part in self._parts(indices, framing)]
+        return np.ascontiguousarray(np.stack(images).transpose(0, 3, 1, 2))
 
     def render(self, loaded: torch.Tensor, framing: Framing) -> torch.Tensor:
         return framing.apply(loaded) if self.raw else loaded

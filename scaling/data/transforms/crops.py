@@ -1,15 +1,17 @@
 """Random crops of image files, decoded on a CPU or on a GPU."""
 
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 import torch
+from PIL import Image
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import pil_to_tensor, resize
 
 from scaling.data.transforms.batch_resizing import resized_parts
 from scaling.data.transforms.framing import Framing, to_device
-from scaling.data.transforms.images import decode_for, is_plain_jpeg
+from scaling.data.transforms.images import box_on, decode, is_plain_jpeg, shrinks_for
 
 
 def _decode_jpegs(contents: list[bytes], device: torch.device) -> list[torch.Tensor]:
@@ -21,10 +23,21 @@ def _decode_jpegs(contents: list[bytes], device: torch.device) -> list[torch.Ten
         return decode_jpeg(files, ImageReadMode.RGB, device)
 
 
-def _whole_pixels(box: np.ndarray) -> tuple[int, int, int, int]:
+def _whole_pixels(box: Iterable[float]) -> tuple[int, int, int, int]:
     """Round a box as torchvision and TensorFlow do, which allows a resize twice as fast as Pillow's."""
-    right, bottom = (max(1, round(edge)) for edge in box[2:])
-    return min(round(box[0]), right - 1), min(round(box[1]), bottom - 1), right, bottom
+    left, top, right, bottom = map(round, box)
+    right, bottom = max(1, right), max(1, bottom)
+    return min(left, right - 1), min(top, bottom - 1), right, bottom
+
+
+def _resized(part: torch.Tensor, framing: Framing) -> torch.Tensor:
+    method = InterpolationMode.BICUBIC if framing.bicubic else InterpolationMode.BILINEAR
+    return resize(part, [framing.size, framing.size], method, antialias=True)
+
+
+def cropped(picture: Image.Image, full_size: np.ndarray, box: np.ndarray, framing: Framing) -> torch.Tensor:
+    """Return uint8 [3, size, size]: the part `box` of a picture, which may be smaller than its `full_size`."""
+    return _resized(pil_to_tensor(picture.crop(_whole_pixels(box_on(picture, full_size, box)))), framing)
 
 
 class Crops:
@@ -45,15 +58,15 @@ class Crops:
             boxes = np.array([_whole_pixels(self.boxes[at]) for at in together])
             resized = resized_parts(list(decoded.values()), boxes, size, self.framing.bicubic)
             crops.index_copy_(0, to_device(np.array(together), crops), resized)
-        method = InterpolationMode.BICUBIC if self.framing.bicubic else InterpolationMode.BILINEAR
         non_blocking = non_blocking and device.type == "cuda"
         for at in set(range(len(crops))).difference(together):
-            crops[at].copy_(resize(self._part(at, decoded.get(at)), [size, size], method, antialias=True), non_blocking)
+            crops[at].copy_(self._crop(at, decoded.get(at)), non_blocking)
         return crops
 
-    def _part(self, at: int, decoded: torch.Tensor | None) -> torch.Tensor:
+    def _crop(self, at: int, decoded: torch.Tensor | None) -> torch.Tensor:
+        box = self.boxes[at]
         if decoded is not None:
-            left, top, right, bottom = _whole_pixels(self.boxes[at])
-            return decoded[:, top:bottom, left:right]
-        image, region = decode_for(self.contents[at], self.sizes[at], self.boxes[at], self.framing.size)
-        return pil_to_tensor(image.crop(_whole_pixels(region)))
+            left, top, right, bottom = _whole_pixels(box)
+            return _resized(decoded[:, top:bottom, left:right], self.framing)
+        picture = decode(self.contents[at], float(shrinks_for(box, self.framing.size)))
+        return cropped(picture, self.sizes[at], box, self.framing)

@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import warnings
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -130,9 +131,20 @@ def decode(content: bytes, shrink: float = 1.0) -> Image.Image:
     return _upright(_open(content), shrink)
 
 
+def _least_size(size: Sequence[int], shrink: float) -> tuple[int, int]:
+    return max(1, round(size[0] / shrink)), max(1, round(size[1] / shrink))
+
+
+def jpeg_reduction(size: Sequence[int], shrink: float) -> int:
+    """Return how many times smaller `decode` makes a JPEG of some width and height: 1, 2, 4 or 8, as in Pillow."""
+    width, height = _least_size(size, shrink)
+    room = min(size[0] // width, size[1] // height) if shrink >= 2 else 1
+    return min(8, 1 << (room.bit_length() - 1))
+
+
 def _upright(image: Image.Image, shrink: float = 1.0) -> Image.Image:
     if shrink >= 2:
-        image.draft("RGB", (max(1, round(image.width / shrink)), max(1, round(image.height / shrink))))
+        image.draft("RGB", _least_size(image.size, shrink))
     image.load()
     if image.getexif().get(_ORIENTATION, 1) != 1:
         ImageOps.exif_transpose(image, in_place=True)
@@ -182,17 +194,27 @@ def is_plain_jpeg(content: bytes) -> bool:
     return image.format == "JPEG" and image.mode in ("RGB", "L") and image.getexif().get(_ORIENTATION, 1) == 1
 
 
-def decode_for(content: bytes, full_size: np.ndarray, box: np.ndarray, size: int) -> tuple[Image.Image, np.ndarray]:
-    """Decode an image no larger than its part `box` needs to fill `size`, and return it with that box on it."""
-    image = decode(content, shrink=min(box[2] - box[0], box[3] - box[1]) / size)
-    return image, np.minimum(box * np.tile(image.size / full_size, 2), np.tile(image.size, 2))
+def shrinks_for(boxes: np.ndarray, size: int) -> np.ndarray:
+    """Return how many times smaller each image may be decoded, if its part in [..., 4] boxes is to fill `size`."""
+    return (boxes[..., 2:] - boxes[..., :2]).min(axis=-1) / size
+
+
+def box_on(picture: Image.Image, full_size: np.ndarray, box: np.ndarray) -> tuple[float, float, float, float]:
+    """Return where a box lies on a picture that was decoded smaller than its `full_size`."""
+    width, height = picture.size
+    across, down = width / int(full_size[0]), height / int(full_size[1])
+    left, top, right, bottom = box.tolist()
+    return min(left * across, width), min(top * down, height), min(right * across, width), min(bottom * down, height)
+
+
+def resized_box(picture: Image.Image, full_size: np.ndarray, box: np.ndarray, size: int, bicubic: bool) -> np.ndarray:
+    method = Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
+    return np.asarray(picture.resize((size, size), method, box_on(picture, full_size, box)))
 
 
 def framed(content: bytes, full_size: np.ndarray, box: np.ndarray, size: int, bicubic: bool) -> np.ndarray:
     """Return uint8 [size, size, 3]: the part `box` of an image whose upright width and height are known."""
-    image, region = decode_for(content, full_size, box, size)
-    method = Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
-    return np.asarray(image.resize((size, size), method, tuple(region)))
+    return resized_box(decode(content, float(shrinks_for(box, size))), full_size, box, size, bicubic)
 
 
 def as_jpeg(image: Image.Image) -> tuple[bytes, tuple[int, int]]:
