@@ -53,7 +53,7 @@ def one_round(model, largest):
         ],
         "checkpoints": [(recorder, "_save"), (recorder, "_finish"), (recorder, "setup")],
         "W&B": [(WandbSync, "update"), (WandbSync, "close")],
-        "training": [(JobLoop, "work"), (history, "evaluate")],
+        "training": [(JobLoop, "work"), (history, "evaluate_now")],
     }
     settings = {"data": "fashion-mnist-small", "model": model, "eval_every": 10**6}
     runs = [Resolver()(settings | {"budget": f"{largest / 2**power:g} flops"}) for power in reversed(range(5))]

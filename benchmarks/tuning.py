@@ -1,4 +1,4 @@
-"""`ask` against Optuna's TPE with five times the FLOPs, on real training: python benchmarks/tuning.py DATA SIDE
+"""`ask` against Optuna's TPE with five times the FLOPs, on real training: python benchmarks/tuning.py DATA ask tpe
 
 TPE searches the keys that `ask` does. It starts from the recipe, and keeps within two of `ask`'s steps of it, since
 over their whole ranges it would spend its runs on absurd settings. Both picks are scored with fresh seeds. Runs are

@@ -5,6 +5,7 @@ from .data.catalog import open_source as open_source
 from .data.check import DataReport as DataReport, check_source as check_source
 from .data.store.pack import pack_source as pack_source
 from .deploy.export import export_model as export_model
+from .deploy.mistakes import mistakes as mistakes
 from .deploy.predict import predict as predict
 from .errors import InputError as InputError, LaunchError as LaunchError, ScalingWarning as ScalingWarning
 from .families.family import Family as Family

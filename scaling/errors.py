@@ -80,3 +80,9 @@ def suggestion(word: object, choices: Iterable[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(str(word)[:100].lower(), by_lower, n=1, cutoff=0.7)
     return f"Did you mean {by_lower[close[0]]!r}?" if close else f"Use {listed(by_lower.values())}."
+
+
+def require(is_right: object, name: str, value: object, wanted: str) -> None:
+    """Refuse a wrong argument, and say what is `wanted` in its place."""
+    if not is_right:
+        raise InputError(f"{name} cannot be {shown(value)}. Give {wanted}.")

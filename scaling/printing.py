@@ -1,7 +1,12 @@
 """Text for a person: what the commands print, and what their results print as in Python."""
 
+import html
 import re
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Control characters but for tab and newline, the marks that reorder or break a line, and lone surrogates.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -37,8 +42,14 @@ def under_headings(sections: Mapping[str, Sequence[str]]) -> str:
     return "\n\n".join("\n  ".join([heading, *lines]) for heading, lines in sections.items())
 
 
+def as_html(above: Sequence[str], table: "pd.DataFrame", below: Sequence[str]) -> str:
+    """Return a table between some paragraphs, for a notebook."""
+    before, after = ("".join(f"<p>{html.escape(line)}</p>" for line in lines if line) for lines in (above, below))
+    return before + table.to_html(index=False, na_rep="", float_format="{:.4g}".format) + after
+
+
 class Printable:
-    """A result that `print`, the prompt and a notebook all show as its command prints it."""
+    """A result that `print` and the prompt show as its command prints it."""
 
     def summary(self) -> str:
         raise NotImplementedError

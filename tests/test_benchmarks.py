@@ -19,9 +19,10 @@ SMALL = {
     "search": "--questions 1 --spends 6",
     "soak": "--kills 1 --kind trunks",
     "step": "ViT-nano --rounds 1 --steps 4",
+    "tuning": "digits ask tpe --families vit --budget 1e8 --spend 2 --seeds 1 --out studies/tuning-test",
     "study": "--json --smallest 4e8 --seeds 1",
 }
-NEED_DOWNLOADS = {"chooser"}
+NEED_DOWNLOADS = {"chooser", "pretrained"}
 # They exit 1 where they miss a statistical target, as so few trials may.
 WITH_TARGETS = ("intervals", "search")
 

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from scaling.errors import listed
 from scaling.families import family_name
@@ -11,9 +11,12 @@ from scaling.laws.caution import Caution
 from scaling.laws.comparison import Comparison, Standing
 from scaling.laws.decision import ALONE, NOTHING_LEARNT, WINNER, WITHIN_TOLERANCE
 from scaling.laws.summaries import decision_lines, score_format, verdict
-from scaling.printing import Printable, aligned, under_headings
+from scaling.printing import Printable, aligned, as_html, under_headings
 from scaling.study.units import format_count, format_duration, format_flops
-from scaling.tables.columns import COSTS, with_unit
+from scaling.tables.columns import ALL_COSTS, with_unit
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _STOPS = {
     "decided": "the answer is decided",
@@ -41,6 +44,10 @@ class Pick:
     neighbours: list[dict[str, Any]] = field(default_factory=list)
 
     @property
+    def is_probe(self) -> bool:
+        return self.settings.get("objective") == "probe"
+
+    @property
     def words(self) -> str:
         return " ".join(f"{key}={value}" for key, value in self.brief.items())
 
@@ -65,7 +72,7 @@ class Finding:
 
     @property
     def budget(self) -> str:
-        return with_unit(self.comparison.budget, COSTS[self.comparison.cost])
+        return with_unit(self.comparison.budget, ALL_COSTS[self.comparison.cost])
 
     @property
     def place(self) -> str:
@@ -89,6 +96,8 @@ class Finding:
         score = write(standing.value)
         if standing.low is not None and standing.high is not None:
             score += f" ({write(standing.low)} to {write(standing.high)})"
+        if pick.is_probe:
+            return f"{family_name(standing.family)}: {score}, as a linear probe: {pick.words}"
         parts = [score, "1 seed" if standing.seeds == 1 else f"{standing.seeds} seeds"]
         if standing.diverged_seeds:
             parts.append(f"and {standing.diverged_seeds} that diverged")
@@ -151,6 +160,7 @@ class Answer(Printable):
     notes: list[str] = field(default_factory=list)
     cautions: list[Caution] = field(default_factory=list)
     families: list[dict[str, Any]] = field(default_factory=list)
+    advice: str = ""
 
     @property
     def stopped(self) -> str:
@@ -212,6 +222,34 @@ class Answer(Printable):
         by = "" if self.metric == "accuracy" else f", by {self.metric.replace('_', ' ', 1)}"
         return f"At {finding.place} of {self.data}{by}"
 
+    @property
+    def _method(self) -> str:
+        last = self.answers[-1]
+        if images := last.comparison.cross_validated_images:
+            return (
+                f"Scores are over {images:,} cross-validated images and the {last.comparison.test_images:,} test "
+                "images together, with 90% intervals. The model was then fitted on all but the test images."
+            )
+        if all(standing.seeds == 1 for standing in last.comparison.ranking):
+            return "Scores are on the test split, and any 90% intervals are over its images."
+        return "Scores are those of fresh seeds on the test split, with 90% intervals over seeds and test images."
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a row for each family at each budget and subset, the largest first."""
+        import pandas as pd
+
+        frames = []
+        for finding in reversed(self.answers):
+            frame = finding.comparison.to_frame().drop(columns=["model", "lr"])
+            picks = [finding.picks[family] for family in frame["family"]]
+            frame.insert(1, "subset", finding.subset)
+            frames.append(frame.assign(tuned=[pick.tuned for pick in picks], settings=[pick.words for pick in picks]))
+        return pd.concat(frames, ignore_index=True)
+
+    def _repr_html_(self) -> str:
+        verdicts = [f"{self.heading(each)}: {' '.join(each.verdict_lines())}" for each in reversed(self.answers)]
+        return as_html(verdicts, self.to_frame(), [*self.warnings, f"The report: {self.report}", self.advice])
+
     def sections(self) -> dict[str, list[str]]:
         """Return all but the paths, as lines under headings. The largest budget and subset come first."""
         sections = {self.heading(finding): finding.lines() for finding in reversed(self.answers)}
@@ -224,8 +262,7 @@ class Answer(Printable):
                 f"{self.runs} runs took {spent}; {self.trained_now} of them trained now.",
                 f"It stopped because {_STOPS[self.stopped]}.",
                 *self.notes,
-                "Scores are those of fresh seeds on the test split, with 90% intervals over seeds and test images. "
-                "Related images count as one group.",
+                f"{self._method} Related images count as one group.",
             ],
         }
         return {heading: lines for heading, lines in sections.items() if lines}
@@ -235,5 +272,7 @@ class Answer(Printable):
         files = [f"The sweep that reproduces this: {self.sweep}", f"The report: {self.report}"]
         if last.has_leader:
             usage = f"To label images with it: scaling predict {shlex.quote(last.model)} IMAGES"
-            files = [f"The leader's model: {last.model}", usage, *files]
-        return under_headings((self._overview() if self._is_grid else {}) | self.sections() | {"Files": files})
+            mistakes = f"To see what it gets wrong: scaling mistakes {shlex.quote(last.model)}"
+            files = [f"The leader's model: {last.model}", usage, mistakes, *files]
+        sections = (self._overview() if self._is_grid else {}) | self.sections() | {"Files": files}
+        return under_headings(sections | {self.advice: []} if self.advice else sections)

@@ -21,12 +21,26 @@ from scaling.study.trust import trusting
 
 if TYPE_CHECKING:
     from scaling.asking.answer import Answer
+    from scaling.asking.pretrained import Pretrained
     from scaling.asking.preview import Preview
+    from scaling.asking.runs import Runs
+    from scaling.asking.setup import Setup
 
 Several = Sequence[str | int | float] | str | int | float | None
 _SLURM_WORKERS = 8
 # Writing the report takes about as long as importing the libraries, on a busy machine as on an idle one.
 _LEAST_REPORT_SECONDS, _MOST_REPORT_SECONDS = 6, 20
+
+
+def _opened(runs: "Runs", out: Path) -> "Setup | Pretrained":
+    """Backbones alone, with no budget to hold equal, are asked about as under `--pretrained`."""
+    from scaling.asking.pretrained import Pretrained
+    from scaling.asking.setup import Setup
+    from scaling.models.trained import is_trained
+
+    question = runs.question
+    has_weights = question.fixed.get("pretrained", True) and all(map(is_trained, question.models))
+    return Pretrained(runs, out) if question.pretrained or (has_weights and not question.budgets) else Setup(runs, out)
 
 
 def ask(
@@ -37,6 +51,7 @@ def ask(
     subsets: Several = None,
     models: Several = None,
     *,
+    pretrained: bool = False,
     metric: str | None = None,
     tolerance: float | None = None,
     max_latency: str | None = None,
@@ -52,29 +67,32 @@ def ask(
 
     `spend` is what the whole search may cost and a budget what one final model may, in FLOPs or time. `models` are
     families or names. `tolerance` is in points, by default 0.5. `overrides` fix a setting, or with a list limit it.
+    `pretrained` compares pretrained backbones, in place of training from scratch.
     """
     started = time.monotonic()
-    question = Question.checked(data, spend, budgets, subsets, models, metric, tolerance, max_latency, overrides)
+    question = Question.checked(
+        data, spend, budgets, subsets, models, metric, tolerance, max_latency, overrides, pretrained
+    )
 
     def tell(line: str) -> None:
         if not quiet:
             print(harmless(line), file=sys.stderr)
 
-    tell(f"Comparing {listed(question.models, 'and')} on {question.data}, for up to {spend}.")
+    kind = "pretrained " if pretrained else ""
+    tell(f"Comparing {kind}{listed(question.models, 'and')} on {question.data}, for up to {spend}.")
     with trusting(trust_code), open_launcher(resources, slurm, pool, workers=workers, quiet=quiet) as launcher:
         # Imported here, so that the workers warm up meanwhile.
         from scaling.asking.ladder import refuse_endless
         from scaling.asking.loop import Clock, Loop
         from scaling.asking.runs import Runs
-        from scaling.asking.setup import Setup
 
         report_seconds = min(max(time.monotonic() - started, _LEAST_REPORT_SECONDS), _MOST_REPORT_SECONDS)
         launcher = replace(launcher, standing="")
         workers = workers or (_SLURM_WORKERS if launcher.cluster else default_workers(launcher.resources))
         timings = launcher.timings()
         refuse_endless(question, timings.on_gpu, workers * launcher.resources.ranks * launcher.resources.threads)
-        setup = Setup(Runs(question, Path(out), launcher.resources, timings, workers, launcher), Path(out))
-        return Loop(setup, launcher, Clock(started), report_seconds, tell).run()
+        asked = _opened(Runs(question, Path(out), launcher.resources, timings, workers, launcher), Path(out))
+        return Loop(asked, launcher, Clock(started), report_seconds, tell).run()
 
 
 def plan_ask(
@@ -84,6 +102,7 @@ def plan_ask(
     subsets: Several = None,
     models: Several = None,
     *,
+    pretrained: bool = False,
     metric: str | None = None,
     max_latency: str | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -96,14 +115,13 @@ def plan_ask(
 
     Its time is for this machine, or for some `hardware` such as `8xH100`.
     """
-    question = Question.checked(data, spend, budgets, subsets, models, metric, None, max_latency, overrides)
+    question = Question.checked(data, spend, budgets, subsets, models, metric, None, max_latency, overrides, pretrained)
     resources = resources or Resources()
     named = NamedHardware(hardware, resources.ranks) if hardware else None
     from scaling.asking.preview import preview
     from scaling.asking.runs import Runs
-    from scaling.asking.setup import Setup
 
     with trusting(trust_code), tempfile.TemporaryDirectory() as nowhere:
         timings = named or machine_timings(resources)
         workers = workers or (named.workers if named else default_workers(resources))
-        return preview(Setup(Runs(question, Path(nowhere), resources, timings, workers), Path(nowhere)), named)
+        return preview(_opened(Runs(question, Path(nowhere), resources, timings, workers), Path(nowhere)), named)

@@ -1,41 +1,35 @@
-"""From a finished search to its answer, and the answer's files."""
+"""From a finished search among families to its answer."""
 
 import math
-import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from threadpoolctl import threadpool_limits
 
 from scaling.asking.answer import Answer, Finding, Pick
 from scaling.asking.question import as_typed
+from scaling.asking.recording import record_answer
 from scaling.asking.seeds import Verdict
-from scaling.asking.setup import Setup
 from scaling.asking.tuning import Tuning
-from scaling.families import family_name
 from scaling.laws.caution import Caution
-from scaling.laws.cautions import from_notes
+from scaling.laws.cautions import cautions_about_classes
 from scaling.laws.comparison import Comparison
 from scaling.laws.decision import NOTHING_LEARNT
 from scaling.laws.estimate import known
-from scaling.optimize.sweep_text import sweep_text
-from scaling.study.answers import ANSWER, ANSWER_SWEEP
-from scaling.study.files import replacing, write_json
-from scaling.study.folder import Study
-from scaling.study.journal import Place, Trial
-from scaling.study.ledger import damage_notes, read_ledger
-from scaling.study.run import SEARCH_LABEL
-from scaling.study.units import format_bytes
+from scaling.study.journal import Place
 from scaling.tables.columns import COSTS
-from scaling.tables.table import Table
+
+if TYPE_CHECKING:
+    from scaling.asking.setup import Setup
 
 _MAIN_KEYS = ("model", "width", "depth", "image_size", "patch_size", "stem_stride", "freeze", "optimizer", "lr")
-_MOSTLY_LOADING, _MUCH_DISK_BYTES = 0.6, 1e9
+_MOSTLY_LOADING = 0.6
+# CIFAR's photographs are about the smallest. Under so many images, the ViT paper's fine-tuning is at its shortest.
+_PHOTO_SIDE, _FEW_PHOTOS = 32, 20_000
 
 
-def _pick(setup: Setup, tuning: Tuning, verdict: Verdict) -> Pick:
+def _pick(setup: "Setup", tuning: Tuning, verdict: Verdict) -> Pick:
     goal = verdict.goal
     pick = tuning.pick(goal)
     recipe = tuning.recipe(goal)
@@ -62,7 +56,7 @@ def _pick(setup: Setup, tuning: Tuning, verdict: Verdict) -> Pick:
     )
 
 
-def _about_tuning(setup: Setup, tuning: Tuning, goal: Place) -> Iterator[Caution]:
+def _about_tuning(setup: "Setup", tuning: Tuning, goal: Place) -> Iterator[Caution]:
     family = tuning.entrant.name
     if reason := tuning.why_not_tuned(goal):
         yield Caution("untuned", {"reason": reason}, family)
@@ -74,7 +68,7 @@ def _about_tuning(setup: Setup, tuning: Tuning, goal: Place) -> Iterator[Caution
             yield Caution("end of space", {"setting": neighbour.key, "value": value, "side": side}, family)
 
 
-def _obstacle(setup: Setup, verdict: Verdict) -> str:
+def _obstacle(setup: "Setup", verdict: Verdict) -> str:
     """Say what keeps an answer undecided, and what would help."""
     comparison = verdict.comparison
     question = setup.question
@@ -101,7 +95,7 @@ def _obstacle(setup: Setup, verdict: Verdict) -> str:
     return words
 
 
-def _with_crossings(setup: Setup, verdict: Verdict, verdicts: Sequence[Verdict]) -> Comparison:
+def _with_crossings(setup: "Setup", verdict: Verdict, verdicts: Sequence[Verdict]) -> Comparison:
     """Add what the other budgets and subsets say."""
     comparison = verdict.comparison
     for axis, same in (("subset_size", "budget"), (COSTS[setup.question.budget_unit], "subset")):
@@ -115,108 +109,45 @@ def _with_crossings(setup: Setup, verdict: Verdict, verdicts: Sequence[Verdict])
     return comparison
 
 
-def _finding(setup: Setup, tunings: Sequence[Tuning], verdict: Verdict, verdicts: Sequence[Verdict]) -> Finding:
+def _finding(setup: "Setup", tunings: Sequence[Tuning], verdict: Verdict, verdicts: Sequence[Verdict]) -> Finding:
     comparison = _with_crossings(setup, verdict, verdicts)
     about_tuning = [caution for tuning in tunings for caution in _about_tuning(setup, tuning, verdict.goal)]
     leaders = (trial for trial in verdict.trials if trial.run_id in comparison.ranking[0].run_ids)
+    model = max(leaders, key=lambda trial: trial.score)
+    about_classes = cautions_about_classes(setup.table([model]).rows.iloc[0], model.family)
     return Finding(
-        comparison=replace(comparison, cautions=[*comparison.cautions, *about_tuning]),
+        comparison=replace(comparison, cautions=[*about_classes, *comparison.cautions, *about_tuning]),
         subset=verdict.goal.subset,
         picks={tuning.entrant.name: _pick(setup, tuning, verdict) for tuning in tunings},
-        model=str(setup.out / "runs" / max(leaders, key=lambda trial: trial.score).run_id),
+        model=str(setup.out / "runs" / model.run_id),
         stopped=verdict.stop,
         obstacle=_obstacle(setup, verdict),
     )
 
 
-def _cautions(setup: Setup, findings: Sequence[Finding], tested: Table) -> Iterator[Caution]:
-    yield from from_notes(damage_notes(setup.out, read_ledger(Study(setup.out))))
-    yield from setup.cautions
-    for finding in findings:
-        place = finding.comparison.budget, finding.subset
-        yield from (replace(caution, place=place) for caution in finding.comparison.cautions)
-    for family, count in Counter(trial.family for trial in setup.journal.trials if trial.failed).items():
-        yield Caution("failed runs", {"count": count}, family)
-    waiting = float(tested.rows["data_wait_share"].median())
-    if setup.question.is_timed and setup.runs.source.encoded and waiting > _MOSTLY_LOADING:
-        yield Caution("slow loading", {"share": waiting})
-
-
-def _fate(setup: Setup, family: str, finding: Finding) -> str:
-    comparison = finding.comparison
-    if family in comparison.unscored:
-        return f"has no score, since {comparison.unscored[family]}"
-    if not finding.has_leader:
-        return "learnt nothing"
-    leader = comparison.ranking[0]
-    if leader.family == family:
-        return "won" if comparison.winner else f"leads ({comparison.verdict})"
-    value = next(standing.value for standing in comparison.ranking if standing.family == family)
-    behind = f"{setup.score.write_gap(abs(leader.value - value))} behind {family_name(leader.family)}"
-    return f"is ruled out, {behind}" if family in comparison.ruled_out else f"is not ruled out, {behind}"
-
-
-def _spending(setup: Setup, family: str, findings: Sequence[Finding]) -> dict[str, Any]:
-    row: dict[str, Any] = {"family": family}
-    paid = [trial for trial in setup.journal.trials if trial.family == family and not trial.had]
-    for kind, is_fresh in (("search", False), ("seed", True)):
-        flops = [trial.flops for trial in paid if trial.is_fresh == is_fresh]
-        row |= {f"{kind}_runs": len(flops), f"{kind}_flops": sum(flops)}
-    if len(findings) == 1:
-        return row | {"outcome": f"It {_fate(setup, family, findings[0])}."}
-    fates = (f"At {finding.place} it {_fate(setup, family, finding)}." for finding in reversed(findings))
-    return row | {"outcome": " ".join(fates)}
-
-
-def _about_disk(setup: Setup) -> list[str]:
-    files = (path for pattern in ("runs/*/*.safetensors", "trunks/*/*.ckpt") for path in setup.out.glob(pattern))
-    size = sum(path.stat().st_size for path in files)
-    return (
-        [f"Weights and checkpoints take {format_bytes(size)}: see `scaling clean`."] if size > _MUCH_DISK_BYTES else []
-    )
-
-
-def _write(setup: Setup, answer: Answer, tested: Sequence[Trial]) -> None:
-    header = [
-        "The runs behind the answer of `scaling ask`. `scaling run` trains them, and `scaling compare` ranks them."
-    ]
-    text = sweep_text(SEARCH_LABEL, header, list(map(setup.runs.keys, tested)))
-    record = answer.to_dict() | {"answered_at": time.time()}
-    # The study's copies are of the latest question, and each question keeps its own.
-    for folder in (setup.folder, setup.out):
-        write_json(folder / ANSWER, record)
-        with replacing(folder / ANSWER_SWEEP) as partial:
-            partial.write_text(text, encoding="utf-8")
+def _advice(setup: "Setup") -> str:
+    source = setup.runs.source
+    is_from_scratch = not any(entrant.sample.start for entrant in setup.entrants)
+    if is_from_scratch and source.encoded and source.image_size >= _PHOTO_SIDE and len(source.train) < _FEW_PHOTOS:
+        return "These models learnt from scratch. On so few photos, pretrained ones do far better: add --pretrained."
+    return ""
 
 
 @threadpool_limits.wrap(1)
-def conclude(setup: Setup, trained_now: int) -> Answer:
-    """Return the answer, having written its record, its sweep and its report."""
+def conclude(setup: "Setup", trained_now: int) -> Answer:
     from scaling.asking.page import write_answer_page
 
     search = setup.search
-    source = setup.runs.source
     tunings = search.tunings()
     verdicts = [search.verdict(tunings, goal) for goal in search.goals]
     findings = [_finding(setup, tunings, verdict, verdicts) for verdict in verdicts]
     tested = [trial for verdict in verdicts for trial in verdict.trials]
     tested_table = setup.table(tested)
-    families = [_spending(setup, entrant.name, findings) for entrant in setup.entrants]
-    answer = Answer(
-        data=f"{source.name} (synthetic)" if source.synthetic else source.name,
-        answers=findings,
-        spent_flops=sum(row["search_flops"] + row["seed_flops"] for row in families),
-        spent_seconds=setup.journal.seconds,
-        runs=len({trial.run_id for trial in search.trials}),
-        trained_now=trained_now,
-        report=str(setup.out / "report" / "index.html"),
-        sweep=str(setup.out / ANSWER_SWEEP),
-        metric=setup.score.name,
-        recipe=setup.recipe_words,
-        notes=[*setup.notes(), *_about_disk(setup)],
-        cautions=list(_cautions(setup, findings, tested_table)),
-        families=families,
-    )
-    _write(setup, answer, tested)
+    waiting = float(tested_table.rows["data_wait_share"].median())
+    slow_loading = Caution("slow loading", {"share": waiting})
+    is_slow = setup.question.is_timed and setup.runs.source.encoded and waiting > _MOSTLY_LOADING
+    if is_slow and slow_loading not in setup.cautions:
+        setup.cautions.append(slow_loading)
+    answer = record_answer(setup, findings, tested, trained_now, setup.recipe_words, _advice(setup))
     write_answer_page(answer, tested_table, setup.table(search.trials), setup.out / "report")
     return answer

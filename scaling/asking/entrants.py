@@ -16,6 +16,7 @@ from scaling.families.space import Choice, Log
 from scaling.families.tokens import PATCH_SIZE
 from scaling.families.training import SMALL_MUON, TRAINING_SPACE, images_seen, training_settings
 from scaling.models.later_families import divisors
+from scaling.models.trained import has_one_size
 from scaling.models.user_code import is_code
 from scaling.optimize.steps import is_ordered, stepped, steps_between
 from scaling.study.augmentations import AUGMENTATIONS, with_mirror
@@ -145,7 +146,7 @@ class Entrant:
                 space["image_size"] = sides
         elif self.sample.start:
             space = {key: space[key] for key in ("lr", "weight_decay", "augmentation")} | _PRETRAINED_SPACE
-            if not (shape.factory or shape.takes_image_size or (shape.is_ours and shape.family in ("swin", "mixer"))):
+            if not has_one_size(shape):
                 least = min(_LEAST_PRETRAINED_SIDE, shape.image_size)
                 most = min(shape.image_size, max(least, _MOST_ENLARGED * source.image_size))
                 space["image_size"] = Log(least, most, multiple_of=shape.patch_size or 1, step=1.3)

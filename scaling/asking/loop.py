@@ -7,9 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from scaling.asking.answer import Answer
-from scaling.asking.concluding import conclude
-from scaling.asking.evidence import other_runs
-from scaling.asking.setup import Setup
+from scaling.asking.asked import Asked
 from scaling.errors import InputError, LaunchError
 from scaling.families import family_name
 from scaling.launch.launcher import Launcher
@@ -20,10 +18,6 @@ from scaling.study.folder import ENDED, Status, Study
 from scaling.study.journal import Round, Trial
 from scaling.study.run import Run
 from scaling.study.units import format_duration, format_flops
-
-# The slowdown goes by so many of the latest rounds, and by a guess that counts as so many seconds of them.
-_LATEST_ROUNDS = 2
-_USUAL_SLOWDOWN, _GUESS_SECONDS = 1.2, 2
 
 
 class Clock:
@@ -46,7 +40,7 @@ class Loop:
     """`report_seconds` of a spend in time are kept for writing the answer."""
 
     def __init__(
-        self, setup: Setup, launcher: Launcher, clock: Clock, report_seconds: float, tell: Callable[[str], None]
+        self, setup: Asked, launcher: Launcher, clock: Clock, report_seconds: float, tell: Callable[[str], None]
     ) -> None:
         self._setup = setup
         self._launcher = launcher
@@ -79,7 +73,8 @@ class Loop:
         setup = self._setup
         write = format_duration if self._is_timed else lambda flops: f"{format_flops(flops)} FLOPs"
         words = f"Spent {write(self._spent)} of {write(setup.question.spend)}."
-        scored = [trial for trial in self._journal.trials if math.isfinite(trial.score) and not trial.is_fresh]
+        searched = (trial for each in self._journal.rounds if each.kind == "search" for trial in each.trials)
+        scored = [trial for trial in searched if math.isfinite(trial.score)]
         highest = max((trial.place for trial in scored), default=None)
         bests = {t.family: t.score for t in sorted(scored, key=lambda trial: trial.score) if t.place == highest}
         ranked = sorted(bests, key=lambda family: -bests[family])
@@ -120,21 +115,13 @@ class Loop:
                     "them anew, or leave it out of --models."
                 )
 
-    def _learn_speed(self) -> None:
-        runs = self._setup.runs
-        latest = self._journal.rounds[-_LATEST_ROUNDS:]
-        trained = [[run for t in each.trials if not t.had and (run := self._setup.stored_run(t))] for each in latest]
-        runs.learn_timings(self._study, [run for some in trained for run in some])
-        taken = sum(each.seconds for each in latest) + _USUAL_SLOWDOWN * _GUESS_SECONDS
-        runs.slowdown = taken / (sum(map(runs.wall_seconds, trained)) + _GUESS_SECONDS)
-
     def _after_training(self, trials: Sequence[Trial]) -> None:
         for trial in trials:
             self._read_result(trial)
         if self._journal.rounds:
             self._refuse_a_failing_family(self._journal.rounds[-1])
         if self._setup.question.is_timed:
-            self._learn_speed()
+            self._setup.learn_speed(self._study)
 
     def _catch_up(self) -> None:
         """Train what the journal has and the study lacks: runs that were interrupted, lost, or failed last time."""
@@ -165,36 +152,33 @@ class Loop:
 
     def _search(self) -> Answer:
         setup = self._setup
-        search = setup.search
+        rounds = self._journal.rounds
         self._catch_up()
-        own_ids = {trial.run_id for trial in self._journal.trials}
-        search.evidence = list(other_runs(self._study, own_ids, setup.entrants, search.places, setup.score))
+        setup.take_up(self._study)
         for line in (*setup.notes(), *(f"warning: {caution}" for caution in setup.cautions)):
             self._tell(line)
         # A call that trains nothing leaves the journal as it is.
         unbooked = self._clock.running
-        while chosen := search.next_round(self._spend, self._spend - self._spent):
+        while chosen := setup.next_round(self._spend, self._spend - self._spent):
             runs = self._resolve(chosen.trials)
             for trial, run in zip(chosen.trials, runs, strict=True):
                 trial.had = self._study.result(run) is not None
-            purpose = "with fresh seeds" if chosen.kind == "seeds" else "to search"
-            where = f" at {setup.budget_words(chosen.trials[0].place.budget)}" if chosen.kind == "search" else ""
-            self._tell(f"Round {len(search.rounds) + 1}: {len(runs)} runs {purpose}{where}. {self._standing()}")
+            count = "1 run" if len(runs) == 1 else f"{len(runs)} runs"
+            self._tell(f"Round {len(rounds) + 1}: {count} {setup.purpose(chosen)}. {self._standing()}")
             chosen.seconds = self._clock.lap() - unbooked
             self._journal.setup_seconds += unbooked
             unbooked = 0
-            search.rounds.append(chosen)
+            rounds.append(chosen)
             self._save()
             self._train(runs)
             self._after_training(chosen.trials)
-        answer = conclude(setup, self._trained_now)
-        return conclude(setup, self._trained_now) if self._restore_models(answer) else answer
+        answer = setup.conclude(self._trained_now)
+        return setup.conclude(self._trained_now) if self._restore_models(answer) else answer
 
     def run(self) -> Answer:
         setup = self._setup
         for line in setup.runs.resolve.readings.values():
             self._tell(line)
-        setup.runs.slowdown = _USUAL_SLOWDOWN
         setup.settle(self._spend - (self._clock.running if self._is_timed else 0))
         self._study = Study.create(setup.out)
         with claim(setup.folder) as is_alone:

@@ -10,6 +10,7 @@ import pandas as pd
 from scaling.asking.answer import Answer, Finding
 from scaling.families import family_name
 from scaling.laws.caution import Caution
+from scaling.laws.comparison import Comparison
 from scaling.laws.contest import Contest
 from scaling.laws.question import at_their_time_budgets
 from scaling.laws.summaries import score_format
@@ -75,6 +76,19 @@ def _opening(finding: Finding, answer: Answer, runs: RunIndex) -> dict[str, Any]
     return ranking | {"verdict": finding.verdict_lines(), "cautions": [*obstacle, *ranking["cautions"]]}
 
 
+def _section(answer: Answer, exhibits: list[Exhibit], runs: RunIndex) -> Section:
+    last = answer.answers[-1]
+    heading, *_ = sections = answer.sections()
+    sections["Warnings"] = answer.in_words([caution for caution in answer.cautions if not _bears_on(caution, last)])
+    return Section(
+        answer.data,
+        f"{answer.runs:,} runs.",
+        answers={name: lines for name, lines in sections.items() if lines and name != heading},
+        exhibits=[exhibit for exhibit in exhibits if len(exhibit.rows)],
+        opening={heading: _opening(last, answer, runs)},
+    )
+
+
 def _views(answer: Answer, tested: Table, searched: Table, runs: RunIndex) -> Views:
     """On test data, the rankings are the answer's own. On validation data they are those of the search's runs."""
     views, looks, unit = Views(), family_looks(searched.rows["family"]), answer.answers[0].comparison.cost
@@ -138,14 +152,32 @@ def write_answer_page(answer: Answer, tested: Table, searched: Table, out: Path)
         *setting_exhibits(timed[1], metric, with_choices=True),
         *class_exhibits(tested, last.comparison.ranking),
     ]
-    heading, *_ = sections = answer.sections()
-    sections["Warnings"] = answer.in_words([caution for caution in answer.cautions if not _bears_on(caution, last)])
-    section = Section(
-        answer.data,
-        f"{answer.runs:,} runs.",
-        answers={name: lines for name, lines in sections.items() if lines and name != heading},
-        exhibits=[exhibit for exhibit in exhibits if len(exhibit.rows)],
-        opening={heading: _opening(last, answer, runs)},
-        explorer=explorer_of(searched, views, runs, metric),
-    )
+    section = replace(_section(answer, exhibits, runs), explorer=explorer_of(searched, views, runs, metric))
     return write_page([("", section)], searched, out)
+
+
+def _tried(table: Table, comparison: Comparison) -> pd.DataFrame:
+    write = score_format(comparison)
+    columns = {"Validation": comparison.chosen_on, "Test": comparison.chosen_on.replace("val/", "test/", 1)}
+    rows = []
+    for run in table.rows.to_dict("records"):
+        row = {
+            "Backbone": run["model"],
+            "Pixels": run["image_size"],
+            "Training images": run["subset_size"],
+            "Training": "linear probe" if run["objective"] == "probe" else f"{run['steps']} steps at {run['lr']:g}",
+        }
+        rows.append(row | {name: write(run[key]) if pd.notna(run.get(key)) else "" for name, key in columns.items()})
+    return pd.DataFrame(rows)
+
+
+def write_pretrained_page(answer: Answer, tested: Table, tried: Table, out: Path) -> Path:
+    """Write the page of pretrained backbones, which have no budgets to explore."""
+    last = answer.answers[-1]
+    caption = "A cross-validated probe's validation score is over the training and the validation images."
+    exhibits = [
+        Exhibit("settings", "Best settings", "Other settings are in answer.yaml.", _settings(answer)),
+        Exhibit("tried", "What was tried", caption, _tried(tried, last.comparison)),
+        *class_exhibits(tested, last.comparison.ranking),
+    ]
+    return write_page([("", _section(answer, exhibits, RunIndex(tried)))], tried, out)

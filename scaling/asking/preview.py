@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from scaling.asking.pretrained import Pretrained
 from scaling.asking.search import MOST_SEEDS
 from scaling.asking.setup import Setup
 from scaling.families import family_name
@@ -10,6 +11,7 @@ from scaling.printing import Printable, aligned, under_headings
 from scaling.study.hardware import NamedHardware
 from scaling.study.timings import START_SECONDS
 from scaling.study.units import format_count, format_duration, format_flops
+from scaling.tables.columns import with_unit
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,7 +50,39 @@ class Preview(Printable):
         )
 
 
-def preview(setup: Setup, hardware: NamedHardware | None) -> Preview:
+def _time_basis(hardware: NamedHardware | None) -> str:
+    if hardware:
+        return f"on {hardware.name}: {hardware.basis}"
+    return "on this machine: an estimate, since nothing was timed"
+
+
+def _of_backbones(asked: Pretrained, hardware: NamedHardware | None) -> Preview:
+    question = asked.question
+    runs = asked.runs
+    probes = asked.planned_probes(question.spend - (START_SECONDS if question.spend_unit == "seconds" else 0))
+    resolved = [runs.estimate(runs.keys(trial)) for trial in probes]
+    cost = with_unit(max(run.forward_flops for run in resolved), "inference_flops")
+    recipes = [
+        {"family": trial.family, "budget": cost, "subset": trial.place.subset, "settings": trial.settings}
+        | {"params": run.params, "steps": run.steps, "epochs": 1}
+        for trial, run in zip(probes, resolved, strict=True)
+    ]
+    return Preview(
+        data=list(runs.resolve.readings.values()),
+        metric=asked.score.name,
+        recipe="a linear probe of each backbone",
+        recipes=recipes,
+        rounds=[{"budget": cost, "purpose": "probes", "runs of each family on a subset": 1}],
+        flops=sum(run.train_flops for run in resolved),
+        wall_seconds=START_SECONDS + runs.wall_seconds(resolved),
+        time_basis=_time_basis(hardware),
+        notes=["That is for the probes. What they leave of the spend goes to fine-tuning.", *asked.notes()],
+    )
+
+
+def preview(setup: Setup | Pretrained, hardware: NamedHardware | None) -> Preview:
+    if isinstance(setup, Pretrained):
+        return _of_backbones(setup, hardware)
     question = setup.question
     runs = setup.runs
     spend = question.spend - (START_SECONDS if question.spend_unit == "seconds" else 0)
@@ -77,9 +111,6 @@ def preview(setup: Setup, hardware: NamedHardware | None) -> Preview:
         place = {"family": trial.family, "budget": setup.budget_words(trial.place.budget), "subset": trial.place.subset}
         size = {"params": run.params, "steps": run.steps, "epochs": run.images_seen / run.subset_size}
         recipes.append(place | size | {"settings": trial.settings | {"precision": run.config.precision}})
-    basis = (
-        f"on {hardware.name}: {hardware.basis}" if hardware else "on this machine: an estimate, since nothing was timed"
-    )
     untuned = [] if searched else ["The spend is too small to search, so the recipes would be compared untuned."]
     return Preview(
         data=list(runs.resolve.readings.values()),
@@ -89,6 +120,6 @@ def preview(setup: Setup, hardware: NamedHardware | None) -> Preview:
         rounds=rounds,
         flops=sum(run.train_flops for run in every_run),
         wall_seconds=START_SECONDS + runs.wall_seconds(every_run),
-        time_basis=basis,
+        time_basis=_time_basis(hardware),
         notes=[*untuned, *setup.notes(), *map(str, setup.cautions)],
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from scaling.errors import InputError, listed, located, shown
-from scaling.families import PAPER_FAMILIES
+from scaling.families import ANY_CNN, PAPER_FAMILIES
 from scaling.study.config import ARGUMENT_KEYS, READING_KEYS, check_key, check_value, our_setting
 from scaling.study.units import Budget, format_flops, parse_budget, parse_latency
 from scaling.sweep.file import plain
@@ -116,6 +116,7 @@ class Question:
     tolerance: float | None
     max_latency: float | None
     settings: dict[str, list[Any]]
+    pretrained: bool = False
 
     @classmethod
     def checked(
@@ -129,6 +130,7 @@ class Question:
         tolerance: float | None = None,
         max_latency: str | None = None,
         overrides: Mapping[str, Any] | None = None,
+        pretrained: bool = False,
     ) -> "Question":
         total = _flops_or_time(spend, "--spend")
         amounts = [_flops_or_time(budget, "--budget") for budget in _as_list(budgets)]
@@ -153,11 +155,12 @@ class Question:
             budgets=tuple(sorted({float(budget.amount) for budget in amounts})),
             budget_unit=amounts[0].unit if amounts else "flops",
             subsets=sizes,
-            models=tuple(dict.fromkeys(names)) or PAPER_FAMILIES,
+            models=tuple(dict.fromkeys(names)) or ((ANY_CNN, "vit") if pretrained else PAPER_FAMILIES),
             metric=_metric(metric),
             tolerance=tolerance,
             max_latency=latency,
             settings=_settings(overrides or {}),
+            pretrained=pretrained,
         )
 
     @property

@@ -24,6 +24,8 @@ from scaling.sweep.wall_time import makespan
 # More would cost a small run more time than they take off its noise.
 _MOST_VAL_IMAGES = 5000
 _NEVER = 10**9
+# Of a round's wall time over its runs' timings, before any round has shown it.
+USUAL_SLOWDOWN = 1.2
 
 
 def settings_id(run: Run) -> str:
@@ -64,7 +66,7 @@ class Runs:
         # The keys that say which model each family's trials are of.
         self.models: dict[str, Settings] = {}
         # Wall time over what the timings alone would make of the latest rounds.
-        self.slowdown = 1.0
+        self.slowdown = USUAL_SLOWDOWN
         self._calibration = Calibration(out / "calibration", brief=not timings.on_gpu)
         self._measured: dict[Step, float] = {}
         self._loading_seconds = 0.0
@@ -82,7 +84,7 @@ class Runs:
 
     def keys(self, trial: Trial) -> Settings:
         """Return a trial as sweep keys. Only fresh seeds read the test split."""
-        keys = self.common | self.models[trial.family] | trial.settings | self.place_keys(trial.place)
+        keys = self.common | self.models[trial.family] | self.place_keys(trial.place) | trial.settings
         return keys | {"seed": trial.seed} | ({} if trial.is_fresh else {"max_test_images": 0, "transfer": ()})
 
     def estimate(self, keys: Settings) -> Run:
@@ -117,7 +119,7 @@ class Runs:
             self.learn_timings(study, list(study.runs()))
 
     def _images_loaded(self, run: Run) -> int:
-        """A worker decodes a file once and keeps it, unless it is cropped at random or the files are too many."""
+        """A worker frames a file once and keeps it, unless it is cropped at random or the files are too many."""
         pixel_bytes = 3 * run.subset_size * run.architecture.image_size**2
         is_kept = AUGMENTATIONS[run.config.augmentation].crop in ("whole", "shift") and pixel_bytes < REMEMBERED_BYTES
         return min(run.images_seen, run.subset_size) if self.source.encoded and is_kept else run.images_seen

@@ -1,68 +1,43 @@
-"""A question with its data opened, its entrants known and its places settled: all that comes before training."""
+"""A question about families: its entrants, the places that it is asked at, and the search among them."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
+from scaling.asking.answer import Answer
+from scaling.asking.asked import Asked
+from scaling.asking.concluding import conclude
 from scaling.asking.entrants import entrants_of
-from scaling.asking.evidence import check_journal
+from scaling.asking.evidence import check_journal, other_runs
 from scaling.asking.ladder import Ladder
 from scaling.asking.question import as_typed
-from scaling.asking.runs import Runs
-from scaling.asking.score import Score
+from scaling.asking.runs import USUAL_SLOWDOWN, Runs
 from scaling.asking.search import FIRST_SEEDS, ROUND_SIZE, Search
-from scaling.errors import LaunchError, listed, located
+from scaling.errors import listed
 from scaling.laws.caution import Caution
 from scaling.laws.compare import whole_comparison
 from scaling.laws.comparison import Comparison
 from scaling.laws.contest import Contest
 from scaling.laws.decision import Searched
-from scaling.models.latency import latency_seconds
 from scaling.study.answers import JOURNAL
-from scaling.study.damage import read_run
-from scaling.study.folder import Study, is_study
-from scaling.study.journal import Journal, Place, Trial
-from scaling.study.run import SEARCH_LABEL, Run
-from scaling.study.units import subset_size
+from scaling.study.folder import Study
+from scaling.study.journal import Place, Round, Trial
 from scaling.tables.columns import COSTS, with_unit
 from scaling.tables.metric import Metric
-from scaling.tables.study_input import study_results
-from scaling.tables.table import Table
-from scaling.train.devices import default_device
+
+# The slowdown goes by so many of the latest rounds, and by a guess that counts as so many seconds of them.
+_LATEST_ROUNDS = 2
+_GUESS_SECONDS = 2
 
 
-class Setup:
-    """Call `settle` once, for the `search`."""
+class Setup(Asked):
+    """A question about families. `settle` makes its `search`."""
 
     def __init__(self, runs: Runs, out: Path) -> None:
-        question = self.question = runs.question
-        self.runs = runs
-        self.out = out
-        with located("--subset"):
-            self.subsets = sorted({subset_size(subset, len(runs.source.train)) for subset in question.subsets})
-        self.score = Score.of(question.metric, runs.source)
-        self.tolerance = self.score.usual_tolerance if question.tolerance is None else question.tolerance
-        self.entrants = entrants_of(runs, self.score, self._latency)
-        identities = [entrant.identity for entrant in self.entrants]
-        name = question.folder_name(runs.source.fingerprint, self.subsets, identities, self.score.name)
-        self.folder = out / "asks" / name
-        self.journal = Journal.read(self.folder / JOURNAL)
-        self.cautions = self._about_changed_data()
-
-    def _latency(self, run: Run) -> float:
-        """It is measured once and kept, so that a restart allows the same models."""
-        key = run.architecture.model_dump_json(exclude_defaults=True, exclude={"factory": {"files"}})
-        if key not in self.journal.latencies:
-            self.journal.latencies[key] = latency_seconds(run.architecture, default_device())
-        return self.journal.latencies[key]
-
-    def _about_changed_data(self) -> list[Caution]:
-        earlier = Study(self.out).runs() if is_study(self.out) and not self.journal.rounds else ()
-        fingerprints = {run.data_fingerprint for run in earlier if run.config.data == self.runs.common["data"]}
-        has_changed = fingerprints and self.runs.source.fingerprint not in fingerprints
-        return [Caution("data changed", {"data": self.runs.source.name})] if has_changed else []
+        super().__init__(runs, out)
+        self.entrants = entrants_of(runs, self.score, self.latency)
+        self.open_journal([entrant.identity for entrant in self.entrants])
 
     def settle(self, spend: float) -> None:
-        """Choose the places, for what there is to `spend` on training."""
         question = self.question
         journal = self.journal
         check_journal(journal.trials, self.entrants, self.folder / JOURNAL)
@@ -94,17 +69,28 @@ class Setup:
     def budget_words(self, budget: float) -> str:
         return with_unit(budget, COSTS[self.question.budget_unit])
 
-    def stored_run(self, trial: Trial) -> Run | None:
-        run = read_run(self.out / "runs" / trial.run_id) if trial.run_id else None
-        return run if run and run.id == trial.run_id else None
+    def take_up(self, study: Study) -> None:
+        own_ids = {trial.run_id for trial in self.journal.trials}
+        self.search.evidence = list(other_runs(study, own_ids, self.entrants, self.search.places, self.score))
 
-    def table(self, trials: Sequence[Trial]) -> Table:
-        table = study_results(self.out, filter(None, map(self.stored_run, trials)))
-        if table.rows.empty:
-            raise LaunchError(f"none of the chosen settings trained to its end. `scaling status {self.out}` says why.")
-        families = table.rows["run_id"].map({trial.run_id: trial.family for trial in trials})
-        # A pretrained model may be set against others from scratch, if the user asks for both.
-        return table.with_rows(table.rows.drop(columns="stage").assign(sweep=SEARCH_LABEL, family=families))
+    def learn_speed(self, study: Study) -> None:
+        runs = self.runs
+        latest = self.journal.rounds[-_LATEST_ROUNDS:]
+        trained = [[run for t in each.trials if not t.had and (run := self.stored_run(t))] for each in latest]
+        runs.learn_timings(study, [run for some in trained for run in some])
+        taken = sum(each.seconds for each in latest) + USUAL_SLOWDOWN * _GUESS_SECONDS
+        runs.slowdown = taken / (sum(map(runs.wall_seconds, trained)) + _GUESS_SECONDS)
+
+    def next_round(self, spend: float, left: float) -> Round | None:
+        return self.search.next_round(spend, left)
+
+    def purpose(self, chosen: Round) -> str:
+        if chosen.kind == "seeds":
+            return "with fresh seeds"
+        return f"to search at {self.budget_words(chosen.trials[0].place.budget)}"
+
+    def conclude(self, trained_now: int) -> Answer:
+        return conclude(self, trained_now)
 
     def judge(self, trials: Sequence[Trial], goal: Place, searched: Searched | None) -> Comparison:
         table = self.table(trials)
@@ -124,16 +110,11 @@ class Setup:
         if not question.budgets:
             budget = self.budget_words(self.search.goals[0].budget)
             notes.append(f"The budget of {budget} for a model was chosen from the first spend. --budget sets another.")
-        if self.score.is_lopsided and not question.metric:
-            notes.append("The classes are lopsided, so the score is balanced accuracy. --metric sets another.")
+        notes += super().notes()
         if self.search.evidence:
             notes.append(
                 f"{len(self.search.evidence)} runs that the study had already count as evidence, and cost nothing."
             )
         if pretrained := [entrant.sample.config.model for entrant in self.entrants if entrant.sample.start]:
             notes.append(f"The cost of pre-training {listed(pretrained, 'and')} is not counted.")
-        if question.max_latency:
-            notes.append(
-                f"Only models that take at most {1000 * question.max_latency:g} ms for an image here are tried."
-            )
         return notes

@@ -235,9 +235,11 @@ class Tuning:
 
     def remaining_gain(self, place: Place) -> float:
         """A family that is not tuned may gain as much again as its search has gained so far."""
-        if not self.pick(place).run_id or len(self.measured) < _FEWEST_TO_JUDGE:
+        pick = self.pick(place)
+        if not pick.run_id or len(self.measured) < _FEWEST_TO_JUDGE:
             return math.inf
-        return max(self._tolerance, self._gain_so_far(place))
+        headroom = 1 - pick.score if self._val_images else math.inf
+        return max(self._tolerance, min(headroom, self._gain_so_far(place)))
 
     def relative_score(self, trial: Trial) -> float:
         """Return a score less that of the recipe at its place, or of the best there."""

@@ -73,9 +73,9 @@ def _with_flags(flags: dict[str, Any], keyword: str, collect: Callable[[dict[str
 
 
 def _resources(flags: dict[str, Any]) -> Any:
-    from scaling.study.resources import parse_resources
+    from scaling.study.resources import Resources
 
-    return parse_resources(flags)
+    return Resources(**flags)
 
 
 with_hardware_flags = _with_flags(_HARDWARE_FLAGS, "resources", _resources)

@@ -128,6 +128,31 @@ def predict(
 
 
 @commands.command()
+def mistakes(
+    model: Annotated[str, typer.Argument(help="A study, for its answer's model, or a run, as STUDY/ID.")],
+    training: Annotated[
+        bool, typer.Option("--training", help="Add a probe's cross-validated training images.")
+    ] = False,
+    csv: Annotated[Path | None, typer.Option(help="Also save the list in this new file.")] = None,
+    trust_code: TrustCode = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the held-out images that a model gets wrong, the most confident first. Many have wrong labels."""
+    if csv and (csv.exists() or not csv.parent.is_dir()):
+        raise scaling.InputError(f"--csv {csv} is not a new file in a folder that exists. Choose another name.")
+    found = scaling.mistakes(model, training=training, trust_code=trust_code)
+    if csv:
+        import pandas as pd
+
+        table = pd.DataFrame(found, columns=["path", "label", "predicted", "probability", "split"])
+        csv.write_text(scaling.to_csv(table), encoding="utf-8", errors="surrogateescape")
+    if as_json:
+        show_json(found)
+    else:
+        show_table([entry | {"probability": f"{entry['probability']:.3f}"} for entry in found])
+
+
+@commands.command()
 def export(
     run: OneModel,
     out: Annotated[Path, typer.Option(help="A new folder.")],

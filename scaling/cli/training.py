@@ -40,6 +40,9 @@ def ask(
     models: Annotated[
         list[str] | None, typer.Option(help="A family, or one model. [default: vit, resnet, hybrid]")
     ] = None,
+    pretrained: Annotated[
+        bool, typer.Option("--pretrained", help="Compare pretrained CNNs and ViTs. Best for a few photos.")
+    ] = False,
     metric: Annotated[
         str | None,
         typer.Option(help="accuracy, balanced_accuracy, f1, auroc, loss or recall:CLASS. [default: from the classes]"),
@@ -64,6 +67,7 @@ def ask(
 ) -> None:
     """Find which family wins on your data. The same command continues, and a larger --spend goes on."""
     options: dict[str, Any] = {
+        "pretrained": pretrained,
         "metric": metric,
         "workers": workers,
         "resources": resources,

@@ -61,6 +61,13 @@ def _stratified(source: Source, size: int, seed: int) -> Split:
     return Selection(train, size, np.memmap(path, "<i8", mode="r").__getitem__)
 
 
+def subset_indices(source: Source, size: int, seed: int, stratified: bool) -> np.ndarray:
+    """Return where the images of `take_subset` lie among the training images."""
+    subset = take_subset(source, size, seed, stratified)
+    indices = np.arange(size)
+    return subset.locate(indices) if subset is not source.train and isinstance(subset, Selection) else indices
+
+
 def take_subset(source: Source, size: int, seed: int, stratified: bool = False) -> Split:
     """Return `size` training images. With one seed, every subset holds all the smaller ones."""
     if size == len(source.train):

@@ -17,7 +17,8 @@ from scaling.errors import InputError
 class _FromBytes(nn.Module):
     def __init__(self, network: nn.Module, config: dict[str, Any]) -> None:
         super().__init__()
-        self.network, self.config = network, {"loss": config["loss"]}
+        self.network = network
+        self.config = {key: config[key] for key in ("loss", "temperature")}
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         return probabilities_of(self.network(pixels.permute(0, 3, 1, 2).float() * (2 / 255) - 1), self.config)

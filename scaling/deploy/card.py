@@ -31,15 +31,26 @@ def _tables(run: Run, result: dict[str, Any]) -> Iterator[str]:
         for split, name in (("test", f"Test, {metrics.get('test/images', 0):,} images"), ("val", "Validation"))
         if f"{split}/accuracy" in metrics
     ]
+    for row in scores:
+        if row["Split"] == "Validation":
+            # That one was taken before the temperature was fitted.
+            row.pop(_SCORES["calibration_error"], None)
     yield to_markdown(pd.DataFrame(scores), "Its scores, as measured when it was trained:") if scores else ""
     latency = metrics.get("latency_seconds")
+    length = f"{run.steps:,} steps of {config.batch_size}"
+    recipe = f"{config.optimizer}, lr {config.lr:g}, weight decay {config.weight_decay:g}"
+    recipe += f", augmentation {config.augmentation}, seed {config.seed}"
+    if config.freeze:
+        recipe += f", freeze {config.freeze}"
+    if run.is_probe:
+        length = "one pass of the frozen backbone"
+        recipe = "logistic regression on its features"
     facts = {
         "Data": f"{run.data_name}{' (synthetic)' * run.synthetic}, {run.epoch_images:,} training images",
         "Data fingerprint": run.data_fingerprint,
         "Pretrained as": run.start and f"{config.model}, whose own data and licence apply too",
-        "Training": f"{run.steps:,} steps of {config.batch_size}, {format_flops(run.train_flops)} FLOPs",
-        "Recipe": f"{config.optimizer}, lr {config.lr:g}, weight decay {config.weight_decay:g}, augmentation "
-        f"{config.augmentation}, seed {config.seed}" + f", freeze {config.freeze}" * bool(config.freeze),
+        "Training": f"{length}, {format_flops(run.train_flops)} FLOPs",
+        "Recipe": recipe,
         "Parameters": format_count(run.params),
         "FLOPs for an image": run.inference_flops and format_flops(run.inference_flops),
         "Latency for an image": latency and f"{1000 * latency:.3g} ms on {result['provenance'].get('hardware')}",

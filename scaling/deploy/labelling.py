@@ -24,7 +24,8 @@ def logits_of(network: nn.Module, pixels: list[np.ndarray], config: dict[str, An
 
 
 def probabilities_of(logits: torch.Tensor, config: dict[str, Any]) -> torch.Tensor:
-    return logits.sigmoid() if config["loss"] == "sigmoid" else logits.softmax(dim=1)
+    calibrated = logits / config["temperature"]
+    return calibrated.sigmoid() if config["loss"] == "sigmoid" else calibrated.softmax(dim=1)
 
 
 def labels_of(logits: torch.Tensor, config: dict[str, Any], top: int | None = None) -> list[dict[str, Any]]:

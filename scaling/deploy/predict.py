@@ -14,6 +14,7 @@ from rich.progress import track
 
 from scaling.data.readers.file_tree import FileTree
 from scaling.data.transforms.images import MAX_FILE_BYTES, BadImage
+from scaling.deploy.in_memory import as_file, is_in_memory, one_by_one
 from scaling.deploy.labelling import labels_of, logits_of
 from scaling.deploy.preparing import as_stored
 from scaling.deploy.settings import settings_for_use
@@ -25,7 +26,6 @@ from scaling.study.damage import read_result
 from scaling.study.resources import usable_cores
 from scaling.train.devices import default_device
 
-Images = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 _PIXELS_PER_BATCH, _MOST_IMAGES = 32 * 224**2, 128
 
 
@@ -33,12 +33,23 @@ def _warn(message: str) -> None:
     warnings.warn(harmless(message), ScalingWarning, stacklevel=3)
 
 
-def _files(images: Images) -> list[str]:
-    given = [images] if isinstance(images, str | os.PathLike) else list(images)
-    if not all(isinstance(each, str | os.PathLike) for each in given):
-        raise InputError(f"{shown(images)} are not files. Give the paths of images, or of folders with images.")
+def _listed(images: Any) -> list[Any]:
+    if is_in_memory(images):
+        return one_by_one(images)
+    given = list(images) if isinstance(images, Iterable) and not isinstance(images, str) else [images]
+    if not all(isinstance(each, str | os.PathLike) or is_in_memory(each) for each in given):
+        raise InputError(f"{shown(images)} are not images. Give files, folders, PIL images or arrays.")
+    return given
+
+
+def _files(given: list[Any]) -> list[Any]:
+    """Return the paths of the image files, with the images in memory in their places among them."""
     found = []
-    for path in (Path(each).expanduser() for each in given):
+    for each in given:
+        if is_in_memory(each):
+            found.append(each)
+            continue
+        path = Path(each).expanduser()
         if not path.is_dir():
             found.append(str(path))
             continue
@@ -48,13 +59,19 @@ def _files(images: Images) -> list[str]:
             _warn(f"{path}: {len(others):,} files are not named like images and are left out, such as {others[0]}.")
     if not found:
         raise InputError(f"there are no images in {listed(given[:3], 'and')}. Give image files, or folders with some.")
-    if not any(map(os.path.lexists, found)):
+    if not any(is_in_memory(each) or os.path.lexists(each) for each in found):
         raise InputError(f"there is no {listed(found[:3])}. Give image files, or folders with some.")
     return found
 
 
-def _pixels(path: str, steps: dict[str, Any]) -> np.ndarray | str:
-    """Return an image as the model's own were read, or else the cause."""
+def _pixels(path: Any, steps: dict[str, Any]) -> np.ndarray | str:
+    """Return an image as the model's own were read, or for a file that cannot be read the cause."""
+    if is_in_memory(path):
+        # None is left out, since only its place in the list tells which answer is its own.
+        try:
+            return as_stored(as_file(path, steps), steps)
+        except BadImage as error:
+            raise InputError(f"an image cannot be read: {error}.") from None
     try:
         if not Path(path).is_file():
             return "there is no such file"
@@ -65,7 +82,7 @@ def _pixels(path: str, steps: dict[str, Any]) -> np.ndarray | str:
         return getattr(error, "strerror", None) or str(error)
 
 
-def _batches(files: list[str], steps: dict[str, Any], quiet: bool) -> Iterator[list[tuple[str, np.ndarray]]]:
+def _batches(files: list[Any], steps: dict[str, Any], quiet: bool) -> Iterator[list[tuple[str | None, np.ndarray]]]:
     size = min(_MOST_IMAGES, max(1, _PIXELS_PER_BATCH // max(steps["size"], steps["stored_size"] or 0) ** 2))
     console, starts = Console(stderr=True), range(0, len(files), size)
     # Pillow lets other threads run while it decodes.
@@ -80,7 +97,7 @@ def _batches(files: list[str], steps: dict[str, Any], quiet: bool) -> Iterator[l
             for path, cause in ((path, cause) for path, cause in read if isinstance(cause, str)):
                 _warn(f"{path} cannot be read, and is left out: {cause}.")
             if batch := [(path, pixels) for path, pixels in read if not isinstance(pixels, str)]:
-                yield batch
+                yield [(None if is_in_memory(path) else path, pixels) for path, pixels in batch]
             is_another_tenth = 10 * (start + size) // len(files) > 10 * start // len(files)
             if not (quiet or console.is_terminal) and len(starts) >= 10 and is_another_tenth:
                 print(f"{start + len(paths):,} of {len(files):,} files", file=sys.stderr)
@@ -95,24 +112,25 @@ def _about(trained: Trained) -> str:
 
 
 def _against_folders(found: list[dict[str, Any]], classes: set[str]) -> Iterator[str]:
-    pairs = [(Path(entry["path"]).parent.name, entry["label"]) for entry in found]
+    pairs = [(Path(entry["path"]).parent.name, entry["label"]) for entry in found if entry["path"]]
     if agree := [folder == label for folder, label in pairs if folder in classes]:
         yield f"Of {len(agree):,} images in folders named like classes, {np.mean(agree):.1%} get their folder's name."
 
 
 def predict(
-    model: ModelSpec, images: Images, *, top: int | None = None, quiet: bool = False, trust_code: bool = False
+    model: ModelSpec, images: Any, *, top: int | None = None, quiet: bool = False, trust_code: bool = False
 ) -> list[dict[str, Any]]:
-    """Label image files, and those in folders, with a study's model, a run, or an export.
+    """Label image files, folders of them, PIL images or arrays, with a study's model, a run, or an export.
 
-    Each entry has a `path`, its likeliest `label`, and that one's `probability`. With `top`, or where the model's data
-    has several labels to an image, `labels` maps some to theirs. A file that cannot be read is named in a warning.
+    Each entry has a `path`, which is None for an image in memory, its likeliest `label`, and that one's `probability`.
+    With `top`, or where the model's data has several labels to an image, `labels` maps some to theirs. A file that
+    cannot be read is named in a warning.
     `trust_code` lets a model's stored code run although it was not planned on this machine.
     """
     if top is not None and top < 1:
         raise InputError(f"--top cannot be {shown(top)}. Give a number from 1 up.")
     trained = load_trained(best_of(model, quiet=quiet), trust_code=trust_code)
-    files = _files(images)
+    files = _files(_listed(images))
     config = settings_for_use(trained)
     network = (speed_up(trained.network()) if config["fast_layers"] else trained.network()).to(default_device())
     if not quiet:

@@ -12,7 +12,7 @@ from scaling.data.transforms.augment import evaluation_framing
 from scaling.data.transforms.framing import CENTRAL_SHARE, Framing
 from scaling.errors import InputError, ScalingWarning
 from scaling.models.trained import EXPORTED, Trained
-from scaling.study.damage import DATA, read_record, read_result
+from scaling.study.damage import CALIBRATION, DATA, read_record, read_result
 from scaling.study.run import Run
 
 EXPORT_FORMAT = 1
@@ -27,13 +27,24 @@ _NO_STORAGE: dict[str, Any] = {
 }
 
 
+def _temperature(record: dict[str, Any] | None) -> float:
+    """Models from before calibration have none."""
+    value = (record or {}).get("temperature")
+    return float(value) if isinstance(value, int | float) and value > 0 else 1.0
+
+
+def temperature_of(run_dir: Path) -> float:
+    return _temperature(read_record(run_dir / CALIBRATION))
+
+
 def _of_export(folder: Path) -> dict[str, Any]:
     config = read_record(folder / EXPORTED, export_format=int)
     if config and config["export_format"] > EXPORT_FORMAT:
         raise InputError(f"{folder} was exported by a later version. Upgrade vit-scaling, or use its model.py.")
     if not config or not config.keys() >= set(_KEYS):
         raise InputError(f"{folder} has no class names and no preprocessing. Export its run again, or give that run.")
-    return {key: config[key] for key in _KEYS} | {"preprocessing": _NO_STORAGE | config["preprocessing"]}
+    later_keys = {"preprocessing": _NO_STORAGE | config["preprocessing"], "temperature": _temperature(config)}
+    return {key: config[key] for key in _KEYS} | later_keys
 
 
 def _data_of(run: Run, folder: Path) -> dict[str, Any]:
@@ -75,6 +86,7 @@ def settings_for_use(trained: Trained) -> dict[str, Any]:
         "label_names": list(data.get("classes") or map(str, range(shape.classes))),
         "preprocessing": _preprocessing(framing, storage),
         "loss": run.config.loss if run else "softmax",
+        "temperature": temperature_of(folder) if run else 1.0,
         "several_labels": data.get("several_labels", False),
         "precision": run.config.precision if run else "fp32",
         "fast_layers": bool(run and not run.codes and resources.get("fast_layers", True)),

@@ -10,6 +10,8 @@ from functools import cache
 from scaling.families.family import Family
 
 PAPER_FAMILIES = ("vit", "resnet", "hybrid")
+# Pretrained convolutional networks compete under this name, whichever of them a spend affords.
+ANY_CNN = "cnn"
 
 
 @cache
@@ -26,5 +28,7 @@ def find_family(name: str) -> Family | None:
 
 def family_name(name: str) -> str:
     """Return how a family is written for a reader."""
+    if name == ANY_CNN:
+        return "CNN"
     family = our_families().get(name)
     return family.title if family and family.title else name

@@ -47,7 +47,7 @@ def _strides(stages: int, halvings: int) -> list[int]:
 
 
 def _stem_channels(width: int, stride: int) -> int:
-    """Half of the directions of a patch hold nearly all of its variance, and the layer after the stem is the dearest."""
+    """Half of the directions of a patch hold nearly all of its variance, and the next layer is the dearest."""
     return max(6, min(width, 3 * stride**2) // 2)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from scaling.errors import InputError, require
 from scaling.families.space import Choice, Log
 
 Settings = dict[str, Any]
@@ -31,5 +32,11 @@ class Family:
     look: tuple[str, str] | None = None
 
     def __post_init__(self) -> None:
-        if (self.network is None) == (self.layers is None):
-            raise ValueError(f"the family {self.name} needs a network: a function that returns its torch module")
+        require(isinstance(self.name, str) and self.name, "a Family's name", self.name, "some text")
+        is_space = isinstance(self.space, Mapping) and all(
+            isinstance(each, Log | Choice) for each in self.space.values()
+        )
+        require(is_space, f"the space of {self.name}", self.space, "a Log or a Choice for each argument, in a dict")
+        require(callable(self.recipe), f"the recipe of {self.name}", self.recipe, "a function that returns settings")
+        if callable(self.network) == callable(self.layers):
+            raise InputError(f"the family {self.name} needs a network: a function that returns its torch module.")

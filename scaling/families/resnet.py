@@ -30,7 +30,7 @@ def _training(budget: float, images: int, side: int) -> Settings:
     size = size_of(budget, images)
     shared = training_settings(budget, images, side)
     if "max_shift" in shared:
-        # On 2,400 images of CIFAR-10 or EuroSAT it gains a point from the customary eighth at 32 epochs. A ViT does not.
+        # At 32 epochs of CIFAR-10 or EuroSAT it gains a point from the customary eighth, and a ViT does not.
         shared["max_shift"] = round(min(0.125, images_seen(budget, images) / images / 256), 3)
     if not _DEEP_SIZE < size < PUBLISHED_SIZE:
         return shared

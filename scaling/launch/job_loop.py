@@ -26,6 +26,7 @@ from scaling.train import ranks
 from scaling.train.devices import default_device
 from scaling.train.fit import fit
 from scaling.train.history import Diverged
+from scaling.train.probing import fit_probe
 from scaling.train.recorder import StudyRecorder
 from scaling.transfer.probe_callback import FewShotProbe
 from scaling.transfer.scores import probe
@@ -133,7 +134,10 @@ class JobLoop:
         tasks = self.tasks(tuple(tasks_by_protocol(run.config.transfer).get("fewshot", ())))
         probes = [FewShotProbe(tasks)] if tasks and run.config.probe_in_training else []
         source = self.open_source(run.config.data, **vars(DataOptions.of(run.config)))
-        finished = fit(run, self.job.resources, [recorder, *probes], source)
+        if run.is_probe:
+            finished = fit_probe(run, self.study, source, self.job.resources, self.stop_requested)
+        else:
+            finished = fit(run, self.job.resources, [recorder, *probes], source)
         # Here the probe shares the workers' hardware. The launcher takes any score that is still missing.
         if finished and tasks and ranks.world_size() == 1:
             probe(load_trained(self.study.run_dir(run)), tasks, fast_layers=self.job.resources.fast_layers)

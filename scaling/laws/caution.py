@@ -23,6 +23,8 @@ _WORDS = {
         "The test split has only {size}. Its own standard error, about {points:.1f} points, is in the intervals. "
         "More seeds cannot shrink it."
     ),
+    "unrecognised": "its model never recognises {classes}, of which the held-out images have {count}.",
+    "no backbone": "{model} is left out: {cause}",
     "unlike training": "These models were not trained alike: {costs}. Hold that fixed with --where.",
     "chosen on the score": (
         "The best runs were chosen on {metric} itself, with no separate scores, which flatters them."

@@ -1,6 +1,6 @@
 """Reasons to distrust a comparison that its intervals do not show."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from scaling.tables.metric import Metric
 from scaling.tables.table import Table
 
 _FEW_TEST_IMAGES, _UNEQUAL = 1000, 1.5
+_MOST_NAMED = 10
 
 
 def from_notes(notes: Iterable[str]) -> list[Caution]:
@@ -90,14 +91,33 @@ def cautions_about_score(table: Table, metric: Metric, trivial_families: list[st
         yield Caution(kind, {"families": trivial_families, "guess": guess, "level": metric.write(level)})
 
 
+def never_recognised(images_by_class: Mapping[str, int], family: str) -> Iterator[Caution]:
+    """Name the classes of which a model got no image right."""
+    if names := list(images_by_class):
+        more = [f"{len(names) - _MOST_NAMED:,} more classes"] if len(names) > _MOST_NAMED + 1 else names[_MOST_NAMED:]
+        figures = {"classes": names[:_MOST_NAMED] + more, "count": sum(images_by_class.values())}
+        yield Caution("unrecognised", figures, family)
+
+
+def cautions_about_classes(run: pd.Series, family: str) -> Iterator[Caution]:
+    """Warn of the classes that one run got wrong in every test image."""
+    names = [column.removeprefix(CLASS_ACCURACY) for column in run.index if column.startswith(CLASS_ACCURACY)]
+    missed = {name: int(run[CLASS_IMAGES + name]) for name in names if run[CLASS_ACCURACY + name] == 0}
+    return never_recognised(missed, family)
+
+
 def cautions_about_test_split(sampling: SamplingError, accuracy: float, best: pd.Series) -> Iterator[Caution]:
     """Warn where the test split is so small that more seeds would not help."""
     if not sampling.images or (sampling.groups or sampling.images) >= _FEW_TEST_IMAGES or not sampling.in_points:
         return
     size = f"{sampling.images} images"
+    if sampling.images < sampling.split_images and sampling.is_of_one_class:
+        size += " of that class"
+    elif sampling.images < sampling.split_images:
+        size = f"{sampling.split_images:,.0f} images, in classes so uneven that this score is as noisy as on {size}"
     if sampling.groups:
         groups = "1 group" if sampling.groups == 1 else f"{sampling.groups} groups"
-        size = f"{groups} of related images ({sampling.images:,} images)"
+        size = f"{groups} of related images ({size})"
     yield Caution("small test split", {"size": size, "points": float(100 * sampling.variance(accuracy, best) ** 0.5)})
 
 

@@ -13,6 +13,7 @@ from scaling.laws.comparison import Comparison
 from scaling.laws.contest import Contest
 from scaling.laws.decision import Searched
 from scaling.laws.frontier import Curve, Frontier
+from scaling.laws.held_out import HELD_OUT
 from scaling.laws.noise import Noise
 from scaling.laws.pairs import Crossover, crossovers, multiplier
 from scaling.laws.question import NO_COST, budget_and_cost, compared_by
@@ -58,7 +59,10 @@ def compare_families(
         raise InputError(f"the tolerance cannot be {shown(tolerance)}. Give a number from 0 up, such as 0.5 points.")
     table, by = compared_by(select(as_table(table), where), by)
     verdicts = verdicts_of_ask(table) if by == "family" else []
-    scored = Metric.of(table, metric or (verdicts[-1].metric if verdicts else None), maximize)
+    if verdicts and (metric, budget, cost, tolerance, maximize) == (None,) * 5:
+        return verdicts[-1]
+    asked_metric = verdicts[-1].metric.replace(HELD_OUT, "test/") if verdicts else None
+    scored = Metric.of(table, metric or asked_metric, maximize)
     amount, unit = budget_and_cost(table, budget, cost)
     for verdict in reversed(verdicts):
         is_at_budget = amount is None or abs(verdict.budget / amount - 1) <= SAME_BUDGET

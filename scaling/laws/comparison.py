@@ -3,9 +3,11 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import pandas as pd
+
 from scaling.laws.caution import Caution
 from scaling.laws.pairs import Crossover, Multiplier
-from scaling.printing import Printable, under_headings
+from scaling.printing import Printable, as_html, under_headings
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ class Comparison(Printable):
     test_images: int | None = None
     test_groups: int | None = None
     reading: str = ""
+    cross_validated_images: int = 0
 
     @property
     def warnings(self) -> list[str]:
@@ -81,6 +84,19 @@ class Comparison(Printable):
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"warnings": self.warnings}
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the ranking, with a row for each family."""
+        columns = ["family", "value", "low", "high", "seeds", "basis", "model", "lr"]
+        frame = pd.DataFrame(map(asdict, self.ranking), columns=columns).rename(columns={"value": self.metric})
+        frame.insert(0, "budget", self.budget)
+        return frame.assign(ruled_out=frame["family"].isin(self.ruled_out))
+
+    def _repr_html_(self) -> str:
+        from scaling.laws.summaries import comparison_sections, decision_lines, verdict
+
+        heading, *_ = comparison_sections(self, details=False)
+        return as_html([heading, verdict(self), *decision_lines(self)], self.to_frame(), self.warnings)
 
     def summary(self, details: bool = False) -> str:
         """Return the answer in a few lines. The `details` add multipliers, crossings, all warnings and the method."""

@@ -39,6 +39,8 @@ class SamplingError:
             count = CLASS_IMAGES + metric.name.removeprefix(CLASS_ACCURACY)
         fewest = table.numbers(count).min() if is_share and count and count in table else np.nan
         self.images = int(fewest) if fewest > 0 else None
+        self.split_images = table.numbers("test/images").min() if "test/images" in table else np.nan
+        self.is_of_one_class = metric.name.startswith(CLASS_ACCURACY)
         self.in_points = metric.in_points
         self._recorded_variance = None
         if f"{metric.name}_se" in table and "test/images" in table and table.numbers(f"{metric.name}_se").max() >= 0:

@@ -146,7 +146,9 @@ def _method(comparison: Comparison) -> list[str]:
         return ["Intervals need runs that are repeated with other seeds."]
     images = comparison.test_images
     over = f"over seeds and the {images:,} test images" if images else "over seeds, on this one test set"
-    if comparison.test_groups:
+    if comparison.cross_validated_images:
+        over = f"over {comparison.cross_validated_images:,} cross-validated images and the {images:,} test images"
+    elif comparison.test_groups:
         over = f"over seeds and the test split's {comparison.test_groups:,} groups of related images"
     return [
         f"Brackets are {comparison.level:.0%} intervals {over}. They allow for the luck of the chosen settings.",

@@ -91,16 +91,29 @@ def _flat_head(features: int, shape: Architecture, bias: float, dropout: float =
     return nn.Sequential(OrderedDict(first | last))
 
 
+def classifiers_of(network: Any) -> list[nn.Module]:
+    """Return the layers that give the logits. A distilled model has two, and answers with their mean."""
+    if name := getattr(network, "classifier_name", None):
+        return [network.get_submodule(name)]
+    heads = network.get_classifier() if hasattr(network, "get_classifier") else network
+    heads = heads if isinstance(heads, tuple | list) else [heads]
+    layers = [[layer for layer in head.modules() if isinstance(layer, nn.Linear | nn.Conv2d)] for head in heads]
+    if not layers[0]:
+        raise ValueError("the network ends in no Linear or Conv2d layer. Give it one, or a get_classifier() method")
+    return [of_head[-1] for of_head in layers if of_head]
+
+
 def classifier_of(network: Any) -> nn.Module:
     """Return the last layer, whose input is the features that a probe reads."""
-    if name := getattr(network, "classifier_name", None):
-        return network.get_submodule(name)
-    head = network.get_classifier() if hasattr(network, "get_classifier") else network
-    parts = head if isinstance(head, tuple | list) else [head]
-    layers = [layer for layer in parts[0].modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-    if not layers:
-        raise ValueError("the network ends in no Linear or Conv2d layer. Give it one, or a get_classifier() method")
-    return layers[-1]
+    return classifiers_of(network)[0]
+
+
+@torch.no_grad()
+def set_head(network: nn.Module, weight: torch.Tensor, bias: torch.Tensor) -> None:
+    """Make a network's logits a linear function of its features, with `weight` [classes, features]."""
+    first, *others = classifiers_of(_with_zero_head(network, 0))
+    for parameter, values in zip(first.parameters(), (weight, bias), strict=False):
+        parameter.copy_((1 + len(others)) * values.reshape(parameter.shape))
 
 
 def head_name(network: nn.Module) -> str:
@@ -112,8 +125,9 @@ def head_name(network: nn.Module) -> str:
 
 
 def _with_zero_head(network: nn.Module, head_bias: float) -> nn.Module:
-    for name, weight in classifier_of(network).named_parameters():
-        nn.init.constant_(weight, head_bias if name == "bias" else 0)
+    for head in classifiers_of(network):
+        for name, weight in head.named_parameters():
+            nn.init.constant_(weight, head_bias if name == "bias" else 0)
     return network
 
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 import sys
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 from scaling.errors import InputError, ScalingWarning, listed, located, shown, suggestion
-from scaling.models.build import build_model, classifier_of, head_name
+from scaling.models.build import build_model, classifier_of, classifiers_of, head_name, set_head
 from scaling.models.hub import hub_file
 from scaling.models.huggingface import read_model
 from scaling.models.positions import resize_grid, resize_positions
@@ -67,8 +67,11 @@ class Trained:
             torch.random.fork_rng([]),
             torch.device("meta" if self.architecture.is_ours else "cpu"),
         ):
-            head = head_name(self._build())
-        return {name: weight for name, weight in self.weights.items() if not name.startswith(f"{head}.")}
+            network = self._build()
+        further_heads = classifiers_of(network)[1:]
+        heads = [head_name(network), *(name for name, layer in network.named_modules() if layer in further_heads)]
+        prefixes = tuple(f"{head}." for head in heads)
+        return {name: weight for name, weight in self.weights.items() if not name.startswith(prefixes)}
 
 
 def is_trained(model: str) -> bool:
@@ -158,6 +161,30 @@ def _from_export(folder: Path) -> Trained:
     return Trained(str(folder), config.get("name", folder.name), shape, weights, _fingerprint(weights), is_export=True)
 
 
+def start_of(run: Run) -> Trained:
+    """Return the trained model that a run starts from."""
+    trained = load_trained(run.start)
+    if trained.fingerprint != run.start_fingerprint:
+        raise InputError(f"the weights of {run.start} changed after this run was planned. Plan it again.")
+    return trained
+
+
+def backbone_of(run: Run) -> nn.Module:
+    """Return a run's network with the weights that it starts from, in evaluation mode."""
+    start = start_of(run)
+    with torch.random.fork_rng([]):
+        network = replace(start, architecture=run.architecture)._build()
+    adapt_weights(network, start.body())
+    return network.eval()
+
+
+def has_one_size(shape: Architecture) -> bool:
+    """Tell a network whose weights fit only the image size that it was trained at, or may."""
+    if shape.timm_name and not shape.patch_size:
+        return bool(getattr(timm.models.get_pretrained_cfg(shape.timm_name), "fixed_input_size", False))
+    return bool(shape.factory or shape.takes_image_size or shape.family in ("swin", "mixer"))
+
+
 def _from_run(folder: Path) -> Trained:
     if not any((folder / name).is_file() for name in (CONFIG, RESULT)):
         raise InputError("this is not a model. Give a run folder, a study folder, an export, timm:NAME or hf:REPO.")
@@ -169,6 +196,10 @@ def _from_run(folder: Path) -> Trained:
         raise InputError(f"`scaling clean` deleted its weights. Delete its file {CLEANED!r}, and run its sweep again.")
     require_trusted_network(run.architecture, folder / CONFIG)
     weights = _weights_in(folder / WEIGHTS, "Run its sweep again.")
+    if run.is_probe:
+        network = backbone_of(run)
+        set_head(network, weights["weight"], weights["bias"])
+        weights = dict(network.state_dict())
     return Trained(str(folder), run.config.model, run.architecture, weights, _fingerprint(weights), run)
 
 

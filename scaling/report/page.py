@@ -20,6 +20,7 @@ from scaling.report.exhibit import Exhibit, Section
 from scaling.report.sections import paper_section, study_section
 from scaling.report.style import file_name
 from scaling.study.files import read_json
+from scaling.study.gallery import read_gallery
 from scaling.tables.cells import Mark
 from scaling.tables.export import markdown_text, to_csv, to_latex, to_markdown
 from scaling.tables.paper import paper_results
@@ -196,7 +197,8 @@ def write_page(sections: list[tuple[str, Section]], results: Table, out: Path, p
     # Only these two may run, whatever else finds its way into the page.
     hashes = " ".join(f"'sha256-{base64.b64encode(hashlib.sha256(own.encode()).digest()).decode()}'" for own in scripts)
     style = _text_of("scaling.report", "page.css")
-    page = template.render(sections=shown, style=style, scripts=scripts, script_hashes=hashes)
+    galleries = list(filter(None, (read_gallery(Path(study)) for study in results.studies)))
+    page = template.render(sections=shown, galleries=galleries, style=style, scripts=scripts, script_hashes=hashes)
     (out / "index.html").write_text(page, encoding="utf-8", errors="replace")
     figures = (exhibit for section in shown for exhibit in section["exhibits"] if exhibit["image"])
     captions = (

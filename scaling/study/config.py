@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
-from scaling.errors import InputError, listed, shown
+from scaling.errors import InputError, listed, shown, suggestion
 from scaling.study.augmentations import AUGMENTATIONS
 
 
@@ -68,7 +68,7 @@ def _switch_or_auto(value: object) -> object:
     return None if _lower(value) == "auto" else value
 
 
-OBJECTIVES = ("classify", "masked_patch", "distill")
+OBJECTIVES = ("classify", "masked_patch", "distill", "probe")
 # Their values are mappings, which elsewhere only group settings. `model_args.width` sets one entry.
 ARGUMENT_KEYS = ("model_args", "optimizer_args", "objective_args")
 _MOST_ARGUMENT_CHARACTERS = 20_000
@@ -102,6 +102,23 @@ READING_KEYS = (
     *("label_file", "image_column", "label_column", "label_separator", "split_column", "group_column"),
     *("class_depth", "trust_data"),
 )
+
+
+class Checked(BaseModel):
+    """A public record, whose wrong arguments are a user's mistakes."""
+
+    def __init__(self, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = problem["loc"][0]
+            if problem["type"] == "extra_forbidden":
+                choices = suggestion(name, type(self).model_fields)
+                raise InputError(f"{type(self).__name__} has no {shown(name)}. {choices}") from None
+            if problem["type"] == "missing":
+                raise InputError(f"{type(self).__name__} lacks {name}. For a run, use scaling.plan_run.") from None
+            raise explain(error) from None
 
 
 class RunConfig(BaseModel):
@@ -158,7 +175,7 @@ class RunConfig(BaseModel):
     positions: Annotated[Literal["learned", "learned_2d", "sincos", "relative", "none"] | None, AnyCase] = None
     pre_logits: bool = False
     whiten: bool = False
-    init: Annotated[Literal["random", "identity"], AnyCase] = "random"
+    init: Annotated[Literal["random", "identity", "probe"], AnyCase] = "random"
 
     batch_size: Annotated[int, Field(gt=0, le=2**20)] = 64
     optimizer: Annotated[str, AnyCase] = "adamw"
@@ -193,6 +210,8 @@ class RunConfig(BaseModel):
     max_val_images: Positive | None = None
     max_test_images: Annotated[int, Field(ge=0)] | None = None
     refit: bool = False
+    folds: Annotated[int, Field(ge=2, le=20)] | None = None
+    temperature: Annotated[float, Field(gt=0)] | None = None
     transfer: Annotated[tuple[str, ...], BeforeValidator(_listing)] = ()
     probe_in_training: bool = False
     log_every: Positive = 10

@@ -13,6 +13,8 @@ from scaling.study.run import Run
 CONFIG, RESULT, WEIGHTS, HISTORY = "run.json", "result.json", "weights.safetensors", "history.csv"
 RIGHT_ANSWERS, CONFUSIONS, DATA = "test-answers.txt", "test-confusions.json", "data.json"
 TEST_GROUPS = "test-groups.json"
+CALIBRATION = "calibration.json"
+LOGITS = "logits.safetensors"
 # Left by `scaling clean`, so that weights which were deleted on purpose are not taken for lost.
 CLEANED = "cleaned"
 DAMAGED = "Damaged: "

@@ -57,7 +57,7 @@ class Trial(BaseModel):
 class Round(BaseModel):
     """Trials that were chosen together. `seconds` is the wall time of choosing and training them."""
 
-    kind: Literal["search", "seeds"]
+    kind: Literal["timing", "search", "seeds"]
     trials: list[Trial]
     seconds: float = 0.0
 

@@ -1,12 +1,11 @@
 """How runs are spread over hardware. None of this enters a run's id."""
 
 import os
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field
 
-from scaling.study.config import Positive, explain
+from scaling.study.config import Checked, Positive
 
 _MOST_LOADERS = 12
 
@@ -15,7 +14,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Resources(BaseModel):
+class Resources(Checked):
     """What one worker uses. docs/clusters.md describes each field."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -44,10 +43,3 @@ class Resources(BaseModel):
         """Return the loading processes for each device: as given, or where `wanted` one for each spare core."""
         spare = min(_MOST_LOADERS, usable_cores() // self.devices - 1)
         return self.loader_workers if self.loader_workers is not None else max(0, spare) * wanted
-
-
-def parse_resources(options: Mapping[str, Any]) -> Resources:
-    try:
-        return Resources(**options)
-    except ValidationError as error:
-        raise explain(error) from None

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 
 from scaling.errors import InputError
 from scaling.study.code import Code
-from scaling.study.config import READING_KEYS, RunConfig
+from scaling.study.config import READING_KEYS, Checked, RunConfig
 from scaling.study.unstated import UNSTATED
 
 SHAPE_KEYS = ("stem_stride", "patch_size", "width", "depth", "heads", "mlp_size", "pool", "positions")
@@ -94,7 +94,7 @@ def _digest(identity: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 
 
-class Run(BaseModel):
+class Run(Checked):
     """A config with its model, data and budget resolved, and its cost known."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -155,8 +155,13 @@ class Run(BaseModel):
         return _digest(self._identity())
 
     @property
+    def is_probe(self) -> bool:
+        """Whether it takes no steps, but fits a head to the features of a trained model."""
+        return self.config.objective == "probe"
+
+    @property
     def _can_branch(self) -> bool:
-        return self.config.schedule == "wsd" and self.resumes_exactly
+        return self.config.schedule == "wsd" and self.resumes_exactly and not self.is_probe
 
     @property
     def codes(self) -> list[Code]:
@@ -273,7 +278,7 @@ class Run(BaseModel):
 def check_sharding(run: Run) -> None:
     """Refuse what FSDP would train wrongly: it shards only the network, and other optimisers look at whole matrices."""
     config = run.config
-    if config.optimizer not in ("adamw", "sgd") or config.objective not in ("classify", "distill"):
+    if config.optimizer not in ("adamw", "sgd") or config.objective not in ("classify", "distill", "probe"):
         raise InputError(
             f"--strategy fsdp takes adamw or sgd, and classify or distill, but {run.title} has {config.optimizer} and "
             f"{config.objective}. Use ddp."

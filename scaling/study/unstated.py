@@ -46,5 +46,7 @@ UNSTATED: dict[str, Any] = {
     "max_val_images": None,
     "max_test_images": None,
     "refit": False,
+    "folds": None,
+    "temperature": None,
     "seed": 0,
 }

@@ -66,7 +66,8 @@ def _cautions(requests: list[Request], requested: list[Run], runs: list[Run], ti
     if any(run.config.subset == "1" for run in requested):
         # W&B's server, like any JSON, may write 1.0 as 1.
         yield "subset 1 is one image. For all of the data, write all."
-    if timed and (short := [run for run in runs if run.config.warmup_steps > (run.trunk_steps or run.steps)]):
+    stepping = [run for run in runs if not run.is_probe]
+    if timed and (short := [run for run in stepping if run.config.warmup_steps > (run.trunk_steps or run.steps)]):
         yield (
             f"{len(short)} of {len(runs)} runs never reach their learning rate, such as {short[0].title}, with "
             f"{short[0].steps} steps and warmup_steps {short[0].config.warmup_steps}. Lower warmup_steps."

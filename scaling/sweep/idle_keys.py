@@ -5,6 +5,7 @@ from scaling.models.user_code import is_code
 from scaling.study.augmentations import AUGMENTATIONS
 from scaling.study.config import RunConfig
 from scaling.study.run import FAMILY_KEYS, SHAPE_KEYS, Architecture
+from scaling.study.unstated import UNSTATED
 from scaling.train.optimizers import uses
 
 # Of the named models.
@@ -12,6 +13,10 @@ _LACKING = {
     **dict.fromkeys(["resnet", "convnext"], ("patch_size", "heads", "mlp_size", "pool", "positions")),
     "swin": ("mlp_size", "pool", "positions"),
     "mixer": ("heads", "pool", "positions"),
+}
+_OF_A_PROBE = {
+    *("objective", "freeze", "augmentation", "squash", "loss", "balance_classes", "folds"),
+    *("subset_seed", "stratified", "max_val_images", "max_test_images", "seed"),
 }
 
 
@@ -36,7 +41,9 @@ def idle_keys(
         *(("max_shift", "padding") if AUGMENTATIONS[config.augmentation].crop != "shift" else ()),
         *(() if AUGMENTATIONS[config.augmentation].mirror else ("alternate_flips",)),
         *(("mixup",) if AUGMENTATIONS[config.augmentation].deit else ()),
-        *(("whiten", "init") if is_finetune else ()),
+        *(("whiten",) if is_finetune else ()),
+        *(("init",) if is_finetune != (config.init == "probe") else ()),
+        *(UNSTATED.keys() - _OF_A_PROBE if config.objective == "probe" else ()),
         *(("model_args",) if is_ours or is_finetune else ()),
         *(("dropout", "stochastic_depth", "head_bias") if shape.factory else ()),
         *(("dropout", "stochastic_depth") if shape.hf_config else ()),

@@ -22,7 +22,7 @@ from scaling.models.cost import model_cost
 from scaling.models.flop_counter import Count
 from scaling.models.names import family_architecture, resolve_model
 from scaling.models.outside import any_model, timm_family
-from scaling.models.trained import Trained, best_of, is_trained, load_trained
+from scaling.models.trained import Trained, best_of, has_one_size, is_trained, load_trained
 from scaling.models.user_code import find_code, is_code, running
 from scaling.study.config import OBJECTIVES, RunConfig, check_value, parse_config
 from scaling.study.recipes import recipe_for_family, recipe_settings
@@ -88,11 +88,24 @@ def _with_named_recipe(settings: Mapping[str, Any], family: Family | None) -> Ma
     return recipe_settings(config.recipe, name, batch_size) | dict(settings)
 
 
+def _with_probes_keys(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A probe reads each image once, as it is."""
+    config = parse_config(settings)
+    if config.objective == "probe":
+        return {**settings, "budget": "1 epochs", "freeze": "body", "augmentation": "none", "mirror": False}
+    if config.folds:
+        raise InputError("only a probe is cross-validated. Set objective to probe, or remove folds.")
+    return settings
+
+
 def _for_new_task(trained: Trained, config: RunConfig, classes: int) -> Architecture:
     """Return a trained model's architecture with a new linear head, at the run's resolution."""
     if given := [key for key in (*SHAPE_KEYS, *FAMILY_KEYS, "pre_logits") if getattr(config, key)]:
         raise InputError(f"{given[0]} cannot change in {trained.name}, which is already trained. Remove it.")
     size, patch = config.image_size or trained.architecture.image_size, trained.architecture.patch_size or 1
+    shape = trained.architecture
+    if size != shape.image_size and shape.timm_name and has_one_size(shape):
+        raise InputError(f"{trained.name} takes only images of {shape.image_size} px. Remove image_size.")
     if size % patch:
         raise InputError(f"image_size {size} is no multiple of the patch size, {patch}. Use {size + -size % patch}.")
     return trained.architecture.model_copy(update={"image_size": size, "classes": classes, "pre_logits": False})
@@ -132,7 +145,7 @@ class Resolver:
         self.readings: dict[str, str] = {}
         self.held_out: dict[str, tuple[int, int]] = {}
         self._source, self._transfer, self._is_trained = cache(_open), cache(_checked_transfer), cache(is_trained)
-        self._trained = cache(lambda spec: replace(load_trained(spec), weights={}))
+        self.trained = cache(lambda spec: replace(load_trained(spec), weights={}))
         # For one plan only, since a user's file may be edited before the next.
         self._model, self._code, self._best = cache(_model), cache(find_code), cache(best_of)
         self.family = cache(_family)
@@ -159,7 +172,7 @@ class Resolver:
         if self._is_trained(config.model) and (config.pretrained or not config.model.startswith("timm:")):
             if not config.pretrained and config.model.startswith("hf:"):
                 raise InputError(f"{config.model} is always loaded with its weights. Take a ViT by name, or timm:NAME.")
-            trained = self._trained(config.model)
+            trained = self.trained(config.model)
             shape = _for_new_task(trained, config, len(source.classes))
             return trained.name, {
                 "architecture": shape,
@@ -183,7 +196,7 @@ class Resolver:
         if config.objective == "distill" and not config.teacher:
             raise InputError("distill needs a teacher. Set it to a run folder, a study, timm:NAME or hf:REPO.")
         if config.teacher and (config.objective == "distill" or fields):
-            teacher = self._trained(self._best(config.teacher))
+            teacher = self.trained(self._best(config.teacher))
             if config.objective == "distill" and teacher.architecture.classes != len(source.classes):
                 raise InputError(
                     f"the teacher {config.teacher} has {teacher.architecture.classes} classes, and {source.name} has "
@@ -200,7 +213,9 @@ class Resolver:
     def _flops_per_image(self, run: Run) -> int:
         cost, config = model_cost(run.architecture), run.config
         count = Count(cost.train_flops, set(cost.unknown))
-        if not is_usual(run):
+        if run.is_probe:
+            count = Count(run.forward_flops, set())
+        elif not is_usual(run):
             settings = config.objective, config.objective_args, config.freeze, config.dropout, config.stochastic_depth
             kind = run.architecture, run.objective_code, run.teacher_fingerprint, settings
             if kind not in self._steps:
@@ -230,6 +245,8 @@ class Resolver:
         if not family and is_code(config.model):
             config = _with_size_as_arguments(config, self.size_arguments(config.model))
         name, fields = self._network(config, source, family)
+        if "probe" in (config.objective, config.init) and "start" not in fields:
+            raise InputError(f"a probe reads the features of a trained model, and {name} is not one. Take timm:NAME.")
         shape = fields["architecture"]
         size = subset_size(config.subset, len(source.train))
         with located(name):
@@ -244,7 +261,7 @@ class Resolver:
         }
         resolved |= self.preparation(data, source).settings(config, shape.image_size, names_augmentation)
         if "start" in fields and not config.family:
-            before = self._trained(config.model).run
+            before = self.trained(config.model).run
             by_timm = timm_family(shape.timm_name) if shape.family == "other" and shape.timm_name else None
             resolved["family"] = before.config.family if before else by_timm
         config = config.model_copy(update=resolved)
@@ -252,6 +269,7 @@ class Resolver:
         config = config.model_copy(update={key: UNSTATED.get(key, RunConfig.model_fields[key].default) for key in idle})
         if cost.has_batch_norm and config.freeze != "body":
             fields["batch_split"] = self._resources.ranks, self._resources.accumulation(config.batch_size)
+        fits_val = config.refit or config.folds
         fields |= {
             **labels,
             **of_objective,
@@ -263,7 +281,7 @@ class Resolver:
             "synthetic": source.synthetic,
             "available_images": len(source.train),
             "subset_size": size,
-            "refit_images": min(len(source.val), config.max_val_images or len(source.val)) * config.refit,
+            "refit_images": min(len(source.val), config.max_val_images or len(source.val)) if fits_val else 0,
             "params": cost.params,
             "forward_flops": cost.forward_flops + round(config.uncounted_flops or 0) * bool(cost.unknown),
         }
@@ -305,7 +323,7 @@ class Resolver:
         """Check one run's settings against its data and model. `labels` are the sweep's name, project and entity."""
         names_augmentation = "augmentation" in settings
         family = self.family(parse_config(settings).model)
-        settings = _with_named_recipe(settings, family)
+        settings = _with_probes_keys(_with_named_recipe(settings, family))
         config = parse_config(settings)
         budget = parse_budget(config.budget)
         if family:
@@ -316,6 +334,8 @@ class Resolver:
         if seconds is None:
             return run
         config = run.config
+        if run.is_probe:
+            return run.changed(steps=math.ceil(run.epoch_images / config.batch_size))
         steps = budget.steps(
             batch_size=config.batch_size, subset_size=run.epoch_images, step_flops=run.step_flops, step_seconds=seconds
         )

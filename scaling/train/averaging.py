@@ -1,11 +1,12 @@
 """Averaging weights over the course of training."""
 
+from numbers import Real
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
 
-from scaling.errors import InputError
+from scaling.errors import require
 from scaling.models.trained import Weights
 from scaling.train.state import placed_like, saved_buffers, whole_tensor
 
@@ -17,8 +18,8 @@ class WeightAverage(pl.Callback):
     """
 
     def __init__(self, decay: float) -> None:
-        if not 0 < decay < 1:
-            raise InputError(f"a weight average's decay lies between 0 and 1, and {decay} does not. Try 0.999.")
+        is_share = isinstance(decay, Real) and 0 < decay < 1
+        require(is_share, "a weight average's decay", decay, "a number between 0 and 1, such as 0.999")
         self.decay = decay
         self._means: Weights = {}
         self._names: list[str] = []

@@ -19,7 +19,7 @@ from scaling.data.stream import BatchStream, make_loader
 from scaling.data.subsets import take_subset
 from scaling.data.transforms.augment import evaluation_framing, one_hot
 from scaling.data.transforms.resizing import normalise
-from scaling.errors import InputError
+from scaling.errors import InputError, require
 from scaling.study.resources import Resources
 from scaling.study.run import Run
 
@@ -80,6 +80,11 @@ class RunData(pl.LightningDataModule):
         source: Source | None = None,
     ) -> None:
         super().__init__()
+        require(isinstance(run, Run), "a RunData's run", run, "what scaling.plan_run returns")
+        require(isinstance(resources, Resources | None), "resources", resources, "a scaling.Resources")
+        require(isinstance(source, Source | None), "source", source, "what scaling.open_source returns")
+        is_count = epoch_steps is None or (isinstance(epoch_steps, int) and epoch_steps > 0)
+        require(is_count, "epoch_steps", epoch_steps, "a whole number from 1 up")
         self.run, self.resources = run, resources or Resources()
         self.epoch_steps = min(run.steps, epoch_steps or -(-run.epoch_images // run.config.batch_size))
         self.source = source or source_of(run.config)

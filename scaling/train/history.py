@@ -11,20 +11,16 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
-from scaling.data.copies import overlap_of_test
-from scaling.data.source import capped_indices
 from scaling.errors import InputError
 from scaling.models.latency import latency_seconds
 from scaling.models.trained import Weights
 from scaling.study.folder import Row
-from scaling.study.overlap import GROUPS, LEAKED, SHARED_GROUP
 from scaling.train import ranks, state
 from scaling.train.data_module import RunData
 from scaling.train.devices import sum_dtype
+from scaling.train.evaluation import Answers, Evaluation, Finished, evaluate, metrics_of_test
 from scaling.train.schedules import is_validation_step, learning_rate
-from scaling.train.scoring import mean_scores, right_answers, score_sums
 from scaling.train.speed import peak_flops
-from scaling.train.tally import Tally, confusions
 
 
 class Diverged(Exception):
@@ -61,31 +57,22 @@ def run_data(trainer: Any, module: Any) -> RunData:
 
 
 @torch.no_grad()
-def evaluate(trainer: pl.Trainer, module: Any, split: str) -> tuple[Row, Row, np.ndarray]:
-    """Score the current weights on `val` or `test`, at any moment.
+def evaluate_now(trainer: pl.Trainer, module: Any, split: str, temperature: float = 1.0) -> Evaluation:
+    """Score the current weights on `val` or `test`, at any moment."""
+    data = run_data(trainer, module)
 
-    Return their accuracy and loss, the scores that only a result has, and [2, images]: whether they got each
-    image right, and the class that they gave it.
-    """
-    data, sums = run_data(trainer, module), torch.zeros(3, dtype=sum_dtype(module.device), device=module.device)
-    answers = torch.zeros(2, len(data.held_out[split]), device=module.device)
-    tally = Tally(module.run.architecture.classes, module.run.config.loss, module.device)
+    def answers() -> Iterator[Answers]:
+        for loaded in data.held_out_batches(split):
+            images, targets = trainer.strategy.batch_to_device(loaded)
+            yield slice(*loaded["places"]), module(images), targets
+
     data.check_unchanged()
     module.network.eval()
     module.prepare_scoring()
-    for loaded in data.held_out_batches(split):
-        mine = slice(*loaded["places"])
-        images, targets = trainer.strategy.batch_to_device(loaded)
-        logits = module(images)
-        sums += score_sums(logits, targets, module.run.config.loss)
-        tally.add(logits, targets)
-        answers[0, mine], answers[1, mine] = right_answers(logits, targets), logits[: len(targets)].argmax(dim=1)
+    labels = data.held_out[split].labels(np.arange(len(data.held_out[split])))
+    evaluation = evaluate(answers(), split, labels, module.run, data.source.classes, module.device, temperature)
     module.network.train()
-    right, given = np.array(ranks.summed(answers), int)
-    # Of an image's several labels, the one that it was given counts, or else its first.
-    labels = np.where(right, given, data.held_out[split].labels(np.arange(len(right)))[:, 0])
-    further = tally.scores(split, labels, given, data.source.classes)
-    return mean_scores(ranks.summed(sums), split), further, np.array([right, given])
+    return evaluation
 
 
 class History(pl.Callback):
@@ -97,10 +84,8 @@ class History(pl.Callback):
 
     def __init__(self) -> None:
         self.progress = Progress()
-        self.right_answers: list[int] = []
-        self.test_groups: list[int] = []
-        self.confusions: list[tuple[str, str, int]] = []
-        self._further: tuple[int, Row] = (0, {})
+        # The latest validation, by its step.
+        self._validated: dict[int, Evaluation] = {}
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         run_data(trainer, module)
@@ -163,9 +148,8 @@ class History(pl.Callback):
         }
         self._unlogged_loss.zero_()
         if validate and not run.config.refit:
-            scores, further, _ = evaluate(trainer, module, "val")
-            row |= scores
-            self._further = progress.step, further
+            self._validated = {progress.step: evaluate_now(trainer, module, "val")}
+            row |= self._validated[progress.step].scores
         if validate and math.isfinite(row["train/loss"]):
             for probe in (callback for callback in trainer.callbacks if hasattr(callback, "history_columns")):
                 row |= probe.history_columns(module)
@@ -179,20 +163,7 @@ class History(pl.Callback):
         if self.progress.best_weights:
             state.load_weights(module.network, self.progress.best_weights)
 
-    def _about_overlap(self, data: RunData) -> Row:
-        """Count what the scored test images have in common with other splits, and keep their groups."""
-        overlap = overlap_of_test(data.source)
-        scored = capped_indices(data.source.test, data.run.config.max_test_images)
-        counts: Row = {LEAKED: int(overlap.is_copy[scored].sum())}
-        if shared := int(overlap.shares_group[scored].sum()):
-            counts[SHARED_GROUP] = shared
-        distinct, groups = np.unique(overlap.groups[scored], return_inverse=True)
-        if len(distinct) < len(scored):
-            counts[GROUPS] = len(distinct)
-            self.test_groups = groups.tolist()
-        return counts
-
-    def final_metrics(self, trainer: pl.Trainer, module: Any) -> Row:
+    def finish(self, trainer: pl.Trainer, module: Any) -> Finished:
         """Return a finished run's result. This is the one time that its test split is scored."""
         run, config, last = module.run, module.run.config, self.progress.history[-1]
         metrics = {"train_seconds": last["train_seconds"], "train/loss": last["train/loss"]}
@@ -203,21 +174,23 @@ class History(pl.Callback):
             # It takes a second copy of the weights, for which a full card may have no room.
             with suppress(torch.OutOfMemoryError), state.own_random_state():
                 metrics["latency_seconds"] = latency_seconds(run.architecture, module.device)
+        evaluations = {}
         if not config.refit:
             best = self.progress.best_row()
             kept = best if config.early_stopping else last
             metrics |= {"best_step": best["step"], "val/accuracy": kept["val/accuracy"], "val/loss": kept["val/loss"]}
             metrics |= {"val/best_accuracy": best["val/accuracy"], "val/final_accuracy": last["val/accuracy"]}
-            step, further = self._further
-            metrics |= further if step == kept["step"] else evaluate(trainer, module, "val")[1]
-        if test := (data := run_data(trainer, module)).held_out.get("test"):
-            scores, further, (right, given) = evaluate(trainer, module, "test")
-            self.right_answers, wrong = right.tolist(), np.flatnonzero(right == 0)
-            self.confusions = confusions(test.labels(np.arange(len(test)))[wrong, 0], given[wrong], data.source.classes)
-            metrics |= scores | {"test/images": len(test)} | self._about_overlap(data) | further
+            evaluations["val"] = self._validated.get(int(kept["step"])) or evaluate_now(trainer, module, "val")
+            metrics |= evaluations["val"].further
+        temperature = config.temperature or (evaluations["val"].temperature if evaluations else 1.0)
+        data = run_data(trainer, module)
+        if "test" in data.held_out:
+            evaluations["test"] = evaluate_now(trainer, module, "test", temperature)
+            metrics |= metrics_of_test(evaluations["test"], run, data.source)
         if not all(map(math.isfinite, metrics.values())):
             raise Diverged(self.progress.step)
-        return metrics
+        logits = {split: each.logits for split, each in evaluations.items() if each.logits is not None}
+        return Finished(metrics, self.progress.history, temperature, evaluations.get("test"), logits)
 
     def state_dict(self) -> dict[str, Any]:
         """Every rank must call this."""

@@ -14,12 +14,12 @@ from torch.distributed.fsdp import FSDPModule, fully_shard
 from scaling.data.keyed_random import key
 from scaling.data.source import class_counts
 from scaling.data.transforms.augment import one_hot
-from scaling.errors import InputError, ScalingWarning
-from scaling.models.build import build_model
+from scaling.errors import InputError, ScalingWarning, require
+from scaling.models.build import build_model, set_head
 from scaling.models.fast import speed_up
 from scaling.models.initialising import first_convolution, start_near_identity, whiten
 from scaling.models.layers import batch_norms, freeze_layers
-from scaling.models.trained import adapt_weights, load_trained
+from scaling.models.trained import adapt_weights, start_of
 from scaling.study.resources import Resources
 from scaling.study.run import Run, check_sharding
 from scaling.train import ranks, state
@@ -31,6 +31,7 @@ from scaling.train.devices import allow_tf32, memory_format_for, sum_dtype
 from scaling.train.history import History
 from scaling.train.objectives import make_objective
 from scaling.train.optimizers import PLAIN, clip_gradients, network_optimizer
+from scaling.train.probing import Probe
 from scaling.train.recorder import StudyRecorder
 from scaling.train.schedules import Schedule
 from scaling.train.scoring import default_head_bias, mean_scores, score_sums
@@ -51,10 +52,7 @@ def new_network(run: Run, *, with_start: bool = True) -> nn.Module:
     if config.init == "identity":
         start_near_identity(network)
     if run.start and with_start:
-        trained = load_trained(run.start)
-        if trained.fingerprint != run.start_fingerprint:
-            raise InputError(f"the weights of {run.start} changed after this run was planned. Plan it again.")
-        adapt_weights(network, trained.body())
+        adapt_weights(network, start_of(run).body())
     freeze_layers(network, config.freeze)
     return network
 
@@ -69,7 +67,10 @@ class Classifier(pl.LightningModule):
     def __init__(self, run: Run | Mapping[str, Any], resources: Resources | Mapping[str, Any] | None = None) -> None:
         super().__init__()
         # Plain values go into a Trainer's checkpoints, and come back from `load_from_checkpoint`.
-        self.run, self.resources = Run.model_validate(run), Resources.model_validate(resources or {})
+        require(isinstance(run, Run | Mapping), "a Classifier's run", run, "what scaling.plan_run returns")
+        require(isinstance(resources, Resources | Mapping | None), "resources", resources, "a scaling.Resources")
+        self.run = run if isinstance(run, Run) else Run(**run)
+        self.resources = resources if isinstance(resources, Resources) else Resources(**resources or {})
         self.save_hyperparameters({"run": self.run.model_dump(mode="json"), "resources": self.resources.model_dump()})
         network = new_network(self.run)
         objective, config = make_objective(network, self.run), self.run.config
@@ -146,7 +147,16 @@ class Classifier(pl.LightningModule):
         counts = class_counts(data.subset, self.run.architecture.classes).clip(min=0.5)
         self.objective.class_shares = torch.tensor(counts / counts.sum(), dtype=torch.float32)
 
+    def _start_from_probe(self, data: object) -> None:
+        """A head that fits already spares the features the large first gradients (Kumar et al., arXiv 2202.10054)."""
+        if not isinstance(data, RunData):
+            raise InputError("init: probe reads the run's own images. Fit with RunData(run), or remove init.")
+        head = Probe(self.run, data.source, self.resources, self.trainer.strategy.root_device).head
+        set_head(self.network, head.weight, head.bias)
+
     def setup(self, stage: str) -> None:
+        if stage == "fit" and self.run.config.init == "probe" and not self.steps_done:
+            self._start_from_probe(getattr(self.trainer, "datamodule", None))
         if stage == "fit" and self.run.config.whiten and not self.steps_done:
             self._whiten(getattr(self.trainer, "datamodule", None))
         if stage == "fit" and self.run.config.balance_classes:

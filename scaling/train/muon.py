@@ -25,7 +25,7 @@ def _normalised(matrices: torch.Tensor) -> torch.Tensor:
 def _through_gram(x: torch.Tensor, steps: int) -> torch.Tensor:
     """Each step multiplies x by a polynomial of its Gram matrix, so all of them can be taken on that small square."""
     gram = torch.bmm(x, x.mT)
-    factors = []
+    factors: list[torch.Tensor] = []
     for a, b, c in _COEFFICIENTS[:steps]:
         if factors:
             gram = factors[-1] @ gram @ factors[-1]

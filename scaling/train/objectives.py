@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
-from scaling.errors import InputError, listed
+from scaling.errors import InputError, listed, require
 from scaling.models.build import head_name
 from scaling.models.trained import load_trained
 from scaling.models.user_code import running
@@ -28,6 +28,7 @@ class Objective(nn.Module):
 
     def __init__(self, network: nn.Module, run: Run) -> None:
         super().__init__()
+        require(isinstance(run, Run), "an Objective's run", run, "what scaling.plan_run returns")
         self.run = run
         # Of the training images, under `balance_classes`.
         self.class_shares: torch.Tensor | None = None
@@ -132,6 +133,8 @@ def _made(kind: Any, network: nn.Module, run: Run) -> Objective:
 
 def make_objective(network: nn.Module, run: Run) -> Objective:
     """Return a run's objective, having frozen the network's head if the objective does not train it."""
+    if run.is_probe:
+        raise InputError("a probe takes no steps, so no Trainer fits it. Use scaling.train_run, or set freeze to body.")
     if run.objective_code is None:
         objective = _made(BUILT_IN[run.config.objective], network, run)
     else:

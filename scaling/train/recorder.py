@@ -7,16 +7,12 @@ from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import pytorch_lightning as pl
-import safetensors.torch
 from pytorch_lightning.callbacks import Checkpoint
 
-from scaling.data.description import describe
-from scaling.errors import InputError
+from scaling.errors import InputError, require
 from scaling.models.trained import load_trained
 from scaling.study.claims import claim
-from scaling.study.damage import CONFUSIONS, DATA, WEIGHTS
-from scaling.study.files import replacing, write_json
-from scaling.study.folder import Row, Status, Study, record_right_answers, record_test_groups
+from scaling.study.folder import Row, Status, Study
 from scaling.study.run import Run
 from scaling.train import ranks, state
 from scaling.train.averaging import WeightAverage
@@ -67,6 +63,7 @@ class StudyRecorder(Checkpoint):
         should_stop: Callable[[], bool] | None = None,
         on_history: Callable[[list[Row]], None] | None = None,
     ) -> None:
+        require(isinstance(study, str | os.PathLike), "a StudyRecorder's study", study, "the path of a folder")
         self.study, self.worker = Study.create(study), worker
         self._siblings, self._should_stop, self._on_history = siblings, should_stop, on_history
         self._claims, self._cause = ExitStack(), ""
@@ -178,19 +175,11 @@ class StudyRecorder(Checkpoint):
         self._saved_step, self._saved_at = self._step, time.monotonic()
 
     def _finish(self, trainer: pl.Trainer, module: Any) -> None:
-        metrics = self._history.final_metrics(trainer, module)
+        finished = self._history.finish(trainer, module)
         weights = state.gather_weights(module.network)
         if ranks.rank() == 0:
-            with replacing(self.study.run_dir(self.run) / WEIGHTS) as partial:
-                partial.write_bytes(safetensors.torch.save(weights))
-            self.study.write_history(self.run, self._history.progress.history)
-            write_json(self.study.run_dir(self.run) / DATA, describe(run_data(trainer, module).source))
-            if self._history.right_answers:
-                record_right_answers(self.study.run_dir(self.run), self._history.right_answers)
-                write_json(self.study.run_dir(self.run) / CONFUSIONS, {"mistakes": self._history.confusions})
-            if self._history.test_groups:
-                record_test_groups(self.study.run_dir(self.run), self._history.test_groups)
             used = module.resources.model_copy(update={"devices": trainer.num_devices, "nodes": trainer.num_nodes})
-            self.study.finish(self.run, metrics, provenance(module.device, used, module.is_compiled))
+            origin = provenance(module.device, used, module.is_compiled)
+            finished.record(self.study, self.run, run_data(trainer, module).source, weights, origin)
             self.study.prune_checkpoints(self.siblings)
         self._step = self.run.steps

@@ -53,10 +53,14 @@ def macro_auroc(positives: np.ndarray, negatives: np.ndarray) -> tuple[float, fl
 
 
 class Tally:
-    """Sums over the batches of a split. An image with several labels counts under each."""
+    """Sums over the batches of a split. An image with several labels counts under each.
 
-    def __init__(self, classes: int, loss: str, device: torch.device) -> None:
+    The calibration error is that of the probabilities at a `temperature`.
+    """
+
+    def __init__(self, classes: int, loss: str, device: torch.device, temperature: float = 1.0) -> None:
         self._loss = loss
+        self._temperature = temperature
         self._top5, self._gaps, self._images, self._right = (
             torch.zeros(size, dtype=sum_dtype(device), device=device) for size in (1, _BINS, classes, classes)
         )
@@ -76,7 +80,8 @@ class Tally:
     def add(self, logits: torch.Tensor, targets: torch.Tensor) -> None:
         logits = logits[: len(targets)].float()
         right = right_answers(logits, targets)
-        confidence = (logits.softmax(dim=1) if self._loss == "softmax" else logits.sigmoid()).amax(dim=1).nan_to_num()
+        scaled = logits / self._temperature
+        confidence = (scaled.softmax(dim=1) if self._loss == "softmax" else scaled.sigmoid()).amax(dim=1).nan_to_num()
         self._top5 += targets.gather(1, logits.topk(min(5, logits.shape[1])).indices).amax(dim=1).sum()
         self._gaps.index_add_(0, (confidence * _BINS).long().clamp(max=_BINS - 1), (confidence - right).to(self._gaps))
         self._images += targets.sum(dim=0)

@@ -7,7 +7,7 @@ import numpy as np
 from scaling.data.keyed_random import key, permute
 from scaling.data.source import Source, capped_indices
 from scaling.models.ridge import ridge_classifier
-from scaling.transfer.features import Extractor
+from scaling.train.features import Extractor
 
 SHOTS = (1, 5, 10, 25)
 SEEDS = (0, 1, 2)
@@ -46,11 +46,13 @@ def fewshot_accuracies(
 ) -> dict[int, list[float]]:
     """Return the test accuracy for each number of shots and each seed."""
     train, asked = source.train, capped_indices(source.test, max_test_images)
-    queries, truth = extractor.features(source.test, asked, f"{source.fingerprint} test"), source.test.labels(asked)
+    queries = extractor.features(source.test, asked, f"{source.fingerprint} test").values
+    truth = source.test.labels(asked)
     accuracies: dict[int, list[float]] = {count: [] for count in shots}
     for seed in SEEDS:
         indices, places = support_set(source, max(shots), seed)
-        support, labels = extractor.features(train, indices, f"{source.fingerprint} train"), train.labels(indices)
+        support = extractor.features(train, indices, f"{source.fingerprint} train").values
+        labels = train.labels(indices)
         for count in shots:
             guesses = probe_predictions(support[places < count], labels[places < count], queries, len(source.classes))
             accuracies[count].append(float((truth == guesses[:, None]).any(axis=1).mean()))

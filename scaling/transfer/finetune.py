@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from scaling.errors import InputError
-from scaling.models.trained import Trained
+from scaling.models.trained import Trained, has_one_size
 from scaling.study.config import check_key
 from scaling.study.units import parse_budget
 from scaling.transfer.tasks import Task
@@ -17,8 +17,7 @@ _FIXED = ("data", "model", "recipe", "refit", "max_test_images", "transfer")
 def finetune_size(trained: Trained) -> int:
     """Return the paper's 384 px for a 224 px model, and as much more for a smaller one, in whole patches."""
     size, shape = trained.architecture.image_size, trained.architecture
-    # These have weights for one size, or may have.
-    if shape.factory or shape.takes_image_size or shape.family in ("swin", "mixer"):
+    if has_one_size(shape):
         return size
     patch = shape.patch_size or shape.stem_stride or 1
     return max(size, round(min(384, size * 384 / 224) / patch) * patch)

@@ -1,13 +1,15 @@
 """The few-shot probe on a network that is still training."""
 
+import os
 from collections.abc import Iterable
 from statistics import mean
 from typing import Any
 
 import pytorch_lightning as pl
 
+from scaling.errors import require
 from scaling.study.folder import Row
-from scaling.transfer.features import Extractor
+from scaling.train.features import Extractor
 from scaling.transfer.fewshot import fewshot_accuracies
 from scaling.transfer.scores import probe_framing
 from scaling.transfer.tasks import Task, expand_tasks
@@ -20,13 +22,15 @@ class FewShotProbe(pl.Callback):
     """
 
     def __init__(self, tasks: str | Iterable[str] | list[Task]) -> None:
-        given = [tasks] if isinstance(tasks, str) else list(tasks)
+        given = list(tasks) if isinstance(tasks, Iterable) and not isinstance(tasks, str) else [tasks]
+        are_tasks = given and all(isinstance(task, str | os.PathLike | Task) for task in given)
+        require(are_tasks, "a FewShotProbe's tasks", tasks, "names or paths of data, or 'suite'")
         opened = [task for task in given if isinstance(task, Task)]
-        self.tasks = opened + expand_tasks(task for task in given if isinstance(task, str))
+        self.tasks = opened + expand_tasks(str(task) for task in given if not isinstance(task, Task))
 
     def history_columns(self, module: Any) -> Row:
         run, was_training = module.run, module.network.training
-        extractor = Extractor(module.network.eval(), probe_framing(run.architecture, run), module.device)
+        extractor = Extractor(module.network.eval, probe_framing(run.architecture, run), module.device)
         columns = {
             task.column(run, "fewshot", count): mean(seeds)
             for task in self.tasks

@@ -14,7 +14,7 @@ from scaling.study.folder import Row, record_scores, recorded_scores
 from scaling.study.resources import Resources
 from scaling.study.run import Architecture, Run
 from scaling.train.devices import default_device
-from scaling.transfer.features import Extractor
+from scaling.train.features import Extractor, features_name
 from scaling.transfer.fewshot import SHOTS, fewshot_accuracies
 from scaling.transfer.tasks import Task
 
@@ -106,11 +106,10 @@ def probe(
     fast_layers = fast_layers and not trained.architecture.factory
     network = (speed_up(trained.network()) if fast_layers else trained.network()).to(device)
     framing, found = probe_framing(trained.architecture, trained.run), []
-    fingerprint = f"{trained.fingerprint} {trained.architecture.model_dump(exclude_defaults=True)}"
-    fingerprint += "" if fast_layers else " with timm's own layers"
+    name = features_name(trained.fingerprint, trained.architecture, fast_layers)
     for task in tasks:
         loaders = Resources().loaders(wanted=device.type == "cuda" and task.source.encoded)
-        extractor = Extractor(network, framing, device, fingerprint, loaders)
+        extractor = Extractor(network.eval, framing, device, name, loaders)
         tested = task.test_images(max_test_images)
         scores = [
             score_of(trained, task, "fewshot", count, accuracy=mean(seeds), std=stdev(seeds), test_images=tested)

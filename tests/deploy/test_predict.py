@@ -61,8 +61,13 @@ def recorded_loss(folder):
     return json.loads((folder / "result.json").read_text())["metrics"]["test/loss"]
 
 
-def loss(found):
-    return -np.mean([np.log(entry["labels"][entry["path"].split("/")[-2]]) for entry in found])
+def loss(found, folder):
+    """The recorded loss is that of the network, before its probabilities are calibrated."""
+    temperature = json.loads((folder / "calibration.json").read_text())["temperature"]
+    assert temperature != 1
+    raw = [{name: probability**temperature for name, probability in entry["labels"].items()} for entry in found]
+    truth = [entry["path"].split("/")[-2] for entry in found]
+    return -np.mean([np.log(each[label] / sum(each.values())) for each, label in zip(raw, truth, strict=True)])
 
 
 @pytest.mark.parametrize(
@@ -80,7 +85,7 @@ def test_photos_get_the_recorded_answers_and_loss_from_the_run_and_its_export(tm
     export = scaling.export_model(tmp_path / "study", tmp_path / "export")
     found = scaling.predict(folder, photos / "test", top=3, quiet=True)
     assert right(found) == read_right_answers(folder).tolist()
-    assert loss(found) == pytest.approx(recorded_loss(folder), rel=2e-3 if "precision" in settings else 1e-5)
+    assert loss(found, folder) == pytest.approx(recorded_loss(folder), rel=2e-3 if "precision" in settings else 1e-5)
     assert scaling.predict(export, photos / "test", top=3, quiet=True) == found
     assert runpy.run_path(export / "model.py")["predict"]([entry["path"] for entry in found], 3) == found
 
@@ -90,7 +95,7 @@ def test_raw_pixels_are_resized_as_they_were_scored_and_an_export_needs_nothing_
     folder = trained(tmp_path / "study", data="digits", image_size=12, patch_size=4, budget="60 steps")
     found = scaling.predict(tmp_path / "study", digits, top=10, quiet=True)
     assert right(found) == read_right_answers(folder).tolist()
-    assert loss(found) == pytest.approx(recorded_loss(folder), rel=1e-5)
+    assert loss(found, folder) == pytest.approx(recorded_loss(folder), rel=1e-5)
 
     export = scaling.export_model(folder, tmp_path / "export", onnx=True)
     shutil.copyfile(found[0]["path"], export / "photo.jpg")

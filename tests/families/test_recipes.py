@@ -168,7 +168,9 @@ def test_muons_products_are_paid_from_the_budget_and_adamw_has_none():
     keys = {"width": 16, "depth": 1, "mlp_ratio": 2}
     muon, adamw = run_of("vit", **keys), run_of("vit", **keys, optimizer="adamw")
     # Three iterations of three products, for the queries, keys and values, the projection, and the MLP's two layers.
-    assert muon.optimizer_flops == sum(3 * (4 * 16**2 * longer + 2 * 16**3) for longer in (48, 16, 32, 32))
+    square = 3 * (4 * 16**2 * 16 + 2 * 16**3)
+    # A wide matrix takes two products of its own size, and nine of its Gram matrix's.
+    assert muon.optimizer_flops == square + sum(4 * 16**2 * longer + 9 * 2 * 16**3 for longer in (48, 32, 32))
     assert adamw.optimizer_flops == 0
     assert muon.steps == 10**10 // (64 * muon.flops_per_image + muon.optimizer_flops) < adamw.steps
 

@@ -15,8 +15,11 @@ from pictures import put
 
 import scaling
 from scaling import InputError, ScalingWarning, evaluate_transfer, load_trained
+from scaling.deploy.held_out import held_out_answers, stored_logits
 from scaling.models.layers import layers_of
 from scaling.study.folder import Study
+from scaling.train.probing import fit_probe
+from scaling.transfer.finetune import finetune_size
 
 
 @pytest.mark.parametrize(
@@ -144,3 +147,30 @@ def test_a_hub_that_cannot_be_reached_or_lacks_the_model_is_asked_once(tmp_path,
                 load_trained(spec)
         server.shutdown()
     assert len(asked) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "side"),
+    [
+        ("swin_tiny_patch4_window7_224.ms_in1k", 224),
+        ("eva02_tiny_patch14_224.mim_in22k", 224),
+        ("deit_tiny_distilled_patch16_224.fb_in1k", 384),
+    ],
+)
+def test_timm_models_of_one_size_or_with_two_heads_are_fine_tuned_and_probed(tmp_path, monkeypatch, name, side):
+    safetensors.torch.save_file(timm.create_model(name).state_dict(), tmp_path / "model.safetensors")
+    monkeypatch.setattr("scaling.models.trained.hub_file", lambda repo, file: tmp_path / file)
+    assert finetune_size(load_trained(f"timm:{name}")) == side
+    keys = {"data": "digits", "model": f"timm:{name}", "image_size": side, "subset": 6}
+    keys |= {"max_val_images": 2, "max_test_images": 2}
+    train_here(tmp_path, run := tiny_run(**keys, budget="1 steps", batch_size=2))
+    assert load_trained(Study(tmp_path).run_dir(run)).network()(torch.zeros(1, 3, side, side)).shape == (1, 10)
+
+    study, probe, source = Study(tmp_path), tiny_run(**keys, objective="probe"), scaling.open_source("digits")
+    study.register([probe])
+    fit_probe(probe, study, source, scaling.Resources(), bool)
+    stored = stored_logits(study.run_dir(probe))["test"]
+    (study.run_dir(probe) / "logits.safetensors").unlink()
+    again = held_out_answers(study.run_dir(probe), probe, source, ["test"])["test"].logits
+    assert again == pytest.approx(stored.numpy(), abs=0.05)

@@ -71,3 +71,38 @@ def test_a_dict_plans_the_runs_of_its_file(tmp_path, sweep):
 def test_mistakes(call, message):
     with pytest.raises(scaling.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: scaling.Resources(devices=0),
+        lambda: scaling.Resources(device=2),
+        lambda: scaling.Run(),
+        lambda: scaling.Log(0, 1),
+        lambda: scaling.Log(2, "9"),
+        lambda: scaling.Log(1, 9, step=1),
+        lambda: scaling.Choice(),
+        lambda: scaling.Family("mine", "", {"width": [1, 2]}, dict, dict),
+        lambda: scaling.Family("mine", "", {}, dict),
+        lambda: scaling.Classifier("ViT-nano"),
+        lambda: scaling.Classifier(TINY),
+        lambda: scaling.RunData(TINY),
+        lambda: scaling.RunData(scaling.plan_run(TINY), epoch_steps=-1),
+        lambda: scaling.StudyRecorder(None),
+        lambda: scaling.WeightAverage("0.9"),
+        lambda: scaling.FewShotProbe(3),
+        lambda: scaling.Objective(None, None),
+    ],
+)
+def test_a_wrong_argument_to_a_public_class_is_an_input_error(call):
+    with pytest.raises(scaling.InputError):
+        call()
+
+
+def test_a_comparison_displays_as_a_table_in_which_names_stay_text():
+    rows = pd.DataFrame({"family": ["<i>", "vit"] * 2, "seed": [0, 0, 1, 1], "accuracy": [0.7, 0.5, 0.72, 0.52]})
+    comparison = scaling.compare_families(rows, cost="none")
+    assert comparison.to_frame().set_index("family")["accuracy"].to_dict() == pytest.approx({"<i>": 0.71, "vit": 0.51})
+    assert "<td>&lt;i&gt;</td>" in comparison._repr_html_()
+    assert "<i>" not in comparison._repr_html_()

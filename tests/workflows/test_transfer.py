@@ -22,8 +22,8 @@ from scaling.models.ridge import ridge
 from scaling.study.folder import Study
 from scaling.study.tasks import suite_means, vtab_tasks
 from scaling.tables.paper import published
+from scaling.train.features import Extractor
 from scaling.train.module import new_network
-from scaling.transfer.features import Extractor
 from scaling.transfer.fewshot import probe_predictions, support_set
 from scaling.transfer.finetune import finetune_settings, with_warmup
 from scaling.transfer.scores import has_scores, keep_scores, score_of
@@ -71,9 +71,9 @@ def test_support_sets_are_balanced_nest_and_follow_their_seed():
 def test_features_are_computed_once_for_each_weights_and_preprocessing(folders):
     network, seen = load_trained(folders["ViT-nano"]).network(), []
     network.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
-    extractor, split = Extractor(network, Framing(28), torch.device("cpu"), "weights"), open_source("digits").test
-    first = extractor.features(split, np.array([5, 2, 9]), "key")
-    assert np.array_equal(extractor.features(split, np.array([9, 7, 5]), "key")[[0, 2]], first[[2, 0]])
+    extractor, split = Extractor(network.eval, Framing(28), torch.device("cpu"), "weights"), open_source("digits").test
+    first = extractor.features(split, np.array([5, 2, 9]), "key").values
+    assert np.array_equal(extractor.features(split, np.array([9, 7, 5]), "key").values[[0, 2]], first[[2, 0]])
     replace(extractor, framing=Framing(28, 0.5)).features(split, np.array([5, 2]), "key")
     replace(extractor, fingerprint="other").features(split, np.array([5]), "key")
     assert seen == [3, 1, 2, 1]

@@ -28,7 +28,7 @@ _PROBED_IMAGES = 1000
 _WAY_OUT = "Give (images, labels), a Dataset of such pairs, or a dict of those under train, val and test."
 
 
-def _channels_last(image: Any) -> np.ndarray:
+def channels_last(image: Any) -> np.ndarray:
     """Return [height, width] or [height, width, 1, 3 or 4]."""
     if isinstance(image, Image.Image):
         return np.asarray(image if image.mode[0] in "IF" else as_rgb(image))
@@ -99,7 +99,7 @@ def _samples(
     for at in places:
         image, label, named_groups = split.item(at)
         groups = tuple((column, str(value)) for column, value in named_groups.items() if value is not None)
-        place, pixels = f"{name} image {at}", _channels_last(image)
+        place, pixels = f"{name} image {at}", channels_last(image)
         pixels = to_bytes(pixels, span) if pixels.dtype != np.uint8 or span[1] == 1 else pixels
         picture = as_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
         labels = _numbers(np.ravel(label), names, hot, place)
@@ -124,13 +124,13 @@ def array_listing(given: Any, root: Path) -> Listing:
     listing.splits_from = "the given names" * (len(splits) > 1)
     places = np.unique(np.linspace(0, len(train.images) - 1, _PROBED_IMAGES).astype(int)).tolist()
     shapes, low, high, kind = set(), np.inf, -np.inf, "u"
-    for pixels in (_channels_last(train.item(at)[0]) for at in places):
+    for pixels in (channels_last(train.item(at)[0]) for at in places):
         shapes.add(pixels.shape[:2])
         low, high, kind = np.fmin(low, np.nanmin(pixels)), np.fmax(high, np.nanmax(pixels)), pixels.dtype.kind
     span = (0, 1) if low >= 0 and high <= 1 else value_range(float(low), float(high), kind == "f")
     if span not in ((0, 1), (0, 255)):
         listing.notes.append(f"values from {span[0]:g} to {span[1]:g} are taken as black to white")
-    once, again = (_channels_last(train.item(0)[0]) for _ in range(2))
+    once, again = (channels_last(train.item(0)[0]) for _ in range(2))
     if not np.array_equal(once, again, equal_nan=kind == "f"):
         message = "the Dataset has random transforms, and one draw of each image is kept. Remove them: runs augment."
         warnings.warn(message, ScalingWarning, stacklevel=2)

@@ -58,6 +58,10 @@ class _Shard:
         self.digests = self.rows["digest"].to_numpy()
         self.pixels = _matrix(self.rows["pixels"]) if "pixels" in self.rows.schema.names else None
 
+    def file(self, row: int, root: Path) -> Path | None:
+        name = self.rows["file"][row].as_py()
+        return root / name.decode(errors="surrogateescape") if name and not self.rows["offset"][row].as_py() else None
+
     def content(self, row: int, root: Path) -> bytes:
         if (content := self.rows["content"][row].as_py()) is not None:
             return content
@@ -138,6 +142,14 @@ class StoredSplit:
             for place, row in zip(places, rows, strict=True):
                 found[place] = shard.content(row, self.root)
         return [with_8_bits(content, self._ranges) for content in found] if self._ranges else found
+
+    def files(self, indices: np.ndarray) -> list[Path | None]:
+        """Return each image's own file, or None for one inside a pack, an archive or a table."""
+        found: list[Path | None] = [None] * len(indices)
+        for shard, places, rows in () if self.raw else self._by_shard(indices):
+            for place, row in zip(places, rows, strict=True):
+                found[place] = shard.file(row, self.root)
+        return found
 
     def load(self, indices: np.ndarray, framing: Framing) -> torch.Tensor:
         if self.raw:

@@ -1,0 +1,99 @@
+"""What the loop needs of a question, whether it is about families from scratch or about pretrained backbones."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+from scaling.asking.answer import Answer
+from scaling.asking.runs import Runs
+from scaling.asking.score import Score
+from scaling.errors import LaunchError, located
+from scaling.laws.caution import Caution
+from scaling.models.latency import latency_seconds
+from scaling.study.answers import JOURNAL
+from scaling.study.damage import read_run
+from scaling.study.folder import Study, is_study
+from scaling.study.journal import Journal, Round, Trial
+from scaling.study.run import SEARCH_LABEL, Run
+from scaling.study.units import subset_size
+from scaling.tables.study_input import study_results
+from scaling.tables.table import Table
+from scaling.train.devices import default_device
+
+
+class Asked(ABC):
+    """A question with its data opened. The loop calls `settle`, `take_up`, `next_round` and `conclude` in turn."""
+
+    def __init__(self, runs: Runs, out: Path) -> None:
+        question = self.question = runs.question
+        self.runs = runs
+        self.out = out
+        with located("--subset"):
+            self.subsets = sorted({subset_size(subset, len(runs.source.train)) for subset in question.subsets})
+        self.score = Score.of(question.metric, runs.source)
+        self.tolerance = self.score.usual_tolerance if question.tolerance is None else question.tolerance
+
+    def open_journal(self, compared: Sequence[str]) -> None:
+        """Find the question's folder. `compared` has a name for each entrant, which changes when that does."""
+        name = self.question.folder_name(self.runs.source.fingerprint, self.subsets, compared, self.score.name)
+        self.folder = self.out / "asks" / name
+        self.journal = Journal.read(self.folder / JOURNAL)
+        self.cautions = self._about_changed_data()
+
+    def _about_changed_data(self) -> list[Caution]:
+        earlier = Study(self.out).runs() if is_study(self.out) and not self.journal.rounds else ()
+        fingerprints = {run.data_fingerprint for run in earlier if run.config.data == self.runs.common["data"]}
+        has_changed = fingerprints and self.runs.source.fingerprint not in fingerprints
+        return [Caution("data changed", {"data": self.runs.source.name})] if has_changed else []
+
+    def latency(self, run: Run) -> float:
+        """It is measured once and kept, so that a restart allows the same models."""
+        key = run.architecture.model_dump_json(exclude_defaults=True, exclude={"factory": {"files"}})
+        if key not in self.journal.latencies:
+            self.journal.latencies[key] = latency_seconds(run.architecture, default_device())
+        return self.journal.latencies[key]
+
+    def stored_run(self, trial: Trial) -> Run | None:
+        run = read_run(self.out / "runs" / trial.run_id) if trial.run_id else None
+        return run if run and run.id == trial.run_id else None
+
+    def table(self, trials: Sequence[Trial]) -> Table:
+        table = study_results(self.out, filter(None, map(self.stored_run, trials)))
+        if table.rows.empty:
+            raise LaunchError(f"none of the chosen settings trained to its end. `scaling status {self.out}` says why.")
+        families = table.rows["run_id"].map({trial.run_id: trial.family for trial in trials})
+        # A pretrained model may be set against others from scratch, if the user asks for both.
+        return table.with_rows(table.rows.drop(columns="stage").assign(sweep=SEARCH_LABEL, family=families))
+
+    def notes(self) -> list[str]:
+        """Return what was chosen for the user."""
+        notes = []
+        if self.score.is_lopsided and not self.question.metric:
+            notes.append("The classes are lopsided, so the score is balanced accuracy. --metric sets another.")
+        if limit := self.question.max_latency:
+            notes.append(f"Only models that take at most {1000 * limit:g} ms for an image here are tried.")
+        return notes
+
+    @abstractmethod
+    def settle(self, spend: float) -> None:
+        """Check the journal, and refuse a question that what there is to `spend` on training cannot answer."""
+
+    @abstractmethod
+    def take_up(self, study: Study) -> None:
+        """Use what the study has already, once the journal's runs have their scores."""
+
+    @abstractmethod
+    def learn_speed(self, study: Study) -> None:
+        """Take the speed from the latest rounds."""
+
+    @abstractmethod
+    def next_round(self, spend: float, left: float) -> Round | None:
+        """Return the runs to train next, or None when nothing more is worth doing with what is `left`."""
+
+    @abstractmethod
+    def purpose(self, chosen: Round) -> str:
+        """Return the words that follow "4 runs"."""
+
+    @abstractmethod
+    def conclude(self, trained_now: int) -> Answer:
+        """Return the answer, having written its record, its sweep and its report."""

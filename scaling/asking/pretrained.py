@@ -1,0 +1,359 @@
+"""A question about pretrained backbones: probe each at the cost that the spend affords, and fine-tune with the rest."""
+
+import hashlib
+import itertools
+import json
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from scaling.asking.answer import Answer
+from scaling.asking.asked import Asked
+from scaling.asking.backbones import COSTS, LAST_FINER_COST, Choice, choices_at, fetched_choices, lineups_of
+from scaling.asking.pretrained_answer import beats, conclude
+from scaling.asking.question import as_typed
+from scaling.asking.runs import Runs
+from scaling.asking.seeds import fresh_seeds
+from scaling.deploy.settings import temperature_of
+from scaling.errors import InputError, listed
+from scaling.families.family import Settings
+from scaling.study.answers import JOURNAL
+from scaling.study.damage import read_record
+from scaling.study.files import cache_dir, write_json
+from scaling.study.folder import Study
+from scaling.study.journal import FIRST_FRESH_SEED, Place, Round, Trial
+from scaling.sweep.wall_time import makespan
+from scaling.train.probing import USUAL_FOLDS
+
+# Features may take this share of what is left, and those of a larger backbone the second, so that it can be fine-tuned.
+_SHARE_FOR_FEATURES, _SHARE_FOR_LARGER = 0.85, 0.1
+# Work that was done is done again only at so many times its cost.
+_WORTH_REDOING = 2.5
+# Under so many validation images a score is not good to a point. The folds' work grows with images x classes.
+_FEW_VAL_IMAGES, _MOST_FOLDED_LOGITS = 1000, 1_000_000
+_TIMED_IMAGES = 32
+# Until a timing has run: the FLOPs a second of a core and of a card, and loading a photograph.
+_GUESSED_SPEEDS, _GUESSED_LOADING_SECONDS = {False: 5e10, True: 1e13}, 0.003
+# Loading a backbone, fitting a head, and saving.
+_RUN_SECONDS = 6
+# A step takes this many times as long as the forward pass alone.
+_STEP_PASSES = 3.6
+# AdamW's, with the layer-wise decay of ConvNeXt's and BEiT's fine-tuning. The first rate is tried if only one can be.
+_FINE_TUNE: Settings = {
+    "init": "probe",
+    "optimizer": "adamw",
+    "weight_decay": 0.01,
+    "layer_decay": 0.8,
+    "schedule": "cosine",
+}
+_RATES = (2e-4, 6e-4, 7e-5)
+_BATCH_SIZE = 32
+# Fine-tuning is for up to ten epochs, and is left out under two, or under 300 steps of a large data set.
+_MOST_EPOCHS, _FEWEST_EPOCHS, _FEWEST_STEPS = 10, 2, 300
+_MOST_SEEDS = 3
+_OWN_KEYS = {
+    "model",
+    "image_size",
+    "objective",
+    "folds",
+    "budget",
+    "max_val_images",
+    "lr",
+    "batch_size",
+    "warmup_steps",
+}
+_OWN_KEYS |= {"refit", "temperature", *_FINE_TUNE}
+
+
+class Pretrained(Asked):
+    """A trial's place has the FLOPs that one image may cost, where a search from scratch has a budget."""
+
+    def __init__(self, runs: Runs, out: Path) -> None:
+        super().__init__(runs, out)
+        question = self.question
+        if len(question.budgets) > 1:
+            raise InputError("with --pretrained, --budget only limits what one model may cost. Give one, or none.")
+        for key in question.settings.keys() & {"objective", "teacher", "folds"}:
+            raise InputError(f"--set {key}: `ask` chooses that for pretrained backbones. Leave it out.")
+        self.lineups = lineups_of(runs)
+        self.open_journal(["pretrained", *(lineup.identity for lineup in self.lineups)])
+        for lineup in self.lineups:
+            runs.models[lineup.family] = {"family": lineup.family}
+            if self.score.wants_balance and "balance_classes" not in question.settings:
+                runs.models[lineup.family]["balance_classes"] = True
+        source = runs.source
+        val_images = self.score.effective_images(source, runs.held_out_images("val")) or len(source.val)
+        is_affordable = len(source.train) * len(source.classes) <= _MOST_FOLDED_LOGITS
+        self._has_folds = val_images < _FEW_VAL_IMAGES and is_affordable
+        # For each family: the seconds to load an image, and those of a FLOP.
+        guess = _GUESSED_LOADING_SECONDS * source.encoded, 1 / _GUESSED_SPEEDS[runs.timings.on_gpu]
+        self._speeds = {lineup.family: guess for lineup in self.lineups}
+        self._is_timed = question.spend_unit == "seconds"
+
+    def _seconds(self, family: str, choice: Choice, images: float, passes: float = 1) -> float:
+        loading, of_a_flop = self._speeds[family]
+        return images * (loading + passes * choice.flops * of_a_flop)
+
+    def _price(self, cost: float, trained: float, scored: float, passes: float, runs: int = 1) -> float:
+        """Return what some runs of each family take of the spend, if they train on and score so many images."""
+        choices = choices_at(self.lineups, cost)
+        if not self._is_timed:
+            return runs * trained * min(3, passes) * sum(choice.flops for choice in choices.values())
+        lengths = [
+            _RUN_SECONDS + self._seconds(family, choice, trained, passes) + self._seconds(family, choice, scored)
+            for family, choice in choices.items()
+        ]
+        return makespan(lengths * runs, self.runs.workers)
+
+    def _probe_price(self, cost: float) -> float:
+        return self._price(
+            cost, self.subsets[-1] + self.runs.held_out_images("val"), self.runs.held_out_images("test"), 1
+        )
+
+    def _most_images(self, cost: float, passes: float) -> float:
+        """Return how many images `--budget` lets one model train on."""
+        if not self.question.budgets:
+            return math.inf
+        choices = choices_at(self.lineups, cost)
+        if self.question.budget_unit == "flops":
+            return self.question.budgets[0] / max(min(3, passes) * choice.flops for choice in choices.values())
+        return self.question.budgets[0] / max(self._seconds(*pair, 1, passes) for pair in choices.items())
+
+    def _is_quick_enough(self, cost: float) -> bool:
+        limit = self.question.max_latency
+        if not limit:
+            return True
+        runs = (self.runs.estimate(self.runs.keys(trial)) for trial in self._probes(cost, self.subsets[-1:]))
+        return all(self.latency(run) <= limit for run in runs)
+
+    def _affordable_cost(self, left: float) -> float | None:
+        """Return the most that an image may cost. Where that buys nothing more than a lower cost, it is the lower."""
+        best = None
+        for cost in COSTS:
+            share = _SHARE_FOR_FEATURES if cost <= LAST_FINER_COST else _SHARE_FOR_LARGER
+            images = self.subsets[-1] + (self.runs.held_out_images("val") if self._has_folds else 0)
+            if self._probe_price(cost) > share * left or self._most_images(cost, 1) < images:
+                break
+            if not self._is_quick_enough(cost):
+                break
+            if best is None or choices_at(self.lineups, cost) != choices_at(self.lineups, best):
+                best = cost
+        return best
+
+    def _probes(self, cost: float, subsets: Sequence[int]) -> list[Trial]:
+        trials = []
+        for subset in subsets:
+            for family, choice in fetched_choices(self.lineups, cost, self.runs).items():
+                settings: Settings = {"model": choice.model, "image_size": choice.side, "objective": "probe"}
+                if self._has_folds and subset == len(self.runs.source.train):
+                    settings["folds"] = USUAL_FOLDS
+                settings["budget"] = "1 epochs"
+                place = Place(cost, subset)
+                trials.append(
+                    Trial(family=family, settings=settings, place=place, seed=FIRST_FRESH_SEED, reason="a probe")
+                )
+        return trials
+
+    def _timings(self, cost: float) -> list[Trial]:
+        """Return a probe of a few images for each backbone that has not been timed."""
+        timed = {trial.settings["model"] for trial in self.journal.trials}
+        images = min(self.subsets[-1], _TIMED_IMAGES * (16 if self.runs.timings.on_gpu else 1))
+        trials = [trial for trial in self._probes(cost, [images]) if trial.settings["model"] not in timed]
+        for trial in trials:
+            trial.settings.pop("folds", None)
+            trial.settings["max_val_images"] = 4
+            trial.seed = 0
+            trial.reason = "to time the backbone"
+        return trials
+
+    @property
+    def _cost_record(self) -> Path:
+        """Where the cache says at which cost it has the features for such a question."""
+        shown = [self.question.settings.get(key) for key in ("image_size", "squash", "subset_seed")]
+        limits = [self.question.budgets, self.question.max_latency]
+        key = [self.runs.source.fingerprint, self.subsets[-1], [each.identity for each in self.lineups], shown, limits]
+        return cache_dir() / "features" / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.json"
+
+    def _cached_cost(self) -> float | None:
+        # A spend in FLOPs must end alike on every machine.
+        record = read_record(self._cost_record, cost=float) if self._is_timed else None
+        return record["cost"] if record and record["cost"] in COSTS else None
+
+    def _refusal(self, left: float) -> InputError:
+        question = self.question
+        least = COSTS[0]
+        if not self._is_quick_enough(least):
+            return InputError("no backbone meets --max-latency here, even at its lowest resolution. Raise the limit.")
+        if self._probe_price(least) <= _SHARE_FOR_FEATURES * left:
+            return InputError(
+                "--budget is too small for one pass of a backbone over the images. Raise it, or give none."
+            )
+        needed = 1.2 * (self._probe_price(least) / _SHARE_FOR_FEATURES + question.spend - left)
+        return InputError(
+            f'--spend "{as_typed(question.spend, question.spend_unit)}" is too small for one pass of the smallest '
+            f'backbones over the images. Give --spend "{as_typed(needed, question.spend_unit)}", or a smaller --subset.'
+        )
+
+    def planned_probes(self, spend: float) -> list[Trial]:
+        """Return the probes that a spend affords, by the guessed speed."""
+        if not (cost := self._affordable_cost(spend)):
+            raise self._refusal(spend)
+        return self._probes(cost, self.subsets)
+
+    @property
+    def cost(self) -> float | None:
+        """That of the latest probes."""
+        return max((trial.place.budget for trial in self.journal.trials if trial.is_fresh), default=None)
+
+    def _first_probes(self, left: float) -> Round | None:
+        """Return the round that starts on a higher cost, if the spend is worth one."""
+        reached = self.cost
+        cost = None if reached else self._cached_cost()
+        if not cost:
+            cost = self._affordable_cost(left)
+            if reached and (not cost or cost < _WORTH_REDOING * reached):
+                return None
+            if self.question.is_timed and (trials := self._timings(cost or COSTS[0])):
+                return Round(kind="timing", trials=trials)
+        if not cost:
+            raise self._refusal(left)
+        trials = self._probes(cost, self.subsets[-1:])
+        # A backbone that could not be had may leave nothing new at this cost.
+        is_new = any(trial.settings not in [done.settings for done in self.journal.trials] for trial in trials)
+        return Round(kind="seeds", trials=trials) if is_new else None
+
+    def trials_at(self, place: Place, family: str | None = None) -> list[Trial]:
+        rounds = (each for each in self.journal.rounds if each.kind != "timing")
+        return [t for each in rounds for t in each.trials if t.place == place and family in (None, t.family)]
+
+    def _variants(self, rates: int) -> list[Settings]:
+        """Return the settings to fine-tune with: some rates, and all of the values that `--set` lists."""
+        options = {key: values for key, values in self.question.listed.items() if key != "image_size"}
+        if "lr" not in self.question.settings:
+            options["lr"] = list(_RATES[:rates])
+        return [dict(zip(options, values, strict=True)) for values in itertools.product(*options.values())]
+
+    def _fine_tuning_plan(self, place: Place, left: float) -> tuple[list[Settings], int] | None:
+        """Return the variants and the images that each trains on, leaving as much for the fresh seeds."""
+        scored = self.runs.held_out_images("val") + self.runs.held_out_images("test") / 2
+        most = min(
+            max(_MOST_EPOCHS * place.subset, _FEWEST_STEPS * _BATCH_SIZE / 3),
+            self._most_images(place.budget, _STEP_PASSES),
+        )
+        fewest = min(_FEWEST_EPOCHS * place.subset, _FEWEST_STEPS * _BATCH_SIZE)
+        # Several rates are worth more than the second half of the length.
+        for rates, seeds, least in ((len(_RATES), 2, max(fewest, most / 2)), (1, 1, fewest)):
+            variants = self._variants(rates)
+            images = most
+            while images >= least:
+                prices = (
+                    self._price(place.budget, images, scored, _STEP_PASSES, runs) for runs in (len(variants), seeds)
+                )
+                if sum(prices) <= left:
+                    return variants, int(images)
+                images *= 0.9
+        return None
+
+    def _fine_tunes(self, place: Place, left: float) -> Iterator[Trial]:
+        plan = None if self.question.fixed.get("freeze") == "body" else self._fine_tuning_plan(place, left)
+        done = [run for trial in self.trials_at(place) if not trial.is_fresh and (run := self.stored_run(trial))]
+        if not plan or plan[1] < _WORTH_REDOING * max((run.images_seen for run in done), default=0):
+            return
+        variants, images = plan
+        batch_size = self.question.fixed.get("batch_size", _BATCH_SIZE)
+        steps = math.ceil(images / batch_size)
+        usual = _FINE_TUNE | {"batch_size": batch_size, "warmup_steps": math.ceil(steps / 10)}
+        if "recipe" in self.question.fixed:
+            usual = {key: usual[key] for key in ("init", "batch_size", "warmup_steps")}
+        usual = {key: value for key, value in usual.items() if key not in self.question.fixed}
+        for probe in (trial for trial in self.trials_at(place) if "objective" in trial.settings):
+            start = {key: probe.settings[key] for key in ("model", "image_size")} | {"budget": f"{steps} steps"}
+            for variant in variants:
+                yield Trial(family=probe.family, settings=start | usual | variant, place=place, reason="a fine-tune")
+
+    def pick(self, place: Place, family: str) -> Trial:
+        """Return the best fine-tune if it clearly beats the probe on the validation images, and else the probe."""
+        probe, *others = self.trials_at(place, family)
+        tuned = [trial for trial in others if not trial.is_fresh and math.isfinite(trial.score)]
+        best = max(tuned, key=lambda trial: trial.score, default=None)
+        return best if best and beats(self, best, probe) else probe
+
+    def tested(self, pick: Trial) -> list[Trial]:
+        """Return the runs that give a pick its test score."""
+        fresh = [trial for trial in self.trials_at(pick.place, pick.family) if trial.is_fresh]
+        return [trial for trial in fresh if trial.settings.items() >= pick.settings.items()]
+
+    def _fresh_seeds(self, place: Place, left: float) -> list[Trial]:
+        picks = [self.pick(place, family) for family in dict.fromkeys(t.family for t in self.trials_at(place))]
+        untested = [(pick, run) for pick in picks if not self.tested(pick) and (run := self.stored_run(pick))]
+        trials = []
+        for pick, run in untested:
+            scored = self.runs.held_out_images("val") + self.runs.held_out_images("test")
+            prices = (
+                self._price(place.budget, run.images_seen, scored, _STEP_PASSES, n) for n in range(2, _MOST_SEEDS + 1)
+            )
+            seeds = fresh_seeds(pick, range(1 + sum(price <= left for price in prices)), "it beat its probe")
+            if "folds" in self.trials_at(place, pick.family)[0].settings and not run.config.early_stopping:
+                refit = {"refit": True, "temperature": temperature_of(self.out / "runs" / run.id)}
+                seeds = [seed.model_copy(update={"settings": seed.settings | refit}) for seed in seeds]
+            trials += seeds
+        return trials
+
+    @property
+    def goals(self) -> list[Place]:
+        return [Place(self.cost or 0, subset) for subset in self.subsets]
+
+    def next_round(self, spend: float, left: float) -> Round | None:
+        if chosen := self._first_probes(left):
+            return chosen
+        # These read the features of the largest subset.
+        if lacking := [goal.subset for goal in self.goals if not self.trials_at(goal)]:
+            return Round(kind="seeds", trials=self._probes(self.goals[0].budget, lacking))
+        with suppress(OSError):
+            write_json(self._cost_record, {"cost": self.cost})
+        share = left / len(self.goals)
+        if trials := [trial for goal in self.goals for trial in self._fresh_seeds(goal, share)]:
+            return Round(kind="seeds", trials=trials)
+        trials = [trial for goal in self.goals for trial in self._fine_tunes(goal, share)]
+        return Round(kind="search", trials=trials) if trials else None
+
+    def purpose(self, chosen: Round) -> str:
+        models = dict.fromkeys(f"{t.settings['model']} at {t.settings['image_size']} px" for t in chosen.trials)
+        verb = (
+            "probe" if "objective" in chosen.trials[0].settings else "test" if chosen.kind == "seeds" else "fine-tune"
+        )
+        return f"to {'time' if chosen.kind == 'timing' else verb} {listed(models, 'and')}"
+
+    def settle(self, spend: float) -> None:
+        """A journal may be someone else's, and must name no model or key that this command does not."""
+        models = {(each.family, backbone.model) for each in self.lineups for backbone in each.backbones}
+        for trial in self.journal.trials:
+            settings = trial.settings
+            is_listed = all(
+                value in self.question.listed.get(key, ()) for key, value in settings.items() if key not in _OWN_KEYS
+            )
+            is_ours = (trial.family, settings.get("model")) in models and settings.get("objective", "probe") == "probe"
+            if not (is_listed and is_ours):
+                raise InputError(
+                    f"{self.folder / JOURNAL} is of another question. Delete it: the search starts anew, and its "
+                    "runs count."
+                )
+
+    def take_up(self, study: Study) -> None:
+        if self.cost:
+            fetched_choices(self.lineups, self.cost, self.runs)
+
+    def learn_speed(self, study: Study) -> None:
+        for trial in self.journal.trials:
+            run = self.stored_run(trial)
+            if run and run.is_probe and trial.family in self._speeds and (result := study.result(run)):
+                seconds = 1 / result["metrics"]["images_per_second"]
+                loading = seconds * result["metrics"]["data_wait_share"]
+                self._speeds[trial.family] = loading, (seconds - loading) / run.forward_flops
+
+    def notes(self) -> list[str]:
+        return [*super().notes(), "The cost of pre-training is not counted."]
+
+    def conclude(self, trained_now: int) -> Answer:
+        return conclude(self, trained_now)

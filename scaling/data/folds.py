@@ -1,0 +1,33 @@
+"""Cutting a source's training and validation images into folds, for cross-validation."""
+
+import warnings
+
+import numpy as np
+
+from scaling.data.keyed_random import key, permute
+from scaling.data.source import TEST, TRAIN, VAL, Source
+
+_ROLES = {"train": TRAIN, "val": VAL, "test": TEST}
+
+
+def groups_of(source: Source, indices: dict[str, np.ndarray]) -> np.ndarray:
+    """Return a number from 0 for some images of some splits, one split after the other. Related images share it."""
+    if source.relations is None:
+        return np.arange(sum(map(len, indices.values())))
+    rows = np.concatenate([source.rows(_ROLES[split])[some] for split, some in indices.items()])
+    return np.unique(source.relations.groups[rows], return_inverse=True)[1]
+
+
+def fold_of_each(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """Return each image's fold. A group stays in one, and each has about its share of every class."""
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    count = int(groups.max()) + 1
+    shuffled_groups = permute(groups, count, key("folds", seed))
+    splitter = StratifiedGroupKFold(max(2, min(folds, count, np.bincount(labels).max())))
+    fold_of = np.zeros(len(labels), int)
+    # A class with fewer images than folds is simply missing from some.
+    with warnings.catch_warnings(action="ignore"):
+        for fold, (_, held_out) in enumerate(splitter.split(labels, labels, shuffled_groups)):
+            fold_of[held_out] = fold
+    return np.unique(fold_of, return_inverse=True)[1]

@@ -1,0 +1,87 @@
+"""What a finished run answers for the images that it did not learn from."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from scaling.data.source import Source
+from scaling.data.transforms.augment import evaluation_framing
+from scaling.data.transforms.resizing import normalise
+from scaling.deploy.labelling import probabilities_of
+from scaling.deploy.settings import temperature_of
+from scaling.models.fast import speed_up
+from scaling.models.trained import load_trained
+from scaling.study.damage import LOGITS
+from scaling.study.run import Run
+from scaling.train.devices import default_device
+from scaling.train.probing import scored_indices
+
+_PIXELS_PER_BATCH = 4 * 224**2
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The images at some `indices` of a split: their padded `labels`, and `logits` and calibrated `probabilities`."""
+
+    indices: np.ndarray
+    labels: np.ndarray
+    logits: np.ndarray
+    probabilities: np.ndarray
+
+    @property
+    def predicted(self) -> np.ndarray:
+        return self.logits.argmax(axis=1)
+
+    @property
+    def is_wrong(self) -> np.ndarray:
+        return (self.labels != self.predicted[:, None]).all(axis=1)
+
+
+def stored_logits(folder: Path) -> dict[str, torch.Tensor]:
+    """Return those that a run kept, by split. A cross-validated probe has them for its training images too."""
+    with suppress(OSError, safetensors.SafetensorError):
+        return safetensors.torch.load_file(folder / LOGITS)
+    return {}
+
+
+@torch.no_grad()
+def _computed_logits(folder: Path, run: Run, source: Source, indices: dict[str, np.ndarray]) -> dict[str, torch.Tensor]:
+    device = default_device()
+    network = load_trained(folder).network()
+    network = (network if run.codes else speed_up(network)).to(device)
+    framing = evaluation_framing(run)
+    size = min(256, max(1, _PIXELS_PER_BATCH // framing.size**2))
+    logits = {}
+    for name, wanted in indices.items():
+        split = getattr(source, name)
+        batches = (split.load(wanted[at : at + size], framing).to(device) for at in range(0, len(wanted), size))
+        with torch.autocast(device.type, torch.bfloat16, enabled=run.config.precision == "bf16"):
+            logits[name] = torch.cat(
+                [network(normalise(split.render(each, framing))).float().cpu() for each in batches]
+            )
+    return logits
+
+
+def held_out_answers(folder: Path, run: Run, source: Source, splits: list[str]) -> dict[str, HeldOut]:
+    """Return the answers on those of some splits that were held out. The model is run only where none are stored."""
+    logits = stored_logits(folder)
+    indices = scored_indices(run, source)
+    unseen = ["test"] if run.refit_images else ["val", "test"]
+    lacking = {name: indices[name] for name in unseen if name in splits and name in indices and name not in logits}
+    if lacking:
+        logits |= _computed_logits(folder, run, source, lacking)
+    config = {"loss": run.config.loss, "temperature": temperature_of(folder)}
+    return {
+        name: HeldOut(
+            indices[name],
+            getattr(source, name).labels(indices[name]),
+            logits[name].numpy(),
+            probabilities_of(logits[name], config).numpy(),
+        )
+        for name in splits
+        if name in logits
+    }

@@ -1,0 +1,90 @@
+"""Comparing a few models by their answers on the same held-out images, with a paired bootstrap over those images."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from scaling.laws.estimate import KNOWN, Estimate
+
+# In place of "test/", for a score over cross-validated images and the test images together.
+HELD_OUT = "held_out/"
+_DRAWS = 400
+
+
+@dataclass(frozen=True)
+class Answers:
+    """One model's `probabilities` [images, classes]. `labels` has the one that counts for each image."""
+
+    labels: np.ndarray
+    predicted: np.ndarray
+    probabilities: np.ndarray
+    losses: np.ndarray
+
+
+def _aurocs(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    order = np.argsort(scores)
+    ties = np.unique(scores[order], return_index=True)[1]
+    positives = np.add.reduceat((weights * is_positive)[:, order], ties, axis=1)
+    negatives = np.add.reduceat((weights * ~is_positive)[:, order], ties, axis=1)
+    beaten = negatives.cumsum(axis=1) - negatives / 2
+    return (positives * beaten).sum(axis=1) / positives.sum(axis=1) / negatives.sum(axis=1)
+
+
+def _scores(answers: Answers, metric: str | int, weights: np.ndarray) -> np.ndarray:
+    """Return a score under each of some [draws, images] weights. A number stands for the recall of that class."""
+    labels = answers.labels
+    is_right = labels == answers.predicted
+    if metric in ("accuracy", "loss"):
+        return weights @ (answers.losses if metric == "loss" else is_right) / weights.sum(axis=1)
+    by_class = []
+    for each in [metric] if isinstance(metric, int) else np.unique(labels):
+        members = labels == each
+        hits = weights[:, members & is_right].sum(axis=1)
+        images = weights[:, members].sum(axis=1)
+        if metric == "auroc":
+            by_class.append(_aurocs(members, answers.probabilities[:, each], weights))
+        elif metric == "f1":
+            by_class.append(2 * hits / (images + weights[:, answers.predicted == each].sum(axis=1)))
+        else:
+            by_class.append(hits / images)
+    return np.mean(by_class, axis=0)
+
+
+class Bootstrap:
+    """Scores on some images, in which related ones share a number in `groups`.
+
+    Groups get random weights (Rubin's Bayesian bootstrap), so that no draw loses a rare class altogether.
+    """
+
+    def __init__(self, metric: str | int, labels: np.ndarray, groups: np.ndarray) -> None:
+        self._metric = metric
+        count = int(groups.max()) + 1
+        draws = np.random.default_rng(0).standard_exponential((_DRAWS, count), np.float32)
+        self._weights = np.vstack([np.ones(count, np.float32), draws])[:, groups]
+        # The groups of each class that the score is a mean over.
+        classes = np.zeros_like(labels) if metric in ("accuracy", "loss") else labels
+        counted = [metric] if isinstance(metric, int) else np.unique(classes)
+        sizes = np.array([len(np.unique(groups[classes == each])) for each in counted])
+        # As in Agresti's intervals, a class that is always right does not count as certain.
+        self._floor = 0.0 if metric == "loss" else float((1 / (sizes + 2) ** 2).sum() / len(sizes) ** 2)
+        self._degrees_of_freedom = max(1.0, (1 / sizes).sum() ** 2 / (1 / sizes**3).sum() - 1)
+
+    def draws(self, seeds: list[Answers]) -> np.ndarray:
+        """Return [seeds, 1 + draws]: each seed's score, and then that under each draw."""
+        return np.array([_scores(answers, self._metric, self._weights) for answers in seeds])
+
+    def _of_images(self, means: np.ndarray) -> Estimate:
+        return Estimate(float(means[0]), float(means[1:].var()) + self._floor, self._degrees_of_freedom)
+
+    def score(self, draws: np.ndarray) -> Estimate:
+        return self._of_images(draws.mean(axis=0)).widened(*_of_seeds(draws))
+
+    def lead(self, ahead: np.ndarray, behind: np.ndarray) -> Estimate:
+        paired = self._of_images(ahead.mean(axis=0) - behind.mean(axis=0))
+        return paired.widened(*_of_seeds(ahead)).widened(*_of_seeds(behind))
+
+
+def _of_seeds(draws: np.ndarray) -> tuple[float, float]:
+    """Return the variance of the mean over seeds, and its degrees of freedom. One seed stands for itself alone."""
+    seeds = len(draws)
+    return (float(draws[:, 0].var(ddof=1)) / seeds, seeds - 1) if seeds > 1 else (0.0, KNOWN)

@@ -1,0 +1,32 @@
+"""Temperature scaling (Guo et al. 2017): one number that divides the logits, so that probabilities come true."""
+
+import numpy as np
+import torch
+from scipy.interpolate import CubicSpline
+
+from scaling.train.scoring import image_losses
+
+# Losses are summed at these, so that batches and ranks need not keep their logits.
+LOG_TEMPERATURES = np.linspace(-5, 3, 25)
+_MOST_VALUES = 2**22
+
+
+def losses_by_temperature(logits: torch.Tensor, targets: torch.Tensor, loss: str, images: int) -> torch.Tensor:
+    """Return [temperatures, batch] losses of some of a split's `images`."""
+    # As in Platt's scaling, a few images that are all right do not prove certainty.
+    smoothing = 1 / (images + 2)
+    temperatures = torch.tensor(np.exp(LOG_TEMPERATURES), dtype=torch.float32, device=logits.device)
+    losses = []
+    for some in temperatures.split(max(1, _MOST_VALUES // max(1, logits.numel()))):
+        scaled = (logits / some[:, None, None]).flatten(0, 1)
+        losses.append(image_losses(scaled, targets.repeat(len(some), 1), loss, smoothing).view(len(some), len(logits)))
+    return torch.cat(losses)
+
+
+def best_temperature(summed_losses: np.ndarray) -> float:
+    """Return the likeliest temperature. A prior, of a factor e either way, steadies it on a handful of images."""
+    if not np.isfinite(summed_losses).all():
+        return 1.0
+    finer = np.linspace(LOG_TEMPERATURES[0], LOG_TEMPERATURES[-1], 801)
+    log_posterior = -np.exp(CubicSpline(LOG_TEMPERATURES, np.log(summed_losses + 1e-9))(finer)) - finer**2 / 2
+    return float(f"{np.exp(finer[log_posterior.argmax()]):.3g}")

@@ -1,0 +1,132 @@
+"""Scoring a model's logits on a held-out split, and keeping what a finished run has found."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from scaling.data.copies import overlap_of_test
+from scaling.data.description import describe
+from scaling.data.source import Source, capped_indices
+from scaling.models.trained import Weights
+from scaling.study.damage import CALIBRATION, CONFUSIONS, DATA, LOGITS, WEIGHTS
+from scaling.study.files import replacing, write_json
+from scaling.study.folder import Row, Study, record_right_answers, record_test_groups
+from scaling.study.overlap import GROUPS, LEAKED, SHARED_GROUP
+from scaling.study.run import Run
+from scaling.train import ranks
+from scaling.train.calibration import LOG_TEMPERATURES, best_temperature, losses_by_temperature
+from scaling.train.devices import sum_dtype
+from scaling.train.scoring import mean_scores, right_answers, score_sums
+from scaling.train.tally import Tally, confusions
+
+# Where the images lie in their split, their logits, and their targets.
+Answers = tuple[slice, torch.Tensor, torch.Tensor]
+# A pretrained model is slow to run again, so its logits are kept: up to 64 MB of them.
+_MOST_KEPT_LOGITS = 2**24
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`scores` are the accuracy and the loss, which a history has too, and `further` those that only a result has.
+
+    For each image there is whether it was `right`, and the class that it was `given`. On validation data the
+    `temperature` is the one that fits best.
+    """
+
+    scores: Row
+    further: Row
+    labels: np.ndarray
+    right: np.ndarray
+    given: np.ndarray
+    temperature: float
+    logits: torch.Tensor | None
+
+
+def evaluate(
+    batches: Iterable[Answers],
+    name: str,
+    labels: np.ndarray,
+    run: Run,
+    classes: tuple[str, ...],
+    device: torch.device,
+    temperature: float = 1.0,
+) -> Evaluation:
+    """Score the split `val` or `test`, which has some padded `labels`. Every rank calls this with its own batches."""
+    loss = run.config.loss
+    sums = torch.zeros(3, dtype=sum_dtype(device), device=device)
+    by_temperature = torch.zeros(len(LOG_TEMPERATURES), dtype=sum_dtype(device), device=device)
+    answers = torch.zeros(2, len(labels), device=device)
+    tally = Tally(len(classes), loss, device, temperature)
+    keeps_logits = run.start and ranks.world_size() == 1 and len(labels) * len(classes) <= _MOST_KEPT_LOGITS
+    kept = []
+    for places, logits, targets in batches:
+        logits = logits[: len(targets)].float()
+        sums += score_sums(logits, targets, loss)
+        tally.add(logits, targets)
+        answers[0, places] = right_answers(logits, targets)
+        answers[1, places] = logits.argmax(dim=1)
+        if name == "val":
+            by_temperature += losses_by_temperature(logits, targets, loss, len(labels)).sum(dim=1)
+        if keeps_logits:
+            kept.append(logits.cpu())
+    right, given = np.array(ranks.summed(answers), int)
+    # Of an image's several labels, the one that it was given counts, or else its first.
+    counted = np.where(right, given, labels[:, 0])
+    return Evaluation(
+        scores=mean_scores(ranks.summed(sums), name),
+        further=tally.scores(name, counted, given, classes),
+        labels=counted,
+        right=right,
+        given=given,
+        temperature=best_temperature(np.array(ranks.summed(by_temperature))) if name == "val" else temperature,
+        logits=torch.cat(kept) if kept else None,
+    )
+
+
+def _groups_of_test(run: Run, source: Source) -> np.ndarray:
+    scored = capped_indices(source.test, run.config.max_test_images)
+    return np.unique(overlap_of_test(source).groups[scored], return_inverse=True)[1]
+
+
+def metrics_of_test(test: Evaluation, run: Run, source: Source) -> Row:
+    """Return the test scores, and count what the scored images have in common with other splits."""
+    overlap = overlap_of_test(source)
+    scored = capped_indices(source.test, run.config.max_test_images)
+    counts: Row = {"test/images": len(scored), LEAKED: int(overlap.is_copy[scored].sum())}
+    if shared := int(overlap.shares_group[scored].sum()):
+        counts[SHARED_GROUP] = shared
+    if (groups := int(_groups_of_test(run, source).max()) + 1) < len(scored):
+        counts[GROUPS] = groups
+    return test.scores | counts | test.further
+
+
+@dataclass(frozen=True)
+class Finished:
+    """What a run leaves beside its weights. `logits` are by split, of images that the model did not learn from."""
+
+    metrics: Row
+    history: list[Row]
+    temperature: float
+    test: Evaluation | None
+    logits: dict[str, torch.Tensor]
+
+    def record(self, study: Study, run: Run, source: Source, weights: Weights, provenance: dict[str, object]) -> None:
+        folder = study.run_dir(run)
+        for name, tensors in ((WEIGHTS, weights), (LOGITS, self.logits)):
+            if tensors:
+                with replacing(folder / name) as partial:
+                    partial.write_bytes(safetensors.torch.save(tensors))
+        study.write_history(run, self.history)
+        write_json(folder / DATA, describe(source))
+        write_json(folder / CALIBRATION, {"temperature": self.temperature})
+        if test := self.test:
+            wrong = test.right == 0
+            record_right_answers(folder, test.right.tolist())
+            mistakes = confusions(test.labels[wrong], test.given[wrong], source.classes)
+            write_json(folder / CONFUSIONS, {"mistakes": mistakes})
+            if GROUPS in self.metrics:
+                record_test_groups(folder, _groups_of_test(run, source).tolist())
+        study.finish(run, self.metrics, provenance)
