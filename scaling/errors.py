@@ -15,6 +15,10 @@ class InputError(ValueError):
         return harmless(super().__str__())
 
 
+class BudgetTooSmall(InputError):
+    """A budget that pays for less than one step."""
+
+
 class LaunchError(RuntimeError):
     """Workers cannot start or be submitted. No run is at fault."""
 
@@ -32,7 +36,7 @@ def located(place: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+        raise type(error)(f"{place}: {error}") from None
 
 
 class Problems:

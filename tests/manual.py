@@ -18,7 +18,7 @@ SMALLER = {
     r'--budget "\S+ flops"': '--budget "5e8 flops"',
     r'(ask cifar10-jpeg.*--spend) "\S+ flops"': r'\1 "3e10 flops" --set batch_size=8',
     r'--spend "1e17 flops"': '--spend "1e12 flops"',
-    r'(ask .*resnet18.*--spend) "\d+ minutes"': r'\1 "1.5e12 flops"',
+    r'(ask .*--pretrained --spend) "\d+ minutes"': r'\1 "2e11 flops"',
     r'--spend "\d+ minutes"': '--budget "5e8 flops" --spend "8e9 flops" --set batch_size=8',
     r"run (shapes-8?gpu|imagenet) .*": rf"\g<0> {_TWO_STEPS} {_SMALL_MODELS}",
     r"run \S+-laptop .*": rf"\g<0> {_TWO_STEPS}",

@@ -48,7 +48,7 @@ def small_study(tmp_path_factory):
 def run(line, folder):
     program, *words = words_of(line)
     cluster = {"SLURM_CONF": os.environ.get("SCALING_TEST_SLURM")} if "--slurm" in words else {}
-    downloads = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"} if re.search("timm:|hf:", line) else {}
+    downloads = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"} if re.search("timm:|hf:|--pretrained", line) else {}
     return command(*words, program=program, cwd=folder, env=cluster | downloads).stdout
 
 

@@ -7,7 +7,7 @@ from scaling.asking.entrants import FEWEST_STEPS, Entrant
 from scaling.asking.question import YEAR_SECONDS, Question, as_typed
 from scaling.asking.runs import Runs
 from scaling.asking.seeds import fresh_seeds
-from scaling.errors import InputError
+from scaling.errors import BudgetTooSmall, InputError
 from scaling.study.journal import Place, Trial
 from scaling.study.units import format_duration
 
@@ -45,10 +45,8 @@ class Ladder:
     def _recipe(self, entrant: Entrant, place: Place, fewest_steps: int) -> Trial | None:
         try:
             trial = entrant.trial(entrant.starts(place)[0], place)
-        except InputError as error:
-            if "less than one step" in str(error):
-                return None
-            raise
+        except BudgetTooSmall:
+            return None
         return trial if trial and self._runs.estimate(self._runs.keys(trial)).steps >= fewest_steps else None
 
     def _recipes(self, budget: float, subsets: Sequence[int], fewest_steps: int = FEWEST_STEPS) -> list[Trial]:

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Literal
 
-from scaling.errors import InputError, shown
+from scaling.errors import BudgetTooSmall, InputError, shown
 
 Unit = Literal["flops", "images", "epochs", "steps", "seconds"]
 
@@ -67,7 +67,7 @@ class Budget:
             "seconds": Fraction(step_seconds),
         }[self.unit]
         if self.amount < per_step:
-            raise InputError(
+            raise BudgetTooSmall(
                 f"budget {float(self.amount):g} {self.unit} is less than one step, which takes "
                 f"{float(per_step):.4g} {self.unit} at batch_size {batch_size}. Raise the budget or lower batch_size."
             )
