@@ -61,7 +61,9 @@ def by_tpe(family: str, arguments: argparse.Namespace, pool: scaling.WorkerPool)
                 for key, value in proposal.params.items()
             }
             if trial := entrant.trial(entrant.repaired(settings, settings), place):
-                asked.append((proposal, runs.keys(trial)))
+                keys = runs.keys(trial)
+                del keys["transfer"]
+                asked.append((proposal, keys))
             else:
                 study.tell(proposal, 0)
         scores = scores_of([keys for _, keys in asked], "val/accuracy", arguments, pool)

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from scaling.asking.effects import Effect
 from scaling.errors import listed
 from scaling.families import family_name
 from scaling.laws.caution import Caution
 from scaling.laws.comparison import Comparison, Standing
 from scaling.laws.decision import ALONE, NOTHING_LEARNT, WINNER, WITHIN_TOLERANCE
+from scaling.laws.growth_words import growth_sections
 from scaling.laws.summaries import decision_lines, score_format, verdict
 from scaling.printing import Printable, aligned, as_html, under_headings
 from scaling.study.units import format_count, format_duration, format_flops
@@ -32,6 +34,7 @@ class Pick:
 
     `validation` is their score in the search, and `recipe_validation` that of the recipe. `neighbours` differ from them
     in one `key`. A family that is not `tuned` may have a `remaining_gain`, which is None where it is not known.
+    `search_scores` are those of all the settings tried here, in their order.
     """
 
     settings: dict[str, Any]
@@ -42,6 +45,7 @@ class Pick:
     validation: float | None = None
     recipe_validation: float | None = None
     neighbours: list[dict[str, Any]] = field(default_factory=list)
+    search_scores: list[float | None] = field(default_factory=list)
 
     @property
     def is_probe(self) -> bool:
@@ -161,6 +165,9 @@ class Answer(Printable):
     cautions: list[Caution] = field(default_factory=list)
     families: list[dict[str, Any]] = field(default_factory=list)
     advice: str = ""
+    methods: str = ""
+    spaces: dict[str, dict[str, str]] = field(default_factory=dict)
+    effects: list[Effect] = field(default_factory=list)
 
     @property
     def stopped(self) -> str:
@@ -187,6 +194,7 @@ class Answer(Printable):
         return vars(self) | {
             "answers": [finding.to_dict() for finding in self.answers],
             "cautions": list(map(asdict, self.cautions)),
+            "effects": list(map(asdict, self.effects)),
             "warnings": self.warnings,
             "stopped": self.stopped,
         }
@@ -250,12 +258,13 @@ class Answer(Printable):
         verdicts = [f"{self.heading(each)}: {' '.join(each.verdict_lines())}" for each in reversed(self.answers)]
         return as_html(verdicts, self.to_frame(), [*self.warnings, f"The report: {self.report}", self.advice])
 
-    def sections(self) -> dict[str, list[str]]:
+    def sections(self, growth: dict[str, list[str]]) -> dict[str, list[str]]:
         """Return all but the paths, as lines under headings. The largest budget and subset come first."""
         sections = {self.heading(finding): finding.lines() for finding in reversed(self.answers)}
         spent = f"{format_flops(self.spent_flops)} FLOPs and {format_duration(self.spent_seconds)}"
         sections |= {
             "How it changes": list(self._trends()),
+            **growth,
             "Warnings": self.warnings,
             "The search": [
                 f"It started from {self.recipe}.",
@@ -274,5 +283,6 @@ class Answer(Printable):
             usage = f"To label images with it: scaling predict {shlex.quote(last.model)} IMAGES"
             mistakes = f"To see what it gets wrong: scaling mistakes {shlex.quote(last.model)}"
             files = [f"The leader's model: {last.model}", usage, mistakes, *files]
-        sections = (self._overview() if self._is_grid else {}) | self.sections() | {"Files": files}
+        growth = growth_sections(last.comparison, family_name)
+        sections = (self._overview() if self._is_grid else {}) | self.sections(growth) | {"Files": files}
         return under_headings(sections | {self.advice: []} if self.advice else sections)

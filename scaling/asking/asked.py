@@ -91,6 +91,10 @@ class Asked(ABC):
         """Return the runs to train next, or None when nothing more is worth doing with what is `left`."""
 
     @abstractmethod
+    def budget_words(self, budget: float) -> str:
+        """Write a place's budget with its unit."""
+
+    @abstractmethod
     def purpose(self, chosen: Round) -> str:
         """Return the words that follow "4 runs"."""
 

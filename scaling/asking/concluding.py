@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from threadpoolctl import threadpool_limits
 
 from scaling.asking.answer import Answer, Finding, Pick
+from scaling.asking.effects import effects_of
+from scaling.asking.methods import methods_of, spaces_of
 from scaling.asking.question import as_typed
 from scaling.asking.recording import record_answer
 from scaling.asking.seeds import Verdict
@@ -17,7 +19,8 @@ from scaling.laws.cautions import cautions_about_classes
 from scaling.laws.comparison import Comparison
 from scaling.laws.decision import NOTHING_LEARNT
 from scaling.laws.estimate import known
-from scaling.study.journal import Place
+from scaling.laws.growth import growth_of
+from scaling.study.journal import Place, Trial
 from scaling.tables.columns import COSTS
 
 if TYPE_CHECKING:
@@ -49,10 +52,11 @@ def _pick(setup: "Setup", tuning: Tuning, verdict: Verdict) -> Pick:
         recipe_validation=known(sign * recipe.score),
         neighbours=[
             {"key": each.key, "value": trial.settings[each.key], "validation": known(sign * trial.score)}
-            | {"run_id": trial.run_id}
+            | {"side": each.side, "run_id": trial.run_id}
             for each in tuning.neighbours(goal)
             if each.is_measured and (trial := each.trial)
         ],
+        search_scores=[known(sign * trial.score) for trial in tuning.at(goal)],
     )
 
 
@@ -109,8 +113,19 @@ def _with_crossings(setup: "Setup", verdict: Verdict, verdicts: Sequence[Verdict
     return comparison
 
 
+def _runs_on(setup: "Setup", subset: int, verdicts: Sequence[Verdict]) -> list[Trial]:
+    """Return the search's runs on a subset, and the fresh seeds of its present picks."""
+    searched = [trial for trial in setup.search.trials if not trial.is_fresh]
+    tested = [trial for verdict in verdicts for trial in verdict.trials]
+    return [trial for trial in (*searched, *tested) if trial.place.subset == subset]
+
+
 def _finding(setup: "Setup", tunings: Sequence[Tuning], verdict: Verdict, verdicts: Sequence[Verdict]) -> Finding:
     comparison = _with_crossings(setup, verdict, verdicts)
+    if len(verdicts) > 1 and verdict.goal.budget == verdicts[-1].goal.budget:
+        comparison = replace(
+            comparison, growth=growth_of(setup.contest(_runs_on(setup, verdict.goal.subset, verdicts)))
+        )
     about_tuning = [caution for tuning in tunings for caution in _about_tuning(setup, tuning, verdict.goal)]
     leaders = (trial for trial in verdict.trials if trial.run_id in comparison.ranking[0].run_ids)
     model = max(leaders, key=lambda trial: trial.score)
@@ -148,6 +163,17 @@ def conclude(setup: "Setup", trained_now: int) -> Answer:
     is_slow = setup.question.is_timed and setup.runs.source.encoded and waiting > _MOSTLY_LOADING
     if is_slow and slow_loading not in setup.cautions:
         setup.cautions.append(slow_loading)
-    answer = record_answer(setup, findings, tested, trained_now, setup.recipe_words, _advice(setup))
-    write_answer_page(answer, tested_table, setup.table(search.trials), setup.out / "report")
+    answer = record_answer(
+        setup,
+        findings,
+        tested,
+        trained_now,
+        setup.recipe_words,
+        advice=_advice(setup),
+        methods=methods_of(setup, findings),
+        spaces=spaces_of(setup),
+        effects=[effect for tuning in tunings for effect in effects_of(tuning, setup.score.sign)],
+    )
+    every_run = [trial for subset in setup.subsets for trial in _runs_on(setup, subset, verdicts)]
+    write_answer_page(answer, tested_table, setup.table(every_run), setup.out / "report")
     return answer

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from scaling.asking.answer import Answer
 from scaling.asking.asked import Asked
+from scaling.asking.watching import show_progress
 from scaling.errors import InputError, LaunchError
 from scaling.families import family_name
 from scaling.launch.launcher import Launcher
@@ -170,6 +171,7 @@ class Loop:
             unbooked = 0
             rounds.append(chosen)
             self._save()
+            show_progress(setup, self._standing())
             self._train(runs)
             self._after_training(chosen.trials)
         answer = setup.conclude(self._trained_now)

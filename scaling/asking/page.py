@@ -1,5 +1,6 @@
 """The report of `scaling ask`: its answer, and the runs behind it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,59 +9,31 @@ from typing import Any
 import pandas as pd
 
 from scaling.asking.answer import Answer, Finding
-from scaling.families import family_name
 from scaling.laws.caution import Caution
 from scaling.laws.comparison import Comparison
 from scaling.laws.contest import Contest
 from scaling.laws.question import at_their_time_budgets
 from scaling.laws.summaries import score_format
 from scaling.report import figures, points
+from scaling.report.evidence import Evidence, evidence_exhibits, scores_exhibit
 from scaling.report.exhibit import SPREAD, Exhibit, Section
 from scaling.report.page import write_page
 from scaling.report.runs import RunIndex
-from scaling.report.study_exhibits import class_exhibits, explorer_of, setting_exhibits, spend_exhibit, winner_exhibit
-from scaling.report.style import family_looks, metric_name
+from scaling.report.study_exhibits import (
+    class_exhibits,
+    explorer_of,
+    exponent_exhibits,
+    law_exhibit,
+    size_exhibits,
+    spend_exhibit,
+    winner_exhibit,
+)
+from scaling.report.style import family_looks
 from scaling.report.views import Views, budgets_of, ranking_of
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import COSTS
 from scaling.tables.metric import Metric
 from scaling.tables.table import Table
-
-
-def _settings(answer: Answer) -> pd.DataFrame:
-    rows = []
-    for finding in answer.answers:
-        write = score_format(finding.comparison)
-        for standing in finding.comparison.ranking:
-            pick = finding.picks[standing.family]
-            has_interval = standing.low is not None and standing.high is not None
-            rows.append(
-                {
-                    "Budget": finding.budget,
-                    "Training images": finding.subset,
-                    "Family": family_name(standing.family),
-                    metric_name(finding.comparison.metric): write(standing.value),
-                    "90% interval": f"{write(standing.low or 0)} to {write(standing.high or 0)}"
-                    if has_interval
-                    else "",
-                    "Tuned": "yes" if pick.tuned else "no",
-                    "Settings": pick.words,
-                }
-            )
-    return pd.DataFrame(rows)
-
-
-def _neighbours(answer: Answer) -> pd.DataFrame:
-    rows = []
-    for finding in answer.answers:
-        write = score_format(finding.comparison)
-        for family, pick in finding.picks.items():
-            scores = {"its pick": pick.validation, "the recipe": pick.recipe_validation}
-            scores |= {f"its pick with {each['key']}={each['value']}": each["validation"] for each in pick.neighbours}
-            place = {"Budget": finding.budget, "Training images": finding.subset, "Family": family_name(family)}
-            for name, score in scores.items() if pick.validation is not None else ():
-                rows.append(place | {"Settings": name, "Validation": "diverged" if score is None else write(score)})
-    return pd.DataFrame(rows)
 
 
 def _bears_on(caution: Caution, finding: Finding) -> bool:
@@ -71,14 +44,14 @@ def _opening(finding: Finding, answer: Answer, runs: RunIndex) -> dict[str, Any]
     cautions = [caution for caution in answer.cautions if _bears_on(caution, finding)]
     ranking = ranking_of(replace(finding.comparison, cautions=cautions), runs)
     for row, standing in zip(ranking["rows"], finding.comparison.ranking, strict=True):
-        row |= {"model": "", "settings": finding.picks[standing.family].words}
+        row["settings"] = finding.picks[standing.family].words
     obstacle = [finding.obstacle] if finding.obstacle else []
     return ranking | {"verdict": finding.verdict_lines(), "cautions": [*obstacle, *ranking["cautions"]]}
 
 
 def _section(answer: Answer, exhibits: list[Exhibit], runs: RunIndex) -> Section:
     last = answer.answers[-1]
-    heading, *_ = sections = answer.sections()
+    heading, *_ = sections = answer.sections(growth={})
     sections["Warnings"] = answer.in_words([caution for caution in answer.cautions if not _bears_on(caution, last)])
     return Section(
         answer.data,
@@ -86,7 +59,13 @@ def _section(answer: Answer, exhibits: list[Exhibit], runs: RunIndex) -> Section
         answers={name: lines for name, lines in sections.items() if lines and name != heading},
         exhibits=[exhibit for exhibit in exhibits if len(exhibit.rows)],
         opening={heading: _opening(last, answer, runs)},
+        methods=answer.methods,
     )
+
+
+def _on_validation(contest: Contest, budget: float) -> Comparison:
+    comparison = contest.at(budget)
+    return replace(comparison, cautions=[Caution("chosen by ask"), *comparison.cautions])
 
 
 def _views(answer: Answer, tested: Table, searched: Table, runs: RunIndex) -> Views:
@@ -98,58 +77,42 @@ def _views(answer: Answer, tested: Table, searched: Table, runs: RunIndex) -> Vi
             own = table.keeping(table.rows["subset_size"] == subset)
             contest = Contest(own, Metric.of(own, metric), unit)
             found = [finding.comparison for finding in answer.answers if finding.subset == subset]
-            rankings = found if table is tested else [contest.at(budget) for budget in budgets_of(contest)]
+            rankings = found if table is tested else [_on_validation(contest, budget) for budget in budgets_of(contest)]
             views.add((metric, unit, subset), contest, rankings, looks, runs)
     return views
 
 
-def write_answer_page(answer: Answer, tested: Table, searched: Table, out: Path) -> Path:
-    """Write the page. `tested` has the fresh seeds of the chosen settings, and `searched` every run."""
-    last, exhibits = answer.answers[-1], []
+def _against_data_and_compute(tested: Table, last: Finding) -> Iterator[Exhibit]:
     cost = COSTS[last.comparison.cost]
-    by_cost = partial(figures.compute_figure, cost=cost)
-    timed = [at_their_time_budgets(table) if cost == "train_seconds" else table for table in (tested, searched)]
-    on_most_data = timed[0].keeping(timed[0].rows["subset_size"] == last.subset)
-    dearest = timed[0].keeping(timed[0].rows[cost] >= timed[0].rows[cost].max() * (1 - SAME_BUDGET))
+    metric = last.comparison.metric
+    dearest = tested.keeping(tested.rows[cost] >= tested.rows[cost].max() * (1 - SAME_BUDGET))
     if dearest.rows["subset_size"].nunique() > 1:
         caption = f"Each family's chosen settings on each subset, at the largest budget that was trained. {SPREAD}"
-        exhibits.append(
-            Exhibit(
-                "data",
-                "Against the amount of data",
-                caption,
-                points.data_points(dearest, last.comparison.metric),
-                figures.data_figure,
-            )
-        )
+        rows = points.data_points(dearest, metric)
+        yield Exhibit("data", "Against the amount of data", caption, rows, figures.data_figure)
     if len(dearest.rows) < len(tested.rows):
         caption = f"Each family's chosen settings at each budget, on the largest subset. {SPREAD}"
-        exhibits.append(
-            Exhibit(
-                "compute",
-                "Against compute",
-                caption,
-                points.compute_points(on_most_data, last.comparison.metric, cost),
-                by_cost,
-            )
-        )
-    caption = "The models that were tried, each at its best settings and subset. Lines join a family's best."
-    exhibits.append(
-        Exhibit(
-            "search", "The search", caption, points.compute_points(timed[1], last.comparison.chosen_on, cost), by_cost
-        )
-    )
-    exhibits.append(Exhibit("settings", "Best settings", "Other settings are in answer.yaml.", _settings(answer)))
-    caption = (
-        "One seed each, at the pick's own budget and subset. A tuned family's pick beats a neighbour on each side."
-    )
-    exhibits.append(Exhibit("neighbours", "Each pick against its neighbours", caption, _neighbours(answer)))
-    runs, metric = RunIndex(searched), Metric.of(searched, last.comparison.metric)
+        rows = points.compute_points(tested.keeping(tested.rows["subset_size"] == last.subset), metric, cost)
+        yield Exhibit("compute", "Against compute", caption, rows, partial(figures.compute_figure, cost=cost))
+
+
+def write_answer_page(answer: Answer, tested: Table, searched: Table, out: Path) -> Path:
+    """Write the page. `tested` has the fresh seeds of the chosen settings, and `searched` the search's runs too."""
+    last = answer.answers[-1]
+    cost = COSTS[last.comparison.cost]
+    runs = RunIndex(searched)
+    metric = Metric.of(searched, last.comparison.metric)
     views = _views(answer, tested, searched, runs)
-    verdicts = {subset: own for (name, _, subset), own in views.comparisons.items() if name == metric.name}
-    exhibits = [winner_exhibit(verdicts, len(answer.families), "ask"), spend_exhibit(answer.families), *exhibits]
-    exhibits += [
-        *setting_exhibits(timed[1], metric, with_choices=True),
+    verdicts = {subset: found for (name, _, subset), found in views.comparisons.items() if name == metric.name}
+    on_most_data = searched.keeping(searched.rows["subset_size"] == last.subset)
+    exhibits = [
+        winner_exhibit(verdicts, len(answer.families), "ask"),
+        *_against_data_and_compute(at_their_time_budgets(tested) if cost == "train_seconds" else tested, last),
+        *([law_exhibit(on_most_data, metric, cost)] if last.comparison.growth else []),
+        *(size_exhibits(on_most_data, metric) if cost == "train_flops" else []),
+        *exponent_exhibits(last.comparison),
+        *evidence_exhibits(Evidence.model_validate(answer.to_dict())),
+        spend_exhibit(answer.families),
         *class_exhibits(tested, last.comparison.ranking),
     ]
     section = replace(_section(answer, exhibits, runs), explorer=explorer_of(searched, views, runs, metric))
@@ -176,7 +139,7 @@ def write_pretrained_page(answer: Answer, tested: Table, tried: Table, out: Path
     last = answer.answers[-1]
     caption = "A cross-validated probe's validation score is over the training and the validation images."
     exhibits = [
-        Exhibit("settings", "Best settings", "Other settings are in answer.yaml.", _settings(answer)),
+        scores_exhibit(Evidence.model_validate(answer.to_dict())),
         Exhibit("tried", "What was tried", caption, _tried(tried, last.comparison)),
         *class_exhibits(tested, last.comparison.ranking),
     ]

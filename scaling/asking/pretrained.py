@@ -24,6 +24,7 @@ from scaling.study.files import cache_dir, write_json
 from scaling.study.folder import Study
 from scaling.study.journal import FIRST_FRESH_SEED, Place, Round, Trial
 from scaling.sweep.wall_time import makespan
+from scaling.tables.columns import with_unit
 from scaling.train.probing import USUAL_FOLDS
 
 # Features may take this share of what is left, and those of a larger backbone the second, so that it can be fine-tuned.
@@ -317,6 +318,9 @@ class Pretrained(Asked):
             return Round(kind="seeds", trials=trials)
         trials = [trial for goal in self.goals for trial in self._fine_tunes(goal, share)]
         return Round(kind="search", trials=trials) if trials else None
+
+    def budget_words(self, budget: float) -> str:
+        return f"up to {with_unit(budget, 'inference_flops')}"
 
     def purpose(self, chosen: Round) -> str:
         models = dict.fromkeys(f"{t.settings['model']} at {t.settings['image_size']} px" for t in chosen.trials)

@@ -92,9 +92,12 @@ def _write_gallery(asked: Asked, finding: Finding) -> None:
 
 
 def record_answer(
-    asked: Asked, findings: list[Finding], tested: Sequence[Trial], trained_now: int, recipe: str, advice: str = ""
+    asked: Asked, findings: list[Finding], tested: Sequence[Trial], trained_now: int, recipe: str, **more: Any
 ) -> Answer:
-    """Return the answer, and write all of its files but the report. `tested` are the runs behind its scores."""
+    """Return the answer, and write all of its files but the report. `tested` are the runs behind its scores.
+
+    `more` has any further fields of the answer.
+    """
     source = asked.runs.source
     families = [_spending(asked, family, findings) for family in findings[-1].picks]
     answer = Answer(
@@ -111,7 +114,7 @@ def record_answer(
         notes=[*asked.notes(), *_about_disk(asked.out)],
         cautions=list(_cautions(asked, findings)),
         families=families,
-        advice=advice,
+        **more,
     )
     header = "The runs behind the answer of `scaling ask`. `scaling run` trains them, and `scaling compare` ranks them."
     text = sweep_text(SEARCH_LABEL, [header], list(map(asked.runs.keys, tested)))

@@ -158,6 +158,15 @@ class Search:
             # One seed is trained even if time has run short, since without it there would be no answer.
             if count == 1 or self.price(trials) <= left:
                 break
+        return trials or self._second_seeds(tunings, left)
+
+    def _second_seeds(self, tunings: Sequence[Tuning], left: float) -> list[Trial]:
+        """Where time has run short for all goals, give an interval to as many as it allows, from the largest down."""
+        trials: list[Trial] = []
+        for goal in reversed(self.goals):
+            more = self._seeds_up_to([tuning.pick(goal) for tuning in tunings], _FEWEST_SEEDS, "a seed for an interval")
+            if more and self.price([*trials, *more]) <= left:
+                trials += more
         return trials
 
     def verdict(self, tunings: Sequence[Tuning], goal: Place) -> Verdict:

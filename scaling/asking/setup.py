@@ -49,6 +49,9 @@ class Setup(Asked):
         budgets = question.budgets or (journal.budget or 0,)
         reached = max((max(budgets[0], trial.place.budget) for trial in journal.trials), default=0)
         goals, left_out = ladder.goals(budgets, spend, reached)
+        if question.is_timed and not journal.rounds and goals[-1].budget > budgets[0]:
+            # Its seeds take most of what is set aside, and small runs say little about their speed.
+            ladder.time_recipes(goals[-1].budget)
         for budget, needed in left_out.items():
             figures = {"budget": self.budget_words(budget), "spend": as_typed(needed, question.spend_unit)}
             self.cautions.append(Caution("budget left out", figures))
@@ -92,10 +95,12 @@ class Setup(Asked):
     def conclude(self, trained_now: int) -> Answer:
         return conclude(self, trained_now)
 
-    def judge(self, trials: Sequence[Trial], goal: Place, searched: Searched | None) -> Comparison:
+    def contest(self, trials: Sequence[Trial]) -> Contest:
         table = self.table(trials)
-        contest = Contest(table, Metric.of(table, self.score.column("test")), self.question.budget_unit)
-        return whole_comparison(contest, goal.budget, self.tolerance, searched)
+        return Contest(table, Metric.of(table, self.score.column("test")), self.question.budget_unit)
+
+    def judge(self, trials: Sequence[Trial], goal: Place, searched: Searched | None) -> Comparison:
+        return whole_comparison(self.contest(trials), goal.budget, self.tolerance, searched)
 
     @property
     def recipe_words(self) -> str:

@@ -265,9 +265,9 @@ class Tuning:
         points = np.hstack([points, extra[:, extra.any(axis=0)]])
         known = tuple(map(tuple, points[: len(nearest)]))
         scores = np.array([score for _, score in nearest]).tobytes()
-        return _surrogate(known, scores, self._noise([trial for trial, _ in nearest])), points[len(nearest) :]
+        return _surrogate(known, scores, self.noise([trial for trial, _ in nearest])), points[len(nearest) :]
 
-    def _noise(self, trials: Sequence[Trial]) -> float:
+    def noise(self, trials: Sequence[Trial]) -> float:
         """Models get largely the same images wrong, so about half of the binomial variance is a run's own."""
         best = max((trial.score for trial in trials if math.isfinite(trial.score)), default=None)
         if best is None or not self._val_images:

@@ -64,6 +64,7 @@ class Candidates:
     subsets of one configuration) and `length`. Its index is its row in the arrays.
 
     Each of its `diverged_seeds` is in the arrays and in the means, as a run with a score worse than any.
+    `grouping` numbers the `runs`.
     """
 
     metric: Metric
@@ -72,6 +73,13 @@ class Candidates:
     choices: np.ndarray
     notes: tuple[str, ...]
     grouping: Grouping
+    runs: pd.DataFrame
+
+    def scores_by_seed(self, row: int) -> pd.Series:
+        """Return one candidate's scores under their seeds, or nothing if the table has no seeds."""
+        seeds = [column for column in self.grouping.seeds if column != "trunk_id"]
+        runs = self.runs[self.grouping.candidate == row]
+        return runs.groupby(seeds)[self.metric.name].mean() if seeds else pd.Series(dtype=float)
 
     def where(self, keep: pd.Series) -> "Candidates":
         return replace(self, points=self.points[keep])
@@ -203,4 +211,4 @@ def find_candidates(table: Table, metric: Metric, axes: Sequence[str] = ()) -> C
         **{"seeds": seeds, "diverged_seeds": diverged, "run_ids": list(map("; ".join, ids))},
     }
     points = pd.concat([points.drop(columns=list(added), errors="ignore"), pd.DataFrame(added)], axis=1)
-    return Candidates(metric, points, scores, choices, tuple(notes), grouping)
+    return Candidates(metric, points, scores, choices, tuple(notes), grouping, runs)

@@ -46,7 +46,7 @@ _WORDS = {
         "subset."
     ),
     "chosen by ask": (
-        "scaling ask chose these runs. With these options the verdict does not allow for how well it tuned each family."
+        "scaling ask chose these runs. This is not its answer: it does not allow for how well each family was tuned."
     ),
     "untuned": "not tuned, since {reason}. It is not ruled out.",
     "end of space": "its best {setting}, {value}, is the {side} that it may have. One beyond it may be better.",

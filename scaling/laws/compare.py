@@ -13,6 +13,7 @@ from scaling.laws.comparison import Comparison
 from scaling.laws.contest import Contest
 from scaling.laws.decision import Searched
 from scaling.laws.frontier import Curve, Frontier
+from scaling.laws.growth import growth_of
 from scaling.laws.held_out import HELD_OUT
 from scaling.laws.noise import Noise
 from scaling.laws.pairs import Crossover, crossovers, multiplier
@@ -69,7 +70,8 @@ def compare_families(
         as_asked = tolerance is None or np.isclose(tolerance / (100 if scored.in_points else 1), verdict.tolerance or 0)
         if is_at_budget and as_asked and (verdict.metric, verdict.cost) == (scored.name, unit):
             return verdict
-    comparison = whole_comparison(Contest(table, scored, unit, by), amount, tolerance)
+    contest = Contest(table, scored, unit, by)
+    comparison = replace(whole_comparison(contest, amount, tolerance), growth=growth_of(contest))
     if is_searched(table):
         comparison.cautions.append(Caution("chosen by ask"))
     return comparison

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from scaling.laws.caution import Caution
+from scaling.laws.growth import Growth
 from scaling.laws.pairs import Crossover, Multiplier
 from scaling.printing import Printable, as_html, under_headings
 
@@ -34,13 +35,17 @@ class Standing:
 
 @dataclass(frozen=True)
 class Margin:
-    """The leader's lead over the runner-up, with its standard errors from the seeds and from the test images."""
+    """One family's lead over another, with its standard errors from the seeds and from the test images.
+
+    Where it is taken seed by seed, `paired_seeds` says over how many.
+    """
 
     value: float
     low: float | None
     high: float | None
     seed_error: float | None = None
     test_error: float | None = None
+    paired_seeds: int = 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +55,7 @@ class Comparison(Printable):
     `verdict` is `winner`, `within tolerance`, `too close to call`, `no interval`, `alone`, `incomplete` while some
     family is `unscored`, `not tuned` where more tuning might undo a clear lead, or `nothing learnt`. `ruled_out` are
     clearly behind another, and the leader is at most `max_regret` behind any. That and `tolerance` are in the metric's
-    own units.
+    own units. `margin` is the leader's over the runner-up, and `margins` has each family's over those below it.
     """
 
     metric: str
@@ -77,6 +82,8 @@ class Comparison(Printable):
     test_groups: int | None = None
     reading: str = ""
     cross_validated_images: int = 0
+    margins: dict[str, dict[str, Margin]] = field(default_factory=dict)
+    growth: Growth | None = None
 
     @property
     def warnings(self) -> list[str]:
@@ -99,7 +106,7 @@ class Comparison(Printable):
         return as_html([heading, verdict(self), *decision_lines(self)], self.to_frame(), self.warnings)
 
     def summary(self, details: bool = False) -> str:
-        """Return the answer in a few lines. The `details` add multipliers, crossings, all warnings and the method."""
+        """Return the answer in a few lines. The `details` add multipliers, crossings, exponents and the method."""
         from scaling.laws.summaries import comparison_sections
 
         return under_headings(comparison_sections(self, details))

@@ -23,11 +23,12 @@ from scaling.laws.cautions import (
 from scaling.laws.comparison import Comparison, Margin, Standing
 from scaling.laws.decision import NOTHING_LEARNT, WINNER, Decision, Searched, decide
 from scaling.laws.estimate import LEVEL, Estimate, known
-from scaling.laws.frontier import Curve, Frontier
-from scaling.laws.law import fit_law
+from scaling.laws.frontier import Frontier
+from scaling.laws.law import Doubts, fit_law
 from scaling.laws.noise import Noise
 from scaling.laws.question import NO_COST, entrants, with_cost
 from scaling.laws.sampling_error import SamplingError
+from scaling.laws.tuning_left import tuning_left
 from scaling.study.run import SEARCH_LABEL
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import INFERENCE_COSTS, varying, with_unit
@@ -36,6 +37,8 @@ from scaling.tables.table import Table
 
 MAX_FAMILIES = 12
 _POINTS_TO_EXTRAPOLATE = 4
+# Two pairs leave one degree of freedom, and could never decide.
+_FEWEST_PAIRS = 3
 _SCOPE = ("origin", "data", "stage", "image_size", "subset_size")
 # The cost of every run under `--cost none`.
 _NOTHING = "no cost"
@@ -69,30 +72,18 @@ class _Entry:
         )
 
 
-def _extrapolate(curve: Curve, last: Estimate, budget: float) -> Estimate:
-    """Follow a law through the frontier. With too few points for one, keep the best score and give no interval."""
-    errors = curve.scale.error(curve.scores)
-    if len(errors) < _POINTS_TO_EXTRAPOLATE or errors.min() <= 0:
-        return Estimate(last.value, np.nan, np.nan)
-    log_error = fit_law(np.exp(curve.log_x)[:, None], errors).predict(np.array([[budget]]))
-    error, metric = float(np.exp(log_error.value[0])), curve.frontier.metric
-    degrees_of_freedom = min(log_error.degrees_of_freedom[0], last.degrees_of_freedom)
-    variance = error**2 * log_error.variance[0] + last.variance
-    return Estimate(1 - error if metric.kind == "accuracy" else error, variance, degrees_of_freedom)
-
-
-def _enter(curve: Curve, noise: Noise, budget: float, limit: float) -> _Entry:
-    frontier = curve.frontier
-    best, estimate = frontier.best_within(limit, noise)
-    # A limit on a model in use is met by one that exists.
-    if frontier.axis in INFERENCE_COSTS.values() or frontier.x[frontier.x <= limit].max() >= budget * (1 - SAME_BUDGET):
-        return _Entry(frontier, best, "measured", estimate)
-    if budget > frontier.highest:
-        return _Entry(frontier, best, "extrapolated", _extrapolate(curve, estimate, budget))
-    between = curve.at(np.array([budget]))
-    return _Entry(
-        frontier, best, "interpolated", Estimate(between.value[0], between.variance[0], between.degrees_of_freedom[0])
-    )
+def _paired_gap(one: _Entry, other: _Entry) -> Estimate | None:
+    """Return a gap whose error is that of the differences between runs of one seed, if both have the same seeds."""
+    if any(entry.basis != "measured" or entry.best["diverged_seeds"] for entry in (one, other)):
+        return None
+    ours, theirs = (entry.frontier.family.scores_by_seed(entry.best.name) for entry in (one, other))
+    differences = ours - theirs
+    if len(differences) < _FEWEST_PAIRS or differences.isna().any():
+        return None
+    gap = one.estimate.value - other.estimate.value
+    # What was taken off for the luck of the chosen settings is itself uncertain.
+    luck = gap - differences.mean()
+    return Estimate(gap, differences.var() / len(differences) + luck**2, len(differences) - 1)
 
 
 def _shared_budget(frontiers: dict[str, Frontier], cautions: list[Caution]) -> float:
@@ -169,13 +160,48 @@ class Contest:
         worst = standing.value if worst is None else worst
         return self.metric.sign * (worst - self._trivial_score) <= 1e-9
 
+    def tuning_left(self, family: str, costs: np.ndarray) -> np.ndarray:
+        runs = self.table.keeping(self.table.rows["family"].astype(str) == family)
+        return tuning_left(runs, self.metric, self.axis, costs)
+
+    def _extrapolate(self, family: str, last: Estimate, budget: float) -> Estimate:
+        """Follow a law through a frontier. With too few points for one, keep the best score and give no interval."""
+        curve = self.curves[family]
+        errors = curve.scale.error(curve.scores)
+        if len(errors) < _POINTS_TO_EXTRAPOLATE or errors.min() <= 0:
+            return Estimate(last.value, np.nan, np.nan)
+        costs = np.exp(curve.log_x)
+        doubts = Doubts(curve.covariance.diagonal() / errors**2, self.tuning_left(family, costs))
+        log_error = fit_law(costs[:, None], errors, doubts=doubts).predict(np.array([[budget]]))
+        error = float(np.exp(log_error.value[0]))
+        score = 1 - error if self.metric.kind == "accuracy" else error
+        on_the_law = Estimate(score, error**2 * log_error.variance[0], log_error.degrees_of_freedom[0])
+        return on_the_law.widened(last.variance, last.degrees_of_freedom)
+
+    def _enter(self, family: str, budget: float) -> _Entry:
+        frontier = self.frontiers[family]
+        limit = self.limit(budget)
+        best, estimate = frontier.best_within(limit, self.noise)
+        # A limit on a model in use is met by one that exists.
+        if self.unit in INFERENCE_COSTS or frontier.x[frontier.x <= limit].max() >= budget * (1 - SAME_BUDGET):
+            return _Entry(frontier, best, "measured", estimate)
+        if budget > frontier.highest:
+            return _Entry(frontier, best, "extrapolated", self._extrapolate(family, estimate, budget))
+        between = self.curves[family].at(np.array([budget]))
+        estimate = Estimate(between.value[0], between.variance[0], between.degrees_of_freedom[0])
+        return _Entry(frontier, best, "interpolated", estimate)
+
+    def standing(self, family: str, budget: float) -> Standing:
+        """Return what a ranking at a budget would say of one family, which must have a run within it."""
+        return self._enter(family, budget).standing(self.sampling)
+
     def _entries(self, budget: float) -> dict[str, _Entry]:
         limit = self.limit(budget)
-        fitting = {name: curve for name, curve in self.curves.items() if curve.frontier.x.min() <= limit}
+        fitting = [name for name, frontier in self.frontiers.items() if frontier.x.min() <= limit]
         if not fitting:
             given, cheapest = (with_unit(each, self.axis) for each in (budget, self.candidates.points[self.axis].min()))
             raise InputError(f"no run fits a budget of {given}: the cheapest takes {cheapest}. Raise it.")
-        return {name: _enter(curve, self.noise, budget, limit) for name, curve in fitting.items()}
+        return {name: self._enter(name, budget) for name in fitting}
 
     def at(
         self, budget: float | None, tolerance: float | None = None, searched: Searched | None = None, grid: bool = True
@@ -199,22 +225,38 @@ class Contest:
             errors = sampling.variance(one.estimate.value) + sampling.variance(other.estimate.value)
             return sampling.paired_share(one.best, other.best) * errors
 
+        @cache
+        def paired_gap(name: str, over: str) -> Estimate | None:
+            """The values of one setting share their order of images, and often their first weights. Families do not."""
+            return None if self.by in ("family", "model") else _paired_gap(entries[name], entries[over])
+
+        def seeds_gap(name: str, over: str) -> Estimate:
+            return paired_gap(name, over) or entries[name].estimate - entries[over].estimate
+
         def lead(name: str, over: str, searched: Searched | None = searched) -> Estimate:
-            gap = entries[name].estimate - entries[over].estimate
+            gap = seeds_gap(name, over)
             images = test_variance(name, over)
             degrees = sampling.degrees_of_freedom
             gap = searched.allowing(gap, images, over, degrees) if searched else gap.widened(images, degrees)
             return replace(gap, value=metric.sign * gap.value)
 
         def margin(name: str, over: str) -> Margin:
-            gap, seeds = lead(name, over, None), entries[name].estimate - entries[over].estimate
-            errors = np.sqrt([seeds.variance, test_variance(name, over)])
-            return Margin(float(gap.value), *map(known, (*gap.interval(), *errors)))
+            gap = lead(name, over, None)
+            low, high = gap.interval()
+            return Margin(
+                value=float(gap.value),
+                low=known(low),
+                high=known(high),
+                seed_error=known(np.sqrt(seeds_gap(name, over).variance)),
+                test_error=known(np.sqrt(test_variance(name, over))),
+                paired_seeds=int(entries[name].best["seeds"]) if paired_gap(name, over) else 0,
+            )
 
         ranked = sorted(entries, key=lambda name: -metric.sign * entries[name].estimate.value)
         tolerance = tolerance and tolerance / (100 if metric.in_points else 1)
         decision = (searched.decide if searched else decide)(ranked, lead, tolerance, complete=not unscored)
         ranking = [entries[name].standing(sampling) for name in ranked]
+        margins = {name: {over: margin(name, over) for over in ranked[at + 1 :]} for at, name in enumerate(ranked[:-1])}
         trivial = [standing.family for standing in ranking if self._is_trivial(standing)]
         if len(trivial) == len(ranking):
             decision = Decision(NOTHING_LEARNT, [], None)
@@ -238,7 +280,8 @@ class Contest:
             ranking=ranking,
             verdict=decision.verdict,
             winner=ranked[0] if decision.verdict == WINNER else None,
-            margin=margin(*ranked[:2]) if ranked[1:] else None,
+            margin=margins[ranked[0]][ranked[1]] if margins else None,
+            margins=margins,
             extrapolated=any(standing.basis == "extrapolated" for standing in ranking),
             multipliers=[],
             crossovers=[],

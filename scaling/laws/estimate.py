@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 LEVEL = 0.90
 # As good as infinite, for a variance that is known.
@@ -33,6 +33,12 @@ class Estimate:
     def interval(self, level: float = LEVEL) -> tuple[Any, Any]:
         half = stdtrit(self.degrees_of_freedom, (1 + level) / 2) * np.sqrt(self.variance)
         return self.value - half, self.value + half
+
+    @property
+    def p_value(self) -> float:
+        """The chance of a value this far from zero, either way, if the truth is zero."""
+        # Exact points have no variance, and then any difference but one of rounding is real.
+        return float(2 * stdtr(self.degrees_of_freedom, -abs(self.value) / np.sqrt(self.variance + 1e-18)))
 
 
 def known(value: float) -> float | None:

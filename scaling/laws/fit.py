@@ -8,13 +8,18 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError, shown, suggestion
+from scaling.families import our_families
 from scaling.laws.candidates import Candidates, find_candidates
 from scaling.laws.estimate import Estimate, known
+from scaling.laws.exponents import exponents_of
 from scaling.laws.fit_results import ComputeOptimal, Fit, Fits, Optimum, Prediction, Requirement
-from scaling.laws.isoflop import isoflop_curves
+from scaling.laws.isoflop import NO_PEAK, PEAK, isoflop_curves, size_trend
 from scaling.laws.joint import Joint, joint_axes
-from scaling.laws.law import Law, fit_law, fit_parameters
+from scaling.laws.law import Doubts, Law, fit_law, fit_parameters
 from scaling.laws.reading import how_it_was_read
+from scaling.laws.tuning_left import tuning_left
+from scaling.study.run import SEARCH_LABEL
+from scaling.tables.arguments import with_argument
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
 from scaling.tables.columns import AMOUNTS, COSTS, varying
 from scaling.tables.magnitudes import refuse_doubtful_unit
@@ -118,7 +123,9 @@ def _choose(candidates: Candidates, x: list[str], amount: str | None, say: Calla
     return best
 
 
-def _fit_points(candidates: Candidates, points: pd.DataFrame, x: list[str], form: str, say: Callable) -> _Fitted:
+def _fit_points(
+    table: Table, candidates: Candidates, points: pd.DataFrame, x: list[str], form: str, say: Callable
+) -> _Fitted:
     metric, values = candidates.metric, points["value"]
     trend = np.log(points[x]).sum(axis=1).cov(values) if len(points) > 1 else 0
     rising = metric.sign > 0
@@ -141,7 +148,21 @@ def _fit_points(candidates: Candidates, points: pd.DataFrame, x: list[str], form
     curve = points[x].to_numpy(float), errors.to_numpy(), form != "power"
     spread = pd.DataFrame(candidates.scores[points.index]).sem(axis=1).to_numpy() / errors.to_numpy()
     seed_variance = float(np.nanmean(spread**2)) if np.isfinite(spread).any() else 0.0
-    return _Fitted(fit_law(*curve), fit_parameters(*curve), rising, zero, seed_variance)
+    left = np.zeros(len(points))
+    if len(x) == 1 and x[0] in COSTS.values() and len(points):
+        left = tuning_left(table, metric, x[0], curve[0][:, 0])
+    law = fit_law(*curve, doubts=Doubts(spread**2, left))
+    return _Fitted(law, fit_parameters(*curve), rising, zero, seed_variance)
+
+
+def _is_a_search(table: Table) -> bool:
+    return "sweep" in table and bool((table.rows["sweep"] == SEARCH_LABEL).all())
+
+
+def _chooses_resolution(table: Table) -> bool:
+    """A search and a family's recipe both choose the resolution for the budget."""
+    from_recipes = "model" in table and "config_id" in table and table.rows["model"].isin(our_families()).all()
+    return bool(from_recipes) or _is_a_search(table)
 
 
 @dataclass(frozen=True)
@@ -161,7 +182,11 @@ class _Question:
         if maximize is None and self.form != "isoflop" and not Metric.has_direction(table, self.y):
             size = np.log(pd.concat([table.numbers(column) for column in self.x], axis=1).where(lambda x: x > 0))
             maximize = bool(len(size) > 1 and size.sum(axis=1).cov(table.numbers(self.y)) > 0)
-        return Metric.of(table, self.y, maximize)
+        metric = Metric.of(table, self.y, maximize)
+        if self.form == "isoflop" and _is_a_search(table):
+            # It tests only its picks.
+            return Metric.of(table, metric.chosen_on, metric.choice_sign > 0)
+        return metric
 
     def answer(self, group: dict[str, Any], table: Table) -> Fit:
         try:
@@ -178,7 +203,7 @@ class _Question:
             points = _choose(candidates, self.x, next((x for x in self.x if x in amounts), None), notes.append)
             terms = self.joint.terms if self.joint else self.x
             points = self.joint.with_data(points) if self.joint else points
-            fitted = _fit_points(candidates, points, terms, self.form, notes.append)
+            fitted = _fit_points(table, candidates, points, terms, self.form, notes.append)
         except InputError as error:
             return Fit(group, self.form, problem=str(error))
         params = fitted.in_own_terms(fitted.params)
@@ -212,15 +237,18 @@ class _Question:
         curves = isoflop_curves(candidates)
         if not curves:
             raise InputError("no budget was run with more than one model size. Sweep model at fixed FLOP budgets.")
-        peaks = np.log([(curve.train_flops, curve.best_params) for curve in curves if curve.status == "inside"])
-        params = {}
-        if len(peaks) > 1:
-            alpha, log_a = np.polyfit(peaks[:, 0], peaks[:, 1], 1)
-            params = {"a": float(np.exp(log_a)), "alpha": float(alpha)}
-        if len(peaks) < len(curves):
-            notes.append(f"Left out {len(curves) - len(peaks)} budgets with no peak between the sizes tried.")
+        peaks = sum(curve.status == PEAK for curve in curves)
+        params, interval = {}, None
+        if trend := size_trend(curves):
+            (exponent,) = exponents_of({"": trend}, falling=False).families
+            params = {"a": float(np.exp(trend.at(np.zeros(1)).value[0])), "alpha": exponent.value}
+            interval = exponent.low, exponent.high
+        if peaks < len(curves):
+            notes.append(f"Left out {len(curves) - peaks} budgets with {NO_PEAK}.")
+        if candidates.metric.name != self.y:
+            notes.append(f"The scores are {candidates.metric.name}, since a search tests only its picks.")
         formula = "best params = a * train_flops^alpha"
-        return Fit(group, self.form, formula, params, len(peaks), isoflop=curves, left_out=notes)
+        return Fit(group, self.form, formula, params, peaks, isoflop=curves, left_out=notes, alpha_interval=interval)
 
 
 def _listing(value: Any) -> list[Any]:
@@ -281,7 +309,10 @@ def fit_laws(
         refuse_doubtful_unit(table, column)
 
     # A law is of one resolution, unless it is told otherwise.
-    resolution = [] if "image_size" in table.roles else varying(table.rows, ["image_size"])
+    is_a_setting = "image_size" in table.roles or _chooses_resolution(table)
+    resolution = [] if is_a_setting else varying(table.rows, ["image_size"])
+    for name in _listing(by):
+        table = with_argument(table, name)
     names = {table.column(name): name for name in _listing(by) or (["family"] if "family" in table else [])}
     names |= {column: column for column in (*varying_conditions(table), *resolution) if column not in {*names, *axes}}
     groups = table.rows.groupby(list(names), dropna=False) if names else [((), table.rows)]

@@ -61,6 +61,7 @@ class Fit(Printable):
     """One group's law. Where none could be fitted, `params` is empty and `problem` says why.
 
     `params` are the ones to quote. Predictions, requirements and the back-test come from `prediction_params`.
+    `alpha_interval` is that of the best size's exponent.
     """
 
     group: dict[str, Any]
@@ -78,6 +79,7 @@ class Fit(Printable):
     problem: str | None = None
     prediction_params: dict[str, float] = field(default_factory=dict)
     reading: str = ""
+    alpha_interval: tuple[float | None, float | None] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -1,22 +1,37 @@
 """IsoFLOP curves: at each budget, the score against the size of the model, and the size that is best."""
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from scaling.laws.candidates import DIALS, Candidates, without_patch
+from scaling.laws.estimate import KNOWN, Estimate
+from scaling.laws.trend import FEWEST_POINTS, Trend
+from scaling.study.run import SEARCH_LABEL
+from scaling.tables.arguments import arguments_in
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
+from scaling.tables.roles import SETTINGS
 
+PEAK, NO_PEAK = "inside", "no peak in range"
 # Sizes closer than this differ in some detail, such as their position embeddings, and make no curve.
 _LADDER = 1.25
+# Far from its peak a curve is no parabola, so that goes through the best size and so many on each side.
+_NEIGHBOURS = 2
+_OF_THE_SIZE = {
+    *("model", "width", "depth", "conv_width", "heads", "mlp_size", "model_args"),
+    *("params", "inference_flops", "warmup_steps"),
+}
+_OF_SCORING = {"eval_every", "max_val_images", "max_test_images"}
 
 
 @dataclass(frozen=True)
 class IsoFlop:
-    """One budget's curve. `status` is `inside` where a parabola has its peak among the sizes tried.
+    """One budget's curve. `status` is `inside` where the best size has worse ones on each side, and a parabola a peak.
 
-    Otherwise it says why not, and `best_params` is just the best size that was measured.
+    Otherwise it is `no peak in range`, and `best_params` is just the best size that was measured. `log_error` is the
+    standard error of the peak's log size, if the noise of a score is known.
     """
 
     train_flops: float
@@ -24,6 +39,12 @@ class IsoFlop:
     best_params: float
     best_value: float
     status: str
+    log_error: float | None = None
+
+    def interval(self) -> tuple[float, float]:
+        """Return the ends of the best size's interval, which are NaN where it has none."""
+        low, high = Estimate(np.log(self.best_params), (self.log_error or np.nan) ** 2, KNOWN).interval()
+        return float(np.exp(low)), float(np.exp(high))
 
 
 def _sizes(points: pd.DataFrame) -> pd.Series:
@@ -40,30 +61,95 @@ def _sizes(points: pd.DataFrame) -> pd.Series:
     return points["params"].groupby(model).transform("min").where(one_size, points["params"])
 
 
+def _other_settings(points: pd.DataFrame) -> pd.Series:
+    """Number the candidates so that those which differ only in size share a number."""
+
+    def choices(cell: object) -> str:
+        return json.dumps({key: value for key, value in arguments_in(cell).items() if type(value) not in (int, float)})
+
+    others = points[[key for key in SETTINGS if key in points and key not in _OF_THE_SIZE | _OF_SCORING]]
+    if "model_args" in points:
+        others = others.assign(model_args=points["model_args"].map(choices))
+    return others.groupby(list(others), dropna=False).ngroup()
+
+
+def _ladders_of_a_search(points: pd.DataFrame, budget_index: pd.Series) -> pd.DataFrame:
+    """Return, for each budget, the best of the sets of runs that differ in size alone, by choice one with three sizes.
+
+    A search changes many settings, so a run of another size may be worse for another reason.
+    """
+    points = points.assign(level=budget_index, ladder=_other_settings(points))
+    if "subset_size" in points:
+        points = points[~(points["subset_size"] < points["subset_size"].max())]
+    # A pick's own run in the search goes before its fresh seeds, so that a curve has one seed throughout.
+    points = points.assign(is_tested=points.get("max_test_images") != 0).sort_values(["is_tested", "choice"])
+    points = points.drop_duplicates(["level", "ladder", "params"])
+    ladders = points.groupby(["level", "ladder"])["choice"]
+    points = points.assign(rungs=ladders.transform("size").clip(upper=3), top=ladders.transform("max"))
+    chosen = points.sort_values(["rungs", "top"]).groupby("level")["ladder"].last()
+    return points[points["ladder"] == points["level"].map(chosen)].sort_values(["level", "params"])
+
+
 def isoflop_points(family: Candidates) -> pd.DataFrame:
     """Return the best candidate of each size at each budget that has several, with the budget as `budget_flops`."""
     points = family.points
     budget_index = pd.Series(budget_indices(points["train_flops"].to_numpy(), SAME_BUDGET), index=points.index)
-    best = family.best(budget_index, _sizes(points))
+    if "sweep" in family.runs and (family.runs["sweep"] == SEARCH_LABEL).all():
+        best = _ladders_of_a_search(points, budget_index)
+    else:
+        best = family.best(budget_index, _sizes(points))
     best = best.assign(budget_flops=points["train_flops"].groupby(budget_index).transform("max"))
     sizes = best.groupby("budget_flops")["params"]
     return best[sizes.transform("max") > _LADDER * sizes.transform("min")]
 
 
+def _seed_variance(family: Candidates) -> float:
+    """Return the variance of one seed's validation score, or NaN if no candidate has two."""
+    sound = family.points[(family.points["seeds"] > 1) & (family.points["diverged_seeds"] == 0)]
+    variances = np.nanvar(family.choices[sound.index], axis=1, ddof=1)
+    return float(np.average(variances, weights=sound["seeds"] - 1)) if len(sound) else np.nan
+
+
+def _peak_error(log_size: np.ndarray, bend: float, peak: float, variances: np.ndarray) -> float | None:
+    if np.isnan(variances).any():
+        return None
+    of_bend, of_slope, _ = np.linalg.pinv(np.vander(log_size, 3))
+    # A flat curve shows a peak only where noise has bent it, so the bend is taken a standard error flatter.
+    sure_bend = max(-bend - np.sqrt(of_bend**2 @ variances), -bend / 3)
+    return float(np.sqrt((of_slope + 2 * peak * of_bend) ** 2 @ variances) / (2 * sure_bend))
+
+
+def _curve(flops: float, points: pd.DataFrame, seed_variance: float) -> IsoFlop:
+    points = points.sort_values("params")
+    at = int(points["choice"].argmax())
+    best = points.iloc[at]
+    no_peak = IsoFlop(flops, len(points), float(best["params"]), float(best["value"]), NO_PEAK)
+    # Scores that are equal up to rounding have no peak.
+    if np.isclose(points["choice"].iloc[[0, -1]], best["choice"], rtol=1e-6, atol=0).any():
+        return no_peak
+    near = points.iloc[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS + 1]
+    if near["params"].nunique() < 3:
+        return no_peak
+    log_size = np.log(near["params"].to_numpy(float) / best["params"])
+    bend, slope, _ = np.polyfit(log_size, near["choice"], 2)
+    if bend >= 0 or not log_size[0] < (peak := -slope / (2 * bend)) < log_size[-1]:
+        return no_peak
+    value = np.polyval(np.polyfit(log_size, near["value"], 2), peak)
+    error = _peak_error(log_size, bend, peak, seed_variance / near["seeds"].to_numpy())
+    return IsoFlop(flops, len(points), float(best["params"] * np.exp(peak)), float(value), PEAK, error)
+
+
 def isoflop_curves(family: Candidates) -> list[IsoFlop]:
     """Fit a parabola in log size to each budget's validation scores, and read the metric off at its peak."""
-    curves = []
-    for flops, points in isoflop_points(family).groupby("budget_flops"):
-        best = points.loc[points["choice"].idxmax()]
-        params, value, status = best["params"], best["value"], "too few sizes for a parabola"
-        if len(points) >= 3:
-            log_size = np.log(points["params"].to_numpy(float) / params)
-            bend, slope, _ = np.polyfit(log_size, points["choice"], 2)
-            status = "at the edge of the sizes tried"
-            # Scores that are equal up to rounding have no peak.
-            is_flat = np.allclose(points["choice"], best["choice"], rtol=1e-6, atol=0)
-            if not is_flat and bend < 0 and log_size.min() < (peak := -slope / (2 * bend)) < log_size.max():
-                params, value = params * np.exp(peak), np.polyval(np.polyfit(log_size, points["value"], 2), peak)
-                status = "inside"
-        curves.append(IsoFlop(float(flops), len(points), float(params), float(value), status))
-    return curves
+    seed_variance = _seed_variance(family)
+    curves = isoflop_points(family).groupby("budget_flops")
+    return [_curve(float(flops), points, seed_variance) for flops, points in curves]
+
+
+def size_trend(curves: list[IsoFlop]) -> Trend | None:
+    """Return the best size against compute, if enough budgets have a peak."""
+    peaks = [curve for curve in curves if curve.status == PEAK]
+    if len(peaks) < FEWEST_POINTS:
+        return None
+    log_flops, log_params = np.log([(peak.train_flops, peak.best_params) for peak in peaks]).T
+    return Trend(log_flops, log_params, np.diag([(peak.log_error or 0) ** 2 for peak in peaks]))

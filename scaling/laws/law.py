@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares, nnls
@@ -20,12 +21,19 @@ _PUBLISHED_SCALE = 1e-3
 # A misfit that neighbours share draws a forecast's exponent towards 1, the rate at which a fixed model nears its
 # floor (Bahri et al. 2021). benchmarks/forecasts.py cross-validates the strength.
 _PULL = 2.0
+# So few points cannot tell a misfit from noise, and noise can look like a plateau. Until they show otherwise, the floor
+# is this share of the lowest error, give or take the second. Both were set with benchmarks/exponents.py.
+_FEW_POINTS = 6
+_USUAL_FLOOR, _FLOOR_SPREAD = 0.1, 0.35
+# The scatter of ln y that is assumed where there are too few points to show one.
+_USUAL_SCATTER = 0.01
 # The back-test holds out the last doubling, with some slack for runs that stop a step short of their budgets.
 _BACKTEST_REACH = 1.9
-# No form is exactly right, so a tenth of the change that a law predicts outside its data counts as uncertain.
+# No form is exactly right, so a tenth of the change that a law predicts outside its data counts as uncertain. Under a
+# plateau, that is a tenth of the change at the slope that its points have.
 _FORM_UNCERTAINTY = 0.1
-# However many points there are, the drift rests on just two figures: one back-test, and the share above.
-_DRIFT_DEGREES_OF_FREEDOM = 2
+# A prediction's variance is a sum of rough parts. Their own degrees of freedom, often 1, would make it far too wide.
+_DEGREES_OF_FREEDOM = 6
 
 
 def _terms(theta: np.ndarray, log_x: np.ndarray) -> np.ndarray:
@@ -44,22 +52,46 @@ def _gradient(theta: np.ndarray, log_x: np.ndarray) -> np.ndarray:
     return np.hstack([terms, -log_x * terms, floor]) / np.exp(_log_y(theta, log_x))[:, None]
 
 
-def _pull_gradient(theta: np.ndarray, axes: int, pull: float) -> np.ndarray:
-    return pull / (theta[axes] + 1e-9) * np.eye(len(theta))[axes]
+class _Pulls(NamedTuple):
+    """How hard a fit is drawn towards an exponent of 1, and towards the usual floor."""
+
+    exponent: float = 0.0
+    floor: float = 0.0
+
+    def residuals(self, theta: np.ndarray, axes: int) -> np.ndarray:
+        return np.array([self.exponent * np.log(theta[axes] + 1e-9), self.floor * (theta[-1] - _USUAL_FLOOR)])
+
+    def gradient(self, theta: np.ndarray, axes: int) -> np.ndarray:
+        units = np.eye(len(theta))
+        return np.array([self.exponent / (theta[axes] + 1e-9) * units[axes], self.floor * units[-1]])
+
+
+_NO_PULLS = _Pulls()
+
+
+class Doubts(NamedTuple):
+    """For each point, the variance of ln y over seeds, or NaN, and how much lower more tuning might take it."""
+
+    seed_variance: np.ndarray
+    tuning_left: np.ndarray
+
+    def of(self, kept: np.ndarray) -> "Doubts":
+        return Doubts(self.seed_variance[kept], self.tuning_left[kept])
 
 
 def _weights(log_x: np.ndarray) -> np.ndarray:
     """Weigh points by size: a law is used beyond its largest points, and the smallest often precede its regime."""
     size = log_x.mean(axis=1)
-    # Over very many decades the weights are flattened, or only the last point or two would count.
-    weights = np.exp((size - size.max()) * min(1.0, np.log(1000) / max(np.ptp(size), 1e-9)))
+    # Over very many decades, or with few points, the weights are flattened, or only the last one or two would count.
+    most_ratio = min(1000, 4.0 ** min(5, max(1, len(size) - 3)))
+    weights = np.exp((size - size.max()) * min(1.0, np.log(most_ratio) / max(np.ptp(size), 1e-9)))
     return weights / weights.mean()
 
 
 def _solve(
-    log_x: np.ndarray, y: np.ndarray, floor: bool, weights: np.ndarray, scale: float, pull: float = 0.0
+    log_x: np.ndarray, y: np.ndarray, floor: bool, weights: np.ndarray, scale: float, pulls: _Pulls = _NO_PULLS
 ) -> np.ndarray:
-    """Minimise the weighted soft-L1 loss of the log residuals, plus (pull * ln alpha)^2."""
+    """Minimise the weighted soft-L1 loss of the log residuals, plus the squares of the pulls."""
     axes, root = log_x.shape[1], np.sqrt(weights)
 
     def start(exponents: tuple[float, ...]) -> tuple[float, np.ndarray]:
@@ -69,15 +101,15 @@ def _solve(
         return misfit, np.concatenate([np.log(np.maximum(coefficients[:axes], 1e-6)), exponents, coefficients[axes:]])
 
     def residuals(theta: np.ndarray) -> np.ndarray:
-        return np.append(_log_y(theta, log_x) - np.log(y), pull * np.log(theta[axes] + 1e-9))
+        return np.append(_log_y(theta, log_x) - np.log(y), pulls.residuals(theta, axes))
 
     def jacobian(theta: np.ndarray) -> np.ndarray:
-        return np.vstack([_gradient(theta, log_x), _pull_gradient(theta, axes, pull)])
+        return np.vstack([_gradient(theta, log_x), pulls.gradient(theta, axes)])
 
     def loss(squares: np.ndarray) -> np.ndarray:
-        z = squares[:-1]
+        z = squares[: len(y)]
         soft_l1 = weights * np.array([2 * (np.sqrt(1 + z) - 1), (1 + z) ** -0.5, -0.5 * (1 + z) ** -1.5])
-        return np.column_stack([soft_l1, [squares[-1], 1, 0]])
+        return np.column_stack([soft_l1, *([square, 1, 0] for square in squares[len(y) :])])
 
     lower = np.array([-np.inf] * axes + [0.0] * (axes + floor))
     upper = np.array([np.inf] * axes + [_HIGHEST_EXPONENT] * axes + [np.inf] * floor)
@@ -127,17 +159,22 @@ class Backtest:
 
 @dataclass(frozen=True)
 class Law:
-    """A fitted law. Inside, x is measured against `x_scale` and y against `y_scale`, so that units do not matter."""
+    """A fitted law. Inside, x is measured against `x_scale` and y against `y_scale`, so that units do not matter.
+
+    `slopes` are those of a straight line through its points in log-log space, with the weights of the fit.
+    `if_tuned` is the law that the points would give if all were tuned alike.
+    """
 
     theta: np.ndarray
     x_scale: np.ndarray
     y_scale: float
     covariance: np.ndarray
     noise: float
-    degrees_of_freedom: float
     smallest: np.ndarray
+    slopes: np.ndarray
     drift: float = 0.0
     backtest: Backtest | None = None
+    if_tuned: "Law | None" = None
 
     @property
     def params(self) -> dict[str, float]:
@@ -150,22 +187,22 @@ class Law:
     def predict(self, x: np.ndarray) -> Estimate:
         """Return ln y of a new point at each of [points, axes].
 
-        Its variance adds the scatter about the law, the uncertainty about its parameters, and a drift away from it that
-        grows with the distance, at the rate that the back-test showed.
+        Its variance adds the scatter about the law, the uncertainty about its parameters, what more tuning would do,
+        and a drift away from the law that grows with the distance, at the rate that the back-test showed.
         """
         log_x = np.log(x / self.x_scale)
         gradient = _gradient(self.theta, log_x)
         uncertainty = np.einsum("pi,ij,pj->p", gradient, self.covariance, gradient)
         log_inside = np.log(np.clip(x, self.smallest, self.x_scale) / self.x_scale)
         log_y = _log_y(self.theta, log_x)
-        drift = np.maximum(
-            self.drift * np.linalg.norm(log_x - log_inside, axis=1),
-            _FORM_UNCERTAINTY * np.abs(log_y - _log_y(self.theta, log_inside)),
-        )
-        on_the_law = Estimate(
-            log_y + np.log(self.y_scale), self.noise + np.maximum(uncertainty, 0), self.degrees_of_freedom
-        )
-        return on_the_law - Estimate(0.0, drift**2, _DRIFT_DEGREES_OF_FREEDOM)
+        change = np.maximum(np.abs(log_y - _log_y(self.theta, log_inside)), np.abs((log_x - log_inside) @ self.slopes))
+        drift = self.drift * np.linalg.norm(log_x - log_inside, axis=1)
+        variance = self.noise + np.maximum(uncertainty, 0) + drift**2 + (_FORM_UNCERTAINTY * change) ** 2
+        log_y += np.log(self.y_scale)
+        if self.if_tuned:
+            # All of that gain is the most to expect, so it counts as two standard deviations.
+            variance += ((self.if_tuned.predict(x).value - log_y) / 2) ** 2
+        return Estimate(log_y, variance, np.full(len(x), _DEGREES_OF_FREEDOM))
 
 
 def _repetition(residuals: np.ndarray) -> float:
@@ -174,38 +211,50 @@ def _repetition(residuals: np.ndarray) -> float:
     return float((1 + correlation) / (1 - correlation))
 
 
-def _influence(theta: np.ndarray, log_x: np.ndarray, pull: float = 0.0) -> np.ndarray:
-    """Return [parameters, points]. To first order the parameters are linear in ln y, through this."""
-    axes, root = log_x.shape[1], np.sqrt(_weights(log_x))
-    rows = np.vstack([_gradient(theta, log_x) * root[:, None], _pull_gradient(theta, axes, pull)])
-    return np.linalg.pinv(rows, rcond=1e-8)[:, :-1] * root
+def _influence(theta: np.ndarray, log_x: np.ndarray, pulls: _Pulls = _NO_PULLS) -> tuple[np.ndarray, np.ndarray]:
+    """Return how the parameters follow each point's ln y, as [parameters, points], and the floor's pull."""
+    root = np.sqrt(_weights(log_x))
+    rows = np.vstack([_gradient(theta, log_x) * root[:, None], pulls.gradient(theta, log_x.shape[1])])
+    inverse = np.linalg.pinv(rows, rcond=1e-8)
+    return inverse[:, : len(root)] * root, inverse[:, -1]
 
 
-def _scatter(theta: np.ndarray, log_x: np.ndarray, y: np.ndarray) -> tuple[float, float, float]:
-    """Return the variance of ln y about a law, its degrees of freedom, and how many points count as one."""
+def _scatter(theta: np.ndarray, log_x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """Return the variance of ln y about a law, and how many points count as one."""
     if len(y) <= max(3, len(theta)):
-        return np.nan, np.nan, 1.0
-    weights, gradient, influence = _weights(log_x), _gradient(theta, log_x), _influence(theta, log_x)
+        return np.nan, 1.0
+    weights = _weights(log_x)
+    gradient = _gradient(theta, log_x)
+    influence, _ = _influence(theta, log_x)
     residuals = np.sqrt(weights) * (_log_y(theta, log_x) - np.log(y))
     leverage = np.einsum("pi,ip->p", gradient, influence)
-    # What the squared residuals would sum to under unit noise, and Kish's count of what they are worth.
+    # What the squared residuals would sum to under unit noise.
     expected = weights @ (1 - 2 * leverage + np.einsum("pi,ij,pj->p", gradient, influence @ influence.T, gradient))
-    kept, repetition = weights * (1 - leverage), _repetition(residuals[np.lexsort(log_x.T)])
-    degrees_of_freedom = float(np.clip(kept.sum() ** 2 / (kept @ kept) / repetition, 1, len(y) - len(theta)))
-    return residuals @ residuals / max(expected, 1e-9), degrees_of_freedom, repetition
+    return residuals @ residuals / max(expected, 1e-9), _repetition(residuals[np.lexsort(log_x.T)])
 
 
-def _fit(x: np.ndarray, y: np.ndarray, floor: bool, pull: float) -> Law:
+def _fit(x: np.ndarray, y: np.ndarray, floor: bool, pull: float, doubts: Doubts) -> Law:
     x_scale, y_scale = x.max(axis=0), float(y.min())
     log_x, y = np.log(x / x_scale), y / y_scale
-    theta = _solve(log_x, y, floor, _weights(log_x), _ROBUST_SCALE)
-    noise, degrees_of_freedom, repetition = _scatter(theta, log_x, y)
-    pull *= _shared_misfit(theta, log_x, y) if floor and x.shape[1] == 1 else 0
-    if pull:
-        theta = _solve(log_x, y, floor, _weights(log_x), _ROBUST_SCALE, pull)
-    influence = _influence(theta, log_x, pull)
-    covariance = noise * repetition * influence @ influence.T
-    return Law(theta, x_scale, y_scale, covariance, noise, degrees_of_freedom, x.min(axis=0))
+    weights = _weights(log_x)
+    theta = _solve(log_x, y, floor, weights, _ROBUST_SCALE)
+    noise, repetition = _scatter(theta, log_x, y)
+    # A few points may lie on a curve by luck, closer than their seeds allow.
+    if np.isfinite(noise) and np.isfinite(doubts.seed_variance).any():
+        noise = max(noise, np.nanmean(doubts.seed_variance))
+    pulls = _NO_PULLS
+    if floor and x.shape[1] == 1:
+        scatter = np.sqrt(np.nan_to_num(noise, nan=_USUAL_SCATTER**2) + np.var(doubts.tuning_left))
+        pulls = _Pulls(floor=scatter / _FLOOR_SPREAD)
+        if len(y) > _FEW_POINTS:
+            pulls = _Pulls(exponent=pull * _shared_misfit(theta, log_x, y))
+        theta = _solve(log_x, y, floor, weights, _ROBUST_SCALE, pulls)
+    of_points, of_floor = _influence(theta, log_x, pulls)
+    covariance = noise * repetition * of_points @ of_points.T
+    covariance += (pulls.floor * _FLOOR_SPREAD) ** 2 * np.outer(of_floor, of_floor)
+    root = np.sqrt(weights)
+    line = np.linalg.lstsq(np.column_stack([log_x, np.ones(len(y))]) * root[:, None], np.log(y) * root)[0]
+    return Law(theta, x_scale, y_scale, covariance, noise, x.min(axis=0), slopes=line[:-1])
 
 
 def _can_fit(x: np.ndarray, floor: bool) -> bool:
@@ -213,18 +262,22 @@ def _can_fit(x: np.ndarray, floor: bool) -> bool:
     return distinct_enough and len(np.unique(x, axis=0)) >= 2 * x.shape[1] + floor
 
 
-def fit_law(x: np.ndarray, y: np.ndarray, floor: bool = True, pull: float = _PULL) -> Law:
+def fit_law(x: np.ndarray, y: np.ndarray, floor: bool = True, pull: float = _PULL, doubts: Doubts | None = None) -> Law:
     """Fit a law to predict positive y, which falls with each column of positive [points, axes] x. `floor` adds e."""
     if not _can_fit(x, floor):
         raise InputError(
             f"this law needs {2 * x.shape[1] + floor} points, with {2 + floor} values of each x, and there are "
             f"{len(x)}. Add runs{', or use --form power' if floor and x.shape[1] == 1 else ''}."
         )
-    law, size = _fit(x, y, floor, pull), np.log(x).sum(axis=1)
+    doubts = doubts or Doubts(np.full(len(y), np.nan), np.zeros(len(y)))
+    law = _fit(x, y, floor, pull, doubts)
+    if doubts.tuning_left.any():
+        law = replace(law, if_tuned=_fit(x, y * np.exp(-doubts.tuning_left), floor, pull, doubts))
+    size = np.log(x).sum(axis=1)
     kept = size <= size.max() - np.log(_BACKTEST_REACH)
     if not _can_fit(x[kept], floor):
         return law
-    misses = _fit(x[kept], y[kept], floor, pull).predict(x[~kept]).value - np.log(y[~kept])
+    misses = _fit(x[kept], y[kept], floor, pull, doubts.of(kept)).predict(x[~kept]).value - np.log(y[~kept])
     # The part of the misses that the scatter does not explain, per unit of distance.
     drift = np.sqrt(max(0, np.mean(misses**2) - law.noise) / np.mean((size[~kept] - size[kept].max()) ** 2))
     return replace(law, drift=float(drift), backtest=Backtest(float(np.sqrt(np.mean(misses**2))), len(misses)))

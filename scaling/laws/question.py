@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError, listed, shown, suggestion
+from scaling.study.config import ARGUMENT_KEYS
 from scaling.study.units import parse_budget, parse_count, parse_latency
+from scaling.tables.arguments import with_argument
 from scaling.tables.columns import ALL_COSTS, CONDITIONS, COSTS, INFERENCE_COSTS, simplified
 from scaling.tables.magnitudes import refuse_doubtful_unit
 from scaling.tables.roles import named_roles
@@ -137,10 +139,11 @@ def compared_by(table: Table, by: str | None) -> tuple[Table, str]:
         texts = [column for column, role in named_roles(table).items() if role in ("setting", None)]
         way_out = f"Pass --by with what to compare: {listed(texts[:12])}." if texts else "Pass --by COLUMN."
         raise InputError(f"the table has no column 'family' or 'model'. {way_out}")
+    table = with_argument(table, by or "")
     by = table.column(by) if by else "family" if "family" in table else "model"
     if by == "family":
         return table, by
-    if by in COSTS.values() or named_roles(table)[by] == "metric":
+    if by in COSTS.values() or (named_roles(table)[by] == "metric" and not by.startswith(ARGUMENT_KEYS)):
         raise InputError(f"--by {by}: that is a result of the runs, not a choice. Name a setting, such as optimizer.")
     # The column and its copies are now the family, and no longer differences within one.
     copies = [source for ours, source in table.sources.items() if ours == by] + [

@@ -18,6 +18,8 @@ from scaling.laws.decision import (
     WITHIN_TOLERANCE,
 )
 from scaling.laws.fit_results import Fit
+from scaling.laws.growth_words import growth_sections
+from scaling.laws.isoflop import PEAK
 from scaling.laws.pairs import NO_CROSSING, Crossover, Multiplier
 from scaling.printing import one_line
 from scaling.study.units import format_count
@@ -62,7 +64,7 @@ def verdict(comparison: Comparison, with_model: bool = True) -> str:
     missing = f"{_names(comparison.unscored, comparison)} {'has' if len(comparison.unscored) == 1 else 'have'} no score"
     if margin is None:
         return f"{name} has nothing to be compared with{f': {missing}' if comparison.unscored else ''}."
-    model = f" with {leader.model}" * (with_model and leader.model.lower() != leader.family.lower())
+    model = f" with {leader.model}" * (with_model and leader.model.lower().partition("/")[0] != leader.family.lower())
     lead = (
         f"{model}, {_gap(margin.value, comparison)}{_interval(margin.low, margin.high, _gap_format(comparison))} "
         f"ahead of {_name(comparison.ranking[1].family, comparison)}"
@@ -88,6 +90,21 @@ def decision_lines(comparison: Comparison) -> list[str]:
         )
         parts.append(f"Taking {leader} loses at most {_gap(comparison.max_regret, comparison)}{allowed}.")
     return [" ".join(parts)] if parts else []
+
+
+def _pairing(comparison: Comparison) -> list[str]:
+    if comparison.margin and comparison.margin.paired_seeds:
+        return [f"The lead is taken seed by seed, over {comparison.margin.paired_seeds} pairs of runs."]
+    return []
+
+
+def lead_among(comparison: Comparison, family: str, over: str) -> str:
+    """Say how far one family is ahead of another, whoever else is ranked."""
+    margin = comparison.margins[family][over]
+    interval = _interval(margin.low, margin.high, _gap_format(comparison))
+    return (
+        f"{_name(family, comparison)} is {_gap(margin.value, comparison)}{interval} ahead of {_name(over, comparison)}"
+    )
 
 
 def _standing(standing: Standing, comparison: Comparison) -> str:
@@ -169,17 +186,21 @@ def comparison_sections(comparison: Comparison, details: bool = True) -> dict[st
         f"At {budget} ({comparison.metric}{on})": [
             verdict(comparison),
             *decision_lines(comparison),
+            *_pairing(comparison),
             *(f"{place}. {_standing(standing, comparison)}" for place, standing in enumerate(comparison.ranking, 1)),
         ],
         "To match each other": [_multiplier(found, comparison) for found in comparison.multipliers] * details,
         "Crossings": [_crossover(found, comparison) for found in comparison.crossovers] * details,
+        **(growth_sections(comparison, partial(_name, comparison=comparison)) if details else {}),
         "Warnings": warnings if details else warnings[:_BRIEF_WARNINGS],
         "The table was read as": [comparison.reading],
         "Method": _method(comparison) * details,
     }
     hidden = len(warnings) - _BRIEF_WARNINGS
     more = f"{hidden} more warning{'s' * (hidden > 1)}, " * (hidden > 0)
-    last = {} if details else {f"Add --details for {more}multipliers, crossings and the method.": list[str]()}
+    last = (
+        {} if details else {f"Add --details for {more}multipliers, crossings, exponents and the method.": list[str]()}
+    )
     return {one_line(heading): list(map(one_line, lines)) for heading, lines in sections.items() if lines} | last
 
 
@@ -197,9 +218,11 @@ def fit_lines(fit: Fit) -> list[str]:
         ", ".join(f"{name} = {value:.4g}" for name, value in params.items())
         for params in (fit.params, fit.prediction_params)
     )
-    lines.append(quoted or "Too few for a law.")
+    if fit.alpha_interval:
+        quoted += _interval(*fit.alpha_interval, "{:.3g}".format)
+    lines.append(quoted or "An exponent needs a peak at three budgets.")
     if not all(math.isclose(fit.params[name], own, rel_tol=2e-3) for name, own in fit.prediction_params.items()):
-        how = "favours the largest runs" if fit.form == "joint" else "allows for the curve's bending away from the law"
+        how = "favours the largest runs" if fit.form == "joint" else "allows for the points' scatter and bend"
         lines.append(f"Quote those. Predictions come from a fit that {how}: {predicting}")
     if fit.backtest:
         held_out = "largest point" if fit.backtest.points == 1 else f"{fit.backtest.points} largest points"
@@ -208,7 +231,7 @@ def fit_lines(fit: Fit) -> list[str]:
         lines.append("Too few points to test it on its own largest ones.")
     for curve in fit.isoflop:
         budget, size = with_unit(curve.train_flops, "train_flops"), f"{format_count(curve.best_params)} parameters"
-        if curve.status == "inside":
+        if curve.status == PEAK:
             best, basis = f"a parabola through {curve.sizes} sizes peaks at {size}", "fitted, not measured"
         else:
             best, basis = f"the best of {curve.sizes} sizes is {size}", curve.status

@@ -23,6 +23,7 @@ from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import written
 from scaling.tables.metric import metric_kind
 
+Entries = list[tuple[Artist, str]]
 COLUMN_INCHES, PAGE_INCHES = 3.25, 6.75
 _MOST_LEGEND_ENTRIES = 18
 # Values closer than this share of their size differ only by rounding: float32 holds seven digits, and a mean fewer.
@@ -61,15 +62,16 @@ def canvas(height_inches: float = 2.4, width_inches: float = COLUMN_INCHES) -> I
 
 
 @contextmanager
-def panels(titles: Sequence[str]) -> Iterator[tuple[Figure, list[Axes]]]:
-    """Yield a figure with axes for each title, which share their y. Several take two columns of a paper."""
+def panels(titles: Sequence[str], share_y: bool = True, most_across: int = 4) -> Iterator[tuple[Figure, list[Axes]]]:
+    """Yield a figure with axes for each title. Several take two columns of a paper."""
     count = max(1, len(titles))
     across = count if count <= 3 else 2 if count == 4 else 3 if count <= 6 or count == 9 else 4
+    across = min(across, most_across)
     down = -(-count // across)
     with mpl.rc_context(_LOOK):
         size = COLUMN_INCHES if count == 1 else PAGE_INCHES, 0.5 + 1.75 * down
         figure = Figure(figsize=size, layout="constrained")
-        grid = figure.subplots(down, across, sharey=True, squeeze=False).ravel().tolist()
+        grid = figure.subplots(down, across, sharey=share_y, squeeze=False).ravel().tolist()
         for spare in grid[count:]:
             spare.remove()
         for axes, title in zip(grid, titles, strict=False):

@@ -25,7 +25,7 @@ class Exhibit:
 class Section:
     """`opening` has the answers that go first, as `ranking_of` gives them, and `answers` the sentences that go last.
 
-    `explorer` is all that the page's script needs.
+    `explorer` is all that the page's script needs, and `methods` a paragraph for a paper.
     """
 
     title: str
@@ -34,3 +34,4 @@ class Section:
     exhibits: list[Exhibit] = field(default_factory=list)
     opening: dict[str, dict[str, Any]] = field(default_factory=dict)
     explorer: dict[str, Any] | None = None
+    methods: str = ""

@@ -1,187 +1,200 @@
-// Shows what views.py and runs.py have worked out. It computes no statistic, and users' text only ever becomes text.
-"use strict";
+// Shows what views.py has worked out, and computes no statistic. All that is shown follows from one state, which is
+// kept in the address.
 
-const PAGE_ROWS = 100;
-const PLOT = { displayModeBar: false, responsive: true };
-const LOOK = { font: { family: "system-ui, sans-serif", size: 13 }, hovermode: "closest", dragmode: false };
-
-function element(tag, content, properties = {}) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...[content].flat());
-  return made;
-}
+const PLOT = { displayModeBar: false, responsive: true, doubleClick: false };
+const AXES = ["metric", "cost", "subset"];
+const NO_CHOICES = { metric: "", cost: "", subset: "", budget: "", mark: "", run: "", filter: "", sort: "", hide: [] };
+const SAME_BUDGET = 0.05;
+const DARK = matchMedia("screen and (prefers-color-scheme: dark)");
 
 const cautions = (lines) => lines.map((line) => element("p", line, { className: "caution" }));
+const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const leastBy = (items, cost) => items.reduce((best, item) => (cost(item) < cost(best) ? item : best));
 
-function fill(select, choices, wanted) {
-  select.replaceChildren(...choices.map(([value, name]) => new Option(name, String(value))));
-  select.value = choices.some(([value]) => String(value) === wanted) ? wanted : String(choices[0]?.[0]);
+function fill(select, choices, value) {
+  select.replaceChildren(...choices.map(([each, name]) => new Option(name, String(each))));
+  select.value = String(value);
   select.parentElement.hidden = choices.length < 2;
 }
 
-function written(cell) {
-  if (typeof cell !== "number") return cell === null ? "" : String(cell);
-  if (Math.abs(cell) >= 1e7) return cell.toExponential(2).replace("+", "");
-  return String(Number.isInteger(cell) ? cell : Number(cell.toPrecision(4)));
+function visibleOnPaper(hex) {
+  const parts = hex.match(/\w\w/g).map((part) => parseInt(part, 16));
+  const isLost = DARK.matches && 0.3 * parts[0] + 0.6 * parts[1] + 0.1 * parts[2] < 100;
+  return isLost ? `rgb(${parts.map((part) => Math.round(part + 0.4 * (255 - part)))})` : hex;
 }
 
-// As in tables/cells.py, an apostrophe goes before text that a spreadsheet would run.
-function csvCell(cell) {
-  if (typeof cell !== "string") return cell === null ? "" : String(cell);
-  return `"${cell.replace(/^(?='*[=+\-@\t\r])/, "'").replaceAll('"', '""')}"`;
+// A label has half of the chart's width at the least. Plotly reads it as HTML.
+function hoverText(lines, pixels) {
+  const most = Math.max(18, Math.floor(pixels / 15));
+  const wrapped = lines.flatMap((line) => line.match(new RegExp(`.{1,${most}}(?:\\s|$)|.{${most}}`, "gsu")) ?? []);
+  return wrapped.map((line) => line.replaceAll("&", "&amp;").replaceAll("<", "&lt;")).join("<br>");
 }
 
-// A term is some text, or a column, a sign and a value.
-function condition(term, columns) {
-  const [, name, sign, value] = term.match(/^(.+?)(<=|>=|!=|=|<|>)(.+)$/) ?? [];
-  const at = columns.findIndex((column) => column.toLowerCase() === name);
-  if (at < 0) return (row) => row.some((cell) => written(cell).toLowerCase().includes(term));
-  const equal = (cell) => (typeof cell === "number" ? cell === Number(value) : written(cell).toLowerCase() === value);
-  const less = (cell) => cell !== null && cell < Number(value);
-  const more = (cell) => cell !== null && cell > Number(value);
-  const tests = { "=": [equal], "!=": [(cell) => !equal(cell)], "<": [less], ">": [more], "<=": [less, equal], ">=": [more, equal] };
-  return (row) => tests[sign].some((test) => test(row[at]));
+function plot(place, traces, { xaxis, yaxis, ...layout }) {
+  const axis = { fixedrange: true, gridcolor: colour("rule"), zeroline: false, automargin: true };
+  const look = {
+    font: { family: "system-ui, sans-serif", size: 13, color: colour("ink") },
+    hoverlabel: { align: "left", font: { size: 12 } },
+    paper_bgcolor: colour("paper"),
+    plot_bgcolor: colour("paper"),
+    hovermode: "closest",
+    dragmode: false,
+  };
+  Plotly.react(place, traces, structuredClone({ ...look, ...layout, xaxis: { ...axis, ...xaxis }, yaxis: { ...axis, ...yaxis } }), PLOT);
 }
 
 class Explorer {
-  constructor(root) {
+  constructor(root, number) {
     this.find = (selector) => root.querySelector(selector);
     this.control = (name) => root.querySelector(`[name=${name}]`);
-    Object.assign(this, JSON.parse(this.find("script").textContent), { hiddenFamilies: new Set(), shown: PAGE_ROWS });
+    Object.assign(this, JSON.parse(this.find("script").textContent), { prefix: number ? `${number + 1}.` : "" });
     this.position = new Map(this.runs.places.map((place, position) => [place, position]));
+    this.table = new RunsTable(root, this.runs, (...changes) => this.change(...changes));
     root.hidden = false;
     this.setUpControls();
-    this.setUpTable();
-    this.showView();
-    this.showTable();
-    this.find(".chart").on("plotly_click", ({ points }) => this.chooseMark(points[0].customdata));
+    this.restore();
+    this.find(".chart").on("plotly_click", ({ points }) => this.change({ mark: String(points[0].customdata), run: "" }, true));
+    addEventListener("hashchange", () => this.restore());
+    DARK.addEventListener("change", () => this.show());
   }
 
   setUpControls() {
-    for (const [name, choices] of Object.entries(this.choices)) {
-      fill(this.control(name), choices);
-      this.control(name).onchange = () => this.showView();
-    }
-    this.control("budget").onchange = () => this.showView();
-    this.control("mark").onchange = ({ target }) => target.value && this.chooseMark(Number(target.value));
-    for (const { key, name } of this.families) {
-      const box = element("input", [], { type: "checkbox", checked: true, value: key });
-      box.onchange = () => {
-        box.checked ? this.hiddenFamilies.delete(key) : this.hiddenFamilies.add(key);
-        this.showView();
-        this.showTable();
-      };
+    for (const name of AXES) this.control(name).onchange = ({ target }) => this.switchView(name, target.value);
+    this.control("budget").onchange = ({ target }) => this.change({ budget: target.value });
+    this.control("mark").onchange = ({ target }) => this.change({ mark: target.value, run: "" });
+    this.boxes = this.families.map(({ key, name }) => {
+      const box = element("input", [], { type: "checkbox", value: key, autocomplete: "off" });
+      box.onchange = () => this.change({ hide: this.boxes.filter((each) => !each.checked).map((each) => each.value) });
       this.find(".families").append(element("label", [box, ` ${name}`]));
+      return box;
+    });
+  }
+
+  restore() {
+    const address = new URLSearchParams(location.hash.slice(1));
+    const read = (name) => (name === "hide" ? address.getAll(this.prefix + name) : (address.get(this.prefix + name) ?? ""));
+    this.state = Object.fromEntries(Object.keys(NO_CHOICES).map((name) => [name, read(name)]));
+    this.show();
+  }
+
+  change(changes, goToChosen = false, notice = "") {
+    Object.assign(this.state, changes);
+    const address = new URLSearchParams(location.hash.slice(1));
+    for (const [name, values] of Object.entries(this.state)) {
+      address.delete(this.prefix + name);
+      [values].flat().filter(Boolean).forEach((value) => address.append(this.prefix + name, value));
+    }
+    history.replaceState(null, "", `#${address}`);
+    this.show(notice);
+    if (goToChosen) {
+      this.find(".chosen").focus({ preventScroll: true });
+      this.find(".chosen").scrollIntoView({ block: "nearest" });
     }
   }
 
-  showView() {
-    const [metric, cost, subset] = ["metric", "cost", "subset"].map((name) => this.control(name).value);
-    this.view = this.views.find(({ key }) => key[0] === metric && key[1] === cost && String(key[2]) === subset);
-    this.find(".present").hidden = !(this.find(".absent").hidden = Boolean(this.view));
-    if (!this.view) {
-      const where = subset === "null" ? "" : ` --where subset_size=${subset}`;
-      this.find(".absent").textContent = `This page does not hold that view. Try scaling report with --metric ${metric} --cost ${cost}${where}.`;
-      return;
+  // The page need not hold every combination. It then goes to the nearest that has the new choice, and says so.
+  switchView(name, value) {
+    const having = this.views.filter(({ key }) => String(key[AXES.indexOf(name)]) === value);
+    const moved = ({ key }) => AXES.filter((axis, at) => axis !== name && key[at] !== this.view.key[at]);
+    const view = leastBy(having, (each) => moved(each).length);
+    const names = moved(view).map((axis) => this.choices[axis].find(([each]) => each === view.key[AXES.indexOf(axis)])[1]);
+    const notice = names.length ? `The page does not hold that combination, so this is for: ${names.join("; ")}.` : "";
+    const budget = view.key[1] === this.view.key[1] ? this.state.budget || String(this.ranking.budget) : "";
+    this.change({ ...Object.fromEntries(AXES.map((axis, at) => [axis, String(view.key[at])])), budget, mark: "" }, false, notice);
+  }
+
+  show(notice = "") {
+    const { state } = this;
+    this.view = leastBy(this.views, ({ key }) => AXES.filter((axis, at) => state[axis] && state[axis] !== String(key[at])).length);
+    AXES.forEach((axis, at) => fill(this.control(axis), this.choices[axis], this.view.key[at]));
+    const { rankings, marks } = this.view;
+    const distance = ({ budget }) => Math.abs(Math.log(budget / state.budget));
+    this.ranking = state.budget > 0 ? leastBy(rankings, distance) : rankings.at(-1);
+    fill(this.control("budget"), rankings.map(({ budget, name }) => [budget, name]), this.ranking.budget);
+    const isMoved = state.budget > 0 && distance(this.ranking) > SAME_BUDGET;
+    say(this.find(".moved"), `${notice} ${isMoved ? `This view lacks the budget that you chose. The nearest is ${this.ranking.name}.` : ""}`.trim());
+    this.boxes.forEach((box) => (box.checked = !state.hide.includes(box.value)));
+    const visible = [...marks.entries()].filter(([, mark]) => !state.hide.includes(mark.family));
+    const [chosen = ""] = visible.find(([at]) => String(at) === state.mark) ?? [];
+    fill(this.control("mark"), [["", "Choose one"], ...visible.map(([at, mark]) => [at, mark.lines[0]])], chosen);
+    this.showChart(chosen);
+    this.showRanking();
+    this.showChosen(marks[chosen]);
+    this.table.show(state);
+  }
+
+  showChart(chosen) {
+    const { data, layout, marks } = this.view;
+    const chart = this.find(".chart");
+    const traces = data.filter((trace) => !this.state.hide.includes(trace.meta)).map((trace) => ({
+      ...trace,
+      marker: { ...trace.marker, color: visibleOnPaper(trace.marker.color) },
+      hoverinfo: "text",
+      hovertext: trace.customdata.map((at) => hoverText(marks[at].lines, chart.clientWidth)),
+    }));
+    const holder = traces.find((trace) => trace.customdata.includes(chosen));
+    if (holder) {
+      const at = holder.customdata.indexOf(chosen);
+      const marker = { symbol: "circle-open", size: 22, color: colour("ink"), line: { width: 2 } };
+      traces.push({ name: "chosen", x: [holder.x[at]], y: [holder.y[at]], mode: "markers", marker, hoverinfo: "skip", showlegend: false });
     }
-    const { data, layout, marks, rankings } = this.view;
-    const names = rankings.map(({ name }) => name);
-    const kept = names.lastIndexOf(this.control("budget").selectedOptions[0]?.text);
-    const same = this.lastKey === this.view.key ? Number(this.control("budget").value) : kept;
-    fill(this.control("budget"), [...names.entries()], String(same < 0 ? names.length - 1 : same));
-    this.lastKey = this.view.key;
-    const ranking = rankings[this.control("budget").value];
-    const visible = [...marks.entries()].filter(([, mark]) => !this.hiddenFamilies.has(mark.family));
-    fill(this.control("mark"), [["", "Choose one"], ...visible.map(([at, mark]) => [at, mark.lines[0]])]);
-    const line = { type: "line", x0: ranking.budget, x1: ranking.budget, yref: "paper", y0: 0, y1: 1 };
-    const shapes = layout.xaxis.type === "log" ? [{ ...line, layer: "below", line: { color: "#777", dash: "dot", width: 1 } }] : [];
+    const { budget } = this.ranking;
+    const rule = { type: "line", x0: budget, x1: budget, yref: "paper", y0: 0, y1: 1, layer: "below", line: { color: colour("quiet"), dash: "dot", width: 1 } };
     const legend = { orientation: "h", y: 1, yanchor: "bottom", itemclick: false, itemdoubleclick: false };
-    const traces = data.filter((trace) => !this.hiddenFamilies.has(trace.meta));
-    const whole = { ...LOOK, ...structuredClone(layout), shapes, legend, showlegend: true, margin: { t: 30, r: 10, b: 50, l: 60 } };
-    Plotly.react(this.find(".chart"), traces, whole, PLOT);
-    this.showRanking(ranking);
+    const shapes = layout.xaxis.type === "log" ? [rule] : [];
+    plot(chart, traces, { ...layout, shapes, legend, showlegend: true, margin: { t: 30, r: 10, b: 50, l: 60 } });
   }
 
-  showRanking({ name, verdict, cautions: general, rows }) {
-    this.find(".at-budget .verdict").replaceChildren(...verdict.map((line, at) => element("p", at ? line : `At ${name}: ${line}`)));
+  showRanking() {
+    const { place, verdict, cautions: general, rows } = this.ranking;
+    const shown = rows.filter((row) => !this.state.hide.includes(row.key));
+    const [first, second] = shown;
+    let lead = first ? `Only ${first.family} is shown.` : "No family is shown.";
+    if (second) lead = `Of those shown, ${first.leads[second.key] ?? `${first.family} has the best score`}.`;
+    const lines = shown.length === rows.length ? verdict : [lead, "A verdict needs every family switched on."];
+    this.find(".at-budget h3").textContent = `At ${place}`;
+    this.find(".at-budget .verdict").replaceChildren(...lines.map((line) => element("p", line)));
     this.find(".at-budget .cautions").replaceChildren(...cautions(general));
-    const cells = (row) => [row.family, row.score, row.interval, String(row.seeds), [`${row.model} ${row.settings}`, ...cautions(row.cautions)]];
-    this.find(".at-budget tbody").replaceChildren(...rows.map((row) => element("tr", cells(row).map((cell) => element("td", cell)))));
+    const cells = (row) => [row.family, row.score, row.interval, String(row.seeds), [row.settings, ...cautions(row.cautions)]];
+    this.find(".at-budget tbody").replaceChildren(...shown.map((row) => element("tr", cells(row).map((cell) => element("td", cell)))));
   }
 
-  chooseMark(at) {
-    const { lines, runs } = this.view.marks[at];
-    this.control("mark").value = String(at);
-    this.choose(lines[0], lines.slice(1).join("; "), runs);
+  showChosen(mark) {
+    const { columns, rows, places } = this.runs;
+    const run = /^\d+$/.test(this.state.run) && rows[this.state.run];
+    this.find(".chosen").hidden = !mark && !run;
+    if (mark) this.describe(mark.lines[0], mark.lines.slice(1), mark.runs);
+    else if (run) this.describe(`Run ${run[0]}`, run.slice(1, 5).map((cell, at) => `${columns[at + 1]} ${written(cell)}`), [places[this.state.run]]);
   }
 
-  choose(title, about, places) {
+  describe(title, facts, places) {
     const { rows, words, commands, curves } = this.runs;
     const positions = places.map((place) => this.position.get(place));
-    const drawn = places.filter((place) => curves[place]);
     const lines = positions.filter((at) => commands[at].length).map((at) => commands[at].map((word) => words[word]).join(" "));
-    this.find(".chosen").hidden = false;
     this.find(".chosen h3").textContent = title;
-    this.find(".about").textContent = `${about}. Runs: ${positions.map((at) => rows[at][0]).join(", ")}`;
-    this.find("pre").textContent = lines.map((line) => `scaling train --out studies/again ${line}`).join("\n");
-    this.find("pre").hidden = !lines.length;
-    const curveNote = drawn.length ? "" : "This page has learning curves only for a study's runs that are points of a chart. ";
-    this.find(".note").textContent = curveNote + (lines.length ? "To train it again:" : "");
-    this.find(".curves").hidden = !drawn.length;
+    this.find(".about").textContent = `${facts.join("; ")}. Runs: ${positions.map((at) => rows[at][0]).join(", ")}`;
+    say(this.find("pre"), lines.map((line) => `scaling train --out studies/again ${line}`).join("\n"));
+    const known = places.map((place) => curves[place]).filter(Boolean);
+    const notes = known.length ? [] : ["This page has learning curves only for a study's runs that are points of a chart."];
     const axes = { "train/loss": { title: { text: "Training loss" } }, "val/accuracy": { title: { text: "Validation accuracy" }, tickformat: ".1%" } };
-    for (const [number, [key, yaxis]] of Object.entries(axes).entries()) {
-      const mode = key === "train/loss" ? "lines" : "lines+markers";
-      const traces = drawn.map((place) => ({ x: curves[place][key][0], y: curves[place][key][1], mode, hoverinfo: "x+y", line: { color: "#005a8e", width: 1.5 } }));
-      const layout = { ...LOOK, xaxis: { title: { text: "Step" }, rangemode: "tozero" }, yaxis, showlegend: false, margin: { t: 10, r: 10, b: 45, l: 70 } };
-      if (drawn.length) Plotly.react(this.find(".curves").children[number], traces, layout, PLOT);
-    }
-  }
-
-  setUpTable() {
-    const headers = this.runs.columns.map((column, at) => {
-      const header = element("th", element("button", column), { scope: "col" });
-      header.firstChild.onclick = () => {
-        this.order = { at, sign: this.order?.at === at ? -this.order.sign : -1 };
-        headers.forEach((each) => each.removeAttribute("aria-sort"));
-        header.setAttribute("aria-sort", this.order.sign > 0 ? "ascending" : "descending");
-        this.showTable();
-      };
-      return header;
+    const panels = Object.entries(axes).map(([key, yaxis], number) => {
+      const drawn = known.map((curve) => curve[key]).filter(([steps]) => steps.length > 1);
+      const panel = this.find(".curves").children[number];
+      panel.hidden = !drawn.length;
+      return { panel, drawn, yaxis };
     });
-    this.find(".runs thead").append(element("tr", headers));
-    this.control("filter").oninput = () => this.showTable();
-    this.control("more").onclick = () => this.showTable(this.shown + 5 * PAGE_ROWS);
-    this.control("download").onclick = () => {
-      const lines = [this.runs.columns, ...this.listed.map((at) => this.runs.rows[at])].map((row) => row.map(csvCell).join(",") + "\n");
-      element("a", [], { href: URL.createObjectURL(new Blob(lines, { type: "text/csv" })), download: "runs.csv" }).click();
-    };
-  }
-
-  showTable(shown = PAGE_ROWS) {
-    const { columns, rows, places, count } = this.runs;
-    const terms = this.control("filter").value.toLowerCase().replace(/\s*([<>=!]+)\s*/g, "$1").split(/\s+/);
-    const tests = terms.filter(Boolean).map((term) => condition(term, columns));
-    const family = columns.indexOf("family");
-    this.listed = [...rows.keys()].filter((at) => !this.hiddenFamilies.has(rows[at][family]) && tests.every((test) => test(rows[at])));
-    if (this.order) {
-      const { at, sign } = this.order;
-      const compare = (a, b) => (a === null) - (b === null) || sign * ((a > b) - (a < b));
-      this.listed.sort((one, other) => compare(rows[one][at], rows[other][at]));
+    if (known.length && panels[1].panel.hidden) notes.push("It was scored on validation data only at its end.");
+    for (const { panel, drawn, yaxis } of panels.filter(({ drawn }) => drawn.length)) {
+      const traces = drawn.map(([x, y]) => ({ x, y, mode: "lines", hoverinfo: "x+y", line: { color: colour("link"), width: 1.5 } }));
+      plot(panel, traces, { xaxis: { title: { text: "Step" }, rangemode: "tozero" }, yaxis, showlegend: false, margin: { t: 10, r: 10, b: 45, l: 70 } });
     }
-    const line = (at) => {
-      const [id, ...cells] = rows[at];
-      const button = element("button", id);
-      button.onclick = () => {
-        this.choose(`Run ${id}`, cells.slice(0, 4).map((cell, place) => `${columns[place + 1]} ${written(cell)}`).join(", "), [places[at]]);
-        this.find(".chosen").focus();
-      };
-      return element("tr", [button, ...cells.map(written)].map((cell) => element("td", cell)));
-    };
-    this.find(".runs tbody").replaceChildren(...this.listed.slice(0, (this.shown = shown)).map(line));
-    this.control("more").hidden = this.listed.length <= shown;
-    const rest = count > rows.length ? `; results.csv has all ${count}` : "";
-    this.find(".count").textContent = `${this.listed.length} of ${rows.length} runs${rest}`;
+    say(this.find(".note"), [...notes, ...(lines.length ? ["To train it again:"] : [])].join(" "));
   }
 }
 
-document.querySelectorAll(".explorer").forEach((root) => new Explorer(root));
+// The picture is in the page once, and its link shares it.
+for (const image of document.querySelectorAll("figure img")) {
+  const link = element("a", "PNG", { href: image.src, download: `${image.dataset.stem.split("/").pop()}.png` });
+  image.parentElement.querySelector(".files").prepend(link, " ");
+}
+document.querySelectorAll(".explorer").forEach((root, number) => new Explorer(root, number));

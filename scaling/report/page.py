@@ -19,10 +19,10 @@ from scaling.report.canvas import COLUMN_INCHES, save_figure
 from scaling.report.exhibit import Exhibit, Section
 from scaling.report.sections import paper_section, study_section
 from scaling.report.style import file_name
-from scaling.study.files import read_json
+from scaling.study.files import read_json, replacing
 from scaling.study.gallery import read_gallery
 from scaling.tables.cells import Mark
-from scaling.tables.export import markdown_text, to_csv, to_latex, to_markdown
+from scaling.tables.export import latex_text, markdown_text, to_csv, to_latex, to_markdown
 from scaling.tables.paper import paper_results
 from scaling.tables.read import TableSource, as_table
 from scaling.tables.roles import varying_conditions
@@ -31,7 +31,9 @@ from scaling.tables.table import Table
 from scaling.tables.where import Where, select
 
 MAX_SECTIONS = 12
+_SCRIPTS = ("elements.js", "filter.js", "runs.js", "page.js")
 _ROWS_ON_PAGE = 200
+_MOST_EMBEDDED_BYTES = 2_000_000
 
 
 def _joined(tables: list[Table]) -> Table:
@@ -100,12 +102,21 @@ def _write_exhibit(exhibit: Exhibit, name: str, out: Path) -> dict[str, Any]:
     (out / stem).parent.mkdir(exist_ok=True)
     for suffix, text in texts.items():
         (out / f"{stem}.{suffix}").write_text(text, encoding="utf-8")
-    return _on_page(exhibit, stem, image, [*(["png", "pdf"] if image else []), *texts]) | {"wide": wide}
+    return _on_page(exhibit, out, stem, image, [*(["pdf"] if image else []), *texts]) | {"wide": wide}
 
 
-def _on_page(exhibit: Exhibit, stem: str, image: str | None, suffixes: list[str]) -> dict[str, Any]:
+def _download(out: Path, name: str) -> dict[str, str]:
+    """Return a file as a link that holds it, since the page may be sent alone. A large one is only named."""
+    path = out / name
+    is_small = path.stat().st_size <= _MOST_EMBEDDED_BYTES
+    address = f"data:application/octet-stream;base64,{base64.b64encode(path.read_bytes()).decode()}" if is_small else ""
+    return {"path": name, "name": path.name, "kind": path.suffix[1:].upper(), "address": address}
+
+
+def _on_page(exhibit: Exhibit, out: Path, stem: str, image: str | None, suffixes: list[str]) -> dict[str, Any]:
     return {
-        **{"title": exhibit.title, "caption": exhibit.caption, "image": image, "stem": stem, "suffixes": suffixes},
+        **{"title": exhibit.title, "caption": exhibit.caption, "image": image, "stem": stem},
+        "downloads": [_download(out, f"{stem}.{suffix}") for suffix in suffixes],
         "columns": list(exhibit.rows.columns),
         "rows": [list(map(_cell, row)) for row in exhibit.rows.head(_ROWS_ON_PAGE).itertuples(index=False)],
         "row_count": len(exhibit.rows),
@@ -121,11 +132,11 @@ def _inside(studies: tuple[str, ...], out: Path) -> list[dict[str, Any]]:
             for item in read_json(listing) or ():
                 name = Path(item["name"]).name
                 stem = f"figures/inside{number if len(studies) > 1 else ''}-{name}"
-                for suffix in (suffixes := ["png", "pdf", "csv"]):
+                for suffix in ("png", "pdf", "csv"):
                     shutil.copyfile(listing.with_name(f"{name}.{suffix}"), out / f"{stem}.{suffix}")
                 exhibit = Exhibit(name, item["title"], item["caption"], pd.read_csv(out / f"{stem}.csv"))
                 image = base64.b64encode((out / f"{stem}.png").read_bytes()).decode()
-                exhibits.append(_on_page(exhibit, stem, image, suffixes))
+                exhibits.append(_on_page(exhibit, out, stem, image, ["pdf", "csv"]))
     return exhibits
 
 
@@ -167,6 +178,13 @@ def write_report(
     return write_page(sections, results, out, paper_last=with_paper)
 
 
+def _write_methods(paragraph: str, stem: str, out: Path) -> list[dict[str, str]]:
+    texts = {f"{stem}.md": markdown_text(paragraph), f"{stem}.tex": latex_text(paragraph)} if paragraph else {}
+    for name, text in texts.items():
+        (out / name).write_text(text + "\n", encoding="utf-8")
+    return [_download(out, name) for name in texts]
+
+
 def _text_of(package: str, name: str) -> str:
     return (files(package) / name).read_text(encoding="utf-8")
 
@@ -186,6 +204,7 @@ def write_page(sections: list[tuple[str, Section]], results: Table, out: Path, p
     shown: list[dict[str, Any]] = [
         vars(section)
         | {"explorer": section.explorer and _as_json(section.explorer)}
+        | {"method_files": _write_methods(section.methods, f"{prefix}methods", out)}
         | {"exhibits": [_write_exhibit(item, prefix + item.name, out) for item in section.exhibits]}
         for prefix, section in sections
     ]
@@ -193,13 +212,25 @@ def write_page(sections: list[tuple[str, Section]], results: Table, out: Path, p
         shown.insert(len(shown) - paper_last, vars(Section("Inside the models", "")) | {"exhibits": inside})
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(_text_of("scaling.report", "page.html"))
-    scripts = [_text_of("plotly", "package_data/plotly.min.js"), _text_of("scaling.report", "page.js")]
+    scripts = [
+        _text_of("plotly", "package_data/plotly.min.js"),
+        "\n".join(_text_of("scaling.report", name) for name in _SCRIPTS),
+    ]
     # Only these two may run, whatever else finds its way into the page.
     hashes = " ".join(f"'sha256-{base64.b64encode(hashlib.sha256(own.encode()).digest()).decode()}'" for own in scripts)
     style = _text_of("scaling.report", "page.css")
     galleries = list(filter(None, (read_gallery(Path(study)) for study in results.studies)))
-    page = template.render(sections=shown, galleries=galleries, style=style, scripts=scripts, script_hashes=hashes)
-    (out / "index.html").write_text(page, encoding="utf-8", errors="replace")
+    page = template.render(
+        sections=shown,
+        galleries=galleries,
+        results=_download(out, "results.csv"),
+        style=style,
+        scripts=scripts,
+        script_hashes=hashes,
+    )
+    # A browser may be watching it.
+    with replacing(out / "index.html") as partial:
+        partial.write_text(page, encoding="utf-8", errors="replace")
     figures = (exhibit for section in shown for exhibit in section["exhibits"] if exhibit["image"])
     captions = (
         f"**{each['stem']}**: {markdown_text(each['title'])}. {markdown_text(each['caption'])}\n" for each in figures

@@ -1,6 +1,7 @@
 """The runs of a page: their table, the commands that repeat them, and the learning curves of those that are marks."""
 
 import json
+import re
 import shlex
 from contextlib import suppress
 from functools import cached_property
@@ -12,18 +13,20 @@ import pandas as pd
 from scaling.errors import InputError
 from scaling.optimize.table_keys import Keys, is_ours, plain
 from scaling.printing import evenly
-from scaling.study.config import RunConfig
+from scaling.study.config import ARGUMENT_KEYS, RunConfig
 from scaling.study.folder import Study
 from scaling.study.run import Run
 from scaling.study.tasks import OF_ONE_CLASS
 from scaling.study.units import parse_budget
+from scaling.tables.arguments import with_every_argument
 from scaling.tables.columns import ALL_COSTS, varying
 from scaling.tables.leaderboard import telling_settings
 from scaling.tables.metric import metric_kind
 from scaling.tables.roles import named_roles
 from scaling.tables.table import Table
+from scaling.tables.where import page_rules
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_SCORES = 20_000, 28, 8
+_MOST_ROWS, _MOST_COLUMNS, _MOST_SCORES = 20_000, 48, 8
 _MOST_CURVES, _CURVE_POINTS = 1500, 30
 _IN_THE_LABEL = ("family", "model", "data", "budget", "subset_size", "params", "inference_flops", "config_id")
 
@@ -62,9 +65,14 @@ class RunIndex:
         shown = [key for key in dict.fromkeys([*["lr"] * ("lr" in rows), *self._settings]) if key not in _IN_THE_LABEL]
         self._cells = {key: rows[key].to_numpy(object) for key in shown[:_MOST_SCORES]}
 
-    def settings(self, run_id: str) -> str:
-        cells = ((key, own[self._places[run_id]]) for key, own in self._cells.items())
-        return " ".join(f"{key}={_text(plain(cell))}" for key, cell in cells if pd.notna(cell))
+    def settings(self, run_id: str, label: str) -> str:
+        """Return the settings that tell a run from the others, but for those that its model's label has."""
+        in_label = {"patch_size"} if re.search(r"/\d", label) else set()
+        in_label |= set(re.findall(r" (\w+)=", label))
+        cells = ((key, own[self._places[run_id]]) for key, own in self._cells.items() if key not in in_label)
+        # A network of the user's own has no width that we know of.
+        known = ((key, cell) for key, cell in cells if pd.notna(cell) and (cell or key not in ("width", "depth")))
+        return " ".join(f"{key}={_text(plain(cell))}" for key, cell in known)
 
     def rows_of(self, run_ids: list[str]) -> list[int]:
         """Return the rows of a mark's runs, whose curves the page then holds."""
@@ -111,25 +119,29 @@ class RunIndex:
                     curves[place][key] = [[row["step"] for row in rows], [float(f"{row[key]:.4g}") for row in rows]]
         return curves
 
-    def _columns(self, first_scores: list[str]) -> list[str]:
-        rows = self.table.rows
+    def _columns(self, rows: pd.DataFrame, first_scores: list[str]) -> list[str]:
         scores = [c for c in rows if metric_kind(c) and not c.startswith(OF_ONE_CLASS)]
         scores = [
             c for c in scores if pd.api.types.is_numeric_dtype(rows[c]) and "/best_" not in c and "/final_" not in c
         ]
-        wanted = ["family", "model", *first_scores, *self._settings[:12], "seed", "subset_size", *ALL_COSTS.values()]
-        columns = dict.fromkeys([*wanted, *scores[:_MOST_SCORES]])
+        wanted = ["family", "model", *first_scores, "budget", "subset_size", "seed", "lr", *ALL_COSTS.values()]
+        arguments = [column for column in rows if column.partition(".")[0] in ARGUMENT_KEYS and "." in column]
+        settings = [key for key in self._settings if key not in ARGUMENT_KEYS]
+        columns = dict.fromkeys([*wanted, *scores[:_MOST_SCORES], *arguments, *settings])
         return [c for c in columns if c in rows and c != "run_id" and rows[c].notna().any()][:_MOST_COLUMNS]
 
     def to_dict(self, first_scores: list[str]) -> dict[str, Any]:
         """Call this after the marks have been made. Of a very long table it has their runs, and the first others."""
-        count, columns = len(self._ids), self._columns(first_scores)
+        count = len(self._ids)
+        rows = with_every_argument(self.table).rows
+        columns = self._columns(rows, first_scores)
         places = sorted({*range(min(count, _MOST_ROWS)), *self._marked})
-        cells = self.table.rows[columns].iloc[places].replace([float("inf"), -float("inf")], None)
+        cells = rows[columns].iloc[places].replace([float("inf"), -float("inf")], None)
         cells = cells.astype(object).where(cells.notna(), None).to_numpy().tolist()
         words, commands = self._commands(places)
         return {
             "columns": ["run_id", *columns],
             "rows": [[self._ids[place], *map(plain, row)] for place, row in zip(places, cells, strict=True)],
             **{"places": places, "count": count, "words": words, "commands": commands, "curves": self._curves()},
+            "where": page_rules(rows[columns].iloc[places]),
         }

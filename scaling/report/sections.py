@@ -1,5 +1,7 @@
 """What a report says about a study, and about the paper."""
 
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,27 +9,29 @@ from typing import Any
 import pandas as pd
 
 from scaling.families import family_name
-from scaling.laws.answered import verdicts_of_ask
+from scaling.laws.answered import is_searched, verdicts_of_ask
 from scaling.laws.candidates import find_candidates
 from scaling.laws.compare import compare_families
 from scaling.laws.comparison import Comparison
 from scaling.laws.question import NO_COST, cost_named, default_cost
 from scaling.laws.summaries import comparison_sections, score_format, verdict
 from scaling.report import ablations, figures, points
+from scaling.report.evidence import Evidence, evidence_exhibits
 from scaling.report.exhibit import SPREAD, Exhibit, Section
 from scaling.report.runs import RunIndex
 from scaling.report.study_exhibits import (
     class_exhibits,
     explorer_of,
+    exponent_exhibits,
     law_exhibit,
     setting_exhibits,
     size_exhibits,
     spend_exhibit,
     winner_exhibit,
 )
-from scaling.report.style import metric_name
+from scaling.report.style import label_in_words, metric_name
 from scaling.report.views import Views, ranking_of, views_of
-from scaling.study.answers import read_answer
+from scaling.study.answers import ANSWER, read_answer
 from scaling.study.tasks import OF_ONE_CLASS
 from scaling.tables.columns import ALL_COSTS, COSTS, INFERENCE_COSTS, varying, with_unit
 from scaling.tables.magnitudes import is_in_doubt
@@ -35,9 +39,16 @@ from scaling.tables.metric import Metric, metric_kind
 from scaling.tables.paper import CITATION, DATA_NAMES, paper_results, published
 from scaling.tables.table import Table
 
+_MOST_LINES = 12
+
 
 def _has(table: Table, column: str) -> bool:
     return column in table and bool((table.rows[column] > 0).any())
+
+
+def _has_sizes(table: Table) -> bool:
+    varies = bool(varying(table.rows, ["model", "width", "depth", "model_args"]))
+    return varies and _has(table, "params") and not is_in_doubt(table, "params")
 
 
 def _winners(comparisons: list[Comparison]) -> pd.DataFrame:
@@ -64,7 +75,7 @@ def _best_models(table: Table, metric: Metric) -> pd.DataFrame:
     table, columns = table.with_rows(table.rows.assign(run_id=range(len(table.rows)))), {}
     for best in find_candidates(table, metric).best("family").itertuples():
         runs = table.rows[table.rows["run_id"].astype(str).isin(best.run_ids.split("; "))]
-        cells = {"Model": best.label, "Seeds": str(best.seeds)}
+        cells = {"Model": label_in_words(best.label), "Seeds": str(best.seeds)}
         for score in dict.fromkeys([metric.name, *scores]):
             scale = 100 if metric_kind(score) == "accuracy" else 1
             values = pd.to_numeric(runs[score], errors="coerce").dropna() * scale
@@ -79,6 +90,15 @@ def _best_models(table: Table, metric: Metric) -> pd.DataFrame:
     return pd.DataFrame(columns).rename_axis("Measure").reset_index()
 
 
+def _best_lines(by_model: pd.DataFrame) -> pd.DataFrame:
+    """Keep as many of each family's models as a legend can name: those on the most subsets, and the best of those."""
+    models = by_model.groupby(["family", "label"])["value"].agg(["size", "max"]).sort_values(["size", "max"])
+    if len(models) <= _MOST_LINES:
+        return by_model
+    kept = models.groupby("family").tail(max(1, _MOST_LINES // by_model["family"].nunique()))
+    return by_model[by_model.set_index(["family", "label"]).index.isin(kept.index)]
+
+
 def _data_exhibits(table: Table, metric: Metric) -> list[Exhibit]:
     by_data = points.data_points(table, metric)
     fewshot = [column for column in table.rows if column.startswith("fewshot/") and column.endswith("/5shot")]
@@ -90,13 +110,14 @@ def _data_exhibits(table: Table, metric: Metric) -> list[Exhibit]:
     spent = f" Runs of up to {with_unit(max(costs), 'train_flops')}." if len(costs) else ""
     caption = f"Each family's best model on each subset, as in the paper's Figure 3.{spent} {SPREAD}"
     each = f"{metric_name(early or metric.name)} of each model on each subset, as in the paper's Figure 4."
+    each += f" Of more than {_MOST_LINES} models, it has each family's best."
     return [
         Exhibit("data", "Against the amount of data", caption, by_data, figures.data_figure),
         Exhibit(
             "subsets",
             "Against data, model by model",
             each,
-            points.data_points(table, early or metric),
+            _best_lines(points.data_points(table, early or metric)),
             figures.subset_figure,
         ),
     ]
@@ -116,19 +137,16 @@ def _compute_exhibits(table: Table, metric: Metric, cost: str) -> list[Exhibit]:
         caption = f"Each model at the largest budget that all its patch sizes reach, if they share one. {SPREAD}"
         by_patch = points.patch_points(table, metric)
         found.append(Exhibit("patch-size", "By patch size", caption, by_patch, figures.patch_figure))
-    if (
-        _has(table, "params")
-        and not is_in_doubt(table, "params")
-        and len(varying(table.rows, ["model", "width", "depth"]))
-    ):
+    if _has_sizes(table) and not is_searched(table):
         by_size = points.isoflop_points(table, metric)
         caption = "Each model at its best patch size and settings. A line holds one budget, and darker is dearer."
         found.append(Exhibit("isoflop", "IsoFLOP curves", caption, by_size, figures.isoflop_figure))
-        found += size_exhibits(table, metric)
     if table.studies:
         caption = "The frontier's runs during training. A marker ends a run, and bands span the seeds."
         curves = points.curve_points(by_cost, points.frontier_histories(by_cost, table.studies))
-        found.append(Exhibit("learning-curves", "Learning curves", caption, curves, figures.curves_figure))
+        # Runs that were scored only at their ends have no curves.
+        if curves["run_ids"].duplicated().any():
+            found.append(Exhibit("learning-curves", "Learning curves", caption, curves, figures.curves_figure))
     return found
 
 
@@ -181,7 +199,7 @@ def _answered(section: Section, table: Table, metric: Metric, unit: str, share: 
     comparison = compare_families(table, metric.name, cost=unit, maximize=metric.sign > 0)
     runs = RunIndex(table)
     views = views_of(table, metric, comparison, runs, share)
-    (heading, _), *rest = comparison_sections(comparison).items()
+    (heading, _), *rest = comparison_sections(replace(comparison, growth=None)).items()
     section.opening = {heading: ranking_of(comparison, runs)}
     section.answers = {heading: lines for heading, lines in rest if heading != "Warnings"}
     section.answers.get("Crossings", []).extend(
@@ -191,12 +209,20 @@ def _answered(section: Section, table: Table, metric: Metric, unit: str, share: 
     return comparison, views
 
 
-def _of_a_search(section: Section, table: Table) -> None:
-    """Add what `ask` spent on these runs."""
-    for answer in filter(None, (read_answer(Path(study)) for study in table.studies)):
-        ranking = answer.answers[-1].ranking
-        if answer.families and ranking and set(ranking[0].run_ids) <= set(table.rows["run_id"]):
-            section.exhibits.append(spend_exhibit([family.model_dump() for family in answer.families]))
+def _of_a_search(section: Section, table: Table) -> list[Exhibit]:
+    """Return what `ask` spent on these runs and the evidence that it kept, and give the section its methods."""
+    exhibits = []
+    for study in map(Path, table.studies):
+        answer = read_answer(study)
+        ranking = answer.answers[-1].ranking if answer else []
+        if answer and answer.families and ranking and set(ranking[0].run_ids) <= set(table.rows["run_id"]):
+            exhibits = [spend_exhibit([family.model_dump() for family in answer.families])]
+            # An older answer has none.
+            with suppress(ValueError):
+                evidence = Evidence.model_validate_json((study / ANSWER).read_bytes())
+                exhibits += evidence_exhibits(evidence)
+                section.methods = evidence.methods
+    return exhibits
 
 
 def study_section(
@@ -228,8 +254,15 @@ def study_section(
     if _has(scored, "subset_size") and varying(scored.rows, ["subset_size"]):
         exhibits[2:2] = _data_exhibits(scored, metric)
     exhibits += [law_exhibit(table, metric, COSTS[unit])] if unit in COSTS else []
-    exhibits += [*setting_exhibits(table, metric), *class_exhibits(table, comparison.ranking)]
-    exhibits += _transfer_exhibits(table) + _design_exhibits(scored, metric)
+    exhibits += exponent_exhibits(comparison)
+    evidence = _of_a_search(section, table)
+    if unit == "flops" and _has_sizes(table):
+        exhibits += size_exhibits(table if is_searched(table) else scored, metric)
+    # A search's own pairs of runs say more of a setting than the best score at each of its values does.
+    exhibits += [] if section.methods else setting_exhibits(table, metric)
+    exhibits += [*evidence, *class_exhibits(table, comparison.ranking)]
+    exhibits += _transfer_exhibits(table)
+    exhibits += [] if is_searched(table) else _design_exhibits(scored, metric)
     if overlay and metric.kind == "accuracy":
         exhibits += _overlays(exhibits)
     if unit != NO_COST:
@@ -237,7 +270,6 @@ def study_section(
         exhibits.append(Exhibit("winners", "Who wins at each budget", caption, _winners(by_subset[None])))
     caption = f"Each family's best model, chosen on {metric.chosen_on}: mean and standard deviation over seeds."
     exhibits.append(Exhibit("best-models", "Best models", caption, _best_models(table, metric)))
-    _of_a_search(section, table)
     section.exhibits = [exhibit for exhibit in exhibits if len(exhibit.rows)]
     return section
 

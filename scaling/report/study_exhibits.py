@@ -8,8 +8,11 @@ from typing import Any
 import pandas as pd
 
 from scaling.families import family_name
+from scaling.laws.answered import is_searched
 from scaling.laws.comparison import Comparison, Standing
 from scaling.laws.decision import WITHIN_TOLERANCE
+from scaling.laws.growth_words import crossing_words, p_words, with_interval
+from scaling.laws.summaries import score_format
 from scaling.report import study_figures as figures, study_points as points
 from scaling.report.ablations import CHOICES
 from scaling.report.canvas import axis_name
@@ -20,16 +23,21 @@ from scaling.report.views import Views
 from scaling.study.damage import CONFUSIONS, read_record
 from scaling.study.tasks import CLASS_IMAGES
 from scaling.study.units import format_flops
+from scaling.tables.columns import ALL_COSTS, with_unit
 from scaling.tables.metric import Metric
 from scaling.tables.table import Table
 
 _MOST_SETTINGS, _MOST_VALUES, _MOST_CONFUSIONS = 6, 12, 5
+_OF_AN_OPTIMUM = [
+    *("origin", "family", "kind", "budget_flops", "status"),
+    *("params", "params_low", "params_high", "metric", "value"),
+]
 
 
-def setting_exhibits(table: Table, metric: Metric, with_choices: bool = False) -> Iterator[Exhibit]:
+def setting_exhibits(table: Table, metric: Metric) -> Iterator[Exhibit]:
     """The design choices have a figure of their own in a grid's report."""
     candidates = points.tuned_candidates(table, metric)
-    keys = [key for key in points.searched_settings(candidates) if with_choices or key not in CHOICES]
+    keys = [key for key in points.searched_settings(candidates) if is_searched(table) or key not in CHOICES]
     for key in keys[:_MOST_SETTINGS]:
         rows = points.points_of_setting(candidates, key)
         if pd.api.types.is_numeric_dtype(rows["setting_value"]) or rows["setting_value"].nunique() <= _MOST_VALUES:
@@ -51,6 +59,41 @@ def law_exhibit(table: Table, metric: Metric, cost: str) -> Exhibit:
     return Exhibit("laws", "Scaling laws", caption, points.law_points(table, metric, cost), figures.law_figure)
 
 
+def exponent_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
+    if not (growth := comparison.growth):
+        return
+    column = ALL_COSTS[comparison.cost]
+    write = score_format(comparison)
+    sizes = {exponent.family: with_interval(exponent) for exponent in growth.size.families}
+    rows = []
+    for exponent in growth.error.families:
+        row = {"Family": family_name(exponent.family), "Budgets": exponent.budgets, "Error": with_interval(exponent)}
+        if growth.isoflop:
+            row["Best size"] = sizes.get(exponent.family, "too few peaks in range")
+        if guess := growth.predictions.get(exponent.family):
+            extrapolated = f"Extrapolated to {with_unit(guess.x, column)}"  # type: ignore[arg-type]
+            row[extrapolated] = f"{write(guess.y)} ({write(guess.low)} to {write(guess.high)})"  # type: ignore[arg-type]
+        rows.append(row)
+    start, stop = (with_unit(cost, column) for cost in growth.measured_range)
+    caption = (
+        f"Slopes in log-log space from {start} to {stop}, with no floor, and their 90% intervals. The best size needs "
+        "a peak at three budgets. The extrapolation follows the scaling law, which has a floor."
+    )
+    yield Exhibit("exponents", "Exponents", caption, pd.DataFrame(rows))
+
+    tests = [
+        {"Exponent of": name, "Steeper": family_name(gap.family), "Than": family_name(gap.reference)}
+        | {"By": with_interval(gap), "p": p_words(gap).removeprefix("p ").removeprefix("= ")}
+        | {"Differ": "yes" if gap.differ else "not clearly"}
+        | {"The lines cross": crossing_words(gap.crossing, column) if gap.differ and exponents is growth.error else ""}
+        for name, exponents in (("the error", growth.error), ("the best size", growth.size))
+        for gap in exponents.gaps
+    ]
+    caption = "Two-sided t-tests, with 90% intervals. Two differ where p is under 0.04 divided by the number of pairs."
+    table = pd.DataFrame(tests)
+    yield Exhibit("exponent-tests", "Do the exponents differ?", caption, table.loc[:, (table != "").any()])
+
+
 def winner_exhibit(
     comparisons: Mapping[int | None, Iterable[Comparison]], families: int, judge: str = "compare"
 ) -> Exhibit:
@@ -68,16 +111,22 @@ def winner_exhibit(
 
 
 def size_exhibits(table: Table, metric: Metric) -> Iterator[Exhibit]:
+    if is_searched(table):
+        # It tests only its picks.
+        metric = Metric.of(table, metric.chosen_on, metric.choice_sign > 0)
     rows = points.best_size_points(table, metric)
     method = (
         f"A filled mark is the peak of a parabola in log size through {metric.chosen_on}, where the error is least. A "
-        "hollow one is only the best size that was tried, since there is no peak between the sizes."
+        "hollow one is only the best size that was tried: that curve has no peak in range."
     )
-    caption = f"Each size at its best settings. A line holds one budget. {method} {SPREAD}"
+    settings = (
+        "Runs of the search that differ only in size." if is_searched(table) else "Each size at its best settings."
+    )
+    caption = f"{settings} A line holds one budget. {method} {SPREAD}"
     yield Exhibit("isoflop-panels", "IsoFLOP curves by family", caption, rows, figures.isoflop_panels_figure)
     if len(rows) and rows[rows["kind"] == "optimum"].groupby("family").size().max() > 1:
-        optima = rows[rows["kind"] == "optimum"].dropna(axis=1, how="all")
-        caption = f"The optimum of each IsoFLOP curve. {method}"
+        optima = rows.loc[rows["kind"] == "optimum", _OF_AN_OPTIMUM]
+        caption = f"The optimum of each IsoFLOP curve, with its 90% interval where seeds were repeated. {method}"
         yield Exhibit("best-size", "The best size against compute", caption, optima, figures.best_size_figure)
 
 
@@ -90,7 +139,7 @@ def _confusions(table: Table, standing: Standing) -> Iterator[dict[str, Any]]:
     runs = table.rows[table.rows["run_id"].isin(standing.run_ids)] if counts else table.rows
     for (true, given), count in counts.most_common(_MOST_CONFUSIONS):
         images = runs[CLASS_IMAGES + true].max() if CLASS_IMAGES + true in runs else None
-        row = {"Family": family_name(standing.family), "Model": standing.model, "True class": true, "Taken for": given}
+        row = {"Family": family_name(standing.family), "True class": true, "Taken for": given}
         share = f"{count / len(records) / images:.1%}" if images else ""
         yield row | {"Images": f"{count / len(records):.4g}", "Share of the class": share}
 

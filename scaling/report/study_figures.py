@@ -15,10 +15,12 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from scaling.errors import InputError
 from scaling.families import family_name
 from scaling.laws.decision import WINNER, WITHIN_TOLERANCE
+from scaling.laws.isoflop import PEAK
 from scaling.printing import evenly
 from scaling.report.canvas import (
     COLUMN_INCHES,
     PAGE_INCHES,
+    Entries,
     axis_name,
     canvas,
     finish,
@@ -35,7 +37,6 @@ from scaling.study.units import format_count
 from scaling.tables.budgets import budget_indices, nominal_budget
 from scaling.tables.columns import ALL_COSTS, with_unit, written
 
-Entries = list[tuple[Artist, str]]
 _RING: dict[str, Any] = {"marker": "o", "markersize": 8, "markerfacecolor": "none", "color": "0.1", "linestyle": ""}
 _EDGE: dict[str, Any] = _RING | {"marker": "s", "markersize": 9, "color": "#CC0000", "markeredgewidth": 1.3}
 _STAR: dict[str, Any] = {"marker": "*", "markersize": 8, "color": "0.1", "linestyle": "", "markeredgewidth": 0.6}
@@ -201,14 +202,14 @@ def isoflop_panels_figure(points: pd.DataFrame) -> Figure:
             measured, optima = (own[own["kind"] == kind] for kind in ("measured", "optimum"))
             for dark, curve in measured.groupby(darkness):
                 series(axes, curve, "params", _shade(colour, dark), marker, markersize=3)
-            for is_inside, some in optima.groupby(optima["status"] == "inside"):
+            for is_inside, some in optima.groupby(optima["status"] == PEAK):
                 axes.plot(some["params"], some["value"], mfc="0.1" if is_inside else "none", zorder=4, **_STAR)
             log_x(axes, "params", measured["params"])
             axes.margins(x=0.1, y=0.08)
         label_once(figure)
-        statuses = points["status"].dropna() == "inside"
+        statuses = points["status"].dropna() == PEAK
         entries += [(Line2D([], [], **_STAR), "Optimum")] * bool(statuses.any())
-        entries += [(Line2D([], [], mfc="none", **_STAR), "Best size tried")] * (not statuses.all())
+        entries += [(Line2D([], [], mfc="none", **_STAR), "No peak in range")] * (not statuses.all())
         return finish(figure, entries, points)
 
 
@@ -219,14 +220,15 @@ def best_size_figure(points: pd.DataFrame) -> Figure:
     with canvas() as (figure, axes):
         for family, (colour, marker) in looks.items():
             own = optima[optima["family"] == family]
-            axes.plot(own["budget_flops"], own["params"], color=colour, marker=marker, markerfacecolor="white")
-            inside = own[own["status"] == "inside"]
-            axes.plot(inside["budget_flops"], inside["params"], color=colour, marker=marker, linestyle="")
+            axes.plot(own["budget_flops"], own["params"], color=colour, marker=marker, mfc="white", linestyle="")
+            inside = own[own["status"] == PEAK]
+            axes.plot(inside["budget_flops"], inside["params"], color=colour, marker=marker)
+            axes.vlines(inside["budget_flops"], inside["params_low"], inside["params_high"], color=colour, lw=0.9)
             entries.append((Line2D([], [], color=colour, marker=marker), family_name(family)))
         log_x(axes, "train_flops", optima["budget_flops"])
-        log_y(axes, "Best size (parameters)", optima["params"])
-        hollow = Line2D([], [], color="0.2", marker="o", markerfacecolor="white", linestyle=""), "Best size tried"
-        return finish(figure, entries + [hollow] * bool((optima["status"] != "inside").any()), points)
+        log_y(axes, "Best size (parameters)", optima[["params", "params_low", "params_high"]].stack().dropna())
+        hollow = Line2D([], [], color="0.2", marker="o", markerfacecolor="white", linestyle=""), "No peak in range"
+        return finish(figure, entries + [hollow] * bool((optima["status"] != PEAK).any()), points)
 
 
 def class_figure(points: pd.DataFrame) -> Figure:

@@ -10,6 +10,7 @@ from scaling.laws.candidates import DIALS, Candidates, find_candidates, without_
 from scaling.laws.comparison import Comparison, Standing
 from scaling.laws.contest import Contest
 from scaling.laws.fit import fit_laws
+from scaling.laws.growth import EXTRAPOLATED_BY
 from scaling.laws.isoflop import isoflop_curves
 from scaling.laws.question import at_their_time_budgets, default_cost, has_time_budgets
 from scaling.printing import one_line
@@ -29,7 +30,6 @@ _NOT_SEARCHED = {
     *("width", "depth", "eval_every", "max_val_images", "max_test_images"),
 }
 _MOST_BUDGETS, _MOST_CLASSES = 5, 20
-EXTRAPOLATED_BY = 10
 
 
 def tuned_candidates(table: Table, metric: Metric) -> Candidates:
@@ -67,6 +67,8 @@ def points_of_setting(candidates: Candidates, key: str) -> pd.DataFrame:
     best = best[best.groupby("family")["budget_index"].rank(method="dense", ascending=False) <= _MOST_BUDGETS]
     is_best, values = best.index.isin(best.groupby(curve)["choice"].idxmax()), best.groupby(curve)[key]
     is_ordered = pd.api.types.is_numeric_dtype(best[key]) and not pd.api.types.is_bool_dtype(best[key])
+    # A choice that ran alone at its budget was not shown to be the best of any.
+    is_best &= is_ordered or (values.transform("size") > 1).to_numpy()
     at_edge = is_ordered and (
         ((best[key] == values.transform("min")) & (best[key] != 0)) | (best[key] == values.transform("max"))
     )
@@ -168,6 +170,7 @@ def best_size_points(
     families = find_candidates(table, scored, ["params", "train_flops"]).with_most_data().by_family()
     optima = pd.DataFrame(
         {"family": name, "budget_flops": curve.train_flops, "params": curve.best_params, "status": curve.status}
+        | dict(zip(["params_low", "params_high"], curve.interval(), strict=True))
         | dict.fromkeys(["value", "lowest", "highest"], curve.best_value)
         | {"kind": "optimum", "metric": scored.name, "origin": measured["origin"].iloc[0]}
         for name, family in families.items()

@@ -11,12 +11,12 @@ from scaling.printing import one_line
 _FAMILIES = {name: family.look for name, family in our_families().items() if family.look}
 # Black, and the darker of Paul Tol's muted colours.
 _SPARE_LOOKS = (
-    *(("#000000", "X"), ("#882255", "*"), ("#999933", "<")),
+    *(("#000000", "X"), ("#882255", "d"), ("#999933", "<")),
     *(("#332288", ">"), ("#888888", "h"), ("#44AA99", "p")),
 )
 
 PLOTLY_SYMBOLS = {"o": "circle", "s": "square", "^": "triangle-up", "D": "diamond", "v": "triangle-down", "P": "cross"}
-PLOTLY_SYMBOLS |= {"X": "x", "*": "star", "<": "triangle-left", ">": "triangle-right", "h": "hexagon", "p": "pentagon"}
+PLOTLY_SYMBOLS |= {"X": "x", "d": "diamond-tall", "<": "triangle-left", ">": "triangle-right", "h": "hexagon", "p": "pentagon"}
 
 _METRICS = {
     "test/accuracy": "Test accuracy",
@@ -36,6 +36,32 @@ _METRICS = {
     "attention/shortest_reach": "Shortest reach (share)",
     "vtab": "VTAB (19 tasks)",
 }
+
+
+_SETTINGS = {
+    "lr": "learning rate",
+    "optimizer": "optimiser",
+    "image_size": "resolution",
+    "pool": "pooling",
+    "init": "initialisation",
+    "whiten": "whitening",
+    "max_shift": "largest shift",
+    "mlp_ratio": "MLP ratio",
+    "conv_width": "convolutional width",
+    "growth": "growth in width",
+    "downsample": "downsampling",
+    "norm": "normalisation",
+    "cooldown_fraction": "cooldown",
+}
+
+
+def setting_name(key: str) -> str:
+    return _SETTINGS.get(key, key.removeprefix("model_args.").replace("_", " "))
+
+
+def label_in_words(label: str) -> str:
+    """Write `vit/4 width=32` as `vit/4, width 32`."""
+    return re.sub(r" (\w+)=", lambda found: f", {setting_name(found[1])} ", label)
 
 
 def file_name(text: str) -> str:

@@ -3,34 +3,34 @@
 All numbers and sentences are made here, so that the page only shows them.
 """
 
-import html
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError
 from scaling.families import family_name
 from scaling.laws.answered import verdicts_of_ask
+from scaling.laws.caution import Caution
 from scaling.laws.comparison import Comparison, Standing
 from scaling.laws.contest import Contest
 from scaling.laws.question import NO_COST
-from scaling.laws.summaries import decision_lines, score_format, verdict
+from scaling.laws.summaries import decision_lines, lead_among, score_format, verdict
 from scaling.printing import evenly
 from scaling.report.canvas import axis_name
+from scaling.report.chart import chart_of, interval_words
 from scaling.report.runs import RunIndex
-from scaling.report.style import PLOTLY_SYMBOLS, family_looks, metric_name
+from scaling.report.style import family_looks, metric_name
 from scaling.study.tasks import CLASS_ACCURACY, SCORE_PREFIXES
 from scaling.study.units import format_count
 from scaling.tables.budgets import SAME_BUDGET, budget_indices, nominal_budget
-from scaling.tables.columns import ALL_COSTS, INFERENCE_COSTS, varying, with_unit, written
+from scaling.tables.columns import ALL_COSTS, INFERENCE_COSTS, varying, with_unit
 from scaling.tables.metric import Metric, metric_kind, split_of
 from scaling.tables.table import Table
 
-_MOST_BUDGETS, _MOST_METRICS, _MOST_SUBSETS, _MOST_MARKS = 8, 6, 8, 60
+_MOST_BUDGETS, _MOST_METRICS, _MOST_SUBSETS = 8, 6, 8
 # A view takes about as long as so many rows do on top, and a page may take as long as so many rows in all.
 _ROWS_A_VIEW, _ROWS_A_PAGE = 5000, 400_000
 # A metric, a cost, and a subset or None for the most data.
@@ -70,116 +70,43 @@ def _costs(table: Table, unit: str) -> list[str]:
     return list(dict.fromkeys([unit, *(name for name in numeric if (table.rows[ALL_COSTS[name]] > 0).any())]))
 
 
-def _interval(low: float | None, high: float | None, write: Any) -> str:
-    return "" if low is None or high is None or np.isnan(low) else f"{write(low)} to {write(high)}"
-
-
 def ranking_of(comparison: Comparison, runs: RunIndex) -> dict[str, Any]:
-    """Return a comparison as the page shows it. A caution about one family stands in that family's row."""
+    """Return a comparison as the page shows it. A caution about one family stands in that family's row.
+
+    `leads` says how far each family is ahead of each below it, for when some are switched off.
+    """
     write = score_format(comparison)
     column = ALL_COSTS.get(comparison.cost)
 
     def row(standing: Standing) -> dict[str, Any]:
         cautions = [caution.sentence for caution in comparison.cautions if caution.family == standing.family]
-        basis = f"{standing.basis}. Its best model within the budget has {write(standing.model_value)}."
         if standing.basis != "measured":
-            cautions.append(basis)
+            cautions.append(f"{standing.basis}. Its best model within the budget has {write(standing.model_value)}.")
         return {
-            **{"family": family_name(standing.family), "value": standing.value, "score": write(standing.value)},
-            **{"interval": _interval(standing.low, standing.high, write), "seeds": standing.seeds},
-            **{"model": standing.model, "settings": runs.settings(standing.run_ids[0])},
+            "key": standing.family,
+            "family": family_name(standing.family),
+            "value": standing.value,
+            "score": write(standing.value),
+            "interval": interval_words(standing, write),
+            "seeds": standing.seeds,
+            "settings": f"{standing.model} {runs.settings(standing.run_ids[0], standing.model)}",
             "cautions": [text[0].upper() + text[1:] for text in cautions],
+            "leads": {
+                over: lead_among(comparison, standing.family, over)
+                for over in comparison.margins.get(standing.family, ())
+            },
         }
 
+    name = with_unit(comparison.budget, column) if column else "any cost"
+    subset = comparison.scope.get("subset_size")
     return {
         "budget": comparison.budget,
-        "name": with_unit(comparison.budget, column) if column else "any cost",
+        "name": name,
+        "place": f"{name}, with up to {with_unit(subset, 'subset_size')}" if subset else name,
         "verdict": [verdict(comparison), *decision_lines(comparison)],
         "cautions": [str(each) for each in comparison.cautions if not each.family and each.kind != "shorter crossings"],
         "rows": list(map(row, comparison.ranking)),
     }
-
-
-def _marks(contest: Contest, family: str, runs: RunIndex) -> Iterator[dict[str, Any]]:
-    """Yield a family's frontier, and then its other models at their best settings."""
-    frontier, metric = contest.frontiers[family], contest.metric
-    points, index = frontier.family.points, pd.Series(frontier.budget_index, frontier.family.points.index)
-    others = frontier.family.best("label", index).drop(frontier.points.index, errors="ignore")
-    chosen = pd.concat([frontier.points, others.nlargest(_MOST_MARKS, "choice")])
-    columns = ["label", "value", "seeds", "diverged_seeds", "run_ids", contest.axis]
-    labels, costs = points["label"].to_numpy(), points[contest.axis].to_numpy()
-    for place, (row, point) in enumerate(chosen[columns].iterrows()):
-        cost, leads = point[contest.axis], place < len(frontier.points)
-        alike = (frontier.budget_index == index[row]) & (labels == point["label"])
-        estimate = contest.noise.estimate(
-            row, points.index[costs <= contest.limit(cost) if leads else alike].to_numpy()
-        )
-        ends = contest.sampling.added_to(estimate, point).interval()
-        low, high = np.clip(ends, 0, 1) if metric.in_points else ends
-        interval = _interval(low, high, metric.write)
-        ids, seeds = point["run_ids"].split("; "), f"{point['seeds']} seed{'s' * (point['seeds'] > 1)}"
-        lines = [
-            point["label"] + ("" if contest.unit == NO_COST else f" at {with_unit(cost, contest.axis)}"),
-            f"{metric.write(point['value'])}, {seeds}" + f"; 90% interval {interval}" * bool(interval),
-            *filter(None, [runs.settings(ids[0])]),
-        ]
-        y, *bar = (100 if metric.in_points else 1) * np.array(
-            [point["value"], high - point["value"], point["value"] - low]
-        )
-        yield {
-            "x": float(cost),
-            # Plotly would stretch a difference of rounding over the whole axis.
-            "y": float(f"{y:.7g}"),
-            "bar": np.nan_to_num(bar).round(4).tolist(),
-            "leads": leads,
-            "lines": lines,
-            "runs": runs.rows_of(ids),
-        }
-
-
-def _ticks(column: str, low: float, high: float) -> dict[str, Any]:
-    # Runs stop a step short of their budget, which must not look like a difference in cost.
-    margin = max(1.25, 2 / (high / low), (high / low) ** 0.05)
-    low, high = low / margin, high * margin
-    span = np.log10(high / low)
-    steps = (1,) if span > 2.5 else (1, 3) if span > 1.2 else (1, 2, 5)
-    powers = range(int(np.floor(np.log10(low))) - 1, int(np.log10(high)) + 2)
-    ticks = [step * 10.0**power for power in powers for step in steps]
-    return {
-        "tickvals": ticks,
-        "ticktext": [written(tick, column) for tick in ticks],
-        "range": np.log10([low, high]).tolist(),
-    }
-
-
-def _chart(contest: Contest, looks: Mapping[str, tuple[str, str]], runs: RunIndex) -> dict[str, Any]:
-    """Return Plotly's `data` and `layout`, and the `marks` that its points stand for. Plotly reads its text as HTML."""
-    data, marks, has_cost = [], list[dict[str, Any]](), contest.unit != NO_COST
-    for family in (family for family in looks if family in contest.frontiers):
-        (colour, marker), name = looks[family], html.escape(family_name(family), quote=False)
-        own: list[dict[str, Any]] = [
-            mark | {"at": len(marks) + at} for at, mark in enumerate(_marks(contest, family, runs))
-        ]
-        marks += [{"family": family, "lines": mark["lines"], "runs": mark["runs"]} for mark in own]
-        for leads in (False, True):
-            some = [mark for mark in own if mark["leads"] == leads]
-            bars = {key: [mark["bar"][at] for mark in some if leads] for at, key in enumerate(["array", "arrayminus"])}
-            data.append(
-                {"type": "scatter", "mode": "lines+markers" if leads else "markers", "name": name, "meta": family}
-                | {"x": [mark["x"] if has_cost else name for mark in some], "y": [mark["y"] for mark in some]}
-                | {"customdata": [mark["at"] for mark in some], "hoverinfo": "text", "showlegend": leads}
-                | {
-                    "hovertext": [
-                        "<br>".join(html.escape(line, quote=False) for line in mark["lines"]) for mark in some
-                    ]
-                }
-                | {"marker": {"color": colour, "symbol": PLOTLY_SYMBOLS[marker], "size": 10 if leads else 7}}
-                | {"opacity": 1 if leads else 0.45, "error_y": {"visible": leads, "width": 0, "thickness": 1} | bars}
-            )
-    costs, title = contest.candidates.points[contest.axis], metric_name(contest.metric.name)
-    x = {"type": "log", "title": {"text": axis_name(contest.axis)}} | _ticks(contest.axis, costs.min(), costs.max())
-    y = {"title": {"text": html.escape(title, quote=False) + " (%)" * contest.metric.in_points}}
-    return {"data": data, "layout": {"xaxis": x if has_cost else {"type": "category"}, "yaxis": y}, "marks": marks}
 
 
 @dataclass
@@ -193,7 +120,7 @@ class Views:
     def add(self, key: Key, contest: Contest, comparisons: Sequence[Comparison], looks: Any, runs: RunIndex) -> None:
         self.comparisons[key] = list(comparisons)
         rankings = [ranking_of(comparison, runs) for comparison in comparisons]
-        self.views.append({"key": key, "rankings": rankings} | _chart(contest, looks, runs))
+        self.views.append({"key": key, "rankings": rankings} | chart_of(contest, comparisons, looks, runs))
         names = metric_name(key[0]), axis_name(contest.axis), format_count(key[2]) if key[2] else "The most data"
         for axis, choice in zip(("metric", "cost", "subset"), zip(key, names, strict=True), strict=True):
             if choice not in self.choices.setdefault(axis, []):
@@ -205,7 +132,7 @@ def _as_ask_gave_it(comparison: Comparison, verdicts: Sequence[Comparison]) -> C
         here, there = ((each.metric, each.cost, each.scope.get("subset_size")) for each in (comparison, asked))
         if here == there and abs(asked.budget / comparison.budget - 1) <= SAME_BUDGET:
             return asked
-    return comparison
+    return replace(comparison, cautions=[Caution("chosen by ask"), *comparison.cautions]) if verdicts else comparison
 
 
 def views_of(table: Table, metric: Metric, answer: Comparison, runs: RunIndex, share: float = 1.0) -> Views:

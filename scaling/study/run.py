@@ -237,6 +237,12 @@ class Run(Checked):
     def row(self) -> dict[str, Any]:
         """Return the columns of the results table that are known before training."""
         shape = self.architecture
+        # A family's keys, and those of a user's function, are listed as they were set.
+        sizes = {"width": self.config.width, "depth": self.config.depth} if self.from_recipe else {}
+        if shape.factory:
+            sizes = json.loads(self.config.model_args or "{}")
+        width = shape.width or (shape.conv_stages[0][0] if shape.conv_stages else shape.conv_width)
+        depth = shape.depth or sum(shape.conv_blocks or shape.stages or [stage[1] for stage in shape.conv_stages])
         leading = {
             "run_id": self.id,
             "family": self.config.family or shape.family,
@@ -251,8 +257,8 @@ class Run(Checked):
             "steps": self.steps,
             "epochs": self.images_seen / self.epoch_images,
             "stage": "finetune" if self.start else "pretrain",
-            "width": shape.width or (shape.conv_stages[0][0] if shape.conv_stages else shape.conv_width),
-            "depth": shape.depth or sum(shape.conv_blocks or shape.stages or [stage[1] for stage in shape.conv_stages]),
+            "width": sizes["width"] if type(sizes.get("width")) is int else width,
+            "depth": sizes["depth"] if type(sizes.get("depth")) is int else depth,
             "stem_stride": shape.first_stride,
             "heads": shape.heads or None,
             "mlp_size": shape.mlp_size or None,

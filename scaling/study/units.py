@@ -14,7 +14,7 @@ Unit = Literal["flops", "images", "epochs", "steps", "seconds"]
 _NUMBER = r"(?P<number>(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:e[+-]?\d{1,2})?)"
 MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12, "p": 10**15, "e": 10**18}
 PREFIXES = {"kilo": "k", "mega": "m", "giga": "g", "tera": "t", "peta": "p", "exa": "e"}
-_UNITS: dict[str, tuple[Unit, int]] = {
+BUDGET_UNITS: dict[str, tuple[Unit, int]] = {
     "flop": ("flops", 1),
     "image": ("images", 1),
     "epoch": ("epochs", 1),
@@ -34,7 +34,7 @@ _PERCENTAGE = re.compile(rf"{_NUMBER}\s*%")
 # A bare "s" or "h" takes no multiple, or "5 ms" would be five million seconds.
 _BUDGET = re.compile(
     rf"{_NUMBER}\s*(?:(?P<multiple>{'|'.join(PREFIXES)}|[kmbgtpe])\s*(?=flop|image|epoch|step))?"
-    rf"(?P<unit>{'|'.join(_UNITS)})s?"
+    rf"(?P<unit>{'|'.join(BUDGET_UNITS)})s?"
 )
 
 
@@ -84,7 +84,7 @@ def parse_budget(text: str) -> Budget:
             "'7 epochs', '500 steps' or '30 minutes'."
         )
     multiple = match["multiple"] or ""
-    unit, factor = _UNITS[match["unit"]]
+    unit, factor = BUDGET_UNITS[match["unit"]]
     return Budget(Fraction(match["number"]) * MULTIPLES[PREFIXES.get(multiple, multiple)] * factor, unit)
 
 

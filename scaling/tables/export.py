@@ -13,6 +13,7 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$"}
 )
+_LONGEST_UNWRAPPED = 28
 
 
 def to_csv(table: AnyTable) -> str:
@@ -36,12 +37,28 @@ def to_markdown(table: pd.DataFrame, caption: str) -> str:
     return "\n".join([markdown_text(caption), "", header, "|" + "---|" * len(table.columns), *body, ""])
 
 
+def _column_kinds(table: pd.DataFrame) -> str:
+    """Numbers go right and words left. Sentences are wrapped, and share what is left of the line."""
+    columns = list(zip(*_rows(table), strict=True))
+    is_long = [max(map(len, column[1:]), default=0) > _LONGEST_UNWRAPPED for column in columns]
+    share = 0.6 if len(columns) <= 4 else 0.3
+    kinds = []
+    for column, wraps in zip(columns, is_long, strict=True):
+        is_numeric = all(re.match(r"-?\d|$", cell) for cell in column[1:])
+        kinds.append(rf"p{{{share / sum(is_long):.2f}\linewidth}}" if wraps else "r" if is_numeric else "l")
+    return "".join(kinds)
+
+
+def latex_text(text: str) -> str:
+    return one_line(text).translate(_LATEX)
+
+
 def to_latex(table: pd.DataFrame, caption: str) -> str:
     """Write a table for the booktabs package."""
     header, *body = (" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in _rows(table))
     lines = [
-        *(r"\begin{table}", r"\centering", rf"\caption{{{one_line(caption).translate(_LATEX)}}}"),
-        rf"\begin{{tabular}}{{l{'r' * (len(table.columns) - 1)}}}",
+        *(r"\begin{table}", r"\centering", r"\footnotesize", rf"\caption{{{latex_text(caption)}}}"),
+        rf"\begin{{tabular}}{{{_column_kinds(table)}}}",
         *(r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""),
     ]
     return "\n".join(lines)

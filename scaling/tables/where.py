@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError, listed, located, shown
-from scaling.study.units import parse_amount
+from scaling.study.units import BUDGET_UNITS, MULTIPLES, PREFIXES, parse_amount, parse_budget
+from scaling.tables.arguments import with_argument
 from scaling.tables.metric import metric_kind
 from scaling.tables.table import Table
 
@@ -55,6 +57,24 @@ def _is_numeric(cells: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_bool_dtype(cells)
 
 
+def amount_in(text: object) -> tuple[float, str] | None:
+    """Return the number in text such as `1e10 flops` or `4k`, with its unit if it has one."""
+    with suppress(InputError):
+        budget = parse_budget(str(text))
+        return float(budget.amount), budget.unit
+    with suppress(InputError, ValueError):
+        return _number(text), ""
+    return None
+
+
+def _same_amount(text: pd.Series, wanted: Any) -> np.ndarray:
+    """`budget=1e10` is `10 GFLOPs`, but `budget=100 steps` is not `100 epochs`."""
+    number, unit = amount_in(wanted) or (np.nan, "")
+    amounts = {cell: amount_in(cell) for cell in text.unique()} if np.isfinite(number) else {}
+    same = [cell for cell, amount in amounts.items() if amount and amount[0] == number and unit in ("", amount[1])]
+    return text.isin(same).to_numpy()
+
+
 def _equal(cells: pd.Series, wanted: Any) -> np.ndarray:
     if _is_numeric(cells):
         return np.isclose(cells.to_numpy(float, na_value=np.nan), _number(wanted), rtol=1e-9, atol=0)
@@ -62,7 +82,10 @@ def _equal(cells: pd.Series, wanted: Any) -> np.ndarray:
     exact = (text == str(wanted)).to_numpy()
     if cells.name == "run_id" and not exact.any() and re.fullmatch("[0-9a-f]+", start := str(wanted).lower()):
         exact = text.str.startswith(start).to_numpy(bool) & (text.str.len() == _ID_LENGTH).to_numpy(bool)
-    return exact if exact.any() else (text.str.lower() == str(wanted).lower()).to_numpy()
+    if exact.any():
+        return exact
+    in_any_case = (text.str.lower() == str(wanted).lower()).to_numpy()
+    return in_any_case if cells.name == "run_id" else in_any_case | _same_amount(text, wanted)
 
 
 def _matches(cells: pd.Series, sign: str, wanted: Any, known: pd.Series) -> np.ndarray:
@@ -96,8 +119,11 @@ def select(table: Table, where: Where) -> Table:
 
     A ResNet has no patches, so it stays beside the transformers of any patch size, as it does in a sweep.
     """
+    conditions = _parse(where)
+    for name, _, _ in conditions:
+        table = with_argument(table, name)
     everything = table
-    for name, sign, wanted in _parse(where):
+    for name, sign, wanted in conditions:
         column, unfinished = table.column(name), table.unfinished
         known = everything.rows[column]
         if column in unfinished and unfinished[column].notna().any():
@@ -112,3 +138,18 @@ def select(table: Table, where: Where) -> Table:
                 unfinished = unfinished[unfinished.index.isin(meeting.index) | unfinished[column].isna()]
         table = replace(table, rows=rows, unfinished=unfinished)
     return table
+
+
+def page_rules(rows: pd.DataFrame) -> dict[str, Any]:
+    """Return what a report's filter, in `filter.js`, needs to mean the same as `select`."""
+    texts = (rows[column].dropna().unique() for column in rows if not pd.api.types.is_numeric_dtype(rows[column]))
+    cells = {str(cell) for cells in texts for cell in cells}
+    return {
+        "amounts": [
+            [cell, *amount] for cell in sorted(cells) if (amount := amount_in(cell)) and np.isfinite(amount[0])
+        ],
+        "multiples": MULTIPLES | {prefix: MULTIPLES[letter] for prefix, letter in PREFIXES.items()},
+        "units": BUDGET_UNITS,
+        "accuracies": [column for column in rows if metric_kind(column) == "accuracy"],
+        "ofSomeFamilies": _OF_SOME_FAMILIES,
+    }

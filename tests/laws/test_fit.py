@@ -58,7 +58,7 @@ def test_isoflop_peaks_give_the_growth_of_the_best_size():
     table["accuracy"] = 0.9 - 0.002 * np.log(table["params"] / (1e-3 * table["train_flops"] ** 0.5)) ** 2
     (fit,) = fit_laws(table, "params", "accuracy", form="isoflop")
     assert fit.params == pytest.approx({"a": 1e-3, "alpha": 0.5})
-    assert [curve.status[:6] for curve in fit.isoflop] == ["inside"] * 3 + ["at the"]
+    assert [curve.status for curve in fit.isoflop] == ["inside"] * 3 + ["no peak in range"]
     assert str(fit).count("fitted, not measured") == 3
 
 

@@ -1,0 +1,72 @@
+"""Which settings mattered: pairs of a search's runs, at one budget and subset, that differ in one setting."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import permutations
+from typing import Any
+
+from scaling.asking.tuning import Tuning
+from scaling.optimize.steps import is_ordered, steps_between
+from scaling.study.journal import Trial
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Moving a `setting` away from the recipe, from `start` to `end`, changed the validation score by `change`.
+
+    `direction` is `up` or `down`, or empty for a choice. `noise` is the standard deviation of a change by luck alone.
+    """
+
+    family: str
+    setting: str
+    start: Any
+    end: Any
+    direction: str
+    budget: float
+    subset: int
+    change: float
+    noise: float
+    run_ids: list[str]
+
+
+def _only_difference(tuning: Tuning, first: Trial, second: Trial) -> str | None:
+    keys = [key for key in ("model", *tuning.entrant.space) if first.settings.get(key) != second.settings.get(key)]
+    # The resolution follows a patch size or a stride, so that the grid stays.
+    if len(keys) == 2 and {"patch_size", "stem_stride"} & set(keys):
+        keys = [key for key in keys if key != "image_size"]
+    is_one = len(keys) == 1 and all(keys[0] in each for each in (tuning.entrant.space, first.settings, second.settings))
+    return keys[0] if is_one else None
+
+
+def _direction(tuning: Tuning, key: str, first: Trial, second: Trial) -> str | None:
+    """Return which way the second run leaves the recipe, or None if it is not the further from it."""
+    values = tuning.entrant.space[key]
+    origin = tuning.origin(first.place)[key]
+    if not is_ordered(values):
+        return "" if first.settings[key] == origin else None
+    near, far = (steps_between(values, origin, trial.settings[key]) for trial in (first, second))
+    if near * far < 0 or abs(far) <= abs(near):
+        return None
+    return "up" if far > 0 else "down"
+
+
+def effects_of(tuning: Tuning, sign: int) -> Iterator[Effect]:
+    """`sign` turns a score back into the metric's own terms."""
+    for place in tuning.places:
+        scored = [trial for trial in tuning.at(place) if math.isfinite(trial.score)]
+        for first, second in permutations(scored, 2):
+            key = _only_difference(tuning, first, second)
+            if key and (direction := _direction(tuning, key, first, second)) is not None:
+                yield Effect(
+                    family=tuning.entrant.name,
+                    setting=key,
+                    start=first.settings[key],
+                    end=second.settings[key],
+                    direction=direction,
+                    budget=place.budget,
+                    subset=place.subset,
+                    change=float(sign * (second.score - first.score)),
+                    noise=math.sqrt(2) * tuning.noise(scored),
+                    run_ids=[first.run_id, second.run_id],
+                )

@@ -1,0 +1,71 @@
+"""Straight lines in log-log space, through points whose own errors are partly known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from scaling.laws.estimate import KNOWN, Estimate
+from scaling.tables.budgets import SAME_BUDGET
+
+# A line fits any two.
+FEWEST_POINTS = 3
+
+
+@dataclass(frozen=True)
+class Trend:
+    """The least-squares line of `log_y` on `log_x`. `covariance` has what is known of the errors in `log_y`."""
+
+    log_x: np.ndarray
+    log_y: np.ndarray
+    covariance: np.ndarray
+    degrees_of_freedom: float = KNOWN
+
+    @property
+    def _slope_weights(self) -> np.ndarray:
+        centred = self.log_x - self.log_x.mean()
+        return centred / (centred @ centred)
+
+    def _level_weights(self, log_x: np.ndarray) -> np.ndarray:
+        return 1 / len(self.log_x) + np.outer(log_x - self.log_x.mean(), self._slope_weights)
+
+    def _scatter(self) -> float:
+        """Return the variance about the line that the known errors do not explain."""
+        off_the_line = np.eye(len(self.log_x)) - self._level_weights(self.log_x)
+        residuals = off_the_line @ self.log_y
+        excess = residuals @ residuals - np.trace(off_the_line @ self.covariance)
+        return max(0.0, excess / (len(self.log_x) - 2))
+
+    def _weighted_sum(self, weights: np.ndarray) -> Estimate:
+        known_variance = (weights @ self.covariance * weights).sum(axis=-1)
+        estimate = Estimate(weights @ self.log_y, known_variance, self.degrees_of_freedom)
+        return estimate.widened(self._scatter() * (weights**2).sum(axis=-1), len(self.log_x) - 2)
+
+    def slope(self) -> Estimate:
+        return self._weighted_sum(self._slope_weights)
+
+    def at(self, log_x: np.ndarray) -> Estimate:
+        return self._weighted_sum(self._level_weights(log_x))
+
+
+@dataclass(frozen=True)
+class TrendGap:
+    """One line less another. At the same budgets their points are subtracted first, so a shared bend is no scatter."""
+
+    first: Trend
+    second: Trend
+
+    def _of_differences(self) -> Trend | None:
+        first, second = self.first, self.second
+        if len(first.log_x) != len(second.log_x) or not np.allclose(first.log_x, second.log_x, 0, SAME_BUDGET):
+            return None
+        ours, theirs = (Estimate(0.0, np.trace(each.covariance), each.degrees_of_freedom) for each in (first, second))
+        degrees_of_freedom = float((ours - theirs).degrees_of_freedom)
+        return Trend(first.log_x, first.log_y - second.log_y, first.covariance + second.covariance, degrees_of_freedom)
+
+    def slope(self) -> Estimate:
+        paired = self._of_differences()
+        return paired.slope() if paired else self.first.slope() - self.second.slope()
+
+    def at(self, log_x: np.ndarray) -> Estimate:
+        paired = self._of_differences()
+        return paired.at(log_x) if paired else self.first.at(log_x) - self.second.at(log_x)

@@ -1,0 +1,33 @@
+"""What a family loses at the budgets where fewer of its settings were tried."""
+
+import numpy as np
+import pandas as pd
+
+from scaling.laws.candidates import find_candidates
+from scaling.tables.budgets import budget_indices
+from scaling.tables.metric import Metric
+from scaling.tables.table import Table
+
+
+def tuning_left(family: Table, metric: Metric, axis: str, costs: np.ndarray) -> np.ndarray:
+    """Return by how much the log error at some costs may fall, if each were tuned as much as the best-tuned budget.
+
+    Of n settings, the best of a random k has about (n - k) / (k + 1) better ones. The best-tuned budgets show how much
+    better those are, on validation data.
+    """
+    chosen_on = Metric.of(family, metric.chosen_on, metric.choice_sign > 0)
+    points = find_candidates(family, chosen_on, [axis]).points
+    points = points.assign(level=budget_indices(points[axis].to_numpy(float)))
+    if "subset_size" in points:
+        points = points[~(points["subset_size"] < points.groupby("level")["subset_size"].transform("max"))]
+    errors = 1 - points["value"] if chosen_on.sign > 0 else points["value"]
+    if errors.min() <= 0:
+        return np.zeros(len(costs))
+    log_errors = np.log(errors).groupby([points["level"], points["config_id"]]).min()
+    tried = log_errors.groupby("level").size()
+    ranked = np.array([np.sort(log_errors[level]) for level in tried.index[tried == tried.max()]])
+    behind_the_best = np.median(ranked - ranked[:, :1], axis=0)
+
+    log_budgets = pd.Index(np.log(points[axis].astype(float)).groupby(points["level"]).mean())
+    counts = tried.to_numpy()[log_budgets.get_indexer(np.log(costs), method="nearest")]
+    return np.interp((tried.max() - counts) / (counts + 1), np.arange(tried.max()), behind_the_best)

@@ -1,0 +1,160 @@
+"""The page's chart. A family's line joins the very scores that its rankings have."""
+
+import html
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scaling.families import family_name
+from scaling.laws.comparison import Comparison, Standing
+from scaling.laws.contest import Contest
+from scaling.laws.question import NO_COST
+from scaling.report.canvas import axis_name
+from scaling.report.runs import RunIndex
+from scaling.report.style import PLOTLY_SYMBOLS, metric_name
+from scaling.tables.budgets import SAME_BUDGET
+from scaling.tables.columns import INFERENCE_COSTS, with_unit, written
+
+_MOST_OTHER_MODELS = 60
+Mark = dict[str, Any]
+
+
+def interval_words(standing: Standing, write: Callable[[float], str]) -> str:
+    return "" if standing.low is None or standing.high is None else f"{write(standing.low)} to {write(standing.high)}"
+
+
+def _plotted(score: float, contest: Contest) -> float:
+    # Plotly would stretch a difference of rounding over the whole axis.
+    return float(f"{score * (100 if contest.metric.in_points else 1):.7g}")
+
+
+def _title(model: str, cost: float, contest: Contest) -> str:
+    return model if contest.unit == NO_COST else f"{model} at {with_unit(cost, contest.axis)}"
+
+
+def _seeds(count: int) -> str:
+    return "1 seed" if count == 1 else f"{count} seeds"
+
+
+def _ranked_mark(standing: Standing, budget: float, contest: Contest, runs: RunIndex) -> Mark:
+    write = contest.metric.write
+    score = f"{write(standing.value)}, {_seeds(standing.seeds)}"
+    if interval := interval_words(standing, write):
+        score += f"; 90% interval {interval}"
+    title = _title(standing.model, budget, contest)
+    lines = [score, runs.settings(standing.run_ids[0], standing.model)]
+    if standing.basis != "measured" or (contest.unit in INFERENCE_COSTS and standing.model_cost < budget):
+        title = _title(family_name(standing.family), budget, contest)
+        model = _title(standing.model, standing.model_cost, contest)
+        lines.insert(1, f"{standing.basis.capitalize()}. Its best within that is {model}")
+    elif write(standing.model_value) != write(standing.value):
+        lines.insert(1, f"{write(standing.model_value)} before allowing for luck")
+    y = _plotted(standing.value, contest)
+    low, high = (y if end is None else _plotted(end, contest) for end in (standing.low, standing.high))
+    return {
+        "x": budget,
+        "y": y,
+        "above": round(high - y, 4),
+        "below": round(y - low, 4),
+        "is_measured": standing.basis == "measured",
+        "lines": [title, *filter(None, lines)],
+        "runs": runs.rows_of(standing.run_ids),
+    }
+
+
+def _line(contest: Contest, family: str, comparisons: Sequence[Comparison], runs: RunIndex) -> list[Mark]:
+    """Return a mark at each budget that is ranked, and at the other corners of a family's frontier."""
+    standings = {each.budget: s for each in comparisons for s in each.ranking if s.family == family}
+    ranked = np.array(list(standings))
+    for cost in contest.frontiers[family].points[contest.axis].astype(float):
+        if not (np.abs(cost / ranked - 1) <= SAME_BUDGET).any():
+            standings[cost] = contest.standing(family, cost)
+    return [_ranked_mark(standings[budget], budget, contest, runs) for budget in sorted(standings)]
+
+
+def _other_models(contest: Contest, family: str, runs: RunIndex) -> Iterator[Mark]:
+    """Yield the models that are not on a family's frontier, at their best settings."""
+    frontier = contest.frontiers[family]
+    budget_index = pd.Series(frontier.budget_index, frontier.family.points.index)
+    others = frontier.family.best("label", budget_index).drop(frontier.points.index, errors="ignore")
+    columns = ["label", "value", "seeds", "run_ids", contest.axis]
+    for label, value, seeds, run_ids, cost in others.nlargest(_MOST_OTHER_MODELS, "choice")[columns].to_numpy():
+        ids = run_ids.split("; ")
+        score = f"{contest.metric.write(value)}, {_seeds(seeds)}, as measured"
+        lines = [_title(label, cost, contest), score, runs.settings(ids[0], label)]
+        yield {
+            "x": float(cost),
+            "y": _plotted(value, contest),
+            "lines": list(filter(None, lines)),
+            "runs": runs.rows_of(ids),
+        }
+
+
+def _cost_axis(column: str, low: float, high: float) -> dict[str, Any]:
+    # Runs stop a step short of their budget, which must not look like a difference in cost.
+    margin = max(1.25, 2 / (high / low), (high / low) ** 0.05)
+    low, high = low / margin, high * margin
+    span = np.log10(high / low)
+    steps = (1,) if span > 2.5 else (1, 3) if span > 1.2 else (1, 2, 5)
+    powers = range(int(np.floor(np.log10(low))) - 1, int(np.log10(high)) + 2)
+    ticks = [step * 10.0**power for power in powers for step in steps]
+    return {
+        "type": "log",
+        "title": {"text": axis_name(column)},
+        "tickvals": ticks,
+        "ticktext": [written(tick, column) for tick in ticks],
+        "range": np.log10([low, high]).tolist(),
+    }
+
+
+def chart_of(
+    contest: Contest, comparisons: Sequence[Comparison], looks: Mapping[str, tuple[str, str]], runs: RunIndex
+) -> dict[str, Any]:
+    """Return Plotly's `data` and `layout`, and the `marks` that its points stand for. Plotly reads its text as HTML."""
+    has_cost = contest.unit != NO_COST
+    traces = []
+    marks: list[Mark] = []
+
+    def trace(family: str, some: list[Mark]) -> dict[str, Any]:
+        name = html.escape(family_name(family), quote=False)
+        first = len(marks)
+        marks.extend({"family": family, "lines": mark["lines"], "runs": mark["runs"]} for mark in some)
+        return {
+            "type": "scatter",
+            "name": name,
+            "meta": family,
+            "x": [mark["x"] if has_cost else name for mark in some],
+            "y": [mark["y"] for mark in some],
+            "customdata": list(range(first, len(marks))),
+        }
+
+    for family in (family for family in looks if family in contest.frontiers):
+        colour, marker = looks[family]
+        symbol = PLOTLY_SYMBOLS[marker]
+        line = _line(contest, family, comparisons, runs)
+        symbols = [symbol if mark["is_measured"] else f"{symbol}-open" for mark in line]
+        bars = {"array": [mark["above"] for mark in line], "arrayminus": [mark["below"] for mark in line]}
+        joined = trace(family, line) | {
+            "mode": "lines+markers",
+            # Under a limit in use, a family's score stays until it can afford a better model.
+            "line": {"shape": "hv" if contest.unit in INFERENCE_COSTS else "linear"},
+            "marker": {"color": colour, "symbol": symbols, "size": 10},
+            "error_y": {"width": 0, "thickness": 1} | bars,
+        }
+        faint = trace(family, list(_other_models(contest, family, runs))) | {
+            "mode": "markers",
+            "marker": {"color": colour, "symbol": symbol, "size": 6},
+            "opacity": 0.35,
+            "showlegend": False,
+        }
+        traces += [faint, joined]
+
+    costs = [*contest.candidates.points[contest.axis], *(each.budget for each in comparisons)]
+    title = html.escape(metric_name(contest.metric.name), quote=False)
+    layout = {
+        "xaxis": _cost_axis(contest.axis, min(costs), max(costs)) if has_cost else {"type": "category"},
+        "yaxis": {"title": {"text": f"{title} (%)" if contest.metric.in_points else title}},
+    }
+    return {"data": traces, "layout": layout, "marks": marks}
