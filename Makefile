@@ -48,6 +48,7 @@ benchmarks: install
 	$(BIN)/python benchmarks/pool.py
 	$(BIN)/python benchmarks/study.py
 	$(BIN)/python benchmarks/intervals.py
+	$(BIN)/python benchmarks/exponents.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/objectives.py

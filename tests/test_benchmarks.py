@@ -8,6 +8,7 @@ from manual import PAGES
 
 SMALL = {
     "data": "--rows 1000",
+    "exponents": "--studies 2",
     "grouping": "2000",
     "intervals": "lead --studies 3",
     "large_study": "--runs 75",

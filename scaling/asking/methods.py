@@ -87,9 +87,7 @@ def _spend(setup: "Setup", findings: Sequence[Finding]) -> str:
 def _intervals(findings: Sequence[Finding]) -> str:
     last = findings[-1].comparison
     seeds = sorted({standing.seeds for finding in findings for standing in finding.comparison.ranking})
-    count = (
-        f"{seeds[0]} to {seeds[-1]} fresh seeds" if seeds[1:] else f"{seeds[0]} fresh seeds"
-    )
+    count = f"{seeds[0]} to {seeds[-1]} fresh seeds" if seeds[1:] else f"{seeds[0]} fresh seeds"
     images = "groups of related test images" if last.test_groups else "test images"
     words = (
         f"Each pick was trained again with {count}, and only those runs were scored on the test images. Intervals are "

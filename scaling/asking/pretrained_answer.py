@@ -160,7 +160,8 @@ def _comparison(asked: "Pretrained", goal: Place, runs: dict[str, list[Run]], pi
     margin = None
     if len(ranked) > 1:
         lead = scored.lead(ranked[0], ranked[1])
-        margin = Margin(float(lead.value), *map(known, lead.interval()))
+        low, high = lead.interval()
+        margin = Margin(float(lead.value), known(low), known(high))
     column = asked.score.column("test")
     return Comparison(
         metric=column.replace("test/", HELD_OUT, 1) if is_pooled else column,

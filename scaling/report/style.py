@@ -16,7 +16,14 @@ _SPARE_LOOKS = (
 )
 
 PLOTLY_SYMBOLS = {"o": "circle", "s": "square", "^": "triangle-up", "D": "diamond", "v": "triangle-down", "P": "cross"}
-PLOTLY_SYMBOLS |= {"X": "x", "d": "diamond-tall", "<": "triangle-left", ">": "triangle-right", "h": "hexagon", "p": "pentagon"}
+PLOTLY_SYMBOLS |= {
+    "X": "x",
+    "d": "diamond-tall",
+    "<": "triangle-left",
+    ">": "triangle-right",
+    "h": "hexagon",
+    "p": "pentagon",
+}
 
 _METRICS = {
     "test/accuracy": "Test accuracy",

@@ -105,6 +105,25 @@ def test_the_answer_is_whole_and_rests_on_fresh_seeds(answered, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_report_has_the_evidence_for_the_answer(answered):
+    out, answer = answered
+    assert "digits" in answer["methods"]
+    assert (out / "report/methods.tex").exists()
+    neighbours = pd.read_csv(out / "report/tables/neighbours.csv")
+    assert neighbours["Pick"].tolist() == [f"{each['validation']:.1%}" for each in answer["answers"][0]["ranking"]]
+    for table in ("scores", "settings"):
+        assert (
+            "=" not in (out / f"report/tables/{table}.tex").read_text().partition("midrule")[2].partition("bottom")[0]
+        )
+    runs = {run.id: run for run in Study(out).runs()}
+    assert answer["effects"]
+    for effect in answer["effects"]:
+        first, second = (Study(out).result(runs[run_id])["metrics"]["val/accuracy"] for run_id in effect["run_ids"])
+        assert effect["change"] == pytest.approx(second - first)
+        assert len({runs[run_id].config.budget for run_id in effect["run_ids"]}) == 1
+
+
+@pytest.mark.slow
 def test_damaged_runs_of_any_round_are_trained_again(answered, tmp_path):
     study = Study(shutil.copytree(answered[0], tmp_path / "study"))
     searched = [study.run_dir(run) for run in study.runs() if not run.config.seed]
