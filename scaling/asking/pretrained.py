@@ -19,6 +19,7 @@ from scaling.deploy.settings import temperature_of
 from scaling.errors import InputError, listed
 from scaling.families.family import Settings
 from scaling.study.answers import JOURNAL
+from scaling.study.choosing import TIMING_VAL_IMAGES
 from scaling.study.damage import read_record
 from scaling.study.files import cache_dir, write_json
 from scaling.study.folder import Study
@@ -163,7 +164,7 @@ class Pretrained(Asked):
         trials = [trial for trial in self._probes(cost, [images]) if trial.settings["model"] not in timed]
         for trial in trials:
             trial.settings.pop("folds", None)
-            trial.settings["max_val_images"] = 4
+            trial.settings["max_val_images"] = TIMING_VAL_IMAGES
             trial.seed = 0
             trial.reason = "to time the backbone"
         return trials
@@ -187,8 +188,11 @@ class Pretrained(Asked):
         if not self._is_quick_enough(least):
             return InputError("no backbone meets --max-latency here, even at its lowest resolution. Raise the limit.")
         if self._probe_price(least) <= _SHARE_FOR_FEATURES * left:
+            images = self.subsets[-1] + (self.runs.held_out_images("val") if self._has_folds else 0)
+            enough = 1.1 * question.budgets[0] * images / self._most_images(least, 1)
             return InputError(
-                "--budget is too small for one pass of a backbone over the images. Raise it, or give none."
+                "--budget is what one model may cost, and is too small for one pass of a backbone over the images. "
+                f'Give --budget "{as_typed(enough, question.budget_unit)}" or more, or none.'
             )
         needed = 1.2 * (self._probe_price(least) / _SHARE_FOR_FEATURES + question.spend - left)
         return InputError(

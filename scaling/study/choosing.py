@@ -12,6 +12,8 @@ from scaling.study.naming import usable_runs
 
 Row = dict[str, Any]
 _MOST_NAMED = 6
+# A run that only times a backbone is scored on so few images, and its score ranks nothing.
+TIMING_VAL_IMAGES = 4
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ def choose_run(study: Study) -> Choice:
     rows = usable_runs(study)
     if answer := latest_answer(study.path):
         return _of_answer(study, answer, rows)
+    rows = [row for row in rows if row.get("max_val_images") != TIMING_VAL_IMAGES]
     by_data = {row["data_fingerprint"]: row for row in reversed(rows)}
     if len(by_data) > 1:
         examples = list(by_data.values())[:_MOST_NAMED]

@@ -14,7 +14,7 @@ from scaling.study.ledger import damage_notes, read_ledger
 _CHOSEN_BY = (
     *("run_id", "config_id", "family", "model", "params", "data", "data_fingerprint", "subset_size", "refit"),
     *("budget", "images_seen", "train_flops", "lr", "weight_decay", "augmentation"),
-    *("val/accuracy", "val/loss", "test/accuracy"),
+    *("val/accuracy", "val/loss", "test/accuracy", "max_val_images"),
 )
 
 

@@ -38,7 +38,7 @@ def with_argument(table: Table, name: str) -> Table:
         return value if isinstance(value, str) else json.dumps(value)
 
     def extended(rows: pd.DataFrame) -> pd.DataFrame:
-        return rows.assign(**{name: rows[mapping].map(entry)}) if mapping in rows else rows
+        return pd.concat([rows, rows[mapping].map(entry).rename(name)], axis=1) if mapping in rows else rows
 
     return replace(table, rows=extended(table.rows), unfinished=extended(table.unfinished))
 
