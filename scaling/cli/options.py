@@ -22,6 +22,7 @@ _HARDWARE_FLAGS = {
     "devices": (int, typer.Option(min=1, help="GPUs, or CPU ranks, for each run on each node. [default: 1]")),
     "strategy": (str, typer.Option(help="ddp, or fsdp to shard the weights. [default: ddp]")),
     "micro_batch": (int, typer.Option(min=2, help="The most images on a device at once; the rest accumulate.")),
+    "recompute": (bool, typer.Option(help="Compute activations again in the backward pass, to save memory.")),
     "loader_workers": (int, typer.Option(min=0, help="Loading processes for each device.")),
     "threads": (int, typer.Option(min=1, help="CPU threads for each device. [default: 1]")),
     "compile": (str, typer.Option(help="on, off, or auto for long runs on a GPU. [default: auto]")),

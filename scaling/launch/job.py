@@ -14,13 +14,21 @@ STOP_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.
 STOPPED = 75
 RUN_FAILED = 76
 PEER_LOST = 77
+# Its run needs more of a card's memory: by itself, or because other workers hold most of it.
+OUT_OF_MEMORY = 78
+CROWDED_OUT = 79
 
 
 class Job(BaseModel):
-    """Runs to train, trunk by trunk, in a study. `trusted` has the hashes of the code that the launcher let run."""
+    """Runs to train, trunk by trunk, in a study.
+
+    `trusted` has the hashes of the code that the launcher let run. `shortages` counts, by trunk, how often a card has
+    run out of memory.
+    """
 
     study: Path
     trunks: list[list[Run]]
     resources: Resources
     log_to_wandb: bool = True
     trusted: frozenset[str] = frozenset()
+    shortages: dict[str, int] = {}

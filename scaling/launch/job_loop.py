@@ -15,17 +15,20 @@ import torch
 from scaling.data.catalog import open_source
 from scaling.data.options import DataOptions
 from scaling.errors import InputError
-from scaling.launch.job import RUN_FAILED, STOPPED, Job
+from scaling.launch.job import CROWDED_OUT, OUT_OF_MEMORY, RUN_FAILED, STOPPED, Job
 from scaling.launch.wandb_sync import WandbSync
+from scaling.models.cost import model_cost
 from scaling.models.trained import load_trained
 from scaling.study.claims import claim
 from scaling.study.files import PARTIAL
 from scaling.study.folder import ENDED, Status, Study
+from scaling.study.resources import Resources
 from scaling.study.run import Run
 from scaling.train import ranks
 from scaling.train.devices import default_device
 from scaling.train.fit import fit
 from scaling.train.history import Diverged
+from scaling.train.memory import is_crowded, lighter
 from scaling.train.probing import fit_probe
 from scaling.train.recorder import StudyRecorder
 from scaling.transfer.probe_callback import FewShotProbe
@@ -114,6 +117,8 @@ class JobLoop:
                 raise
             if ranks.world_size() > 1 and ranks.is_lost_peer(error):
                 raise
+            if isinstance(error, torch.OutOfMemoryError) and (code := self._code_for_shortage(run)):
+                return code
             # The other ranks are now out of step, and a device may be in any state: the launcher starts afresh.
             code = RUN_FAILED if ranks.world_size() > 1 or default_device().type != "cpu" else 0
             self._record_failure(run, error)
@@ -123,7 +128,24 @@ class JobLoop:
         gc.collect()
         return code
 
+    def _resources(self, run: Run, shortages: int) -> Resources | None:
+        """Return what a run trains with after running out of memory so often, or None if nothing is left to try."""
+        resources: Resources | None = self.job.resources
+        for _ in range(shortages):
+            resources = resources and lighter(run, resources, model_cost(run.architecture).has_batch_norm)
+        return resources
+
+    def _code_for_shortage(self, run: Run) -> int:
+        """Return the code that has the launcher try a run again in a new process, or 0 if that would not help."""
+        # Each node has a supervisor of its own, and they could disagree.
+        if self.job.resources.nodes > 1 or run.is_probe:
+            return 0
+        if not self._resources(run, self.job.shortages.get(run.trunk_id, 0) + 1):
+            return 0
+        return CROWDED_OUT if is_crowded() else OUT_OF_MEMORY
+
     def _fit_and_probe(self, run: Run) -> bool:
+        resources = self._resources(run, self.job.shortages.get(run.trunk_id, 0)) or self.job.resources
         recorder = StudyRecorder(
             self.study.path,
             siblings=self.on_trunk[run.trunk_id].values(),
@@ -137,7 +159,7 @@ class JobLoop:
         if run.is_probe:
             finished = fit_probe(run, self.study, source, self.job.resources, self.stop_requested)
         else:
-            finished = fit(run, self.job.resources, [recorder, *probes], source)
+            finished = fit(run, resources, [recorder, *probes], source)
         # Here the probe shares the workers' hardware. The launcher takes any score that is still missing.
         if finished and tasks and ranks.world_size() == 1:
             probe(load_trained(self.study.run_dir(run)), tasks, fast_layers=self.job.resources.fast_layers)

@@ -3,19 +3,20 @@
 import signal
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import wait
 from typing import Self
 
 from scaling.errors import InputError, LaunchError
 from scaling.launch.fork_server import fork_server
-from scaling.launch.job import PEER_LOST, RUN_FAILED, STOP_SIGNALS, STOPPED, Job
+from scaling.launch.job import CROWDED_OUT, OUT_OF_MEMORY, PEER_LOST, RUN_FAILED, STOP_SIGNALS, STOPPED, Job
 from scaling.launch.progress import Watch
 from scaling.launch.worker_pool import Rendezvous, WorkerPool, WorkerProcesses, visible_gpus
 from scaling.study.claims import is_claimed
 from scaling.study.folder import Status, Study
 from scaling.study.resources import Resources, usable_cores
+from scaling.study.run import Run
 
 _MOST_CPU_WORKERS = 16
 # A worker can be killed through no fault of its run, so a run only fails when it is there every time.
@@ -58,8 +59,20 @@ def default_workers(resources: Resources) -> int:
 class Supervisor:
     """Keeps up to `size` of a pool's workers on one job. Those still at work when its block ends are killed."""
 
-    def __init__(self, job: Job, pool: WorkerPool, size: int, rendezvous: Rendezvous | None = None) -> None:
-        self.job, self.pool, self.size, self.rendezvous = job, pool, size, rendezvous
+    def __init__(
+        self,
+        job: Job,
+        pool: WorkerPool,
+        size: int,
+        rendezvous: Rendezvous | None = None,
+        say: Callable[[str], None] = print,
+    ) -> None:
+        self.job = job
+        self.pool = pool
+        self.size = size
+        self.rendezvous = rendezvous
+        self._say = say
+        self._retired: set[int] = set()
         self.stopping = False
         self._busy: dict[int, WorkerProcesses] = {}
         self._crashes: Counter[object] = Counter()
@@ -73,7 +86,7 @@ class Supervisor:
 
     def start(self, wanted: int) -> None:
         """Put workers on the job until `wanted` are busy, as far as there is room."""
-        free = [slot for slot in range(self.size) if slot not in self._busy]
+        free = [slot for slot in range(self.size) if slot not in self._busy and slot not in self._retired]
         for slot in free[: max(0, wanted - len(self._busy))]:
             self._start(slot)
 
@@ -99,16 +112,37 @@ class Supervisor:
             if self.stopping or bad is not None:
                 self.pool.discard(slot)
             if bad is not None and not self.stopping:
-                if bad != RUN_FAILED:
-                    self._record_crash(worker.name, bad)
-                self._start(slot)
+                self._recover(slot, worker, bad)
         return bool(self._busy)
+
+    def _recover(self, slot: int, worker: WorkerProcesses, code: int) -> None:
+        """Replace a worker that has ended badly, unless its card has no room for it."""
+        if code == CROWDED_OUT and any(other.gpus == worker.gpus for other in self._busy.values()):
+            self._retired.add(slot)
+            self._say("A card is out of memory, so one worker fewer shares it.")
+            return
+        if code in (OUT_OF_MEMORY, CROWDED_OUT):
+            self._record_shortage(worker)
+        elif code != RUN_FAILED:
+            self._record_crash(worker.name, code)
+        self._start(slot)
+
+    def _run_of(self, worker: str) -> Run | None:
+        study = Study(self.job.study)
+        runs = (run for trunk in self.job.trunks for run in trunk)
+        return next((run for run in runs if study.recorded_status(run).worker == worker), None)
+
+    def _record_shortage(self, worker: WorkerProcesses) -> None:
+        if run := self._run_of(worker.name):
+            # A worker that took the job earlier has an earlier count.
+            self.job.shortages[run.trunk_id] = worker.job.shortages.get(run.trunk_id, 0) + 1
+            self._say(f"{run.title} ran out of memory. It goes on in smaller passes, or recomputing its activations.")
 
     def _record_crash(self, worker: str, code: int) -> None:
         """Count a crash against the checkpoint that its run will go back to, so that progress is a new start."""
-        study, runs = Study(self.job.study), (run for trunk in self.job.trunks for run in trunk)
+        study = Study(self.job.study)
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
-        run = next((run for run in runs if study.recorded_status(run).worker == worker), None)
+        run = self._run_of(worker)
         place = code == PEER_LOST, run and (run.id, max(study.checkpoints(run), default=0))
         if run:
             del self._crashes[code == PEER_LOST, None]
@@ -140,7 +174,7 @@ def run_locally(job: Job, watch: Watch, workers: int | None, pool: WorkerPool) -
     if pool.is_empty:
         watch.say(hardware_line())
     fork_server().wait_until_warm()
-    with collecting(STOP_SIGNALS) as signals, Supervisor(job, pool, workers or size) as supervisor:
+    with collecting(STOP_SIGNALS) as signals, Supervisor(job, pool, workers or size, say=watch.say) as supervisor:
         while len(signals) < 3:
             if signals and not supervisor.stopping:
                 watch.say("Stopping: saving checkpoints. Press Ctrl-C twice more to stop without them.")

@@ -99,12 +99,15 @@ def _executor(job: Job, cluster: Cluster) -> Any:
         raise InputError(f"SLURM cannot write logs to {shown(str(folder))}. Choose an --out without % or line breaks.")
     executor = Executor(folder, max_num_timeout=1000)
     cores = job.resources.devices * (job.resources.threads + _loaders(job, cluster))
+    cores = cluster.options.get("cpus_per_task", cores)
     extra = {"requeue": True} | cluster.options.get("additional_parameters", {})
     executor.update_parameters(
         **{"job_name": "vit-scaling", "cpus_per_task": cores, "wckey": None}
         | cluster.options
         | {"additional_parameters": extra},
         ntasks_per_node=1,
+        # From SLURM 22.05 to 23.02, srun does not inherit this from the job, and may give the task one core.
+        srun_args=[f"--cpus-per-task={cores}"],
         stderr_to_stdout=True,
     )
     return executor

@@ -17,13 +17,14 @@ from multiprocessing.connection import Connection
 import torch
 from threadpoolctl import threadpool_limits
 
-from scaling.launch.job import PEER_LOST, STOP_SIGNALS, Job
+from scaling.errors import LaunchError
+from scaling.launch.job import PEER_LOST, STOP_SIGNALS, STOPPED, Job
 from scaling.launch.job_loop import JobLoop
 from scaling.study.resources import Resources
 from scaling.study.trust import vouching_for
 from scaling.study.wandb_client import wandb_client
 from scaling.train import ranks
-from scaling.train.devices import NVML_CHECK, allow_tf32
+from scaling.train.devices import NVML_CHECK, allow_tf32, check_kernels
 from scaling.train.provenance import software
 
 # The options of glibc's mallopt, by the variables with which a user would set them.
@@ -61,9 +62,10 @@ def _set_up(resources: Resources) -> None:
     os.environ.pop(NVML_CHECK, None)
     keep_freed_memory()
     prepare_libraries(resources.threads)
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        check_kernels(torch.device("cuda"))
     if resources.ranks > 1:
-        if torch.cuda.is_available():
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
 
 
@@ -99,6 +101,9 @@ def serve(launcher: Connection) -> int:
                 is_set_up = True
             with vouching_for(job.trusted):
                 code = JobLoop(job, name, stop_requested, _is_signalled).work()
+        except LaunchError as error:
+            print(f"error: {error}", file=sys.stderr)
+            code = STOPPED
         except RuntimeError as error:
             if job.resources.ranks == 1 or not ranks.is_lost_peer(error):
                 raise

@@ -93,8 +93,9 @@ class WorkerProcesses:
             "WORLD_SIZE": str(resources.ranks),
             "GROUP_RANK": str(meeting.node),
         }
-        if gpus := gpus_of_worker(visible_gpus(), slot, resources.devices):
-            shared["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        self.gpus = gpus_of_worker(visible_gpus(), slot, resources.devices)
+        if self.gpus:
+            shared["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus)
         self.ranks = [
             Rank(
                 fork_server(), shared | {"LOCAL_RANK": str(rank), "RANK": str(meeting.node * resources.devices + rank)}
@@ -111,6 +112,7 @@ class WorkerProcesses:
         return all(rank.poll() == 0 and not rank.connection.closed for rank in self.ranks)
 
     def give(self, job: Job) -> None:
+        self.job = job.model_copy(update={"shortages": dict(job.shortages)})
         message = self.name, job.model_dump_json()
         for rank in self.ranks:
             rank.code = None

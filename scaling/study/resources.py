@@ -23,6 +23,7 @@ class Resources(Checked):
     nodes: Positive = 1
     strategy: Literal["ddp", "fsdp"] = "ddp"
     micro_batch: Annotated[int, Field(ge=2)] | None = None
+    recompute: bool = False
     loader_workers: Annotated[int, Field(ge=0)] | None = None
     threads: Positive = 1
     compile: Literal["auto", "on", "off"] = "auto"

@@ -1,10 +1,13 @@
 """When a run repays `torch.compile`, and its training pass with or without it."""
 
+import warnings
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import nn
 
+from scaling.errors import ScalingWarning
 from scaling.study.resources import Resources
 from scaling.study.run import Run
 from scaling.study.units import parse_budget
@@ -23,6 +26,19 @@ def repays_compiling(run: Run, steps: int, resources: Resources, gpu_peak_flops:
         return False
     step_seconds = run.step_flops / (resources.ranks * gpu_peak_flops * _EAGER_SHARE_OF_PEAK)
     return steps * max(step_seconds, _SHORTEST_EAGER_STEP_SECONDS) >= _REPAYING_SECONDS
+
+
+@cache
+def can_compile(device: torch.device) -> bool:
+    """Compile one small function, and warn if that fails, as it does on a machine with no C compiler."""
+    try:
+        torch.compile(lambda values: values.sin() + 1)(torch.ones(8, device=device))
+    except Exception as error:  # Dynamo, Inductor and Triton each have their own.
+        cause = str(error).strip().partition("\n")[0]
+        message = f"torch.compile does not work here, so runs train uncompiled, and more slowly. It says: {cause}"
+        warnings.warn(message, ScalingWarning, stacklevel=2)
+        return False
+    return True
 
 
 def compiled(network: nn.Module, cuda_graphs: bool) -> Forward:

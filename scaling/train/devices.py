@@ -60,6 +60,21 @@ def default_device() -> torch.device:
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
 
 
+def check_kernels(device: torch.device) -> None:
+    """Run one kernel. CUDA starts on an old card, such as a V100, even if torch has no code for it."""
+    try:
+        torch.ones(2, device=device).sum().item()
+    except RuntimeError as error:
+        if "no kernel image" not in str(error):
+            raise
+        major, minor = torch.cuda.get_device_capability(device)
+        raise LaunchError(
+            f"torch {torch.__version__} has no kernels for this {device_name(device)}, which is sm_{major}{minor}. "
+            f"It was built for {', '.join(torch.cuda.get_arch_list())}. Install torch and torchvision built for an "
+            "older CUDA, as pytorch.org lists them. To use the CPU, set CUDA_VISIBLE_DEVICES to nothing."
+        ) from None
+
+
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)

@@ -25,10 +25,11 @@ from scaling.study.run import Run, check_sharding
 from scaling.train import ranks, state
 from scaling.train.averaging import WeightAverage
 from scaling.train.closed_form_head import fit_head
-from scaling.train.compiling import Forward, compiled, repays_compiling
+from scaling.train.compiling import Forward, can_compile, compiled, repays_compiling
 from scaling.train.data_module import Batch, RunData
 from scaling.train.devices import allow_tf32, memory_format_for, sum_dtype
 from scaling.train.history import History
+from scaling.train.memory import recompute_activations
 from scaling.train.objectives import make_objective
 from scaling.train.optimizers import PLAIN, clip_gradients, network_optimizer
 from scaling.train.probing import Probe
@@ -76,7 +77,10 @@ class Classifier(pl.LightningModule):
         objective, config = make_objective(network, self.run), self.run.config
         # The fast layers keep only the logits, and know only our own and timm's blocks.
         fast = self.resources.fast_layers and not self.run.codes and objective.trains_head
-        self.network, self.objective = speed_up(network) if fast else network, objective
+        self.network = speed_up(network) if fast else network
+        self.objective = objective
+        if self.resources.recompute:
+            recompute_activations(self.network)
         self._is_plain = config.objective == "classify"
         self._draws = bool(config.dropout or config.stochastic_depth)
         self._may_draw = bool(self.run.codes) or not self._is_plain or config.optimizer not in (*PLAIN, "muon")
@@ -196,10 +200,10 @@ class Classifier(pl.LightningModule):
         self.steps_done = checkpoint["steps_done"]
 
     def _wants_compiling(self) -> bool:
-        if self.resources.compile != "auto" or self.device.type != "cuda":
+        if self.resources.compile != "auto" or self.device.type != "cuda" or self.resources.recompute:
             return self.resources.compile == "on"
         steps, peak = self.run.steps - self.steps_done, peak_flops(self.device, self.run.config.precision)
-        return ranks.from_first(repays_compiling(self.run, steps, self.resources, peak))
+        return ranks.from_first(repays_compiling(self.run, steps, self.resources, peak)) and can_compile(self.device)
 
     def on_train_start(self) -> None:
         self._pieces = self.trainer.accumulate_grad_batches * self.trainer.world_size

@@ -42,7 +42,9 @@ def test_all_memory_can_be_asked_for_and_a_gpu_gets_cores_to_decode_on(tmp_path)
         "gpus_per_node: 2\ncpus_per_task: 5": 5,
     }
     for text, cores in cases.items():
-        assert f"--cpus-per-task={cores}\n" in script(tmp_path, f"time: 5\n{text}", data=photos, patch_size=4)
+        written = script(tmp_path, f"time: 5\n{text}", data=photos, patch_size=4)
+        assert f"#SBATCH --cpus-per-task={cores}\n" in written
+        assert re.search(rf"^srun .*--cpus-per-task={cores} ", written, re.MULTILINE)
     assert "--cpus-per-task=4\n" in script(tmp_path, "time: 5\ngpus_per_node: 4")
 
 

@@ -124,10 +124,11 @@ WALK = """() => {
     for (const budget of values("budget")) {
       choose("budget", budget);
       const lines = document.querySelector(".chart").data.filter((trace) => trace.mode === "lines+markers");
+      const rows = [...document.querySelectorAll(".at-budget tbody tr")];
       views.push({
         title: document.querySelector(".at-budget h3").textContent,
-        ranked: [...document.querySelectorAll(".at-budget tbody tr")].map((row) => [0, 1].map((at) => row.cells[at].textContent)),
-        drawn: lines.filter((line) => line.x.includes(+budget)).map((line) => [line.name, line.y[line.x.indexOf(+budget)]]),
+        ranked: rows.map((row) => [0, 1].map((at) => row.cells[at].textContent)),
+        drawn: lines.filter(({ x }) => x.includes(+budget)).map(({ name, x, y }) => [name, y[x.indexOf(+budget)]]),
       });
     }
   }
