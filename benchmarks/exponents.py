@@ -68,7 +68,7 @@ def family_runs(name: str, curve, design: Design, rng: np.random.Generator) -> l
         count = design.rates[min(at, len(design.rates) - 1)]
         for step, seed in itertools.product(np.arange(count) - (count - 1) // 2, range(design.seeds)):
             error = best * (1 + 0.015 * (step - drift * at) ** 2)
-            val, test = 1 - error + rng.normal(0, design.seed_noise, 2) + [0, images]
+            val, test = np.clip(1 - error + rng.normal(0, design.seed_noise, 2) + [0, images], 0, 1)
             run = {"family": name, "lr": 1e-3 * 2.0**step, "seed": seed, "train_flops": 1e10 * x}
             rows.append(run | {"val/accuracy": val, "test/accuracy": test, "test/images": design.test_images})
     return rows

@@ -14,7 +14,9 @@ from scaling.study.units import format_duration
 _ROUND_BUDGETS = [float(f"{digit}e{power}") for power in range(6, 27) for digit in (1, 1.5, 2, 3, 5, 7)]
 _A_DECADE = 6
 # A chosen budget leaves the spend of so many final models for each family. A further subset needs fewer.
-_USUAL_MODELS, _FOR_A_FURTHER_SUBSET = 16, 10
+# In minutes, a small run is far less efficient than a larger one, so fewer and larger ones give better models.
+_MODELS_A_FAMILY = {"flops": 16, "seconds": 8}
+_FOR_A_FURTHER_SUBSET = 5 / 8
 # A run of fewer steps says little about a longer one.
 _TELLING_STEPS = 40
 _SCOUT_SHARES = (1 / 8, 1 / 4)
@@ -67,7 +69,8 @@ class Ladder:
         self._runs.time([self._runs.estimate(self._runs.keys(trial)) for trial in recipes])
 
     def _affordable_budget(self, spend: float) -> float:
-        models = _USUAL_MODELS + _FOR_A_FURTHER_SUBSET * (len(self._subsets) - 1)
+        subsets = 1 + _FOR_A_FURTHER_SUBSET * (len(self._subsets) - 1)
+        models = round(_MODELS_A_FAMILY[self._question.spend_unit] * subsets)
 
         def is_small_enough(at: int) -> bool:
             recipes = self._recipes(_ROUND_BUDGETS[at], self._subsets[-1:]) if at < len(_ROUND_BUDGETS) else None

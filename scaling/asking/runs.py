@@ -118,11 +118,19 @@ class Runs:
             study = Study(self._calibration.folder)
             self.learn_timings(study, list(study.runs()))
 
-    def _images_loaded(self, run: Run) -> int:
-        """A worker frames a file once and keeps it, unless it is cropped at random or the files are too many."""
-        pixel_bytes = 3 * run.subset_size * run.architecture.image_size**2
-        is_kept = AUGMENTATIONS[run.config.augmentation].crop in ("whole", "shift") and pixel_bytes < REMEMBERED_BYTES
-        return min(run.images_seen, run.subset_size) if self.source.encoded and is_kept else run.images_seen
+    def _images_loaded(self, runs: Sequence[Run]) -> list[int]:
+        """A worker decodes a file once and keeps it, unless it is cropped at random or the files are too many."""
+        counts = []
+        workers_to_fill = self.workers
+        for run in runs:
+            pixel_bytes = 3 * run.subset_size * run.architecture.image_size**2
+            is_cropped = AUGMENTATIONS[run.config.augmentation].crop not in ("whole", "shift")
+            if not self.source.encoded or is_cropped or pixel_bytes > REMEMBERED_BYTES:
+                counts.append(run.images_seen)
+            else:
+                counts.append(min(run.images_seen, run.subset_size) if workers_to_fill > 0 else 0)
+                workers_to_fill -= 1
+        return counts
 
     def learn_timings(self, study: Study, runs: Sequence[Run]) -> None:
         """Keep loading apart from the steps: a short run on photographs is mostly its first decoding of them."""
@@ -130,7 +138,7 @@ class Runs:
         if not self.launcher or not results:
             return
         waiting = [metrics["train_seconds"] * metrics["data_wait_share"] for _, metrics in results]
-        self._loading_seconds = sum(waiting) / sum(self._images_loaded(run) for run, _ in results)
+        self._loading_seconds = sum(waiting) / sum(self._images_loaded([run for run, _ in results]))
         for (run, metrics), waited in zip(results, waiting, strict=True):
             self._measured[Step.of(run)] = (metrics["train_seconds"] - waited) / run.steps
         self.timings = Timings(dict(self._measured), self.timings.on_gpu)
@@ -138,11 +146,11 @@ class Runs:
     def wall_seconds(self, runs: Sequence[Run]) -> float:
         """Return how long the workers take over some runs, by the timings alone."""
         lengths = []
-        for run in runs:
+        for run, loaded in zip(runs, self._images_loaded(runs), strict=True):
             scored = self.held_out_images("val")
             if run.config.max_test_images != 0:
                 scored += self.held_out_images("test")
-            training = run.steps * self.timings.step_seconds(run) + self._images_loaded(run) * self._loading_seconds
+            training = run.steps * self.timings.step_seconds(run) + loaded * self._loading_seconds
             lengths.append(RUN_SECONDS + training + self.timings.scoring_seconds(run, scored))
         return makespan(lengths, self.workers)
 

@@ -19,7 +19,7 @@ class Family:
     The recipe gives a value for each key of the space, and any other settings of a run. `network` builds the torch
     module from `num_classes`, `image_size` and those values. A family made of this package's own layers has `layers`
     in its place, which turns a run's settings into the fields of an `Architecture`. `title` and `look`, a colour and a
-    marker, are for figures.
+    marker, are for figures. Under a budget in time, a `recipe_for_time` takes the recipe's place.
     """
 
     name: str
@@ -30,6 +30,7 @@ class Family:
     layers: Callable[[Settings], Settings] | None = None
     title: str = ""
     look: tuple[str, str] | None = None
+    recipe_for_time: Recipe | None = None
 
     def __post_init__(self) -> None:
         require(isinstance(self.name, str) and self.name, "a Family's name", self.name, "some text")

@@ -18,6 +18,14 @@ from scaling.families.training import between, flops_per_image, images_seen, poo
 
 # From this size on its last cells see the whole image, so that it can average them.
 _DEEP_SIZE = 2
+# Under a budget in time, a network up to this size has the grid of one so many times smaller, and is so much dearer.
+# These were measured on CIFAR-10 on a CPU, at 15 and at 120 seconds.
+_EFFICIENT_SIZE = 20
+_COARSER = 4
+_DEARER = 1.6
+_QUICK_BATCH = 128
+# A CPU's convolutions pad their channels to whole vectors.
+_VECTOR = 8
 
 
 def _halvings(grid: int, settings: Settings) -> int:
@@ -44,24 +52,41 @@ def _training(budget: float, images: int, side: int) -> Settings:
     }
 
 
-def recipe(budget: float, images: int, side: int, classes: int) -> Settings:
+def _shape(budget: float, images: int, side: int, classes: int, for_time: bool) -> Settings:
     size = size_of(budget, images)
-    stride, grid = stem_grid(size, side)
+    stride, grid = stem_grid(size / _COARSER if for_time else size, side)
     # Blocks a stage. The last two are the means of ResNet-50 and ResNet152x2.
     depth = DEPTH.nearest(between(size, {20: 1, 6000: 4, 60_000: 12}))
-    trunk = trunk_settings(size) | {
+    trunk = trunk_settings(size / _COARSER if for_time else size) | {
         "stem_stride": stride,
         "stages": 4 if grid >= 32 else 3 if grid >= 14 else 2,
-        "growth": round(between(size, {1: 1.8, 4: 1.7, PUBLISHED_SIZE: 2}), 1),
+        "growth": 2 if for_time else round(between(size, {1: 1.8, 4: 1.7, PUBLISHED_SIZE: 2}), 1),
     }
     halvings = _halvings(grid, trunk)
     # At 1e13 FLOPs it is best a fifth dearer than the shared rule says.
-    flops = flops_per_image(budget, images) * between(size, {1: 1, 4: 1.2, PUBLISHED_SIZE: 1})
-    width = trunk_width(flops, trunk, grid, depth, halvings)
+    dearer = _DEARER if for_time else between(size, {1: 1, 4: 1.2, PUBLISHED_SIZE: 1})
+    width = trunk_width(dearer * flops_per_image(budget, images), trunk, grid, depth, halvings)
+    if for_time:
+        width = _VECTOR * max(1, round(width / _VECTOR))
     features = math.ceil(grid / 2**halvings) ** 2 * round(width * trunk["growth"] ** (trunk["stages"] - 1))
     pool = pooling(features, classes, size, images) if size < _DEEP_SIZE else "avg"
-    shape = {"image_size": stride * grid, "width": width, "depth": depth, "pool": pool}
-    return _training(budget, images, stride * grid) | trunk | shape
+    return trunk | {"image_size": stride * grid, "width": width, "depth": depth, "pool": pool}
+
+
+def recipe(budget: float, images: int, side: int, classes: int) -> Settings:
+    shape = _shape(budget, images, side, classes, for_time=False)
+    return _training(budget, images, shape["image_size"]) | shape
+
+
+def recipe_for_time(budget: float, images: int, side: int, classes: int) -> Settings:
+    """A small network gets through its FLOPs up to three times as fast with wider layers, fewer cells and steps."""
+    if size_of(budget, images) > _EFFICIENT_SIZE:
+        return recipe(budget, images, side, classes)
+    shape = _shape(budget, images, side, classes, for_time=True)
+    training = _training(budget, images, shape["image_size"])
+    if training["batch_size"] < _QUICK_BATCH and images >= 100 * _QUICK_BATCH:
+        training |= {"batch_size": _QUICK_BATCH, "lr": float(f"{1.3 * training['lr']:.2g}")}
+    return training | shape
 
 
 def layers(settings: Settings) -> Settings:
@@ -75,6 +100,7 @@ FAMILY = Family(
     definition="Stages of residual blocks of dense 3 x 3 and 1 x 1 convolutions, after a convolutional stem.",
     space=TRUNK_SPACE | {"image_size": IMAGE_SIZE, "width": WIDTH, "depth": DEPTH, "pool": Choice("flat", "avg")},
     recipe=recipe,
+    recipe_for_time=recipe_for_time,
     layers=layers,
     title="ResNet",
     look=("#D55E00", "s"),

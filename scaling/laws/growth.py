@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from scaling.laws.contest import Contest
 
 EXTRAPOLATED_BY = 10
+# Sizes and rates come in steps, so a budget's best lies off any line by about this share of its error. Three or four
+# points may hide that by luck.
+_OFF_THE_LINE = 0.01
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def _error_trend(contest: "Contest", family: str, best: pd.DataFrame) -> Trend |
     private = min(1.0, contest.sampling.paired_share(best.iloc[0], best.iloc[-1]))
     covariance += np.outer(images, images) * (1 - private + private * np.eye(len(errors)))
     left = contest.tuning_left(family, costs)
-    covariance += np.outer(left, left)
+    covariance += np.outer(left, left) + _OFF_THE_LINE**2 * np.eye(len(errors))
     degrees_of_freedom = np.nanmean(degrees) if np.isfinite(degrees).any() else len(errors) - 2
     return Trend(np.log(costs), np.log(errors), covariance, float(degrees_of_freedom))
 

@@ -1,6 +1,6 @@
 """Straight lines in log-log space, through points whose own errors are partly known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,7 +38,9 @@ class Trend:
     def _weighted_sum(self, weights: np.ndarray) -> Estimate:
         known_variance = (weights @ self.covariance * weights).sum(axis=-1)
         estimate = Estimate(weights @ self.log_y, known_variance, self.degrees_of_freedom)
-        return estimate.widened(self._scatter() * (weights**2).sum(axis=-1), len(self.log_x) - 2)
+        estimate = estimate.widened(self._scatter() * (weights**2).sum(axis=-1), len(self.log_x) - 2)
+        # A few points may lie near a line by luck, however well their own errors are known.
+        return replace(estimate, degrees_of_freedom=np.minimum(estimate.degrees_of_freedom, len(self.log_x)))
 
     def slope(self) -> Estimate:
         return self._weighted_sum(self._slope_weights)

@@ -9,6 +9,15 @@ from scaling.tables.metric import Metric
 from scaling.tables.table import Table
 
 
+def _beyond_the_edge(points: pd.DataFrame) -> float:
+    """Where one budget's best rate is the highest or the lowest tried, the next may gain as much as the last did."""
+    by_rate = points.groupby("lr")["log_error"].min().to_numpy() if "lr" in points else []
+    if len(by_rate) < 2 or 0 < np.argmin(by_rate) < len(by_rate) - 1:
+        return 0.0
+    best, runner_up = np.sort(by_rate)[:2]
+    return float(runner_up - best)
+
+
 def tuning_left(family: Table, metric: Metric, axis: str, costs: np.ndarray) -> np.ndarray:
     """Return by how much the log error at some costs may fall, if each were tuned as much as the best-tuned budget.
 
@@ -29,5 +38,8 @@ def tuning_left(family: Table, metric: Metric, axis: str, costs: np.ndarray) -> 
     behind_the_best = np.median(ranked - ranked[:, :1], axis=0)
 
     log_budgets = pd.Index(np.log(points[axis].astype(float)).groupby(points["level"]).mean())
-    counts = tried.to_numpy()[log_budgets.get_indexer(np.log(costs), method="nearest")]
-    return np.interp((tried.max() - counts) / (counts + 1), np.arange(tried.max()), behind_the_best)
+    nearest = log_budgets.get_indexer(np.log(costs), method="nearest")
+    counts = tried.to_numpy()[nearest]
+    untried = np.interp((tried.max() - counts) / (counts + 1), np.arange(tried.max()), behind_the_best)
+    budgets = points.assign(log_error=np.log(errors)).groupby("level")
+    return np.maximum(untried, np.array([_beyond_the_edge(rows) for _, rows in budgets])[nearest])

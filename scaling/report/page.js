@@ -34,7 +34,7 @@ function plot(place, traces, { xaxis, yaxis, ...layout }) {
   const axis = { fixedrange: true, gridcolor: colour("rule"), zeroline: false, automargin: true };
   const look = {
     font: { family: "system-ui, sans-serif", size: 13, color: colour("ink") },
-    hoverlabel: { align: "left", font: { size: 12 } },
+    hoverlabel: { align: "left", bgcolor: colour("paper"), font: { size: 12, color: colour("ink") } },
     paper_bgcolor: colour("paper"),
     plot_bgcolor: colour("paper"),
     hovermode: "closest",

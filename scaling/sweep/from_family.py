@@ -13,7 +13,7 @@ from scaling.families.space import Choice
 from scaling.families.training import batch_size, images_seen, training_settings
 from scaling.models.later_families import divisors
 from scaling.study.config import RunConfig, parse_config
-from scaling.study.units import Budget
+from scaling.study.units import Budget, parse_budget
 
 # These belong to the recipe's optimiser, and would be wrong or refused under another.
 _OF_THE_OPTIMIZER = ("optimizer_args", "momentum")
@@ -60,7 +60,9 @@ def with_recipe(
     """Return a run's config. `side` is that of the data's images."""
     config = parse_config(settings)
     side = config.image_size or side
-    recipe = family.recipe(flops, images, side, classes)
+    is_timed = parse_budget(config.budget).unit == "seconds"
+    rules = family.recipe_for_time if is_timed and family.recipe_for_time else family.recipe
+    recipe = rules(flops, images, side, classes)
     # A user's network need not begin with a convolution.
     shared = training_settings(flops, images, recipe.get("image_size", side)) | {"whiten": bool(family.layers)}
     recipe = _fitted_together(shared | recipe, config)

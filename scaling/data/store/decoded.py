@@ -14,7 +14,7 @@ from scaling.data.transforms.framing import Framing
 from scaling.data.transforms.images import decode, jpeg_reduction
 
 # The most to keep of a split's whole pictures, and of its pixels under each of the latest few framings.
-REMEMBERED_BYTES = 200_000_000
+REMEMBERED_BYTES = 300_000_000
 _REMEMBERED_FRAMINGS = 8
 # Pillow holds a colour pixel in four.
 _BYTES_A_PIXEL = 4

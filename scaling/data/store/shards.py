@@ -20,6 +20,7 @@ from scaling.data.store.relations import read_relations
 from scaling.data.transforms.crops import Crops, cropped
 from scaling.data.transforms.framing import Framing, packed_side
 from scaling.data.transforms.images import resized_box, shrinks_for, with_8_bits
+from scaling.data.transforms.many_pictures import resized_together
 from scaling.errors import InputError
 from scaling.study.files import read_json
 
@@ -31,6 +32,9 @@ MANIFEST = "pack.json"
 _OPEN_SHARDS = 40_000
 # Only a JPEG can be decoded small, so a batch of other photographs might not fit in memory.
 _DECODED_AT_ONCE = 8
+# Squares up to this side are resized together, as many as stay in a core's cache.
+_SMALL_SIDE = 64
+_RESIZED_AT_ONCE = 64
 
 
 def digest_of(content: bytes) -> int:
@@ -172,8 +176,22 @@ class StoredSplit:
             yield from zip(pictures, sizes[some], boxes[some], strict=True)
 
     def _framed(self, indices: np.ndarray, framing: Framing) -> np.ndarray:
-        images = [resized_box(*part, framing.size, framing.bicubic) for part in self._parts(indices, framing)]
-        return np.ascontiguousarray(np.stack(images).transpose(0, 3, 1, 2))
+        sizes = self.sizes(indices)
+        if sizes.max() > _SMALL_SIDE or sizes.min() != sizes.max():
+            images = [resized_box(*part, framing.size, framing.bicubic) for part in self._parts(indices, framing)]
+            return np.ascontiguousarray(np.stack(images).transpose(0, 3, 1, 2))
+        (box,) = framing.boxes(*sizes[:1].T)
+        shrinks = np.full(len(indices), shrinks_for(box, framing.size))
+        pictures = self._decoded().pictures(indices, sizes, shrinks, self.contents)
+        framed = np.empty((len(indices), framing.size, framing.size, 3), np.uint8)
+        # Only a JPEG is decoded smaller, so one batch may have two sizes.
+        for size in {picture.size for picture in pictures}:
+            places = [at for at, picture in enumerate(pictures) if picture.size == size]
+            for some in np.array_split(places, -(-len(places) // _RESIZED_AT_ONCE)):
+                framed[some] = resized_together(
+                    [pictures[at] for at in some], sizes[0], box, framing.size, framing.bicubic
+                )
+        return np.ascontiguousarray(framed.transpose(0, 3, 1, 2))
 
     def render(self, loaded: torch.Tensor, framing: Framing) -> torch.Tensor:
         return framing.apply(loaded) if self.raw else loaded
