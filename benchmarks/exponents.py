@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 import scaling
-from scaling.laws.contest import Contest
-from scaling.laws.growth import error_exponents, size_exponents
+from scaling.stats.contest import Contest
+from scaling.stats.growth import error_exponents, size_exponents
 from scaling.tables.metric import Metric
 from scaling.tables.read import as_table
 

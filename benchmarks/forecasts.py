@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pandas as pd
 
-from scaling.laws.law import fit_law
+from scaling.stats.law import fit_law
 
 PULLS = (0, 0.5, 1, 2, 4)
 

@@ -16,8 +16,8 @@ import pandas as pd
 
 from scaling.asking.search import Search
 from scaling.families.space import Choice, Log
-from scaling.laws.contest import Contest
 from scaling.optimize.steps import steps_between
+from scaling.stats.contest import Contest
 from scaling.study.journal import Place, Trial
 from scaling.study.run import SEARCH_LABEL
 from scaling.tables.metric import Metric

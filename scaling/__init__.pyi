@@ -15,10 +15,6 @@ from .inspection.gallery import compare_inference as compare_inference, inspect_
 from .launch.outcome import Outcome as Outcome
 from .launch.wandb_sync import sync_study as sync_study
 from .launch.worker_pool import WorkerPool as WorkerPool
-from .laws.compare import compare_families as compare_families
-from .laws.comparison import Comparison as Comparison
-from .laws.fit import fit_laws as fit_laws
-from .laws.fit_results import Fit as Fit
 from .models.build import build_model as build_model
 from .models.cost import describe_models as describe_models
 from .models.names import resolve_model as resolve_model
@@ -64,6 +60,10 @@ from .report.study_points import (
     setting_points as setting_points,
     winner_points as winner_points,
 )
+from .stats.compare import compare_families as compare_families
+from .stats.comparison import Comparison as Comparison
+from .stats.fit import fit_laws as fit_laws
+from .stats.fit_results import Fit as Fit
 from .study.resources import Resources as Resources
 from .study.run import Run as Run
 from .study.showing import RunDetails as RunDetails, RunDifferences as RunDifferences, show_run as show_run

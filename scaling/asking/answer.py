@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 from scaling.asking.effects import Effect
 from scaling.errors import listed
 from scaling.families import family_name
-from scaling.laws.caution import Caution
-from scaling.laws.comparison import Comparison, Standing
-from scaling.laws.decision import ALONE, NOTHING_LEARNT, WINNER, WITHIN_TOLERANCE
-from scaling.laws.growth_words import growth_sections
-from scaling.laws.summaries import decision_lines, score_format, verdict
 from scaling.printing import Printable, aligned, as_html, under_headings
+from scaling.stats.caution import Caution
+from scaling.stats.comparison import Comparison, Standing
+from scaling.stats.decision import ALONE, NOTHING_LEARNT, WINNER, WITHIN_TOLERANCE
+from scaling.stats.growth_words import growth_sections
+from scaling.stats.summaries import decision_lines, score_format, verdict
 from scaling.study.units import format_count, format_duration, format_flops
 from scaling.tables.columns import ALL_COSTS, with_unit
 

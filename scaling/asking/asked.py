@@ -8,8 +8,8 @@ from scaling.asking.answer import Answer
 from scaling.asking.runs import Runs
 from scaling.asking.score import Score
 from scaling.errors import LaunchError, located
-from scaling.laws.caution import Caution
 from scaling.models.latency import latency_seconds
+from scaling.stats.caution import Caution
 from scaling.study.answers import JOURNAL
 from scaling.study.damage import read_run
 from scaling.study.folder import Study, is_study

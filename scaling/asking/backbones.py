@@ -8,8 +8,8 @@ from typing import NamedTuple
 from scaling.asking.runs import Runs
 from scaling.errors import InputError, listed, located, shown
 from scaling.families import ANY_CNN
-from scaling.laws.caution import Caution
 from scaling.models.trained import has_one_size, is_trained
+from scaling.stats.caution import Caution
 
 # FLOPs for one image. From the fourth to the eighth, they take ConvNeXt-T and ViT-S from 96 px to 224.
 COSTS = (0.3e9, 0.7e9, 1.2e9, 1.7e9, 3e9, 4.7e9, 6.8e9, 9.3e9, 36e9, 1e12)

@@ -14,12 +14,12 @@ from scaling.asking.question import as_typed
 from scaling.asking.recording import record_answer
 from scaling.asking.seeds import Verdict
 from scaling.asking.tuning import Tuning
-from scaling.laws.caution import Caution
-from scaling.laws.cautions import cautions_about_classes
-from scaling.laws.comparison import Comparison
-from scaling.laws.decision import NOTHING_LEARNT
-from scaling.laws.estimate import known
-from scaling.laws.growth import growth_of
+from scaling.stats.caution import Caution
+from scaling.stats.cautions import cautions_about_classes
+from scaling.stats.comparison import Comparison
+from scaling.stats.decision import NOTHING_LEARNT
+from scaling.stats.estimate import known
+from scaling.stats.growth import growth_of
 from scaling.study.journal import Place, Trial
 from scaling.tables.columns import COSTS
 

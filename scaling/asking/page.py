@@ -9,11 +9,6 @@ from typing import Any
 import pandas as pd
 
 from scaling.asking.answer import Answer, Finding
-from scaling.laws.caution import Caution
-from scaling.laws.comparison import Comparison
-from scaling.laws.contest import Contest
-from scaling.laws.question import at_their_time_budgets
-from scaling.laws.summaries import score_format
 from scaling.report import figures, points
 from scaling.report.evidence import Evidence, evidence_exhibits, scores_exhibit
 from scaling.report.exhibit import SPREAD, Exhibit, Section
@@ -30,6 +25,11 @@ from scaling.report.study_exhibits import (
 )
 from scaling.report.style import family_looks
 from scaling.report.views import Views, budgets_of, ranking_of
+from scaling.stats.caution import Caution
+from scaling.stats.comparison import Comparison
+from scaling.stats.contest import Contest
+from scaling.stats.question import at_their_time_budgets
+from scaling.stats.summaries import score_format
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import COSTS
 from scaling.tables.metric import Metric

@@ -14,12 +14,12 @@ from scaling.data.folds import groups_of
 from scaling.data.transforms.augment import one_hot
 from scaling.deploy.held_out import HeldOut, held_out_answers
 from scaling.errors import LaunchError
-from scaling.laws.caution import Caution
-from scaling.laws.cautions import never_recognised
-from scaling.laws.comparison import Comparison, Margin, Standing
-from scaling.laws.decision import ALONE, NOTHING_LEARNT, WINNER, WINNER_LEVEL, WITHIN_TOLERANCE, Searched
-from scaling.laws.estimate import LEVEL, Estimate, known
-from scaling.laws.held_out import HELD_OUT, Answers, Bootstrap
+from scaling.stats.caution import Caution
+from scaling.stats.cautions import never_recognised
+from scaling.stats.comparison import Comparison, Margin, Standing
+from scaling.stats.decision import ALONE, NOTHING_LEARNT, WINNER, WINNER_LEVEL, WITHIN_TOLERANCE, Searched
+from scaling.stats.estimate import LEVEL, Estimate, known
+from scaling.stats.held_out import HELD_OUT, Answers, Bootstrap
 from scaling.study.damage import CLEANED, LOGITS, WEIGHTS, read_result
 from scaling.study.files import write_json
 from scaling.study.journal import FIRST_FRESH_SEED, Place, Trial

@@ -12,9 +12,9 @@ from scaling.asking.asked import Asked
 from scaling.deploy.held_out import stored_logits
 from scaling.deploy.mistakes import find_mistakes
 from scaling.families import family_name
-from scaling.laws.caution import Caution
-from scaling.laws.cautions import from_notes
 from scaling.optimize.sweep_text import sweep_text
+from scaling.stats.caution import Caution
+from scaling.stats.cautions import from_notes
 from scaling.study.answers import ANSWER, ANSWER_SWEEP
 from scaling.study.damage import has_weights, read_run
 from scaling.study.files import replacing, write_json

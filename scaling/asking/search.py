@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_limits
 from scaling.asking.proposals import proposals
 from scaling.asking.seeds import Verdict, fresh_seeds
 from scaling.asking.tuning import Tuning
-from scaling.laws.comparison import Comparison
-from scaling.laws.decision import Searched
+from scaling.stats.comparison import Comparison
+from scaling.stats.decision import Searched
 from scaling.study.journal import Place, Round, Trial
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import Literal
 
 from scipy.special import ndtr, ndtri
 
-from scaling.laws.comparison import Comparison
-from scaling.laws.decision import ALONE, WINNER, WINNER_LEVEL, WITHIN_TOLERANCE, Searched, look_penalty
+from scaling.stats.comparison import Comparison
+from scaling.stats.decision import ALONE, WINNER, WINNER_LEVEL, WITHIN_TOLERANCE, Searched, look_penalty
 from scaling.study.journal import FIRST_FRESH_SEED, Place, Trial
 
 Stop = Literal["decided", "test set", "spend"]

@@ -13,11 +13,11 @@ from scaling.asking.question import as_typed
 from scaling.asking.runs import USUAL_SLOWDOWN, Runs
 from scaling.asking.search import FIRST_SEEDS, ROUND_SIZE, Search
 from scaling.errors import listed
-from scaling.laws.caution import Caution
-from scaling.laws.compare import whole_comparison
-from scaling.laws.comparison import Comparison
-from scaling.laws.contest import Contest
-from scaling.laws.decision import Searched
+from scaling.stats.caution import Caution
+from scaling.stats.compare import whole_comparison
+from scaling.stats.comparison import Comparison
+from scaling.stats.contest import Contest
+from scaling.stats.decision import Searched
 from scaling.study.answers import JOURNAL
 from scaling.study.folder import Study
 from scaling.study.journal import Place, Round, Trial

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import listed
-from scaling.laws.cluster_error import Clusters, share_variance
 from scaling.models.trained import Trained
+from scaling.stats.cluster_error import Clusters, share_variance
 from scaling.study.damage import read_result
 from scaling.study.folder import read_right_answers, read_test_groups
 from scaling.study.overlap import GROUPS, overlap_warnings

@@ -11,9 +11,6 @@ from threadpoolctl import threadpool_limits
 
 from scaling.errors import InputError, shown
 from scaling.families import family_name
-from scaling.laws.candidates import Candidates, find_candidates
-from scaling.laws.question import budget_and_cost, default_cost, with_cost
-from scaling.laws.reading import how_it_was_read
 from scaling.optimize.chooser import most_promising
 from scaling.optimize.coordinates import coordinates, is_number
 from scaling.optimize.surrogate import MOST_RUNS, Surrogate
@@ -21,6 +18,9 @@ from scaling.optimize.sweep_text import sweep_text
 from scaling.optimize.table_keys import Keys, is_ours, plain
 from scaling.optimize.table_space import knobs_of, names_of, pool_of
 from scaling.printing import Printable
+from scaling.stats.candidates import Candidates, find_candidates
+from scaling.stats.question import budget_and_cost, default_cost, with_cost
+from scaling.stats.reading import how_it_was_read
 from scaling.study.units import format_exactly
 from scaling.tables.budgets import SAME_BUDGET, nominal_budget
 from scaling.tables.columns import COSTS, varying

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from scaling.errors import InputError
-from scaling.laws.candidates import find_candidates
 from scaling.report.points import tidy
+from scaling.stats.candidates import find_candidates
 from scaling.study.tasks import SUITE, vtab_tasks
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
 from scaling.tables.columns import varying

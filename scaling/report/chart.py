@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from scaling.families import family_name
-from scaling.laws.comparison import Comparison, Standing
-from scaling.laws.contest import Contest
-from scaling.laws.question import NO_COST
 from scaling.report.canvas import axis_name
 from scaling.report.runs import RunIndex
 from scaling.report.style import PLOTLY_SYMBOLS, metric_name
+from scaling.stats.comparison import Comparison, Standing
+from scaling.stats.contest import Contest
+from scaling.stats.question import NO_COST
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import INFERENCE_COSTS, with_unit, written
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import pandas as pd
 
 from scaling.errors import InputError
-from scaling.laws.candidates import Candidates, find_candidates, without_patch
-from scaling.laws.frontier import Frontier
-from scaling.laws.isoflop import isoflop_points as family_isoflop_points
-from scaling.laws.question import at_their_usual_latency
+from scaling.stats.candidates import Candidates, find_candidates, without_patch
+from scaling.stats.frontier import Frontier
+from scaling.stats.isoflop import isoflop_points as family_isoflop_points
+from scaling.stats.question import at_their_usual_latency
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import ALL_COSTS
 from scaling.tables.metric import Metric

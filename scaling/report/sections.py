@@ -9,12 +9,6 @@ from typing import Any
 import pandas as pd
 
 from scaling.families import family_name
-from scaling.laws.answered import is_searched, verdicts_of_ask
-from scaling.laws.candidates import find_candidates
-from scaling.laws.compare import compare_families
-from scaling.laws.comparison import Comparison
-from scaling.laws.question import NO_COST, cost_named, default_cost
-from scaling.laws.summaries import comparison_sections, score_format, verdict
 from scaling.report import ablations, figures, points
 from scaling.report.evidence import Evidence, evidence_exhibits
 from scaling.report.exhibit import SPREAD, Exhibit, Section
@@ -31,6 +25,12 @@ from scaling.report.study_exhibits import (
 )
 from scaling.report.style import label_in_words, metric_name
 from scaling.report.views import Views, ranking_of, views_of
+from scaling.stats.answered import is_searched, verdicts_of_ask
+from scaling.stats.candidates import find_candidates
+from scaling.stats.compare import compare_families
+from scaling.stats.comparison import Comparison
+from scaling.stats.question import NO_COST, cost_named, default_cost
+from scaling.stats.summaries import comparison_sections, score_format, verdict
 from scaling.study.answers import ANSWER, read_answer
 from scaling.study.tasks import OF_ONE_CLASS
 from scaling.tables.columns import ALL_COSTS, COSTS, INFERENCE_COSTS, varying, with_unit

@@ -8,11 +8,6 @@ from typing import Any
 import pandas as pd
 
 from scaling.families import family_name
-from scaling.laws.answered import is_searched
-from scaling.laws.comparison import Comparison, Standing
-from scaling.laws.decision import WITHIN_TOLERANCE
-from scaling.laws.growth_words import crossing_words, p_words, with_interval
-from scaling.laws.summaries import score_format
 from scaling.report import study_figures as figures, study_points as points
 from scaling.report.ablations import CHOICES
 from scaling.report.canvas import axis_name
@@ -20,6 +15,11 @@ from scaling.report.exhibit import SPREAD, Exhibit
 from scaling.report.runs import RunIndex
 from scaling.report.style import family_looks, file_name
 from scaling.report.views import Views
+from scaling.stats.answered import is_searched
+from scaling.stats.comparison import Comparison, Standing
+from scaling.stats.decision import WITHIN_TOLERANCE
+from scaling.stats.growth_words import crossing_words, p_words, with_interval
+from scaling.stats.summaries import score_format
 from scaling.study.damage import CONFUSIONS, read_record
 from scaling.study.tasks import CLASS_IMAGES
 from scaling.study.units import format_flops

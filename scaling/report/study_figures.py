@@ -14,8 +14,6 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from scaling.errors import InputError
 from scaling.families import family_name
-from scaling.laws.decision import WINNER, WITHIN_TOLERANCE
-from scaling.laws.isoflop import PEAK
 from scaling.printing import evenly
 from scaling.report.canvas import (
     COLUMN_INCHES,
@@ -33,6 +31,8 @@ from scaling.report.canvas import (
 )
 from scaling.report.figures import series
 from scaling.report.style import family_looks
+from scaling.stats.decision import WINNER, WITHIN_TOLERANCE
+from scaling.stats.isoflop import PEAK
 from scaling.study.units import format_count
 from scaling.tables.budgets import budget_indices, nominal_budget
 from scaling.tables.columns import ALL_COSTS, with_unit, written

@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError
-from scaling.laws.candidates import DIALS, Candidates, find_candidates, without_patch
-from scaling.laws.comparison import Comparison, Standing
-from scaling.laws.contest import Contest
-from scaling.laws.fit import fit_laws
-from scaling.laws.growth import EXTRAPOLATED_BY
-from scaling.laws.isoflop import isoflop_curves
-from scaling.laws.question import at_their_time_budgets, default_cost, has_time_budgets
 from scaling.printing import one_line
 from scaling.report.points import compute_points, isoflop_points, tidy
 from scaling.report.views import budgets_of, on_each_subset
+from scaling.stats.candidates import DIALS, Candidates, find_candidates, without_patch
+from scaling.stats.comparison import Comparison, Standing
+from scaling.stats.contest import Contest
+from scaling.stats.fit import fit_laws
+from scaling.stats.growth import EXTRAPOLATED_BY
+from scaling.stats.isoflop import isoflop_curves
+from scaling.stats.question import at_their_time_budgets, default_cost, has_time_budgets
 from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
 from scaling.tables.columns import COSTS, varying

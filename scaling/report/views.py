@@ -12,17 +12,17 @@ import pandas as pd
 
 from scaling.errors import InputError
 from scaling.families import family_name
-from scaling.laws.answered import verdicts_of_ask
-from scaling.laws.caution import Caution
-from scaling.laws.comparison import Comparison, Standing
-from scaling.laws.contest import Contest
-from scaling.laws.question import NO_COST
-from scaling.laws.summaries import decision_lines, lead_among, score_format, verdict
 from scaling.printing import evenly
 from scaling.report.canvas import axis_name
 from scaling.report.chart import chart_of, interval_words
 from scaling.report.runs import RunIndex
 from scaling.report.style import family_looks, metric_name
+from scaling.stats.answered import verdicts_of_ask
+from scaling.stats.caution import Caution
+from scaling.stats.comparison import Comparison, Standing
+from scaling.stats.contest import Contest
+from scaling.stats.question import NO_COST
+from scaling.stats.summaries import decision_lines, lead_among, score_format, verdict
 from scaling.study.tasks import CLASS_ACCURACY, SCORE_PREFIXES
 from scaling.study.units import format_count
 from scaling.tables.budgets import SAME_BUDGET, budget_indices, nominal_budget

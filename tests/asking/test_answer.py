@@ -6,7 +6,7 @@ from helpers import ROOT
 
 import scaling
 from scaling.asking.answer import Answer, Finding, Pick
-from scaling.laws.caution import Caution
+from scaling.stats.caution import Caution
 
 
 def test_a_grid_of_answers_opens_with_all_its_verdicts():

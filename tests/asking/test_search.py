@@ -8,8 +8,8 @@ import pytest
 from search import GOAL, KINDS, SCOUT, START, Kind, Surface, new_search, run, surfaces
 
 from scaling.asking.search import plan_runs
-from scaling.laws.decision import NOT_TUNED, WINNER, Searched, decide
-from scaling.laws.estimate import KNOWN, Estimate
+from scaling.stats.decision import NOT_TUNED, WINNER, Searched, decide
+from scaling.stats.estimate import KNOWN, Estimate
 
 QUIET = Kind(seed_noise=0.001, val_images=100_000)
 

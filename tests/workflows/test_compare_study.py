@@ -5,8 +5,8 @@ import pytest
 from helpers import tiny_run, train_here
 
 import scaling
-from scaling.laws.candidates import find_candidates
-from scaling.laws.sampling_error import SamplingError
+from scaling.stats.candidates import find_candidates
+from scaling.stats.sampling_error import SamplingError
 from scaling.study.folder import Study, read_right_answers
 from scaling.tables.metric import Metric
 from scaling.tables.read import as_table

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scaling.laws.estimate import KNOWN, Estimate
+from scaling.stats.estimate import KNOWN, Estimate
 
 # In place of "test/", for a score over cross-validated images and the test images together.
 HELD_OUT = "held_out/"

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from scaling.laws.caution import Caution
-from scaling.laws.growth import Growth
-from scaling.laws.pairs import Crossover, Multiplier
 from scaling.printing import Printable, as_html, under_headings
+from scaling.stats.caution import Caution
+from scaling.stats.growth import Growth
+from scaling.stats.pairs import Crossover, Multiplier
 
 
 @dataclass(frozen=True)
@@ -100,13 +100,13 @@ class Comparison(Printable):
         return frame.assign(ruled_out=frame["family"].isin(self.ruled_out))
 
     def _repr_html_(self) -> str:
-        from scaling.laws.summaries import comparison_sections, decision_lines, verdict
+        from scaling.stats.summaries import comparison_sections, decision_lines, verdict
 
         heading, *_ = comparison_sections(self, details=False)
         return as_html([heading, verdict(self), *decision_lines(self)], self.to_frame(), self.warnings)
 
     def summary(self, details: bool = False) -> str:
         """Return the answer in a few lines. The `details` add multipliers, crossings, exponents and the method."""
-        from scaling.laws.summaries import comparison_sections
+        from scaling.stats.summaries import comparison_sections
 
         return under_headings(comparison_sections(self, details))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from scaling.laws.decision import WINNER_LEVEL
-from scaling.laws.held_out import Answers, Bootstrap
+from scaling.stats.decision import WINNER_LEVEL
+from scaling.stats.held_out import Answers, Bootstrap
 
 
 def answers(labels, evidence):

@@ -9,15 +9,15 @@ import pandas as pd
 
 from scaling.errors import InputError, shown, suggestion
 from scaling.families import our_families
-from scaling.laws.candidates import Candidates, find_candidates
-from scaling.laws.estimate import Estimate, known
-from scaling.laws.exponents import exponents_of
-from scaling.laws.fit_results import ComputeOptimal, Fit, Fits, Optimum, Prediction, Requirement
-from scaling.laws.isoflop import NO_PEAK, PEAK, isoflop_curves, size_trend
-from scaling.laws.joint import Joint, joint_axes
-from scaling.laws.law import Doubts, Law, fit_law, fit_parameters
-from scaling.laws.reading import how_it_was_read
-from scaling.laws.tuning_left import tuning_left
+from scaling.stats.candidates import Candidates, find_candidates
+from scaling.stats.estimate import Estimate, known
+from scaling.stats.exponents import exponents_of
+from scaling.stats.fit_results import ComputeOptimal, Fit, Fits, Optimum, Prediction, Requirement
+from scaling.stats.isoflop import NO_PEAK, PEAK, isoflop_curves, size_trend
+from scaling.stats.joint import Joint, joint_axes
+from scaling.stats.law import Doubts, Law, fit_law, fit_parameters
+from scaling.stats.reading import how_it_was_read
+from scaling.stats.tuning_left import tuning_left
 from scaling.study.run import SEARCH_LABEL
 from scaling.tables.arguments import with_argument
 from scaling.tables.budgets import SAME_BUDGET, budget_indices

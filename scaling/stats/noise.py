@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr
 
-from scaling.laws.candidates import Candidates
-from scaling.laws.estimate import Estimate
-from scaling.laws.noise_trend import relative_variances
+from scaling.stats.candidates import Candidates
+from scaling.stats.estimate import Estimate
+from scaling.stats.noise_trend import relative_variances
 
 # Neighbours score within 2 points of a candidate, or within this many standard deviations of a seed if that is more.
 _NEAR_POINTS, _NEAR_DEVIATIONS = 0.02, 5

@@ -6,20 +6,20 @@ from itertools import combinations
 import numpy as np
 
 from scaling.errors import InputError, shown
-from scaling.laws.answered import is_searched, verdicts_of_ask
-from scaling.laws.candidates import Candidates
-from scaling.laws.caution import Caution
-from scaling.laws.comparison import Comparison
-from scaling.laws.contest import Contest
-from scaling.laws.decision import Searched
-from scaling.laws.frontier import Curve, Frontier
-from scaling.laws.growth import growth_of
-from scaling.laws.held_out import HELD_OUT
-from scaling.laws.noise import Noise
-from scaling.laws.pairs import Crossover, crossovers, multiplier
-from scaling.laws.question import NO_COST, budget_and_cost, compared_by
-from scaling.laws.reading import how_it_was_read
-from scaling.laws.sampling_error import SamplingError
+from scaling.stats.answered import is_searched, verdicts_of_ask
+from scaling.stats.candidates import Candidates
+from scaling.stats.caution import Caution
+from scaling.stats.comparison import Comparison
+from scaling.stats.contest import Contest
+from scaling.stats.decision import Searched
+from scaling.stats.frontier import Curve, Frontier
+from scaling.stats.growth import growth_of
+from scaling.stats.held_out import HELD_OUT
+from scaling.stats.noise import Noise
+from scaling.stats.pairs import Crossover, crossovers, multiplier
+from scaling.stats.question import NO_COST, budget_and_cost, compared_by
+from scaling.stats.reading import how_it_was_read
+from scaling.stats.sampling_error import SamplingError
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import INFERENCE_COSTS, varying, with_unit
 from scaling.tables.metric import Metric

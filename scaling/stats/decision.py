@@ -7,7 +7,7 @@ from itertools import permutations
 import numpy as np
 from scipy.special import ndtri
 
-from scaling.laws.estimate import KNOWN, Estimate, known
+from scaling.stats.estimate import KNOWN, Estimate, known
 
 # A lead is clear when its interval at this level is above zero, so equal families get a winner one time in 25.
 # That leaves room under 5% for a noise model that is only approximate.

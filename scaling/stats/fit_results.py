@@ -3,10 +3,10 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from scaling.laws.estimate import LEVEL
-from scaling.laws.isoflop import IsoFlop
-from scaling.laws.law import Backtest
 from scaling.printing import Printable, one_line, under_headings
+from scaling.stats.estimate import LEVEL
+from scaling.stats.isoflop import IsoFlop
+from scaling.stats.law import Backtest
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Fit(Printable):
         return asdict(self)
 
     def summary(self) -> str:
-        from scaling.laws.summaries import fit_lines
+        from scaling.stats.summaries import fit_lines
 
         heading = ", ".join(f"{key} {value}" for key, value in self.group.items()) or "All rows"
         return under_headings({one_line(heading): list(map(one_line, fit_lines(self)))})

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError, listed, shown
-from scaling.laws.question import OWN_FAMILY
+from scaling.stats.question import OWN_FAMILY
 from scaling.tables.columns import AMOUNTS, CONDITIONS, COSTS, varying
 from scaling.tables.grouping import Grouping, group_runs
 from scaling.tables.metric import Metric

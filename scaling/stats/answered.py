@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from scaling.laws.cautions import from_notes
-from scaling.laws.comparison import Comparison
+from scaling.stats.cautions import from_notes
+from scaling.stats.comparison import Comparison
 from scaling.study.answers import read_answer
 from scaling.study.run import SEARCH_LABEL
 from scaling.tables.table import Table

@@ -6,8 +6,9 @@ from functools import partial
 
 from scaling.errors import listed
 from scaling.families import family_name
-from scaling.laws.comparison import Comparison, Standing
-from scaling.laws.decision import (
+from scaling.printing import one_line
+from scaling.stats.comparison import Comparison, Standing
+from scaling.stats.decision import (
     INCOMPLETE,
     NO_INTERVAL,
     NOT_TUNED,
@@ -17,11 +18,10 @@ from scaling.laws.decision import (
     WINNER_LEVEL,
     WITHIN_TOLERANCE,
 )
-from scaling.laws.fit_results import Fit
-from scaling.laws.growth_words import growth_sections
-from scaling.laws.isoflop import PEAK
-from scaling.laws.pairs import NO_CROSSING, Crossover, Multiplier
-from scaling.printing import one_line
+from scaling.stats.fit_results import Fit
+from scaling.stats.growth_words import growth_sections
+from scaling.stats.isoflop import PEAK
+from scaling.stats.pairs import NO_CROSSING, Crossover, Multiplier
 from scaling.study.units import format_count
 from scaling.tables.columns import ALL_COSTS, INFERENCE_COSTS, UNITS, with_unit, written
 

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import scaling
-from scaling.laws.cluster_error import Clusters
-from scaling.laws.estimate import Estimate
-from scaling.laws.sampling_error import paired_variance
+from scaling.stats.cluster_error import Clusters
+from scaling.stats.estimate import Estimate
+from scaling.stats.sampling_error import paired_variance
 
 
 def standard_error(clusters, answers):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import least_squares, nnls
 
 from scaling.errors import InputError
-from scaling.laws.estimate import Estimate
+from scaling.stats.estimate import Estimate
 from scaling.tables.budgets import SAME_BUDGET
 
 _START_EXPONENTS = (0.05, 0.1, 0.2, 0.35, 0.6, 1.0, 2.0)

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from scaling.laws.candidates import Candidates
+from scaling.stats.candidates import Candidates
 from scaling.tables.budgets import budget_indices
 
 # What a seed's standard deviation may gain for each unit of shortfall, as a share of that unit.

@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError
-from scaling.laws.candidates import find_candidates
-from scaling.laws.exponents import Exponents, exponents_of
-from scaling.laws.fit import fit_laws
-from scaling.laws.fit_results import Prediction
-from scaling.laws.isoflop import IsoFlop, isoflop_curves, size_trend
-from scaling.laws.trend import FEWEST_POINTS, Trend
+from scaling.stats.candidates import find_candidates
+from scaling.stats.exponents import Exponents, exponents_of
+from scaling.stats.fit import fit_laws
+from scaling.stats.fit_results import Prediction
+from scaling.stats.isoflop import IsoFlop, isoflop_curves, size_trend
+from scaling.stats.trend import FEWEST_POINTS, Trend
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
 from scaling.tables.columns import COSTS
 from scaling.tables.magnitudes import is_in_doubt
 from scaling.tables.metric import Metric
 
 if TYPE_CHECKING:
-    from scaling.laws.contest import Contest
+    from scaling.stats.contest import Contest
 
 EXTRAPOLATED_BY = 10
 # Sizes and rates come in steps, so a budget's best lies off any line by about this share of its error. Three or four

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scaling.laws.estimate import KNOWN, Estimate
+from scaling.stats.estimate import KNOWN, Estimate
 from scaling.tables.budgets import SAME_BUDGET
 
 # A line fits any two.

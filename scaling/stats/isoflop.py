@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from scaling.laws.candidates import DIALS, Candidates, without_patch
-from scaling.laws.estimate import KNOWN, Estimate
-from scaling.laws.trend import FEWEST_POINTS, Trend
+from scaling.stats.candidates import DIALS, Candidates, without_patch
+from scaling.stats.estimate import KNOWN, Estimate
+from scaling.stats.trend import FEWEST_POINTS, Trend
 from scaling.study.run import SEARCH_LABEL
 from scaling.tables.arguments import arguments_in
 from scaling.tables.budgets import SAME_BUDGET, budget_indices

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from scaling.laws.candidates import DIALS, Candidates, without_patch
-from scaling.laws.caution import Caution
-from scaling.laws.sampling_error import SamplingError
+from scaling.stats.candidates import DIALS, Candidates, without_patch
+from scaling.stats.caution import Caution
+from scaling.stats.sampling_error import SamplingError
 from scaling.study.damage import DAMAGED
 from scaling.study.overlap import LEAKED, SHARED_GROUP, overlap_warnings
 from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES

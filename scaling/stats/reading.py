@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from scaling.laws.candidates import Candidates
+from scaling.stats.candidates import Candidates
 from scaling.tables.columns import AMOUNTS, varying
 from scaling.tables.table import Table
 

@@ -6,9 +6,9 @@ from itertools import combinations
 
 import numpy as np
 
-from scaling.laws.decision import WINNER_LEVEL
-from scaling.laws.estimate import Estimate, known
-from scaling.laws.trend import Trend, TrendGap
+from scaling.stats.decision import WINNER_LEVEL
+from scaling.stats.estimate import Estimate, known
+from scaling.stats.trend import Trend, TrendGap
 
 # A crossing is looked for up to this many times beyond the runs.
 CROSSING_REACH = 1000

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scaling.laws.candidates import Candidates
-from scaling.laws.estimate import Estimate
-from scaling.laws.noise import Noise
+from scaling.stats.candidates import Candidates
+from scaling.stats.estimate import Estimate
+from scaling.stats.noise import Noise
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
 from scaling.tables.metric import Metric
 

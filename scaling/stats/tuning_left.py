@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from scaling.laws.candidates import find_candidates
+from scaling.stats.candidates import find_candidates
 from scaling.tables.budgets import budget_indices
 from scaling.tables.metric import Metric
 from scaling.tables.table import Table

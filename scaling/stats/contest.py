@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError
-from scaling.laws.candidates import find_candidates
-from scaling.laws.caution import Caution
-from scaling.laws.cautions import (
+from scaling.stats.candidates import find_candidates
+from scaling.stats.caution import Caution
+from scaling.stats.cautions import (
     cautions_about_choice,
     cautions_about_score,
     cautions_about_study,
@@ -20,15 +20,15 @@ from scaling.laws.cautions import (
     from_notes,
     trivial_score,
 )
-from scaling.laws.comparison import Comparison, Margin, Standing
-from scaling.laws.decision import NOTHING_LEARNT, WINNER, Decision, Searched, decide
-from scaling.laws.estimate import LEVEL, Estimate, known
-from scaling.laws.frontier import Frontier
-from scaling.laws.law import Doubts, fit_law
-from scaling.laws.noise import Noise
-from scaling.laws.question import NO_COST, entrants, with_cost
-from scaling.laws.sampling_error import SamplingError
-from scaling.laws.tuning_left import tuning_left
+from scaling.stats.comparison import Comparison, Margin, Standing
+from scaling.stats.decision import NOTHING_LEARNT, WINNER, Decision, Searched, decide
+from scaling.stats.estimate import LEVEL, Estimate, known
+from scaling.stats.frontier import Frontier
+from scaling.stats.law import Doubts, fit_law
+from scaling.stats.noise import Noise
+from scaling.stats.question import NO_COST, entrants, with_cost
+from scaling.stats.sampling_error import SamplingError
+from scaling.stats.tuning_left import tuning_left
 from scaling.study.run import SEARCH_LABEL
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import INFERENCE_COSTS, varying, with_unit

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from scaling.laws.decision import NO_INTERVAL, TOO_CLOSE, WINNER_LEVEL
-from scaling.laws.estimate import Estimate, known
-from scaling.laws.frontier import Curve, ErrorScale, improving
-from scaling.laws.sampling_error import SamplingError
+from scaling.stats.decision import NO_INTERVAL, TOO_CLOSE, WINNER_LEVEL
+from scaling.stats.estimate import Estimate, known
+from scaling.stats.frontier import Curve, ErrorScale, improving
+from scaling.stats.sampling_error import SamplingError
 
 NO_CROSSING = "no crossing in the measured range"
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-from scaling.laws.comparison import Comparison
-from scaling.laws.decision import WINNER_LEVEL
-from scaling.laws.exponents import CROSSING_REACH, Exponent, ExponentGap, LawCrossing
-from scaling.laws.growth import Growth
-from scaling.laws.isoflop import NO_PEAK, PEAK
+from scaling.stats.comparison import Comparison
+from scaling.stats.decision import WINNER_LEVEL
+from scaling.stats.exponents import CROSSING_REACH, Exponent, ExponentGap, LawCrossing
+from scaling.stats.growth import Growth
+from scaling.stats.isoflop import NO_PEAK, PEAK
 from scaling.study.units import format_count
 from scaling.tables.columns import ALL_COSTS, with_unit, written
 

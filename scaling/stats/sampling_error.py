@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scaling.laws.cluster_error import Clusters, share_variance
-from scaling.laws.estimate import KNOWN, Estimate
+from scaling.stats.cluster_error import Clusters, share_variance
+from scaling.stats.estimate import KNOWN, Estimate
 from scaling.study.overlap import GROUPS
 from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES, SCORE_PREFIXES
 from scaling.tables.metric import Metric, split_of
