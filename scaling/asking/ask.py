@@ -3,8 +3,9 @@
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,9 +28,11 @@ if TYPE_CHECKING:
     from scaling.asking.setup import Setup
 
 Several = Sequence[str | int | float] | str | int | float | None
+# Enough for a round of two families to train at once.
 _SLURM_WORKERS = 8
 # Writing the report takes about as long as importing the libraries, on a busy machine as on an idle one.
-_LEAST_REPORT_SECONDS, _MOST_REPORT_SECONDS = 6, 20
+_LEAST_REPORT_SECONDS = 6
+_MOST_REPORT_SECONDS = 20
 
 
 def _opened(runs: "Runs", out: Path) -> "Setup | Pretrained":
@@ -41,6 +44,15 @@ def _opened(runs: "Runs", out: Path) -> "Setup | Pretrained":
     question = runs.question
     has_weights = question.fixed.get("pretrained", True) and all(map(is_trained, question.models))
     return Pretrained(runs, out) if question.pretrained or (has_weights and not question.budgets) else Setup(runs, out)
+
+
+def _concluding(asked: "Setup | Pretrained") -> Callable[[int], "Answer"]:
+    from scaling.asking import concluding, pretrained_answer
+    from scaling.asking.pretrained import Pretrained
+
+    if isinstance(asked, Pretrained):
+        return partial(pretrained_answer.conclude, asked)
+    return partial(concluding.conclude, asked)
 
 
 def ask(
@@ -92,7 +104,7 @@ def ask(
         timings = launcher.timings()
         refuse_endless(question, timings.on_gpu, workers * launcher.resources.ranks * launcher.resources.threads)
         asked = _opened(Runs(question, Path(out), launcher.resources, timings, workers, launcher), Path(out))
-        return Loop(asked, launcher, Clock(started), report_seconds, tell).run()
+        return Loop(asked, _concluding(asked), launcher, Clock(started), report_seconds, tell).run()
 
 
 def plan_ask(

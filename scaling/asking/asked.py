@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
-from scaling.asking.answer import Answer
 from scaling.asking.runs import Runs
 from scaling.asking.score import Score
 from scaling.errors import LaunchError, located
@@ -22,7 +21,7 @@ from scaling.train.devices import default_device
 
 
 class Asked(ABC):
-    """A question with its data opened. The loop calls `settle`, `take_up`, `next_round` and `conclude` in turn."""
+    """A question with its data opened. The loop calls `settle`, `take_up` and `next_round` in turn."""
 
     def __init__(self, runs: Runs, out: Path) -> None:
         question = self.question = runs.question
@@ -97,7 +96,3 @@ class Asked(ABC):
     @abstractmethod
     def purpose(self, chosen: Round) -> str:
         """Return the words that follow "4 runs"."""
-
-    @abstractmethod
-    def conclude(self, trained_now: int) -> Answer:
-        """Return the answer, having written its record, its sweep and its report."""

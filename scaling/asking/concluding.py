@@ -3,16 +3,17 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from threadpoolctl import threadpool_limits
 
 from scaling.asking.answer import Answer, Finding, Pick
 from scaling.asking.effects import effects_of
 from scaling.asking.methods import methods_of, spaces_of
+from scaling.asking.page import write_answer_page
 from scaling.asking.question import as_typed
 from scaling.asking.recording import record_answer
 from scaling.asking.seeds import Verdict
+from scaling.asking.setup import Setup
 from scaling.asking.tuning import Tuning
 from scaling.stats.caution import Caution
 from scaling.stats.cautions import cautions_about_classes
@@ -23,16 +24,15 @@ from scaling.stats.growth import growth_of
 from scaling.study.journal import Place, Trial
 from scaling.tables.columns import COSTS
 
-if TYPE_CHECKING:
-    from scaling.asking.setup import Setup
-
 _MAIN_KEYS = ("model", "width", "depth", "image_size", "patch_size", "stem_stride", "freeze", "optimizer", "lr")
+# Past this share of a run's time, loading is worth a warning.
 _MOSTLY_LOADING = 0.6
 # CIFAR's photographs are about the smallest. Under so many images, the ViT paper's fine-tuning is at its shortest.
-_PHOTO_SIDE, _FEW_PHOTOS = 32, 20_000
+_PHOTO_SIDE = 32
+_FEW_PHOTOS = 20_000
 
 
-def _pick(setup: "Setup", tuning: Tuning, verdict: Verdict) -> Pick:
+def _pick(setup: Setup, tuning: Tuning, verdict: Verdict) -> Pick:
     goal = verdict.goal
     pick = tuning.pick(goal)
     recipe = tuning.recipe(goal)
@@ -60,7 +60,7 @@ def _pick(setup: "Setup", tuning: Tuning, verdict: Verdict) -> Pick:
     )
 
 
-def _about_tuning(setup: "Setup", tuning: Tuning, goal: Place) -> Iterator[Caution]:
+def _about_tuning(setup: Setup, tuning: Tuning, goal: Place) -> Iterator[Caution]:
     family = tuning.entrant.name
     if reason := tuning.why_not_tuned(goal):
         yield Caution("untuned", {"reason": reason}, family)
@@ -72,7 +72,7 @@ def _about_tuning(setup: "Setup", tuning: Tuning, goal: Place) -> Iterator[Cauti
             yield Caution("end of space", {"setting": neighbour.key, "value": value, "side": side}, family)
 
 
-def _obstacle(setup: "Setup", verdict: Verdict) -> str:
+def _obstacle(setup: Setup, verdict: Verdict) -> str:
     """Say what keeps an answer undecided, and what would help."""
     comparison = verdict.comparison
     question = setup.question
@@ -99,7 +99,7 @@ def _obstacle(setup: "Setup", verdict: Verdict) -> str:
     return words
 
 
-def _with_crossings(setup: "Setup", verdict: Verdict, verdicts: Sequence[Verdict]) -> Comparison:
+def _with_crossings(setup: Setup, verdict: Verdict, verdicts: Sequence[Verdict]) -> Comparison:
     """Add what the other budgets and subsets say."""
     comparison = verdict.comparison
     for axis, same in (("subset_size", "budget"), (COSTS[setup.question.budget_unit], "subset")):
@@ -113,14 +113,14 @@ def _with_crossings(setup: "Setup", verdict: Verdict, verdicts: Sequence[Verdict
     return comparison
 
 
-def _runs_on(setup: "Setup", subset: int, verdicts: Sequence[Verdict]) -> list[Trial]:
+def _runs_on(setup: Setup, subset: int, verdicts: Sequence[Verdict]) -> list[Trial]:
     """Return the search's runs on a subset, and the fresh seeds of its present picks."""
     searched = [trial for trial in setup.search.trials if not trial.is_fresh]
     tested = [trial for verdict in verdicts for trial in verdict.trials]
     return [trial for trial in (*searched, *tested) if trial.place.subset == subset]
 
 
-def _finding(setup: "Setup", tunings: Sequence[Tuning], verdict: Verdict, verdicts: Sequence[Verdict]) -> Finding:
+def _finding(setup: Setup, tunings: Sequence[Tuning], verdict: Verdict, verdicts: Sequence[Verdict]) -> Finding:
     comparison = _with_crossings(setup, verdict, verdicts)
     if len(verdicts) > 1 and verdict.goal.budget == verdicts[-1].goal.budget:
         comparison = replace(
@@ -140,7 +140,7 @@ def _finding(setup: "Setup", tunings: Sequence[Tuning], verdict: Verdict, verdic
     )
 
 
-def _advice(setup: "Setup") -> str:
+def _advice(setup: Setup) -> str:
     source = setup.runs.source
     is_from_scratch = not any(entrant.sample.start for entrant in setup.entrants)
     if is_from_scratch and source.encoded and source.image_size >= _PHOTO_SIDE and len(source.train) < _FEW_PHOTOS:
@@ -149,9 +149,7 @@ def _advice(setup: "Setup") -> str:
 
 
 @threadpool_limits.wrap(1)
-def conclude(setup: "Setup", trained_now: int) -> Answer:
-    from scaling.asking.page import write_answer_page
-
+def conclude(setup: Setup, trained_now: int) -> Answer:
     search = setup.search
     tunings = search.tunings()
     verdicts = [search.verdict(tunings, goal) for goal in search.goals]

@@ -28,8 +28,16 @@ _OTHER_NAMES = {"bit": "resnet", "cnn": "resnet", "mlp-mixer": "mixer"}
 _STEP_KEYS = ("patch_size", "stem_stride")
 # What experts change first. A family is not tuned until each of these that it has was tried at another value.
 _MAIN_KEYS = (
-    *("optimizer", "freeze", "image_size", "pool", *_STEP_KEYS, "depth", "augmentation", "weight_decay"),
-    *("batch_size", "label_smoothing"),
+    "optimizer",
+    "freeze",
+    "image_size",
+    "pool",
+    *_STEP_KEYS,
+    "depth",
+    "augmentation",
+    "weight_decay",
+    "batch_size",
+    "label_smoothing",
 )
 # A shorter run is mostly warm-up and cooldown.
 FEWEST_STEPS = 12
@@ -45,7 +53,8 @@ _PRETRAINED_SPACE: dict[str, Log | Choice] = {
     "layer_decay": Choice(0.6, 0.75, 1.0),
     "batch_size": Log(8, 4096, multiple_of=8, step=2),
 }
-_LEAST_PRETRAINED_SIDE, _MOST_ENLARGED = 64, 4
+_LEAST_PRETRAINED_SIDE = 64
+_MOST_ENLARGED = 4
 
 
 def value_in(run: Run, key: str) -> Any:
@@ -83,10 +92,10 @@ class Entrant:
             self.sample = runs.estimate(self._keys(self._first_values()) | {"budget": "1000 steps"})
             self.space = self._space()
         self.name = self.sample.config.family or self.sample.architecture.family
-        own_keys = [key for key in self.space if key.startswith("model_args.") or key in runs.question.listed]
-        ordered_keys = [key for key in own_keys if key.startswith("model_args.") and is_ordered(self.space[key])]
+        users_keys = [key for key in self.space if key.startswith("model_args.") or key in runs.question.listed]
+        ordered_keys = [key for key in users_keys if key.startswith("model_args.") and is_ordered(self.space[key])]
         self.size_key = next((key for key in ("width", *ordered_keys, "depth") if key in self.space), None)
-        self.main_keys = [key for key in dict.fromkeys([*_MAIN_KEYS, *own_keys]) if key in self.space]
+        self.main_keys = [key for key in dict.fromkeys([*_MAIN_KEYS, *users_keys]) if key in self.space]
         self.starts = cache(self._starts)
 
     @property
@@ -109,9 +118,10 @@ class Entrant:
         return self._function_sizes() | {key: values[0] for key, values in self.runs.question.listed.items()}
 
     def _is_set(self, key: str) -> bool:
-        given = {name.removeprefix("model_args.") for name in self.runs.question.settings}
-        whole = self.runs.question.fixed.get("model_args") or {}
-        return key.removeprefix("model_args.") in {*given, *(json.loads(whole) if isinstance(whole, str) else whole)}
+        set_keys = {name.removeprefix("model_args.") for name in self.runs.question.settings}
+        arguments = self.runs.question.fixed.get("model_args") or {}
+        set_keys.update(json.loads(arguments) if isinstance(arguments, str) else arguments)
+        return key.removeprefix("model_args.") in set_keys
 
     def named_recipe(self) -> Settings:
         recipe = self.runs.question.fixed.get("recipe")
@@ -207,7 +217,7 @@ class Entrant:
         trial.settings_id = settings_id(run)
         return trial if run.steps >= FEWEST_STEPS and self.is_quick_enough(run) else None
 
-    def _read(self, run: Run, given: Settings) -> Settings:
+    def _read(self, run: Run, stated_values: Settings) -> Settings:
         """Return a run's value for each key of the space, with those of a `--set` list moved onto that list."""
         shape = run.architecture
         values = {}
@@ -221,7 +231,7 @@ class Entrant:
                 if is_ordered(allowed) and value is not None:
                     value = _nearest(options, value)
                 else:
-                    value = given.get(key, options[0])
+                    value = stated_values.get(key, options[0])
             values[key] = value
         return values
 

@@ -55,17 +55,18 @@ def check_journal(trials: Iterable[Trial], entrants: Sequence[Entrant], path: Pa
 
 
 def _is_of(entrant: Entrant, run: Run) -> bool:
-    ours, theirs = (
-        (
-            [code.id for code in each.codes],
-            each.start_fingerprint,
-            each.teacher_fingerprint,
-            each.config.objective,
-            each.config.objective_args,
-            each.config.subset_seed if run.subset_size < run.available_images else 0,
+    def origin(other: Run) -> tuple[object, ...]:
+        return (
+            [code.id for code in other.codes],
+            other.start_fingerprint,
+            other.teacher_fingerprint,
+            other.config.objective,
+            other.config.objective_args,
+            other.config.subset_seed if run.subset_size < run.available_images else 0,
         )
-        for each in (entrant.sample, run)
-    )
+
+    ours = origin(entrant.sample)
+    theirs = origin(run)
     if entrant.family and entrant.family.layers:
         return ours == theirs and run.architecture.is_ours and run.architecture.family == entrant.family.name
     return ours == theirs and run.config.model == entrant.sample.config.model
@@ -94,14 +95,18 @@ def _settings_of(entrant: Entrant, run: Run, place: Place) -> Settings | None:
 
 
 def other_runs(
-    study: Study, own_ids: set[str], entrants: Sequence[Entrant], places: Sequence[Place], score: Score
+    study: Study, journal_ids: set[str], entrants: Sequence[Entrant], places: Sequence[Place], score: Score
 ) -> Iterator[Trial]:
     """Yield a study's other runs that bear on a question. Those at one of its `places` may become a family's pick."""
     runs = entrants[0].runs
     unit = runs.question.budget_unit
     scored = []
     for run in study.runs():
-        if run.id in own_ids or run.config.seed >= FIRST_FRESH_SEED or run.data_fingerprint != runs.source.fingerprint:
+        if (
+            run.id in journal_ids
+            or run.config.seed >= FIRST_FRESH_SEED
+            or run.data_fingerprint != runs.source.fingerprint
+        ):
             continue
         val_images = min(len(runs.source.val), run.config.max_val_images or math.inf)
         value = (study.result(run) or {"metrics": {}})["metrics"].get(score.column("val"))

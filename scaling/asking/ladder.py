@@ -19,6 +19,7 @@ _MODELS_A_FAMILY = {"flops": 16, "seconds": 8}
 _FOR_A_FURTHER_SUBSET = 5 / 8
 # A run of fewer steps says little about a longer one.
 _TELLING_STEPS = 40
+# The search starts at the first of these shares of the lowest budget that has so many steps.
 _SCOUT_SHARES = (1 / 8, 1 / 4)
 # FLOPs a second that no core, and no card, gets past in training.
 _BEST_SPEEDS = {False: 2e11, True: 2e15}
@@ -112,7 +113,9 @@ class Ladder:
         """Return the goals, and the spend that each budget left out would need. Those up to `reached` stay."""
         self._refuse_tiny(budgets[0])
         unit = self._question.spend_unit
-        kept, left_out, recipes = [], {}, []
+        kept = []
+        left_out = {}
+        recipes = []
         for budget in budgets:
             recipes += self._recipes(budget, self._subsets)
             # One seed of each recipe is an answer. A further budget must not cost the others their intervals.

@@ -2,18 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
-from typing import TYPE_CHECKING
 
 from scaling.asking.answer import Finding
+from scaling.asking.setup import Setup
 from scaling.errors import listed
 from scaling.families import family_name
 from scaling.families.space import Choice, Log
 from scaling.report.style import setting_name
 from scaling.study.units import format_flops
 from scaling.tables.columns import COSTS, UNITS, written
-
-if TYPE_CHECKING:
-    from scaling.asking.setup import Setup
 
 
 def _range_words(values: Log | Choice) -> str:
@@ -22,7 +19,7 @@ def _range_words(values: Log | Choice) -> str:
     return ", ".join(map(str, values.values))
 
 
-def spaces_of(setup: "Setup") -> dict[str, dict[str, str]]:
+def spaces_of(setup: Setup) -> dict[str, dict[str, str]]:
     """Return what each family's settings were allowed to be."""
     return {each.name: {key: _range_words(values) for key, values in each.space.items()} for each in setup.entrants}
 
@@ -31,7 +28,7 @@ def _names(keys: Iterable[str]) -> str:
     return listed(map(setting_name, keys), "and")
 
 
-def _data(setup: "Setup", findings: Sequence[Finding]) -> str:
+def _data(setup: Setup, findings: Sequence[Finding]) -> str:
     source = setup.runs.source
     families = listed((family_name(entrant.name) for entrant in setup.entrants), "and")
     column = COSTS[setup.question.budget_unit]
@@ -55,7 +52,7 @@ def _data(setup: "Setup", findings: Sequence[Finding]) -> str:
     )
 
 
-def _spaces(setup: "Setup") -> str:
+def _spaces(setup: Setup) -> str:
     spaces = {entrant.name: list(entrant.space) for entrant in setup.entrants}
     shared = [key for key in setup.entrants[0].space if all(key in keys for keys in spaces.values())]
     further = {name: [key for key in keys if key not in shared] for name, keys in spaces.items()}
@@ -67,7 +64,7 @@ def _spaces(setup: "Setup") -> str:
     return "; ".join([words, *more]) + "."
 
 
-def _spend(setup: "Setup", findings: Sequence[Finding]) -> str:
+def _spend(setup: Setup, findings: Sequence[Finding]) -> str:
     parts = []
     for entrant in setup.entrants:
         trials = [trial for trial in setup.search.trials if trial.family == entrant.name and not trial.is_fresh]
@@ -100,11 +97,11 @@ def _intervals(findings: Sequence[Finding]) -> str:
         words += (
             " An exponent is the least-squares slope in log-log space. Its interval covers the points' own errors, "
             "unequal tuning between budgets, and scatter about the line. Two exponents differ at a two-sided level of "
-            "4%, divided among the pairs."
+            "2%, divided among the pairs."
         )
     return words
 
 
-def methods_of(setup: "Setup", findings: Sequence[Finding]) -> str:
+def methods_of(setup: Setup, findings: Sequence[Finding]) -> str:
     software = f"We used vit-scaling {version('vit-scaling')}."
     return " ".join([_data(setup, findings), _spaces(setup), _spend(setup, findings), _intervals(findings), software])

@@ -51,7 +51,8 @@ def _opening(finding: Finding, answer: Answer, runs: RunIndex) -> dict[str, Any]
 
 def _section(answer: Answer, exhibits: list[Exhibit], runs: RunIndex) -> Section:
     last = answer.answers[-1]
-    heading, *_ = sections = answer.sections(growth={})
+    sections = answer.sections(growth={})
+    heading = answer.heading(last)
     sections["Warnings"] = answer.in_words([caution for caution in answer.cautions if not _bears_on(caution, last)])
     return Section(
         answer.data,
@@ -70,14 +71,18 @@ def _on_validation(contest: Contest, budget: float) -> Comparison:
 
 def _views(answer: Answer, tested: Table, searched: Table, runs: RunIndex) -> Views:
     """On test data, the rankings are the answer's own. On validation data they are those of the search's runs."""
-    views, looks, unit = Views(), family_looks(searched.rows["family"]), answer.answers[0].comparison.cost
+    views = Views()
+    looks = family_looks(searched.rows["family"])
     first = answer.answers[0].comparison
+    unit = first.cost
     for table, metric in ((tested, first.metric), (searched, first.chosen_on)):
         for subset in sorted({finding.subset for finding in answer.answers}, reverse=True):
-            own = table.keeping(table.rows["subset_size"] == subset)
-            contest = Contest(own, Metric.of(own, metric), unit)
-            found = [finding.comparison for finding in answer.answers if finding.subset == subset]
-            rankings = found if table is tested else [_on_validation(contest, budget) for budget in budgets_of(contest)]
+            on_subset = table.keeping(table.rows["subset_size"] == subset)
+            contest = Contest(on_subset, Metric.of(on_subset, metric), unit)
+            if table is tested:
+                rankings = [finding.comparison for finding in answer.answers if finding.subset == subset]
+            else:
+                rankings = [_on_validation(contest, budget) for budget in budgets_of(contest)]
             views.add((metric, unit, subset), contest, rankings, looks, runs)
     return views
 
@@ -103,7 +108,7 @@ def write_answer_page(answer: Answer, tested: Table, searched: Table, out: Path)
     runs = RunIndex(searched)
     metric = Metric.of(searched, last.comparison.metric)
     views = _views(answer, tested, searched, runs)
-    verdicts = {subset: found for (name, _, subset), found in views.comparisons.items() if name == metric.name}
+    verdicts = {subset: ranked for (name, _, subset), ranked in views.comparisons.items() if name == metric.name}
     on_most_data = searched.keeping(searched.rows["subset_size"] == last.subset)
     exhibits = [
         winner_exhibit(verdicts, len(answer.families), "ask"),

@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from scaling.asking.answer import Answer
 from scaling.asking.asked import Asked
 from scaling.asking.backbones import COSTS, LAST_FINER_COST, Choice, choices_at, fetched_choices, lineups_of
-from scaling.asking.pretrained_answer import beats, conclude
+from scaling.asking.held_out_scores import beats
 from scaling.asking.question import as_typed
 from scaling.asking.runs import Runs
 from scaling.asking.seeds import fresh_seeds
@@ -29,14 +28,17 @@ from scaling.tables.columns import with_unit
 from scaling.train.probing import USUAL_FOLDS
 
 # Features may take this share of what is left, and those of a larger backbone the second, so that it can be fine-tuned.
-_SHARE_FOR_FEATURES, _SHARE_FOR_LARGER = 0.85, 0.1
+_SHARE_FOR_FEATURES = 0.85
+_SHARE_FOR_LARGER = 0.1
 # Work that was done is done again only at so many times its cost.
 _WORTH_REDOING = 2.5
 # Under so many validation images a score is not good to a point. The folds' work grows with images x classes.
-_FEW_VAL_IMAGES, _MOST_FOLDED_LOGITS = 1000, 1_000_000
+_FEW_VAL_IMAGES = 1000
+_MOST_FOLDED_LOGITS = 1_000_000
 _TIMED_IMAGES = 32
 # Until a timing has run: the FLOPs a second of a core and of a card, and loading a photograph.
-_GUESSED_SPEEDS, _GUESSED_LOADING_SECONDS = {False: 5e10, True: 1e13}, 0.003
+_GUESSED_SPEEDS = {False: 5e10, True: 1e13}
+_GUESSED_LOADING_SECONDS = 0.003
 # Loading a backbone, fitting a head, and saving.
 _RUN_SECONDS = 6
 # A step takes this many times as long as the forward pass alone.
@@ -52,9 +54,11 @@ _FINE_TUNE: Settings = {
 _RATES = (2e-4, 6e-4, 7e-5)
 _BATCH_SIZE = 32
 # Fine-tuning is for up to ten epochs, and is left out under two, or under 300 steps of a large data set.
-_MOST_EPOCHS, _FEWEST_EPOCHS, _FEWEST_STEPS = 10, 2, 300
+_MOST_EPOCHS = 10
+_FEWEST_EPOCHS = 2
+_FEWEST_STEPS = 300
 _MOST_SEEDS = 3
-_OWN_KEYS = {
+_CHOSEN_KEYS = {
     "model",
     "image_size",
     "objective",
@@ -64,8 +68,10 @@ _OWN_KEYS = {
     "lr",
     "batch_size",
     "warmup_steps",
+    "refit",
+    "temperature",
+    *_FINE_TUNE,
 }
-_OWN_KEYS |= {"refit", "temperature", *_FINE_TUNE}
 
 
 class Pretrained(Asked):
@@ -328,10 +334,13 @@ class Pretrained(Asked):
 
     def purpose(self, chosen: Round) -> str:
         models = dict.fromkeys(f"{t.settings['model']} at {t.settings['image_size']} px" for t in chosen.trials)
-        verb = (
-            "probe" if "objective" in chosen.trials[0].settings else "test" if chosen.kind == "seeds" else "fine-tune"
-        )
-        return f"to {'time' if chosen.kind == 'timing' else verb} {listed(models, 'and')}"
+        if chosen.kind == "timing":
+            verb = "time"
+        elif "objective" in chosen.trials[0].settings:
+            verb = "probe"
+        else:
+            verb = "test" if chosen.kind == "seeds" else "fine-tune"
+        return f"to {verb} {listed(models, 'and')}"
 
     def settle(self, spend: float) -> None:
         """A journal may be someone else's, and must name no model or key that this command does not."""
@@ -339,7 +348,7 @@ class Pretrained(Asked):
         for trial in self.journal.trials:
             settings = trial.settings
             is_listed = all(
-                value in self.question.listed.get(key, ()) for key, value in settings.items() if key not in _OWN_KEYS
+                value in self.question.listed.get(key, ()) for key, value in settings.items() if key not in _CHOSEN_KEYS
             )
             is_ours = (trial.family, settings.get("model")) in models and settings.get("objective", "probe") == "probe"
             if not (is_listed and is_ours):
@@ -362,6 +371,3 @@ class Pretrained(Asked):
 
     def notes(self) -> list[str]:
         return [*super().notes(), "The cost of pre-training is not counted."]
-
-    def conclude(self, trained_now: int) -> Answer:
-        return conclude(self, trained_now)

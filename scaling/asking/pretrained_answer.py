@@ -1,96 +1,32 @@
 """From the probes and fine-tunes of pretrained backbones to an answer."""
 
-import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from scaling.asking.answer import Answer, Finding, Pick
+from scaling.asking.held_out_scores import HeldOutScores, finished_runs
+from scaling.asking.page import write_pretrained_page
+from scaling.asking.pretrained import Pretrained
 from scaling.asking.question import as_typed
 from scaling.asking.recording import record_answer
-from scaling.data.folds import groups_of
-from scaling.data.transforms.augment import one_hot
-from scaling.deploy.held_out import HeldOut, held_out_answers
 from scaling.errors import LaunchError
 from scaling.stats.caution import Caution
 from scaling.stats.cautions import never_recognised
 from scaling.stats.comparison import Comparison, Margin, Standing
-from scaling.stats.decision import ALONE, NOTHING_LEARNT, WINNER, WINNER_LEVEL, WITHIN_TOLERANCE, Searched
+from scaling.stats.decision import ALONE, NOTHING_LEARNT, WINNER, WITHIN_TOLERANCE, Searched
 from scaling.stats.estimate import LEVEL, Estimate, known
-from scaling.stats.held_out import HELD_OUT, Answers, Bootstrap
+from scaling.stats.held_out import HELD_OUT
 from scaling.study.damage import CLEANED, LOGITS, WEIGHTS, read_result
 from scaling.study.files import write_json
 from scaling.study.journal import FIRST_FRESH_SEED, Place, Trial
 from scaling.study.overlap import overlap_warnings
 from scaling.study.run import Run
-from scaling.train.scoring import image_losses
-
-if TYPE_CHECKING:
-    from scaling.asking.pretrained import Pretrained
 
 _SHOWN_KEYS = ("model", "image_size", "budget", "lr")
 
 
-class _Scored:
-    """Some runs' scores on the images of some splits, which all of them have held out. Higher is better."""
-
-    def __init__(self, asked: "Pretrained", runs: dict[str, list[Run]], splits: list[str]) -> None:
-        source = asked.runs.source
-        self._classes = len(source.classes)
-        self.answers: dict[str, list[Answers]] = {}
-        for name, seeds in runs.items():
-            held_out = [held_out_answers(asked.out / "runs" / run.id, run, source, splits) for run in seeds]
-            self.answers[name] = [self._joined(list(each.values()), seeds[0]) for each in held_out]
-        self.sizes = {split: len(each.indices) for split, each in held_out[0].items()}
-        self.labels = self.answers[name][0].labels
-        class_name = asked.score.name.partition(":")[2]
-        metric = source.classes.index(class_name) if class_name else asked.score.name
-        groups = groups_of(source, {split: each.indices for split, each in held_out[0].items()})
-        self._bootstrap = Bootstrap(metric, self.labels, groups)
-        self._sign = asked.score.sign
-        self._draws = {name: self._sign * self._bootstrap.draws(seeds) for name, seeds in self.answers.items()}
-
-    def _joined(self, splits: Sequence[HeldOut], run: Run) -> Answers:
-        labels, logits, probabilities = (
-            np.concatenate([getattr(split, part) for split in splits]) for part in ("labels", "logits", "probabilities")
-        )
-        predicted = logits.argmax(axis=1)
-        losses = image_losses(
-            torch.from_numpy(logits), one_hot(torch.from_numpy(labels), self._classes), run.config.loss
-        )
-        counted = np.where((labels == predicted[:, None]).any(axis=1), predicted, labels[:, 0])
-        return Answers(counted, predicted, probabilities, losses.numpy())
-
-    def score(self, name: str) -> Estimate:
-        return self._bootstrap.score(self._draws[name])
-
-    def lead(self, name: str, over: str) -> Estimate:
-        return self._bootstrap.lead(self._draws[name], self._draws[over])
-
-    def beats_guessing(self, name: str, metric: str) -> bool:
-        """Tell whether a model is clearly better than one that knows only how common each class is."""
-        shares = np.bincount(self.labels, minlength=self._classes) / len(self.labels)
-        present = shares[shares > 0]
-        levels = {"accuracy": shares.max(), "auroc": 0.5, "loss": present @ np.log(present)}
-        return bool(self.score(name).interval(WINNER_LEVEL)[0] > levels.get(metric, 1 / len(present)))
-
-
-def _finished_runs(asked: "Pretrained", trials: Sequence[Trial]) -> list[Run]:
-    return [run for t in trials if (run := asked.stored_run(t)) and read_result(asked.out / "runs" / run.id)]
-
-
-def beats(asked: "Pretrained", fine_tune: Trial, probe: Trial) -> bool:
-    """Tell whether a fine-tune leads its probe on the validation images by more than a standard error."""
-    runs = {"fine-tune": _finished_runs(asked, [fine_tune]), "probe": _finished_runs(asked, [probe])}
-    if not runs["probe"]:
-        return True
-    lead = _Scored(asked, runs, ["val"]).lead("fine-tune", "probe")
-    return bool(lead.value > math.sqrt(lead.variance))
-
-
-def _pick(asked: "Pretrained", pick: Trial, tested: Trial) -> Pick:
+def _pick(asked: Pretrained, pick: Trial, tested: Trial) -> Pick:
     probe, *others = asked.trials_at(pick.place, pick.family)
     sign = asked.score.sign
     settings = asked.runs.keys(tested)
@@ -116,7 +52,7 @@ def _pick(asked: "Pretrained", pick: Trial, tested: Trial) -> Pick:
     )
 
 
-def _standing(family: str, runs: list[Run], score: Estimate, asked: "Pretrained") -> Standing:
+def _standing(family: str, runs: list[Run], score: Estimate, asked: Pretrained) -> Standing:
     sign = asked.score.sign
     low, high = sorted(sign * end for end in score.interval())
     value = sign * float(score.value)
@@ -135,7 +71,7 @@ def _standing(family: str, runs: list[Run], score: Estimate, asked: "Pretrained"
     )
 
 
-def _cautions(asked: "Pretrained", scored: _Scored, leader: Standing, picks: dict[str, Pick]) -> Iterator[Caution]:
+def _cautions(asked: Pretrained, scored: HeldOutScores, leader: Standing, picks: dict[str, Pick]) -> Iterator[Caution]:
     answers = scored.answers[leader.family][0]
     classes = asked.runs.source.classes
     missed = np.setdiff1d(answers.labels, answers.labels[answers.labels == answers.predicted])
@@ -147,10 +83,10 @@ def _cautions(asked: "Pretrained", scored: _Scored, leader: Standing, picks: dic
             yield Caution("untuned", {"reason": pick.why_not_tuned}, family)
 
 
-def _comparison(asked: "Pretrained", goal: Place, runs: dict[str, list[Run]], picks: dict[str, Pick]) -> Comparison:
+def _comparison(asked: Pretrained, goal: Place, runs: dict[str, list[Run]], picks: dict[str, Pick]) -> Comparison:
     """Where every pick is a cross-validated probe, each image of the data has been held out once, and all count."""
     is_pooled = all(seeds[0].config.folds for seeds in runs.values())
-    scored = _Scored(asked, runs, ["train", "val", "test"] if is_pooled else ["test"])
+    scored = HeldOutScores(asked, runs, ["train", "val", "test"] if is_pooled else ["test"])
     ranked = sorted(runs, key=lambda family: -scored.score(family).value)
     ranking = [_standing(family, runs[family], scored.score(family), asked) for family in ranked]
     tolerance = asked.tolerance * asked.score.units_a_point
@@ -189,15 +125,17 @@ def _comparison(asked: "Pretrained", goal: Place, runs: dict[str, list[Run]], pi
     )
 
 
-def _finding(asked: "Pretrained", goal: Place) -> tuple[Finding, list[Trial]]:
-    picks, runs, tested = {}, {}, []
+def _finding(asked: Pretrained, goal: Place) -> tuple[Finding, list[Trial]]:
+    picks = {}
+    runs = {}
+    tested = []
     for family in dict.fromkeys(trial.family for trial in asked.trials_at(goal)):
         pick = asked.pick(goal, family)
-        if not _finished_runs(asked, asked.tested(pick)):
+        if not finished_runs(asked, asked.tested(pick)):
             pick = asked.trials_at(goal, family)[0]
         tested += asked.tested(pick)
         picks[family] = _pick(asked, pick, tested[-1])
-        if finished := _finished_runs(asked, asked.tested(pick)):
+        if finished := finished_runs(asked, asked.tested(pick)):
             runs[family] = finished
     if not runs:
         raise LaunchError(f"no backbone gave finite features. `scaling status {asked.out}` says more.")
@@ -212,12 +150,17 @@ def _finding(asked: "Pretrained", goal: Place) -> tuple[Finding, list[Trial]]:
         obstacle = f"The spend left too little to fine-tune. {more} may buy that, or a higher resolution."
     elif was_fine_tuned and all(pick.is_probe for pick in picks.values()):
         obstacle = "No fine-tune clearly beat its probe on the validation images."
-    stopped = "decided" if is_decided else "test set" if all(pick.tuned for pick in picks.values()) else "spend"
+    if is_decided:
+        stopped = "decided"
+    elif all(pick.tuned for pick in picks.values()):
+        stopped = "test set"
+    else:
+        stopped = "spend"
     model = asked.out / "runs" / comparison.ranking[0].run_ids[0]
     return Finding(comparison, goal.subset, picks, str(model), stopped, obstacle), tested
 
 
-def _delete_spare_weights(asked: "Pretrained", findings: Sequence[Finding]) -> None:
+def _delete_spare_weights(asked: Pretrained, findings: Sequence[Finding]) -> None:
     """Each fine-tune is a whole copy of its backbone, so only the first seed of each pick keeps its weights."""
     kept = {standing.run_ids[0] for finding in findings for standing in finding.comparison.ranking}
     for trial in asked.journal.trials:
@@ -228,13 +171,11 @@ def _delete_spare_weights(asked: "Pretrained", findings: Sequence[Finding]) -> N
             (folder / WEIGHTS).unlink(missing_ok=True)
 
 
-def conclude(asked: "Pretrained", trained_now: int) -> Answer:
-    from scaling.asking.page import write_pretrained_page
-
+def conclude(asked: Pretrained, trained_now: int) -> Answer:
     findings, tested = zip(*(_finding(asked, goal) for goal in asked.goals), strict=True)
     _delete_spare_weights(asked, findings)
     asked.cautions += [each for lineup in asked.lineups for each in lineup.cautions if each not in asked.cautions]
-    trials = [trial for some in tested for trial in some]
+    trials = [trial for of_goal in tested for trial in of_goal]
     answer = record_answer(asked, list(findings), trials, trained_now, "a linear probe of each backbone")
     tried = [trial for each in asked.journal.rounds if each.kind != "timing" for trial in each.trials]
     write_pretrained_page(answer, asked.table(trials), asked.table(tried), asked.out / "report")

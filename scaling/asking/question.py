@@ -13,12 +13,13 @@ from scaling.study.config import ARGUMENT_KEYS, READING_KEYS, check_key, check_v
 from scaling.study.units import Budget, format_flops, parse_budget, parse_latency
 from scaling.sweep.file import plain
 
-MAX_GOALS, MAX_FAMILIES = 24, 12
+MAX_GOALS = 24
+MAX_FAMILIES = 12
 METRICS = ("accuracy", "balanced_accuracy", "f1", "auroc", "loss")
 YEAR_SECONDS = 365 * 86400
 # The least is what starting the workers and writing the report take. The most is past any training run so far.
 _LIMITS = {"seconds": (20, YEAR_SECONDS), "flops": (1e6, 1e27)}
-_OWN_FLAGS = {"data": "DATA", "model": "--models", "budget": "--budget", "subset": "--subset"}
+_FLAGS_FOR_KEYS = {"data": "DATA", "model": "--models", "budget": "--budget", "subset": "--subset"}
 _NOT_TO_SET = {
     "seed": "the search chooses its seeds",
     "refit": "the search needs the validation images",
@@ -40,35 +41,35 @@ def as_typed(amount: float, unit: str) -> str:
 def _flops_or_time(text: object, flag: str) -> Budget:
     way_out = "Give FLOPs or a time, as in '2e11 flops' or '20 minutes'."
     try:
-        given = parse_budget(str(text))
+        budget = parse_budget(str(text))
     except InputError:
         raise InputError(f"{flag} {shown(text)} is not a number with a unit. {way_out}") from None
-    if given.unit not in _LIMITS:
-        raise InputError(f"{flag} {shown(text)}: {given.unit} cost each model a different amount. {way_out}")
-    least, most = _LIMITS[given.unit]
-    if given.amount <= 0:
+    if budget.unit not in _LIMITS:
+        raise InputError(f"{flag} {shown(text)}: {budget.unit} cost each model a different amount. {way_out}")
+    least, most = _LIMITS[budget.unit]
+    if budget.amount <= 0:
         raise InputError(f"{flag} {shown(text)} pays for nothing. Give more than 0.")
-    if flag == "--spend" and given.amount < least:
+    if flag == "--spend" and budget.amount < least:
         raise InputError(
-            f'{flag} {shown(text)} is too small to train anything. Give "{as_typed(least, given.unit)}" or more.'
+            f'{flag} {shown(text)} is too small to train anything. Give "{as_typed(least, budget.unit)}" or more.'
         )
-    if given.amount > most:
-        raise InputError(f'{flag} {shown(text)} is past the limit of "{as_typed(most, given.unit)}". Lower it.')
-    return given
+    if budget.amount > most:
+        raise InputError(f'{flag} {shown(text)} is past the limit of "{as_typed(most, budget.unit)}". Lower it.')
+    return budget
 
 
-def _as_list(given: Any) -> list[Any]:
-    if given is None:
+def _as_list(typed: Any) -> list[Any]:
+    if typed is None:
         return []
-    return list(given) if isinstance(given, list | tuple) else [given]
+    return list(typed) if isinstance(typed, list | tuple) else [typed]
 
 
-def _values(key: str, given: Any) -> list[Any]:
-    if key in _OWN_FLAGS:
-        raise InputError(f"`ask` does not take this as a setting. Give it as {_OWN_FLAGS[key]}.")
+def _values(key: str, typed: Any) -> list[Any]:
+    if key in _FLAGS_FOR_KEYS:
+        raise InputError(f"`ask` does not take this as a setting. Give it as {_FLAGS_FOR_KEYS[key]}.")
     if key in _NOT_TO_SET:
         raise InputError(f"`ask` does not take this as a setting. Leave it out: {_NOT_TO_SET[key]}.")
-    values = [given] if key == "transfer" or not isinstance(given, list) else given
+    values = [typed] if key == "transfer" or not isinstance(typed, list) else typed
     checked = [check_value(key, value) for value in values]
     if not values:
         raise InputError("the list is empty. Give a value.")
@@ -81,23 +82,23 @@ def _values(key: str, given: Any) -> list[Any]:
 
 def _settings(overrides: Mapping[str, Any]) -> dict[str, list[Any]]:
     settings = {}
-    for name, given in plain(overrides).items():
+    for name, typed in plain(overrides).items():
         with located(f"--set {name}"):
             key = our_setting(name)[0]
             check_key(key)
-            settings[key] = _values(key, given)
+            settings[key] = _values(key, typed)
     return settings
 
 
-def _metric(given: str | None) -> str | None:
-    if given is None:
+def _metric(typed: str | None) -> str | None:
+    if typed is None:
         return None
-    kind, _, class_name = given.strip().partition(":")
+    kind, _, class_name = typed.strip().partition(":")
     kind = kind.lower().removeprefix("test/").replace("-", "_").replace(" ", "_")
     if kind == "recall" and class_name:
         return f"recall:{class_name.strip()}"
     if kind not in METRICS or class_name:
-        raise InputError(f"--metric cannot be {shown(given)}. Use {listed([*METRICS, 'recall:CLASS'])}.")
+        raise InputError(f"--metric cannot be {shown(typed)}. Use {listed([*METRICS, 'recall:CLASS'])}.")
     return kind
 
 

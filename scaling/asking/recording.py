@@ -27,7 +27,8 @@ from scaling.study.units import format_bytes
 
 _MUCH_DISK_BYTES = 1e9
 # Up to about five seconds of one core. Past that, the gallery waits for `scaling mistakes`.
-_MOST_GALLERY_FLOPS, _MOST_GALLERY_IMAGES = 2e11, 20_000
+_MOST_GALLERY_FLOPS = 2e11
+_MOST_GALLERY_IMAGES = 20_000
 
 
 def _cautions(asked: Asked, findings: Sequence[Finding]) -> Iterator[Caution]:

@@ -7,7 +7,8 @@ from scaling.errors import InputError, shown, suggestion
 
 # Classes are lopsided where one has this many times the images of another. The added images keep a tiny data set
 # from being so by chance.
-_LOPSIDED, _ADDED_IMAGES = 3, 3
+_LOPSIDED = 3
+_ADDED_IMAGES = 3
 # Where the trainer stops recording these scores.
 _MOST_CLASSES = {"auroc": 100, "recall": 1000}
 
@@ -33,7 +34,8 @@ class Score:
         for split_name, split in (("validation", source.val), ("test", source.test)):
             if kind in _MOST_CLASSES:
                 held_out = class_counts(split, len(classes))
-                if not held_out[classes.index(class_name)] if class_name else (held_out > 0).sum() < 2:
+                has_classes = held_out[classes.index(class_name)] > 0 if class_name else (held_out > 0).sum() >= 2
+                if not has_classes:
                     raise InputError(f"--metric {name}: the {split_name} split lacks a class for it. Add images.")
         return cls(name, is_lopsided)
 

@@ -17,11 +17,14 @@ from scaling.study.journal import Place, Round, Trial
 if TYPE_CHECKING:
     from scaling.asking.entrants import Entrant
 
+# Runs for each family in a round: few enough to learn between rounds, and enough to keep the workers busy.
 ROUND_SIZE = 4
 # Seeds are kept this share of the spend, and at least the two for each pick that give an interval.
-_SHARE_FOR_SEEDS, _FEWEST_SEEDS = 0.2, 2
+_SHARE_FOR_SEEDS = 0.2
+_FEWEST_SEEDS = 2
 # A pick starts with up to so many seeds, and an open verdict doubles them up to the second.
-FIRST_SEEDS, MOST_SEEDS = 4, 32
+FIRST_SEEDS = 4
+MOST_SEEDS = 32
 # A budget's share of the search grows as its price to this power, so one that is a tenth as dear gets four times the
 # runs.
 _SHARE_POWER = 0.4
@@ -38,7 +41,9 @@ def plan_runs(prices: Sequence[float], allowance: float, has_scout: bool) -> lis
         price = prices[at]
         fair = allowance * price**_SHARE_POWER / sum(each**_SHARE_POWER for each in prices[: at + 1]) / price
         # One run would be the recipe alone, which chooses nothing.
-        count = int(fair + 1e-9) if fair >= 2 else 2 if fair >= 1.3 and allowance >= 2 * price else 0
+        count = int(fair + 1e-9)
+        if fair < 2:
+            count = 2 if fair >= 1.3 and allowance >= 2 * price else 0
         counts.insert(0, count)
         allowance -= count * price
     return [0] * len(counts) if has_scout and not any(counts[1:]) else counts

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from scaling.asking.answer import Answer
 from scaling.asking.asked import Asked
-from scaling.asking.concluding import conclude
 from scaling.asking.entrants import entrants_of
 from scaling.asking.evidence import check_journal, other_runs
 from scaling.asking.ladder import Ladder
@@ -73,14 +71,14 @@ class Setup(Asked):
         return with_unit(budget, COSTS[self.question.budget_unit])
 
     def take_up(self, study: Study) -> None:
-        own_ids = {trial.run_id for trial in self.journal.trials}
-        self.search.evidence = list(other_runs(study, own_ids, self.entrants, self.search.places, self.score))
+        journal_ids = {trial.run_id for trial in self.journal.trials}
+        self.search.evidence = list(other_runs(study, journal_ids, self.entrants, self.search.places, self.score))
 
     def learn_speed(self, study: Study) -> None:
         runs = self.runs
         latest = self.journal.rounds[-_LATEST_ROUNDS:]
         trained = [[run for t in each.trials if not t.had and (run := self.stored_run(t))] for each in latest]
-        runs.learn_timings(study, [run for some in trained for run in some])
+        runs.learn_timings(study, [run for of_round in trained for run in of_round])
         taken = sum(each.seconds for each in latest) + USUAL_SLOWDOWN * _GUESS_SECONDS
         runs.slowdown = taken / (sum(map(runs.wall_seconds, trained)) + _GUESS_SECONDS)
 
@@ -91,9 +89,6 @@ class Setup(Asked):
         if chosen.kind == "seeds":
             return "with fresh seeds"
         return f"to search at {self.budget_words(chosen.trials[0].place.budget)}"
-
-    def conclude(self, trained_now: int) -> Answer:
-        return conclude(self, trained_now)
 
     def contest(self, trials: Sequence[Trial]) -> Contest:
         table = self.table(trials)

@@ -27,13 +27,15 @@ TRAINING_SPACE: dict[str, Log | Choice] = {
 }
 
 # The best networks at this budget saw about so many images. What one image cost them is the unit of size.
-_SMALL_BUDGET, _SMALL_IMAGES_SEEN = 1e12, 2.2e5
+_SMALL_BUDGET = 1e12
+_SMALL_IMAGES_SEEN = 2.2e5
 _UNIT_SIZE = _SMALL_BUDGET / _SMALL_IMAGES_SEEN
 # Only a GPU gets through this much, so the precision need not depend on the machine that plans the run.
 _GPU_BUDGET = 1e15
 # Inception crops and DeiT's distortions were tuned on ImageNet's photographs. They can cut a small sign out of other
 # images, so they are kept for data that is like at least a tenth of it.
-_MANY_PHOTOS, _PHOTO_SIDE = 100_000, 128
+_MANY_PHOTOS = 100_000
+_PHOTO_SIDE = 128
 # The recipes of 90 epochs and more have RandAugment, Mixup and stochastic depth, and shorter ones have none.
 _LONG_EPOCHS = 50
 # airbench's three iterations, where they are a real share of the FLOPs, and else Muon's usual five.
