@@ -20,14 +20,17 @@ TRUTH = {name: {BIRDS[number % 3]} for number, name in enumerate(FILES)}
 
 @pytest.fixture
 def read(tmp_path):
-    def read(table, name="labels.csv", files=FILES, **options):
+    def read(table, name="labels.csv", files=FILES, encoding="utf-8", **options):
         for file in files:
             (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(np.zeros((4, 4), np.uint8)).save(tmp_path / file)
-        (tmp_path / name).write_text(table if isinstance(table, str) else pd.DataFrame(table).to_csv(index=False))
+        text = table if isinstance(table, str) else pd.DataFrame(table).to_csv(index=False)
+        (tmp_path / name).write_text(text, encoding)
         listing = image_listing(FileTree(tmp_path), DataOptions(**options))
         samples = [sample for parts in listing.parts.values() for part in parts for sample in part()]
-        labels = {each.file: {listing.classes[label] for label in each.labels} for each in samples if each.labels}
+        labels = {
+            sample.file: {listing.classes[label] for label in sample.labels} for sample in samples if sample.labels
+        }
         return labels, " ".join(listing.notes)
 
     return read
@@ -35,6 +38,15 @@ def read(tmp_path):
 
 def truth(**more):
     return pd.DataFrame({"image": FILES, "label": BIRDS * 4}).assign(**more)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_labels_and_class_names_keep_their_accents(read, tmp_path, encoding):
+    names = ["Krähe", "Möwe", "Zaunkönig"]
+    expected = {file: {names[number % 3]} for number, file in enumerate(FILES)}
+    assert read(truth(label=names * 4), encoding=encoding)[0] == expected
+    (tmp_path / "classes.txt").write_text("\n".join(names), encoding)
+    assert read(truth(label=[0, 1, 2] * 4), encoding=encoding)[0] == expected
 
 
 @pytest.mark.parametrize("line", ["```", "12 rows", "7,"])

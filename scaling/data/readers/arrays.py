@@ -4,6 +4,7 @@ import io
 import os
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,6 +25,7 @@ from scaling.errors import InputError, ScalingWarning, listed, located, shown
 
 _IMAGE_WORDS = {"image", "images", "img", "imgs", "x", "data", "pixels", "inputs"}
 _LABEL_WORDS = {"label", "labels", "y", "target", "targets", "class"}
+# The range of values, the size and the kind of labels are judged from this many, since a Dataset may be slow to read.
 _PROBED_IMAGES = 1000
 _WAY_OUT = "Give (images, labels), a Dataset of such pairs, or a dict of those under train, val and test."
 
@@ -59,8 +61,8 @@ class _Split:
         item = self.images[at]
         if isinstance(item, Mapping):
             groups = {str(key): item[key] for key in item if group_rank(str(key)) is not None}
-            found = [[key for key in item if str(key).lower() in known] for known in (_IMAGE_WORDS, _LABEL_WORDS)]
-            item = [item[keys[0]] for keys in found if len(keys) == 1]
+            matches = [[key for key in item if str(key).lower() in known] for known in (_IMAGE_WORDS, _LABEL_WORDS)]
+            item = [item[keys[0]] for keys in matches if len(keys) == 1]
         if not isinstance(item, tuple | list) or len(item) < 2:
             raise InputError(f"item {at} is not an image and its label. {_WAY_OUT}")
         return item[0], item[1], groups
@@ -69,18 +71,20 @@ class _Split:
         return np.ravel(self.item(at)[1] if self.labels is None else self.labels[at])
 
 
-def _split(given: Any) -> _Split:
-    if isinstance(given, _Split):
-        return given
-    is_pair = isinstance(given, tuple | list) and len(given) == 2 and not isinstance(given[0], tuple)
-    images, labels = given if is_pair else (given, None)
-    if not (hasattr(images, "__len__") and hasattr(images, "__getitem__")) or (
-        labels is None and hasattr(images, "shape") and not hasattr(images, "features")
-    ):
-        raise InputError(f"a {type(given).__name__} is no labelled data with a length. {_WAY_OUT}")
+def _split(data: Any) -> _Split:
+    if isinstance(data, _Split):
+        return data
+    is_pair = isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], tuple)
+    images: Any = data[0] if is_pair else data
+    labels: Any = data[1] if is_pair else None
+    is_sequence = hasattr(images, "__len__") and hasattr(images, "__getitem__")
+    # A Hugging Face Dataset has a shape too, and is told from an array by its features.
+    is_unlabelled_array = labels is None and hasattr(images, "shape") and not hasattr(images, "features")
+    if not is_sequence or is_unlabelled_array:
+        raise InputError(f"a {type(data).__name__} is no labelled data with a length. {_WAY_OUT}")
     if labels is not None and len(labels) != len(images):
         raise InputError(f"there are {len(images):,} images and {len(labels):,} labels. Give one for each.")
-    return _Split(images, getattr(labels, "to_numpy", lambda: labels)())
+    return _Split(images, labels.to_numpy() if hasattr(labels, "to_numpy") else labels)
 
 
 def _numbers(label: np.ndarray, names: dict[str, int], hot: bool, place: str) -> tuple[int, ...]:
@@ -99,12 +103,14 @@ def _samples(
     for at in places:
         image, label, named_groups = split.item(at)
         groups = tuple((column, str(value)) for column, value in named_groups.items() if value is not None)
-        place, pixels = f"{name} image {at}", channels_last(image)
+        place = f"{name} image {at}"
+        pixels = channels_last(image)
         pixels = to_bytes(pixels, span) if pixels.dtype != np.uint8 or span[1] == 1 else pixels
         picture = as_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
         labels = _numbers(np.ravel(label), names, hot, place)
         if side is None:
-            picture.save(written := io.BytesIO(), "PNG", compress_level=1)
+            written = io.BytesIO()
+            picture.save(written, "PNG", compress_level=1)
             yield Sample(place, labels, content=written.getvalue(), groups=groups)
         elif picture.size == (side, side):
             yield Sample(place, labels, pixels=np.asarray(picture), groups=groups)
@@ -112,36 +118,41 @@ def _samples(
             raise InputError(f"{place} is {picture.size}, unlike the others. Give them one size.")
 
 
-def array_listing(given: Any, root: Path) -> Listing:
+def array_listing(data: Any, root: Path) -> Listing:
     """List one split, or a mapping of them."""
-    splits, listing = {}, Listing(root, labels_from="the given labels")
-    for key, own in given.items() if isinstance(given, Mapping) else [("train", given)]:
+    splits = {}
+    listing = Listing(root, labels_from="the given labels")
+    for key, split in data.items() if isinstance(data, Mapping) else [("train", data)]:
         if (name := split_in(str(key))[0]) is None or name in splits:
             raise InputError(f"{shown(key)} is no split, or one that was given already. {_WAY_OUT}")
-        splits[name] = _split(own)
-    if not len((train := splits.get("train", _Split(()))).images):
+        splits[name] = _split(split)
+    train = splits.get("train")
+    if train is None or not len(train.images):
         raise InputError(f"there are no training images. {_WAY_OUT}")
-    listing.splits_from = "the given names" * (len(splits) > 1)
+    listing.splits_from = "the given names" if len(splits) > 1 else ""
     places = np.unique(np.linspace(0, len(train.images) - 1, _PROBED_IMAGES).astype(int)).tolist()
-    shapes, low, high, kind = set(), np.inf, -np.inf, "u"
-    for pixels in (channels_last(train.item(at)[0]) for at in places):
+    shapes = set()
+    low = np.inf
+    high = -np.inf
+    for at in places:
+        pixels = channels_last(train.item(at)[0])
         shapes.add(pixels.shape[:2])
-        low, high, kind = np.fmin(low, np.nanmin(pixels)), np.fmax(high, np.nanmax(pixels)), pixels.dtype.kind
-    span = (0, 1) if low >= 0 and high <= 1 else value_range(float(low), float(high), kind == "f")
+        low = np.fmin(low, np.nanmin(pixels))
+        high = np.fmax(high, np.nanmax(pixels))
+    is_float = pixels.dtype.kind == "f"
+    span = (0, 1) if low >= 0 and high <= 1 else value_range(float(low), float(high), is_float)
     if span not in ((0, 1), (0, 255)):
         listing.notes.append(f"values from {span[0]:g} to {span[1]:g} are taken as black to white")
     once, again = (channels_last(train.item(0)[0]) for _ in range(2))
-    if not np.array_equal(once, again, equal_nan=kind == "f"):
+    if not np.array_equal(once, again, equal_nan=is_float):
         message = "the Dataset has random transforms, and one draw of each image is kept. Remove them: runs augment."
         warnings.warn(message, ScalingWarning, stacklevel=2)
     # A Dataset may have another size anywhere, so only arrays are kept as raw pixels.
-    (height, width), *others = shapes
-    same = (
-        all(getattr(own.images, "shape", [0])[1:] == train.images.shape[1:] for own in splits.values())
-        if hasattr(train.images, "dtype")
-        else False
+    (height, width), *other_shapes = shapes
+    are_like_arrays = hasattr(train.images, "dtype") and all(
+        getattr(split.images, "shape", [0])[1:] == train.images.shape[1:] for split in splits.values()
     )
-    listing.raw_side = height if same and height == width >= 4 and not others else None
+    listing.raw_side = height if are_like_arrays and height == width >= 4 and not other_shapes else None
 
     probed = [train.label(at) for at in places]
     hot = all(
@@ -149,14 +160,14 @@ def array_listing(given: Any, root: Path) -> Listing:
         for label in probed
     )
     if probed[0].dtype.kind in "USO":
-        everything = (own.label(at).astype(str) for own in splits.values() for at in range(len(own.images)))
+        everything = (split.label(at).astype(str) for split in splits.values() for at in range(len(split.images)))
         listing.classes = sorted_classes(str(name) for label in everything for name in label)
     elif isinstance(declared := getattr(train.images, "classes", None), Sequence):
         listing.classes = list(map(str, declared))
     names = {name: number for number, name in enumerate(listing.classes or ())}
-    for name, own in splits.items():
-        read = partial(_samples, name, own, names, hot, span, listing.raw_side)
-        listing.parts[name] = in_parts(read, range(len(own.images)))
+    for name, split in splits.items():
+        read = partial(_samples, name, split, names, hot, span, listing.raw_side)
+        listing.parts[name] = in_parts(read, range(len(split.images)))
     return listing
 
 
@@ -172,6 +183,27 @@ def _group_arrays(arrays: Mapping[str, np.ndarray], split: str, images: int, wan
     return groups
 
 
+def _array_pairs(keys: list[str]) -> dict[str, tuple[str, str]]:
+    """Return the names of each labelled split's array of images, and of its array of labels."""
+    images: dict[str, list[str]] = defaultdict(list)
+    labels: dict[str, list[str]] = defaultdict(list)
+    for key in keys:
+        key_words = set(words(key))
+        split = split_in(key)[0] or "train"
+        if key_words & {"name", "names", "id", "ids"}:
+            continue
+        if key_words & _IMAGE_WORDS:
+            images[split].append(key)
+        if key_words & _LABEL_WORDS:
+            labels[split].append(key)
+    if "train" not in labels or any(len(images[split]) != 1 or len(labels[split]) != 1 for split in labels):
+        raise InputError(
+            f"it has the arrays {listed(keys[:12], 'and')}. Give each split one of images and one of labels, named as "
+            "in train_images and train_labels."
+        )
+    return {split: (images[split][0], labels[split][0]) for split in images if split in labels}
+
+
 def npz_listing(path: Path, group_column: str | None) -> Listing:
     """List a file with arrays such as `train_images` and `train_labels`, or `x` and `y`. Nothing is unpickled."""
     try:
@@ -179,20 +211,10 @@ def npz_listing(path: Path, group_column: str | None) -> Listing:
             size = sum(member.file_size for member in archive.infolist())
         if size > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2:
             raise InputError("its arrays would fill over half of the memory. Save the images as files.")
-        found: dict[str, list[list[str]]] = {}
         with np.load(path, allow_pickle=False) as arrays:
-            for key in arrays:
-                for side, known in enumerate((_IMAGE_WORDS, _LABEL_WORDS)):
-                    if known.intersection(words(key)) and not {"name", "names", "id", "ids"} & set(words(key)):
-                        found.setdefault(split_in(key)[0] or "train", [[], []])[side].append(key)
-            pairs = {split: keys for split, keys in found.items() if keys[1] or split == "train"}
-            if "train" not in pairs or any(len(side) != 1 for keys in pairs.values() for side in keys):
-                raise InputError(
-                    f"it has the arrays {listed(list(arrays)[:12], 'and')}. Give each split one of images and one of "
-                    "labels, named as in train_images and train_labels."
-                )
+            pairs = _array_pairs(list(arrays))
             splits = {}
-            for split, ((images,), (labels,)) in pairs.items():
+            for split, (images, labels) in pairs.items():
                 with located(path.name):
                     pair = _split((arrays[images], arrays[labels]))
                 groups = _group_arrays(arrays, split, len(pair.images), group_column)
@@ -200,14 +222,16 @@ def npz_listing(path: Path, group_column: str | None) -> Listing:
             if group_column and not is_none(group_column) and not splits["train"].groups:
                 raise InputError(f"group_column: it has no array {shown(group_column)} with a value for each image.")
             unused = len(arrays) - sum(2 + len(split.groups) for split in splits.values())
+    except InputError:
+        raise
     except (zipfile.BadZipFile, ValueError, EOFError) as error:
-        if isinstance(error, InputError):
-            raise
         cause = "it holds Python objects, which are never unpickled" if "pickle" in str(error) else str(error)[:200]
         raise InputError(f"it cannot be read as .npz ({cause}). Save plain arrays with numpy.savez.") from None
     with located(path.name):
         listing = array_listing(splits, path.parent)
-    listing.labels_from, listing.splits_from = pairs["train"][1][0], "the arrays' names" * (len(splits) > 1)
+    listing.labels_from = pairs["train"][1]
+    listing.splits_from = "the arrays' names" if len(splits) > 1 else ""
     listing.group_column = group_column
-    listing.left_out.update({"other arrays": unused} if unused else {})
+    if unused:
+        listing.left_out["other arrays"] = unused
     return listing

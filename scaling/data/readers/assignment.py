@@ -7,6 +7,7 @@ from scaling.data.options import option
 from scaling.data.readers.class_names import composed, one_spelling
 from scaling.data.readers.image_finder import ImageFinder
 from scaling.data.readers.label_tables import Entry, LabelTable
+from scaling.data.readers.names import SPLITS
 from scaling.data.readers.table_roles import one_to_one
 from scaling.errors import InputError, listed, shown
 
@@ -30,9 +31,10 @@ class Row:
 
 @dataclass
 class Assignment:
-    """`rows` cover the splits that tables speak of. The others are as their folders have them.
+    """`rows` cover the splits that tables mention. The others are as their folders have them.
 
     `from_folders` maps the names of class folders to labels, and leaves out those that are no classes.
+    `moved` says that a table puts some image in another split than its folders do.
     """
 
     rows: list[Row] = field(default_factory=list)
@@ -49,53 +51,60 @@ def _disagreement(path: str, first: LabelTable, second: LabelTable, what: str) -
 
 
 def _labels(tables: list[LabelTable], notes: list[str]) -> dict[str, tuple[tuple[str, ...], LabelTable]]:
-    """Return each image's labels. Several rows of one table add up."""
-    spelling = one_spelling(
-        Counter(x for table in tables for entry in table.entries for x in entry.labels or ()), notes
-    )
-    found: dict[str, tuple[tuple[str, ...], LabelTable]] = {}
+    """Return each image's labels, and the table that gives them. Several rows of one table add up."""
+    counts = Counter(label for table in tables for entry in table.entries for label in entry.labels or ())
+    spelling = one_spelling(counts, notes)
+    by_image: dict[str, tuple[tuple[str, ...], LabelTable]] = {}
     for table in tables:
-        own, repeats = dict[str, tuple[str, ...]](), 0
-        respelt = {
-            labels: tuple(map(spelling.__getitem__, labels or ())) for labels in {e.labels for e in table.entries}
-        }
-        for entry in (entry for entry in table.entries if entry.labels is not None):
-            if (earlier := own.get(entry.path)) is None:
-                own[entry.path] = respelt[entry.labels]
-            else:
-                own[entry.path], repeats = tuple(dict.fromkeys(earlier + respelt[entry.labels])), repeats + 1
-        if repeats:
+        entries = [entry for entry in table.entries if entry.labels is not None]
+        in_table: dict[str, tuple[str, ...]] = {}
+        for entry in entries:
+            labels = tuple([spelling[label] for label in entry.labels or ()])
+            if entry.path in in_table:
+                labels = tuple(dict.fromkeys(in_table[entry.path] + labels))
+            in_table[entry.path] = labels
+        if repeats := len(entries) - len(in_table):
             notes.append(
                 f"{repeats:,} rows of {table.path} name an image again, which counts once, with all its labels"
             )
-        for path, labels in own.items():
-            theirs, other = found.get(path, ((), table))
-            if labels and theirs and set(labels) != set(theirs):
-                raise _disagreement(path, other, table, "labels")
-            found[path] = (theirs, other) if theirs else (labels, table)
-    return found
+        for path, labels in in_table.items():
+            earlier, earlier_table = by_image.get(path, ((), table))
+            if not earlier:
+                by_image[path] = labels, table
+            elif labels and set(labels) != set(earlier):
+                raise _disagreement(path, earlier_table, table, "labels")
+    return by_image
+
+
+def _split_of(entry: Entry, table: LabelTable, table_splits: set[str | None], finder: ImageFinder) -> tuple[int, str]:
+    """Return how much weight a row's split has, and that split: by a column, its table's name, or its folders."""
+    if entry.split:
+        return 2, entry.split
+    by_folder = finder.split(entry.path)
+    # A train.csv often labels all the images, the held-out folders' too.
+    if table.split and (table.split != "train" or by_folder is None or by_folder in table_splits):
+        return 1, table.split
+    return 0, by_folder or "train"
 
 
 def _places(tables: list[LabelTable], finder: ImageFinder) -> dict[str, list[tuple[str, LabelTable, Entry]]]:
-    """Return each image's split: by a column, or else by its table's name, or else by its folders."""
-    found: dict[str, tuple[int, list[tuple[str, LabelTable, Entry]]]] = {}
-    named = {table.split for table in tables}
+    """Return each image's splits, with the table and the row that put it in each."""
+    places: dict[str, list[tuple[str, LabelTable, Entry]]] = {}
+    weights: dict[str, int] = {}
+    table_splits = {table.split for table in tables}
     for table in tables:
         for entry in table.entries:
-            own = finder.split(entry.path)
-            # A train.csv often labels all the images, the held-out folders' too.
-            by_name = None if table.split == "train" and own not in named else table.split
-            by_name = by_name or (table.split if own is None else None)
-            weight, split = (2, entry.split) if entry.split else (1, by_name) if by_name else (0, own or "train")
-            earlier, places = found.get(entry.path, (-1, []))
-            if weight > earlier:
-                found[entry.path] = weight, [(split, table, entry)]
-            elif weight == earlier and all(split != place[0] for place in places):
+            weight, split = _split_of(entry, table, table_splits, finder)
+            if weight > weights.get(entry.path, -1):
+                weights[entry.path] = weight
+                places[entry.path] = [(split, table, entry)]
+            elif weight == weights[entry.path] and all(split != earlier for earlier, _, _ in places[entry.path]):
                 # In two lists, or on two rows, it is the data's own leak, which is kept and reported.
-                if places[0][1] is not table and not (table.is_list and places[0][1].is_list):
-                    raise _disagreement(entry.path, places[0][1], table, "splits")
-                places.append((split, table, entry))
-    return {path: places for path, (_, places) in found.items()}
+                _, first_table, _ = places[entry.path][0]
+                if first_table is not table and not (table.is_list and first_table.is_list):
+                    raise _disagreement(entry.path, first_table, table, "splits")
+                places[entry.path].append((split, table, entry))
+    return places
 
 
 def _refuse_few(rows: list[Row], folders: dict[str, str], finder: ImageFinder) -> None:
@@ -116,47 +125,54 @@ def assign(
 ) -> Assignment:
     """`folders` has the class folder of each image that lies in one. `chosen` tables were named by the user."""
     notes += [note for table in tables for note in table.notes]
-    labels, rows = _labels(tables, notes), []
+    labels = _labels(tables, notes)
+    rows = []
     for path, places in _places(tables, finder).items():
-        known = labels.get(path)
-        for split, table, entry in places:
-            rows.append(Row(path, known[0] if known else (), split, table, entry, bool(known)))
+        image_labels = labels[path][0] if path in labels else ()
+        rows += [Row(path, image_labels, split, table, entry, path in labels) for split, table, entry in places]
+
+    # Where both a table and a folder label an image, they agree if they differ at most in what they call each class.
     both = [row for row in rows if row.labels and row.path in folders]
-    theirs, ours = [";".join(row.labels) for row in both], [composed(folders[row.path]) for row in both]
-    agree = one_to_one(theirs, ours) and all(len(row.labels) == 1 for row in both)
-    by_folder = [finder.split(row.path) or "train" for row in rows]
-    moved = by_folder != [row.split for row in rows]
+    table_labels = [";".join(row.labels) for row in both]
+    folder_labels = [composed(folders[row.path]) for row in both]
+    agree = one_to_one(table_labels, folder_labels) and all(len(row.labels) == 1 for row in both)
+    folder_splits = [finder.split(row.path) or "train" for row in rows]
+    moved = folder_splits != [row.split for row in rows]
     is_list = any(table.is_list and table.split in ("train", None) for table in tables)
     names = {name: composed(name) for name in set(folders.values())}
     if not agree and not (chosen or is_list):
         _refuse_few(rows, folders, finder)
     if both and (is_list or not agree):
         # The table's labels are the classes. A split that it leaves out keeps its folders where they match.
-        matched = dict(zip(ours, theirs, strict=True)) if agree else {x: x for row in rows for x in row.labels}
+        matched = (
+            dict(zip(folder_labels, table_labels, strict=True))
+            if agree
+            else {label: label for row in rows for label in row.labels}
+        )
         has_train = any(row.split == "train" for row in rows)
-        names = {name: matched[own] for name, own in names.items() if own in matched} if has_train else names
+        names = {name: matched[label] for name, label in names.items() if label in matched} if has_train else names
     else:
-        to_folder = dict(zip(theirs, ours, strict=True))
+        to_folder = dict(zip(table_labels, folder_labels, strict=True))
         for row in rows:
             row.labels = tuple(to_folder.get(label, label) for label in row.labels)
-    for row in (row for row in rows if row.path not in labels and row.path in folders):
-        row.labels = (names[folders[row.path]],) if folders[row.path] in names else ()
+    for row in rows:
+        if not row.labelled_by_table and row.path in folders and folders[row.path] in names:
+            row.labels = (names[folders[row.path]],)
 
     grouped = any(table.group_columns for table in tables)
-    if agree and not (moved or is_list or chosen):
-        if not grouped:
-            # The tables only repeat the folders, which may hold more.
-            by_folder = [split for split, row in zip(by_folder, rows, strict=True) if row.path not in folders]
-            rows = [row for row in rows if row.path not in folders]
-        closed = set[str]()
-    else:
+    # A split that the tables define takes no further images from its folders.
+    closed: set[str] = set()
+    if not agree or moved or is_list or chosen:
         closed = {row.split for row in rows}
-    spoken_of = {row.split for row in rows} | set(by_folder)
-    spoken_of |= {"train", "val", "test"} if grouped else set()
+    elif not grouped:
+        # The tables only repeat the folders, which may hold more.
+        folder_splits = [split for split, row in zip(folder_splits, rows, strict=True) if row.path not in folders]
+        rows = [row for row in rows if row.path not in folders]
+    covered = set(SPLITS) if grouped else {row.split for row in rows} | set(folder_splits)
     taken = {row.path for row in rows}
     rows += [
         Row(path, (names[name],), split)
         for path, name in folders.items()
-        if path not in taken and name in names and (split := finder.split(path) or "train") in spoken_of - closed
+        if path not in taken and name in names and (split := finder.split(path) or "train") in covered - closed
     ]
     return Assignment(rows, names, agree and not (is_list and both), moved)

@@ -5,7 +5,8 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from scaling.errors import InputError, listed, shown, suggestion
+from scaling.data.readers.file_tree import FileTree
+from scaling.errors import InputError, listed, located, shown, suggestion
 
 MAX_CLASSES = 1_000_000
 NUMBER = re.compile(r"-?\d{1,9}(?:\.0+)?")
@@ -42,7 +43,7 @@ def one_spelling(counts: Counter[str], notes: list[str]) -> dict[str, str]:
     for names in groups:
         spelling |= dict.fromkeys(names, max(names, key=counts.__getitem__))
     if typed := [names for names in groups if len(set(map(composed, names))) > 1]:
-        more = f", and likewise {len(typed) - 1} others" * (len(typed) > 1)
+        more = f", and likewise {len(typed) - 1} others" if len(typed) > 1 else ""
         notes.append(f"the labels {listed(map(shown, typed[0]), 'and')} are taken for one class{more}")
     return spelling
 
@@ -50,20 +51,22 @@ def one_spelling(counts: Counter[str], notes: list[str]) -> dict[str, str]:
 def class_number(numbers: dict[str, int], name: str, place: object) -> int:
     if (number := numbers.get(composed(name))) is None:
         close = suggestion(name, list(numbers)[:5000])
+        hint = f"{close} " if close.startswith("Did") else ""
         raise InputError(
             f"{place}: the class {shown(name)} is not among the {len(numbers)} training classes. "
-            f"{close + ' ' if close.startswith('Did') else ''}Correct its spelling, add it to the training split, or "
-            "remove it."
+            f"{hint}Correct its spelling, add it to the training split, or remove it."
         )
     return number
 
 
-def names_in(text: str) -> dict[int, str]:
+def read_class_names(files: FileTree, path: str) -> dict[int, str]:
     """Read a `classes.txt`: one name a line, numbered from 0 unless each follows a number of its own."""
+    with located(path):
+        text = files.text(path)
     lines = [composed(line.strip()) for line in text.splitlines() if line.strip(" \t,;")]
     matches = [match for line in lines if (match := re.fullmatch(r"(\d{1,9})\s*[\s:,;]\s*(.+)", line))]
-    own = [int(match[1]) for match in matches]
-    if len(own) == len(lines) and own in (list(range(len(own))), list(range(1, len(own) + 1))):
+    numbers = [int(match[1]) for match in matches]
+    if len(numbers) == len(lines) and numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1))):
         return {int(match[1]): match[2] for match in matches}
     return dict(enumerate(lines))
 

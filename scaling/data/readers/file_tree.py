@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from scaling.data.readers.listing import Sample
 from scaling.data.transforms.images import MAX_FILE_BYTES, SUFFIXES, is_hidden
+from scaling.delimited import decode
 from scaling.errors import InputError
 
 MAX_DEPTH = 16
@@ -43,9 +44,9 @@ class Folder:
 
     def paths(self) -> list[str]:
         """Return all images below, ordered by name at each level, whatever the order in which a disk lists them."""
-        found = [self.prefix + name for name in self.images]
-        found += [path for folder in self.folders for path in folder.paths()]
-        return sorted(found, key=lambda path: path.split("/")) if self.images and self.filled else found
+        paths = [self.prefix + name for name in self.images]
+        paths += [path for folder in self.folders for path in folder.paths()]
+        return sorted(paths, key=lambda path: path.split("/")) if self.images and self.filled else paths
 
     def other_paths(self) -> list[str]:
         return [folder.prefix + name for folder in self.walk() for name in folder.others]
@@ -56,17 +57,17 @@ class Folder:
 
 
 def _scan(path: str, name: str, prefix: str, above: tuple[tuple[int, int], ...]) -> Folder:
-    folder, state = Folder(name, prefix), os.stat(path)  # noqa: PTH116
+    folder = Folder(name, prefix)
+    state = os.stat(path)  # noqa: PTH116
     # A link may lead back to a folder above it.
     if (identity := (state.st_dev, state.st_ino)) in above:
         return folder
     if len(above) > MAX_DEPTH:
         raise InputError(f"{prefix} is more than {MAX_DEPTH} folders deep. Give a folder that is nearer to the images.")
-    files, folders = list[str](), list[str]()
-    with os.scandir(path) as found:
-        for entry in found:
-            if not is_hidden(entry.name) and entry.name != "lost+found":
-                (folders if entry.is_dir() else files).append(entry.name)
+    with os.scandir(path) as listing:
+        entries = [entry for entry in listing if not is_hidden(entry.name) and entry.name != "lost+found"]
+    files = [entry.name for entry in entries if not entry.is_dir()]
+    folders = [entry.name for entry in entries if entry.is_dir()]
     if not (above and any(marker in files for marker in _OUR_MARKERS)):
         folder.add(files)
         folder.folders = [_scan(f"{path}/{sub}", sub, f"{prefix}{sub}/", (*above, identity)) for sub in sorted(folders)]
@@ -96,7 +97,7 @@ class FileTree:
     def text(self, path: str) -> str:
         if (content := self._read(path, MAX_TABLE_BYTES)) is None:
             raise InputError(f"{path} is larger than the limit of {MAX_TABLE_BYTES // 10**9} GB. Cut it in several.")
-        return content.decode("utf-8-sig")
+        return decode(content)
 
     def sample(self, path: str, labels: tuple[int, ...]) -> Sample:
         return Sample(path, labels, path, path=path)
@@ -117,15 +118,18 @@ class ZipTree(FileTree):
     def __init__(self, path: Path) -> None:
         super().__init__(path.parent)
         self._key = path, path.stat().st_mtime_ns
-        members = (member for member in _archive(*self._key, os.getpid()).infolist() if not member.is_dir())
-        named = ((PurePosixPath(member.filename.replace("\\", "/").lstrip("/")).parts, member) for member in members)
-        self._members = {"/".join(parts): member for parts, member in named if not any(map(is_hidden, parts))}
+        self._members = {}
+        for member in _archive(*self._key, os.getpid()).infolist():
+            parts = PurePosixPath(member.filename.replace("\\", "/").lstrip("/")).parts
+            if not member.is_dir() and not any(map(is_hidden, parts)):
+                self._members["/".join(parts)] = member
         self.top = self._folder(path.stem, "", list(self._members))
 
     def _folder(self, name: str, prefix: str, paths: list[str]) -> Folder:
         if prefix.count("/") > MAX_DEPTH:
             raise InputError(f"{prefix} is more than {MAX_DEPTH} folders deep. Zip a folder nearer to the images.")
-        folder, below = Folder(name, prefix), dict[str, list[str]]()
+        folder = Folder(name, prefix)
+        below: dict[str, list[str]] = {}
         for head, slash, rest in (path.partition("/") for path in paths):
             below.setdefault(head if slash else "", []).append(rest or head)
         folder.add(below.pop("", []))

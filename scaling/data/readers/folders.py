@@ -23,6 +23,10 @@ class Place:
     split: str | None
     label: str | None
 
+    @property
+    def is_training(self) -> bool:
+        return self.split in ("train", None)
+
 
 @dataclass
 class Tree:
@@ -37,6 +41,11 @@ def _stem(path: str) -> str:
     return path.rpartition("/")[2].rpartition(".")[0]
 
 
+def _masked_stem(path: str) -> str:
+    """Return the stem of the image that a mask is named after."""
+    return _MASK_ENDING.sub("", _stem(path))
+
+
 def _holds_masks(folder: Folder, parent: Folder) -> bool:
     """A class may be called `mask` too, so they must lie beside their images, or be named after them."""
     if not is_masks(folder.name):
@@ -47,43 +56,48 @@ def _holds_masks(folder: Folder, parent: Folder) -> bool:
     if folder.name.lower() == "mask" and not folder.filled:
         return False
     stems = {_stem(path) for other in siblings for path in other.paths()}
-    own = [_MASK_ENDING.sub("", _stem(path)) for path in folder.paths()]
+    mask_stems = [_masked_stem(path) for path in folder.paths()]
     # Where every class numbers its files from 0, names say nothing.
-    distinct = bool(folder.filled) or not all(map(str.isdecimal, own))
-    return distinct and sum(stem in stems for stem in own) >= 0.9 * len(own)
+    distinct = bool(folder.filled) or not all(map(str.isdecimal, mask_stems))
+    return distinct and sum(stem in stems for stem in mask_stems) >= 0.9 * len(mask_stems)
 
 
 def remove_masks(folder: Folder) -> list[str]:
     """Take the segmentation masks out of a tree, and return them."""
     masks = [sub for sub in folder.filled if _holds_masks(sub, folder)]
-    found = [path for sub in masks for path in sub.paths()]
+    removed = [path for sub in masks for path in sub.paths()]
     for inner in (inner for sub in masks for inner in sub.walk()):
         inner.images = []
     if re.search("[ _.-](mask|seg|gt)", "/".join(folder.images).lower()):
         stems = set(map(_stem, folder.images))
-        named = {name for name in folder.images if _stem(name) != _MASK_ENDING.sub("", _stem(name)) in stems}
+        named = {name for name in folder.images if _MASK_ENDING.search(_stem(name)) and _masked_stem(name) in stems}
         folder.images = [name for name in folder.images if name not in named]
-        found += [folder.prefix + name for name in sorted(named)]
-    return found + [path for sub in folder.folders for path in remove_masks(sub)]
+        removed += [folder.prefix + name for name in sorted(named)]
+    return removed + [path for sub in folder.folders for path in remove_masks(sub)]
 
 
 def _split_folders(folders: list[Folder]) -> dict[Folder, str]:
     """Return those of some sibling folders that are splits. `train` among other classes is the railway's."""
     named = {folder: split_in(folder.name) for folder in folders}
-    for rest in sorted({rest for split, rest in named.values() if split}, key=lambda rest: (len(rest), rest)):
-        found = {folder: split for folder, (split, others) in named.items() if split and others == rest}
+    for other_words in sorted(
+        {other_words for split, other_words in named.values() if split},
+        key=lambda other_words: (len(other_words), other_words),
+    ):
+        splits = {folder: split for folder, (split, others) in named.items() if split and others == other_words}
         # Beside train, a train_extra or a train2 is something else.
-        usual = {split_named(folder.name) for folder in found}
-        found = {folder: split for folder, split in found.items() if split_named(folder.name) or split not in usual}
-        others = {folder.name for folder in folders if folder not in found}
-        if "train" in found.values() and len(set(found.values())) > 1:
-            return found
-        if rest:
+        usual = {split_named(folder.name) for folder in splits}
+        splits = {folder: split for folder, split in splits.items() if split_named(folder.name) or split not in usual}
+        others = {folder.name for folder in folders if folder not in splits}
+        if "train" in splits.values() and len(set(splits.values())) > 1:
+            return splits
+        if other_words:
             continue
         if not others or all(map(is_storage, others)):
-            return found
-        if all(len(f.filled) > 1 if split == "train" else _names(f) & others for f, split in found.items()):
-            return found
+            return splits
+        if all(
+            len(folder.filled) > 1 if split == "train" else _names(folder) & others for folder, split in splits.items()
+        ):
+            return splits
     return {}
 
 
@@ -98,6 +112,19 @@ def _inner_names(folders: list[Folder]) -> list[str]:
     are_splits = any(_split_folders(folder.filled) for folder in folders)
     could_be = len(names) > 1 and recur and not (are_storage(names) or are_splits)
     return names if could_be and not any(folder.images for folder in folders) else []
+
+
+def _rival_classes(folders: list[Folder]) -> list[str]:
+    """Return the names below some folders, if those could be the classes as well as the folders could."""
+    inner = [_names(folder) for folder in folders]
+    names = sorted(set.intersection(*inner))
+    mostly_shared = len(folders) > 1 and len(names) > max(1, max(map(len, inner)) / 2) and not are_storage(names)
+    if not mostly_shared:
+        # As in alice/sick and bob/healthy, where most hold just one.
+        names = _inner_names(folders) if sum(map(len, inner)) <= 1.5 * len(inner) else []
+    if not names or any(folder.images for folder in folders) or _split_folders(folders[0].filled):
+        return []
+    return names if are_ids([folder.name for folder in folders]) or not are_ids(names) else []
 
 
 def _are_groups_above_classes(folders: list[Folder]) -> bool:
@@ -129,17 +156,20 @@ def _innermost_groups(folder: Folder) -> list[Folder]:
     return folders
 
 
-def _only_own(folder: Folder) -> Folder:
+def _without_subfolders(folder: Folder) -> Folder:
     return replace(folder, folders=[])
 
 
 class _Reader:
     def __init__(self, class_depth: int | None) -> None:
-        self.tree, self.class_depth = Tree(), class_depth
+        self.tree = Tree()
+        self.class_depth = class_depth
         self._classes_below_groups: set[str] = set()
 
     def _set_aside(self, parent: Folder, folders: list[Folder], split: str | None) -> None:
-        self.tree.beside += [Place(each, split, None) for each in (_only_own(parent), *folders) if each.count]
+        self.tree.beside += [
+            Place(folder, split, None) for folder in (_without_subfolders(parent), *folders) if folder.count
+        ]
 
     def _refuse(self, problem: str) -> None:
         # Kept for later, since a table of labels would settle it.
@@ -154,10 +184,10 @@ class _Reader:
         elif groups := self._groups_above_classes(folder, depth):
             self._read_groups(folder, groups, split)
         elif self._are_wrappers(folder, split):
-            storing = any(len(sub.filled) > 1 for sub in folders)
-            (self.tree.beside if storing else self.tree.places).extend(
-                [Place(_only_own(folder), split, None)] * bool(folder.images)
-            )
+            if any(len(sub.filled) > 1 for sub in folders):
+                self._set_aside(folder, [], split)
+            elif folder.images:
+                self.tree.places.append(Place(_without_subfolders(folder), split, None))
             for sub in folders:
                 self.read(sub, split, depth)
         elif len(stores := [sub for sub in folders if is_storage(sub.name) and len(sub.filled) > 1]) == 1:
@@ -169,7 +199,8 @@ class _Reader:
     def _groups_above_classes(self, folder: Folder, depth: int) -> list[Folder]:
         if self.class_depth:
             return folder.filled if depth + 1 == self.class_depth and _inner_names(folder.filled) else []
-        folders, classes = _innermost_groups(folder), self._classes_below_groups
+        folders = _innermost_groups(folder)
+        classes = self._classes_below_groups
         # A held-out split may have too few patients to show it, and follows the training split.
         as_in_training = all(sub.name not in classes and sub.filled and _names(sub) <= classes for sub in folders)
         return folders if as_in_training or _are_groups_above_classes(folders) else []
@@ -211,34 +242,24 @@ class _Reader:
             for sub in folders:
                 self.read(sub, split, depth + 1)
             return
-        inner, where = [_names(sub) for sub in folders], folder.prefix or "the folder"
-        shared = sorted(set.intersection(*inner))
-        alike = len(folders) > 1 and len(shared) > max(1, max(map(len, inner)) / 2) and not are_storage(shared)
-        if not alike and (shared := _inner_names(folders)):
-            # As in alice/sick and bob/healthy: most hold just one.
-            alike = 2 * sum(map(len, inner)) <= 3 * len(inner)
-        if (
-            alike
-            and (are_ids([sub.name for sub in folders]) or not are_ids(shared))
-            and not (self.class_depth or any(sub.images for sub in folders))
-            and not _split_folders(folders[0].filled)
-        ):
+        if not self.class_depth and (inner := _rival_classes(folders)):
             self._refuse(
-                f"in {where}, the classes could be {listed([sub.name for sub in folders[:3]], 'and')}, or "
-                f"{listed(shared[:3], 'and')}, which lie in those. Pass {option('class_depth', 1)} for the "
-                "first, or 2 for the second, or give just one of the folders."
+                f"in {folder.prefix or 'the folder'}, the classes could be "
+                f"{listed([sub.name for sub in folders[:3]], 'and')}, or {listed(inner[:3], 'and')}, which lie in "
+                f"those. Pass {option('class_depth', 1)} for the first, or 2 for the second, or give just one of the "
+                "folders."
             )
         for sub in folders:
             splits = _split_folders(sub.filled) if split is None else {}
-            if any(len(_names(each)) > 1 and not are_storage(sorted(_names(each))) for each in splits):
+            if not splits:
+                self.tree.places.append(Place(sub, split, sub.name))
+                continue
+            if any(len(part.filled) > 1 and not are_storage(sorted(_names(part))) for part in splits):
                 self._refuse(
                     f"{sub.prefix} is a whole data set, with splits and classes. Give that folder, or another."
                 )
-            self.tree.places += [Place(each, splits[each], sub.name) for each in splits] or [
-                Place(sub, split, sub.name)
-            ]
-            if splits:
-                self._set_aside(sub, [each for each in sub.filled if each not in splits], None)
+            self.tree.places += [Place(part, splits[part], sub.name) for part in splits]
+            self._set_aside(sub, [part for part in sub.filled if part not in splits], None)
 
 
 def read_tree(top: Folder, class_depth: int | None) -> Tree:

@@ -2,7 +2,9 @@
 
 import posixpath
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cache, cached_property
+from typing import TypeVar
 
 from scaling.data.readers.class_names import composed
 from scaling.data.readers.file_tree import FileTree, Folder
@@ -11,6 +13,15 @@ from scaling.data.transforms.images import SUFFIXES
 
 # A table may still have the name of the scan that an image was made from.
 _SUFFIXES = (*SUFFIXES, ".dcm")
+
+_Candidate = TypeVar("_Candidate")
+
+
+def preferred(candidates: list[_Candidate], *preferences: Callable[[_Candidate], object]) -> list[_Candidate]:
+    """Keep the candidates that meet each preference in turn, passing over any that none meets."""
+    for preference in preferences:
+        candidates = list(filter(preference, candidates)) or candidates
+    return candidates
 
 
 def _bare(path: str) -> str:
@@ -21,13 +32,13 @@ def _bare(path: str) -> str:
 def _key(path: str) -> str:
     stem = _bare(path.rpartition("/")[2])
     # A spreadsheet drops the zeros in front of a number.
-    return stem.lstrip("0") or "0" if stem.isdecimal() else stem.lower()
+    return (stem.lstrip("0") or "0") if stem.isdecimal() else stem.lower()
 
 
 def _folders_agree(cell: str, path: str) -> bool:
     """Tell whether one's folders end with the other's, as where a table was written on another machine."""
-    ours, theirs = (f"/{composed(each).lower().lstrip('/')}".rpartition("/")[0] for each in (path, cell))
-    return ours.endswith(theirs) or theirs.endswith(ours)
+    path_folders, cell_folders = (f"/{composed(text).lower().lstrip('/')}".rpartition("/")[0] for text in (path, cell))
+    return path_folders.endswith(cell_folders) or cell_folders.endswith(path_folders)
 
 
 def _folder_key(folder: str) -> str:
@@ -47,7 +58,9 @@ class ImageFinder:
     """`splits` gives the split of each image whose folders name one. Only its whole path finds one of the `masks`."""
 
     def __init__(self, files: FileTree, splits: dict[str, str], masks: list[str]) -> None:
-        self.files, self._splits, self._masks = files, splits, masks
+        self.files = files
+        self._splits = splits
+        self._masks = masks
 
     @cached_property
     def _known(self) -> set[str] | None:
@@ -55,35 +68,36 @@ class ImageFinder:
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
+        index = defaultdict(list)
         remove_masks(self.files.top)
         for path in self.files.top.paths():
-            found[_key(path)].append(path)
-        return found
+            index[_key(path)].append(path)
+        return index
 
     @cached_property
     def _by_folder_and_key(self) -> dict[str, list[str]]:
         """Each of a thousand classes may have a 1.jpg."""
-        found, folder_key = defaultdict(list), cache(_folder_key)
+        index = defaultdict(list)
+        folder_key = cache(_folder_key)
         for key, paths in self._by_key.items():
             for path in paths:
-                found[f"{folder_key(path.rpartition('/')[0])}/{key}"].append(path)
-        return found
+                index[f"{folder_key(path.rpartition('/')[0])}/{key}"].append(path)
+        return index
 
     @cached_property
     def _innermost(self) -> dict[str, list[Folder]]:
-        found = defaultdict(list)
+        index = defaultdict(list)
         for folder in (folder for folder in self.files.top.walk() if folder.prefix and folder.images):
-            found[_with_folder(folder.prefix[:-1])].append(folder)
-            found[_key(folder.name)].append(folder)
-        return found
+            index[_with_folder(folder.prefix[:-1])].append(folder)
+            index[_key(folder.name)].append(folder)
+        return index
 
     def inside(self, cell: str) -> list[str]:
         """Return the images in the one folder that a cell names, such as a patient's."""
         cell = cell.rstrip("/")
-        found = self._innermost.get(_with_folder(cell) if "/" in cell else _key(cell), [])
-        found = [folder for folder in found if "/" not in cell or _folders_agree(cell, folder.prefix[:-1])]
-        return [found[0].prefix + name for name in found[0].images] if len(found) == 1 else []
+        folders = self._innermost.get(_with_folder(cell) if "/" in cell else _key(cell), [])
+        folders = [folder for folder in folders if "/" not in cell or _folders_agree(cell, folder.prefix[:-1])]
+        return [folders[0].prefix + name for name in folders[0].images] if len(folders) == 1 else []
 
     @cached_property
     def _splits_share_names(self) -> bool:
@@ -104,29 +118,32 @@ class ImageFinder:
                 return path
         return None
 
+    def _in_its_folder(self, cell: str) -> list[str]:
+        """Return the images that a cell with folders in it could mean."""
+        index = self._by_folder_and_key
+        paths = index.get(_with_folder(cell)) or index.get(f"/{_key(cell)}", [])
+        # An absolute path from another machine may share only its last folder with ours.
+        if len(paths) == 1 and cell.startswith("/") and split_in_path(paths[0]) == split_in_path(cell):
+            return paths
+        return [path for path in paths if _folders_agree(cell, path)]
+
     def search(self, cell: str, folder: str, split: str | None) -> list[str]:
         """Return the images that a cell of a table in `folder` could mean, on a row of some split."""
         if path := self.directly(cell, folder):
             return [path]
-        found = self._by_key.get(_key(cell), [])
-        if "/" in cell:
-            found = found and (
-                self._by_folder_and_key.get(_with_folder(cell)) or self._by_folder_and_key.get(f"/{_key(cell)}", [])
-            )
-            alike = [path for path in found if cell.startswith("/") and split_in_path(path) == split_in_path(cell)]
-            found = [path for path in found if _folders_agree(cell, path)] or alike * (len(found) == 1)
+        paths = self._by_key.get(_key(cell), [])
+        if paths and "/" in cell:
+            paths = self._in_its_folder(cell)
         elif split and self._splits_share_names:
-            # An image that is missing from train/ is not the one of its name in test/.
-            found = [path for path in found if self.split(path) in (split, None)] or (
-                [path for path in found if self.split(path) == "train"] if split == "val" else []
-            )
-        if len(found) < 2:
-            return found
-        name = composed(cell.rpartition("/")[2])
-        for better in (
+            # An image that is missing from train/ is not the one of its name in test/. But val is often cut from train.
+            in_split = [path for path in paths if self.split(path) in (split, None)]
+            paths = in_split or [path for path in paths if split == "val" and self.split(path) == "train"]
+        if len(paths) < 2:
+            return paths
+        name = "/" + composed(cell.rpartition("/")[2])
+        return preferred(
+            paths,
             lambda path: path.startswith(folder),
             lambda path: self.split(path) == split,
-            lambda path: f"/{composed(path)}".endswith(f"/{name}") or f"/{_bare(path)}".endswith(f"/{name}"),
-        ):
-            found = list(filter(better, found)) or found
-        return found
+            lambda path: f"/{composed(path)}".endswith(name) or f"/{_bare(path)}".endswith(name),
+        )

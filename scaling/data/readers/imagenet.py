@@ -4,11 +4,13 @@ from pathlib import PurePosixPath
 
 from scaling.data.readers.file_tree import FileTree, ZipTree
 from scaling.data.readers.label_tables import Entry, LabelTable
-from scaling.errors import InputError
+from scaling.errors import InputError, located
 
-KAGGLE_IMAGES, KAGGLE_LABELS = "ILSVRC/Data/CLS-LOC", "LOC_val_solution.csv"
+KAGGLE_IMAGES = "ILSVRC/Data/CLS-LOC"
+KAGGLE_LABELS = "LOC_val_solution.csv"
 _DEVKIT = "ILSVRC2012_validation_ground_truth.txt"
 _IN_ORDER = (_DEVKIT, "imagenet_2012_validation_synset_labels.txt")
+_MAY_BE_IN_ORDER = ("val_labels.txt", "val.txt", "test_labels.txt", "test.txt")
 
 
 def _devkit_synsets(files: FileTree, labels: str) -> dict[str, str]:
@@ -27,21 +29,18 @@ def is_imagenets(path: str) -> bool:
 
 def is_in_order(path: str) -> bool:
     """Tell a file that names no images, and has a class on each line in their order."""
-    return is_imagenets(path) or PurePosixPath(path).name.lower() in (
-        "val_labels.txt",
-        "val.txt",
-        "test_labels.txt",
-        "test.txt",
-    )
+    return is_imagenets(path) or PurePosixPath(path).name.lower() in _MAY_BE_IN_ORDER
 
 
 def labels_in_order(files: FileTree, path: str, split: str, images: list[str]) -> LabelTable:
-    lines = [(number, line.strip()) for number, line in enumerate(files.text(path).splitlines(), 1) if line.strip()]
+    with located(path):
+        text = files.text(path)
+    lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
     if len(lines) != len(images):
         raise InputError(f"{path} has {len(lines)} labels for {len(images)} images. Restore the missing ones.")
     synsets = _devkit_synsets(files, path) if path.endswith(_DEVKIT) else {}
     entries = [
-        Entry(image, (synsets.get(name, name),), None, (), line, 0)
+        Entry(image, (synsets.get(name, name),), None, (), line)
         for image, (line, name) in zip(images, lines, strict=True)
     ]
     return LabelTable(path, split, len(lines), False, entries)

@@ -12,18 +12,18 @@ from scaling.errors import InputError, shown
 
 MINUS_ONE = {"-1", "-1.0", "-1.00"}
 # The keys that hold labels, or lead to them, in the JSON of Label Studio, VIA and their kin. The first present counts.
-_LABEL_KEYS = (
-    *("choices", "choice", "labels", "label", "classes", "class", "class_name", "category", "categories", "tags"),
-    *("taxonomy", "rectanglelabels", "polygonlabels", "brushlabels", "result", "value", "name"),
-)
+_LABEL_KEYS = ["choices", "choice", "labels", "label", "classes", "class", "class_name", "category", "categories"]
+_LABEL_KEYS += ["tags", "taxonomy", "rectanglelabels", "polygonlabels", "brushlabels", "result", "value", "name"]
 # Longer cells are no list of labels, and Python's parser is not made for them.
 _LONGEST_LITERAL = 10_000
 
 
 def _separator(cells: set[str], column: str, wanted: str | None) -> str:
     """Return the pattern that divides a cell's labels. Spaces and commas do so only where the labels show it."""
+    if is_none(wanted):
+        return "(?!)"  # This matches nowhere.
     if wanted:
-        return "(?!)" if is_none(wanted) else r"\s+" if wanted.lower() == "space" else re.escape(wanted)
+        return r"\s+" if wanted.lower() == "space" else re.escape(wanted)
     pieces = {piece.strip() for cell in cells for piece in re.split("[;|]", cell)} - {""}
     for mark, name in ((r"\s*,\s*", ","), (r"[\s,]+", "space")):
         several = {piece: parts for piece in pieces if len(parts := re.split(mark, piece)) > 1}
@@ -31,7 +31,8 @@ def _separator(cells: set[str], column: str, wanted: str | None) -> str:
         if several and (tokens <= pieces or all(map(NUMBER.fullmatch, tokens))):
             return f"[;|]|{mark}"
         made_of_others = [piece for piece, parts in several.items() if pieces.issuperset(parts)]
-        recombined = len(several) > len(tokens) and column.lower().endswith("s") and not column.lower().endswith("ss")
+        is_plural = column.lower().endswith("s") and not column.lower().endswith("ss")
+        recombined = is_plural and len(several) > len(tokens)
         if len(made_of_others) > len(several) / 10 or recombined:
             raise InputError(
                 f"{shown(min(made_of_others or several))} could be one class or several. Pass "

@@ -87,7 +87,7 @@ def rows_to_use(
         return _chosen_rows(columns, choice), ""
     label_names = ",".join(columns.names[place] for place in roles.labels)
     has_repeats = len(set(images)) < len(images)
-    others = [place for place in columns.free if place not in (*roles.labels, roles.names)]
+    others = [place for place in columns.free if place not in roles.labels and place != roles.names]
     others = [place for place in others if len(set(columns.cells(place))) > 1]
     # The column that names the source comes before the confidence that only goes with it.
     for place in sorted(others, key=lambda place: not _CONFIDENCE_WORDS.isdisjoint(words(columns.names[place]))):
@@ -104,7 +104,9 @@ def rows_to_use(
             kept = shown(cells[from_a_model.index(False)])
             note = f"only the rows whose {name} is {kept} are used: the other {sum(from_a_model):,} are no true labels"
             return [not mark for mark in from_a_model], note
-    for place in others if has_repeats else ():
+    if not has_repeats:
+        return None, ""
+    for place in others:
         name = columns.names[place]
         cells = columns.cells(place)
         if _SOURCE_WORDS.intersection(words(name)) and (disputed := _disagreements(images, labels, cells)):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+# Every source's fingerprint depends on this.
 _FILES_PER_PART = 4096
 
 
@@ -42,7 +43,7 @@ class Listing:
     """A source's parts by split. Without `classes`, they are numbered up to the highest label.
 
     `labels_from` and `splits_from` end the words "classes from" and "split by". `left_out` counts files by kind,
-    and `missing` names those that a table lists in vain, with the cause. `doubts` stop a run until the user overrules
+    and `missing` names those that a table lists but are absent, with why. `doubts` stop a run until the user overrules
     them. `raw_side` is set where the samples are square `pixels`, and `group_column` is the user's option.
     """
 

@@ -22,8 +22,8 @@ _JOINED = re.compile(r"^(train|training|test|testing|val|valid|validation)(?=(se
 @lru_cache(maxsize=4096)
 def words(name: str) -> tuple[str, ...]:
     """Return the words of a name, without its numbers: `trainImages_2` has train and images."""
-    found = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\dA-Za-z_]+", name[:300])
-    return tuple(part for word in found for part in _JOINED.sub(r"\1 ", word.lower()).split())
+    parts = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\dA-Za-z_]+", name[:300])
+    return tuple(part for word in parts for part in _JOINED.sub(r"\1 ", word.lower()).split())
 
 
 def split_named(name: str) -> str | None:
@@ -36,7 +36,8 @@ def split_in(name: str) -> tuple[str | None, tuple[str, ...]]:
     known = _SPLIT_WORDS | _OTHER_SPLIT_WORDS
     parts = " ".join(words(name)).replace("train val", "trainval").replace("hold out", "holdout").split()
     splits = {known[word] for word in parts if word in known}
-    return splits.pop() if len(splits) == 1 else None, tuple(w for w in parts if w not in known and w not in _FILLERS)
+    others = tuple(word for word in parts if word not in known and word not in _FILLERS)
+    return (splits.pop() if len(splits) == 1 else None), others
 
 
 def plain_split(name: str) -> str | None:
@@ -48,9 +49,9 @@ def plain_split(name: str) -> str | None:
 def split_of(path: PurePath) -> str | None:
     """Return the split that a file's name shows, or else its folders' names: `data/validation-00001.parquet` is val."""
     for part in reversed(path.parts):
-        found = {split for word in re.findall(r"[a-z]+", part.lower()) if (split := split_named(word))}
-        if len(found) == 1:
-            return found.pop()
+        splits = {split for word in re.findall(r"[a-z]+", part.lower()) if (split := split_named(word))}
+        if len(splits) == 1:
+            return splits.pop()
     return None
 
 

@@ -57,22 +57,25 @@ def _classes(files: list[Path], label_columns: tuple[str, ...]) -> list[str] | N
             if "names" in feature:
                 return list(map(str, feature["names"]))
             for batch in file.iter_batches(columns=[column], use_threads=False):
-                found = {name for label in batch[0].to_pylist() for name in _as_list(label)}
-                if any(not isinstance(name, str) for name in found):
+                labels = {name for label in batch[0].to_pylist() for name in _as_list(label)}
+                if any(not isinstance(name, str) for name in labels):
                     return None
-                names |= found
+                names |= labels
     return sorted_classes(names)
 
 
-def _wanted(options: DataOptions) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    images, labels = options.image_column, options.label_column
-    return (images,) if images else _IMAGE_COLUMNS, (labels,) if labels else _LABEL_COLUMNS
+def _image_columns(options: DataOptions) -> tuple[str, ...]:
+    return (options.image_column,) if options.image_column else _IMAGE_COLUMNS
+
+
+def _label_columns(options: DataOptions) -> tuple[str, ...]:
+    return (options.label_column,) if options.label_column else _LABEL_COLUMNS
 
 
 def _group_columns(file: pq.ParquetFile, options: DataOptions) -> list[str]:
     if options.group_column:
         return [] if is_none(options.group_column) else list(filter(None, [_column(file, (options.group_column,))]))
-    label = _column(file, _wanted(options)[1])
+    label = _column(file, _label_columns(options))
     return [name for name in file.schema_arrow.names if group_rank(name) is not None and name != label]
 
 
@@ -80,25 +83,27 @@ def _samples(
     root: Path, path: Path, numbers: dict[str, int], options: DataOptions, keep: list[bool] | None
 ) -> Iterator[Sample]:
     with _opened(path) as file:
-        images, labels = (_column(file, choices) for choices in _wanted(options))
-        if images is None:
+        image_column = _column(file, _image_columns(options))
+        if image_column is None:
             raise InputError(f"{path} has no image column. Name it, as in {option('image_column', 'NAME')}.")
-        groups, file_name = _group_columns(file, options), _column(file, _PATH_COLUMNS)
-        columns = list(dict.fromkeys(filter(None, (images, labels, file_name, *groups))))
+        label_column = _column(file, _label_columns(options))
+        path_column = _column(file, _PATH_COLUMNS)
+        groups = _group_columns(file, options)
+        columns = list(dict.fromkeys(filter(None, (image_column, label_column, path_column, *groups))))
         batches = file.iter_batches(256, columns=columns, use_threads=False)
         for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
             if keep and not keep[number]:
                 continue
-            name, image, given = f"{path.relative_to(root)}: row {number}", row[images], _as_list(row.get(labels))
-            if any(not isinstance(label, str | int) and label != int(label) for label in given):
-                raise InputError(f"{root / name}: the label {given[0]} is not a class. Use whole numbers or names.")
-            found = tuple(class_number(numbers, x, root / name) if isinstance(x, str) else int(x) for x in given)
-            content = image.get("bytes") if isinstance(image, dict) else image
-            image_path = row.get(file_name) or (image.get("path") if isinstance(image, dict) else None)
+            name = f"{path.relative_to(root)}: row {number}"
+            labels = _as_list(row.get(label_column))
+            if any(not isinstance(label, str | int) and label != int(label) for label in labels):
+                raise InputError(f"{root / name}: the label {labels[0]} is not a class. Use whole numbers or names.")
+            image = row[image_column] if isinstance(row[image_column], dict) else {"bytes": row[image_column]}
+            image_path = row.get(path_column) or image.get("path")
             yield Sample(
                 name,
-                found,
-                content=content if isinstance(content, bytes) else b"",
+                tuple(class_number(numbers, x, root / name) if isinstance(x, str) else int(x) for x in labels),
+                content=image["bytes"] if isinstance(image.get("bytes"), bytes) else b"",
                 path=image_path if isinstance(image_path, str) else "",
                 groups=tuple((column, str(row[column])) for column in groups if row[column] is not None),
             )
@@ -111,43 +116,52 @@ def _cells(path: Path, column: str | None) -> list[str]:
         return ["" if cell is None else str(cell) for cell in file.read([name], use_threads=False)[0].to_pylist()]
 
 
-def _role(names: list[str], wanted: str | None, found: list[str], key: str) -> str | None:
+def _check_column(key: str, wanted: str | None, names: list[str]) -> None:
     if wanted and not is_none(wanted) and wanted.lower() not in map(str.lower, names):
         raise InputError(f"{key}: the files have no column {shown(wanted)}. Use {listed(names[:20])}.")
-    return None if is_none(wanted) else wanted or next(iter(found), None)
 
 
-def _split_column(path: Path, label: str | None) -> list[str]:
+def _split_column(path: Path, label: str | None) -> str | None:
     with _opened(path) as file:
         simple = [
             field.name
             for field in file.schema_arrow
             if pa.types.is_integer(field.type) or ("string" in str(field.type) and not pa.types.is_nested(field.type))
         ]
-    return [name for name in simple if name != label and holds_splits(name, set(_cells(path, name)))]
+    return next((name for name in simple if name != label and holds_splits(name, set(_cells(path, name)))), None)
 
 
 def _row_splits(files: dict[Path, str], options: DataOptions, listing: Listing) -> dict[Path, list[str]] | None:
     """Return each row's split, where a column of splits has a say in it. A row left out has ""."""
-    with _opened(first := next(iter(files))) as file:
-        names, label = file.schema_arrow.names, _column(file, _wanted(options)[1])
+    first = next(iter(files))
+    with _opened(first) as file:
+        names = file.schema_arrow.names
+        label = _column(file, _label_columns(options))
     listing.labels_from = f"column {label}"
-    _role(names, options.group_column, [], "group_column")
-    wanted, meanings = column_and_meanings(options.split_column)
-    # In files that are split already, such a column tells of the data that they were made from.
-    found = _split_column(first, label) if len(set(files.values())) == 1 else []
-    if not (column := _role(names, wanted, found, "split_column")):
+    column, meanings = column_and_meanings(options.split_column)
+    _check_column("group_column", options.group_column, names)
+    _check_column("split_column", column, names)
+    if is_none(column):
         return None
-    own = {path: _cells(path, column) for path in files}
-    cells = [cell for each in own.values() for cell in each]
-    by_file = [files[path] for path, each in own.items() for _ in each]
+    # In files that are split already, such a column tells of the data that they were made from.
+    if not column and len(set(files.values())) == 1:
+        column = _split_column(first, label)
+    if not column:
+        return None
+    cells_of = {path: _cells(path, column) for path in files}
+    cells = [cell for path in files for cell in cells_of[path]]
+    by_file = [files[path] for path in files for _ in cells_of[path]]
     check_meanings(column, set(cells), meanings)
-    said = splits_of(column, cells, meanings, lambda at: f"row {at}")
-    splits = [split or ("" if cell else whole) for split, cell, whole in zip(said, cells, by_file, strict=True)]
-    listing.splits_from = f"column {column}" if splits != by_file else listing.splits_from
-    listing.left_out.update(["images without a split"] * splits.count(""))
+    by_cell = splits_of(column, cells, meanings, lambda at: f"row {at}")
+    splits = [
+        split or ("" if cell else file_split) for split, cell, file_split in zip(by_cell, cells, by_file, strict=True)
+    ]
+    if splits == by_file:
+        return None
+    listing.splits_from = f"column {column}"
+    listing.left_out.update("images without a split" for split in splits if not split)
     rows = iter(splits)
-    return {path: [next(rows) for _ in each] for path, each in own.items()} if splits != by_file else None
+    return {path: [next(rows) for _ in cells_of[path]] for path in files}
 
 
 def parquet_listing(root: Path, files: list[Path], options: DataOptions) -> Listing:
@@ -158,13 +172,13 @@ def parquet_listing(root: Path, files: list[Path], options: DataOptions) -> List
             raise InputError(
                 f"{root} holds several versions of the data: {listed(folders[:8], 'and')}. Give one folder."
             )
-    listing.classes = _classes(splits.get("train", []), _wanted(options)[1])
-    listing.splits_from = "file names" * (len(splits) > 1)
+    listing.classes = _classes(splits.get("train", []), _label_columns(options))
+    listing.splits_from = "file names" if len(splits) > 1 else ""
     numbers = {name: number for number, name in enumerate(listing.classes or ())}
-    of_file = {path: split for split in sorted(splits, key="train".__ne__) for path in splits[split]}
-    of_row = _row_splits(of_file, options, listing)
-    for path, whole in of_file.items():
-        for split in sorted(set(of_row[path]) - {""}) if of_row else [whole]:
-            keep = [own == split for own in of_row[path]] if of_row else None
+    file_splits = {path: split for split in sorted(splits, key="train".__ne__) for path in splits[split]}
+    row_splits = _row_splits(file_splits, options, listing)
+    for path, file_split in file_splits.items():
+        for split in sorted(set(row_splits[path]) - {""}) if row_splits else [file_split]:
+            keep = [row_split == split for row_split in row_splits[path]] if row_splits else None
             listing.parts.setdefault(split, []).append(partial(_samples, root, path, numbers, options, keep))
     return listing

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from scaling.data.options import DataOptions
 from scaling.data.readers.arrays import npz_listing
-from scaling.data.readers.file_tree import FileTree, ZipTree
+from scaling.data.readers.file_tree import FileTree, Folder, ZipTree
 from scaling.data.readers.image_files import image_listing
 from scaling.data.readers.imagenet import KAGGLE_IMAGES, KAGGLE_LABELS
 from scaling.data.readers.label_tables import table_files
@@ -19,9 +19,13 @@ from scaling.data.store.index import Layout
 from scaling.data.store.watch import WATCHED_FILES, Watch
 from scaling.errors import InputError, listed
 
+# Shards and archives are looked for this many folders deep.
 _SHARD_DEPTH = 3
 # Beside shards or an archive, so few images are a data set's illustrations.
 _FEW_IMAGES = 20
+# Five full parts hold the most files that are watched, and each of three splits may end in a short one.
+_MOST_WATCHED_PARTS = 5 + 3
+# The way out, for files of a known kind that is not read.
 _POINTERS = {
     r"(data_batch_\d|test_batch)(\.bin)?|batches\.meta.*|cifar-10-.*": (
         "these are CIFAR's pickled batches, and nothing is ever unpickled. Use `data: cifar10`"
@@ -44,8 +48,8 @@ def _unknown(paths: list[str]) -> InputError:
 
 
 def _refuse_options(options: DataOptions, kind: str, taken: tuple[str, ...] = ()) -> None:
-    for name in (name for name in options.given if name not in taken):
-        raise InputError(f"{name} has no meaning for {kind}. Remove it.")
+    if refused := [name for name in options.given if name not in taken]:
+        raise InputError(f"{refused[0]} has no meaning for {kind}. Remove it.")
 
 
 def _zip_listing(path: Path, options: DataOptions) -> Listing:
@@ -85,14 +89,18 @@ def _containers(root: Path, paths: list[str], options: DataOptions, folders: lis
 
 def _one_table(path: Path, options: DataOptions) -> Layout:
     listing = image_listing(FileTree(path.parent), options, path.name)
-    few = sum(map(len, listing.parts.values())) <= 5 + 3
-    images = (
-        [str(path.parent / s.file) for own in listing.parts.values() for part in own for s in part()] if few else []
-    )
-    images = (images if len(images) <= WATCHED_FILES else []) + [
-        str(path.parent / name) for name, _ in listing.missing[:1000]
-    ]
-    return Layout(Watch([str(path), str(path.with_name("classes.txt")), *images], []), lambda: listing)
+    parts = [part for split_parts in listing.parts.values() for part in split_parts]
+    # The images of a short table are watched one by one, and so are missing ones, which may turn up.
+    images = [sample.file for part in parts for sample in part()] if len(parts) <= _MOST_WATCHED_PARTS else []
+    if len(images) > WATCHED_FILES:
+        images = []
+    names = [path.name, "classes.txt", *images, *(name for name, _ in listing.missing[:1000])]
+    return Layout(Watch([str(path.parent / name) for name in names], []), lambda: listing)
+
+
+def _has_only_illustrations(top: Folder) -> bool:
+    """Tell a few images that lie at the top, or in one plain folder, from a small data set."""
+    return top.count < _FEW_IMAGES and len(top.filled) <= 1 and not any(folder.filled for folder in top.filled)
 
 
 def recognise(path: Path, options: DataOptions) -> Layout:
@@ -109,20 +117,12 @@ def recognise(path: Path, options: DataOptions) -> Layout:
         # Of Kaggle's many other tables, some hold boxes and some only count the images.
         files.top.others.append(solution)
     others = files.top.other_paths()
-    watch = Watch.of_tree(
-        str(path), files.top, [*table_files(others), *(p for p in others if p.endswith(("classes.txt", "meta.mat")))]
-    )
-    inside = files.top.count - len(files.top.images)
-    shallow = [other for other in others if other.count("/") <= _SHARD_DEPTH]
-    only_illustrations = not inside or (
-        inside < _FEW_IMAGES and len(files.top.filled) == 1 and not files.top.filled[0].filled
-    )
-    if (
-        files.top.count < _FEW_IMAGES
-        and only_illustrations
-        and (layout := _containers(path, shallow, options, watch.folders))
-    ):
-        return layout
+    class_files = [other for other in others if other.endswith(("classes.txt", "meta.mat"))]
+    watch = Watch.of_tree(str(path), files.top, table_files(others) + class_files)
+    if _has_only_illustrations(files.top):
+        shallow = [other for other in others if other.count("/") <= _SHARD_DEPTH]
+        if layout := _containers(path, shallow, options, watch.folders):
+            return layout
     if not files.top.count and not table_files(others):
         raise _unknown(others)
     return Layout(watch, partial(_folder_listing, files, options))

@@ -7,6 +7,7 @@ from scaling.data.options import option
 from scaling.data.readers.names import MISSING, plain_split, split_in, split_named, words
 from scaling.errors import InputError, listed, shown
 
+# A column with this many values holds no splits, unless it is called just that.
 _MOST_VALUES = 12
 # Clothes have a usage too, and a scan has a phase, so under these names the values must look like splits.
 _WEAK_NAMES = {"set", "subset", "usage", "phase", "dataset"}
@@ -14,9 +15,9 @@ _WEAK_NAMES = {"set", "subset", "usage", "phase", "dataset"}
 
 def speaks_of_splits(name: str) -> bool:
     """Tell a name such as `split_id`, `list_eval_partition` or `train_test`, which is about all splits and not one."""
-    own = set(words(name))
-    mentioned = set(map(split_named, own)) - {None}
-    says_so = not own.isdisjoint(("split", "splits", "datasplit", "splitname", "partition", "partitions"))
+    name_words = set(words(name))
+    mentioned = set(map(split_named, name_words)) - {None}
+    says_so = not name_words.isdisjoint(("split", "splits", "datasplit", "splitname", "partition", "partitions"))
     return {"train", "test"} <= mentioned or (says_so and len(mentioned) != 1)
 
 
@@ -75,6 +76,6 @@ def splits_of(
 
 def check_meanings(column: str, values: set[str], meanings: dict[str, str]) -> None:
     """A mistyped value would leave its split out."""
-    for value in (value for value in meanings if value not in values):
+    if unknown := [value for value in meanings if value not in values]:
         known = listed(map(shown, sorted(values)[:_MOST_VALUES]))
-        raise InputError(f"split_column: {column} is never {shown(value)}. Use {known}.")
+        raise InputError(f"split_column: {column} is never {shown(unknown[0])}. Use {known}.")

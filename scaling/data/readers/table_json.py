@@ -5,22 +5,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from scaling.data.readers.names import plain_split
-from scaling.errors import InputError
+from scaling.delimited import Line, Malformed, json_lines, parse_json
 
-# A line's number, and its cells.
-Row = tuple[int, list[str]]
 Record = dict[str, Any]
-
-
-class NoTable(InputError):
-    """A file that cannot be taken apart into rows, so that nobody knows whether it holds labels."""
 
 
 def _cell(value: object) -> str:
     items = value if isinstance(value, list) else [value]
     if any(isinstance(item, dict) for item in items):
         return json.dumps(value)
-    return ";".join(map(_cell, value)) if isinstance(value, list) else "" if value is None else str(value).strip()
+    if isinstance(value, list):
+        return ";".join(map(_cell, value))
+    return "" if value is None else str(value).strip()
 
 
 def _record(item: Any, prefix: str = "") -> Record:
@@ -37,58 +33,60 @@ def _record(item: Any, prefix: str = "") -> Record:
     return record
 
 
-def _records(found: Any) -> list[Record]:
+def _records(document: Any) -> list[Record]:
     """Read a list of records, or an object that maps each image to its label or its record."""
-    if isinstance(found, dict):
-        found = [{"image": key, **(v if isinstance(v, dict) else {"label": v})} for key, v in found.items()]
-    return list(map(_record, found)) if isinstance(found, list) else []
+    if isinstance(document, dict):
+        document = [
+            {"image": image} | (value if isinstance(value, dict) else {"label": value})
+            for image, value in document.items()
+        ]
+    return list(map(_record, document)) if isinstance(document, list) else []
 
 
-def _under_keys(found: Record) -> list[Record]:
+def _under_keys(document: Record) -> list[Record]:
     """Read an object of lists, each of which holds the images of a split, those of a class, or all of them."""
     records = []
-    for key, inner in found.items():
+    for key, inner in document.items():
         for record in _records(inner):
-            records.append({"split": key} | record if plain_split(key) else record)
-            if not plain_split(key) and list(record) == ["image"]:
+            if plain_split(key):
+                record = {"split": key} | record
+            elif list(record) == ["image"]:
                 record["label"] = key
+            records.append(record)
     return records
 
 
-def _coco(found: Record) -> list[Record] | None:
+def _coco(document: Record) -> list[Record] | None:
     try:
-        names = {category["id"]: category["name"] for category in found["categories"]}
+        names = {category["id"]: category["name"] for category in document["categories"]}
         labels: dict[Any, dict[str, None]] = {}
-        for annotation in found["annotations"]:
+        for annotation in document["annotations"]:
             labels.setdefault(annotation["image_id"], {})[names[annotation["category_id"]]] = None
-        return [{"image": each["file_name"], "label": list(labels.get(each["id"], ()))} for each in found["images"]]
+        return [
+            {"image": image["file_name"], "label": list(labels.get(image["id"], ()))} for image in document["images"]
+        ]
     except (KeyError, TypeError):
         return None
 
 
-def _rows(records: list[tuple[int, Record]], most_columns: int) -> list[Row]:
+def _lines(records: list[tuple[int, Record]], most_columns: int) -> list[Line]:
     names = list(dict.fromkeys(name for _, record in records for name in record))[:most_columns]
-    return [(0, names), *((number, [_cell(record.get(name)) for name in names]) for number, record in records)]
+    rows = [Line(number, [_cell(record.get(name)) for name in names]) for number, record in records]
+    return [line for line in (Line(0, names), *rows) if any(line.cells)]
 
 
-def _lines(text: str) -> Iterator[tuple[int, Record]]:
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            yield from [(number, _record(json.loads(line)))] if line.strip() else []
-        except (ValueError, RecursionError):
-            raise NoTable(f"line {number} is not JSON. Write one object on each line.") from None
-
-
-def json_readings(text: str, most_columns: int) -> Iterator[list[Row]]:
+def json_readings(text: str, most_columns: int) -> Iterator[list[Line]]:
     """Yield each way to read some JSON as a header and rows."""
     try:
-        found = json.loads(text)
-    except (ValueError, RecursionError):
-        yield _rows(list(_lines(text)), most_columns)
+        document = parse_json(text)
+    except Malformed:
+        yield _lines([(number, _record(value)) for number, value in json_lines(text)], most_columns)
         return
-    if not isinstance(found, dict):
-        readings = [_records(found)]
+    if not isinstance(document, dict):
+        readings = [_records(document)]
+    elif coco := _coco(document):
+        readings = [coco]
     else:
-        readings = [coco] if (coco := _coco(found)) else [_records(found), _under_keys(found)]
+        readings = [_records(document), _under_keys(document)]
     for records in readings:
-        yield _rows(list(enumerate(records, 1)), most_columns)
+        yield _lines(list(enumerate(records, 1)), most_columns)

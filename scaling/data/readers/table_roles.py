@@ -13,20 +13,20 @@ from scaling.data.readers.split_columns import ask_for_meanings, column_and_mean
 from scaling.data.readers.table_text import TableText
 from scaling.errors import InputError, listed
 
-_YES, _NO = {"1", "1.0", "1.00", "true", "yes", "y", "x"}, {"0", "0.0", "0.00", "false", "no", "n", ""}
+_YES = {"1", "1.0", "1.00", "true", "yes", "y", "x"}
+_NO = {"0", "0.0", "0.00", "false", "no", "n", ""}
 # In this order one is preferred, among columns that say the same.
-_LABEL_NAMES = ("label", "labels", "class", "classes", "classname", "category", "target", "predictionstring", "y")
+_LABEL_NAMES = ("label", "labels", "class", "classes", "classname", "category", "target", "predictionstring")
 _LABEL_WORDS = {"label", "labels", "class", "classes", "category", "categories", "target", "targets", "tags"}
 _LABEL_WORDS |= {"choice", "choices"}
-_NO_LABEL_WORDS = {
-    *("fold", "kfold", "width", "height", "size", "x", "y", "w", "h", "xmin", "ymin", "xmax", "ymax", "bbox", "box"),
-    *("roi", "age", "sex", "gender", "note", "notes", "comment", "comments", "remark", "date", "time", "created"),
-    *("url", "path", "filepath", "file", "filename", "source", "license", "author", "caption", "text", "description"),
-    *("index", "unnamed", "hash", "pred", "predicted", "prediction", "score", "confidence", "probability", "weight"),
-    *("preds", "predictions", "annotator", "labeler", "labeller", "rater", "reviewer", "updated"),
-    # How an X-ray was taken.
-    *("frontal", "lateral", "ap", "pa"),
-}
+_NO_LABEL_WORDS = {"fold", "kfold", "width", "height", "size", "x", "y", "w", "h", "xmin", "ymin", "xmax", "ymax"}
+_NO_LABEL_WORDS |= {"bbox", "box", "roi", "age", "sex", "gender", "note", "notes", "comment", "comments", "remark"}
+_NO_LABEL_WORDS |= {"date", "time", "created", "updated", "url", "path", "filepath", "file", "filename", "source"}
+_NO_LABEL_WORDS |= {"license", "author", "caption", "text", "description", "index", "unnamed", "hash", "weight"}
+_NO_LABEL_WORDS |= {"pred", "preds", "predicted", "prediction", "predictions", "score", "confidence", "probability"}
+_NO_LABEL_WORDS |= {"annotator", "labeler", "labeller", "rater", "reviewer"}
+# How an X-ray was taken.
+_NO_LABEL_WORDS |= {"frontal", "lateral", "ap", "pa"}
 # More columns than this would not fit in a message.
 _MOST_OFFERED = 40
 
@@ -63,15 +63,24 @@ def one_to_one(first: list[str], second: list[str]) -> bool:
 class Columns:
     """The columns of a table's rows whose images exist. `folders` has the class folder of each, or None."""
 
-    def __init__(self, table: TableText, kept: list[int], folders: list[str | None], classes: set[str]) -> None:
-        self.table, self.names, self._folders, self._classes = table, table.names, folders, classes
-        self._rows, self._lines = [table.rows[at] for at in kept], [table.lines[at] for at in kept]
-        self.free = [place for place in range(len(table.names)) if place != table.image]
-        self._values = {place: set(self.cells(place)) for place in self.free}
-        self.free = [place for place in self.free if self._values[place] != {""}]
+    def __init__(self, table: TableText, folders: list[str | None], classes: set[str]) -> None:
+        self.table = table
+        self.names = table.names
+        self._rows = table.rows
+        self._folders = folders
+        self._classes = classes
+        self._values = {place: set(self.cells(place)) for place in range(len(self.names)) if place != table.image}
+        # The columns that hold something, and have no role yet.
+        self.free = [place for place, values in self._values.items() if values != {""}]
 
     def cells(self, place: int) -> list[str]:
-        return [row[place] if place < len(row) else "" for row in self._rows]
+        return [row.cell(place) for row in self._rows]
+
+    def _say_the_same(self, places: list[int]) -> bool:
+        return all(one_to_one(self.cells(places[0]), self.cells(place)) for place in places[1:])
+
+    def _is_named_as_no_label(self, place: int) -> bool:
+        return not _NO_LABEL_WORDS.isdisjoint(words(self.names[place]))
 
     def _plain(self, place: int) -> str:
         return "".join(words(self.names[place]))
@@ -89,17 +98,21 @@ class Columns:
     def _flag(self, place: int) -> str | None:
         """Return the split of a column of yes and no, such as `is_valid` or `test`."""
         name = words(self.names[place])
-        return plain_split(" ".join(name[name[:1] in (("is",), ("in",)) :])) if self._is_binary(place) else None
+        if name[:1] in (("is",), ("in",)):
+            name = name[1:]
+        return plain_split(" ".join(name)) if self._is_binary(place) else None
 
     def _split_columns(self) -> list[int]:
         binary = {place for place in self.free if self._is_binary(place)}
         # Among the columns of one class each, there may be a train or a banana split.
         classes = binary if len(binary) > 2 and not any(map(is_label_name, self.names)) else set()
-        classes = {p for p in classes if self._plain(p) != "split" and words(self.names[p])[:1] != ("is",)}
+        classes = {
+            place for place in classes if self._plain(place) != "split" and words(self.names[place])[:1] != ("is",)
+        }
         return [
             place
             for place in self.free
-            if place not in classes and self._plain(place) not in _LABEL_NAMES
+            if place not in classes and self._plain(place) not in (*_LABEL_NAMES, "y")
             if self._flag(place) or holds_splits(self.names[place], self._values[place])
         ]
 
@@ -116,18 +129,21 @@ class Columns:
 
     def _splits(self, option_value: str | None) -> tuple[list[int], list[str | None] | None]:
         """Return the columns that are about splits, and each row's split."""
-        found, (wanted, meanings) = self._split_columns(), column_and_meanings(option_value)
+        likely = self._split_columns()
+        wanted, meanings = column_and_meanings(option_value)
         if is_none(wanted):
-            return [place for place in found if self._flag(place) or any(map(plain_split, self._values[place]))], None
-        if not (used := self._chosen(wanted, "split_column") if wanted else found):
-            return found, None
-        taken, name = list(dict.fromkeys(used + found)), self.names[used[0]]
+            return [place for place in likely if self._flag(place) or any(map(plain_split, self._values[place]))], None
+        used = self._chosen(wanted, "split_column") if wanted else likely
+        if not used:
+            return likely, None
+        taken = list(dict.fromkeys(used + likely))
+        name = self.names[used[0]]
         if not meanings and all(map(self._flag, used)):
             return taken, self._flagged_splits(used)
-        if not all(one_to_one(self.cells(used[0]), self.cells(place)) for place in used[1:]):
+        if not self._say_the_same(used):
             names = listed(self.names[place] for place in used[:8])
             raise InputError(f"{names} could be the split. Choose, as in {option('split_column', name)}.")
-        return taken, splits_of(name, self.cells(used[0]), meanings, lambda at: f"line {self._lines[at]}")
+        return taken, splits_of(name, self.cells(used[0]), meanings, lambda at: f"line {self._rows[at].number}")
 
     def _is_categorical(self, place: int) -> bool:
         values = self._values[place]
@@ -137,7 +153,7 @@ class Columns:
     def _repeats_folders(self, place: int) -> bool:
         if all(self._folders) and len(set(self._folders)) > 1:
             # With a folder for each patient, the ages may all differ too, and are still no classes.
-            is_chance = _NO_LABEL_WORDS.intersection(words(self.names[place])) and self._values[place] - self._classes
+            is_chance = self._is_named_as_no_label(place) and self._values[place] - self._classes
             return not is_chance and one_to_one(self.cells(place), list(map(str, self._folders)))
         return not any(self._folders) and not self._is_binary(place) and self._values[place] <= self._classes
 
@@ -146,20 +162,23 @@ class Columns:
         return len(places) > 1 and max(counts) == 1 and sum(counts) >= 0.9 * len(counts)
 
     def _ask(self, places: list[int], together: list[int]) -> InputError:
-        described = [f"{self.names[p]} ({', '.join(sorted(self._values[p])[:3])[:40]}, ...)" for p in places[:8]]
-        all_of_them = shlex.quote(",".join(self.names[p] for p in together[:_MOST_OFFERED]))
-        several = f" For several labels to an image, list them: {all_of_them}."
-        return InputError(
-            f"the label could be the column {listed(described)}. Choose, as in "
-            f"{option('label_column', self.names[places[0]])}.{several * (len(together) > 1)}"
-            + " To use the folder names, set label_file to none."
-            * any(self._folders)
-        )
+        described = [
+            f"{self.names[place]} ({', '.join(sorted(self._values[place])[:3])[:40]}, ...)" for place in places[:8]
+        ]
+        example = option("label_column", self.names[places[0]])
+        message = f"the label could be the column {listed(described)}. Choose, as in {example}."
+        if len(together) > 1:
+            all_of_them = shlex.quote(",".join(self.names[place] for place in together[:_MOST_OFFERED]))
+            message += f" For several labels to an image, list them: {all_of_them}."
+        if any(self._folders):
+            message += " To use the folder names, set label_file to none."
+        return InputError(message)
 
     def _one_label(self, places: list[int], together: list[int]) -> Roles:
         """Take one of some columns, if they all say the same."""
-        places = sorted(places, key=lambda place: (*_LABEL_NAMES, self._plain(place)).index(self._plain(place)))
-        if not all(one_to_one(self.cells(places[0]), self.cells(place)) for place in places[1:]):
+        order = {name: rank for rank, name in enumerate((*_LABEL_NAMES, "y"))}
+        places = sorted(places, key=lambda place: order.get(self._plain(place), len(order)))
+        if not self._say_the_same(places):
             raise self._ask(places, together)
         return self._with_names(places[0])
 
@@ -168,13 +187,13 @@ class Columns:
             return all(map(NUMBER.fullmatch, self._values[other] - {""}))
 
         worded = (other for other in self.free if not is_numbers(other) and self._is_categorical(other))
-        same = (other for other in worded if one_to_one(self.cells(place), self.cells(other)))
+        same = (other for other in worded if self._say_the_same([place, other]))
         return Roles([place], names=next(same, None) if is_numbers(place) else None)
 
     def _without_header(self) -> Roles:
         if len(self.free) < 2:
             return Roles(self.free)
-        rows = [[row[place] for place in self.free if place < len(row) and row[place]] for row in self._rows]
+        rows = [list(filter(None, map(row.cell, self.free))) for row in self._rows]
         if len({len(row) for row in rows}) == 1:
             if (len(self.free) > 2 and all(map(self._is_binary, self.free))) or self._is_one_hot(self.free):
                 return Roles(self.free, hot=True)
@@ -186,6 +205,7 @@ class Columns:
         return Roles(self.free)
 
     def _few(self, place: int) -> bool:
+        """Tell a column whose values recur, as labels do in any but a very short table."""
         return len(self._values[place]) < len(self._rows) or len(self._rows) < 20
 
     def _labels(self, groups: list[int]) -> Roles:
@@ -194,33 +214,43 @@ class Columns:
         if not self.table.has_header:
             return self._without_header()
         named = [place for place in self.free if self.names[place]]
-        strong = [p for p in named if self._plain(p) in _LABEL_NAMES[:-1] or is_label_name(self.names[p])]
-        strong = [
-            p for p in strong if self._plain(p) in _LABEL_NAMES or _NO_LABEL_WORDS.isdisjoint(words(self.names[p]))
-        ]
-        strong = strong or [p for p in named if self.names[p].lower() == "y" and "x" not in map(str.lower, self.names)]
         binary = [place for place in named if self._is_binary(place)]
-        no_labels = [place for place in groups if not may_be_label(self.names[place])]
-        plausible = [p for p in named if p not in no_labels and not _NO_LABEL_WORDS.intersection(words(self.names[p]))]
-        if len(strong) > 1 and set(strong) <= set(binary) and {self._plain(p) for p in strong} != {"label", "target"}:
-            return Roles(strong, hot=True)
-        if strong:
-            return self._one_label(strong, [])
+        if by_name := self._named_as_labels(named):
+            are_synonyms = set(map(self._plain, by_name)) == {"label", "target"}
+            if len(by_name) > 1 and set(by_name) <= set(binary) and not are_synonyms:
+                return Roles(by_name, hot=True)
+            return self._one_label(by_name, [])
+        only_groups = [place for place in groups if not may_be_label(self.names[place])]
+        plausible = [place for place in named if place not in only_groups and not self._is_named_as_no_label(place)]
         hot = binary if self._is_one_hot(binary) else [place for place in binary if place in plausible]
         others = [place for place in plausible if place not in hot and self._is_categorical(place)]
         if len(hot) > 1 and not others:
             return Roles(hot, hot=True)
-        options = (
-            others + hot or [place for place in plausible if self._few(place)] or groups * (not any(self._folders))
-        )
-        return self._one_label(options, hot) if options else Roles([])
+        candidates = others + hot or [place for place in plausible if self._few(place)]
+        if not candidates and not any(self._folders):
+            candidates = groups
+        return self._one_label(candidates, hot) if candidates else Roles([])
+
+    def _named_as_labels(self, places: list[int]) -> list[int]:
+        labels = [
+            place
+            for place in places
+            if self._plain(place) in _LABEL_NAMES
+            or (is_label_name(self.names[place]) and not self._is_named_as_no_label(place))
+        ]
+        if labels or "x" in map(str.lower, self.names):
+            return labels
+        # With no x beside it, y is no coordinate.
+        return [place for place in places if self.names[place].lower() == "y"]
 
     def _chosen_labels(self, wanted: str) -> Roles:
         names = label_columns(wanted, self.names)
         places = [place for name in names for place in self._chosen(name, "label_column")]
         if len(names) == 1:
             return self._with_names(places[0]) if places else Roles([])
-        return Roles(places, hot=all(self._values[p] <= _YES | _NO | MISSING or self._is_binary(p) for p in places))
+        return Roles(
+            places, hot=all(self._values[place] <= _YES | _NO | MISSING or self._is_binary(place) for place in places)
+        )
 
     def roles(self, options: DataOptions) -> Roles:
         taken, splits = self._splits(options.split_column)
@@ -231,7 +261,10 @@ class Columns:
             groups = self._chosen(options.group_column, "group_column")
             self.free = [place for place in self.free if place not in groups]
         roles = self._chosen_labels(options.label_column) if options.label_column else self._labels(groups)
-        groups = [p for p in groups if p not in (*roles.labels, roles.names) and not is_none(options.group_column)]
-        roles.splits, roles.groups = splits, tuple(groups)
+        groups = [
+            place for place in groups if place not in (*roles.labels, roles.names) and not is_none(options.group_column)
+        ]
+        roles.splits = splits
+        roles.groups = tuple(groups)
         roles.split_column = self.names[taken[0]] if splits else ""
         return roles

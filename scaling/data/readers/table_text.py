@@ -3,25 +3,33 @@
 A file is one if a column of it names images. That column also shows the separator, and where the header is.
 """
 
-import csv
-import io
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from scaling.data.options import option
-from scaling.data.readers.image_finder import as_path
+from scaling.data.readers.image_finder import as_path, preferred
 from scaling.data.readers.names import plain_split, words
 from scaling.data.readers.split_columns import speaks_of_splits
-from scaling.data.readers.table_json import NoTable, Row, json_readings
+from scaling.data.readers.table_json import json_readings
 from scaling.data.transforms.images import SUFFIXES
+from scaling.delimited import Line, csv_lines
 from scaling.errors import InputError, listed
 
 TABLE_SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".lst")
 MAX_COLUMNS = 20_000
 _SEPARATORS = ("\t", ",", ";", "|")
-_MOST_HEADER_LINES, _PROBED_ROWS = 10, 300
+# What stands for the separator of a plain list, and of JSON.
+_SPACES = " "
+_JSON = "json"
+# The separator, the header and the image column are judged from a sample, since a table may have millions of rows.
+_MOST_HEADER_LINES = 10
+_FIRST_ROWS = 30
+_PROBED_ROWS = 300
+_PROBED_COLUMNS = 200
+_PROBED_CHARACTERS = 200_000
 _IMAGE_WORDS = {"path", "filepath", "file", "filename", "image", "img", "id", "name", "imageid", "imagepath", "fname"}
 _ENDINGS = "|".join(re.escape(suffix) for suffix in SUFFIXES)
 _LINE = re.compile(rf'"?(?P<file>.{{1,1000}}?(?:{_ENDINGS}))"?(?:[\s,;|]+(?P<labels>.*))?', re.I)
@@ -30,19 +38,20 @@ _PLAIN_LINE = re.compile(r'[^\s,;|"]+ \d+|\d+\s+\S+/.*')
 _NUMBERS = re.compile(r"-?\d+(\.\d+)?(\s+-?\d+(\.\d+)?)*")
 
 
+IsImage = Callable[[str], bool]
+
+
 @dataclass
 class TableText:
-    """The rows of a table. Without a header, its columns are named by their places, from 1.
+    """The rows of a table, of which column `image` names the images. Without a header, columns are named 1, 2, ...
 
-    `ranks` count only the lines that hold something, of which there are `length`.
+    `ranks` are the rows' places among the lines that hold something, of which there are `length`.
     """
 
-    path: str
     names: list[str]
     has_header: bool
     image: int
-    lines: list[int]
-    rows: list[list[str]]
+    rows: list[Line]
     ranks: list[int]
     length: int
 
@@ -52,147 +61,150 @@ class TableText:
 
 def place_among(names: list[str], name: str | None) -> int | None:
     """Return the column that an option names, whatever its case and punctuation."""
-    if name is None or name in names:
-        return None if name is None else names.index(name)
-    wanted, *plain = (re.sub(r"[\W_]+", "", each.lower()) for each in (name, *names))
-    return plain.index(wanted) if wanted in plain else None
+    if name is None:
+        return None
+    if name in names:
+        return names.index(name)
+    wanted, *plain_names = (re.sub(r"[\W_]+", "", text.lower()) for text in (name, *names))
+    return plain_names.index(wanted) if wanted in plain_names else None
 
 
-def is_image_column(name: str) -> bool:
-    return not _IMAGE_WORDS.isdisjoint(words(name))
+def _has_only_image_words(name: str) -> bool:
+    return bool(words(name)) and _IMAGE_WORDS.issuperset(words(name))
 
 
-def _separated(text: str, separator: str) -> Iterator[Row]:
-    reader, line = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), 1
-    try:
-        for cells in reader:
-            yield line, [cell.strip() for cell in cells]
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise NoTable(f"line {line} cannot be read ({error}). Check its quotes.") from None
+def _list_cells(line: str) -> list[str]:
+    """Take a line of a plain list apart into its path and its labels."""
+    if match := _LINE.fullmatch(line):
+        path = match["file"]
+        rest = match["labels"] or ""
+    else:
+        path = line.split()[0]
+        rest = line.removeprefix(path).lstrip()
+    rest = rest.strip('",;| ')
+    labels = rest.split() if _NUMBERS.fullmatch(rest) else re.split(r'"?\s*[,;|\t]\s*"?', rest)
+    return [path, *filter(None, labels)]
 
 
-def _spaced(text: str) -> Iterator[Row]:
+def _list_lines(text: str) -> Iterator[Line]:
     """Paths and class names may have spaces in them, so those divide cells only where the table shows columns."""
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if not lines:
+        return
     sample = [line.split() for _, line in lines[:: max(1, len(lines) // _PROBED_ROWS)]]
-    ends = {plain_split(cells[-1]) for cells in sample[1:]}
-    has_header = bool(sample) and _IMAGE_WORDS.issuperset(words(sample[0][0]) or [""]) and sample[0][0].isidentifier()
-    in_columns = len({len(cells) for cells in sample}) == 1 and (has_header or (None not in ends and len(ends) > 1))
+    has_header = _has_only_image_words(sample[0][0]) and sample[0][0].isidentifier()
+    splits = {plain_split(cells[-1]) for cells in sample[1:]}
+    ends_in_splits = None not in splits and len(splits) > 1
+    in_columns = len(set(map(len, sample))) == 1 and (has_header or ends_in_splits)
     for number, line in lines:
-        if in_columns or _PLAIN_LINE.fullmatch(line):
-            yield number, line.split()
-            continue
-        match = _LINE.fullmatch(line)
-        name, rest = (match["file"], match["labels"] or "") if match else (*line.split(maxsplit=1), "")[:2]
-        rest = rest.strip('",;| ')
-        cells = rest.split() if _NUMBERS.fullmatch(rest) else re.split(r'"?\s*[,;|\t]\s*"?', rest)
-        yield number, [name, *filter(None, cells)]
+        yield Line(number, line.split() if in_columns or _PLAIN_LINE.fullmatch(line) else _list_cells(line))
 
 
-def _probe(rows: list[Row], is_image: Callable[[str], bool]) -> dict[int, int]:
+def _image_counts(lines: list[Line], is_image: IsImage) -> Counter[int]:
     """Count, for each column, the distinct images that it names in some rows from all over the table."""
-    sample = rows[:30] + rows[30 :: max(1, len(rows) // _PROBED_ROWS)]
-    cells = {(place, cell) for _, row in sample for place, cell in enumerate(row[:200]) if cell}
-    counts: dict[int, int] = {}
-    for place, cell in cells:
-        if is_image(as_path(cell)):
-            counts[place] = counts.get(place, 0) + 1
-    return counts
+    sample = lines[:_FIRST_ROWS] + lines[_FIRST_ROWS :: max(1, len(lines) // _PROBED_ROWS)]
+    cells = {(place, cell) for line in sample for place, cell in enumerate(line.cells[:_PROBED_COLUMNS]) if cell}
+    return Counter(place for place, cell in sorted(cells) if is_image(as_path(cell)))
 
 
-def _header(rows: list[Row], image: int, is_image: Callable[[str], bool]) -> tuple[int | None, int]:
+def _header(lines: list[Line], image: int, is_image: IsImage) -> tuple[int | None, int]:
     """Return the row of the header, if there is one, and the first row of data. Titles may come before both."""
-    cells = [row[image] if image < len(row) else "" for _, row in rows[: _MOST_HEADER_LINES + 1]]
-    first = next(
-        (at for at, cell in enumerate(cells) if cell.lower().endswith(SUFFIXES) or is_image(as_path(cell))), None
-    )
-    width = max(len(row) for _, row in rows[(first or _MOST_HEADER_LINES) :][:50] or rows)
+    cells = [line.cell(image) for line in lines[: _MOST_HEADER_LINES + 1]]
+    with_images = (at for at, cell in enumerate(cells) if cell.lower().endswith(SUFFIXES) or is_image(as_path(cell)))
+    first_image = next(with_images, None)
+    above = cells[:first_image]
+    width = max(len(line.cells) for line in lines[(first_image or _MOST_HEADER_LINES) :][:50] or lines)
+    least_filled = max(min(2, width), width / 2)
     headers = [
         at
-        for at in range(len(cells) if first is None else first)
-        if sum(map(bool, rows[at][1])) >= max(min(2, width), width / 2) and not re.search(r"\d", cells[at])
+        for at, cell in enumerate(above)
+        if sum(map(bool, lines[at].cells)) >= least_filled and not re.search(r"\d", cell)
     ]
-    named = [at for at in headers if is_image_column(cells[at])]
-    header = next(reversed(named or headers), None)
-    if header is None:
-        return None, next((at for at, cell in enumerate(cells[:first]) if re.fullmatch(r"\S*\d\S*", cell)), first or 0)
-    return header, header + 1
+    if headers:
+        header = preferred(headers, lambda at: _IMAGE_WORDS.intersection(words(cells[at])))[-1]
+        return header, header + 1
+    # The first rows may name images that are missing.
+    return None, next((at for at, cell in enumerate(above) if re.fullmatch(r"\S*\d\S*", cell)), first_image or 0)
 
 
-def _is_remark(row: list[str], is_image: Callable[[str], bool]) -> bool:
-    return row[0].startswith("#") and not is_image(row[0])
+def _is_remark(line: Line, is_image: IsImage) -> bool:
+    return line.cells[0].startswith("#") and not is_image(line.cells[0])
 
 
-def _readings(path: str, text: str) -> Iterator[tuple[str, list[Row]]]:
+def _readings(path: str, text: str) -> Iterator[tuple[str, list[Line]]]:
     if path.lower().endswith(("json", "jsonl")):
-        yield from (("json", rows) for rows in json_readings(text, MAX_COLUMNS + 1))
+        for lines in json_readings(text, MAX_COLUMNS + 1):
+            yield _JSON, lines
         return
-    start = text[:200_000]
-    for separator in (separator for separator in _SEPARATORS if separator in start):
-        yield separator, list(_separated(text, separator))
-    yield " ", list(_spaced(text))
+    for separator in _SEPARATORS:
+        if separator in text[:_PROBED_CHARACTERS]:
+            yield separator, list(csv_lines(text, separator))
+    yield _SPACES, list(_list_lines(text))
+
+
+def _best_reading(path: str, text: str, is_image: IsImage) -> tuple[str, list[Line], Counter[int]] | None:
+    """Return the separator that finds the most images, the lines that it gives, and each column's count of images."""
+    best = None
+    best_score = (0, 0)
+    for separator, lines in _readings(path, text):
+        if not (counts := _image_counts(lines, is_image)):
+            continue
+        images = max(counts.values())
+        # Of two readings that find the images, one may have the labels in the same cell.
+        sample = lines[:_PROBED_ROWS]
+        divided = sum(len(line.cells) > 1 for line in sample) if separator in _SEPARATORS else 0
+        if (images, divided) > best_score:
+            best = separator, lines, counts
+            best_score = images, divided
+        if divided >= 0.9 * len(sample) and images >= 0.5 * len(lines[:_FIRST_ROWS]):
+            break
+    return best
 
 
 def _image_column(table: TableText, counts: dict[int, int]) -> int:
     """Where images are numbered, any column of numbers may seem to name some."""
-    places = sorted(place for place in counts if counts[place] >= 0.8 * max(counts.values()))
-    for better in (
+    first_rows = table.rows[:_FIRST_ROWS]
+    places = preferred(
+        sorted(place for place in counts if counts[place] >= 0.8 * max(counts.values())),
         lambda place: "mask" not in words(table.names[place]),
-        lambda place: any(row[place].lower().endswith(SUFFIXES) for row in table.rows[:30] if place < len(row)),
-        lambda place: any("/" in as_path(row[place]) for row in table.rows[:30] if place < len(row)),
+        lambda place: any(row.cell(place).lower().endswith(SUFFIXES) for row in first_rows),
+        lambda place: any("/" in as_path(row.cell(place)) for row in first_rows),
         lambda place: _IMAGE_WORDS.intersection(words(table.names[place])) - {"id"},
-        lambda place: _IMAGE_WORDS.issuperset(words(table.names[place]) or [""]),
-    ):
-        places = list(filter(better, places)) or places
-    columns = {tuple(row[place] if place < len(row) else "" for row in table.rows[:300]) for place in places}
-    if len(columns) > 1:
-        if not table.has_header:
-            return places[0]
+        lambda place: _has_only_image_words(table.names[place]),
+    )
+    distinct_columns = {tuple(row.cell(place) for row in table.rows[:_PROBED_ROWS]) for place in places}
+    if len(distinct_columns) > 1 and table.has_header:
         names = [table.names[place] for place in places]
         raise InputError(f"{listed(names)} could name the images. Choose, as in {option('image_column', names[0])}.")
     return places[0]
 
 
-def read_table_text(path: str, text: str, is_image: Callable[[str], bool], wanted: str | None) -> TableText | None:
-    """Return a file's table, or None if no column of it names any image. `wanted` is the name of that column."""
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    best: tuple[tuple[int, int], str, list[Row], dict[int, int]] | None = None
-    for separator, rows in _readings(path, text):
-        rows = [(line, row) for line, row in rows if any(row)]
-        if not (counts := _probe(rows, is_image)):
-            continue
-        # Of two readings that find the images, one may have the labels in the same cell.
-        score = max(counts.values()), sum(len(row) > 1 for _, row in rows[:_PROBED_ROWS]) * (separator in _SEPARATORS)
-        if best is None or score > best[0]:
-            best = score, separator, rows, counts
-        if separator != " " and score[1] >= 0.9 * len(rows[:_PROBED_ROWS]) and score[0] >= 0.5 * len(rows[:30]):
-            break
-    if best is None:
+def read_table_text(path: str, text: str, is_image: IsImage, image_column: str | None) -> TableText | None:
+    """Return a file's table, or None if no column of it names any image."""
+    if not (reading := _best_reading(path, text.replace("\r\n", "\n").replace("\r", "\n"), is_image)):
         return None
-    _, separator, rows, counts = best
-    header, start = (0, 1) if separator == "json" else _header(rows, max(counts, key=counts.__getitem__), is_image)
-    names = list(rows[header][1]) if header is not None else []
-    kept = [at for at in range(start, len(rows)) if rows[at][1] != names and not _is_remark(rows[at][1], is_image)]
-    width = max((len(rows[at][1]) for at in kept), default=0)
+    separator, lines, counts = reading
+    header, start = (0, 1) if separator == _JSON else _header(lines, counts.most_common(1)[0][0], is_image)
+    names = [] if header is None else list(lines[header].cells)
+    ranks = [at for at in range(start, len(lines)) if lines[at].cells != names and not _is_remark(lines[at], is_image)]
+    rows = [lines[at] for at in ranks]
+    width = max((len(row.cells) for row in rows), default=0)
     if width > MAX_COLUMNS:
         raise InputError(f"it has more than the limit of {MAX_COLUMNS:,} columns. List each image's labels by name.")
     # Above a plain list, a header is a remark unless it names every column.
-    if separator == " " and (len(names) != width or (header is not None and names[0].startswith("#"))):
+    if separator == _SPACES and names and (len(names) != width or names[0].startswith("#")):
         names = []
     has_header = bool(names)
     names += [""] * (width - len(names)) if has_header else map(str, range(1, width + 1))
-    offset = separator == "json"
-    table = TableText(
-        path, names, has_header, 0, [rows[at][0] for at in kept], [rows[at][1] for at in kept], kept, len(rows) - offset
-    )
-    if not kept:
-        return None
     # Only a title or a remark may have reached beyond the table's columns.
-    counts = {place: count for place, count in counts.items() if place < len(names)}
-    if not counts:
+    in_columns = {place: count for place, count in counts.items() if place < len(names)}
+    if not rows or not in_columns:
         return None
-    table.image = _image_column(table, counts) if (chosen := table.place_of(wanted)) is None else chosen
+    # The header that we make for JSON is no line of its file.
+    length = len(lines) - 1 if separator == _JSON else len(lines)
+    table = TableText(names, has_header, 0, rows, ranks, length)
+    chosen = table.place_of(image_column)
+    table.image = _image_column(table, in_columns) if chosen is None else chosen
     # In a list_eval_partition.txt, the number after an image is no label.
     if not has_header and width == 2 and speaks_of_splits(PurePosixPath(path).stem):
         table.names[1 - table.image] = "split"

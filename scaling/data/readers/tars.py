@@ -14,7 +14,8 @@ from pathlib import Path, PurePosixPath
 
 from scaling.data.grouping.group_names import group_rank
 from scaling.data.options import is_none
-from scaling.data.readers.class_names import names_in
+from scaling.data.readers.class_names import read_class_names
+from scaling.data.readers.file_tree import FileTree
 from scaling.data.readers.listing import Listing, Sample
 from scaling.data.readers.names import by_split
 from scaling.data.transforms.images import MAX_FILE_BYTES, is_hidden, is_image_name
@@ -22,6 +23,7 @@ from scaling.errors import InputError, shown
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 _LABEL_KEYS = ("label", "labels", "cls", "class", "target")
+# A larger .cls or .json is no label, and is not read into memory.
 _MAX_LABEL_BYTES = 1_000_000
 # ImageNet-21k comes as one tar for each class, named for it.
 _SYNSET = re.compile(r"n\d{8}\.tar")
@@ -36,8 +38,8 @@ def _labels(content: bytes, place: str) -> tuple[int, ...]:
     try:
         if place.lower().endswith(".json"):
             record = json.loads(content)
-            found: object = next((record[key] for key in _LABEL_KEYS if isinstance(record, dict) and key in record), [])
-            words = [str(label) for label in (found if isinstance(found, list) else [found])]
+            value: object = next((record[key] for key in _LABEL_KEYS if isinstance(record, dict) and key in record), [])
+            words = [str(label) for label in (value if isinstance(value, list) else [value])]
         else:
             words = content.decode().replace(",", " ").split()
         return tuple(map(int, words))
@@ -69,11 +71,13 @@ def _members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
 
 
 def _samples(root: Path, shard: Path, label: int | None, group_column: str | None) -> Iterator[Sample]:
-    file, in_place = str(shard.relative_to(root)), shard.suffix.lower() == ".tar"
+    file = str(shard.relative_to(root))
+    in_place = shard.suffix.lower() == ".tar"
     try:
         with tarfile.open(shard, "r:" if in_place else "r:gz") as archive:
             for _, members in itertools.groupby(_members(archive), _key):
-                image, content = None, None
+                image = None
+                content = None
                 labels: tuple[int, ...] = () if label is None else (label,)
                 groups: tuple[tuple[str, str], ...] = ()
                 for member in members:
@@ -87,8 +91,10 @@ def _samples(root: Path, shard: Path, label: int | None, group_column: str | Non
                         if member.name.lower().endswith(".json"):
                             groups = _groups(text, group_column)
                 if image:
-                    place = file, image.offset_data, image.size
-                    yield Sample(f"{file}: {image.name}", labels, *place, content, path=image.name, groups=groups)
+                    name = f"{file}: {image.name}"
+                    yield Sample(
+                        name, labels, file, image.offset_data, image.size, content, path=image.name, groups=groups
+                    )
             # tarfile stops in silence at a damaged or missing header. A whole tar ends in zeros.
             archive.fileobj.seek(archive.offset)
             if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
@@ -99,15 +105,15 @@ def _samples(root: Path, shard: Path, label: int | None, group_column: str | Non
 
 def tar_listing(root: Path, shards: list[Path], group_column: str | None) -> Listing:
     synsets = sorted({shard.stem for shard in shards}) if all(_SYNSET.fullmatch(s.name) for s in shards) else None
-    named = (root / "classes.txt").read_text("utf-8-sig", "replace") if (root / "classes.txt").is_file() else ""
-    listing = Listing(root, classes=synsets or list(names_in(named).values()) or None, labels_from="the tar shards")
-    listing.group_column = group_column
+    listing = Listing(root, classes=synsets, labels_from="the tar shards", group_column=group_column)
+    if not synsets and (root / "classes.txt").is_file():
+        listing.classes = list(read_class_names(FileTree(root), "classes.txt").values()) or None
     numbers = {name: at for at, name in enumerate(synsets or ())}
     for split, members in by_split(shards, root, listing.notes).items():
         listing.parts[split] = [
             partial(_samples, root, shard, numbers.get(shard.stem), group_column) for shard in members
         ]
-    listing.splits_from = "file names" * (len(listing.parts) > 1)
+    listing.splits_from = "file names" if len(listing.parts) > 1 else ""
 
     def first_samples() -> Iterator[Sample]:
         return itertools.islice(itertools.chain.from_iterable(part() for part in listing.parts.get("train", ())), 2000)
