@@ -80,11 +80,13 @@ def _with_costs(table: Table, names: dict[str, str]) -> Table:
         if cost.column not in rows:
             rows = rows.assign(**{cost.column: values})
             sources[cost.column] = column
-            factors |= {column: cost.factor} if cost.factor else {}
+            if cost.factor:
+                factors[column] = cost.factor
     return replace(table, rows=rows, sources=sources, factors=factors)
 
 
 def _stands_in(ours: str, name: str, cells: pd.Series) -> bool:
+    """Tell whether a column, whose simplified name is `name`, can serve as the column `ours`."""
     is_text = not pd.api.types.is_numeric_dtype(cells)
     if name not in (simplified(ours), *_ALIASES[ours]) or is_text != (ours in ("family", "model", "name")):
         return False
@@ -103,19 +105,24 @@ def _from_names(rows: pd.DataFrame) -> dict[str, pd.Series]:
     models = added.get("model", rows.get("model"))
     if "family" not in rows and models is not None:
         families = models.map({model: family_of(model) for model in models.dropna().unique()})
-        others = models.map({model: timm_family_of(model) for model in models.dropna().unique()})
+        timm_families = models.map({model: timm_family_of(model) for model in models.dropna().unique()})
         # A table of nothing but EfficientNets is there to compare its models.
-        if families.notna().any() or others.nunique() > 1:
+        if families.notna().any() or timm_families.nunique() > 1:
             # A model of no known family stands for itself, so that it is compared and not dropped.
-            added["family"] = families.astype(object).fillna(others.astype(object)).fillna(models)
+            added["family"] = families.astype(object).fillna(timm_families.astype(object)).fillna(models)
     return added
 
 
 def with_our_columns(table: Table) -> Table:
     """Add each of our columns that the table lacks but has under another name, and note where it came from."""
-    rows, sources, optuna = table.rows, dict(table.sources), is_optuna(table.rows)
+    rows = table.rows
+    sources = dict(table.sources)
+    optuna = is_optuna(rows)
     names = {column: split_prefix(column, optuna)[1] for column in rows if column not in _ALIASES}
-    for ours in (ours for ours in _ALIASES if ours not in rows):
+    for ours in _ALIASES:
+        if ours in rows:
+            continue
+        # Our own name, in any spelling, comes before its aliases.
         for column in sorted(names, key=lambda column: simplified(names[column]) != simplified(ours)):
             if _stands_in(ours, simplified(names[column]), rows[column]):
                 rows = rows.assign(**{ours: rows[column]})

@@ -12,6 +12,7 @@ from scaling.study.config import ARGUMENT_KEYS
 from scaling.tables.table import Table
 
 _NOT_GIVEN = "default"
+# Each entry becomes a column, and a mapping may have any number of them.
 _MOST_ARGUMENTS = 12
 
 
@@ -28,9 +29,9 @@ def with_argument(table: Table, name: str) -> Table:
     mapping, _, key = name.partition(".")
     if name in table or mapping not in ARGUMENT_KEYS or not key or mapping not in table:
         return table
-    given = {entry for cell in table.rows[mapping].unique() for entry in arguments_in(cell)}
-    if key not in given:
-        way_out = suggestion(key, sorted(given)) if given else "Sweep it first."
+    keys = {entry for cell in table.rows[mapping].unique() for entry in arguments_in(cell)}
+    if key not in keys:
+        way_out = suggestion(key, sorted(keys)) if keys else "Sweep it first."
         raise InputError(f"no run sets {name}. {way_out}")
 
     def entry(cell: object) -> str:

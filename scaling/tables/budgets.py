@@ -8,18 +8,23 @@ SAME_BUDGET = 0.05
 
 def budget_indices(values: np.ndarray, tolerance: float = SAME_BUDGET) -> np.ndarray:
     """Number values in rising order, giving one number to those within a tolerance of each other."""
-    distinct, where = np.unique(values, return_inverse=True)
+    distinct, inverse = np.unique(values, return_inverse=True)
     if not tolerance or len(distinct) < 2:
-        return where
+        return inverse
     gaps = np.append(np.diff(np.log(np.maximum(distinct, 1e-300))), np.inf)
-    numbered, number, start = np.empty(len(distinct), int), 0, 0
+    numbered = np.empty(len(distinct), int)
+    number = 0
+    start = 0
     while start < len(distinct):
         end = max(start + 1, int(np.searchsorted(distinct, distinct[start] * (1 + tolerance), side="right")))
         # Of 0.95, 0.99 and 1.02, the first two are close enough, but the last two are closer.
-        if gaps[widest := start + int(gaps[start:end].argmax())] > 1.25 * gaps[end - 1]:
+        widest = start + int(gaps[start:end].argmax())
+        if gaps[widest] > 1.25 * gaps[end - 1]:
             end = widest + 1
-        numbered[start:end], number, start = number, number + 1, end
-    return numbered[where]
+        numbered[start:end] = number
+        number += 1
+        start = end
+    return numbered[inverse]
 
 
 def nominal_budget(cost: float) -> float:

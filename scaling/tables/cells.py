@@ -13,12 +13,15 @@ _SUFFIXES = {"": 1.0, "%": 0.01, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e
 
 
 def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
-    whole = rf"(?:[1-9]\d{{0,2}}(?:[{grouping} '\u2019]\d{{3}})+|[1-9]\d?(?:[{grouping}]\d\d)+[{grouping}]\d{{3}}|\d+)"
+    in_thousands = rf"[1-9]\d{{0,2}}(?:[{grouping} '\u2019]\d{{3}})+"
+    in_lakhs = rf"[1-9]\d?(?:[{grouping}]\d\d)+[{grouping}]\d{{3}}"
+    whole = rf"(?:{in_thousands}|{in_lakhs}|\d+)"
     digits = rf"(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)"
     return re.compile(rf"(?P<number>[+-]?(?:{digits}(?:e[+-]?\d+)?|inf(?:inity)?)) ?(?P<suffix>[%kmbgt]?)")
 
 
 _PATTERNS: dict[Mark, re.Pattern[str]] = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+# The typographic minus, and the spaces that do not break.
 _TIDY = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
@@ -37,7 +40,8 @@ def read_number(text: str, mark: Mark, suffixes: bool) -> float | None:
     match = _PATTERNS[mark].fullmatch(text.translate(_TIDY).lower()) if len(text) < 60 else None
     if not match or (match["suffix"].isalpha() and not suffixes):
         return None
-    digits = re.sub(rf"[ '\u2019{',' if mark == '.' else '.'}]", "", match["number"]).replace(",", ".")
+    grouping = "," if mark == "." else "."
+    digits = re.sub(rf"[ '\u2019{grouping}]", "", match["number"]).replace(",", ".")
     return float(digits) / 100 if match["suffix"] == "%" else float(digits) * _SUFFIXES[match["suffix"]]
 
 
@@ -47,8 +51,9 @@ class Readings:
     def __init__(self, cells: Iterable[str], suffixes: bool) -> None:
         self.values: dict[Mark, dict[str, float]] = {".": {}, ",": {}}
         self.not_number: str | None = None
-        # For each mark, a cell that only it can read. Last, one that the two read differently, like 1,234.
+        # For each mark, a cell that only it can read.
         self.proof: dict[Mark, str] = {}
+        # A cell that the two marks read differently, like 1,234.
         self.ambiguous: str | None = None
         for cell in cells:
             read = {mark: value for mark in self.values if (value := read_number(cell, mark, suffixes)) is not None}

@@ -42,7 +42,7 @@ def words(name: object) -> tuple[str, ...]:
 
 
 def written(value: float, column: str) -> str:
-    """Write a cost, or an amount of data, briefly."""
+    """Write a cost, or an amount of data, briefly: `86M`, `4e12` or `12 ms`."""
     if column == "latency_seconds":
         return f"{format_count(value)} s" if value >= 1 else f"{format_count(1000 * value)} ms"
     return format_flops(value) if column.endswith("_flops") else format_count(value)

@@ -5,6 +5,7 @@ A number of images becomes `subset_size`. A share, or a number for each class, b
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -67,34 +68,46 @@ def _amounts(cells: pd.Series) -> pd.Series | None:
     return values if values.max() <= 1 or is_percentages else None
 
 
+class _Candidate(NamedTuple):
+    """A column that holds amounts. `is_count` says that it is named like a number of images, and not like a share."""
+
+    column: str
+    values: pd.Series
+    is_count: bool
+    unit: float | None
+
+
+def _as_candidate(table: Table, column: str, header: str) -> _Candidate | None:
+    parts = [word for word in words(header) if word not in ("of", "used")]
+    unit = COUNT_UNITS.get(parts[-1]) if len(parts) > 1 else None
+    name = "".join(parts[:-1] if unit else parts)
+    is_count = bool(_COUNT_NAME.fullmatch(name))
+    in_percent = "%" in header or table.factors.get(column) == 1 / 100
+    is_share = _SHARE_NAME.fullmatch(name) or (in_percent and name in ("data", "labeled", "labelled", "labels"))
+    if not (is_count or is_share) or name in _TOO_GENERAL:
+        return None
+    values = _amounts(table.rows[column])
+    return None if values is None else _Candidate(column, values * (unit or 1), is_count, unit)
+
+
 def with_data_amounts(table: Table, names: dict[str, str]) -> Table:
     """Add `subset_size` and `data_amount` from the columns that hold them. `names` are without any tool's prefix."""
     rows = table.rows
     if "config_id" in rows and "subset_size" in rows:
         return table
-    sources = dict(table.sources)
-    factors = dict(table.factors)
     if "subset_size" in rows and pd.api.types.is_numeric_dtype(rows["subset_size"]) and rows["subset_size"].max() <= 1:
         rows = rows.rename(columns={"subset_size": "subset_share"})
         renamed = {theirs: ours.replace("subset_size", "subset_share") for theirs, ours in table.renamed.items()}
-        table = replace(table, renamed={"subset_size": "subset_share"} | renamed)
+        table = replace(table, rows=rows, renamed={"subset_size": "subset_share"} | renamed)
         names = names | {"subset_share": "subset_share"}
-    taken = {"subset_size"} & set(rows)
-    candidates = {}
-    for column in (column for column in names if column in rows and column != "subset_size"):
-        parts = [word for word in words(names[column]) if word not in ("of", "used")]
-        unit = COUNT_UNITS.get(parts[-1]) if len(parts) > 1 else None
-        name = "".join(parts[:-1] if unit else parts)
-        is_count = bool(_COUNT_NAME.fullmatch(name))
-        in_percent = "%" in names[column] or factors.get(column) == 1 / 100
-        is_share = bool(_SHARE_NAME.fullmatch(name)) or (
-            in_percent and name in ("data", "labeled", "labelled", "labels")
-        )
-        if (is_count or is_share) and name not in _TOO_GENERAL and (values := _amounts(rows[column])) is not None:
-            candidates[column] = values * (unit or 1), is_count, unit
+    columns = [column for column in names if column in rows and column != "subset_size"]
+    candidates = [candidate for column in columns if (candidate := _as_candidate(table, column, names[column]))]
     # One that varies comes first, since a table may also give the size of the whole data set.
-    for column in sorted(candidates, key=lambda column: (candidates[column][0].nunique() < 2, column in AMOUNTS)):
-        values, is_count, unit = candidates[column]
+    candidates.sort(key=lambda candidate: (candidate.values.nunique() < 2, candidate.column in AMOUNTS))
+    sources = dict(table.sources)
+    factors = dict(table.factors)
+    taken = {"subset_size"} & set(rows)
+    for column, values, is_count, unit in candidates:
         least = _HIGHEST_PERCENTAGE if words(names[column])[-1] in ("subset", "subsample", "amount") else 1
         is_images = is_count and least < values.max() < np.inf and "%" not in names[column]
         ours = "subset_size" if is_images and "subset_size" not in taken else "data_amount"
@@ -104,6 +117,8 @@ def with_data_amounts(table: Table, names: dict[str, str]) -> Table:
         elif ours not in taken:
             taken.add(ours)
             rows = rows.assign(**{ours: values})
-            sources |= {ours: column} if column != ours else {}
-            factors |= {column: unit} if unit else {}
+            if column != ours:
+                sources[ours] = column
+            if unit:
+                factors[column] = unit
     return replace(table, rows=rows, sources=sources, factors=factors)

@@ -16,13 +16,19 @@ _LENGTHS = ("steps", "train_flops", "images_seen", "epochs")
 _COLLAPSED = 0.75
 
 
-def settings_codes(table: Table, runs: pd.DataFrame, lost: pd.DataFrame) -> np.ndarray:
-    """Number `runs` by their settings and data, going only by the columns that some of the `lost` ones recorded."""
+def settings_codes(table: Table, runs: pd.DataFrame, diverged: pd.DataFrame) -> np.ndarray:
+    """Number `runs` by their settings and data, going only by the columns that some `diverged` run recorded."""
     roles = named_roles(table)
-    alike = [c for c, role in roles.items() if role in ("setting", "test-set", None) and lost[c].notna().any()]
+    columns = [
+        column
+        for column, role in roles.items()
+        if role in ("setting", "test-set", None) and diverged[column].notna().any()
+    ]
     # A column of unknown role that differs from run to run is a measurement.
-    alike = [c for c in alike if roles[c] or len(table.rows[c].unique()) <= len(table.rows) / 2]
-    return joined(np.zeros(len(runs), int), *(codes_of(runs[c]) for c in (*alike, *AMOUNTS) if c in runs))
+    columns = [column for column in columns if roles[column] or len(table.rows[column].unique()) <= len(table.rows) / 2]
+    return joined(
+        np.zeros(len(runs), int), *(codes_of(runs[column]) for column in (*columns, *AMOUNTS) if column in runs)
+    )
 
 
 def length_column(rows: pd.DataFrame) -> str | None:
@@ -32,7 +38,7 @@ def length_column(rows: pd.DataFrame) -> str | None:
 
 
 def _scores(rows: pd.DataFrame, *kinds: str) -> list[str]:
-    return [c for c in rows if metric_kind(c) in kinds and pd.api.types.is_float_dtype(rows[c])]
+    return [column for column in rows if metric_kind(column) in kinds and pd.api.types.is_float_dtype(rows[column])]
 
 
 def _has_failed(rows: pd.DataFrame, settings: np.ndarray, has_loss: pd.Series) -> pd.Series:
@@ -63,8 +69,8 @@ def lost_their_loss(table: Table, unfinished: pd.Series) -> pd.Series:
     run = joined(settings, *(codes_of(rows[column]) for column in seeds or varying(rows, ["name"])))
     if not seeds and not is_curve:
         run = np.arange(len(rows))
-    measure = length_column(rows)
-    length = pd.to_numeric(rows[measure], errors="coerce").fillna(0) if measure else pd.Series(0.0, rows.index)
+    length_name = length_column(rows)
+    length = pd.to_numeric(rows[length_name], errors="coerce").fillna(0) if length_name else pd.Series(0.0, rows.index)
     for column in losses:
         has_loss = np.isfinite(rows[column])
         reached = length.where(has_loss & ~unfinished)

@@ -13,6 +13,7 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$"}
 )
+# A LaTeX column with a cell of more characters holds sentences, and is wrapped.
 _LONGEST_UNWRAPPED = 28
 
 
@@ -44,8 +45,12 @@ def _column_kinds(table: pd.DataFrame) -> str:
     share = 0.6 if len(columns) <= 4 else 0.3
     kinds = []
     for column, wraps in zip(columns, is_long, strict=True):
-        is_numeric = all(re.match(r"-?\d|$", cell) for cell in column[1:])
-        kinds.append(rf"p{{{share / sum(is_long):.2f}\linewidth}}" if wraps else "r" if is_numeric else "l")
+        if wraps:
+            kinds.append(rf"p{{{share / sum(is_long):.2f}\linewidth}}")
+        elif all(re.match(r"-?\d|$", cell) for cell in column[1:]):
+            kinds.append("r")
+        else:
+            kinds.append("l")
     return "".join(kinds)
 
 
@@ -57,8 +62,18 @@ def to_latex(table: pd.DataFrame, caption: str) -> str:
     """Write a table for the booktabs package."""
     header, *body = (" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in _rows(table))
     lines = [
-        *(r"\begin{table}", r"\centering", r"\footnotesize", rf"\caption{{{latex_text(caption)}}}"),
+        r"\begin{table}",
+        r"\centering",
+        r"\footnotesize",
+        rf"\caption{{{latex_text(caption)}}}",
         rf"\begin{{tabular}}{{{_column_kinds(table)}}}",
-        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""),
+        r"\toprule",
+        header,
+        r"\midrule",
+        *body,
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+        "",
     ]
     return "\n".join(lines)

@@ -1,37 +1,36 @@
 """Reading the table files that are not CSV: spreadsheets, parquet and JSON."""
 
-import json
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
 
+from scaling.delimited import json_lines, parse_json
 from scaling.errors import InputError, listed, shown, suggestion
-from scaling.tables.csv_input import MAX_BYTES, MAX_COLUMNS, read_cells, read_text
+from scaling.tables.csv_input import MAX_BYTES, ColumnKind, read_cells, read_text, refuse_too_many_columns
 from scaling.tables.metric import metric_kind
 from scaling.tables.table import Table
 
 
-def _as_typed(cell: object) -> str:
+def _as_text(cell: object) -> str:
+    if pd.isna(cell):
+        return ""
     # With an exponent, a number cannot be taken for one whose thousands are grouped.
-    return "" if pd.isna(cell) else f"{cell:.17e}" if isinstance(cell, float) else str(cell).strip()
+    return f"{cell:.17e}" if isinstance(cell, float) else str(cell).strip()
 
 
-def read_spreadsheet(path: Path, sheet: str, column_kind: Callable[[str], str]) -> Table:
+def read_spreadsheet(path: Path, sheet: str, column_kind: ColumnKind) -> Table:
     """Read the named sheet of a workbook, or its only one that holds anything."""
     try:
         with zipfile.ZipFile(path) as archive:
-            too_large = sum(part.file_size for part in archive.infolist()) > MAX_BYTES
-        sheets = (
-            {}
-            if too_large
-            else pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False, engine="openpyxl")
-        )
+            size = sum(part.file_size for part in archive.infolist())
+        if size > MAX_BYTES:
+            raise InputError(f"unpacked, it is larger than the limit of {MAX_BYTES // 10**6} MB. Save it as parquet.")
+        sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False, engine="openpyxl")
+    except InputError:
+        raise
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise InputError(f"it cannot be read as a workbook ({str(error)[:200]}). Save it again as .xlsx.") from None
-    if too_large:
-        raise InputError(f"unpacked, it is larger than the limit of {MAX_BYTES // 10**6} MB. Save it as parquet.")
     filled = {name: cells for name, cells in sheets.items() if len(cells)}
     if sheet and sheet not in filled:
         raise InputError(f"it has no sheet {shown(sheet)} with anything on it. {suggestion(sheet, filled)}")
@@ -39,7 +38,7 @@ def read_spreadsheet(path: Path, sheet: str, column_kind: Callable[[str], str]) 
         example = shown(f"{path.name}#{next(iter(filled))}")
         raise InputError(f"it has the sheets {listed(map(shown, filled), 'and')}. Name one, as in {example}.")
     cells = filled[sheet] if sheet else next(iter(filled.values()), pd.DataFrame())
-    return read_cells(([_as_typed(cell) for cell in row] for row in cells.itertuples(index=False)), column_kind)
+    return read_cells(([_as_text(cell) for cell in row] for row in cells.itertuples(index=False)), column_kind)
 
 
 def read_parquet(path: Path) -> Table:
@@ -58,8 +57,7 @@ def read_parquet(path: Path) -> Table:
 
 def _flat(rows: pd.DataFrame) -> Table:
     """Return rows that are numbered from 1, with lists as text and very large integers as floats."""
-    if len(rows.columns) > MAX_COLUMNS:
-        raise InputError(f"it has {len(rows.columns):,} columns, and the limit is {MAX_COLUMNS:,}. Export fewer.")
+    refuse_too_many_columns(len(rows.columns))
     for column in (column for column in rows if rows[column].dtype == object):
         kind = pd.api.types.infer_dtype(rows[column])
         if kind in ("integer", "mixed-integer-float", "floating", "decimal"):
@@ -67,25 +65,18 @@ def _flat(rows: pd.DataFrame) -> Table:
         elif kind.startswith(("mixed", "unknown")):
             rows[column] = rows[column].map(str, na_action="ignore")
     for column in (column for column in rows if pd.api.types.infer_dtype(rows[column]) == "string"):
-        rows[column] = cells = rows[column].mask(rows[column].str.strip() == "")
-        if metric_kind(str(column)) and (numbers := pd.to_numeric(cells, errors="coerce")).count() == cells.count():
-            rows[column] = numbers.astype(float)
+        rows[column] = rows[column].mask(rows[column].str.strip() == "")
+        if metric_kind(str(column)):
+            numbers = pd.to_numeric(rows[column], errors="coerce")
+            if numbers.count() == rows[column].count():
+                rows[column] = numbers.astype(float)
     return Table(rows.set_axis(rows.index + 1))
 
 
 def read_json(path: Path) -> Table:
     """Read JSON lines, or one JSON list, with an object for each run."""
     text = read_text(path)
-    is_list, records = text.lstrip().startswith("["), list[object]()
-    # pandas' own parser refuses integers past 2**64, as FLOPs often are.
-    for number, line in enumerate([text] if is_list else text.split("\n"), 1):
-        try:
-            records += json.loads(line) if is_list else [json.loads(line)] if line.strip() else []
-        except (ValueError, RecursionError) as error:
-            place, cause = getattr(error, "lineno", 1) + number - 1, getattr(error, "msg", "it is nested too deeply")
-            raise InputError(
-                f"line {place} is not JSON ({cause}). Write one object on each line, or one list."
-            ) from None
+    records = parse_json(text) if text.lstrip().startswith("[") else [record for _, record in json_lines(text)]
     if not records or not all(isinstance(record, dict) for record in records):
         raise InputError('it does not hold an object for each run. Write them as in {"model": "vit", "acc": 0.9}.')
     return _flat(pd.json_normalize(records, max_level=8))

@@ -88,7 +88,8 @@ def cost_in(header: str) -> Cost | None:
     for column, pattern in _NAMES.items():
         name = "".join(word for word in parts if word not in _units_of(column))
         # "hours" alone is a time. "min" alone, or in "min_time", is a minimum.
-        if column in TIMES and (parts[:1] == ["min"] or (not name and len("".join(parts)) < len("mins"))):
+        is_only_an_abbreviation = not name and len("".join(parts)) < len("mins")
+        if column in TIMES and (parts[:1] == ["min"] or is_only_an_abbreviation):
             continue
         if re.fullmatch(pattern, name):
             factor = factor_in(header, column)

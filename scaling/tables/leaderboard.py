@@ -18,7 +18,10 @@ from scaling.tables.metric import Metric, metric_kind
 from scaling.tables.study_input import study_results
 from scaling.tables.where import Where, select
 
-_SHOWN_BY_DEFAULT, _ID_SHOWN = 20, 8
+_SHOWN_BY_DEFAULT = 20
+# Commands take any start of a run's id.
+_ID_SHOWN = 8
+# Runs that agree in these are seeds of one row.
 _ALIKE = ["data_fingerprint", "config_id", "steps", "subset_size"]
 # These follow from a model's name, unless they were set.
 _OF_THE_MODEL = ["family", *SHAPE_KEYS, "pretrained", "code_id"]
@@ -26,7 +29,9 @@ _NOT_LISTED = {"seed", "subset_seed", "subset", "max_test_images", *OBSERVING_KE
 
 
 def _cell(key: str, value: Any) -> Any:
-    return format_count(value) if key == "subset_size" else f"{value:.4g}" if isinstance(value, float) else value
+    if key == "subset_size":
+        return format_count(value)
+    return f"{value:.4g}" if isinstance(value, float) else value
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,34 +50,39 @@ class Leaderboard(Printable):
     notes: list[str]
 
     def _score(self, row: dict[str, Any], name: str) -> str | None:
-        mean, spread = row[name], row[f"{name}/std"]
+        mean = row[name]
+        spread = row[f"{name}/std"]
         if mean is None:
             return None
         if metric_kind(name) == "accuracy":
             return f"{mean:.1%}" + ("" if spread is None else f" ± {100 * spread:.1f}")
         return f"{mean:.4g}" + ("" if spread is None else f" ± {spread:.2g}")
 
+    def _line(self, row: dict[str, Any]) -> dict[str, Any]:
+        line = {"#": row["rank"]} | {name: self._score(row, name) for name in self.scores}
+        line["seeds"] = str(row["seeds"])
+        if row["diverged_seeds"]:
+            line["seeds"] += f" (+{row['diverged_seeds']} diverged)"
+        line |= {key: _cell(key, row[key]) for key in self.settings}
+        line["best run"] = row["run_ids"][0][:_ID_SHOWN]
+        return line
+
     def summary(self) -> str:
         rows = [row for row in self.rows if row["rank"] <= self.shown]
-        lines = [
-            {"#": row["rank"]}
-            | {name: self._score(row, name) for name in self.scores}
-            | {"seeds": f"{row['seeds']}" + f" (+{row['diverged_seeds']} diverged)" * bool(row["diverged_seeds"])}
-            | {key: _cell(key, row[key]) for key in self.settings}
-            | {"best run": row["run_ids"][0][:_ID_SHOWN]}
-            for row in rows
-        ]
-        more = f" --top shows more than these {len(rows):,} of {self.total:,}." * (len(rows) < self.total)
-        spread = ", as means with their standard deviations over seeds" * any(row["seeds"] > 1 for row in rows)
-        return "\n".join([aligned(lines), f"Ranked on {self.scores[0]}{spread}.{more}", *self.notes])
+        caption = f"Ranked on {self.scores[0]}"
+        if any(row["seeds"] > 1 for row in rows):
+            caption += ", as means with their standard deviations over seeds"
+        caption += "."
+        if len(rows) < self.total:
+            caption += f" --top shows more than these {len(rows):,} of {self.total:,}."
+        return "\n".join([aligned([self._line(row) for row in rows]), caption, *self.notes])
 
 
 def telling_settings(rows: pd.DataFrame) -> list[str]:
     """Return the model, and the other settings that tell some of our runs apart."""
-    own = [key for key in RunConfig.model_fields if key not in _NOT_LISTED]
-    keys = ["model", *(key for key in varying(rows, ["data", "subset_size", *own]) if key != "model")]
-    set_apart = [key for key in varying(rows, _OF_THE_MODEL) if rows.groupby("model")[key].nunique(False).max() > 1]
-    return list(dict.fromkeys([*keys[:1], *set_apart, *keys[1:]]))
+    listed_keys = [key for key in RunConfig.model_fields if key not in _NOT_LISTED]
+    overridden = [key for key in varying(rows, _OF_THE_MODEL) if rows.groupby("model")[key].nunique(False).max() > 1]
+    return list(dict.fromkeys(["model", *overridden, *varying(rows, ["data", "subset_size", *listed_keys])]))
 
 
 def list_runs(
@@ -89,19 +99,20 @@ def list_runs(
         raise InputError(" ".join([f"{study} has no finished run.", *table.notes, "`scaling status` shows them all."]))
     table = select(table, where)
     scored = Metric.of(table, metric)
-    scores, rows = list(dict.fromkeys([scored.chosen_on, scored.name])), table.rows
-    rows = rows.assign(**{name: table.numbers(name) for name in scores})
+    scores = list(dict.fromkeys([scored.chosen_on, scored.name]))
+    rows = table.rows.assign(**{name: table.numbers(name) for name in scores})
     rows = rows.sort_values(scores[0], ascending=scored.choice_sign < 0, kind="stable")
-    groups, settings = rows.groupby(_ALIKE, sort=False), telling_settings(rows)
+    groups = rows.groupby(_ALIKE, sort=False)
+    settings = telling_settings(rows)
     board = rows.drop_duplicates(_ALIKE)[["data_fingerprint", *settings]].reset_index(drop=True)
-    ids, seeds = rows["run_id"].to_numpy(object)[np.argsort(groups.ngroup(), kind="stable")], groups.size().to_numpy()
-    board = board.assign(
-        seeds=seeds,
-        diverged_seeds=groups["diverged_seeds"].max().to_numpy(),
-        **{name: groups[name].mean().to_numpy() for name in scores},
-        **{f"{name}/std": groups[name].std().to_numpy() for name in scores},
-        run_ids=[own.tolist() for own in np.split(ids, np.cumsum(seeds)[:-1])],
-    )
+    board["seeds"] = groups.size().to_numpy()
+    board["diverged_seeds"] = groups["diverged_seeds"].max().to_numpy()
+    for name in scores:
+        board[name] = groups[name].mean().to_numpy()
+    for name in scores:
+        board[f"{name}/std"] = groups[name].std().to_numpy()
+    ids_by_group = rows["run_id"].to_numpy(object)[np.argsort(groups.ngroup(), kind="stable")]
+    board["run_ids"] = [ids.tolist() for ids in np.split(ids_by_group, np.cumsum(board["seeds"].to_numpy())[:-1])]
     order = [-scored.choice_sign * board[scores[0]], board["diverged_seeds"] > 0, board["data_fingerprint"]]
     board = board.iloc[np.lexsort(order)]
     board.insert(0, "rank", board.groupby("data_fingerprint").cumcount() + 1)

@@ -23,7 +23,7 @@ def is_in_doubt(table: Table, column: str) -> bool:
         return False
     values = table.numbers(column)
     values = values[values > 0]
-    least = _LEAST[column][0]
+    least, _ = _LEAST[column]
     # Nothing has 5,720.4 parameters.
     has_fractions = bool((values % 1 != 0).any()) and values.max() < 10 * least
     return bool(values.median() < least) or has_fractions
@@ -36,7 +36,8 @@ def refuse_doubtful_unit(table: Table, column: str) -> None:
     source = table.sources.get(column, column)
     header = spelling.get(source, source)
     values = table.numbers(column)
-    mapping = shlex.quote(f"{column}={header}:{_LEAST[column][1]}")
+    _, usual_unit = _LEAST[column]
+    mapping = shlex.quote(f"{column}={header}:{usual_unit}")
     raise InputError(
         f"{header} runs from {values.min():g} to {values.max():g}, which is too few {UNITS.get(column, column)}. "
         f"Give its unit, as in --column {mapping}, or :ones if the numbers are meant as they stand."

@@ -35,6 +35,10 @@ _REVERSED = {"neg", "negative", "minus", "gap", "drop", "delta", "diff"}
 _METRIC_NAMES = ("metric", "metricname", "measure", "tag", "key", "variable")
 
 
+def _sign(kind: Kind | None) -> int:
+    return 1 if kind in ("accuracy", "score") else -1
+
+
 def _words(name: str) -> list[str]:
     return " ".join(_JOINED_SPLIT.sub(r"\1 ", word) for word in words(name)).split()
 
@@ -43,8 +47,8 @@ def split_of(name: str) -> str | None:
     """Tell whether a column's name says `train`, `val` or `test`."""
     # A class may well be called "train" or "test".
     name = name.partition("/")[0] if name.startswith(OF_ONE_CLASS) else name
-    found = {_SPLITS[word] for word in _words(name) if word in _SPLITS}
-    return next((split for split in ("test", "val", "train") if split in found), None)
+    splits = {_SPLITS[word] for word in _words(name) if word in _SPLITS}
+    return next((split for split in ("test", "val", "train") if split in splits), None)
 
 
 @lru_cache(maxsize=16384)
@@ -53,7 +57,9 @@ def metric_kind(name: str) -> Kind | None:
     if name.startswith(OF_ONE_CLASS):
         return None if name.startswith(CLASS_IMAGES) else "accuracy"
     if name.startswith(SCORE_PREFIXES):
-        return None if name.endswith(("/flops", "/lr")) else "score" if name.startswith("attention/") else "accuracy"
+        if name.endswith(("/flops", "/lr")):
+            return None
+        return "score" if name.startswith("attention/") else "accuracy"
     if simplified(name) in map(simplified, PAPER_METRICS):
         return "accuracy"
     parts = _words(name)
@@ -65,8 +71,16 @@ def metric_kind(name: str) -> Kind | None:
 def _scores(table: Table) -> list[str]:
     """Return the columns of numbers that have any. In our tables, `loss` and `precision` are text."""
     rows = table.rows
-    numeric = (c for c in rows if pd.api.types.is_numeric_dtype(rows[c]) or (metric_kind(c) and split_of(c)))
-    return [c for c in numeric if (metric_kind(c) or simplified(c) == "value") and rows[c].notna().any()]
+    numeric = (
+        column
+        for column in rows
+        if pd.api.types.is_numeric_dtype(rows[column]) or (metric_kind(column) and split_of(column))
+    )
+    return [
+        column
+        for column in numeric
+        if (metric_kind(column) or simplified(column) == "value") and rows[column].notna().any()
+    ]
 
 
 def _default(table: Table) -> str:
@@ -76,14 +90,13 @@ def _default(table: Table) -> str:
         return ours
 
     def rank(column: str) -> tuple[object, ...]:
-        kind, later = metric_kind(column), column.startswith(SCORE_PREFIXES)
-        by_kind = {"accuracy": 0, "error": 0, "score": 1, "loss": 2, None: 3}[kind]
-        by_split = ("test", "val", None).index(split_of(column))
+        """Each entry counts only where those before it tie, and False comes first."""
+        kind = metric_kind(column)
         return (
-            later,
-            by_kind,
-            by_split,
-            "5" in words(column),
+            column.startswith(SCORE_PREFIXES),
+            {"accuracy": 0, "error": 0, "score": 1, "loss": 2, None: 3}[kind],
+            ("test", "val", None).index(split_of(column)),
+            "5" in words(column),  # Top-1 before top-5.
             kind != "accuracy",
             len(words(column)) > 3 or "balanced" in words(column),
             column != "val/accuracy",
@@ -92,12 +105,11 @@ def _default(table: Table) -> str:
     if not scores:
         numeric = [column for column in table.rows if pd.api.types.is_numeric_dtype(table.rows[column])]
         raise InputError(f"no column is named like a held-out score. Pass --metric with {listed(numeric[:30])}.")
-    first, *tied = (column for column in scores if rank(column) == min(map(rank, scores)))
-    if tied:
-        raise InputError(
-            f"the score could be {listed([first, *tied][:12])}. Choose one, as in --metric {shown(first)}."
-        )
-    return first
+    best_rank = min(map(rank, scores))
+    best = [column for column in scores if rank(column) == best_rank]
+    if len(best) > 1:
+        raise InputError(f"the score could be {listed(best[:12])}. Choose one, as in --metric {shown(best[0])}.")
+    return best[0]
 
 
 def _kind(table: Table, name: str, maximize: bool | None) -> Kind | None:
@@ -107,7 +119,7 @@ def _kind(table: Table, name: str, maximize: bool | None) -> Kind | None:
         if len(names := table.rows[column].dropna().unique()) == 1:
             kind = metric_kind(str(names[0]))
             kind = "score" if kind == "accuracy" else kind
-    if maximize is not None and (kind is None or maximize != (kind in ("accuracy", "score"))):
+    if maximize is not None and (kind is None or maximize != (_sign(kind) > 0)):
         kind = "score" if maximize else "loss"
     is_fraction = (
         kind == "score" and not name.startswith(SCORE_PREFIXES) and table.numbers(name).dropna().between(0, 1).all()
@@ -120,19 +132,23 @@ def _counterpart(table: Table, name: str, kind: Kind) -> str:
     if split_of(name) != "test" and not name.startswith(SCORE_PREFIXES):
         return name
 
-    def rest(column: str) -> list[str]:
+    def without_split(column: str) -> list[str]:
         return [word.replace("accuracy", "acc") for word in _words(column) if word not in _SPLITS]
 
     reported = table.rows[table.numbers(name).notna()]
     families = reported["family"].fillna("") if "family" in reported else [0] * len(reported)
-    same = [column for column in reported if split_of(column) == "val" and rest(column) == rest(name)]
+    same_metric = [
+        column for column in reported if split_of(column) == "val" and without_split(column) == without_split(name)
+    ]
     usual = "val/loss" if kind == "loss" else "val/accuracy"
-    alike = [
+    same_kind = [
         column for column in _scores(table) if split_of(column) == "val" and metric_kind(column) == metric_kind(usual)
     ]
     if name.startswith(CLASS_ACCURACY):
-        same = [column for column in reported if column == VAL_CLASS_ACCURACY + name.removeprefix(CLASS_ACCURACY)]
-    options = [*same, *([usual] if usual in alike else alike[:1])]
+        same_metric = [
+            column for column in reported if column == VAL_CLASS_ACCURACY + name.removeprefix(CLASS_ACCURACY)
+        ]
+    options = [*same_metric, usual] if usual in same_kind else same_metric + same_kind[:1]
     return next((column for column in options if reported[column].notna().groupby(families).any().all()), name)
 
 
@@ -158,9 +174,8 @@ class Metric:
         kind = _kind(table, name, maximize)
         if kind is None:
             raise InputError(f"{name} could be better when higher or when lower. Pass --maximize or --minimize.")
-        chosen_on, sign = _counterpart(table, name, kind), 1 if kind in ("accuracy", "score") else -1
-        if metric_kind(chosen_on) != metric_kind(name):
-            sign = 1 if metric_kind(chosen_on) in ("accuracy", "score") else -1
+        chosen_on = _counterpart(table, name, kind)
+        sign = _sign(kind if metric_kind(chosen_on) == metric_kind(name) else metric_kind(chosen_on))
         in_points = kind == "accuracy" or (kind == "error" and table.numbers(name).dropna().between(0, 1).all())
         return cls(name, kind, chosen_on, sign, bool(in_points))
 
@@ -177,7 +192,7 @@ class Metric:
     @property
     def sign(self) -> int:
         """+1 where more is better, and -1 where less is."""
-        return 1 if self.kind in ("accuracy", "score") else -1
+        return _sign(self.kind)
 
     def write(self, value: float) -> str:
         return f"{value:.1%}" if self.in_points else f"{value:.4g}"

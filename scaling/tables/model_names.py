@@ -12,8 +12,8 @@ _FAMILIES = {
     "vit": re.compile(r"(?<![a-z])(vit|deit)(?![a-z]{2})|vision[ _-]?transformer"),
     "resnet": re.compile(r"resnet|(?<![a-z\d])(?<!\d[_ -])bit(?![a-z])|(?<![a-z\d])r\d+x\d"),
 }
-# Their names give them away, whatever else is in them.
-_LATER_FAMILIES = {
+# A name that also shows another family, as swin_resnet does, is of none.
+_NEWER_FAMILIES = {
     "convnext": re.compile(r"(?<![a-z])conv[_-]?next"),
     "swin": re.compile(r"(?<![a-z])swin(v\d|transformer|[tsbl])?(?![a-z])"),
     "mixer": re.compile(r"(?<![a-z])(?<!conv[_-])(mlp)?mixer(?![a-z])"),
@@ -40,14 +40,17 @@ _COUNTER = re.compile(r"[\s_,/-]+(?:run|trial)[\s=_-]?\d{1,15}$", re.I)
 def family_of(name: object) -> str | None:
     """Tell a family from a model's or a run's name, where the name shows just one."""
     text = _WEIGHTS_TAG.sub("", str(name)[:200].lower())
-    found = [family for family, pattern in _FAMILIES.items() if pattern.search(text)]
-    if later := [family for family, pattern in _LATER_FAMILIES.items() if pattern.search(text)]:
-        return later[0] if len(later) == 1 and not found else None
-    if found[:1] == ["hybrid"]:
+    families = [family for family, pattern in _FAMILIES.items() if pattern.search(text)]
+    if newer := [family for family, pattern in _NEWER_FAMILIES.items() if pattern.search(text)]:
+        return newer[0] if len(newer) == 1 and not families else None
+    if "hybrid" in families:
         return "hybrid"
-    if _OTHERS.match(text) or (_OTHERS.search(text) and not any(_FAMILIES[each].match(text) for each in found)):
+    starts_as_ours = any(_FAMILIES[family].match(text) for family in families)
+    if _OTHERS.match(text) or (_OTHERS.search(text) and not starts_as_ours):
         return None
-    return "hybrid" if "hybrid" in text else found[0] if len(found) == 1 else None
+    if "hybrid" in text:
+        return "hybrid"
+    return families[0] if len(families) == 1 else None
 
 
 def timm_family_of(name: object) -> str | None:

@@ -1,7 +1,7 @@
 """Opening a results table, wherever it is."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeAlias
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from scaling.errors import InputError, located, shown
 from scaling.tables.cells import Mark
-from scaling.tables.csv_input import read_csv
+from scaling.tables.csv_input import ColumnKind, read_csv
 from scaling.tables.file_input import read_json, read_parquet, read_spreadsheet
 from scaling.tables.paper import paper_results
 from scaling.tables.roles import parse_role
@@ -23,9 +23,13 @@ AnyTable: TypeAlias = TableSource | pd.DataFrame | Table
 _WORKBOOKS = (".xlsx", ".xlsm")
 
 
-def _read_file(source: str, column_kind: Callable[[str], str], decimal: Mark | None) -> Table:
-    name, _, sheet = (source, "", "") if Path(source).exists() else source.rpartition("#")
-    path, suffix = Path(name), Path(name).suffix.lower()
+def _read_file(source: str, column_kind: ColumnKind, decimal: Mark | None) -> Table:
+    path = Path(source)
+    sheet = ""
+    if not path.exists():
+        name, _, sheet = source.rpartition("#")
+        path = Path(name)
+    suffix = path.suffix.lower()
     if not path.is_file() or (sheet and suffix not in _WORKBOOKS):
         raise InputError("no such table. Give a study folder, a file, paper, or wandb://ENTITY/PROJECT.")
     if suffix in _WORKBOOKS:
@@ -57,8 +61,10 @@ def as_table(
     mapping = parse_mapping(columns or {})
     if decimal not in (None, ".", ","):
         raise InputError(f"the decimal mark is '.' or ',', not {shown(decimal)}.")
-    if source == "paper" or Path(source).is_dir():
-        return (Table(paper_results()) if source == "paper" else study_results(source)).with_roles(roles)
+    if source == "paper":
+        return Table(paper_results()).with_roles(roles)
+    if Path(source).is_dir():
+        return study_results(source).with_roles(roles)
     with located(source):
         if str(source).startswith("wandb://"):
             raw = Table(read_project(str(source).removeprefix("wandb://").rstrip("/")))

@@ -23,21 +23,20 @@ Role = Literal["identity", "setting", "seed", "cost", "metric", "state", "test-s
 SEEDS = ("seed", "subset_seed", "trunk_id")
 LENGTHS = ("budget", "steps", "step", "epoch", "epochs", *COSTS.values())
 _NOT_SETTINGS = {*SEEDS, *LENGTHS, *CONDITIONS, "subset", "recipe", *OBSERVING_KEYS, *READING_KEYS, "uncounted_flops"}
-SETTINGS = tuple(
-    dict.fromkeys(
-        [
-            "family",
-            "params",
-            "inference_flops",
-            "code_id",
-            *(key for key in RunConfig.model_fields if key not in _NOT_SETTINGS),
-        ]
+_CONFIG_SETTINGS = [key for key in RunConfig.model_fields if key not in _NOT_SETTINGS]
+SETTINGS = tuple(dict.fromkeys(["family", "params", "inference_flops", "code_id", *_CONFIG_SETTINGS]))
+_OF_THE_TEST_SET = [
+    f"test/{name}"
+    for name in (
+        "images",
+        "leaked_images",
+        "balanced_images",
+        "classes",
+        "majority_share",
+        "groups",
+        "shared_group_images",
     )
-)
-_OF_THE_TEST_SET = (
-    *("test/images", "test/leaked_images", "test/balanced_images", "test/classes", "test/majority_share"),
-    *("test/groups", "test/shared_group_images"),
-)
+]
 _OURS: dict[str, Role] = {
     **dict.fromkeys([*_NOT_SETTINGS, "run_id", "name", *AMOUNTS, "diverged_seeds", *_OF_THE_TEST_SET], "identity"),
     **dict.fromkeys([*SETTINGS, "config_id"], "setting"),
@@ -51,32 +50,29 @@ _OURS: dict[str, Role] = {
 _RESOLVED_IN_OURS = {"subset", "recipe", *OBSERVING_KEYS, *READING_KEYS}
 
 _SEED_NAMES = {"rep", "repeat", "repetition", "replicate", "replica", "fold", "cvfold"}
-_TEST_SET_WORDS = {
-    *("dataset", "data", "task", "benchmark", "bench", "split", "set", "testset", "domain", "corruption", "severity"),
-    *("subset", "shift", "shots", "shot", "downstream", "metric", "measure", "variable"),
-}
-_SETTING_WORDS = {
-    *("lr", "rate", "wd", "decay", "dropout", "drop", "momentum", "eps", "epsilon", "alpha", "beta", "betas", "gamma"),
-    *("lambda", "warmup", "mixup", "cutmix", "smoothing", "clip", "ema", "temperature", "weight", "scale", "ratio"),
-    *("batch", "bs", "size", "width", "depth", "dim", "layers", "heads", "patch", "kernel", "channels", "hidden"),
-    *("opt", "optim", "optimizer", "optimiser", "sched", "schedule", "scheduler", "aug", "augment", "augmentation"),
-    *("act", "activation", "init", "pool", "pooling", "recipe", "method", "model", "arch", "variant", "config"),
-    *("pretrained", "freeze", "regularization", "stem", "attention", "loss", "precision", "setting", "hparams"),
-}
-_BOOKKEEPING_WORDS = {
-    *("id", "uuid", "hash", "name", "user", "tags", "note", "notes", "comment", "comments", "description", "sweep"),
-    *("created", "updated", "date", "datetime", "timestamp", "group", "job", "host", "hostname", "node", "pid"),
-    *("hardware", "gpu", "device", "version", "commit", "path", "dir", "url", "uri", "file", "checkpoint", "ckpt"),
-    *("wandb", "mlflow", "index", "unnamed", "workers", "port"),
-}
-_MEASUREMENT_WORDS = {
-    *("time", "runtime", "duration", "elapsed", "seconds", "per", "mfu", "share", "throughput", "speed", "latency"),
-    *("mem", "memory", "best", "final", "last", "peak", "std", "sd", "sem", "stderr", "ci", "grad", "fps", "flops"),
-}
+_TEST_SET_WORDS = {"dataset", "data", "task", "benchmark", "bench", "split", "set", "testset", "domain"}
+_TEST_SET_WORDS |= {"corruption", "severity", "subset", "shift", "shots", "shot", "downstream", "metric", "measure"}
+_TEST_SET_WORDS |= {"variable"}
+_SETTING_WORDS = {"lr", "rate", "wd", "decay", "dropout", "drop", "momentum", "eps", "epsilon", "alpha", "beta"}
+_SETTING_WORDS |= {"betas", "gamma", "lambda", "warmup", "mixup", "cutmix", "smoothing", "clip", "ema"}
+_SETTING_WORDS |= {"temperature", "weight", "scale", "ratio", "batch", "bs", "size", "width", "depth", "dim"}
+_SETTING_WORDS |= {"layers", "heads", "patch", "kernel", "channels", "hidden", "opt", "optim", "optimizer"}
+_SETTING_WORDS |= {"optimiser", "sched", "schedule", "scheduler", "aug", "augment", "augmentation", "act"}
+_SETTING_WORDS |= {"activation", "init", "pool", "pooling", "recipe", "method", "model", "arch", "variant", "config"}
+_SETTING_WORDS |= {"pretrained", "freeze", "regularization", "stem", "attention", "loss", "precision", "setting"}
+_SETTING_WORDS |= {"hparams"}
+_BOOKKEEPING_WORDS = {"id", "uuid", "hash", "name", "user", "tags", "note", "notes", "comment", "comments"}
+_BOOKKEEPING_WORDS |= {"description", "sweep", "created", "updated", "date", "datetime", "timestamp", "group", "job"}
+_BOOKKEEPING_WORDS |= {"host", "hostname", "node", "pid", "hardware", "gpu", "device", "version", "commit", "path"}
+_BOOKKEEPING_WORDS |= {"dir", "url", "uri", "file", "checkpoint", "ckpt", "wandb", "mlflow", "index", "unnamed"}
+_BOOKKEEPING_WORDS |= {"workers", "port"}
+_MEASUREMENT_WORDS = {"time", "runtime", "duration", "elapsed", "seconds", "per", "mfu", "share", "throughput"}
+_MEASUREMENT_WORDS |= {"speed", "latency", "mem", "memory", "best", "final", "last", "peak", "std", "sd", "sem"}
+_MEASUREMENT_WORDS |= {"stderr", "ci", "grad", "fps", "flops"}
 
 
 def parse_role(column: str, role: str) -> Role:
-    known: dict[str, Role] = {simplified(each): each for each in get_args(Role)}
+    known: dict[str, Role] = {simplified(name): name for name in get_args(Role)}
     if simplified(role) not in known:
         raise InputError(f"--role {column}: unknown role {shown(role)}. {suggestion(role, get_args(Role))}")
     return known[simplified(role)]
@@ -87,12 +83,14 @@ def is_state(column: str) -> bool:
 
 
 def _by_name(column: str, cells: pd.Series, optuna: bool, is_ours: bool) -> Role | None:
-    is_float, is_number = pd.api.types.is_float_dtype(cells), pd.api.types.is_numeric_dtype(cells)
+    is_float = pd.api.types.is_float_dtype(cells)
+    is_number = pd.api.types.is_numeric_dtype(cells)
     if column in _OURS and (is_ours or column not in _RESOLVED_IN_OURS):
         # In others' tables, `loss` and `precision` are often scores.
         return "metric" if column in ("loss", "precision") and is_float else _OURS[column]
     prefix, name = split_prefix(column, optuna)
-    parts, simple = set(words(name)), simplified(name)
+    parts = set(words(name))
+    simple = simplified(name)
     if (
         column.startswith((*SCORE_PREFIXES, CLASS_IMAGES))
         or prefix == "metrics"
@@ -124,17 +122,23 @@ def _by_name(column: str, cells: pd.Series, optuna: bool, is_ours: bool) -> Role
 
 def guessed_to_be_no_setting(table: Table) -> list[str]:
     """Return the columns that only a word in their names marks as bookkeeping or measurements."""
-    roles, sure = named_roles(table), {*_OURS, *table.roles, *table.sources.values()}
+    roles = named_roles(table)
     if roles.get("config_id") == "setting":
         return []
-    return [c for c, role in roles.items() if role in ("identity", "metric") and c not in sure and not metric_kind(c)]
+    certain = {*_OURS, *table.roles, *table.sources.values()}
+    guessed = [column for column in roles if column not in certain and not metric_kind(column)]
+    return [column for column in guessed if roles[column] in ("identity", "metric")]
 
 
 def named_roles(table: Table) -> dict[str, Role | None]:
     """Return the role of each column as the user gave it or as its name says, and None where neither does."""
-    rows, optuna, copied = table.rows, is_optuna(table.rows), set(table.sources.values())
+    rows = table.rows
+    optuna = is_optuna(rows)
+    copied = set(table.sources.values())
     is_ours = "config_id" in rows or "trunk_id" in rows
-    roles = {c: "identity" if c in copied else _by_name(c, rows[c], optuna, is_ours) for c in rows}
+    roles = {
+        column: "identity" if column in copied else _by_name(column, rows[column], optuna, is_ours) for column in rows
+    }
     if "config_id" in rows and rows["config_id"].notna().all():
         # It stands for all the settings, so nothing about them is inferred.
         roles |= {column: "identity" for column, role in roles.items() if role in (None, "setting")}
@@ -144,9 +148,12 @@ def named_roles(table: Table) -> dict[str, Role | None]:
 
 def varying_conditions(table: Table) -> list[str]:
     """Return the test sets and other conditions that tell a table's runs apart, but for those that others imply."""
-    rows, found = table.rows, list[str]()
+    rows = table.rows
+    independent: list[str] = []
     conditions = [column for column, role in named_roles(table).items() if role == "test-set"]
-    for column in varying(rows, sorted(conditions, key=lambda name: (*CONDITIONS, name).index(name))):
-        if not found or rows.groupby(found, dropna=False)[column].nunique(dropna=False).max() > 1:
-            found.append(column)
-    return found
+    # Our own come first, in their order.
+    conditions.sort(key=lambda name: CONDITIONS.index(name) if name in CONDITIONS else len(CONDITIONS))
+    for column in varying(rows, conditions):
+        if not independent or rows.groupby(independent, dropna=False)[column].nunique(dropna=False).max() > 1:
+            independent.append(column)
+    return independent

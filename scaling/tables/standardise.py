@@ -17,24 +17,12 @@ from scaling.tables.states import finished_only
 from scaling.tables.table import Table
 
 _COUNTS = ("params", "inference_flops", "subset_size", *COSTS.values())
-_TEXT = (
-    "run_id",
-    "trunk_id",
-    "config_id",
-    "code_id",
-    "name",
-    "family",
-    "model",
-    "data",
-    "data_fingerprint",
-    "subset",
-    "budget",
-    "sweep",
-)
-_OURS = (
-    *(*_COUNTS, *_TEXT, *RunConfig.model_fields, *PAPER_METRICS, "steps", "step", "epochs", "stage", "state", "origin"),
-    *(f"{split}/{metric}" for split in ("train", "val", "test") for metric in ("accuracy", "loss")),
-)
+_IDS = ("run_id", "trunk_id", "config_id", "code_id", "data_fingerprint")
+_TEXT = (*_IDS, "name", "family", "model", "data", "subset", "budget", "sweep")
+_SCORES = [f"{split}/{metric}" for split in ("train", "val", "test") for metric in ("accuracy", "loss")]
+_OTHERS = ("steps", "step", "epochs", "stage", "state", "origin")
+_OURS = (*_COUNTS, *_TEXT, *RunConfig.model_fields, *PAPER_METRICS, *_OTHERS, *_SCORES)
+# In others' tables, `loss` and `precision` are scores, and not our settings of those names.
 _STANDARD = {simplified(name): name for name in _OURS if name not in ("loss", "precision")}
 # These only stand in for a column that the table lacks.
 _ALIASES = {
@@ -99,7 +87,9 @@ def column_kind(header: str, mapping: Mapping[str, tuple[str, float | None]]) ->
     if cost or name in _COUNTS:
         return "count"
     kind = metric_kind(name or header)
-    return "loss" if kind == "loss" else "score" if kind else "any"
+    if kind is None:
+        return "any"
+    return "loss" if kind == "loss" else "score"
 
 
 def _renamed(table: Table, mapping: Mapping[str, tuple[str, float | None]]) -> dict[str, tuple[str, float | None]]:
@@ -126,7 +116,11 @@ def _renamed(table: Table, mapping: Mapping[str, tuple[str, float | None]]) -> d
 def _is_all_percent(rows: pd.DataFrame, name: str) -> bool:
     """Tell whether the values of up to 1, in a column with larger ones, are plainly percentages too."""
     low = rows[name].between(0, 1, inclusive="right")
-    others = [c for c in rows if c != name and metric_kind(c) == "accuracy" and pd.api.types.is_numeric_dtype(rows[c])]
+    others = [
+        column
+        for column in rows
+        if column != name and metric_kind(column) == "accuracy" and pd.api.types.is_numeric_dtype(rows[column])
+    ]
     explained = (rows[others] > 1).any(axis=1)
     for column in ("epoch", "step"):
         # A learning curve starts at chance.
@@ -148,8 +142,8 @@ def _as_fractions(table: Table, name: str, header: str, has_signs: bool) -> pd.S
 
 
 def _one_spelling(families: pd.Series) -> pd.Series:
-    given = families.astype(str).str.normalize("NFKC").str.lower().str.strip(" .,;:")
-    return given.replace({"bit": "resnet", "resnet (bit)": "resnet"}).where(families.notna())
+    names = families.astype(str).str.normalize("NFKC").str.lower().str.strip(" .,;:")
+    return names.replace({"bit": "resnet", "resnet (bit)": "resnet"}).where(families.notna())
 
 
 def one_name_for_each_data(table: Table) -> Table:
@@ -179,7 +173,8 @@ def interpret(table: Table) -> Table:
 
 def standardise(raw: Table, mapping: Mapping[str, tuple[str, float | None]], roles: Mapping[str, str]) -> Table:
     """Return a file's table with our column names, accuracies as fractions, and finished runs only."""
-    sources, columns = _renamed(raw, mapping), {}
+    sources = _renamed(raw, mapping)
+    columns = {}
     for name, (header, factor) in sources.items():
         columns[name] = raw.rows[header]
         if factor or name in (*_COUNTS, "lr", "patch_size", "stem_stride", "image_size", "steps", "epochs"):
@@ -190,9 +185,11 @@ def standardise(raw: Table, mapping: Mapping[str, tuple[str, float | None]], rol
     if "run_id" not in rows:
         rows["run_id"] = rows["name"] if "name" in rows else [f"line {line}" for line in rows.index]
     renamed = {header: name for name, (header, _) in sources.items() if header != name}
-    why_not = {name: raw.not_numbers[header] for name, (header, _) in sources.items() if header in raw.not_numbers}
+    not_numbers = {name: raw.not_numbers[header] for name, (header, _) in sources.items() if header in raw.not_numbers}
     factors = {name: factor for name, (_, factor) in sources.items() if factor}
-    table = interpret(Table(rows, raw.notes, renamed=renamed, not_numbers=why_not, factors=factors).with_roles(roles))
+    table = interpret(
+        Table(rows, raw.notes, renamed=renamed, not_numbers=not_numbers, factors=factors).with_roles(roles)
+    )
     fractions = {
         name: _as_fractions(table, name, header, header in raw.percentages)
         for name, (header, factor) in sources.items()

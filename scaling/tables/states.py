@@ -14,32 +14,16 @@ from scaling.tables.divergence import length_column, lost_their_loss, settings_c
 from scaling.tables.roles import named_roles
 from scaling.tables.table import Table
 
-_FINISHED = {
-    *("finished", "complete", "completed", "done", "ok", "success", "successful", "succeeded", "passed", "converged"),
-    # Ray Tune's word for a trial that ended well.
-    "terminated",
-}
+_FINISHED = {"finished", "complete", "completed", "done", "ok", "success", "successful", "succeeded", "passed"}
+# "Terminated" is Ray Tune's word for a trial that ended well.
+_FINISHED |= {"converged", "terminated"}
 _DIVERGED = {"diverged", "divergence", "nanloss", "lossnan", "exploded"}
-_UNFINISHED = {
-    *("running", "inprogress", "pending", "queued", "waiting", "scheduled", "paused", "preempted", "preempting"),
-    *(
-        "interrupted",
-        "crashed",
-        "crash",
-        "failed",
-        "fail",
-        "failure",
-        "error",
-        "errored",
-        "killed",
-        "pruned",
-        "aborted",
-    ),
-    *("cancelled", "canceled", "timeout", "timedout", "oom", "outofmemory", "nodefail", "incomplete", "unfinished"),
-    "damaged",
-    *_DIVERGED,
-}
-_YES, _NO = ("true", "yes", "1"), ("false", "no", "0")
+_WAITING = {"running", "inprogress", "pending", "queued", "waiting", "scheduled", "paused", "preempted", "preempting"}
+_FAILED = {"crashed", "crash", "failed", "fail", "failure", "error", "errored", "oom", "outofmemory", "nodefail"}
+_STOPPED = {"interrupted", "killed", "pruned", "aborted", "cancelled", "canceled", "timeout", "timedout"}
+_UNFINISHED = _DIVERGED | _WAITING | _FAILED | _STOPPED | {"incomplete", "unfinished", "damaged"}
+_YES = ("true", "yes", "1")
+_NO = ("false", "no", "0")
 
 
 def _word(cell: object) -> str:
@@ -49,7 +33,8 @@ def _word(cell: object) -> str:
 
 def _states(table: Table) -> pd.Series:
     """Return why each run has no result, from a column of states or from a flag such as `crashed`, or else ""."""
-    rows, states = table.rows, pd.Series("", index=table.rows.index, dtype=object)
+    rows = table.rows
+    states = pd.Series("", index=rows.index, dtype=object)
     for column, role in named_roles(table).items():
         name = simplified(column).removeprefix("is")
         is_flag = name in _FINISHED | _UNFINISHED and column not in table.roles
@@ -60,9 +45,10 @@ def _states(table: Table) -> pd.Series:
         if role == "state":
             states.update(cells[cells.isin(_UNFINISHED)])
         elif cells.isin([*_YES, *_NO]).all() and name != "error":
-            states[cells.index[cells.isin(_NO if name in _FINISHED else _YES)]] = (
-                "unfinished" if name in _FINISHED else name
-            )
+            if name in _FINISHED:
+                states[cells.index[cells.isin(_NO)]] = "unfinished"
+            else:
+                states[cells.index[cells.isin(_YES)]] = name
     return states.mask(states.isin(_DIVERGED), "diverged")
 
 
@@ -73,15 +59,16 @@ def _diverged_seeds(finished: Table, diverged: pd.DataFrame) -> np.ndarray:
     keys = settings_codes(finished, both, diverged)
     column = length_column(rows)
     lengths = pd.to_numeric(both[column], errors="coerce").to_numpy(float) if column else np.full(len(both), np.nan)
-    slack, counts = 1 + SAME_BUDGET * (column in ("train_flops", "images_seen")), np.zeros(len(rows), int)
+    slack = 1 + SAME_BUDGET if column in ("train_flops", "images_seen") else 1
+    counts = np.zeros(len(rows), int)
     members = pd.Series(range(len(rows))).groupby(keys[: len(rows)]).indices
     for key, length in zip(keys[len(rows) :], lengths[len(rows) :], strict=True):
-        own = members.get(key, np.array([], int))
+        siblings = members.get(key, np.array([], int))
         if not np.isnan(length):
             # A run that diverged may have recorded only the cost that it reached.
-            own = own[lengths[own] * slack >= length]
-            own = own[lengths[own] <= lengths[own].min(initial=np.inf) * slack]
-        counts[own] += 1
+            siblings = siblings[lengths[siblings] * slack >= length]
+            siblings = siblings[lengths[siblings] <= lengths[siblings].min(initial=np.inf) * slack]
+        counts[siblings] += 1
     return counts
 
 
@@ -90,16 +77,19 @@ def finished_only(table: Table) -> Table:
     states = _states(table)
     without_loss = lost_their_loss(table, unfinished=states != "")
     states = states.mask(without_loss, "diverged")
-    if not (out := states != "").any():
+    left_out = states != ""
+    if not left_out.any():
         return table
-    counts = listed((f"{count} {state}" for state, count in sorted(Counter(states[out]).items())), "and")
-    note = f"Left out {out.sum()} of {len(out)} runs that have no result: {counts}."
+    counts = listed((f"{count} {state}" for state, count in sorted(Counter(states[left_out]).items())), "and")
+    note = f"Left out {left_out.sum()} of {len(left_out)} runs that have no result: {counts}."
     if without_loss.any():
         note += " A run counts as diverged where its loss is nan, infinite or empty, and another seed's is not."
-    kept = replace(table.keeping(~out), unfinished=table.rows[out].assign(state=states[out])).noting(note)
+    kept = replace(table.keeping(~left_out), unfinished=table.rows[left_out].assign(state=states[left_out])).noting(
+        note
+    )
     if (states == "diverged").any() and len(kept.rows):
-        more = _diverged_seeds(kept, table.rows[states == "diverged"])
-        kept = kept.with_rows(kept.rows.assign(diverged_seeds=kept.rows.get("diverged_seeds", 0) + more))
+        diverged_seeds = _diverged_seeds(kept, table.rows[states == "diverged"])
+        kept = kept.with_rows(kept.rows.assign(diverged_seeds=kept.rows.get("diverged_seeds", 0) + diverged_seeds))
     return kept
 
 

@@ -19,19 +19,18 @@ from scaling.tables.standardise import one_name_for_each_data
 from scaling.tables.states import finished_only
 from scaling.tables.table import Table
 
-_LEADING = (
-    *("run_id", "family", "model", "patch_size", "params", "data", "subset_size"),
-    *("images_seen", "train_flops", "train_seconds", "seed"),
-)
+_MODEL_COLUMNS = ("family", "model", "patch_size", "params")
+_LEADING = ("run_id", *_MODEL_COLUMNS, "data", "subset_size", "images_seen", "train_flops", "train_seconds", "seed")
 
 
 def _unlike_scores(bases: Iterable[dict[str, Any]]) -> list[str]:
     """Name the scores that share their columns, but were not taken in the same way from every run."""
     first: dict[str, dict[str, Any]] = {}
     differences: dict[str, set[str]] = defaultdict(set)
-    for name, basis in (item for own in bases for item in own.items()):
-        other = first.setdefault(name, basis)
-        differences[name] |= {key for key in {*basis, *other} if basis.get(key) != other.get(key)}
+    for run_bases in bases:
+        for name, basis in run_bases.items():
+            other = first.setdefault(name, basis)
+            differences[name] |= {key for key in {*basis, *other} if basis.get(key) != other.get(key)}
     return [
         f"The {name} scores differ from run to run in their {listed(sorted(keys), 'and').replace('_', ' ')}, so they "
         "cannot be compared. Take them again, from the whole study."
@@ -72,19 +71,19 @@ def study_results(folder: str | os.PathLike[str], runs: Iterable[Run] | None = N
         table[column] = table[column].astype("Int64")
     order = ["data", "family", "model", "patch_size", "subset_size", "train_flops", "seed"]
     table = table.sort_values(order, kind="stable", ignore_index=True)
-    found = finished_only(one_name_for_each_data(Table(table, tuple(notes), studies=(str(folder),))))
-    kept = found.rows.drop(columns="state").reset_index(drop=True)
+    finished = finished_only(one_name_for_each_data(Table(table, tuple(notes), studies=(str(folder),))))
+    kept = finished.rows.drop(columns="state").reset_index(drop=True)
     # The empty cells of the unfinished runs had made these floats.
     counts = [column for column in ("best_step", "test/images") if column in kept and kept[column].notna().all()]
-    return found.with_rows(kept.astype(dict.fromkeys(counts, int))).noting(*_versions_of_data(found))
+    return finished.with_rows(kept.astype(dict.fromkeys(counts, int))).noting(*_versions_of_data(finished))
 
 
 def right_answers(table: Table, run_id: str) -> np.ndarray | None:
     """Return which test images a run got right, if it is in one of the table's studies and has them on record."""
     if not run_id.isalnum():
         return None
-    found = (read_right_answers(Path(study) / "runs" / run_id) for study in table.studies)
-    return next((answers for answers in found if answers is not None), None)
+    records = (read_right_answers(Path(study) / "runs" / run_id) for study in table.studies)
+    return next((answers for answers in records if answers is not None), None)
 
 
 def groups_of_test(table: Table, run_id: str) -> list[int] | None:
@@ -118,7 +117,8 @@ def study_status(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
     for row in rows:
         damage = row.pop("damage")
         row["cause"] = row["cause"] or damage
-        row |= {"train_flops": int(row["train_flops"])} if row.get("train_flops") else {}
+        if row.get("train_flops"):
+            row["train_flops"] = int(row["train_flops"])
     known = [row for row in rows if row.get("trunk_id")]
     known.sort(key=lambda row: (row["model"], row["subset_size"], row["trunk_id"], row["steps"]))
     return known + [row for row in rows if not row.get("trunk_id")]

@@ -11,7 +11,9 @@ import pandas as pd
 from scaling.errors import InputError, shown, suggestion
 from scaling.tables.columns import CONDITIONS, simplified
 
-_LISTS, _MAPS = ("notes", "studies"), ("renamed", "not_numbers", "sources", "roles", "factors")
+# The fields that travel in a DataFrame's `attrs`.
+_LISTS = ("notes", "studies")
+_MAPS = ("renamed", "not_numbers", "sources", "roles", "factors")
 
 
 @dataclass(frozen=True)
@@ -37,23 +39,27 @@ class Table:
 
     def to_frame(self) -> pd.DataFrame:
         """Return the rows for a user, with the rest in `attrs`. Only this and `from_frame` touch those."""
-        frame, lost = self.rows.reset_index(drop=True), self.unfinished
-        frame.attrs = {name: list(getattr(self, name)) for name in _LISTS} | {
-            name: getattr(self, name) for name in _MAPS
-        }
+        frame = self.rows.reset_index(drop=True)
+        frame.attrs = {name: list(getattr(self, name)) for name in _LISTS}
+        frame.attrs |= {name: getattr(self, name) for name in _MAPS}
+        unfinished = self.unfinished
         # The user may drop a family's rows, so only the families that have none are remembered.
-        lost = lost[~lost["family"].isin(frame["family"])] if "family" in lost else pd.DataFrame()
-        frame.attrs["unfinished"] = lost.filter(["family", "state", *CONDITIONS]).drop_duplicates().to_dict("records")
+        unfinished = (
+            unfinished[~unfinished["family"].isin(frame["family"])] if "family" in unfinished else pd.DataFrame()
+        )
+        frame.attrs["unfinished"] = (
+            unfinished.filter(["family", "state", *CONDITIONS]).drop_duplicates().to_dict("records")
+        )
         return frame
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame) -> "Table":
         """Take a user's DataFrame, with whatever pandas has kept of its `attrs`."""
-        about: dict[str, Any] = {name: tuple(frame.attrs.get(name, ())) for name in _LISTS}
-        about |= {name: frame.attrs.get(name, {}) for name in _MAPS}
+        fields: dict[str, Any] = {name: tuple(frame.attrs.get(name, ())) for name in _LISTS}
+        fields |= {name: frame.attrs.get(name, {}) for name in _MAPS}
         rows = frame.reset_index(drop=True).rename(columns=str)
         rows.attrs = {}
-        return cls(rows, **about, unfinished=pd.DataFrame(frame.attrs.get("unfinished", [])))
+        return cls(rows, **fields, unfinished=pd.DataFrame(frame.attrs.get("unfinished", [])))
 
     def __contains__(self, column: str) -> bool:
         return column in self.rows
@@ -87,7 +93,8 @@ class Table:
         if cells.dtype == float and not np.isinf(cells.to_numpy()).any():
             return cells
         values = pd.to_numeric(cells, errors="coerce").astype(float)
-        if len(text := cells[values.isna() & cells.notna()]):
+        text = cells[values.isna() & cells.notna()]
+        if len(text):
             if re.search(r"\d\s*(±|\+/?-)\s*\d", str(text.iloc[0])):
                 raise InputError(
                     f"{column} holds {shown(text.iloc[0])}, a mean with its spread. Give a row for each seed, or the "

@@ -23,21 +23,27 @@ _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": opera
 _CONDITION = re.compile(
     r"(?P<name>[^=<>!~]*[^=<>!~\s+*^|&-])\s*(?P<sign>==|!=|<=|>=|=|<|>)\s*(?P<value>[^=<>~\s].*|)", re.S
 )
+# A family that has no such setting passes any condition on it.
 _OF_SOME_FAMILIES = ("stem_stride", "patch_size", "heads", "mlp_size", "positions")
 _ID_LENGTH = 16
 _GRAMMAR = "Write a column, one of = != < <= > >=, and a value, as in 'lr>=0.001'. Repeat --where to join conditions."
 
 
+def _with_sign(key: str) -> str:
+    """End a mapping's key in its comparison. "lr!" is what is left of "lr!=1" when it is split at the "="."""
+    return key if key.endswith(("=", "<", ">")) else f"{key}="
+
+
 def _parse(where: Where) -> list[tuple[str, str, Any]]:
+    """Return each condition's column, sign and value."""
     if isinstance(where, Mapping):
-        # A key may end in its comparison, and "lr>" is what is left of "lr>=1" when it is split at the "=".
-        given = [
-            (re.sub(r"!$", "!=", key) if key.endswith(tuple("=<>!")) else f"{key}=", v) for key, v in where.items()
-        ]
+        pairs = [(_with_sign(key), value) for key, value in where.items()]
+    elif isinstance(where, str):
+        pairs = [(where, None)]
     else:
-        given = [(text, None) for text in ([where] if isinstance(where, str) else where or ())]
+        pairs = [(text, None) for text in where or ()]
     conditions = []
-    for text, value in given:
+    for text, value in pairs:
         match = _CONDITION.fullmatch(text.strip())
         if not match or (value is None and not match["value"]):
             raise InputError(f"--where {shown(text)} cannot be read. {_GRAMMAR}")
@@ -80,29 +86,32 @@ def _equal(cells: pd.Series, wanted: Any) -> np.ndarray:
         return np.isclose(cells.to_numpy(float, na_value=np.nan), _number(wanted), rtol=1e-9, atol=0)
     text = cells.astype(str).where(cells.notna(), "")
     exact = (text == str(wanted)).to_numpy()
-    if cells.name == "run_id" and not exact.any() and re.fullmatch("[0-9a-f]+", start := str(wanted).lower()):
-        exact = text.str.startswith(start).to_numpy(bool) & (text.str.len() == _ID_LENGTH).to_numpy(bool)
+    lowered = str(wanted).lower()
+    if cells.name == "run_id" and not exact.any() and re.fullmatch("[0-9a-f]+", lowered):
+        # One of our ids may be given by its start.
+        exact = text.str.startswith(lowered).to_numpy(bool) & (text.str.len() == _ID_LENGTH).to_numpy(bool)
     if exact.any():
         return exact
-    in_any_case = (text.str.lower() == str(wanted).lower()).to_numpy()
+    in_any_case = (text.str.lower() == lowered).to_numpy()
     return in_any_case if cells.name == "run_id" else in_any_case | _same_amount(text, wanted)
 
 
 def _matches(cells: pd.Series, sign: str, wanted: Any, known: pd.Series) -> np.ndarray:
-    """Return which cells meet a condition. A value that it names must be among those `known`, or it is a slip."""
+    """Return which cells meet a condition. A value that it names must be among those `known`, or it is a typo."""
     if sign in _ORDERINGS:
         if not _is_numeric(cells):
             cells = cells.map(_number, na_action="ignore")
-        limit, values = _number(wanted), cells.to_numpy(float, na_value=np.nan)
+        limit = _number(wanted)
+        values = cells.to_numpy(float, na_value=np.nan)
         if limit > 1 and metric_kind(str(cells.name)) == "accuracy" and not (values > 1).any():
             raise InputError(f"accuracies are fractions here. Write {limit / 100:g} or {limit:g}%.")
         return _ORDERINGS[sign](np.where(np.isclose(values, limit, rtol=1e-9, atol=0), limit, values), limit)
     if isinstance(wanted, str) and "," in wanted and (_is_numeric(known) or not _equal(known, wanted).any()):
         wanted = [part.strip() for part in wanted.split(",")]
     options = list(wanted) if isinstance(wanted, list | tuple | set) else [wanted]
-    for option in (option for option in options if not _equal(known, option).any()):
+    if absent := [option for option in options if not _equal(known, option).any()]:
         values = (f"{value:g}" if isinstance(value, float) else value for value in known.dropna().unique()[:12])
-        raise InputError(f"no run has {cells.name}={option}. Use {listed(values)}.")
+        raise InputError(f"no run has {cells.name}={absent[0]}. Use {listed(values)}.")
     equal = np.any([_equal(cells, option) for option in options], axis=0)
     return ~equal if sign == "!=" else equal
 
@@ -122,12 +131,13 @@ def select(table: Table, where: Where) -> Table:
     conditions = _parse(where)
     for name, _, _ in conditions:
         table = with_argument(table, name)
-    everything = table
+    unfiltered = table
     for name, sign, wanted in conditions:
-        column, unfinished = table.column(name), table.unfinished
-        known = everything.rows[column]
+        column = table.column(name)
+        unfinished = table.unfinished
+        known = unfiltered.rows[column]
         if column in unfinished and unfinished[column].notna().any():
-            known = pd.concat([known, everything.unfinished[column]])
+            known = pd.concat([known, unfiltered.unfinished[column]])
         with located(f"--where {name}{sign}{wanted}"):
             rows = _meeting(table.rows, column, sign, wanted, known)
             if rows.empty:
