@@ -39,7 +39,8 @@ def _download(name: str) -> Path:
     """Fetch the parquet files of `OWNER/NAME` or `OWNER/NAME/FOLDER`."""
     from huggingface_hub import snapshot_download
 
-    repo, folder = "/".join(name.split("/")[:2]), "/".join(name.split("/")[2:])
+    repo = "/".join(name.split("/")[:2])
+    folder = "/".join(name.split("/")[2:])
     try:
         root = snapshot_download(repo, repo_type="dataset", allow_patterns=f"{folder}/*.parquet".lstrip("/"))
     except Exception as error:  # The hub client's errors share no base class with its HTTP library's.
@@ -58,7 +59,8 @@ def stored(data: Data) -> Path:
     home = cache_dir() / "given"
     home.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home) as scratch, located("data"):
-        write_listing(array_listing(data, home), "arrays", new := Path(scratch) / "new")
+        new = Path(scratch) / "new"
+        write_listing(array_listing(data, home), "arrays", new)
         folder = home / open_store(new).fingerprint
         if not folder.exists():
             new.rename(folder)
@@ -76,12 +78,13 @@ def open_source(data: Data, refresh: bool = False, **options: Any) -> Source:
     `options`, such as `label_column`, are the sweep keys that settle how files are read.
     """
     reading = DataOptions(**options)
-    # A Path is never a name, though it prints without its "./".
-    data = (
-        data if isinstance(data, str) else str(Path(data if isinstance(data, os.PathLike) else stored(data)).absolute())
-    )
+    if not isinstance(data, str | os.PathLike):
+        data = stored(data)
+    if not isinstance(data, str):
+        # A Path is never a name, though it prints without its "./".
+        data = str(Path(data).absolute())
     name = _builtin_name(data)
-    path = _download(data[3:]) if data.startswith("hf:") else Path(canonical_data(data))
+    path = _download(data.removeprefix("hf:")) if data.startswith("hf:") else Path(canonical_data(data))
     if reading.given and (name or (path / MANIFEST).is_file()):
         raise InputError(f"{reading.given[0]} has no meaning for {data}, whose labels are settled. Remove it.")
     if name:
@@ -97,7 +100,7 @@ def open_source(data: Data, refresh: bool = False, **options: Any) -> Source:
         raise InputError(f"{data} is a pack that is not finished. Run the same `scaling data pack` command again.")
     with located(f"data {data}"):
         source = indexed(path, reading, partial(recognise, path, reading), refresh)
-    return replace(source, name=data[3:]) if data.startswith("hf:") else source
+    return replace(source, name=data.removeprefix("hf:")) if data.startswith("hf:") else source
 
 
 def source_of(config: RunConfig) -> Source:

@@ -19,7 +19,14 @@ from scaling.data.transforms.framing import Framing
 from scaling.errors import listed
 from scaling.study.files import cache_dir
 
-_SHEET_CLASSES, _SHEET_COLUMNS, _TILE, _CAPTION = 20, 10, 64, 170
+# The contact sheet fits on a screen. Its classes are those found in a sample of the training images.
+_SHEET_CLASSES = 20
+_SHEET_COLUMNS = 10
+_SHEET_SAMPLE = 100_000
+_TILE_PIXELS = 64
+_CELL_PIXELS = _TILE_PIXELS + 2
+_CAPTION_PIXELS = 170
+_TITLE_PIXELS = 24
 
 
 @dataclass(frozen=True)
@@ -61,10 +68,13 @@ class DataReport:
 
 
 def _class_counts(source: Source) -> tuple[np.ndarray, bool]:
-    train, classes = source.splits["train"], len(source.classes)
+    """Return the training images of each class, and whether an image may have several labels."""
+    train = source.splits["train"]
+    classes = len(source.classes)
     if isinstance(train, GeneratedSplit):
         return np.full(classes, len(train) // classes), False
-    counts, multi_label = np.zeros(classes, np.int64), False
+    counts = np.zeros(classes, np.int64)
+    multi_label = False
     for _, labels in label_chunks(train):
         counts += np.bincount(labels[labels >= 0], minlength=classes)
         multi_label |= labels.shape[1] > 1
@@ -74,20 +84,25 @@ def _class_counts(source: Source) -> tuple[np.ndarray, bool]:
 def contact_sheet(source: Source) -> Image.Image:
     """Return a row of training images for each class, or for twenty classes spread over all."""
     train = source.splits["train"]
-    sample = shuffled(train, key("sheet"), 0, min(len(train), 100_000))
-    labels, framing = sample.labels(np.arange(len(sample)))[:, 0], Framing(min(_TILE, source.image_size))
+    sample = shuffled(train, key("sheet"), 0, min(len(train), _SHEET_SAMPLE))
+    labels = sample.labels(np.arange(len(sample)))[:, 0]
+    framing = Framing(min(_TILE_PIXELS, source.image_size))
     present = np.unique(labels)
-    rows = [present[at] for at in np.unique(np.linspace(0, len(present) - 1, _SHEET_CLASSES).astype(int))]
-    sheet = Image.new("RGB", (_CAPTION + _SHEET_COLUMNS * (_TILE + 2), 24 + len(rows) * (_TILE + 2)), "white")
+    rows = present[np.unique(np.linspace(0, len(present) - 1, _SHEET_CLASSES).astype(int))]
+    size = (_CAPTION_PIXELS + _SHEET_COLUMNS * _CELL_PIXELS, _TITLE_PIXELS + len(rows) * _CELL_PIXELS)
+    sheet = Image.new("RGB", size, "white")
     pen = ImageDraw.Draw(sheet)
-    pen.text((4, 4), source.name[:80] + " (synthetic)" * source.synthetic, "black", font_size=14)
+    title = source.name[:80]
+    if source.synthetic:
+        title += " (synthetic)"
+    pen.text((4, 4), title, "black", font_size=14)
     for row, label in enumerate(rows):
-        top = 24 + row * (_TILE + 2)
+        top = _TITLE_PIXELS + row * _CELL_PIXELS
         pen.text((4, top + 24), source.classes[label].encode(errors="replace").decode()[:26], "black", font_size=12)
         pixels = sample.render(sample.load(np.flatnonzero(labels == label)[:_SHEET_COLUMNS], framing), framing)
         for column, tile in enumerate(pixels.permute(0, 2, 3, 1).numpy()):
-            enlarged = Image.fromarray(tile).resize((_TILE, _TILE), Image.Resampling.NEAREST)
-            sheet.paste(enlarged, (_CAPTION + column * (_TILE + 2), top))
+            enlarged = Image.fromarray(tile).resize((_TILE_PIXELS, _TILE_PIXELS), Image.Resampling.NEAREST)
+            sheet.paste(enlarged, (_CAPTION_PIXELS + column * _CELL_PIXELS, top))
     return sheet
 
 
@@ -101,9 +116,10 @@ def check_source(
     notes = list(source.notes)
     if empty := [source.classes[label] for label in np.flatnonzero(counts == 0)]:
         notes.append(f"{len(empty)} classes, such as {empty[0]}, have no training image")
-    torn, between = under_two_classes(source)
-    if torn:
-        notes.append(f"{torn:,} images lie under two classes, such as {listed(between, 'and')}, and are used with both")
+    conflicts, example_classes = under_two_classes(source)
+    if conflicts:
+        example = listed(example_classes, "and")
+        notes.append(f"{conflicts:,} images lie under two classes, such as {example}, and are used with both")
     path = Path(sheet or cache_dir() / "sheets" / f"{source.fingerprint}.png")
     path.parent.mkdir(parents=True, exist_ok=True)
     contact_sheet(source).save(path, "PNG")
@@ -127,7 +143,7 @@ def check_source(
         reading=how_it_was_read(source),
         doubts=doubts_about(source),
         left_out=dict(source.left_out),
-        under_two_classes=torn,
+        under_two_classes=conflicts,
         leaked_images=int(overlap.is_copy.sum()),
         shared_group_images=int(overlap.shares_group.sum()),
         test_groups=len(np.unique(overlap.groups)),

@@ -15,6 +15,7 @@ from scaling.data.synthetic.shapes import GeneratedSplit
 from scaling.data.transforms.framing import Framing
 from scaling.study.files import cache_dir, replacing
 
+# Images are read this many at a time, which bounds the memory for a large split.
 _CHUNK = 16_384
 # Copies within the training split are sought in memory, at 16 bytes an image.
 _MOST_SEARCHED = 50_000_000
@@ -22,7 +23,8 @@ _MOST_SEARCHED = 50_000_000
 
 def _digests(split: Split, indices: np.ndarray) -> np.ndarray:
     while isinstance(split, Selection):
-        indices, split = split.locate(indices), split.whole
+        indices = split.locate(indices)
+        split = split.whole
     if isinstance(split, StoredSplit):
         return split.digests(indices)
     return np.array([digest_of(item.tobytes()) for item in split.load(indices, Framing(0)).numpy()], np.uint64)
@@ -43,12 +45,13 @@ def can_search(source: Source) -> bool:
 
 def _also_in(split: Split, other: Split) -> np.ndarray:
     """Mark the images of a split that another holds too. Only the first's digests are kept in memory."""
-    distinct, where = np.unique(_all_digests(split), return_inverse=True)
+    distinct, inverse = np.unique(_all_digests(split), return_inverse=True)
     seen = np.zeros(len(distinct), bool)
-    for passing in (_digests(other, indices) for indices in _chunks(other)):
-        places = np.searchsorted(distinct, passing).clip(max=len(distinct) - 1)
-        seen[places[distinct[places] == passing]] = True
-    return seen[where]
+    for indices in _chunks(other):
+        digests = _digests(other, indices)
+        nearest = np.searchsorted(distinct, digests).clip(max=len(distinct) - 1)
+        seen[nearest[distinct[nearest] == digests]] = True
+    return seen[inverse]
 
 
 def copies_across_splits(source: Source) -> dict[str, int]:
@@ -57,7 +60,8 @@ def copies_across_splits(source: Source) -> dict[str, int]:
         return {}
     splits = {"train": source.train, "val": source.val, "test": source.test}
     pairs = list(combinations(splits, 2))
-    if (relations := source.relations) is None:
+    relations = source.relations
+    if relations is None:
         return {f"{one}/{other}": int(_also_in(splits[other], splits[one]).sum()) for one, other in pairs}
     copies = {name: relations.copies[source.rows(role)] for name, role in zip(splits, (TRAIN, VAL, TEST), strict=True)}
     return {f"{one}/{other}": int(np.isin(copies[other], copies[one]).sum()) for one, other in pairs}
@@ -83,7 +87,8 @@ class Overlap(NamedTuple):
 
 
 def overlap_of_test(source: Source) -> Overlap:
-    if (relations := source.relations) is None:
+    relations = source.relations
+    if relations is None:
         return Overlap(np.arange(len(source.test)), _exact_leaks(source), np.zeros(len(source.test), bool))
     rows = source.rows(TEST)
     is_copy = np.isin(relations.copies[rows], relations.copies[relations.roles != TEST])
@@ -97,10 +102,12 @@ def under_two_classes(source: Source) -> tuple[int, list[str]]:
         return 0, []
     digests = [_all_digests(split) for split in splits]
     distinct, counts = np.unique(np.concatenate(digests), return_counts=True)
-    found: dict[int, set[tuple[int, ...]]] = {}
-    for split, own in zip(splits, digests, strict=True):
-        repeated = np.flatnonzero(np.isin(own, distinct[counts > 1]))
-        for digest, labels in zip(own[repeated].tolist(), split.labels(repeated).tolist(), strict=True):
-            found.setdefault(digest, set()).add(tuple(label for label in labels if label >= 0))
-    torn = [labels for labels in found.values() if len(labels) > 1]
-    return len(torn), sorted({source.classes[label] for labels in torn[:1] for own in labels for label in own})
+    labellings: dict[int, set[tuple[int, ...]]] = {}
+    for split, split_digests in zip(splits, digests, strict=True):
+        repeated = np.flatnonzero(np.isin(split_digests, distinct[counts > 1]))
+        for digest, labels in zip(split_digests[repeated].tolist(), split.labels(repeated).tolist(), strict=True):
+            labellings.setdefault(digest, set()).add(tuple(label for label in labels if label >= 0))
+    conflicts = [labelling for labelling in labellings.values() if len(labelling) > 1]
+    if not conflicts:
+        return 0, []
+    return len(conflicts), sorted({source.classes[label] for labels in conflicts[0] for label in labels})

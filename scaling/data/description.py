@@ -11,9 +11,13 @@ from scaling.data.store.shards import StoredSplit
 def describe(source: Source) -> dict[str, Any]:
     """Return the `classes`, whether an image may have `several_labels`, and how `storage` changed the images."""
     split = source.splits["train"]
-    storage = {"stored_size": source.image_size} if isinstance(split, PixelSplit) else {}
+    storage: dict[str, Any] = {}
+    if isinstance(split, StoredSplit):
+        storage = split.storage
+    elif isinstance(split, PixelSplit):
+        storage = {"stored_size": source.image_size}
     return {
         "classes": list(source.classes),
         "several_labels": split.labels(np.arange(1)).shape[1] > 1,
-        "storage": split.storage if isinstance(split, StoredSplit) else storage,
+        "storage": storage,
     }

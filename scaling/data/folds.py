@@ -11,10 +11,10 @@ _ROLES = {"train": TRAIN, "val": VAL, "test": TEST}
 
 
 def groups_of(source: Source, indices: dict[str, np.ndarray]) -> np.ndarray:
-    """Return a number from 0 for some images of some splits, one split after the other. Related images share it."""
+    """Number the groups of the images at `indices`, from 0, one split after the other. Related images share one."""
     if source.relations is None:
         return np.arange(sum(map(len, indices.values())))
-    rows = np.concatenate([source.rows(_ROLES[split])[some] for split, some in indices.items()])
+    rows = np.concatenate([source.rows(_ROLES[split])[split_indices] for split, split_indices in indices.items()])
     return np.unique(source.relations.groups[rows], return_inverse=True)[1]
 
 

@@ -11,7 +11,9 @@ from functools import lru_cache
 
 import numpy as np
 
+# Part of what a run id stands for: another number would give other permutations.
 _FEISTEL_ROUNDS = 8
+# Smaller permutations are computed once and looked up. A table of this size takes 1 MB.
 _LARGEST_TABLE = 2**17
 
 

@@ -8,7 +8,10 @@ import torch
 from scaling.data.source import Split
 from scaling.data.transforms.framing import Framing
 
-_MOST_BYTES, _CHUNK = 2**30, 65_536
+# The rest of the device's memory is the model's.
+_MOST_BYTES = 2**30
+# Images are sent this many at a time, so that the host never holds them all.
+_CHUNK = 65_536
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from scaling.data.keyed_random import key, permute
 from scaling.data.transforms.framing import Framing
 from scaling.errors import InputError, ScalingWarning
 
+# A split that is cut from the training images takes a tenth, up to a size that already scores to half a point.
 _HELD_OUT_SHARE = 0.1
 HELD_OUT_LIMIT = 10_000
 TRAIN, VAL, TEST = range(3)
@@ -100,11 +101,14 @@ def capped_indices(split: Split, limit: int | None) -> np.ndarray:
     if limit is None or limit >= len(split):
         return indices
     labels = split.labels(indices)[:, 0]
-    counts, order = np.bincount(labels), np.argsort(labels, kind="stable")
-    places = np.empty_like(indices)
-    places[order] = indices - (np.cumsum(counts) - counts)[labels[order]]
+    counts = np.bincount(labels)
+    order = np.argsort(labels, kind="stable")
+    rank_in_class = np.empty_like(indices)
+    rank_in_class[order] = indices - (np.cumsum(counts) - counts)[labels[order]]
+    quantile_in_class = (rank_in_class + 0.5) / counts[labels]
     # Ties are broken at random, or a cap below the number of classes would take the first classes only.
-    return np.sort(np.lexsort((permute(indices, len(split), key("cap")), (places + 0.5) / counts[labels]))[:limit])
+    tie_break = permute(indices, len(split), key("cap"))
+    return np.sort(np.lexsort((tie_break, quantile_in_class))[:limit])
 
 
 def capped(split: Split, limit: int | None) -> Split:
@@ -124,19 +128,19 @@ class Joined:
         return len(self.first) + len(self.second)
 
     def _read(self, indices: np.ndarray, read: Callable[[Split, np.ndarray], np.ndarray]) -> np.ndarray:
-        later = indices >= len(self.first)
-        parts = [(self.first, indices[~later]), (self.second, indices[later] - len(self.first))]
-        found = np.concatenate([read(split, own) for split, own in parts if len(own)])
-        return found[np.argsort(np.argsort(later, kind="stable"))]
+        in_second = indices >= len(self.first)
+        parts = [(self.first, indices[~in_second]), (self.second, indices[in_second] - len(self.first))]
+        values = np.concatenate([read(split, split_indices) for split, split_indices in parts if len(split_indices)])
+        return values[np.argsort(np.argsort(in_second, kind="stable"))]
 
     def labels(self, indices: np.ndarray) -> np.ndarray:
-        return self._read(indices, lambda split, own: split.labels(own))
+        return self._read(indices, lambda split, split_indices: split.labels(split_indices))
 
     def load(self, indices: np.ndarray, framing: Framing) -> torch.Tensor:
-        def read(split: Split, own: np.ndarray) -> np.ndarray:
-            mine = (indices >= len(self.first)) == (split is self.second)
-            draws = framing.draws and replace(framing.draws, positions=framing.draws.positions[mine])
-            return split.load(own, replace(framing, draws=draws, decode_later=False)).numpy()
+        def read(split: Split, split_indices: np.ndarray) -> np.ndarray:
+            in_split = (indices >= len(self.first)) == (split is self.second)
+            draws = framing.draws and replace(framing.draws, positions=framing.draws.positions[in_split])
+            return split.load(split_indices, replace(framing, draws=draws, decode_later=False)).numpy()
 
         return torch.from_numpy(self._read(indices, read))
 
@@ -211,12 +215,13 @@ class Source:
         if self.relations is not None:
             return [Selection(whole, len(rows), rows.__getitem__) for rows in map(self.rows, range(1 + cuts))]
         size = held_out_size(len(whole))
-        held_out = [shuffled(whole, key("validation"), at * size, (at + 1) * size) for at in range(cuts)]
+        held_out = [shuffled(whole, key("validation"), cut * size, (cut + 1) * size) for cut in range(cuts)]
         return [shuffled(whole, key("validation"), min(cuts * size, len(whole)), len(whole)), *held_out]
 
     @cached_property
     def _used(self) -> list[Split]:
-        whole, held_out = self.splits["train"], [self.splits[name] for name in ("val", "test") if name in self.splits]
+        whole = self.splits["train"]
+        held_out = [self.splits[name] for name in ("val", "test") if name in self.splits]
         parts = self._cut(2 - len(held_out)) if len(held_out) < 2 else [whole]
         if not all(map(len, parts)):
             raise InputError(
@@ -239,9 +244,12 @@ class Source:
 
     def warn(self) -> None:
         """Name whatever of the source is left out."""
-        named = "; ".join(f"{name} ({cause})" for name, cause in self.bad_files[:10])
-        more = "; `scaling data check` lists the rest" if len(self.bad_files) > 10 else ""
-        for note in [*self.notes, *([f"{len(self.bad_files)} files are left out: {named}{more}"] if named else [])]:
+        notes = list(self.notes)
+        if self.bad_files:
+            named = "; ".join(f"{name} ({cause})" for name, cause in self.bad_files[:10])
+            more = "; `scaling data check` lists the rest" if len(self.bad_files) > 10 else ""
+            notes.append(f"{len(self.bad_files)} files are left out: {named}{more}")
+        for note in notes:
             warnings.warn(f"{self.name}: {note}.", ScalingWarning, stacklevel=2)
 
 

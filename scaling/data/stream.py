@@ -38,10 +38,10 @@ def make_loader(load: Callable[[int], Any], numbers: range, workers: int, device
 
 def sample_indices(positions: np.ndarray, size: int, seed: int) -> np.ndarray:
     """Return the images at some positions of an endless stream, which shows each image once an epoch."""
-    epochs, places = np.divmod(positions, size)
+    epochs, offsets = np.divmod(positions, size)
     indices = np.empty_like(positions)
     for epoch in np.unique(epochs):
-        indices[epochs == epoch] = permute(places[epochs == epoch], size, key("order", seed, epoch))
+        indices[epochs == epoch] = permute(offsets[epochs == epoch], size, key("order", seed, epoch))
     return indices
 
 
@@ -58,8 +58,9 @@ class BatchStream:
         step, piece = divmod(number, self.pieces)
         batch_size = self.run.config.batch_size
         # Cuts fall between pairs, which Mixup mixes.
-        start, stop = (2 * (batch_size // 2 * edge // self.pieces) for edge in (piece, piece + 1))
-        stop = batch_size if piece == self.pieces - 1 else stop
+        pairs = batch_size // 2
+        start = 2 * (pairs * piece // self.pieces)
+        stop = batch_size if piece == self.pieces - 1 else 2 * (pairs * (piece + 1) // self.pieces)
         return Draws(self.run.config.seed, step * batch_size + np.arange(start, stop))
 
     def _flips(self, draws: Draws) -> np.ndarray | None:
@@ -80,25 +81,20 @@ class BatchStream:
         """Yield what `load` and `finish` give for some steps of one piece each."""
         config = self.run.config
         draws = Draws(config.seed, np.arange(steps.start * config.batch_size, steps.stop * config.batch_size))
-        indices, framing = (
-            sample_indices(draws.positions, len(self.subset), draws.seed),
-            training_framing(self.run, draws),
-        )
-        loaded, labels = self.subset.load(indices, framing), self.subset.labels(indices)
-        like = torch.empty(0, device=device)
-        pixels = moved(config, self.subset.render(to_device(loaded.numpy(), like), framing), draws, self._flips(draws))
-        batches = pixels.split(config.batch_size), to_device(labels, like).split(config.batch_size)
-        for step, images, classes in zip(steps, *batches, strict=True):
+        indices = sample_indices(draws.positions, len(self.subset), draws.seed)
+        framing = training_framing(self.run, draws)
+        on_device = torch.empty(0, device=device)
+        loaded = to_device(self.subset.load(indices, framing).numpy(), on_device)
+        labels = to_device(self.subset.labels(indices), on_device)
+        pixels = moved(config, self.subset.render(loaded, framing), draws, self._flips(draws))
+        batches = zip(steps, pixels.split(config.batch_size), labels.split(config.batch_size), strict=True)
+        for step, images, classes in batches:
             yield distorted(config, images, one_hot(classes, self.run.architecture.classes), self.draws(step))
 
     def finish(self, piece: Piece) -> tuple[torch.Tensor, torch.Tensor]:
         """Return augmented images [n, 3, size, size] and targets [n, classes], on the piece's device."""
         draws = self.draws(piece["number"])
         pixels = self.subset.render(piece["loaded"], training_framing(self.run, draws))
-        config = self.run.config
-        return distorted(
-            config,
-            moved(config, pixels, draws, self._flips(draws)),
-            one_hot(piece["labels"], self.run.architecture.classes),
-            draws,
-        )
+        pixels = moved(self.run.config, pixels, draws, self._flips(draws))
+        targets = one_hot(piece["labels"], self.run.architecture.classes)
+        return distorted(self.run.config, pixels, targets, draws)

@@ -9,11 +9,12 @@ from scaling.data.source import Selection, Source, Split, shuffled
 from scaling.data.synthetic.shapes import GeneratedSplit
 from scaling.study.files import cache_dir, replacing
 
+# Labels are read this many at a time, which bounds the memory for a large split.
 _CHUNK = 2**20
 
 
 def label_chunks(split: Split) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield all labels of a split, a bounded number at a time, each lot with its first index."""
+    """Yield all labels of a split in chunks, each with its first index."""
     for start in range(0, len(split), _CHUNK):
         yield start, split.labels(np.arange(start, min(start + _CHUNK, len(split))))
 
@@ -23,36 +24,48 @@ def quotas(counts: np.ndarray, size: int) -> np.ndarray:
 
     This is Webster's method: a class's k-th image is due at (k - 1/2) / count, and the earliest `size` are taken.
     """
-    low, high = 0.0, 1.0
+    # Bisect, to a float's precision, for the last time by which at most `size` images are due.
+    low = 0.0
+    high = 1.0
     for _ in range(100):
         middle = (low + high) / 2
-        low, high = (middle, high) if np.floor(counts * middle + 0.5).sum() <= size else (low, middle)
-    shares, next_shares = (np.floor(counts * due + 0.5).astype(np.int64) for due in (low, high))
+        if np.floor(counts * middle + 0.5).sum() <= size:
+            low = middle
+        else:
+            high = middle
+    shares = np.floor(counts * low + 0.5).astype(np.int64)
+    next_shares = np.floor(counts * high + 0.5).astype(np.int64)
     shares[np.flatnonzero(next_shares > shares)[: size - shares.sum()]] += 1
     return shares
 
 
 def _stratified_indices(train: Split, classes: int, size: int, seed: int) -> Iterator[np.ndarray]:
     """Yield the chosen indices, in two passes over the labels. An image with several counts under its first."""
-    counts = sum(
-        (np.bincount(labels[:, 0], minlength=classes) for _, labels in label_chunks(train)), np.zeros(classes, int)
-    )
-    wanted, passed = quotas(counts, size), np.zeros(classes, np.int64)
+    counts = np.zeros(classes, np.int64)
+    for _, labels in label_chunks(train):
+        counts += np.bincount(labels[:, 0], minlength=classes)
+    class_quotas = quotas(counts, size)
+    seen = np.zeros(classes, np.int64)
     for start, labels in label_chunks(train):
         order = np.argsort(labels[:, 0], kind="stable")
         for members in np.split(order, np.flatnonzero(np.diff(labels[order, 0])) + 1):
             label = labels[members[0], 0]
-            places = permute(passed[label] + np.arange(len(members)), int(counts[label]), key("stratum", seed, label))
-            passed[label] += len(members)
-            yield start + members[places < wanted[label]]
+            ranks = permute(seen[label] + np.arange(len(members)), int(counts[label]), key("stratum", seed, label))
+            seen[label] += len(members)
+            yield start + members[ranks < class_quotas[label]]
 
 
 def _stratified(source: Source, size: int, seed: int) -> Split:
     train = source.train
     if isinstance(train, GeneratedSplit):
         # Its labels go round in turn, so whole rounds are stratified as they are.
-        cycle, rounds = train.cycle, len(train) // train.cycle
-        return Selection(train, size, lambda at: permute(at // cycle, rounds, key("subset", seed)) * cycle + at % cycle)
+        cycle = train.cycle
+        rounds = len(train) // cycle
+
+        def locate(indices: np.ndarray) -> np.ndarray:
+            return permute(indices // cycle, rounds, key("subset", seed)) * cycle + indices % cycle
+
+        return Selection(train, size, locate)
     path = cache_dir() / "subsets" / f"{source.fingerprint}-{len(train)}-{size}-{seed}.int64"
     if not path.exists():
         with replacing(path) as partial, partial.open("wb") as file:

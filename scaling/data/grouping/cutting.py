@@ -23,8 +23,8 @@ class Groups:
         distinct, numbers = np.unique(groups, return_inverse=True)
         self.of_image = permute(numbers, len(distinct), key("groups"))
         self.sizes = np.bincount(self.of_image)
-        images, places = np.nonzero(labels >= 0)
-        self.counts = csr_array((np.ones(len(images), np.int64), (self.of_image[images], labels[images, places])))
+        images, columns = np.nonzero(labels >= 0)
+        self.counts = csr_array((np.ones(len(images), np.int64), (self.of_image[images], labels[images, columns])))
         largest_first = np.argsort(-self.sizes, kind="stable")
         self.reserved = np.zeros(len(self.sizes), bool)
         for _, members in self.by_class(largest_first):
@@ -62,7 +62,7 @@ def _near_quotas(groups: Groups, candidates: np.ndarray) -> list[int]:
     """Take, in turn, each group that brings the classes' counts nearer to their quotas, as chi-square measures it."""
     totals = groups.counts.sum(axis=0)
     size = round(held_out_size(len(groups.of_image)) * totals.sum() / len(groups.of_image))
-    lacking = _quotas(np.where(groups.counts[candidates].sum(axis=0) > 0, totals, 0), size).tolist()
+    shortfall = _quotas(np.where(groups.counts[candidates].sum(axis=0) > 0, totals, 0), size).tolist()
     weights = (1 / np.maximum(totals, 1)).tolist()
     starts = groups.counts.indptr.tolist()
     labels = groups.counts.indices.tolist()
@@ -70,31 +70,34 @@ def _near_quotas(groups: Groups, candidates: np.ndarray) -> list[int]:
     taken = []
     for group in candidates.tolist():
         cells = range(starts[group], starts[group + 1])
-        if sum(weights[labels[at]] * counts[at] * (2 * lacking[labels[at]] - counts[at]) for at in cells) > 0:
+        # The fall in weight * shortfall**2, summed over the group's classes.
+        gain = sum(
+            weights[labels[cell]] * counts[cell] * (2 * shortfall[labels[cell]] - counts[cell]) for cell in cells
+        )
+        if gain > 0:
             taken.append(group)
-            for at in cells:
-                lacking[labels[at]] -= counts[at]
+            for cell in cells:
+                shortfall[labels[cell]] -= counts[cell]
     return taken
 
 
 def _one_split(groups: Groups, candidates: np.ndarray, later_splits: int) -> np.ndarray:
     """Return the groups of one held-out split, and leave some for the splits that are cut after it."""
-    most = len(candidates) - later_splits
-    taken = _near_quotas(groups, candidates)[:most]
+    most_groups = len(candidates) - later_splits
+    taken = _near_quotas(groups, candidates)[:most_groups]
     is_present = groups.counts[np.array(taken, int)].sum(axis=0) > 0
-    room = min(_LARGEST_SHARE * len(groups.of_image), HELD_OUT_LIMIT) - groups.sizes[taken].sum()
+    images_left = min(_LARGEST_SHARE * len(groups.of_image), HELD_OUT_LIMIT) - groups.sizes[taken].sum()
     smallest_first = candidates[np.argsort(groups.sizes[candidates], kind="stable")]
     spare_groups = (groups.counts[groups.spare] > 0).sum(axis=0)
     # A class that is rare, or whose groups are all large, is still scored if it has a group to spare for each split.
     for label, members in groups.by_class(smallest_first):
         smallest = members[0]
-        if not is_present[label] and spare_groups[label] >= 2 and groups.sizes[smallest] <= room:
+        if not is_present[label] and spare_groups[label] >= 2 and groups.sizes[smallest] <= images_left:
             taken.append(smallest)
-            room -= groups.sizes[smallest]
-            is_present[groups.counts.indices[groups.counts.indptr[smallest] : groups.counts.indptr[smallest + 1]]] = (
-                True
-            )
-    return np.array(taken[:most] or smallest_first[:1])
+            images_left -= groups.sizes[smallest]
+            cells = slice(groups.counts.indptr[smallest], groups.counts.indptr[smallest + 1])
+            is_present[groups.counts.indices[cells]] = True
+    return np.array(taken[:most_groups] or smallest_first[:1])
 
 
 def cut(groups: Groups, splits: int, last_choice: np.ndarray) -> list[np.ndarray]:

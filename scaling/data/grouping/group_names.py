@@ -5,22 +5,60 @@ from scaling.data.readers.names import words
 # The largest first, since a patient's lesions must stay together too. A cut that cannot keep the first of these
 # columns whole is refused.
 _SUBJECTS = (
-    *("group", "patient", "subject", "participant", "person", "individual", "donor", "case", "specimen"),
-    *("video", "slide", "wsi", "study", "exam", "lesion", "clip", "scan", "site"),
+    "group",
+    "patient",
+    "subject",
+    "participant",
+    "person",
+    "individual",
+    "donor",
+    "case",
+    "specimen",
+    "video",
+    "slide",
+    "wsi",
+    "study",
+    "exam",
+    "lesion",
+    "clip",
+    "scan",
+    "site",
 )
 _RECORDINGS = (
-    *("seq", "sequence", "burst", "series", "session", "recording", "track", "take", "vid"),
-    *("observation", "encounter", "visit"),
+    "seq",
+    "sequence",
+    "burst",
+    "series",
+    "session",
+    "recording",
+    "track",
+    "take",
+    "vid",
+    "observation",
+    "encounter",
+    "visit",
 )
 # These may as well be the label, or have just two values, such as indoors and outdoors.
 _SETTINGS = ("location", "camera", "cam", "station", "deployment", "hospital", "center", "centre", "scene")
 # These name a group only as an id: `animal_id` does, and `animal` is the class.
 _THINGS = (
-    *("animal", "mouse", "plant", "object", "sample", "event", "plot", "field", "plate"),
-    *("pat", "user", "writer", "signer", "driver"),
+    "animal",
+    "mouse",
+    "plant",
+    "object",
+    "sample",
+    "event",
+    "plot",
+    "field",
+    "plate",
+    "pat",
+    "user",
+    "writer",
+    "signer",
+    "driver",
 )
 _ALL = (*_SUBJECTS, *_RECORDINGS, *_SETTINGS, *_THINGS)
-_OF_AN_ID = ("id", "name", "no", "num", "number", "uid", "code", "instance", "idx", "index")
+_ID_WORDS = ("id", "name", "no", "num", "number", "uid", "code", "instance", "idx", "index")
 # Under two classes, patient1 is one person, while clip1 is probably just the first clip of each.
 _PEOPLE = {"patient", "subject", "participant", "person", "individual", "donor", "user", "writer", "signer", "driver"}
 # A file called plant3_leaf.png or camera1_0042.png says too little.
@@ -28,7 +66,7 @@ IN_FILE_NAMES = ("patient", "subject", "participant", "person", "case", "video",
 
 
 def _word_of(column: str) -> str | None:
-    name = "".join(word for word in words(column) if word not in _OF_AN_ID)
+    name = "".join(word for word in words(column) if word not in _ID_WORDS)
     word = name if name in _ALL else name.removesuffix("id")
     is_bare_thing = word in _THINGS and words(column) == (word,)
     return word if word in _ALL and not is_bare_thing else None

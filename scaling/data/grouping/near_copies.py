@@ -5,6 +5,7 @@ copy, and about 1.4 for unrelated photographs. All dot products are of small who
 every machine finds the same groups.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,18 +18,26 @@ from scaling.data.keyed_random import Draws, key, permute
 
 # Resizing, noise and JPEG at quality 60 move 95% of Fashion-MNIST's images by less, and of 5,000 different ones only 7
 # have a neighbour so near. Two images of different classes must be twice as near.
-_SURE = 0.08
-# A crop or a shift of 5% moves a photograph by up to this. Most of Fashion-MNIST's images have a stranger so near, so
-# such a pair must also be of one class, and far nearer to each other than either is to its _CROWD-th neighbour.
-_POSSIBLE, _ISOLATED, _CROWD = 0.5, 0.45, 32
+_SURE_DISTANCE = 0.08
+# A crop or a shift of 5% moves a photograph by up to this.
+_POSSIBLE_DISTANCE = 0.5
+# Most of Fashion-MNIST's images have a stranger so near, so such a pair must also be of one class, and isolated: within
+# this share of the distance to the crowd, which is each one's neighbour of this rank.
+_ISOLATION_SHARE = 0.45
+_CROWD_RANK = 32
 # Among images that are all alike, copies are those within this share of the usual distance.
 _FAR_NEARER = 0.3
-# Up to _ALL_PAIRS images are all compared. More are compared within the leaves of random projection trees.
-_ALL_PAIRS, _LEAF, _TREES, _PROJECTIONS = 2048, 256, 4, 32
+# Up to this many images are all compared.
+_ALL_PAIRS = 2048
+# More are compared within the leaves of random projection trees. A pair that one tree parts meets in another.
+_LEAF_SIZE = 256
+_TREES = 4
+_PROJECTIONS = 32
 # So few images of a rare class may well all be copies of one.
 _FEW = 4
 # The chance that two unrelated images pass for isolated, which is high where pictures vary in only a few ways.
-_CHANCE = 1e-5
+_FALSE_MATCH_CHANCE = 1e-5
+# Signatures become floats this many at a time, which bounds the memory.
 _CHUNK = 65_536
 
 
@@ -39,7 +48,9 @@ def _lengths(signatures: np.ndarray) -> np.ndarray:
 def _distances(signatures: np.ndarray) -> np.ndarray:
     """Return [images, images] distances, with an image infinitely far from itself."""
     values = signatures.astype(np.float32)
-    even, odd, lengths = values[:, :HALF], values[:, HALF:], _lengths(values)
+    even = values[:, :HALF]
+    odd = values[:, HALF:]
+    lengths = _lengths(values)
     correlations = (even @ even.T + np.abs(odd @ odd.T)) / np.outer(lengths, lengths)
     # A sparse graph takes a distance of 0 for no link.
     distances = np.sqrt(np.maximum(2 - 2 * correlations, np.float32(1e-8)))
@@ -67,7 +78,7 @@ def _leaves(signatures: np.ndarray) -> Iterator[np.ndarray]:
         waiting = [np.arange(len(points))]
         while waiting:
             members = waiting.pop()
-            if len(members) <= _LEAF:
+            if len(members) <= _LEAF_SIZE:
                 yield members
                 continue
             one, other = (members[key("pole", tree, pole, members[0]) % len(members)] for pole in range(2))
@@ -78,12 +89,13 @@ def _leaves(signatures: np.ndarray) -> Iterator[np.ndarray]:
 def _isolation(signatures: np.ndarray) -> float:
     """Return the share of the distance to the crowd within which a neighbour is a copy.
 
-    Among pictures that vary in d ways, a stranger lies within a share s of that distance with a chance of about s^d.
+    Among pictures that vary in d dimensions, a stranger lies within a share s of it with a chance of about s^d.
     """
-    sample = signatures[:: -(-len(signatures) // _LEAF)].astype(np.float64)
+    step = math.ceil(len(signatures) / _LEAF_SIZE)
+    sample = signatures[::step].astype(np.float64)
     variances = np.linalg.svd(sample / _lengths(sample)[:, None], compute_uv=False) ** 2
-    ways = 1 + np.count_nonzero(np.cumsum(variances) < 0.99 * variances.sum())
-    return min(_ISOLATED, _CHANCE ** (1 / ways))
+    dimensions = 1 + np.count_nonzero(np.cumsum(variances) < 0.99 * variances.sum())
+    return min(_ISOLATION_SHARE, _FALSE_MATCH_CHANCE ** (1 / dimensions))
 
 
 def _reach(crowd_distance: np.ndarray, isolation: float) -> np.ndarray:
@@ -91,23 +103,23 @@ def _reach(crowd_distance: np.ndarray, isolation: float) -> np.ndarray:
 
     Photographs have their crowd at about 1. Where it is nearer, as among shirts, look-alikes are common too.
     """
-    return np.clip(isolation * crowd_distance * np.minimum(crowd_distance, 1) ** 2, _SURE, _POSSIBLE)
+    return np.clip(isolation * crowd_distance * np.minimum(crowd_distance, 1) ** 2, _SURE_DISTANCE, _POSSIBLE_DISTANCE)
 
 
 def _close_pairs(signatures: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return [2, links] pairs of near copies, and their distances."""
     crowd_distance = np.full(len(signatures), np.inf, np.float32)
     isolation = _isolation(signatures)
-    pairs, lengths = [], []
+    pairs = []
+    lengths = []
     for members in _leaves(signatures):
         distances = _distances(signatures[members])
-        rank = min(_CROWD, len(members) // 2) - 1
+        rank = min(_CROWD_RANK, len(members) // 2) - 1
         crowd = np.minimum(crowd_distance[members], np.partition(distances, rank, axis=1)[:, rank])
         crowd_distance[members] = crowd
         reach = _reach(crowd, isolation)
-        is_close = distances < np.where(
-            labels[members, None] == labels[members], np.minimum.outer(reach, reach), _SURE / 2
-        )
+        same_class = labels[members, None] == labels[members]
+        is_close = distances < np.where(same_class, np.minimum.outer(reach, reach), _SURE_DISTANCE / 2)
         if is_close.any():
             # A spanning tree links the same groups as all the pairs do, at any limit on their distance.
             tree = minimum_spanning_tree(csr_array(np.triu(np.where(is_close, distances, 0)))).tocoo()
@@ -115,15 +127,16 @@ def _close_pairs(signatures: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray
             lengths.append(tree.data)
     if not pairs:
         return np.empty((2, 0), np.int64), np.empty(0)
-    links, apart = np.concatenate(pairs, axis=1), np.concatenate(lengths)
+    links = np.concatenate(pairs, axis=1)
+    link_distances = np.concatenate(lengths)
     # A later tree may have found an image a nearer crowd.
-    kept = apart < _reach(crowd_distance, isolation)[links].min(axis=0)
-    return links[:, kept], apart[kept]
+    kept = link_distances < _reach(crowd_distance, isolation)[links].min(axis=0)
+    return links[:, kept], link_distances[kept]
 
 
 def _usual_distance(signatures: np.ndarray, members: np.ndarray) -> float:
     """Return the upper quartile of the distances among some images."""
-    sample = members[permute(np.arange(min(len(members), _LEAF)), len(members), key("usual"))]
+    sample = members[permute(np.arange(min(len(members), _LEAF_SIZE)), len(members), key("usual"))]
     return float(np.quantile(_distances(signatures[sample])[np.triu_indices(len(sample), 1)], 0.75))
 
 
@@ -139,9 +152,13 @@ def _link_limits(signatures: np.ndarray, labels: np.ndarray, groups: np.ndarray,
     shares = counts / class_sizes[cell_labels]
     limits = np.full(len(groups), np.inf)
     for cell in np.flatnonzero((shares > 1 / 4) & (counts > _FEW)):
-        group, of_class = cell_groups[cell], classes[cell_labels[cell]]
+        group = cell_groups[cell]
+        of_class = classes[cell_labels[cell]]
         limits[group] = min(limits[group], _FAR_NEARER * _usual_distance(signatures, of_class))
-        if shares[cell] > 1 / 2 and _usual_distance(signatures, of_class[groups[of_class] == group]) > _POSSIBLE:
+        if (
+            shares[cell] > 1 / 2
+            and _usual_distance(signatures, of_class[groups[of_class] == group]) > _POSSIBLE_DISTANCE
+        ):
             # A chain of unlike images through most of a class loses its weakest links.
             limits[group] = min(limits[group], 0.9 * longest[group])
     return limits
@@ -149,17 +166,19 @@ def _link_limits(signatures: np.ndarray, labels: np.ndarray, groups: np.ndarray,
 
 def near_copies(signatures: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return [2, links] pairs of near copies, among images of which no two are exact copies."""
-    shown = np.flatnonzero(signatures.any(axis=1))
-    if len(shown) < 2:
+    not_blank = np.flatnonzero(signatures.any(axis=1))
+    if len(not_blank) < 2:
         return np.empty((2, 0), np.int64)
-    if len(shown) < len(signatures):
-        signatures, labels = signatures[shown], labels[shown]
-    links, apart = _close_pairs(signatures, labels)
+    if len(not_blank) < len(signatures):
+        signatures = signatures[not_blank]
+        labels = labels[not_blank]
+    links, link_distances = _close_pairs(signatures, labels)
     while True:
         groups = linked(len(signatures), links)
         longest = np.zeros(len(groups))
-        np.maximum.at(longest, groups[links[0]], apart)
-        kept = apart < _link_limits(signatures, labels, groups, longest)[groups[links[0]]]
+        np.maximum.at(longest, groups[links[0]], link_distances)
+        kept = link_distances < _link_limits(signatures, labels, groups, longest)[groups[links[0]]]
         if kept.all():
-            return shown[links]
-        links, apart = links[:, kept], apart[kept]
+            return not_blank[links]
+        links = links[:, kept]
+        link_distances = link_distances[kept]

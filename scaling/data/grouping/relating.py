@@ -76,7 +76,8 @@ class _Grouping:
     """
 
     def __init__(self, roles: np.ndarray, labels: np.ndarray, copies: np.ndarray) -> None:
-        self._is_train, self._is_test = roles == TRAIN, roles == TEST
+        self._is_train = roles == TRAIN
+        self._is_test = roles == TEST
         self._cuts = 3 - len(np.unique(roles))
         self._labels = labels[self._is_train]
         self.ties: list[Tie] = []
@@ -100,38 +101,51 @@ class _Grouping:
     def related(self) -> np.ndarray:
         """The groups that intervals are over."""
         groups = self.copies
-        for tie in (tie for tie in self.ties if not tie.precaution):
+        for tie in self.ties:
+            if tie.precaution:
+                continue
             larger = joined(groups, tie.codes)
-            before, after = (len(np.unique(each[self._is_test])) for each in (groups, larger))
+            before = len(np.unique(groups[self._is_test]))
+            after = len(np.unique(larger[self._is_test]))
             # The one hospital that a given test split comes from is its setting, and its patients are the sample.
             is_setting = after < _FEWEST_TEST_GROUPS <= before < self._is_test.sum() and not tie.required
-            groups = groups if is_setting else larger
+            if not is_setting:
+                groups = larger
         return groups
 
-    def _would_do(self, training: Groups, tie: Tie) -> bool:
+    def _is_usable(self, training: Groups, tie: Tie) -> bool:
+        """Tell whether the groups that a tie would give still allow a useful cut."""
         if tie.required and not self._cuts:
             return True
         if len(training.spare) < max(1, self._cuts):
             return False
         is_chained = training.sizes.max() > _LARGEST_GROUP_SHARE * len(self._labels)
-        return tie.required or not (is_chained or 2 * training.spare_classes < self.training.spare_classes)
+        loses_most_classes = 2 * training.spare_classes < self.training.spare_classes
+        return tie.required or not (is_chained or loses_most_classes)
 
     def add(self, tie: Tie) -> bool:
         """Join the groups by a tie, unless that leaves too few. Tell whether it was done."""
-        copies, whole = self.copies, self._with(tie, self.copies)
+        copies = self.copies
+        whole = self._with(tie, copies)
         training = self._of_training(whole)
+        # The groups of copies, each divided by the tie's codes.
         copies_within = np.unique(copies * (tie.codes.max() + 2) + tie.codes + 1, return_inverse=True)[1]
-        cross = np.bincount(copies)[copies] > np.bincount(copies_within)[copies_within]
+        has_copy_across = np.bincount(copies)[copies] > np.bincount(copies_within)[copies_within]
         # Where most images have a copy across it, the tie holds versions of the same pictures.
-        if cross.any() and not tie.precaution and (tie.required or cross.mean() < 1 / 2):
+        if has_copy_across.any() and not tie.precaution and (tie.required or has_copy_across.mean() < 1 / 2):
             unchained = self._with(tie, copies_within)
             looser = self._of_training(unchained)
-            if not self._would_do(training, tie) or training.spare_images < (1 - _LOSS_TO_COPIES) * looser.spare_images:
-                copies, whole, training = copies_within, unchained, looser
-        if not self._would_do(training, tie):
+            costs_too_much = training.spare_images < (1 - _LOSS_TO_COPIES) * looser.spare_images
+            if costs_too_much or not self._is_usable(training, tie):
+                copies = copies_within
+                whole = unchained
+                training = looser
+        if not self._is_usable(training, tie):
             return False
         self.ties.append(tie)
-        self.copies, self.whole, self.training = copies, whole, training
+        self.copies = copies
+        self.whole = whole
+        self.training = training
         return True
 
     def kept_together(self) -> list[str]:
@@ -164,10 +178,12 @@ def _given_roles(split_sizes: dict[str, int]) -> np.ndarray:
 
 def relate(clues: Clues, classes: Sequence[str], group_column: str | None) -> tuple[Relations, Findings]:
     """Group a source's images, and cut the held-out splits that it lacks. Too few images leave those empty."""
-    roles, cuts = _given_roles(clues.split_sizes), 3 - len(clues.split_sizes)
+    roles = _given_roles(clues.split_sizes)
+    cuts = 3 - len(clues.split_sizes)
     paths = Paths(clues.paths, classes)
     copies = _copies(clues, paths)
-    grouping, findings = _Grouping(roles, clues.labels, copies), Findings()
+    grouping = _Grouping(roles, clues.labels, copies)
+    findings = Findings()
     if not grouping.can_be_cut:
         return Relations(roles, copies, copies, np.zeros(len(roles), bool)), findings
     evidence = []
@@ -187,7 +203,8 @@ def relate(clues: Clues, classes: Sequence[str], group_column: str | None) -> tu
         findings.kept_together = grouping.kept_together()
         # Validation takes what is unrelated to a given test split, or its choices would flatter the test score.
         near_test = np.isin(grouping.whole[roles == TRAIN], grouping.whole[roles == TEST])
-        for role, images in zip([TEST, VAL][2 - cuts :], cut(grouping.training, cuts, near_test), strict=True):
+        cut_roles = [TEST, VAL] if cuts == 2 else [VAL]
+        for role, images in zip(cut_roles, cut(grouping.training, cuts, near_test), strict=True):
             roles[images] = role
     shares_group = np.zeros(len(roles), bool)
     for tie in evidence:

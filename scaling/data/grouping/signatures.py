@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image
 
+# Enough to tell pictures apart, and too coarse to show noise or JPEG's artefacts.
 THUMBNAIL_SIDE = 16
 # Colour is kept at a quarter of the resolution, as JPEG keeps little of it too.
 _COLOUR_BLOCK = 4

@@ -41,7 +41,7 @@ _PURE = 0.9
 
 @dataclass(frozen=True)
 class Tie:
-    """Images with the same of the `codes` belong together, and -1 is none. `name` ends the words "groups of".
+    """Images with the same code belong together, and -1 is no code. Messages say "groups of" and then `name`.
 
     A tie that is `named` says in a word that it is a group, and one that is `required` stops a cut that cannot keep it
     whole. A `precaution` is kept whole in a cut, but is no evidence that its images are related.
@@ -71,7 +71,7 @@ def column_ties(columns: dict[str, list[str | None]], chosen: bool) -> list[Tie]
 
 
 @lru_cache(maxsize=2**16)
-def _says_nothing(folder: str) -> bool:
+def _is_uninformative(folder: str) -> bool:
     """Tell a folder that is a split, or that only stores images or their augmented copies."""
     is_piece = are_storage([folder, folder])
     is_changed = bool(words(folder)) and all(re.fullmatch(_CHANGES, word) for word in words(folder))
@@ -79,7 +79,7 @@ def _says_nothing(folder: str) -> bool:
 
 
 class Paths:
-    """The paths of some images, as `stems` and as `folders`: the distinct ones, without the names that say nothing."""
+    """Images' paths: their file `stems`, and the distinct `folders` without names of splits, storage or classes."""
 
     def __init__(self, paths: list[str], classes: Sequence[str]) -> None:
         parts = [path.rpartition("/") for path in paths]
@@ -89,7 +89,9 @@ class Paths:
         worded = {composed(name) for name in classes if not name.isdecimal()}
         self.folders = [
             tuple(
-                name for name in folder.split("/") if name and not _says_nothing(name) and composed(name) not in worded
+                name
+                for name in folder.split("/")
+                if name and not _is_uninformative(name) and composed(name) not in worded
             )
             for folder in distinct
         ]
@@ -109,16 +111,19 @@ def siblings_by_name(paths: Paths, labels: np.ndarray) -> np.ndarray:
     sources = [_source_stem(stem) for stem in paths.stems]
     if not any(sources):
         return np.full(len(sources), -1)
-    places = zip(labels.tolist(), paths.folder_of.tolist(), sources, paths.stems, strict=True)
-    keys = [(label, paths.folders[folder], source or stem) for label, folder, source, stem in places]
+    images = zip(labels.tolist(), paths.folder_of.tolist(), sources, paths.stems, strict=True)
+    keys = [(label, paths.folders[folder], source or stem) for label, folder, source, stem in images]
     codes = _codes(keys)
     is_copy = np.array([source is not None for source in sources])
     # Without a `leaf` beside them, `leaf_crop_1` and `leaf_crop_2` are more likely two leaves than copies of one.
     has_original = np.isin(codes, codes[~is_copy])
-    is_counted = np.array(
-        [".rf." in stem or bool(re.search(r"\d", key[2])) for stem, key in zip(paths.stems, keys, strict=True)]
+    is_numbered = np.array(
+        [
+            ".rf." in stem or bool(re.search(r"\d", source or stem))
+            for stem, source in zip(paths.stems, sources, strict=True)
+        ]
     )
-    return np.where(np.isin(codes, codes[is_copy & (has_original | is_counted)]), codes, -1)
+    return np.where(np.isin(codes, codes[is_copy & (has_original | is_numbered)]), codes, -1)
 
 
 def _are_classes(codes: np.ndarray, labels: np.ndarray) -> bool:
@@ -133,12 +138,13 @@ def _is_counted_anew(names: Sequence[str], codes: np.ndarray, labels: np.ndarray
     if any(map(names_a_person, names)):
         return False
     numbers = [re.findall(r"\d{1,9}", name) for name in names]
-    if any(len(each) != 1 for each in numbers):
+    if any(len(in_name) != 1 for in_name in numbers):
         return False
-    counted = defaultdict(set)
+    by_class = defaultdict(set)
     for code, label in np.unique(np.stack([codes, labels])[:, codes >= 0], axis=1).T.tolist():
-        counted[label].add(int(numbers[code][0]))
-    return len(counted) > 1 and all(min(each) <= 1 and max(each) - min(each) < len(each) for each in counted.values())
+        by_class[label].add(int(numbers[code][0]))
+    # Every class counts from 0 or 1, without a gap.
+    return len(by_class) > 1 and all(min(run) <= 1 and max(run) - min(run) < len(run) for run in by_class.values())
 
 
 def _by_name(title: str, names: Sequence[str], codes: np.ndarray, labels: np.ndarray, named: bool) -> Iterator[Tie]:
@@ -157,7 +163,8 @@ def folder_ties(paths: Paths, labels: np.ndarray) -> list[Tie]:
     for depth in range(max(map(len, paths.folders))):
         heads = pd.Series([folder[depth] if depth < len(folder) else None for folder in paths.folders], dtype=object)
         name_of_folder, names = pd.factorize(heads)
-        codes, named = name_of_folder[paths.folder_of], are_ids(list(names))
+        codes = name_of_folder[paths.folder_of]
+        named = are_ids(list(names))
         are_splits = all(split_in(name)[0] for name in names) and not named
         if len(names) < (2 if named else _FEWEST_FOLDERS) or are_splits or (not named and _are_classes(codes, labels)):
             continue

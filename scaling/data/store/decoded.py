@@ -16,12 +16,12 @@ from scaling.data.transforms.images import decode, jpeg_reduction
 # The most to keep of a split's whole pictures, and of its pixels under each of the latest few framings.
 REMEMBERED_BYTES = 300_000_000
 _REMEMBERED_FRAMINGS = 8
-# Pillow holds a colour pixel in four.
-_BYTES_A_PIXEL = 4
+# Pillow holds an RGB pixel in four bytes.
+_BYTES_PER_PIXEL = 4
 
 
 class Decoded:
-    """The memory of one split of so many `images`. What it gives is what decoding again would give, bit for bit."""
+    """A cache for one split of so many `images`. What it gives is what decoding again would give, bit for bit."""
 
     def __init__(self, images: int) -> None:
         self._images = images
@@ -35,19 +35,20 @@ class Decoded:
     def pictures(
         self, indices: np.ndarray, sizes: np.ndarray, shrinks: np.ndarray, read: Callable[[np.ndarray], list[bytes]]
     ) -> list[Image.Image]:
-        """Return some pictures, each up to its shrink smaller than its size. `read` gives the files of others."""
+        """Return the pictures at `indices`, each up to its shrink smaller. `read` gives the files not yet cached."""
         keys = list(zip(indices.tolist(), map(jpeg_reduction, sizes.tolist(), shrinks.tolist()), strict=True))
-        missing = [at for at, key in enumerate(keys) if key not in self._pictures]
+        missing = [position for position, key in enumerate(keys) if key not in self._pictures]
         new = {}
-        for at, content in zip(missing, read(indices[missing]), strict=True):
-            picture = new[at] = decode(content, shrinks[at])
-            size = _BYTES_A_PIXEL * picture.width * picture.height
+        for position, content in zip(missing, read(indices[missing]), strict=True):
+            picture = decode(content, shrinks[position])
+            new[position] = picture
+            size = _BYTES_PER_PIXEL * picture.width * picture.height
             # Where only a small part of a split would fit, keeping that part would spare little.
             if max(size * self._images / 4, self._picture_bytes + size) <= REMEMBERED_BYTES:
                 # A copy, since the original holds on to its file.
-                self._pictures[keys[at]] = picture.copy()
+                self._pictures[keys[position]] = picture.copy()
                 self._picture_bytes += size
-        return [new[at] if at in new else self._pictures[key] for at, key in enumerate(keys)]
+        return [new[position] if position in new else self._pictures[key] for position, key in enumerate(keys)]
 
     def framed(
         self, indices: np.ndarray, framing: Framing, frame: Callable[[np.ndarray, Framing], np.ndarray]
@@ -56,7 +57,8 @@ class Decoded:
         if self._images * 3 * framing.size**2 > REMEMBERED_BYTES:
             return frame(indices, framing)
         pixels, is_known = self._framed(framing)
-        if len(new := np.unique(indices[~is_known[indices]])):
+        new = np.unique(indices[~is_known[indices]])
+        if len(new):
             pixels[new] = frame(new, framing)
             is_known[new] = True
         return pixels[indices]
@@ -64,5 +66,5 @@ class Decoded:
 
 @lru_cache(3)
 def decoded_split(store: str, name: str, images: int) -> Decoded:
-    """Return the memory of a split, which is kept for the three splits of the latest source."""
+    """Return the cache of a split. Only those of the latest source's three splits are kept."""
     return Decoded(images)

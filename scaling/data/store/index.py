@@ -29,7 +29,8 @@ from scaling.study.claims import exclusively
 from scaling.study.files import cache_dir, read_json, write_json
 
 # Raised whenever some files come to be read differently, so that no older index is trusted.
-_READERS = 4
+_READERS_VERSION = 4
+# A source of more parts takes long enough to say why.
 _ANNOUNCED_PARTS = 16
 _CURRENT = "current.json"
 
@@ -68,13 +69,13 @@ def _content(root: str, sample: Sample) -> bytes:
 
 
 @lru_cache(maxsize=2**16)
-def _in_order(labels: tuple[int, ...]) -> tuple[int, ...]:
+def _sorted_labels(labels: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted({label for label in labels if label >= 0}))
 
 
 def _records(root: str, part: Part) -> Iterator[Record | Skipped]:
     for sample in part():
-        if not (labels := _in_order(sample.labels)):
+        if not (labels := _sorted_labels(sample.labels)):
             yield Skipped(sample.name)
             continue
         if labels[-1] >= 2**31:
@@ -104,15 +105,24 @@ def _records(root: str, part: Part) -> Iterator[Record | Skipped]:
 def write_listing(listing: Listing, name: str, folder: Path) -> None:
     """Read and check a listing's images into a store, which points to those that are files."""
     parts: dict[str, list[RecordPart]] = {
-        split: [partial(_records, str(listing.root), part) for part in own] for split, own in listing.parts.items()
+        split: [partial(_records, str(listing.root), part) for part in split_parts]
+        for split, split_parts in listing.parts.items()
     }
     if sum(map(len, parts.values())) > _ANNOUNCED_PARTS:
         print(f"Reading and checking the images of {name}. This happens once.", file=sys.stderr)
     header = {
-        **{"name": name, "encoding": "raw" if listing.raw_side else "files", "image_size": listing.raw_side},
-        **{"synthetic": False, "classes": listing.classes, "notes": listing.notes, "bad_files": listing.missing},
-        **{"labels_from": listing.labels_from, "splits_from": listing.splits_from, "doubts": listing.doubts},
-        **{"left_out": dict(listing.left_out), "root": str(listing.root)},
+        "name": name,
+        "encoding": "raw" if listing.raw_side else "files",
+        "image_size": listing.raw_side,
+        "synthetic": False,
+        "classes": listing.classes,
+        "notes": listing.notes,
+        "bad_files": listing.missing,
+        "labels_from": listing.labels_from,
+        "splits_from": listing.splits_from,
+        "doubts": listing.doubts,
+        "left_out": dict(listing.left_out),
+        "root": str(listing.root),
     }
     write_store(
         folder,
@@ -124,19 +134,22 @@ def write_listing(listing: Listing, name: str, folder: Path) -> None:
 
 
 def _index_name(watch: Watch) -> str:
-    return f"{signature(watch.data)}-{_READERS}{'h' * reads_heic()}"
+    name = f"{signature(watch.data)}-{_READERS_VERSION}"
+    # Once HEIC can be read, the same files give more images.
+    return f"{name}h" if reads_heic() else name
 
 
 def _current(home: Path) -> str | None:
     """Return the index that was last made, if nothing that it watches has changed since."""
-    if (record := read_json(home / _CURRENT)) is None:
+    record = read_json(home / _CURRENT)
+    if record is None:
         return None
     watch = Watch(record["data"], record["folders"])
-    unchanged = (signature(watch.folders), _index_name(watch)) == (record["seen"], record["index"])
+    unchanged = signature(watch.folders) == record["seen"] and _index_name(watch) == record["index"]
     return record["index"] if unchanged and (home / record["index"] / MANIFEST).exists() else None
 
 
-def _is_still(home: Path, recognise: Callable[[], Layout], index: str) -> bool:
+def _is_current(home: Path, recognise: Callable[[], Layout], index: str) -> bool:
     try:
         return (_current(home) or _index_name(recognise().watch)) == index
     except (InputError, OSError):
@@ -145,13 +158,16 @@ def _is_still(home: Path, recognise: Callable[[], Layout], index: str) -> bool:
 
 def indexed(path: Path, options: DataOptions, recognise: Callable[[], Layout], refresh: bool = False) -> Source:
     """Open the source at `path` through its index, which is made anew when the files have changed."""
-    asked = os.fsencode(path) + repr([(name, getattr(options, name)) for name in options.given]).encode()
-    home = cache_dir() / "indexes" / hashlib.sha256(asked).hexdigest()[:16]
-    if refresh or not (index := _current(home)):
+    request = os.fsencode(path) + repr([(name, getattr(options, name)) for name in options.given]).encode()
+    home = cache_dir() / "indexes" / hashlib.sha256(request).hexdigest()[:16]
+    index = None if refresh else _current(home)
+    if not index:
         with exclusively(home):
-            if refresh or not (index := _current(home)):
+            # Another process may have made it while this one waited.
+            index = None if refresh else _current(home)
+            if not index:
                 index = _renew(home, path, recognise(), refresh)
-    return replace(open_store(home / index), is_unchanged=partial(_is_still, home, recognise, index))
+    return replace(open_store(home / index), is_unchanged=partial(_is_current, home, recognise, index))
 
 
 @contextmanager
@@ -167,7 +183,8 @@ def _without_collector() -> Iterator[None]:
 
 
 def _renew(home: Path, path: Path, layout: Layout, refresh: bool) -> str:
-    seen, index = signature(layout.watch.folders), _index_name(layout.watch)
+    seen = signature(layout.watch.folders)
+    index = _index_name(layout.watch)
     if refresh:
         shutil.rmtree(home / index, ignore_errors=True)
     if not (home / index / MANIFEST).exists():

@@ -22,7 +22,12 @@ from scaling.study.claims import exclusively
 from scaling.study.files import read_json, write_json
 from scaling.study.units import format_bytes
 
-_PART_ROWS, _BATCH_ROWS = 8192, 64
+# What an unfinished pack was asked to be.
+_REQUEST = "unfinished/request.json"
+# A part is one worker's task, and what an interrupted pack loses at most. The fingerprint depends on its size.
+_PART_ROWS = 8192
+# Images are decoded this many at a time.
+_BATCH_ROWS = 64
 
 
 def _images(split: Split, indices: np.ndarray, image_size: int) -> Iterator[tuple[bytes, tuple[int, int]]]:
@@ -40,11 +45,13 @@ def _records(split: Split, start: int, image_size: int) -> Iterator[Record]:
     stop = min(start + _PART_ROWS, len(split))
     for first in range(start, stop, _BATCH_ROWS):
         indices = np.arange(first, min(first + _BATCH_ROWS, stop))
-        for padded, (data, size) in zip(
-            split.labels(indices).tolist(), _images(split, indices, image_size), strict=True
-        ):
-            labels, raw = tuple(label for label in padded if label >= 0), image_size <= SMALL_IMAGE
-            yield Record(labels, size, digest_of(data), pixels=data if raw else None, content=None if raw else data)
+        images = _images(split, indices, image_size)
+        for padded, (data, size) in zip(split.labels(indices).tolist(), images, strict=True):
+            labels = tuple(label for label in padded if label >= 0)
+            if image_size <= SMALL_IMAGE:
+                yield Record(labels, size, digest_of(data), pixels=data)
+            else:
+                yield Record(labels, size, digest_of(data), content=data)
     if isinstance(split, StoredSplit):
         split.release()
 
@@ -59,58 +66,72 @@ def _how_it_was_converted(source: Source) -> dict[str, Any]:
 
 def _same_relations(source: Source) -> Relate | None:
     """A pack has its source's images in their order, and so its groups and its cut."""
-    if (relations := source.relations) is None:
+    relations = source.relations
+    if relations is None:
         return None
     return lambda _clue_files, _classes: (relations, Findings(list(source.kept_together)))
 
 
-def _check_room(source: Source, out: Path, image_size: int) -> None:
+def _check_disk_space(source: Source, out: Path, image_size: int) -> None:
     sample = np.unique(np.linspace(0, len(source.splits["train"]) - 1, _BATCH_ROWS).astype(np.int64))
-    mean = np.mean([len(data) for data, _ in _images(source.splits["train"], sample, image_size)])
-    needed = mean * sum(map(len, source.splits.values())) - sum(path.stat().st_size for path in out.glob("*.arrow"))
-    if needed > (free := shutil.disk_usage(next(path for path in (out, *out.parents) if path.exists())).free):
+    image_bytes = np.mean([len(data) for data, _ in _images(source.splits["train"], sample, image_size)])
+    written = sum(path.stat().st_size for path in out.glob("*.arrow"))
+    needed = image_bytes * sum(map(len, source.splits.values())) - written
+    free = shutil.disk_usage(next(path for path in (out, *out.parents) if path.exists())).free
+    if needed > free:
         raise InputError(
             f"the pack needs about {format_bytes(needed)}, and {out} has {format_bytes(free)} free. "
             "Choose another disk, or a smaller --image-size."
         )
 
 
+def _is_free_for(request: dict[str, Any], out: Path) -> bool:
+    """Tell whether `out` is empty, or holds this very pack, finished or not."""
+    if out.is_file():
+        return False
+    has_files = out.is_dir() and any(path.name not in ("lock", "unfinished") for path in out.iterdir())
+    if not has_files and not (out / _REQUEST).exists():
+        return True
+    earlier = read_json(out / MANIFEST) or read_json(out / _REQUEST) or {}
+    return request.items() <= earlier.items()
+
+
 def pack_source(
     data: Data, out: str | os.PathLike[str], image_size: int | None = None, workers: int | None = None, **options: Any
 ) -> Source:
     """Pack a source into the folder `out`, or finish packing it, and return the pack. `options` are `open_source`'s."""
-    source, out = open_source(data, **options), Path(out).resolve()
+    source = open_source(data, **options)
+    out = Path(out).resolve()
     source.warn()
     image_size = image_size or source.image_size
     if isinstance(data, str | os.PathLike) and Path(data).is_dir() and out.is_relative_to(Path(data).resolve()):
         raise InputError(f"{out} is inside the source, which is only ever read. Choose an --out beside it.")
-    request, started = {"source": source.fingerprint, "image_size": image_size}, out / "unfinished" / "request.json"
+    request = {"source": source.fingerprint, "image_size": image_size}
     train = source.splits["train"]
     if image_size <= SMALL_IMAGE and isinstance(train, StoredSplit) and not train.storage["square"]:
         # The first releases packed central squares, which are other images.
         request["whole_frames"] = True
-    if (
-        out.is_file()
-        or (out.is_dir() and any(path.name not in ("lock", "unfinished") for path in out.iterdir()))
-        or started.exists()
-    ):
-        earlier = {} if out.is_file() else read_json(out / MANIFEST) or read_json(started) or {}
-        if not request.items() <= earlier.items():
-            raise InputError(f"{out} already holds other files, or a pack of other data or size. Choose a new --out.")
+    if not _is_free_for(request, out):
+        raise InputError(f"{out} already holds other files, or a pack of other data or size. Choose a new --out.")
     if not (out / MANIFEST).exists():
-        _check_room(source, out, image_size)
+        _check_disk_space(source, out, image_size)
     with exclusively(out):
         if not (out / MANIFEST).exists():
-            write_json(started, request)
+            write_json(out / _REQUEST, request)
             parts: dict[str, list[RecordPart]] = {
                 name: [partial(_records, split, start, image_size) for start in range(0, len(split), _PART_ROWS)]
                 for name, split in source.splits.items()
             }
             header = {
-                **{"name": source.name, "encoding": "raw" if image_size <= SMALL_IMAGE else "jpeg"},
-                **{"synthetic": source.synthetic, "classes": list(source.classes), "notes": []},
-                **{"labels_from": source.labels_from, "splits_from": source.splits_from, "doubts": source.doubts},
+                "name": source.name,
+                "encoding": "raw" if image_size <= SMALL_IMAGE else "jpeg",
+                "synthetic": source.synthetic,
+                "classes": list(source.classes),
+                "notes": [],
+                "labels_from": source.labels_from,
+                "splits_from": source.splits_from,
+                "doubts": source.doubts,
+                "packed_from": _how_it_was_converted(source),
             }
-            header["packed_from"] = _how_it_was_converted(source)
             write_store(out, parts, header | request, "packing", workers, _same_relations(source))
     return open_store(out)

@@ -17,7 +17,9 @@ from scaling.errors import InputError
 from scaling.study.files import replacing
 
 RELATIONS = "relations.arrow"
+# Sets a user's columns of groups apart from ours.
 _COLUMN = "column:"
+# Thumbnails become floats this many at a time, which bounds the memory.
 _CHUNK = 4096
 
 
@@ -36,11 +38,11 @@ def _write(path: Path, table: pa.Table) -> None:
 
 def write_clues(path: Path, clues: Sequence[Clue], labels: list[tuple[int, ...]], digests: list[int]) -> None:
     chunks = (clues[start : start + _CHUNK] for start in range(0, len(clues), _CHUNK))
-    signed = np.concatenate([signatures([clue.thumbnail for clue in chunk]) for chunk in chunks])
+    image_signatures = np.concatenate([signatures([clue.thumbnail for clue in chunk]) for chunk in chunks])
     columns = {
         "labels": pa.array(labels, pa.list_(pa.int32())),
         "digest": pa.array(digests, pa.uint64()),
-        "signature": pa.FixedSizeListArray.from_arrays(pa.array(signed.ravel()), 2 * HALF),
+        "signature": pa.FixedSizeListArray.from_arrays(pa.array(image_signatures.ravel()), 2 * HALF),
         # A file's name need not be valid Unicode.
         "path": pa.array([clue.path.encode(errors="backslashreplace") for clue in clues], pa.large_string()),
     }

@@ -4,6 +4,7 @@ A pack is a store that holds the images. An index, in the cache, is one that poi
 """
 
 import hashlib
+import math
 from collections.abc import Iterator
 from functools import lru_cache, partial
 from pathlib import Path
@@ -58,16 +59,19 @@ class _Shard:
             raise InputError(
                 f"{path} is missing or damaged ({error}). Delete {path.parent} and make it again."
             ) from None
-        self.labels, self.sizes = _matrix(self.rows["labels"]), _matrix(self.rows["size"])
+        self.labels = _matrix(self.rows["labels"])
+        self.sizes = _matrix(self.rows["size"])
         self.digests = self.rows["digest"].to_numpy()
         self.pixels = _matrix(self.rows["pixels"]) if "pixels" in self.rows.schema.names else None
 
     def file(self, row: int, root: Path) -> Path | None:
         name = self.rows["file"][row].as_py()
-        return root / name.decode(errors="surrogateescape") if name and not self.rows["offset"][row].as_py() else None
+        is_in_archive = self.rows["offset"][row].as_py() != 0
+        return root / name.decode(errors="surrogateescape") if name and not is_in_archive else None
 
     def content(self, row: int, root: Path) -> bytes:
-        if (content := self.rows["content"][row].as_py()) is not None:
+        content = self.rows["content"][row].as_py()
+        if content is not None:
             return content
         path = root / self.rows["file"][row].as_py().decode(errors="surrogateescape")
         try:
@@ -88,9 +92,13 @@ class StoredSplit:
     """A split whose shards are mapped on first use, so that opening it takes no time at any size."""
 
     def __init__(self, folder: Path, name: str, manifest: dict[str, Any], root: Path) -> None:
-        self.root, self.raw = root, manifest["encoding"] == "raw"
-        self._side, self._most_labels = manifest["image_size"], manifest["most_labels"]
-        self._ranges, shards = manifest.get("ranges"), manifest["splits"][name]
+        self.root = root
+        self.raw = manifest["encoding"] == "raw"
+        self._side = manifest["image_size"]
+        self._most_labels = manifest["most_labels"]
+        self._ranges = manifest.get("ranges")
+        # Each is [part, piece, rows].
+        shards = manifest["splits"][name]
         self.storage = {
             "stored_size": self._side if self.raw else None,
             "packed_side": packed_side(self._side) if manifest["encoding"] == "jpeg" else None,
@@ -101,7 +109,7 @@ class StoredSplit:
             "stored_whole": "source" not in manifest,
         } | manifest.get("packed_from", {})
         self._starts = np.cumsum([0, *(rows for _, _, rows in shards)])
-        self._shard = lru_cache(_OPEN_SHARDS)(lambda at: _Shard(shard_path(folder, name, *shards[at][:2])))
+        self._shard = lru_cache(_OPEN_SHARDS)(lambda number: _Shard(shard_path(folder, name, *shards[number][:2])))
         self._decoded = partial(decoded_split, f"{folder} {manifest['fingerprint']}", name, len(self))
 
     def __len__(self) -> int:
@@ -113,24 +121,26 @@ class StoredSplit:
         decoded_split.cache_clear()
 
     def _by_shard(self, indices: np.ndarray) -> Iterator[tuple[_Shard, np.ndarray, np.ndarray]]:
-        """Yield each shard with the places in `indices` that fall in it, and their rows there."""
+        """Yield each shard with the positions in `indices` that fall in it, and their rows there."""
+        if not len(indices):
+            return
         numbers = np.searchsorted(self._starts, indices, side="right") - 1
         order = np.argsort(numbers, kind="stable")
-        for places in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(order) else ():
-            number = int(numbers[places[0]])
-            yield self._shard(number), places, indices[places] - self._starts[number]
+        for positions in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+            number = int(numbers[positions[0]])
+            yield self._shard(number), positions, indices[positions] - self._starts[number]
 
     def _gather(self, indices: np.ndarray, column: str, shape: tuple[int, ...], dtype: type) -> np.ndarray:
-        found: np.ndarray = np.empty((len(indices), *shape), dtype)
-        for shard, places, rows in self._by_shard(indices):
-            found[places] = getattr(shard, column)[rows].reshape(len(rows), *shape)
-        return found
+        values: np.ndarray = np.empty((len(indices), *shape), dtype)
+        for shard, positions, rows in self._by_shard(indices):
+            values[positions] = getattr(shard, column)[rows].reshape(len(rows), *shape)
+        return values
 
     def labels(self, indices: np.ndarray) -> np.ndarray:
-        found = np.full((len(indices), self._most_labels), -1, np.int64)
-        for shard, places, rows in self._by_shard(indices):
-            found[places, : shard.labels.shape[1]] = shard.labels[rows]
-        return found
+        labels = np.full((len(indices), self._most_labels), -1, np.int64)
+        for shard, positions, rows in self._by_shard(indices):
+            labels[positions, : shard.labels.shape[1]] = shard.labels[rows]
+        return labels
 
     def sizes(self, indices: np.ndarray) -> np.ndarray:
         """Return [images, 2] widths and heights."""
@@ -141,19 +151,21 @@ class StoredSplit:
 
     def contents(self, indices: np.ndarray) -> list[bytes]:
         """Return the image files, of a split that is not raw."""
-        found = [b""] * len(indices)
-        for shard, places, rows in self._by_shard(indices):
-            for place, row in zip(places, rows, strict=True):
-                found[place] = shard.content(row, self.root)
-        return [with_8_bits(content, self._ranges) for content in found] if self._ranges else found
+        contents = [b""] * len(indices)
+        for shard, positions, rows in self._by_shard(indices):
+            for position, row in zip(positions, rows, strict=True):
+                contents[position] = shard.content(row, self.root)
+        return [with_8_bits(content, self._ranges) for content in contents] if self._ranges else contents
 
     def files(self, indices: np.ndarray) -> list[Path | None]:
         """Return each image's own file, or None for one inside a pack, an archive or a table."""
-        found: list[Path | None] = [None] * len(indices)
-        for shard, places, rows in () if self.raw else self._by_shard(indices):
-            for place, row in zip(places, rows, strict=True):
-                found[place] = shard.file(row, self.root)
-        return found
+        files: list[Path | None] = [None] * len(indices)
+        if self.raw:
+            return files
+        for shard, positions, rows in self._by_shard(indices):
+            for position, row in zip(positions, rows, strict=True):
+                files[position] = shard.file(row, self.root)
+        return files
 
     def load(self, indices: np.ndarray, framing: Framing) -> torch.Tensor:
         if self.raw:
@@ -171,9 +183,9 @@ class StoredSplit:
         boxes = framing.boxes(*sizes.T)
         shrinks = shrinks_for(boxes, framing.size)
         for start in range(0, len(indices), _DECODED_AT_ONCE):
-            some = slice(start, start + _DECODED_AT_ONCE)
-            pictures = self._decoded().pictures(indices[some], sizes[some], shrinks[some], self.contents)
-            yield from zip(pictures, sizes[some], boxes[some], strict=True)
+            chunk = slice(start, start + _DECODED_AT_ONCE)
+            pictures = self._decoded().pictures(indices[chunk], sizes[chunk], shrinks[chunk], self.contents)
+            yield from zip(pictures, sizes[chunk], boxes[chunk], strict=True)
 
     def _framed(self, indices: np.ndarray, framing: Framing) -> np.ndarray:
         sizes = self.sizes(indices)
@@ -186,11 +198,10 @@ class StoredSplit:
         framed = np.empty((len(indices), framing.size, framing.size, 3), np.uint8)
         # Only a JPEG is decoded smaller, so one batch may have two sizes.
         for size in {picture.size for picture in pictures}:
-            places = [at for at, picture in enumerate(pictures) if picture.size == size]
-            for some in np.array_split(places, -(-len(places) // _RESIZED_AT_ONCE)):
-                framed[some] = resized_together(
-                    [pictures[at] for at in some], sizes[0], box, framing.size, framing.bicubic
-                )
+            positions = [position for position, picture in enumerate(pictures) if picture.size == size]
+            for chunk in np.array_split(positions, math.ceil(len(positions) / _RESIZED_AT_ONCE)):
+                same_size = [pictures[position] for position in chunk]
+                framed[chunk] = resized_together(same_size, sizes[0], box, framing.size, framing.bicubic)
         return np.ascontiguousarray(framed.transpose(0, 3, 1, 2))
 
     def render(self, loaded: torch.Tensor, framing: Framing) -> torch.Tensor:

@@ -31,6 +31,6 @@ class Watch:
     @classmethod
     def of_tree(cls, root: str, top: Folder, tables: list[str]) -> "Watch":
         folders = list(top.walk())[:WATCHED_FILES]
-        few = top.count <= WATCHED_FILES
-        own = top.paths() if few else [folder.prefix for folder in folders if folder.images]
-        return cls([f"{root}/{path}" for path in (*own, *tables)], [f"{root}/{folder.prefix}" for folder in folders])
+        image_folders = [folder.prefix for folder in folders if folder.images]
+        images = top.paths() if top.count <= WATCHED_FILES else image_folders
+        return cls([f"{root}/{path}" for path in (*images, *tables)], [f"{root}/{folder.prefix}" for folder in folders])

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,10 @@ from scaling.errors import InputError, listed
 from scaling.study.files import PARTIAL, read_json, replacing, write_json
 from scaling.study.resources import usable_cores
 
-_SHARD_ROWS, _SHARD_BYTES = 65_536, 200_000_000
+# A shard is held in memory while it is written, and ends at either limit.
+_SHARD_ROWS = 65_536
+_SHARD_BYTES = 200_000_000
+# A source's default image size is that of its images, up to the paper's.
 _LARGEST_DEFAULT_SIZE = 224
 
 
@@ -63,8 +66,8 @@ def _lists(matrix: np.ndarray) -> pa.Array:
 
 
 def _write_shard(path: Path, records: list[Record]) -> None:
-    most = max(len(record.labels) for record in records)
-    labels = [record.labels + (-1,) * (most - len(record.labels)) for record in records]
+    most_labels = max(len(record.labels) for record in records)
+    labels = [record.labels + (-1,) * (most_labels - len(record.labels)) for record in records]
     columns = {
         "labels": _lists(np.array(labels, np.int32)),
         "size": _lists(np.array([record.size for record in records], np.int32)),
@@ -77,26 +80,40 @@ def _write_shard(path: Path, records: list[Record]) -> None:
         files, offsets, lengths = zip(*(record.place for record in records), strict=True)
         columns["content"] = pa.array([record.content for record in records], pa.large_binary())
         columns["file"] = pa.array(list(map(os.fsencode, files)), pa.binary())
-        columns |= {"offset": pa.array(offsets, pa.int64()), "length": pa.array(lengths, pa.int64())}
+        columns["offset"] = pa.array(offsets, pa.int64())
+        columns["length"] = pa.array(lengths, pa.int64())
     batch = pa.record_batch(columns)
     with replacing(path) as partial, partial.open("wb") as file, pa.ipc.new_file(file, batch.schema) as writer:
         writer.write_batch(batch)
 
 
-def _shards(items: Iterable[Record | Skipped], skipped: list[Skipped], unlabelled: list[int]) -> Iterator[list[Record]]:
-    held, size = [], 0
+@dataclass
+class _LeftOut:
+    """What a part skips: the [name, cause] of each `bad` image, and the number of `unlabelled` ones."""
+
+    bad: list[list[str]] = field(default_factory=list)
+    unlabelled: int = 0
+
+
+def _shards(items: Iterable[Record | Skipped], left_out: _LeftOut) -> Iterator[list[Record]]:
+    """Yield the records a shard at a time, and add the other items to `left_out`."""
+    records = []
+    size = 0
     for item in items:
         if isinstance(item, Skipped):
-            skipped += [item] if item.cause else []
-            unlabelled[0] += not item.cause
+            if item.cause:
+                left_out.bad.append([item.name, item.cause])
+            else:
+                left_out.unlabelled += 1
             continue
-        held.append(item)
+        records.append(item)
         size += len(item.pixels or item.content or b"")
-        if len(held) >= _SHARD_ROWS or size >= _SHARD_BYTES:
-            yield held
-            held, size = [], 0
-    if held:
-        yield held
+        if len(records) >= _SHARD_ROWS or size >= _SHARD_BYTES:
+            yield records
+            records = []
+            size = 0
+    if records:
+        yield records
 
 
 def _extremes(spans: list[Span]) -> list[Span]:
@@ -119,11 +136,16 @@ def _clue_file(folder: Path, split: str, number: int, piece: int) -> Path:
 
 def _write_part(folder: Path, split: str, number: int, part: RecordPart) -> None:
     """Write a part's shards, and last of all the receipt that says it is done."""
-    skipped: list[Skipped] = []
+    left_out = _LeftOut()
+    digest = hashlib.sha256()
     spans: list[Span] = []
-    light_ink = oblong = 0
-    rows, unlabelled, sides, digest, highest, most = [], [0], set(), hashlib.sha256(), 0, 1
-    for piece, records in enumerate(_shards(part(), skipped, unlabelled)):
+    rows = []
+    sides = set()
+    light_ink = 0
+    oblong = 0
+    highest_label = 0
+    most_labels = 1
+    for piece, records in enumerate(_shards(part(), left_out)):
         _write_shard(shard_path(folder, split, number, piece), records)
         if clues := [record.clue for record in records if record.clue]:
             labels = [record.labels for record in records]
@@ -134,19 +156,28 @@ def _write_part(folder: Path, split: str, number: int, part: RecordPart) -> None
         oblong += sum(record.size[0] != record.size[1] for record in records)
         digest.update(repr([(record.digest, record.labels) for record in records]).encode())
         sides |= {min(*record.size, _LARGEST_DEFAULT_SIZE) for record in records}
-        highest = max(highest, *(max(record.labels) for record in records))
-        most = max(most, *(len(record.labels) for record in records))
-    receipt = {"rows": rows, "digest": digest.hexdigest(), "sides": sorted(sides), "highest": highest, "most": most}
-    receipt |= {"light_ink": light_ink, "oblong": oblong}
-    bad = [[item.name, item.cause] for item in skipped]
-    write_json(_receipt(folder, split, number), receipt | {"bad": bad, "unlabelled": unlabelled[0], "spans": spans})
+        highest_label = max(highest_label, *(max(record.labels) for record in records))
+        most_labels = max(most_labels, *(len(record.labels) for record in records))
+    receipt = {
+        "rows": rows,
+        "digest": digest.hexdigest(),
+        "sides": sorted(sides),
+        "highest": highest_label,
+        "most": most_labels,
+        "light_ink": light_ink,
+        "oblong": oblong,
+        "bad": left_out.bad,
+        "unlabelled": left_out.unlabelled,
+        "spans": spans,
+    }
+    write_json(_receipt(folder, split, number), receipt)
 
 
 def _write_parts(folder: Path, parts: dict[str, list[RecordPart]], workers: int | None, label: str) -> None:
     missing = [
         (split, number, part)
-        for split, own in parts.items()
-        for number, part in enumerate(own)
+        for split, split_parts in parts.items()
+        for number, part in enumerate(split_parts)
         if not _receipt(folder, split, number).exists()
     ]
 
@@ -166,13 +197,23 @@ def _write_parts(folder: Path, parts: dict[str, list[RecordPart]], workers: int 
             raise error
 
 
-def _classes(given: list[str] | None, highest: int) -> list[str]:
-    if highest >= (len(given) if given else MAX_CLASSES):
+def _classes(names: list[str] | None, highest_label: int) -> list[str]:
+    if names and highest_label >= len(names):
+        raise InputError(f"a label is {highest_label}, beyond the {len(names):,} classes. Number the classes from 0.")
+    if not names and highest_label >= MAX_CLASSES:
         raise InputError(
-            f"a label is {highest}, beyond the {len(given) if given else MAX_CLASSES:,} classes"
-            f"{'' if given else ' that are the limit'}. Number the classes from 0."
+            f"a label is {highest_label}, beyond the {MAX_CLASSES:,} classes that are the limit. "
+            "Number the classes from 0."
         )
-    return given or [str(number) for number in range(highest + 1)]
+    return names or [str(number) for number in range(highest_label + 1)]
+
+
+def _deep_scales(receipts: list[dict[str, Any]]) -> tuple[dict[str, tuple[float, float]], dict[str, list[float]]]:
+    """Return, by kind of deep image, its range where that is not the usual one, and its lowest and highest peak."""
+    spans = _extremes([span for receipt in receipts for span in receipt.get("spans", ())])
+    peaks = {kind: [peak for other, _, peak in spans if other == kind] for kind, _, _ in spans}
+    ranges = {kind: value_range(low, max(peaks[kind]), kind == "float") for kind, low, _ in spans}
+    return {kind: span for kind, span in ranges.items() if span != USUAL_RANGES[kind]}, peaks
 
 
 def _with_relations(folder: Path, manifest: dict[str, Any], relate: Relate) -> dict[str, Any]:
@@ -204,52 +245,59 @@ def write_store(
 ) -> None:
     """Write the parts that `folder` lacks, then its manifest: `header`, and what the images turned out to be."""
     _write_parts(folder, parts, workers, label)
-    splits, used, bad, notes = {}, [], list(header.get("bad_files", ())), list(header["notes"])
+    splits = {}
+    used_receipts = []
+    bad = list(header.get("bad_files", ()))
+    notes = list(header["notes"])
     fingerprint = hashlib.sha256()
     for split in sorted(parts):
         receipts = [read_json(_receipt(folder, split, number)) for number in range(len(parts[split]))]
         bad += [item for receipt in receipts for item in receipt["bad"]]
-        shards = [[at, piece, rows] for at, done in enumerate(receipts) for piece, rows in enumerate(done["rows"])]
+        shards = [
+            [number, piece, rows]
+            for number, receipt in enumerate(receipts)
+            for piece, rows in enumerate(receipt["rows"])
+        ]
         if unlabelled := sum(receipt["unlabelled"] for receipt in receipts):
-            fate = "are left out" if shards else "so it is never scored"
-            notes.append(f"{unlabelled:,} images of the {split} split have no label{' and' if shards else ','} {fate}")
+            outcome = " and are left out" if shards else ", so it is never scored"
+            notes.append(f"{unlabelled:,} images of the {split} split have no label{outcome}")
         if shards:
             splits[split] = shards
-            used += receipts
+            used_receipts += receipts
             fingerprint.update(repr((split, [receipt["digest"] for receipt in receipts])).encode())
     if "train" not in splits:
-        why = [*(f"{name}: {cause}" for name, cause in bad[:3]), *notes] or ["no file is named for the train split"]
-        raise InputError(f"there are no labelled training images ({'; '.join(why)}). See docs/data.md for the layouts.")
-    classes = _classes(header["classes"], max(receipt["highest"] for receipt in used))
+        reasons = [*(f"{name}: {cause}" for name, cause in bad[:3]), *notes] or ["no file is named for the train split"]
+        raise InputError(
+            f"there are no labelled training images ({'; '.join(reasons)}). See docs/data.md for the layouts."
+        )
+    classes = _classes(header["classes"], max(receipt["highest"] for receipt in used_receipts))
     notes += [
         f"the classes {listed(map(ascii, alike), 'and')} are kept apart. If they are one, spell them alike"
         for alike in lookalikes(classes)[:5]
     ]
-    spans = _extremes([span for receipt in used for span in receipt.get("spans", ())])
-    peaks = {kind: [peak for other, _, peak in spans if other == kind] for kind, _, _ in spans}
-    ranges = {kind: value_range(low, max(peaks[kind]), kind == "float") for kind, low, _ in spans}
-    if ranges := {kind: span for kind, span in ranges.items() if span != USUAL_RANGES[kind]}:
+    ranges, peaks = _deep_scales(used_receipts)
+    if ranges:
         # The same files now give other pixels.
         fingerprint.update(repr(ranges).encode())
         notes += [f"values from {low:g} to {high:g} are taken as black to white" for low, high in ranges.values()]
-    if light_ink := sum(receipt.get("light_ink", 0) for receipt in used):
+    if light_ink := sum(receipt.get("light_ink", 0) for receipt in used_receipts):
         # Releases that put white behind every image gave these files other pixels.
         fingerprint.update(b"light ink")
         notes.append(f"{light_ink:,} transparent images would not show on white, and get a dark ground")
-    sides = {side for receipt in used for side in receipt["sides"]}
-    found = {
+    sides = {side for receipt in used_receipts for side in receipt["sides"]}
+    summary = {
         "classes": classes,
         "fingerprint": fingerprint.hexdigest()[:16],
         "image_size": header.get("image_size") or max(4, *sides),
-        "most_labels": max(receipt["most"] for receipt in used),
+        "most_labels": max(receipt["most"] for receipt in used_receipts),
         "splits": splits,
         "bad_files": bad,
         "notes": notes,
         "ranges": ranges,
         "peaks": peaks,
-        "square": not any(receipt.get("oblong", 1) for receipt in used),
+        "square": not any(receipt.get("oblong", 1) for receipt in used_receipts),
     }
-    manifest = {"format": WITHOUT_RELATIONS} | header | found
+    manifest = {"format": WITHOUT_RELATIONS} | header | summary
     write_json(folder / MANIFEST, _with_relations(folder, manifest, relate) if relate else manifest)
     for leftover in (*folder.glob(f".*{PARTIAL}"), *folder.glob("unfinished/*")):
         leftover.unlink()

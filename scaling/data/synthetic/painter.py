@@ -33,10 +33,12 @@ def colours(hue: np.ndarray, saturation: np.ndarray, value: np.ndarray) -> np.nd
 def _cover(objects: torch.Tensor, x: torch.Tensor, y: torch.Tensor, pixel: torch.Tensor) -> tuple[torch.Tensor, ...]:
     """Return how much of each pixel the objects cover, and how much of that has their second colour."""
     cx, cy, radius, angle, stretch, tips, inner, texture, frequency, grain = objects.T[: len(FIELDS), :, None, None]
-    dx, dy = (x - cx) / radius, (y - cy) / radius
+    dx = (x - cx) / radius
+    dy = (y - cy) / radius
     u = dx * angle.cos() + dy * angle.sin()
     v = (dy * angle.cos() - dx * angle.sin()) * stretch
-    distance, half = torch.hypot(u, v), math.pi / tips
+    distance = torch.hypot(u, v)
+    half = math.pi / tips
     # Folded into one half of one tip, the outline is a straight edge.
     folded = (torch.remainder(torch.atan2(v, u) + half, 2 * half) - half).abs()
     normal = torch.atan2(1 - inner * half.cos(), inner * half.sin())
@@ -45,6 +47,7 @@ def _cover(objects: torch.Tensor, x: torch.Tensor, y: torch.Tensor, pixel: torch
 
     along = (dx * (frequency * grain.cos()) + dy * (frequency * grain.sin())).sin_()
     across = (dy * (frequency * grain.cos()) - dx * (frequency * grain.sin())).sin_()
+    # `texture` is an index into TEXTURES.
     wave = along * torch.where(texture == 2, across, texture == 1)
     wave += (texture == 3) * (distance * frequency).cos_() + (texture == 4) * 4 * (inside / normal.cos() - 0.4)
     return cover, (1.5 * wave + 0.5 * (texture > 0)).clamp_(0, 1)
@@ -57,7 +60,8 @@ def paint(scenes: torch.Tensor, boxes: torch.Tensor, size: int) -> torch.Tensor:
     """
     left, top, right, bottom = boxes.T[:, :, None, None]
     steps = (torch.arange(size, device=scenes.device) + 0.5) / size
-    x, y = left + (right - left) * steps, top + (bottom - top) * steps[:, None]
+    x = left + (right - left) * steps
+    y = top + (bottom - top) * steps[:, None]
     first, second = scenes[..., len(FIELDS) :, None, None].split(3, dim=2)
     phase, *_, frequency, grain = scenes[:, 0].T[: len(FIELDS), :, None, None]
     wave = ((x * grain.cos() + y * grain.sin()) * frequency + 2 * math.pi * phase).sin_()

@@ -22,8 +22,9 @@ from scaling.data.transforms.framing import Framing, to_device
 _VERSION = 1
 _HUES = ("red", "yellow", "green", "cyan", "blue", "magenta")
 _OUTLINE_TABLE = np.array(list(OUTLINES.values()))
+# Columns of an object, as in FIELDS.
 _X, _Y, _RADIUS, _ANGLE = range(4)
-_CLUTTER = 3
+_CLUTTER_OBJECTS = 3
 
 
 def _between(shares: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -47,26 +48,30 @@ def _objects(draws: Draws, purpose: str, radii: tuple[float, float], kinds: np.n
 def _background(draws: Draws) -> np.ndarray:
     phase, frequency, grain, *shares = draws.uniform("background", 9)
     row = np.zeros((len(draws), OBJECT_NUMBERS))
-    row[:, 0], row[:, len(FIELDS) - 2], row[:, len(FIELDS) - 1] = phase, _between(frequency, 2, 20), 2 * np.pi * grain
+    row[:, 0] = phase
+    row[:, FIELDS.index("frequency")] = _between(frequency, 2, 20)
+    row[:, FIELDS.index("grain")] = 2 * np.pi * grain
     both = [colours(hue, 0.6 * saturation, 0.6 * value) for hue, saturation, value in (shares[:3], shares[3:])]
     row[:, len(FIELDS) :] = np.hstack(both)
     return row
 
 
 def _class_scene(draws: Draws, labels: np.ndarray) -> list[np.ndarray]:
-    clutter = [_objects(draws, f"clutter {number}", (0.08, 0.2)) for number in range(_CLUTTER)]
+    clutter = [_objects(draws, f"clutter {number}", (0.08, 0.2)) for number in range(_CLUTTER_OBJECTS)]
     return [*clutter, _objects(draws, "subject", (0.28, 0.45), labels)]
 
 
 def _count_scene(draws: Draws, labels: np.ndarray) -> list[np.ndarray]:
     """One to six objects, each in its own cell of a 3 x 3 grid so that none hides another."""
-    cells, found = draws.uniform("cells", 9).argsort(axis=0), []
+    cells = draws.uniform("cells", 9).argsort(axis=0)
+    items = []
     for number in range(6):
         item = _objects(draws, f"item {number}", (0.1, 0.14))
         item[:, [_X, _Y]] = (np.column_stack(np.divmod(cells[number], 3)) + 0.5) / 3 + (item[:, [_X, _Y]] - 0.5) / 16
+        # Objects beyond an image's count are moved out of the frame.
         item[number > labels, _X] = -9
-        found.append(item)
-    return found
+        items.append(item)
+    return items
 
 
 def _factor_scene(

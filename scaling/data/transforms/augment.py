@@ -44,14 +44,14 @@ def shift_and_flip(
         return shift_and_flip(pixels[:, :1], draws, padding, mirror, reflect).expand(-1, channels, -1, -1)
     if padding:
         down, across = to_device((draws.uniform("shift", 2) * (2 * padding + 1)).astype(np.int64), pixels)
-        windows = (
-            F.pad(pixels, (padding,) * 4, "reflect" if reflect else "constant").unfold(2, size, 1).unfold(3, size, 1)
-        )
+        padded = F.pad(pixels, (padding,) * 4, "reflect" if reflect else "constant")
+        windows = padded.unfold(2, size, 1).unfold(3, size, 1)
         pixels = windows[torch.arange(count, device=pixels.device), :, down, across]
     if mirror is False:
         return pixels
+    is_mirrored = draws.uniform("flip")[0] < 0.5 if mirror is True else mirror
     # Picking whole images from both versions is several times faster than writing the mirrored ones into place.
-    picks = np.arange(count) + count * (draws.uniform("flip")[0] < 0.5 if mirror is True else mirror)
+    picks = np.arange(count) + count * is_mirrored
     return torch.cat([pixels, pixels.flip(3)]).index_select(0, to_device(picks, pixels))
 
 
@@ -75,5 +75,6 @@ def distorted(
     if config.mixup:
         return deit.mixup(normalise(pixels), targets, draws, config.mixup)
     if AUGMENTATIONS[config.augmentation].deit:
-        return deit.mix(deit.erase(normalise(deit.rand_augment(pixels, draws)), draws), targets, draws)
+        images = deit.erase(normalise(deit.rand_augment(pixels, draws)), draws)
+        return deit.mix(images, targets, draws)
     return normalise(pixels), targets

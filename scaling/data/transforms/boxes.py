@@ -18,12 +18,14 @@ def placed(
     down: np.ndarray | float = 0.5,
 ) -> np.ndarray:
     """Return [images, 4] boxes of some sides, by default in the centre: left, top, right, bottom."""
-    left, top = (widths - width) * across, (heights - height) * down
+    left = (widths - width) * across
+    top = (heights - height) * down
     return np.stack([left, top, np.minimum(left + width, widths), np.minimum(top + height, heights)], axis=1)
 
 
 def central_box(width: int, height: int, keep: float, squash: bool) -> np.ndarray:
-    widths, heights = np.array([width]), np.array([height])
+    widths = np.array([width])
+    heights = np.array([height])
     return placed(widths, heights, *central_sides(widths, heights, keep, squash))[0]
 
 

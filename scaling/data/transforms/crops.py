@@ -26,7 +26,8 @@ def _decode_jpegs(contents: list[bytes], device: torch.device) -> list[torch.Ten
 def _whole_pixels(box: Iterable[float]) -> tuple[int, int, int, int]:
     """Round a box as torchvision and TensorFlow do, which allows a resize twice as fast as Pillow's."""
     left, top, right, bottom = map(round, box)
-    right, bottom = max(1, right), max(1, bottom)
+    right = max(1, right)
+    bottom = max(1, bottom)
     return min(left, right - 1), min(top, bottom - 1), right, bottom
 
 
@@ -44,29 +45,38 @@ class Crops:
     """Files with their upright `sizes` and the `boxes` to cut. Like a tensor, it is sent to a device with `to`."""
 
     def __init__(self, contents: list[bytes], sizes: np.ndarray, boxes: np.ndarray, framing: Framing) -> None:
-        self.contents, self.sizes, self.boxes, self.framing = contents, sizes, boxes, framing
+        self.contents = contents
+        self.sizes = sizes
+        self.boxes = boxes
+        self.framing = framing
         # Pillow takes the rest, since nvJPEG knows neither other formats nor which way is up.
-        self.on_device = [at for at, content in enumerate(contents) if framing.decode_later and is_plain_jpeg(content)]
+        self.on_device = [
+            index for index, content in enumerate(contents) if framing.decode_later and is_plain_jpeg(content)
+        ]
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> torch.Tensor:
         """Return the crops as uint8 [images, 3, size, size]."""
-        device, size, jpegs = torch.device(device), self.framing.size, [self.contents[at] for at in self.on_device]
-        decoded = dict(zip(self.on_device, _decode_jpegs(jpegs, device) if jpegs else (), strict=True))
-        together = [] if device.type == "cpu" else self.on_device
+        device = torch.device(device)
+        size = self.framing.size
+        decoded = {}
+        if self.on_device:
+            jpegs = [self.contents[index] for index in self.on_device]
+            decoded = dict(zip(self.on_device, _decode_jpegs(jpegs, device), strict=True))
+        batched = [] if device.type == "cpu" else self.on_device
         crops = torch.empty(len(self.contents), 3, size, size, dtype=torch.uint8, device=device)
-        if together:
-            boxes = np.array([_whole_pixels(self.boxes[at]) for at in together])
+        if batched:
+            boxes = np.array([_whole_pixels(self.boxes[index]) for index in batched])
             resized = resized_parts(list(decoded.values()), boxes, size, self.framing.bicubic)
-            crops.index_copy_(0, to_device(np.array(together), crops), resized)
+            crops.index_copy_(0, to_device(np.array(batched), crops), resized)
         non_blocking = non_blocking and device.type == "cuda"
-        for at in set(range(len(crops))).difference(together):
-            crops[at].copy_(self._crop(at, decoded.get(at)), non_blocking)
+        for index in set(range(len(crops))).difference(batched):
+            crops[index].copy_(self._crop(index, decoded.get(index)), non_blocking)
         return crops
 
-    def _crop(self, at: int, decoded: torch.Tensor | None) -> torch.Tensor:
-        box = self.boxes[at]
+    def _crop(self, index: int, decoded: torch.Tensor | None) -> torch.Tensor:
+        box = self.boxes[index]
         if decoded is not None:
             left, top, right, bottom = _whole_pixels(box)
             return _resized(decoded[:, top:bottom, left:right], self.framing)
-        picture = decode(self.contents[at], float(shrinks_for(box, self.framing.size)))
-        return cropped(picture, self.sizes[at], box, self.framing)
+        picture = decode(self.contents[index], float(shrinks_for(box, self.framing.size)))
+        return cropped(picture, self.sizes[index], box, self.framing)

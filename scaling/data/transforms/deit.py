@@ -15,9 +15,13 @@ from torchvision.transforms.v2 import InterpolationMode, functional as ops
 from scaling.data.keyed_random import Draws
 from scaling.data.transforms.framing import to_device
 
-_LEVEL = 0.9  # Magnitude 9 of 10.
-_LAYERS, _CHANCE_OF_EACH = 2, 0.5
-_MIXUP, _CUTMIX, _ERASING = 0.8, 1.0, 0.25
+# DeiT's settings. RandAugment has a magnitude of 9 in 10, and two layers that each apply half of the time.
+_LEVEL = 0.9
+_LAYERS = 2
+_CHANCE_OF_LAYER = 0.5
+_MIXUP_ALPHA = 0.8
+_CUTMIX_ALPHA = 1.0
+_CHANCE_OF_ERASING = 0.25
 
 
 def _affine(
@@ -37,13 +41,18 @@ def _operations(sign: int) -> list[Callable[[torch.Tensor], torch.Tensor]]:
     level = sign * _LEVEL
     enhancers = (ops.adjust_saturation, ops.adjust_contrast, ops.adjust_brightness, ops.adjust_sharpness)
     return [
-        *(ops.autocontrast, ops.equalize, ops.invert, _solarize_add),
+        ops.autocontrast,
+        ops.equalize,
+        ops.invert,
+        _solarize_add,
         partial(ops.posterize, bits=4 - int(4 * _LEVEL)),
         partial(ops.solarize, threshold=256 - int(256 * _LEVEL)),
         *(lambda pixels, enhance=enhance: enhance(pixels, 1 + 0.9 * level) for enhance in enhancers),
         partial(_affine, angle=30 * level),
-        *(partial(_affine, shear=shear) for shear in ((0.3 * level, 0), (0, 0.3 * level))),
-        *(partial(_affine, shift=shift) for shift in ((0.45 * level, 0), (0, 0.45 * level))),
+        partial(_affine, shear=(0.3 * level, 0)),
+        partial(_affine, shear=(0, 0.3 * level)),
+        partial(_affine, shift=(0.45 * level, 0)),
+        partial(_affine, shift=(0, 0.45 * level)),
     ]
 
 
@@ -54,7 +63,7 @@ def rand_augment(pixels: torch.Tensor, draws: Draws) -> torch.Tensor:
     """Give each uint8 image its own operations, applying each operation to all its images at once."""
     pixels = pixels.clone()
     for shares in draws.uniform("rand augment", _LAYERS):
-        chosen = (shares / _CHANCE_OF_EACH * len(_OPERATIONS)).astype(int)
+        chosen = (shares / _CHANCE_OF_LAYER * len(_OPERATIONS)).astype(int)
         for number in np.unique(chosen[chosen < len(_OPERATIONS)]):
             members = to_device(np.flatnonzero(chosen == number), pixels)
             pixels[members] = _OPERATIONS[number](pixels[members])
@@ -66,18 +75,19 @@ def _boxes(
 ) -> torch.Tensor:
     """Return [images, 1, size, size] masks, for boxes given as shares of the side."""
     line = (np.arange(images.shape[-1]) + 0.5) / images.shape[-1]
-    rows, columns = (
-        to_device((line >= start[:, None]) & (line < (start + extent)[:, None]), images)
-        for start, extent in ((top, height), (left, width))
-    )
+    rows = to_device((line >= top[:, None]) & (line < (top + height)[:, None]), images)
+    columns = to_device((line >= left[:, None]) & (line < (left + width)[:, None]), images)
     return rows[:, None, :, None] & columns[:, None, None, :]
 
 
 def erase(images: torch.Tensor, draws: Draws) -> torch.Tensor:
     """Cover 2% to a third of every fourth image, or so, with one random colour."""
     chance, area, aspect, down, across, *colour = draws.uniform("erase", 8)
-    area, aspect = (0.02 + area * (1 / 3 - 0.02)) * (chance < _ERASING), 0.3 ** (1 - 2 * aspect)
-    height, width = np.sqrt(area * aspect).clip(max=1), np.sqrt(area / aspect).clip(max=1)
+    area = np.where(chance < _CHANCE_OF_ERASING, 0.02 + area * (1 / 3 - 0.02), 0)
+    # Log-uniform from 0.3 to 1 / 0.3.
+    aspect = 0.3 ** (1 - 2 * aspect)
+    height = np.sqrt(area * aspect).clip(max=1)
+    width = np.sqrt(area / aspect).clip(max=1)
     fill = to_device(2 * np.transpose(colour) - 1, images, images.dtype)[:, :, None, None]
     return torch.where(_boxes(images, down * (1 - height), across * (1 - width), height, width), fill, images)
 
@@ -97,11 +107,13 @@ def mixup(images: torch.Tensor, targets: torch.Tensor, draws: Draws, alpha: floa
 def mix(images: torch.Tensor, targets: torch.Tensor, draws: Draws) -> tuple[torch.Tensor, torch.Tensor]:
     """Mix each image with its neighbour, by Mixup or CutMix."""
     choice, share, down, across = draws.uniform("mix", 4)
-    cut = choice < 0.5
-    alpha = np.where(cut, _CUTMIX, _MIXUP)
+    is_cutmix = choice < 0.5
+    alpha = np.where(is_cutmix, _CUTMIX_ALPHA, _MIXUP_ALPHA)
     share = betaincinv(alpha, alpha, share)
-    side = np.sqrt(share) * cut
-    theirs = _boxes(images, down - side / 2, across - side / 2, side, side).to(images.dtype)
-    theirs += to_device(share * ~cut, images, images.dtype)[:, None, None, None]
+    side = np.sqrt(share) * is_cutmix
+    partner_weights = _boxes(images, down - side / 2, across - side / 2, side, side).to(images.dtype)
+    partner_weights += to_device(share * ~is_cutmix, images, images.dtype)[:, None, None, None]
     partners = _neighbours(images)
-    return images.lerp(images[partners], theirs), targets.lerp(targets[partners], theirs.mean(dim=(2, 3)))
+    return images.lerp(images[partners], partner_weights), targets.lerp(
+        targets[partners], partner_weights.mean(dim=(2, 3))
+    )

@@ -17,14 +17,18 @@ def value_range(low: float, high: float, floats: bool) -> tuple[float, float]:
     if not floats and low >= 0 and high < 2**16:
         # A camera of 10, 12 or 14 bits is saved in 16.
         return 0.0, next((2.0**bits - 1 for bits in (8, 10, 12, 14) if high < 2**bits), 65535.0)
-    if low >= 0 and (0.5 < high <= 1 or 64 < high <= 255):
-        return 0.0, 1.0 if high <= 1 else 255.0
+    if low >= 0 and 0.5 < high <= 1:
+        return 0.0, 1.0
+    if low >= 0 and 64 < high <= 255:
+        return 0.0, 255.0
     return (low, high) if high > low else (0.0, max(1.0, high))
 
 
 def span_of(values: np.ndarray) -> tuple[float, float]:
     """Return the values that an image spans, but for a few hot or dead pixels."""
-    values = values.ravel()[:: max(1, values.size // 50_000) | 1]
+    # A sample is enough. Its step is odd, so that it does not keep to the same few columns of an even width.
+    step = max(1, values.size // 50_000) | 1
+    values = values.ravel()[::step]
     # Maps mark the places without data with a huge number.
     values = values[np.abs(values.astype(np.float64)) < 1e30]
     low, high = np.quantile(values, (0.001, 0.999), method="nearest") if len(values) else (0, 0)
@@ -34,9 +38,12 @@ def span_of(values: np.ndarray) -> tuple[float, float]:
 def _evident_range(values: np.ndarray, kind: str) -> tuple[float, float]:
     """Return the range that one image shows by itself, where it can be on no other."""
     low, high = span_of(values)
-    if low >= 0 and kind == "float" and (high <= 1 or 64 < high <= 255):
-        return 0.0, 1.0 if high <= 1 else 255.0
+    if low >= 0 and kind == "float" and high <= 1:
+        return 0.0, 1.0
+    if low >= 0 and kind == "float" and 64 < high <= 255:
+        return 0.0, 255.0
     if low >= 0 and kind == "int" and high < 2**16:
+        # Bytes become 16 bits by a factor of 257 or 256.
         was_8_bits = not (values % 257).any() or not (values % 256).any()
         if high >= 2**14 or was_8_bits:
             return USUAL_RANGES["int"]
@@ -48,17 +55,17 @@ def _evident_range(values: np.ndarray, kind: str) -> tuple[float, float]:
 
 
 def range_for_new_image(
-    values: np.ndarray, kind: str, learnt: tuple[float, float] | None, peaks: list[float] | None
+    values: np.ndarray, kind: str, trained_range: tuple[float, float] | None, peaks: list[float] | None
 ) -> tuple[float, float] | None:
     """Return what is black and white in a deep image that a model is to label, or None for the usual range.
 
-    `learnt` is the range of the model's own images of this kind, if that was not the usual one. `peaks` are the
+    `trained_range` is that of the training images of this kind, if it was not the usual one. `peaks` are the
     highest values of the dimmest and of the brightest of them.
     """
-    if not (learnt or peaks):
+    if not (trained_range or peaks):
         evident = _evident_range(values, kind)
         return None if evident == USUAL_RANGES[kind] else evident
-    black, white = learnt or USUAL_RANGES[kind]
+    black, white = trained_range or USUAL_RANGES[kind]
     dimmest = peaks[0] if peaks else black
     peak = span_of(values)[1]
     is_too_dark = dimmest > black and peak - black < (dimmest - black) / _OTHER_SCALE
@@ -67,9 +74,10 @@ def range_for_new_image(
             f"its values reach {peak:g}, but those of the model's own images reached {dimmest:g} to {white:g}, so it "
             "seems to be on another scale. Save it on theirs, or with 8 bits"
         )
-    return learnt
+    return trained_range
 
 
 def to_bytes(values: np.ndarray, span: tuple[float, float]) -> np.ndarray:
-    scaled = (np.nan_to_num(values.astype(np.float64)).clip(*span) - span[0]) * (255 / (span[1] - span[0]))
+    black, white = span
+    scaled = (np.nan_to_num(values.astype(np.float64)).clip(black, white) - black) * (255 / (white - black))
     return scaled.round().astype(np.uint8)

@@ -11,12 +11,18 @@ from scaling.data.keyed_random import Draws
 from scaling.data.transforms.boxes import central_sides, placed
 from scaling.data.transforms.resizing import central_part
 
+# Images up to this side are packed as raw pixels, and augmented by shifts in place of crops.
 SMALL_IMAGE = 64
 # The paper scores the central 224 px of an image resized to 256.
 CENTRAL_SHARE = 224 / 256
-_AREA, _ASPECT, _ATTEMPTS = (0.05, 1.0), (3 / 4, 4 / 3), 10
+# Inception's crop: the ranges of its share of the area and of its aspect ratio, and its tries to fit in the image.
+_AREA = (0.05, 1.0)
+_ASPECT = (3 / 4, 4 / 3)
+_ATTEMPTS = 10
 # BiT's crop (Kolesnikov et al. 2020) takes 128 px of 160 from an image under 96 x 96 px, and else 480 of 512.
-_MILD_SMALL_AREA, _MILD_SMALL_SHARE, _MILD_SHARE = 96 * 96, 128 / 160, 480 / 512
+_MILD_SMALL_AREA = 96 * 96
+_MILD_SMALL_SHARE = 128 / 160
+_MILD_SHARE = 480 / 512
 
 
 def packed_side(image_size: int) -> int:
@@ -62,9 +68,11 @@ class Framing:
         side = np.minimum(widths, heights) * self.keep
         area = widths * heights * np.interp(self.draws.uniform("crop area", _ATTEMPTS), (0, 1), _AREA)
         aspect = np.exp(np.interp(self.draws.uniform("crop aspect", _ATTEMPTS), (0, 1), np.log(_ASPECT)))
-        tried_widths, tried_heights = np.sqrt(area * aspect), np.sqrt(area / aspect)
+        tried_widths = np.sqrt(area * aspect)
+        tried_heights = np.sqrt(area / aspect)
         fits = (tried_widths <= widths) & (tried_heights <= heights)
-        first = fits.argmax(axis=0), np.arange(len(widths))
+        # Each image takes its first attempt that fits, or else a square.
+        first = (fits.argmax(axis=0), np.arange(len(widths)))
         width = np.where(fits[first], tried_widths[first], side)
         height = np.where(fits[first], tried_heights[first], side)
         return placed(widths, heights, width, height, *self.draws.uniform("crop place", 2))

@@ -12,23 +12,29 @@ from PIL import Image, ImageOps
 
 from scaling.data.transforms.depth import UnknownScale, range_for_new_image, span_of, to_bytes
 
+# These bound the memory that one file can take.
 MAX_PIXELS = 80_000_000
-_TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels"
 MAX_FILE_BYTES = 250_000_000
+_TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels"
 _HEIC = (".heic", ".heif", ".hif")
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", *_HEIC)
 # Pillow knows more formats, but some of them run other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+# EXIF's tag, and those of its values that swap the width and the height.
 _ORIENTATION = 0x0112
+_SIDEWAYS = (5, 6, 7, 8)
+# That of packs. Another would change their pixels.
 _JPEG_QUALITY = 92
 # Twice the side of the thumbnails by which near copies are found.
 _SMALLEST_PREVIEW = 32
 # The grey levels that may lie behind a transparent image, the usual one first.
 _WHITE = 255
-_GROUNDS = (_WHITE, 0, 128)
-# Ink within this many levels of the ground is hard to see. A cut-out photograph has a few such pixels on any ground.
-_LEAST_CONTRAST, _TOLERATED_LOSS = 32, 0.05
+_BACKGROUNDS = (_WHITE, 0, 128)
+# Ink within this many levels of the background is hard to see.
+_LEAST_CONTRAST = 32
+# A cut-out photograph has a few such pixels on any background.
+_TOLERATED_LOSS = 0.05
 
 # Of a deep image: "int" or "float", and its lowest and highest values.
 Span = tuple[str, float, float]
@@ -66,11 +72,11 @@ def ground_for(image: Image.Image) -> int:
     outline = pixels[touches_clear & (alpha > 0)].astype(np.int16)
     if not len(outline):
         return _WHITE
-    lost = {
-        ground: np.average(np.abs(outline[:, :3] - ground).max(axis=1) < _LEAST_CONTRAST, weights=outline[:, 3])
-        for ground in _GROUNDS
+    hidden_share = {
+        background: np.average(np.abs(outline[:, :3] - background).max(axis=1) < _LEAST_CONTRAST, weights=outline[:, 3])
+        for background in _BACKGROUNDS
     }
-    return min(_GROUNDS, key=lambda ground: max(lost[ground], _TOLERATED_LOSS))
+    return min(_BACKGROUNDS, key=lambda background: max(hidden_share[background], _TOLERATED_LOSS))
 
 
 def as_rgb(image: Image.Image) -> Image.Image:
@@ -78,8 +84,8 @@ def as_rgb(image: Image.Image) -> Image.Image:
         # Pillow would clip 16-bit grey at 255, which turns almost everything white.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) // 257).astype(np.uint8))
     if image.has_transparency_data:
-        ground = Image.new("RGBA", image.size, (ground_for(image),) * 3)
-        image = Image.alpha_composite(ground, image.convert("RGBA"))
+        background = Image.new("RGBA", image.size, (ground_for(image),) * 3)
+        image = Image.alpha_composite(background, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
@@ -89,8 +95,10 @@ def reads_heic() -> bool:
 
 
 def _open(content: bytes) -> Image.Image:
-    if content[4:8] != b"ftyp" or content[8:12] not in _HEIC_BRANDS or b"avif" in content[8:32]:
-        return Image.open(io.BytesIO(content), formats=("PNG",) if content[:4] == b"\x89PNG" else _FORMATS)
+    is_heic = content[4:8] == b"ftyp" and content[8:12] in _HEIC_BRANDS and b"avif" not in content[8:32]
+    if not is_heic:
+        formats = ("PNG",) if content[:4] == b"\x89PNG" else _FORMATS
+        return Image.open(io.BytesIO(content), formats=formats)
     if not reads_heic():
         raise BadImage("HEIC needs an optional library: pip install pillow-heif")
     from pillow_heif import register_heif_opener
@@ -103,15 +111,20 @@ def _open(content: bytes) -> Image.Image:
 
 
 def _deep_kind(image: Image.Image) -> str | None:
-    return "float" if image.mode == "F" else "int" if image.mode.startswith("I") else None
+    if image.mode == "F":
+        return "float"
+    return "int" if image.mode.startswith("I") else None
 
 
 def with_8_bits(content: bytes, ranges: dict[str, tuple[float, float]]) -> bytes:
     """Return a file of deep integers or of floats as one of bytes, given the `ranges` of those kinds."""
     image = _open(content)
-    if (span := ranges.get(_deep_kind(image) or "")) is None:
+    span = ranges.get(_deep_kind(image) or "")
+    if span is None:
         return content
-    Image.fromarray(to_bytes(np.asarray(ImageOps.exif_transpose(image)), span)).save(written := io.BytesIO(), "PPM")
+    pixels = to_bytes(np.asarray(ImageOps.exif_transpose(image)), span)
+    written = io.BytesIO()
+    Image.fromarray(pixels).save(written, "PPM")
     return written.getvalue()
 
 
@@ -138,8 +151,8 @@ def _least_size(size: Sequence[int], shrink: float) -> tuple[int, int]:
 def jpeg_reduction(size: Sequence[int], shrink: float) -> int:
     """Return how many times smaller `decode` makes a JPEG of some width and height: 1, 2, 4 or 8, as in Pillow."""
     width, height = _least_size(size, shrink)
-    room = min(size[0] // width, size[1] // height) if shrink >= 2 else 1
-    return min(8, 1 << (room.bit_length() - 1))
+    ratio = min(size[0] // width, size[1] // height) if shrink >= 2 else 1
+    return min(8, 1 << (ratio.bit_length() - 1))
 
 
 def _upright(image: Image.Image, shrink: float = 1.0) -> Image.Image:
@@ -164,7 +177,7 @@ def examine_with_preview(content: bytes) -> tuple[Examined, Image.Image]:
             if image.width * image.height > MAX_PIXELS:
                 raise BadImage(_TOO_LARGE)
             if image.format in ("JPEG", "MPO"):
-                size = image.size[::-1] if image.getexif().get(_ORIENTATION) in (5, 6, 7, 8) else image.size
+                size = image.size[::-1] if image.getexif().get(_ORIENTATION) in _SIDEWAYS else image.size
                 return Examined(size), _upright(image, shrink=min(8, min(size) / _SMALLEST_PREVIEW))
             if image.format == "PNG" and image.mode in ("RGB", "L"):
                 image.load()
@@ -202,7 +215,8 @@ def shrinks_for(boxes: np.ndarray, size: int) -> np.ndarray:
 def box_on(picture: Image.Image, full_size: np.ndarray, box: np.ndarray) -> tuple[float, float, float, float]:
     """Return where a box lies on a picture that was decoded smaller than its `full_size`."""
     width, height = picture.size
-    across, down = width / int(full_size[0]), height / int(full_size[1])
+    across = width / int(full_size[0])
+    down = height / int(full_size[1])
     left, top, right, bottom = box.tolist()
     return min(left * across, width), min(top * down, height), min(right * across, width), min(bottom * down, height)
 

@@ -1,4 +1,4 @@
-"""Resizing many small, square pictures of one size in two calls. For each alone, Python would take longer than Pillow."""
+"""Resizing many small, square pictures of one size in two calls. One by one, Python's overhead would dominate."""
 
 from collections.abc import Sequence
 

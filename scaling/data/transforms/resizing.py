@@ -12,8 +12,8 @@ def central_part(images: torch.Tensor, size: int, keep: float, squash: bool, bic
     height, width = images.shape[2:]
     if keep == 1 and height == width == size:
         return images
-    whole = scaled_size(width, height, size, keep, squash)[::-1]
-    resized = F.interpolate(images.float(), whole, mode="bicubic" if bicubic else "bilinear", antialias=True)
+    scaled = scaled_size(width, height, size, keep, squash)[::-1]
+    resized = F.interpolate(images.float(), scaled, mode="bicubic" if bicubic else "bilinear", antialias=True)
     return center_crop(resized, [size]).round().clamp(0, 255).byte()
 
 
