@@ -1,11 +1,13 @@
-"""From an architecture to a module."""
+"""From an architecture to a module. Exports hold a copy of this file."""
+
+from __future__ import annotations
 
 import inspect
 import json
 import math
 from collections import OrderedDict
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import timm
 import torch
@@ -21,7 +23,9 @@ from scaling.models.convnet import convolutional_trunk
 from scaling.models.from_transformers import TransformersClassifier
 from scaling.models.positions import replace_positions
 from scaling.models.user_code import running
-from scaling.study.run import Architecture
+
+if TYPE_CHECKING:
+    from scaling.study.run import Architecture
 
 
 def _group_norm(channels: int, **options: Any) -> GroupNormAct:
@@ -44,11 +48,14 @@ def _resnet(shape: Architecture, *, preact: bool, stochastic_depth: float) -> Re
     )
     if shape.small_stem or shape.stem_stride:
         # The stock stem shrinks the image fourfold, which leaves almost nothing of 32 px.
-        stride = shape.stem_stride
-        # At a stride of its own, each cell sees its patch and one pixel around it.
-        stem = conv(3, shape.conv_width, stride + 2 if stride else 3, stride=stride or 2, padding=1)
+        if shape.stem_stride:
+            # Each cell sees its patch and one pixel around it.
+            stem = conv(3, shape.conv_width, shape.stem_stride + 2, stride=shape.stem_stride, padding=1)
+        else:
+            stem = conv(3, shape.conv_width, 3, stride=2, padding=1)
         nn.init.kaiming_normal_(stem.weight, mode="fan_out", nonlinearity="relu")
-        network.stem.conv, network.stem.pool = stem, nn.Identity()
+        network.stem.conv = stem
+        network.stem.pool = nn.Identity()
         if preact:
             network.stem.pad = nn.Identity()
     return network
@@ -62,12 +69,14 @@ def _hybrid_embedding(shape: Architecture, stochastic_depth: float, **options: A
     resnet = _resnet(shape, preact=False, stochastic_depth=stochastic_depth)
     # Only its layers: the ViT would call a whole ResNetV2's init_weights, which zeroes standardised kernels.
     trunk = nn.Sequential(OrderedDict(stem=resnet.stem, stages=resnet.stages))
-    stride = (shape.stem_stride or (2 if shape.small_stem else 4)) * 2 ** max(0, len(shape.conv_blocks) - 1)
+    stem_stride = shape.stem_stride or (2 if shape.small_stem else 4)
+    stride = stem_stride * 2 ** max(0, len(shape.conv_blocks) - 1)
     patch_size = options.pop("patch_size")
     if not shape.small_stem:
         return HybridEmbed(trunk, patch_size=patch_size // stride, **options)
     # No trunk has a stride of 7, so a small hybrid averages its feature map down to the token grid.
-    cells, grid = math.ceil(shape.image_size / stride), shape.image_size // patch_size
+    cells = math.ceil(shape.image_size / stride)
+    grid = shape.image_size // patch_size
     trunk.add_module("pool", nn.AvgPool2d(kernel_size=cells - (grid - 1) * (cells // grid), stride=cells // grid))
     return HybridEmbed(trunk, patch_size=1, **options)
 
@@ -86,9 +95,12 @@ def _classifier(features: int, shape: Architecture, bias: float) -> nn.Module:
 
 
 def _flat_head(features: int, shape: Architecture, bias: float, dropout: float = 0, **first: nn.Module) -> nn.Module:
-    """Return a head that reads the features of every position, in place of their mean."""
-    last = {"flatten": nn.Flatten(), "drop": nn.Dropout(dropout), "fc": _classifier(features, shape, bias)}
-    return nn.Sequential(OrderedDict(first | last))
+    """Return a head that flattens its input, after any `first` layers, and classifies it."""
+    layers = OrderedDict(first)
+    layers["flatten"] = nn.Flatten()
+    layers["drop"] = nn.Dropout(dropout)
+    layers["fc"] = _classifier(features, shape, bias)
+    return nn.Sequential(layers)
 
 
 def classifiers_of(network: Any) -> list[nn.Module]:
@@ -96,11 +108,12 @@ def classifiers_of(network: Any) -> list[nn.Module]:
     if name := getattr(network, "classifier_name", None):
         return [network.get_submodule(name)]
     heads = network.get_classifier() if hasattr(network, "get_classifier") else network
-    heads = heads if isinstance(heads, tuple | list) else [heads]
+    if not isinstance(heads, tuple | list):
+        heads = [heads]
     layers = [[layer for layer in head.modules() if isinstance(layer, nn.Linear | nn.Conv2d)] for head in heads]
     if not layers[0]:
         raise ValueError("the network ends in no Linear or Conv2d layer. Give it one, or a get_classifier() method")
-    return [of_head[-1] for of_head in layers if of_head]
+    return [head_layers[-1] for head_layers in layers if head_layers]
 
 
 def classifier_of(network: Any) -> nn.Module:
@@ -112,6 +125,7 @@ def classifier_of(network: Any) -> nn.Module:
 def set_head(network: nn.Module, weight: torch.Tensor, bias: torch.Tensor) -> None:
     """Make a network's logits a linear function of its features, with `weight` [classes, features]."""
     first, *others = classifiers_of(_with_zero_head(network, 0))
+    # The heads are averaged and the others are zero, so the first makes up for them.
     for parameter, values in zip(first.parameters(), (weight, bias), strict=False):
         parameter.copy_((1 + len(others)) * values.reshape(parameter.shape))
 
@@ -121,7 +135,8 @@ def head_name(network: nn.Module) -> str:
     last = classifier_of(network)
     name = next(name for name, module in network.named_modules() if module is last)
     parent = name.rpartition(".")[0]
-    return parent if isinstance(getattr(network.get_submodule(parent), "tanh", None), nn.Tanh) and parent else name
+    has_pre_logits = isinstance(getattr(network.get_submodule(parent), "tanh", None), nn.Tanh)
+    return parent if parent and has_pre_logits else name
 
 
 def _with_zero_head(network: nn.Module, head_bias: float) -> nn.Module:
@@ -133,7 +148,8 @@ def _with_zero_head(network: nn.Module, head_bias: float) -> nn.Module:
 
 def _convnext(shape: Architecture, **options: Any) -> nn.Module:
     # timm's always has four stages, and treats a stride of 2 apart.
-    count, stride = len(shape.stages), shape.stem_stride or 4
+    count = len(shape.stages)
+    stride = shape.stem_stride or 4
     network: Any = ConvNeXt(
         depths=(*shape.stages, 1, 1, 1)[:4],
         dims=tuple(shape.width * 2 ** min(stage, count - 1) for stage in range(4)),
@@ -141,15 +157,22 @@ def _convnext(shape: Architecture, **options: Any) -> nn.Module:
         ls_init_value=1e-6 if count == 4 else 1.0,
         **options,
     )
-    network.stages, network.stem[0] = network.stages[:count], nn.Conv2d(3, shape.width, stride, stride)
+    network.stages = network.stages[:count]
+    network.stem[0] = nn.Conv2d(3, shape.width, stride, stride)
     nn.init.trunc_normal_(network.stem[0].weight, std=0.02)
     nn.init.zeros_(network.stem[0].bias)
     return network
 
 
 def _swin(shape: Architecture, grid: int, **options: Any) -> nn.Module:
-    heads = tuple(shape.heads * 2**at for at in range(len(shape.stages)))
-    window = 7 if grid % 7 == 0 else 4 if len(shape.stages) < 4 else 8
+    heads = tuple(shape.heads * 2**stage for stage in range(len(shape.stages)))
+    # The published window of 7 suits the grid of 224 px. Other grids are mostly powers of two.
+    if grid % 7 == 0:
+        window = 7
+    elif len(shape.stages) < 4:
+        window = 4
+    else:
+        window = 8
     ratio = shape.mlp_size / shape.width or 4
     return SwinTransformer(depths=shape.stages, num_heads=heads, window_size=window, mlp_ratio=ratio, **options)
 
@@ -161,12 +184,16 @@ def _later_family(shape: Architecture, dropout: float, stochastic_depth: float, 
     shrink = 2 ** max(0, len(shape.stages) - 1)
     network: Any
     if shape.family == "convnext":
-        network, cells = _convnext(shape, **options), (grid // shrink) ** 2
+        network = _convnext(shape, **options)
+        cells = (grid // shrink) ** 2
     elif shape.family == "swin":
-        network, cells = _swin(shape, grid, **tokens, **options), math.ceil(grid / shrink) ** 2
+        network = _swin(shape, grid, **tokens, **options)
+        cells = math.ceil(grid / shrink) ** 2
     else:
+        # The token-mixing MLP is half the width, as published.
         ratios = (0.5, (shape.mlp_size + 0.5) / shape.width)
-        network, cells = MlpMixer(num_blocks=shape.depth, mlp_ratio=ratios, **tokens, **options), grid**2
+        network = MlpMixer(num_blocks=shape.depth, mlp_ratio=ratios, **tokens, **options)
+        cells = grid**2
     if shape.pool == "flat":
         # Only ConvNeXt has its last norm inside its head.
         norm = {"norm": network.head.norm} if shape.family == "convnext" else {}
@@ -184,15 +211,16 @@ def _convnet(shape: Architecture, dropout: float, stochastic_depth: float, head_
     return network
 
 
-def _by_shape(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
-    if shape.conv_stages and not shape.heads:
-        return _convnet(shape, dropout, stochastic_depth, head_bias)
-    if shape.family == "resnet":
-        resnet = _resnet(shape, preact=True, stochastic_depth=stochastic_depth)
-        resnet.num_classes = shape.classes
-        resnet.head.drop = nn.Dropout(dropout)
-        resnet.head.fc = nn.Sequential(nn.Flatten(), _classifier(resnet.num_features, shape, head_bias))
-        return resnet
+def _bit(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
+    resnet = _resnet(shape, preact=True, stochastic_depth=stochastic_depth)
+    resnet.num_classes = shape.classes
+    resnet.head.drop = nn.Dropout(dropout)
+    resnet.head.fc = nn.Sequential(nn.Flatten(), _classifier(resnet.num_features, shape, head_bias))
+    return resnet
+
+
+def _vit(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
+    """Return a ViT, or a hybrid if the shape has convolutions too."""
     assert shape.patch_size is not None
     vit: Any = VisionTransformer(
         img_size=shape.image_size,
@@ -223,41 +251,42 @@ def _by_shape(shape: Architecture, dropout: float, stochastic_depth: float, head
     return vit
 
 
-def _by_name(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
-    options: dict[str, Any] = {
-        "img_size": (shape.patch_size or shape.takes_image_size) and shape.image_size,
-        "drop_rate": dropout,
-        "drop_path_rate": stochastic_depth,
-    }
-    options = {key: value for key, value in options.items() if value} | json.loads(shape.model_args or "{}")
+def _from_timm(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
+    # Not every model of timm's takes these, so each is passed only where it matters.
+    options: dict[str, Any] = {}
+    if shape.patch_size or shape.takes_image_size:
+        options["img_size"] = shape.image_size
+    if dropout:
+        options["drop_rate"] = dropout
+    if stochastic_depth:
+        options["drop_path_rate"] = stochastic_depth
+    options |= json.loads(shape.model_args or "{}")
     return _with_zero_head(timm.create_model(shape.timm_name, num_classes=shape.classes, **options), head_bias)
 
 
-def _by_transformers(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
-    return _with_zero_head(TransformersClassifier(shape.hf_config, shape.classes), head_bias)
-
-
-def _call(factory: Any, shape: Architecture) -> Any:
+def _call_factory(factory: Any, shape: Architecture) -> Any:
     """Give a user's factory what it takes of `num_classes` and `image_size`, and `model_args` one by one or whole."""
-    takes, given = inspect.signature(factory).parameters, json.loads(shape.model_args or "{}")
-    given = {"model_args": given} if "model_args" in takes else given
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
-    ours = {"num_classes": shape.classes, "image_size": shape.image_size}
-    ours = {key: value for key, value in ours.items() if takes_any or key in takes}
+    parameters = inspect.signature(factory).parameters
+    model_args = json.loads(shape.model_args or "{}")
+    if "model_args" in parameters:
+        model_args = {"model_args": model_args}
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    sizes = {"num_classes": shape.classes, "image_size": shape.image_size}
+    arguments = {key: value for key, value in sizes.items() if takes_any or key in parameters} | model_args
     try:
-        return factory(**ours | given)
+        return factory(**arguments)
     except TypeError as error:
         # As torchvision's do, it may hand its keywords on to a class that has no use for the size.
-        if "image_size" in takes or "'image_size'" not in str(error):
+        if "image_size" in parameters or "'image_size'" not in str(error):
             raise
-        return factory(num_classes=shape.classes, **given)
+        return factory(num_classes=shape.classes, **model_args)
 
 
-def _by_factory(shape: Architecture, *_: float) -> nn.Module:
+def _from_factory(shape: Architecture) -> nn.Module:
     """Return the user's network as they initialise it, after one pass that wakes lazy layers and finds the last."""
     with running(shape.factory) as factory:  # type: ignore[arg-type]
         factory = getattr(factory, "network", factory)
-        network = _call(factory, shape)
+        network = _call_factory(factory, shape)
         if not isinstance(network, nn.Module):
             raise TypeError(f"{factory.__name__} returned a {type(network).__name__}. Return a torch.nn.Module")
         called: list[str] = []
@@ -271,8 +300,8 @@ def _by_factory(shape: Architecture, *_: float) -> nn.Module:
     for hook in hooks:
         hook.remove()
     if not isinstance(logits, torch.Tensor) or logits.shape != (2, shape.classes):
-        found = list(logits.shape) if isinstance(logits, torch.Tensor) else f"a {type(logits).__name__}"
-        raise ValueError(f"for 2 images the network gives {found}. Make it return logits [2, {shape.classes}]")
+        output = list(logits.shape) if isinstance(logits, torch.Tensor) else f"a {type(logits).__name__}"
+        raise ValueError(f"for 2 images the network gives {output}. Make it return logits [2, {shape.classes}]")
     if called and not hasattr(network, "get_classifier"):
         network.classifier_name = called[-1]  # type: ignore[assignment]
     return network.train()
@@ -286,12 +315,24 @@ def build_model(
     shape: Architecture, *, dropout: float = 0.0, stochastic_depth: float = 0.0, head_bias: float = 0.0
 ) -> nn.Module:
     """Return a new network that maps images [batch, 3, size, size] in [-1, 1] to logits [batch, classes]."""
-    ours = _later_family if shape.family in ("convnext", "swin", "mixer") else _by_shape
-    theirs = _by_transformers if shape.hf_config else _by_name if shape.timm_name else None
-    build: Any = _by_factory if shape.factory else theirs or ours
-    network = build(shape, dropout, stochastic_depth, head_bias)
-    if {*shape.mean, *shape.std} != {0.5}:
-        mean, std = (torch.tensor(values)[:, None, None] for values in (shape.mean, shape.std))
+    if shape.factory:
+        network = _from_factory(shape)
+    elif shape.hf_config:
+        network = _with_zero_head(TransformersClassifier(shape.hf_config, shape.classes), head_bias)
+    elif shape.timm_name:
+        network = _from_timm(shape, dropout, stochastic_depth, head_bias)
+    elif shape.family in ("convnext", "swin", "mixer"):
+        network = _later_family(shape, dropout, stochastic_depth, head_bias)
+    elif shape.conv_stages and not shape.heads:
+        network = _convnet(shape, dropout, stochastic_depth, head_bias)
+    elif shape.family == "resnet":
+        network = _bit(shape, dropout, stochastic_depth, head_bias)
+    else:
+        network = _vit(shape, dropout, stochastic_depth, head_bias)
+    # Pixels in [-1, 1] are already normalised by a mean and a deviation of 0.5.
+    if any(value != 0.5 for value in (*shape.mean, *shape.std)):
+        mean = torch.tensor(shape.mean)[:, None, None]
+        std = torch.tensor(shape.std)[:, None, None]
         network.register_buffer("input_scale", 0.5 / std, persistent=False)
         network.register_buffer("input_shift", (0.5 - mean) / std, persistent=False)
         network.register_forward_pre_hook(_renormalise)

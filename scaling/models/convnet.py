@@ -1,48 +1,58 @@
 """Stages of 3 x 3 convolutions at any width and depth: the ResNet's recipe, and the hybrid's trunk."""
 
+from __future__ import annotations
+
 import math
 from collections import OrderedDict
+from typing import TYPE_CHECKING
 
 import torch
 from timm.layers import DropPath
 from torch import nn
 
-from scaling.study.run import Architecture
+if TYPE_CHECKING:
+    from scaling.study.run import Architecture
 
+# As in He et al., a bottleneck's output is four times as wide as its 3 x 3 convolution.
 _BOTTLENECK_EXPANSION = 4
 
 
-def _normed_conv(before: int, after: int, kernel: int, stride: int, shape: Architecture) -> nn.Sequential:
-    pools = stride > 1 and shape.downsample == "max_pool"
-    layers = nn.Sequential(nn.Conv2d(before, after, kernel, 1 if pools else stride, kernel // 2, bias=False))
+def _normed_conv(inputs: int, outputs: int, kernel: int, stride: int, norm: str, max_pool: bool) -> nn.Sequential:
+    pools = stride > 1 and max_pool
+    layers = nn.Sequential(nn.Conv2d(inputs, outputs, kernel, 1 if pools else stride, kernel // 2, bias=False))
     if pools:
         layers.append(nn.MaxPool2d(stride, ceil_mode=True))
-    norm = nn.BatchNorm2d(after) if shape.norm == "batch" else nn.GroupNorm(math.gcd(32, after // 2), after)
-    return layers.append(norm)
+    if norm == "batch":
+        return layers.append(nn.BatchNorm2d(outputs))
+    return layers.append(nn.GroupNorm(math.gcd(32, outputs // 2), outputs))
 
 
 class ResidualBlock(nn.Module):
     """He et al.'s basic block, or their bottleneck, with a projection wherever the shape changes."""
 
-    def __init__(self, before: int, width: int, stride: int, shape: Architecture, stochastic_depth: float) -> None:
+    def __init__(
+        self, inputs: int, width: int, stride: int, shape: Architecture, max_pool: bool, stochastic_depth: float
+    ) -> None:
         super().__init__()
+        # Each convolution's input channels, output channels, kernel and stride.
         if shape.block == "basic":
             self.channels = width
-            layers = [(before, width, 3, stride), (width, width, 3, 1)]
+            convolutions = [(inputs, width, 3, stride), (width, width, 3, 1)]
         else:
             self.channels = _BOTTLENECK_EXPANSION * width
-            layers = [(before, width, 1, 1), (width, width, 3, stride), (width, self.channels, 1, 1)]
+            convolutions = [(inputs, width, 1, 1), (width, width, 3, stride), (width, self.channels, 1, 1)]
         self.channels_last = shape.norm == "batch"
         self.branch = nn.Sequential()
-        for layer in layers:
-            self.branch.extend([_normed_conv(*layer, shape), nn.GELU()])
+        for convolution in convolutions:
+            self.branch.extend([_normed_conv(*convolution, shape.norm, max_pool), nn.GELU()])
+        # The last activation comes after the sum, in `forward`.
         self.branch[-1] = DropPath(stochastic_depth)
         self.shortcut = nn.Sequential()
         if stride > 1:
-            pool = nn.MaxPool2d if shape.downsample == "max_pool" else nn.AvgPool2d
+            pool = nn.MaxPool2d if max_pool else nn.AvgPool2d
             self.shortcut.append(pool(stride, ceil_mode=True))
-        if before != self.channels:
-            self.shortcut.append(_normed_conv(before, self.channels, 1, 1, shape))
+        if inputs != self.channels:
+            self.shortcut.append(_normed_conv(inputs, self.channels, 1, 1, shape.norm, max_pool))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         # Pooling and batch norm are several times quicker with the channels last, and group norm is slower.
@@ -52,18 +62,22 @@ class ResidualBlock(nn.Module):
 
 def convolutional_trunk(shape: Architecture, stochastic_depth: float) -> tuple[nn.Sequential, int, int]:
     """Return a stem that cuts the image into patches and the blocks after it, with their last channels and grid."""
-    stride = shape.stem_stride or 1
+    stem_stride = shape.stem_stride or 1
     channels = shape.conv_width
-    grid = shape.image_size // stride
-    stem = nn.Sequential(nn.Conv2d(3, channels, stride, stride), nn.Identity() if shape.linear_stem else nn.GELU())
-    layout = [(width, 1 if at else first) for width, count, first in shape.conv_stages for at in range(count)]
+    stem_grid = shape.image_size // stem_stride
+    activation = nn.Identity() if shape.linear_stem else nn.GELU()
+    stem = nn.Sequential(nn.Conv2d(3, channels, stem_stride, stem_stride), activation)
+    # Only the first block of a stage has its stride.
+    layout = [
+        (width, stride if index == 0 else 1) for width, count, stride in shape.conv_stages for index in range(count)
+    ]
     blocks = nn.Sequential()
-    block_shape = shape
-    for at, (width, stride) in enumerate(layout):
-        if shape.downsample == "mixed":
-            has_halved = grid < shape.image_size // (shape.stem_stride or 1)
-            block_shape = shape.model_copy(update={"downsample": "stride" if has_halved else "max_pool"})
-        block = ResidualBlock(channels, width, stride, block_shape, stochastic_depth * at / max(1, len(layout) - 1))
+    grid = stem_grid
+    for index, (width, stride) in enumerate(layout):
+        # "mixed" pools for the first halving, and strides after it.
+        max_pool = shape.downsample == "max_pool" or (shape.downsample == "mixed" and grid == stem_grid)
+        drop_rate = stochastic_depth * index / max(1, len(layout) - 1)
+        block = ResidualBlock(channels, width, stride, shape, max_pool, drop_rate)
         blocks.append(block)
         channels = block.channels
         grid = math.ceil(grid / stride)

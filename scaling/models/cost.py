@@ -49,8 +49,8 @@ def is_small(shape: Architecture) -> bool:
     """Tell whether a real forward pass is quicker than the meta device's, whose operations are written in Python."""
     blocks = shape.depth + sum(shape.conv_blocks + shape.stages) + sum(count for _, count, _ in shape.conv_stages)
     grid = shape.image_size // (shape.patch_size or 8)
-    convolutions = max((width for width, _, _ in shape.conv_stages), default=4 * shape.conv_width)
-    widest = max(shape.width, convolutions, shape.mlp_size // 4, shape.classes // 10)
+    conv_width = max((width for width, _, _ in shape.conv_stages), default=4 * shape.conv_width)
+    widest = max(shape.width, conv_width, shape.mlp_size // 4, shape.classes // 10)
     return shape.is_ours and widest <= 144 and blocks <= 9 and grid <= 32 and shape.image_size <= 256
 
 
@@ -58,7 +58,7 @@ def is_small(shape: Architecture) -> bool:
 def model_cost(shape: Architecture) -> Cost:
     """Trace one forward pass, if possible without allocating a large model's weights."""
     if not (shape.factory or is_small(shape)):
-        # Some of timm's models look at their numbers.
+        # Some of timm's models read their tensors' values, which the meta device does not have.
         with suppress(Exception):
             return _traced(shape, "meta")
     with own_lines(shape.factory):
@@ -69,14 +69,14 @@ def describe_models(names: Iterable[str] = (), *, image_size: int = 224, classes
     """Return the size and cost of the named models, or of all listed ones that fit the image size."""
     names = list(names)
     rows = []
-    for given in names or MODEL_NAMES:
+    for spec in names or MODEL_NAMES:
         try:
-            name, shape = any_model(given, image_size, classes)
+            name, shape = any_model(spec, image_size, classes)
         except InputError:
             if names:
                 raise
             continue
-        with located(given):
+        with located(spec):
             cost = model_cost(shape)
         if cost.unknown:
             message = f"the FLOPs of {name} leave out {listed(cost.unknown, 'and')}, which the counter does not know."

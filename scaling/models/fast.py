@@ -14,8 +14,16 @@ from timm.models.resnetv2 import DownsampleConv, PreActBottleneck
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import nn
 
-_NARROW_WEIGHTS, _WIDE_CHANNELS, _FEW_CELLS = 4096, 64, 49
-_LEAST_HEAD, _FEW_TOKENS = 16, 32
+# These choose between two ways to compute one function, so they change only the speed.
+# A 1 x 1 convolution with up to this many weights is a batched matrix product.
+_NARROW_WEIGHTS = 4096
+# Convolutions keep their channels last if all have at least this many.
+_WIDE_CHANNELS = 64
+# A depthwise 7 x 7 convolution becomes a matrix on grids that are no larger than its kernel.
+_FEW_CELLS = 49
+# Narrower attention heads are padded to this width, for sequences of more than _FEW_TOKENS.
+_LEAST_HEAD = 16
+_FEW_TOKENS = 32
 
 
 class _Replacement(nn.Module):
@@ -33,7 +41,9 @@ class ClassTokenBlock(_Replacement):
     def forward(self: Any, x: torch.Tensor) -> torch.Tensor:
         attention = self.attn
         batch, tokens, width = x.shape
-        normed, weight, bias = self.norm1(x), attention.qkv.weight, attention.qkv.bias
+        normed = self.norm1(x)
+        weight = attention.qkv.weight
+        bias = attention.qkv.bias
         query = F.linear(normed[:, 0], weight[:width], bias[:width]).view(batch, attention.num_heads, 1, -1)
         keys_values = F.linear(normed, weight[width:], bias[width:]).view(batch, tokens, 2, attention.num_heads, -1)
         keys, values = (part.transpose(1, 2) for part in keys_values.unbind(2))
@@ -47,7 +57,8 @@ class PaddedAttention(_Replacement):
 
     def __init__(self, plain: Any) -> None:
         super().__init__(plain)
-        self.num_heads, self.head_dim = plain.num_heads, plain.head_dim
+        self.num_heads = plain.num_heads
+        self.head_dim = plain.head_dim
 
     def forward(self: Any, x: torch.Tensor, **options: Any) -> torch.Tensor:
         heads = self.qkv(x).unflatten(2, (3, self.num_heads, self.head_dim))
@@ -63,7 +74,8 @@ class BiasedAttention(_Replacement):
 
     def __init__(self, plain: Any) -> None:
         super().__init__(plain)
-        self.num_heads, self.head_dim = plain.num_heads, plain.head_dim
+        self.num_heads = plain.num_heads
+        self.head_dim = plain.head_dim
 
     def forward(self: Any, x: torch.Tensor, **options: Any) -> torch.Tensor:
         heads = self.qkv(x).unflatten(2, (3, self.num_heads, self.head_dim)).permute(2, 0, 3, 1, 4)
@@ -83,7 +95,8 @@ class FastConv(StdConv2d):
         shape = {name: getattr(plain, name) for name in ("kernel_size", "stride", "padding", "dilation", "eps")}
         with torch.device("meta"):
             super().__init__(plain.in_channels, plain.out_channels, **shape)
-        self.weight, self.channels_last = plain.weight, channels_last
+        self.weight = plain.weight
+        self.channels_last = channels_last
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if x.device.type != "cpu":
@@ -115,7 +128,9 @@ class JoinedBottleneck(_Replacement):
     """A block that projects its shortcut. That and its last convolution are one product, of their joined inputs."""
 
     def forward(self: Any, x: torch.Tensor) -> torch.Tensor:
-        last, projection, normed = self.conv3, self.downsample.conv, self.norm1(x)
+        last = self.conv3
+        projection = self.downsample.conv
+        normed = self.norm1(x)
         inner = self.norm3(self.conv2(self.norm2(self.conv1(normed))))
         if x.device.type != "cpu":
             return last(inner) + projection(normed)
@@ -135,13 +150,16 @@ class DepthwiseConv(nn.Conv2d):
     """On a small grid a wide kernel lies mostly on padding, and one matrix for each channel is quicker on a CPU."""
 
     def __init__(self, plain: nn.Conv2d) -> None:
-        channels, kernel = plain.in_channels, plain.kernel_size[0]
+        channels = plain.in_channels
+        kernel = plain.kernel_size[0]
         super().__init__(channels, channels, kernel, padding=kernel // 2, groups=channels, device="meta")
-        self.weight, self.bias = plain.weight, plain.bias
+        self.weight = plain.weight
+        self.bias = plain.bias
 
     def forward(self: Any, x: torch.Tensor) -> torch.Tensor:
         _, channels, height, width = x.shape
-        if x.device.type != "cpu" or (cells := height * width) > _FEW_CELLS:
+        cells = height * width
+        if x.device.type != "cpu" or cells > _FEW_CELLS:
             return super().forward(x)
         taps = _taps(self.kernel_size[0], height, width).to(self.weight.dtype)
         matrices = (self.weight.flatten(1) @ taps).view(channels, cells, cells)
@@ -159,9 +177,9 @@ def _is_plain_depthwise(layer: Any) -> bool:
 def _can_join(block: Any) -> bool:
     if type(block) is not PreActBottleneck or type(block.downsample) is not DownsampleConv:
         return False
-    convolutions, others = (block.conv3, block.downsample.conv), (block.drop_path, block.downsample.norm)
-    narrow = all(isinstance(layer, FastConv) and not layer.channels_last for layer in convolutions)
-    return narrow and all(isinstance(layer, nn.Identity) for layer in others)
+    convolutions = (block.conv3, block.downsample.conv)
+    are_narrow = all(isinstance(layer, FastConv) and not layer.channels_last for layer in convolutions)
+    return are_narrow and isinstance(block.drop_path, nn.Identity) and isinstance(block.downsample.norm, nn.Identity)
 
 
 def _is_plain_conv(layer: Any) -> bool:
@@ -177,9 +195,9 @@ def _is_plain_block(block: Any) -> bool:
     return working == {"qkv", "proj"}
 
 
-def _replace(network: nn.Module, suits: Callable[[Any], bool], build: Callable[[Any], nn.Module]) -> None:
+def _replace(network: nn.Module, matches: Callable[[Any], bool], build: Callable[[Any], nn.Module]) -> None:
     for name, layer in list(network.named_modules()):
-        if suits(layer):
+        if matches(layer):
             network.set_submodule(name, build(layer))
 
 

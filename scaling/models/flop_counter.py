@@ -1,6 +1,7 @@
 """Counting FLOPs, and naming the operations that cannot be counted."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,53 +13,46 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode, conv_flop_count, flop_registry
 
 aten = torch.ops.aten
-# As in the papers, work that is linear in the size of a tensor is left out: these, and whatever torch tags as
-# pointwise, a reduction, a view or random.
-_LINEAR_WORK = (
-    *("norm", "pool", "softmax", "dropout", "upsample", "pad", "loss", "cross_entropy", "embedding", "grid_sampler"),
-    *("index", "scatter", "gather", "select", "slice", "masked", "split", "cat", "stack", "view", "copy", "clone"),
-    *("zero", "ones", "empty", "full", "fill", "arange", "linspace", "eye", "tensor", "lift", "detach", "scalar"),
-    *("roll", "flip", "repeat", "im2col", "col2im", "unfold", "shuffle", "tri", "diag", "sort", "topk", "cumsum"),
-    *("cumprod", "glu", "elu", "hard", "sigmoid", "softplus", "mish", "threshold", "where", "nonzero", "unique"),
-    *("median", "one_hot", "equal", "assert", "record_function", "rand", "bernoulli", "uniform", "floor_divide"),
+# As in the papers, work that is linear in the size of a tensor is left out. It is known by torch's tags, by a word in
+# the operation's name, or by its whole name.
+_LINEAR_TAGS = {"pointwise", "reduction", "view_copy", "inplace_view", "nondeterministic_seeded"}
+_LINEAR_WORDS = re.compile(
+    "norm|pool|softmax|dropout|upsample|pad|loss|cross_entropy|embedding|grid_sampler"
+    "|index|scatter|gather|select|slice|masked|split|cat|stack|view|copy|clone"
+    "|zero|ones|empty|full|fill|arange|linspace|eye|tensor|lift|detach|scalar"
+    "|roll|flip|repeat|im2col|col2im|unfold|shuffle|tri|diag|sort|topk|cumsum"
+    "|cumprod|glu|elu|hard|sigmoid|softplus|mish|threshold|where|nonzero|unique"
+    "|median|one_hot|equal|assert|record_function|rand|bernoulli|uniform|floor_divide"
 )
-_HEAVY = ("linalg", "trilinear", "matrix", "triangular", "dist", "rnn", "attention")
+_LINEAR_NAMES = ("sum", "mean", "var", "var_mean", "std", "max", "min")
+# These outweigh the above: "triangular_solve" has "tri" in it.
+_HEAVY_WORDS = re.compile("linalg|trilinear|matrix|triangular|dist|rnn|attention")
+
+
+def _is_pointwise_in_place(name: str) -> bool:
+    """An in-place operation such as `add_` may lack the tag that `add` has."""
+    plain = getattr(aten, name.rstrip("_"), None) if name.endswith("_") else None
+    if not plain:
+        return False
+    return any(torch.Tag.pointwise in getattr(plain, overload).tags for overload in plain.overloads())
 
 
 def _is_linear(operation: Any) -> bool:
     name = operation.overloadpacket.__name__
     if operation.namespace not in ("aten", "prim", "prims", "profiler"):
         return False
-    tags = {tag.name for tag in operation.tags} & {
-        "pointwise",
-        "reduction",
-        "view_copy",
-        "inplace_view",
-        "nondeterministic_seeded",
-    }
-    in_place_of = getattr(aten, name.rstrip("_"), None) if name.endswith("_") else None
-    tags |= (
-        {"pointwise"}
-        if in_place_of and any(torch.Tag.pointwise in getattr(in_place_of, o).tags for o in in_place_of.overloads())
-        else set()
-    )
-    named = any(word in name for word in _LINEAR_WORK) or name in (
-        "sum",
-        "mean",
-        "var",
-        "var_mean",
-        "std",
-        "max",
-        "min",
-    )
-    heavy = any(word in name for word in _HEAVY) and name != "linalg_vector_norm"
-    return not heavy and bool(tags or operation.is_view or named)
+    if _HEAVY_WORDS.search(name) and name != "linalg_vector_norm":
+        return False
+    if operation.is_view or name in _LINEAR_NAMES or _LINEAR_WORDS.search(name):
+        return True
+    return any(tag.name in _LINEAR_TAGS for tag in operation.tags) or _is_pointwise_in_place(name)
 
 
 def _convolution_backward(gradient: Any, x: Any, weight: Any, *options: Any, **_: Any) -> int:
     """Each of the two gradients costs what the forward pass does. torch's own formula forgets the groups."""
-    transposed, wanted = options[4], options[7]
-    return conv_flop_count(x, weight, gradient, transposed) * sum(wanted[:2])
+    transposed = options[4]
+    needs_input_gradient, needs_weight_gradient, _needs_bias_gradient = options[7]
+    return conv_flop_count(x, weight, gradient, transposed) * (needs_input_gradient + needs_weight_gradient)
 
 
 _FORMULAS: dict[Any, Callable[..., int]] = {
@@ -75,7 +69,7 @@ class Count:
     unknown: set[str] = field(default_factory=set)
 
 
-class _Unknown(TorchDispatchMode):
+class _UnknownOperations(TorchDispatchMode):
     def __init__(self, names: set[str]) -> None:
         super().__init__()
         self.names = names
@@ -94,7 +88,7 @@ def counting() -> Iterator[Count]:
     # Attention as plain matrix products, since the CPU's fused kernel has no formula.
     with (
         sdpa_kernel(SDPBackend.MATH),
-        _Unknown(count.unknown),
+        _UnknownOperations(count.unknown),
         FlopCounterMode(display=False, custom_mapping=_FORMULAS) as counter,
     ):
         yield count

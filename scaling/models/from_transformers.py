@@ -13,10 +13,11 @@ class TransformersClassifier(nn.Module):
         import transformers
 
         super().__init__()
-        own = transformers.AutoConfig.for_model(**json.loads(config), num_labels=classes)
-        self.model: Any = transformers.AutoModelForImageClassification.from_config(own, dtype=torch.float32)
-        takes = inspect.signature(self.model.forward).parameters
-        self._options = {name: True for name in ["interpolate_pos_encoding"] if name in takes}
+        model_config = transformers.AutoConfig.for_model(**json.loads(config), num_labels=classes)
+        self.model: Any = transformers.AutoModelForImageClassification.from_config(model_config, dtype=torch.float32)
+        self._options: dict[str, bool] = {}
+        if "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters:
+            self._options["interpolate_pos_encoding"] = True
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.model(pixel_values=images, **self._options).logits

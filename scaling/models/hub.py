@@ -4,6 +4,7 @@ from pathlib import Path
 
 from scaling.errors import InputError
 
+# Long enough for the hub to answer, and short enough that a machine without internet hardly waits.
 _ANSWER_SECONDS = 5
 
 
@@ -24,7 +25,7 @@ def hub_file(repo: str, name: str) -> Path:
     except HFValidationError:
         raise InputError(f"{repo} is neither a folder nor a name on the hub. Write it as OWNER/NAME.") from None
     except Exception as error:  # The hub client's errors share no base class with its HTTP library's.
-        status = getattr(error.response, "status_code", 500) if isinstance(error, HfHubHTTPError) else 500
+        status = getattr(error.response, "status_code", None) if isinstance(error, HfHubHTTPError) else None
         if status in (401, 403, 404):
             raise InputError(
                 f"the hub has no {name} in {repo} for you (HTTP {status}). Check the name, or run `hf auth login` if "

@@ -17,9 +17,19 @@ from scaling.study.run import Architecture
 _PILLOW_BICUBIC = 3
 _FAMILIES = {"bit": "resnet", "deit": "vit", "convnextv2": "convnext", "swinv2": "swin"}
 # These do not change the network, and so must not change a run's id.
-_NOT_OF_THE_NETWORK = {"id2label", "label2id", "num_labels", "architectures", "transformers_version", "_name_or_path"}
-_NOT_OF_THE_NETWORK |= {"auto_map", "torch_dtype", "dtype", "problem_type"}
-_RENAMED = {
+_NOT_OF_THE_NETWORK = {
+    "id2label",
+    "label2id",
+    "num_labels",
+    "architectures",
+    "transformers_version",
+    "_name_or_path",
+    "auto_map",
+    "torch_dtype",
+    "dtype",
+    "problem_type",
+}
+_TIMM_NAMES = {
     r"embeddings\.cls_token": "cls_token",
     r"embeddings\.position_embeddings": "pos_embed",
     r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
@@ -34,18 +44,20 @@ _RENAMED = {
 }
 
 
-def _timm_weights(theirs: dict[str, torch.Tensor]) -> tuple[dict[str, torch.Tensor], list[str]]:
-    ours, unused = {}, []
-    for key, weight in theirs.items():
+def _timm_weights(weights: dict[str, torch.Tensor]) -> tuple[dict[str, torch.Tensor], list[str]]:
+    """Return a transformers ViT's weights under timm's names, and the names of those that timm has no place for."""
+    renamed = {}
+    unused = []
+    for key, weight in weights.items():
         name = key.removeprefix("vit.")
-        if rule := next((pattern for pattern in _RENAMED if re.match(pattern, name)), None):
-            ours[re.sub(f"^{rule}", _RENAMED[rule], name)] = weight.float()
+        if rule := next((pattern for pattern in _TIMM_NAMES if re.match(pattern, name)), None):
+            renamed[re.sub(f"^{rule}", _TIMM_NAMES[rule], name)] = weight.float()
         else:
             unused.append(key)
-    for query in [name for name in ours if ".attn.query." in name]:
-        parts = [ours.pop(query.replace("query", part)) for part in ("query", "key", "value")]
-        ours[query.replace("query", "qkv")] = torch.cat(parts)
-    return ours, unused
+    for query in [name for name in renamed if ".attn.query." in name]:
+        parts = [renamed.pop(query.replace("query", part)) for part in ("query", "key", "value")]
+        renamed[query.replace("query", "qkv")] = torch.cat(parts)
+    return renamed, unused
 
 
 def _input_of(preprocessing: dict[str, Any]) -> dict[str, Any]:
@@ -61,16 +73,23 @@ def _as_timm(repo: str, config: dict[str, Any]) -> tuple[dict[str, Any], dict[st
     weights, unused = _timm_weights(safetensors.torch.load_file(hub_file(repo, "model.safetensors")))
     weights = {"head.weight": torch.zeros(1, config["hidden_size"]), "head.bias": torch.zeros(1)} | weights
     shape = {
-        **{"family": "vit", "image_size": config["image_size"], "classes": len(weights["head.bias"])},
-        **{"patch_size": config["patch_size"], "width": config["hidden_size"], "depth": config["num_hidden_layers"]},
-        **{"heads": config["num_attention_heads"], "mlp_size": config["intermediate_size"]},
+        "family": "vit",
+        "image_size": config["image_size"],
+        "classes": len(weights["head.bias"]),
+        "patch_size": config["patch_size"],
+        "width": config["hidden_size"],
+        "depth": config["num_hidden_layers"],
+        "heads": config["num_attention_heads"],
+        "mlp_size": config["intermediate_size"],
         "norm_eps": config.get("layer_norm_eps", 1e-12),
     }
     return shape, weights, unused
 
 
 def _side(preprocessing: dict[str, Any]) -> int:
-    size = (preprocessing.get("do_center_crop") and preprocessing.get("crop_size")) or preprocessing.get("size", 224)
+    size = preprocessing.get("size", 224)
+    if preprocessing.get("do_center_crop"):
+        size = preprocessing.get("crop_size") or size
     return min(filter(None, size.values())) if isinstance(size, dict) else size
 
 
@@ -87,51 +106,49 @@ def _by_library(
     if kind not in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES:
         raise InputError(f"transformers has no image classifier of the kind {shown(kind)}. Choose another backbone.")
     folder = hub_file(repo, "model.safetensors").parent
-    # What it would say of the weights is said here, once.
+    # Its own report on the weights would repeat the warnings below.
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    options: dict[str, Any] = {
-        "use_safetensors": True,
-        "trust_remote_code": False,
-        "dtype": torch.float32,
-        "output_loading_info": True,
-    }
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        model, found = transformers.AutoModelForImageClassification.from_pretrained(folder, **options)
-    head = {
-        name
-        for name, weight in model.named_parameters()
-        if any(weight is own for own in classifier_of(model).parameters())
-    }
-    if missing := sorted(name for name in set(found["missing_keys"]) - head if "num_batches_tracked" not in name):
-        warnings.warn(
-            f"hf:{repo} has no {listed(missing[:5], 'and')}, which start untrained.", ScalingWarning, stacklevel=2
+        model, loading_info = transformers.AutoModelForImageClassification.from_pretrained(
+            folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
         )
+    head_ids = {id(weight) for weight in classifier_of(model).parameters()}
+    head = {name for name, weight in model.named_parameters() if id(weight) in head_ids}
+    missing = set(loading_info["missing_keys"])
+    if untrained := sorted(name for name in missing - head if "num_batches_tracked" not in name):
+        message = f"hf:{repo} has no {listed(untrained[:5], 'and')}, which start untrained."
+        warnings.warn(message, ScalingWarning, stacklevel=2)
     weights = {f"model.{name}": weight for name, weight in model.state_dict().items()}
-    weights |= {
-        f"model.{name}": torch.zeros_like(weights[f"model.{name}"]) for name in head & set(found["missing_keys"])
-    }
+    for name in head & missing:
+        weights[f"model.{name}"] = torch.zeros_like(weights[f"model.{name}"])
     patch = config.get("vision_config", config).get("patch_size")
+    network_config = {key: value for key, value in config.items() if key not in _NOT_OF_THE_NETWORK}
     shape = {
-        **{"family": _FAMILIES.get(kind, kind), "image_size": _side(preprocessing), "classes": model.config.num_labels},
+        "family": _FAMILIES.get(kind, kind),
+        "image_size": _side(preprocessing),
+        "classes": model.config.num_labels,
         "patch_size": patch if isinstance(patch, int) and "convnext" not in kind else None,
-        "hf_config": json.dumps({k: v for k, v in config.items() if k not in _NOT_OF_THE_NETWORK}, sort_keys=True),
+        "hf_config": json.dumps(network_config, sort_keys=True),
     }
-    return shape, weights, sorted(found["unexpected_keys"])
+    return shape, weights, sorted(loading_info["unexpected_keys"])
 
 
 def read_model(repo: str) -> tuple[Architecture, dict[str, torch.Tensor], tuple[str, ...]]:
     """Return the architecture, weights and classes in a hub repository or a folder, naming any weight left unused."""
     try:
-        config, preprocessing = (
-            json.loads(hub_file(repo, f"{name}config.json").read_bytes()) for name in ("", "preprocessor_")
-        )
-        kind = config.get("model_type"), config.get("hidden_act", "gelu"), config.get("qkv_bias", True)
-        is_plain_vit = kind == ("vit", "gelu", True)
-        shape, weights, unused = _as_timm(repo, config) if is_plain_vit else _by_library(repo, config, preprocessing)
+        config = json.loads(hub_file(repo, "config.json").read_bytes())
+        preprocessing = json.loads(hub_file(repo, "preprocessor_config.json").read_bytes())
+        is_vit = config.get("model_type") == "vit"
+        if is_vit and config.get("hidden_act", "gelu") == "gelu" and config.get("qkv_bias", True):
+            shape, weights, unused = _as_timm(repo, config)
+        else:
+            shape, weights, unused = _by_library(repo, config, preprocessing)
         names = config.get("id2label") or {}
-        classes = tuple(names[str(at)] for at in range(len(names))) * (len(names) == shape["classes"])
+        classes = tuple(names[str(label)] for label in range(len(names)))
+        if len(classes) != shape["classes"]:
+            classes = ()
         architecture = Architecture(**shape, **_input_of(preprocessing))
     except InputError:
         raise

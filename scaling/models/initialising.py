@@ -12,7 +12,8 @@ _WHITENING_FLOOR = 0.1
 _NO_VARIANCE = 1e-5
 # The random part and the identity's, in the products of queries and keys and of values and outputs. From Trockman and
 # Kolter 2023, arXiv 2305.09828.
-_QUERY_KEY, _VALUE_OUTPUT = (0.7, 0.7), (0.4, -0.4)
+_QUERY_KEY = (0.7, 0.7)
+_VALUE_OUTPUT = (0.4, -0.4)
 
 
 def first_convolution(network: nn.Module) -> nn.Conv2d:
@@ -34,11 +35,13 @@ def whiten(layer: nn.Conv2d, images: torch.Tensor, in_pairs: bool) -> None:
     varies = variances > _NO_VARIANCE * variances.mean()
     if not varies.any():
         return
-    filters = (directions / (variances + _WHITENING_FLOOR * variances[varies].mean()).sqrt()).T[varies].flip(0)
-    wanted = -(-layer.out_channels // 2) if in_pairs else layer.out_channels
+    scales = (variances + _WHITENING_FLOOR * variances[varies].mean()).sqrt()
+    # eigh gives the smallest variance first.
+    filters = (directions / scales).T[varies].flip(0)
+    filter_count = (layer.out_channels + 1) // 2 if in_pairs else layer.out_channels
     # A layer with more filters than there are directions gets random mixtures of them.
-    draws = torch.randn(max(0, wanted - len(filters)), len(filters), generator=torch.Generator().manual_seed(0))
-    filters = torch.cat([filters, F.normalize(draws.double(), dim=1) @ filters])[:wanted]
+    draws = torch.randn(max(0, filter_count - len(filters)), len(filters), generator=torch.Generator().manual_seed(0))
+    filters = torch.cat([filters, F.normalize(draws.double(), dim=1) @ filters])[:filter_count]
     if in_pairs:
         filters = torch.cat([filters, -filters])[: layer.out_channels]
     layer.weight.copy_(filters.view_as(layer.weight))
@@ -53,7 +56,8 @@ def _factors(width: int, noise: float, identity: float) -> tuple[torch.Tensor, t
 
 
 def _mimic_trained_attention(attention: nn.Module) -> None:
-    qkv, projection = attention.get_parameter("qkv.weight"), attention.get_parameter("proj.weight")
+    qkv = attention.get_parameter("qkv.weight")
+    projection = attention.get_parameter("proj.weight")
     queries, keys, values = qkv.unflatten(0, (3, attention.num_heads, -1))
     for query, key in zip(queries, keys, strict=True):
         left, right = _factors(len(projection), *_QUERY_KEY)

@@ -12,7 +12,10 @@ from torch import nn
 from scaling.models.build import build_model
 from scaling.study.run import Architecture
 
-_REPEATS, _LATENCY_SECONDS = 3, 0.02
+# The fewest passes that have a true median. A first one, which warms up, is not counted.
+_REPEATS = 3
+# Every run measures its latency, so the measurement is brief.
+_LATENCY_SECONDS = 0.02
 
 
 @torch.no_grad()
@@ -42,4 +45,5 @@ def latency_seconds(shape: Architecture, device: torch.device) -> float:
     """Return what one image takes in fp32, on a GPU or on one CPU thread."""
     with one_thread(), torch.random.fork_rng([]):
         network = build_model(shape).to(device).eval()
-        return forward_seconds(network, torch.zeros(1, 3, *[shape.image_size] * 2, device=device), _LATENCY_SECONDS)
+        image = torch.zeros(1, 3, shape.image_size, shape.image_size, device=device)
+        return forward_seconds(network, image, _LATENCY_SECONDS)

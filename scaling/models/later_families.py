@@ -10,12 +10,24 @@ Shape = dict[str, Any]
 # The first stage's width, and the blocks in each stage. The lower-case sizes are for 28-64 px.
 _STAGES = {
     "ConvNeXt": {
-        **{"nano": (24, (1, 1)), "micro": (48, (2, 3)), "mini": (48, (2, 2, 2)), "midi": (96, (3, 3, 6))},
-        **{"T": (96, (3, 3, 9, 3)), "S": (96, (3, 3, 27, 3)), "B": (128, (3, 3, 27, 3)), "L": (192, (3, 3, 27, 3))},
+        "nano": (24, (1, 1)),
+        "micro": (48, (2, 3)),
+        "mini": (48, (2, 2, 2)),
+        "midi": (96, (3, 3, 6)),
+        "T": (96, (3, 3, 9, 3)),
+        "S": (96, (3, 3, 27, 3)),
+        "B": (128, (3, 3, 27, 3)),
+        "L": (192, (3, 3, 27, 3)),
     },
     "Swin": {
-        **{"nano": (16, (1, 1)), "micro": (32, (2, 4)), "mini": (32, (2, 2, 4)), "midi": (96, (2, 2, 4))},
-        **{"T": (96, (2, 2, 6, 2)), "S": (96, (2, 2, 18, 2)), "B": (128, (2, 2, 18, 2)), "L": (192, (2, 2, 18, 2))},
+        "nano": (16, (1, 1)),
+        "micro": (32, (2, 4)),
+        "mini": (32, (2, 2, 4)),
+        "midi": (96, (2, 2, 4)),
+        "T": (96, (2, 2, 6, 2)),
+        "S": (96, (2, 2, 18, 2)),
+        "B": (128, (2, 2, 18, 2)),
+        "L": (192, (2, 2, 18, 2)),
     },
 }
 # Width and depth.
@@ -34,7 +46,7 @@ _NAME = re.compile(
 )
 LATER_NAMES = (
     *(f"{ladder}-{size}" for ladder, sizes in _STAGES.items() for size in sizes),
-    *(f"Mixer-{size}{'/16' * size.isupper()}" for size in _MIXERS),
+    *(f"Mixer-{size}/16" if size.isupper() else f"Mixer-{size}" for size in _MIXERS),
 )
 
 
@@ -56,42 +68,55 @@ def check_step(key: str, step: int, name: str, image_size: int) -> None:
         )
 
 
-def _staged(ladder: str, size: str, image_size: int, step: int | None, given: Shape) -> Shape:
-    name, key = f"{ladder}-{size}", "stem_stride" if ladder == "ConvNeXt" else "patch_size"
+def _staged(ladder: str, size: str, image_size: int, step: int | None, overrides: Shape) -> Shape:
+    """Return the shape of a ConvNeXt or a Swin. `step` is the stride of its first layer."""
+    name = f"{ladder}-{size}"
+    key = "stem_stride" if ladder == "ConvNeXt" else "patch_size"
     width, blocks = _STAGES[ladder][size]
-    step = step or (4 if size.isupper() else step_for_grid(image_size, 4 * 2 ** (len(blocks) - 1)))
+    halvings = len(blocks) - 1
+    # The published sizes have a stride of 4. The small ones take the stride that ends in a grid of about 4 x 4.
+    step = step or (4 if size.isupper() else step_for_grid(image_size, 4 * 2**halvings))
     check_step(key, step, name, image_size)
-    if image_size // step < (least := 2 ** (len(blocks) - 1)):
+    if image_size // step < 2**halvings:
         raise InputError(
-            f"{name} halves its grid {len(blocks) - 1} times, so at image_size {image_size} its {key} can be at most "
-            f"{image_size // least}. Lower it, or take a size with fewer stages."
+            f"{name} halves its grid {halvings} times, so at image_size {image_size} its {key} can be at most "
+            f"{image_size // 2**halvings}. Lower it, or take a size with fewer stages."
         )
-    width, blocks = given["width"] or width, (given["depth"],) * len(blocks) if given["depth"] else blocks
+    width = overrides["width"] or width
+    if overrides["depth"]:
+        blocks = (overrides["depth"],) * len(blocks)
     shape = {"family": ladder.lower(), key: step, "width": width, "stages": blocks}
     if ladder == "ConvNeXt":
         return shape
     head_width = 32 if size.isupper() else 16
-    return shape | {"heads": given["heads"] or max(d for d in divisors(width) if d <= max(1, width // head_width))}
+    most_heads = max(1, width // head_width)
+    return shape | {"heads": overrides["heads"] or max(heads for heads in divisors(width) if heads <= most_heads)}
 
 
 def is_later(name: str) -> bool:
     return bool(_NAME.fullmatch(name))
 
 
-def later_shape(name: str, image_size: int, given: Shape) -> tuple[str, Shape] | None:
-    """Return a model's canonical name and its shape under some `given` settings, if it is of these families."""
+def later_shape(name: str, image_size: int, overrides: Shape) -> tuple[str, Shape] | None:
+    """Return a model's canonical name and its shape under some `overrides`, if it is of these families."""
     if not (match := _NAME.fullmatch(name)):
         return None
-    ladder, size = _LADDERS[match["ladder"].lower()], match["size"]
-    size = size.upper() if len(size) == 1 else size.lower()
-    step = given["stem_stride" if ladder == "ConvNeXt" else "patch_size"] or int(match["patch"] or 0)
+    ladder = _LADDERS[match["ladder"].lower()]
+    size = match["size"].upper() if len(match["size"]) == 1 else match["size"].lower()
+    step = overrides["stem_stride" if ladder == "ConvNeXt" else "patch_size"] or int(match["patch"] or 0)
     if ladder != "Mixer":
-        return f"{ladder}-{size}", _staged(ladder, size, image_size, step, given)
+        return f"{ladder}-{size}", _staged(ladder, size, image_size, step, overrides)
     if size not in _MIXERS:
         return None
-    step = step or (16 if size.isupper() else step_for_grid(image_size, 4 if size == "nano" else 8))
-    name = f"Mixer-{size}" + f"/{step}" * size.isupper()
+    if size.isupper():
+        step = step or 16
+        name = f"Mixer-{size}/{step}"
+    else:
+        step = step or step_for_grid(image_size, 4 if size == "nano" else 8)
+        name = f"Mixer-{size}"
     check_step("patch_size", step, name, image_size)
-    width, depth = given["width"] or _MIXERS[size][0], given["depth"] or _MIXERS[size][1]
+    width, depth = _MIXERS[size]
+    width = overrides["width"] or width
+    depth = overrides["depth"] or depth
     shape = {"family": "mixer", "patch_size": step, "width": width, "depth": depth}
-    return name, shape | {"mlp_size": given["mlp_size"] or 4 * width}
+    return name, shape | {"mlp_size": overrides["mlp_size"] or 4 * width}

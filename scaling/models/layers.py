@@ -13,20 +13,20 @@ from scaling.errors import InputError, listed, shown
 from scaling.models.build import head_name
 from scaling.models.from_transformers import TransformersClassifier
 
+# The start of a parameter's name in a transformers model, up to the number of its block.
 _BLOCK = re.compile(r"^.*?\.(?:layers?|blocks?)\.\d+\.(?:blocks\.\d+\.)?")
 
 
-def _parts(module: nn.Module, prefix: str = "") -> list[list[str]]:
+def _child_layers(module: nn.Module, prefix: str = "") -> list[list[str]]:
     """Take each child for a layer, looking inside those that only hold others."""
-    found = [own] if (own := [prefix + name for name, _ in module.named_parameters(recurse=False)]) else []
+    layers = [[prefix + name for name, _ in module.named_parameters(recurse=False)]]
     for name, child in module.named_children():
-        holds = isinstance(child, nn.ModuleList | nn.ModuleDict) or (isinstance(child, nn.Sequential) and not prefix)
-        found += (
-            _parts(child, f"{prefix}{name}.")
-            if holds
-            else [[f"{prefix}{name}.{n}" for n, _ in child.named_parameters()]]
-        )
-    return found
+        is_top_sequence = isinstance(child, nn.Sequential) and not prefix
+        if isinstance(child, nn.ModuleList | nn.ModuleDict) or is_top_sequence:
+            layers += _child_layers(child, f"{prefix}{name}.")
+        else:
+            layers.append([f"{prefix}{name}.{parameter}" for parameter, _ in child.named_parameters()])
+    return layers
 
 
 def layers_of(network: Any) -> list[list[str]]:
@@ -35,46 +35,50 @@ def layers_of(network: Any) -> list[list[str]]:
     prefix = f"{head_name(network)}."
     head = [name for name in names if name.startswith(prefix)]
     if hasattr(network, "group_matcher"):
-        places, grouped = (
-            group_parameters(network, network.group_matcher(coarse=False), reverse=True),
-            defaultdict(list),
-        )
+        depth_of = group_parameters(network, network.group_matcher(coarse=False), reverse=True)
+        by_depth = defaultdict(list)
         for name in names:
             # Our 2-D position embeddings belong with the patch embedding.
-            grouped[0 if name.startswith("pos_drop.") else places[name]].append(name)
-        layers = [grouped[place] for place in sorted(grouped)]
+            by_depth[0 if name.startswith("pos_drop.") else depth_of[name]].append(name)
+        layers = [by_depth[depth] for depth in sorted(by_depth)]
     elif isinstance(network, TransformersClassifier):
-        layers = [list(own) for _, own in groupby(names, lambda name: _BLOCK.findall(name)[:1])]
+        layers = [list(block) for _, block in groupby(names, lambda name: _BLOCK.findall(name)[:1])]
     else:
-        layers = _parts(network)
+        layers = _child_layers(network)
     body = set(names) - set(head)
-    return [own for layer in layers if (own := [name for name in layer if name in body])] + [head]
+    body_layers = [[name for name in layer if name in body] for layer in layers]
+    return [layer for layer in body_layers if layer] + [head]
 
 
 def frozen_names(network: nn.Module, freeze: str) -> set[str]:
     """Return the parameters that `body`, a number of first layers, or some names or patterns stand for."""
     layers = layers_of(network)
     if freeze == "body" or freeze.isdecimal():
-        if (count := len(layers) - 1 if freeze == "body" else int(freeze)) >= len(layers):
+        count = len(layers) - 1 if freeze == "body" else int(freeze)
+        if count >= len(layers):
             raise InputError(
                 f"freeze {count} leaves nothing to train: the model has {len(layers) - 1} layers below its head."
             )
         return {name for layer in layers[:count] for name in layer}
-    names, found = [name for layer in layers for name in layer], set[str]()
+    names = [name for layer in layers for name in layer]
+    frozen: set[str] = set()
     for pattern in (part.strip() for part in freeze.split(",")):
-        if not (own := {name for name in names if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")}):
+        matching = {name for name in names if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")}
+        if not matching:
             parts = dict.fromkeys(name.partition(".")[0] for name in names)
             raise InputError(
                 f"freeze: the model has no {shown(pattern)}. Use body, a number of layers, {listed(parts)}."
             )
-        found |= own
-    if len(found) == len(names):
+        frozen |= matching
+    if len(frozen) == len(names):
         raise InputError(f"freeze {freeze} leaves nothing to train. Leave the head out of it.")
-    return found
+    return frozen
 
 
 def freeze_layers(network: nn.Module, freeze: str | None) -> None:
-    for name in frozen_names(network, freeze) if freeze else ():
+    if not freeze:
+        return
+    for name in frozen_names(network, freeze):
         network.get_parameter(name).requires_grad_(False)
 
 

@@ -19,6 +19,7 @@ _TRANSFORMERS = {
     "L": (1024, 24, 16, 4096),
     "H": (1280, 32, 16, 5120),
 }
+# The blocks in each stage, by the number of layers.
 _RESNETS = {"26": (2, 2, 2, 2), "50": (3, 4, 6, 3), "101": (3, 4, 23, 3), "152": (3, 8, 36, 3), "200": (3, 24, 36, 3)}
 
 # The ladders for 28-64 px. A transformer is (width, depth, heads), and a ResNet (stem width, blocks by stage).
@@ -34,9 +35,25 @@ _LADDERS = {"vit": "ViT", "bit": "BiT", "resnet": "BiT", "hybrid": "Hybrid"}
 
 MODEL_NAMES = (
     *(f"{ladder}-{size}" for ladder in ("ViT", "BiT", "Hybrid") for size in _SMALL_VITS),
-    *("ViT-Ti/16", "ViT-S/32", "ViT-S/16", "ViT-b/32", "ViT-B/32", "ViT-B/16", "ViT-L/32", "ViT-L/16", "ViT-H/14"),
-    *("ResNet50x1", "ResNet101x1", "ResNet152x1", "ResNet50x2", "ResNet152x2", "ResNet200x3"),
-    *("R50x1+ViT-B/32", "R50x1+ViT-B/16", "R50x1+ViT-L/32", "R50x1+ViT-L/16"),
+    "ViT-Ti/16",
+    "ViT-S/32",
+    "ViT-S/16",
+    "ViT-b/32",
+    "ViT-B/32",
+    "ViT-B/16",
+    "ViT-L/32",
+    "ViT-L/16",
+    "ViT-H/14",
+    "ResNet50x1",
+    "ResNet101x1",
+    "ResNet152x1",
+    "ResNet50x2",
+    "ResNet152x2",
+    "ResNet200x3",
+    "R50x1+ViT-B/32",
+    "R50x1+ViT-B/16",
+    "R50x1+ViT-L/32",
+    "R50x1+ViT-L/16",
     *LATER_NAMES,
 )
 
@@ -58,28 +75,28 @@ def _resnet(conv_width: int, conv_blocks: tuple[int, ...], small_stem: bool = Fa
 
 
 def _small(match: re.Match[str], image_size: int, patch_size: int | None) -> tuple[str, Shape]:
-    ladder, size = _LADDERS[match["ladder"].lower()], match["size"].lower()
+    ladder = _LADDERS[match["ladder"].lower()]
+    size = match["size"].lower()
     name = f"{ladder}-{size}"
     if ladder == "BiT":
         return name, {"family": "resnet", **_resnet(*_SMALL_RESNETS[size], small_stem=True)}
     grid = 4 if size == "nano" else 8
-    patch_size = patch_size or int(match["patch"] or 0)
-    patch_size = patch_size or step_for_grid(image_size, grid)
+    patch_size = patch_size or int(match["patch"] or 0) or step_for_grid(image_size, grid)
     if ladder == "ViT":
         return name, {"family": "vit", "patch_size": patch_size, **_transformer(*_SMALL_VITS[size])}
     if patch_size < 2:
         raise InputError(f"{name} halves the image in its stem, so patch_size cannot be 1. Use 2 or more.")
-    trunk, top = _SMALL_HYBRIDS[size]
+    trunk, transformer = _SMALL_HYBRIDS[size]
     return name, {
         "family": "hybrid",
         "patch_size": patch_size,
         **_resnet(*trunk, small_stem=True),
-        **_transformer(*top),
+        **_transformer(*transformer),
     }
 
 
 def _paper_vit(match: re.Match[str], patch_size: int | None) -> tuple[str, Shape]:
-    # Letter case is free, but for the one pair that it tells apart: only "ViT-b", so written, is the half-size model.
+    # Letter case does not matter, with one exception: exactly "ViT-b" is the half-size model.
     halved = (match["vit"], match["size"]) == ("ViT-", "b")
     size = "b" if halved else match["size"].capitalize()
     patch_size = patch_size or int(match["patch"] or (14 if size == "H" else 16))
@@ -94,6 +111,7 @@ def _paper_vit(match: re.Match[str], patch_size: int | None) -> tuple[str, Shape
         return f"R+{name}", {"family": "hybrid", **shape, **_resnet(64, ()), "patch_size": 2 * patch_size}
     blocks: tuple[int, ...] = _RESNETS[match["layers"]]
     if patch_size == 16:
+        # As in the paper, the last stage's blocks move into the third, which leaves a stride of 16.
         blocks = (*blocks[:2], sum(blocks[2:]))
     factor = int(match["factor"] or 1)
     return f"R{match['layers']}x{factor}+{name}", {"family": "hybrid", **shape, **_resnet(64 * factor, blocks)}
@@ -147,8 +165,9 @@ def _stem(name: str, shape: Shape, image_size: int, stride: int | None) -> Shape
 
 
 def _check_transformer(name: str, shape: Shape, image_size: int) -> None:
-    patch_size, width, heads = shape["patch_size"], shape["width"], shape["heads"]
-    check_step("patch_size", patch_size, name, image_size)
+    width = shape["width"]
+    heads = shape["heads"]
+    check_step("patch_size", shape["patch_size"], name, image_size)
     if shape.get("positions") in ("sincos", "relative") and width % 4:
         raise InputError(
             f"{shape['positions']} positions need a width that is a multiple of 4. Use {width + -width % 4}."
@@ -193,16 +212,18 @@ def resolve_model(
     `width` and `depth` are the transformer's. In a ResNet they are the stem's channels and the blocks per stage.
     """
     sizes = {"width": width, "depth": depth, "heads": heads, "mlp_size": mlp_size}
-    if later := later_shape(name.strip(), image_size, sizes | {"patch_size": patch_size, "stem_stride": stem_stride}):
-        if "stages" in later[1] and "heads" in later[1]:
-            _check_transformer(*later, image_size)
-        return later[0], Architecture(image_size=image_size, classes=classes, **later[1])
+    steps = {"patch_size": patch_size, "stem_stride": stem_stride}
+    if later := later_shape(name.strip(), image_size, sizes | steps):
+        name, shape = later
+        if shape["family"] == "swin":
+            _check_transformer(name, shape, image_size)
+        return name, Architecture(image_size=image_size, classes=classes, **shape)
     name, shape = _named(name.strip(), image_size, patch_size)
     shape |= _stem(name, shape, image_size, stem_stride)
     if shape["family"] == "resnet":
         shape = _resized_resnet(shape, width, depth)
     else:
-        given = {"width": width, "depth": depth, "heads": heads, "mlp_size": mlp_size or 4 * (width or 0), "pool": pool}
-        shape |= {key: value for key, value in (given | {"positions": positions}).items() if value}
+        overrides = sizes | {"mlp_size": mlp_size or 4 * (width or 0), "pool": pool, "positions": positions}
+        shape |= {key: value for key, value in overrides.items() if value}
         _check_transformer(name, shape, image_size)
     return name, Architecture(image_size=image_size, classes=classes, pre_logits=pre_logits, **shape)

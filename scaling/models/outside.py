@@ -12,8 +12,14 @@ from scaling.models.vetting import record_network
 from scaling.study.run import Architecture
 
 # timm's modules that hold one of our families.
-_FAMILIES = {"vision_transformer": "vit", "deit": "vit", "vision_transformer_hybrid": "hybrid", "resnetv2": "resnet"}
-_FAMILIES |= {"swin_transformer": "swin", "mlp_mixer": "mixer"}
+_FAMILIES = {
+    "vision_transformer": "vit",
+    "deit": "vit",
+    "vision_transformer_hybrid": "hybrid",
+    "resnetv2": "resnet",
+    "swin_transformer": "swin",
+    "mlp_mixer": "mixer",
+}
 
 
 def timm_family(name: str) -> str:
@@ -35,10 +41,10 @@ def any_model(
     # What follows a dot names weights.
     name = spec.removeprefix("timm:").partition(".")[0]
     if not timm.is_model(name):
-        close = suggestion(name, timm.list_models())
-        raise InputError(
-            f"timm has no model {shown(name)}. {close if close.startswith('Did') else 'See timm.list_models().'}"
-        )
-    sized = bool(getattr(timm.models.get_pretrained_cfg(name), "fixed_input_size", False))
-    network = Architecture(family=timm_family(name), timm_name=name, takes_image_size=sized, **common)
+        way_out = suggestion(name, timm.list_models())
+        if not way_out.startswith("Did"):
+            way_out = "See timm.list_models()."
+        raise InputError(f"timm has no model {shown(name)}. {way_out}")
+    has_fixed_size = bool(getattr(timm.models.get_pretrained_cfg(name), "fixed_input_size", False))
+    network = Architecture(family=timm_family(name), timm_name=name, takes_image_size=has_fixed_size, **common)
     return f"timm:{name}", record_network(network)

@@ -39,8 +39,8 @@ class RelativeBias(nn.Module):
         steps = torch.arange(-self.REACH, self.REACH + 1.0)
         distances = torch.cartesian_prod(steps, steps).norm(dim=1)
         self.table = nn.Parameter(-torch.linspace(*self.SLOPES, heads)[:, None] * distances / self.GAIN)
-        places = torch.cartesian_prod(torch.arange(grid), torch.arange(grid))
-        rows, columns = ((places[:, None] - places).clamp(-self.REACH, self.REACH) + self.REACH).unbind(2)
+        cells = torch.cartesian_prod(torch.arange(grid), torch.arange(grid))
+        rows, columns = ((cells[:, None] - cells).clamp(-self.REACH, self.REACH) + self.REACH).unbind(2)
         self.register_buffer("entries", rows * len(steps) + columns, persistent=False)
         self.prefix_tokens = prefix_tokens
 
@@ -56,15 +56,18 @@ def _add_relative_bias(attention: Any, inputs: tuple[torch.Tensor], options: dic
 def replace_positions(vit: VisionTransformer, kind: str) -> None:
     """Swap a ViT's learned 1-D embedding for `none`, `sincos`, `learned_2d`, or `relative`, which has sincos too."""
     assert vit.pos_embed is not None
-    fixed, prefix, grid = torch.zeros_like(vit.pos_embed), vit.num_prefix_tokens, vit.patch_embed.grid_size[0]
+    fixed = torch.zeros_like(vit.pos_embed)
+    prefix = vit.num_prefix_tokens
+    grid = vit.patch_embed.grid_size[0]
     if kind in ("sincos", "relative"):
         fixed[0, prefix:] = build_sincos2d_pos_embed([grid, grid], vit.embed_dim, device=fixed.device)
     del vit.pos_embed
     vit.register_buffer("pos_embed", fixed, persistent=False)
-    for block in vit.blocks if kind == "relative" else ():
-        attention: Any = block.get_submodule("attn")
-        attention.relative_bias = RelativeBias(grid, attention.num_heads, prefix)
-        attention.register_forward_pre_hook(_add_relative_bias, with_kwargs=True)
+    if kind == "relative":
+        for block in vit.blocks:
+            attention: Any = block.get_submodule("attn")
+            attention.relative_bias = RelativeBias(grid, attention.num_heads, prefix)
+            attention.register_forward_pre_hook(_add_relative_bias, with_kwargs=True)
     if kind == "learned_2d":
         vit.pos_drop = nn.Sequential(GridPositions(grid, vit.embed_dim, prefix), vit.pos_drop)  # type: ignore[assignment]
 
@@ -77,6 +80,7 @@ def resize_grid(grid: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
 
 def resize_positions(table: torch.Tensor, tokens: int, prefix_tokens: int) -> torch.Tensor:
     """Resize [1, positions, width] to `tokens` positions, leaving the class token's as it is."""
-    old, new = (round((count - prefix_tokens) ** 0.5) for count in (table.shape[1], tokens))
-    grid = resize_grid(table[0, prefix_tokens:].reshape(old, old, -1), new, new)
+    old_side = round((table.shape[1] - prefix_tokens) ** 0.5)
+    new_side = round((tokens - prefix_tokens) ** 0.5)
+    grid = resize_grid(table[0, prefix_tokens:].reshape(old_side, old_side, -1), new_side, new_side)
     return torch.cat([table[:, :prefix_tokens], grid.flatten(0, 1)[None]], dim=1)

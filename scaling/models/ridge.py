@@ -2,6 +2,7 @@
 
 import numpy as np
 
+# Fixed, so that the probe needs no tuning and scores every model alike.
 PENALTY = 1024.0
 # A large constant feature, so that the penalty hardly touches the bias.
 _BIAS_FEATURE = 100.0
@@ -18,11 +19,12 @@ def ridge(inputs: np.ndarray, targets: np.ndarray, penalty: float = PENALTY) -> 
 def ridge_classifier(features: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
     """Return weights [width, classes] and a bias, fitted on standardised features [images, width] and padded labels."""
     features = features.astype(np.float64)
-    mean, deviation = features.mean(axis=0), features.std(axis=0) + 1e-5
+    mean = features.mean(axis=0)
+    deviation = features.std(axis=0) + 1e-5
+    inputs = np.hstack([(features - mean) / deviation, np.full((len(features), 1), _BIAS_FEATURE)])
+    # An extra first column takes the padding label, -1, and is dropped.
     targets = np.full((len(features), classes + 1), -1.0)
     np.put_along_axis(targets, labels + 1, 1.0, axis=1)
-    fitted = ridge(
-        np.hstack([(features - mean) / deviation, np.full((len(features), 1), _BIAS_FEATURE)]), targets[:, 1:]
-    )
+    fitted = ridge(inputs, targets[:, 1:])
     weights = fitted[:-1] / deviation[:, None]
     return weights, _BIAS_FEATURE * fitted[-1] - mean @ weights

@@ -76,9 +76,9 @@ class Trained:
 
 def is_trained(model: str) -> bool:
     """Tell a trained model from the name of an architecture."""
-    return model.startswith(("timm:", "hf:")) or any(
-        (run_folder(model) / name).is_file() for name in (CONFIG, EXPORTED)
-    )
+    if model.startswith(("timm:", "hf:")):
+        return True
+    return any((run_folder(model) / name).is_file() for name in (CONFIG, EXPORTED))
 
 
 def _fingerprint(weights: Weights) -> str:
@@ -105,18 +105,21 @@ def _from_timm(name: str) -> tuple[Architecture, Weights, tuple[str, ...]]:
     if not timm.is_model(name):
         raise InputError("timm has no such model. `timm.list_models(pretrained=True)` lists those that it has.")
     try:
-        known = timm.models.get_pretrained_cfg(name)
+        published = timm.models.get_pretrained_cfg(name)
     except RuntimeError:
         tags = timm.list_pretrained(f"{name.partition('.')[0]}.*")
         raise InputError(f"timm has no such weights. {suggestion(name, tags[:20])}") from None
-    if not known or not known.has_weights:
+    if not published or not published.has_weights:
         raise InputError("timm has no weights for it. Set pretrained to false, or choose another model.")
-    source = {}
-    if known.hf_hub_id and not known.hf_hub_filename:
-        source = {"file": str(hub_file(known.hf_hub_id.partition("@")[0], "model.safetensors")), "custom_load": False}
+    overlay = {}
+    if published.hf_hub_id and not published.hf_hub_filename:
+        overlay = {
+            "file": str(hub_file(published.hf_hub_id.partition("@")[0], "model.safetensors")),
+            "custom_load": False,
+        }
     try:
         with torch.random.fork_rng([]):
-            network: Any = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source)
+            network: Any = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
     except Exception as error:  # A failed download can be any of the hub client's errors.
         raise InputError(
             f"its weights could not be loaded ({str(error).strip().splitlines()[0]}). Download them again, or copy "
@@ -151,6 +154,7 @@ def _weights_in(path: Path, way_out: str) -> Weights:
 def _from_export(folder: Path) -> Trained:
     config = read_record(folder / EXPORTED) or {}
     try:
+        # The first exports had the architecture's keys at the top level.
         shape = Architecture.model_validate(config.get("network", config))
     except ValueError:
         raise InputError(
@@ -179,7 +183,7 @@ def backbone_of(run: Run) -> nn.Module:
 
 
 def has_one_size(shape: Architecture) -> bool:
-    """Tell a network whose weights fit only the image size that it was trained at, or may."""
+    """Tell whether a network's weights may fit only the image size that it was trained at."""
     if shape.timm_name and not shape.patch_size:
         return bool(getattr(timm.models.get_pretrained_cfg(shape.timm_name), "fixed_input_size", False))
     return bool(shape.factory or shape.takes_image_size or shape.family in ("swin", "mixer"))
@@ -235,21 +239,23 @@ def model_specs(model: ModelSpec) -> list[str]:
     if not is_study(model):
         return [str(model)]
     study = Study(model)
-    if not (found := sorted(map(str, with_weights(study, usable_runs(study))))):
+    folders = sorted(map(str, with_weights(study, usable_runs(study))))
+    if not folders:
         raise InputError(f"{shown(str(model))} has no finished run with weights. Run its sweep first.")
-    return found
+    return folders
 
 
 def adapt_weights(network: nn.Module, body: Weights) -> None:
     """Load pre-trained weights under a new head, resizing the position grid to the network's resolution."""
-    wanted, body = network.state_dict(), dict(body)
+    expected = network.state_dict()
+    body = dict(body)
     for name, weight in body.items():
         if name == "pos_embed" and isinstance(network, VisionTransformer):
             prefix = 0 if network.no_embed_class else network.num_prefix_tokens
-            body[name] = resize_positions(weight, wanted[name].shape[1], prefix)
+            body[name] = resize_positions(weight, expected[name].shape[1], prefix)
         elif name.startswith("pos_drop."):
-            body[name] = resize_grid(weight, *wanted[name].shape[:2])
-    for name in (name for name, weight in body.items() if name in wanted and weight.shape != wanted[name].shape):
-        raise InputError(f"the trained model's {name} fits only its own image size. Remove image_size.")
+            body[name] = resize_grid(weight, *expected[name].shape[:2])
+        if name in expected and body[name].shape != expected[name].shape:
+            raise InputError(f"the trained model's {name} fits only its own image size. Remove image_size.")
     if unused := network.load_state_dict(body, strict=False).unexpected_keys:
         warnings.warn(f"weights left unloaded: {listed(unused, 'and')}.", ScalingWarning, stacklevel=2)

@@ -24,6 +24,7 @@ from scaling.models.vetting import copy_folder, require_trusted_code
 from scaling.study.code import Code
 from scaling.study.trust import record_as_planned, vouching_for
 
+# Every run's record holds a copy of the code.
 MAX_CODE_BYTES = 2_000_000
 _OUR_FOLDER = Path(__file__).parents[1]
 # Each copy's modules, which are in sys.modules only while it is being called, and where its files came from.
@@ -37,9 +38,10 @@ def is_code(spec: str) -> bool:
 
 def _files_of(root: Path, module: str) -> list[Path]:
     """Return a module's file, after those of the packages that it is in, as far as they lie under `root`."""
-    stems = [root.joinpath(*module.split(".")[: end + 1]) for end in range(module.count(".") + 1)]
-    found = (path for stem in stems for path in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")))
-    return [path for path in found if path.is_file() and not path.is_relative_to(_OUR_FOLDER)]
+    parts = module.split(".")
+    stems = [root.joinpath(*parts[: end + 1]) for end in range(len(parts))]
+    candidates = (path for stem in stems for path in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")))
+    return [path for path in candidates if path.is_file() and not path.is_relative_to(_OUR_FOLDER)]
 
 
 def _imports(tree: ast.AST, package: tuple[str, ...]) -> Iterator[str]:
@@ -47,36 +49,42 @@ def _imports(tree: ast.AST, package: tuple[str, ...]) -> Iterator[str]:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            base = [*(package[: len(package) - node.level + 1] if node.level else ()), *filter(None, [node.module])]
+            base = list(package[: len(package) - node.level + 1]) if node.level else []
+            if node.module:
+                base.append(node.module)
             yield from (".".join([*base, alias.name]) for alias in node.names)
 
 
 def _sources(root: Path, module: str) -> tuple[tuple[str, str], ...]:
-    found: dict[str, str] = {}
-    waiting, size = _files_of(root, module), 0
+    """Return the path and the text of a module, and of every file under `root` that it imports."""
+    sources: dict[str, str] = {}
+    waiting = _files_of(root, module)
+    size = 0
     for path in waiting:
-        if (name := path.relative_to(root).as_posix()) in found:
+        name = path.relative_to(root).as_posix()
+        if name in sources:
             continue
-        if (size := size + path.stat().st_size) > MAX_CODE_BYTES:
+        size += path.stat().st_size
+        if size > MAX_CODE_BYTES:
             raise InputError(f"{path} takes the code past {MAX_CODE_BYTES // 10**6} MB. Install it as a package.")
         try:
-            found[name] = importlib.util.decode_source(path.read_bytes())
-            tree = ast.parse(found[name])
+            sources[name] = importlib.util.decode_source(path.read_bytes())
+            tree = ast.parse(sources[name])
         except SyntaxError as error:
             line = f": `{error.text.strip()}`" if error.text else ""
             raise InputError(f"{path}, line {error.lineno}{line}: SyntaxError: {error.msg}. Correct it.") from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} cannot be read as Python ({error}). Save it as UTF-8.") from None
-        waiting += [
-            file for other in _imports(tree, path.relative_to(root).parts[:-1]) for file in _files_of(root, other)
-        ]
-    return tuple(sorted(found.items()))
+        for imported in _imports(tree, path.relative_to(root).parts[:-1]):
+            waiting += _files_of(root, imported)
+    return tuple(sorted(sources.items()))
 
 
 def _locate(where: str) -> tuple[Path | None, str]:
     """Return the folder that a user's module is imported from, or None for an installed one, and its dotted name."""
     if where.endswith(".py"):
-        if not (path := Path(where).expanduser().resolve()).is_file():
+        path = Path(where).expanduser().resolve()
+        if not path.is_file():
             raise InputError(f"there is no file {path}. A relative path starts at the working directory.")
         if "." in path.stem:
             raise InputError(f"Python cannot import a file with the name {path.name}. Take out its first dot.")
@@ -105,8 +113,9 @@ def find_code(spec: str) -> Code:
     root, module = _locate(where)
     if root is None:
         code = Code(module=module, name=name)
-        with vouching_for([code.digest]), running(code) as found:
-            source = Path(inspect.getsourcefile(inspect.unwrap(getattr(found, "network", found))) or "").read_bytes()
+        with vouching_for([code.digest]), running(code) as definition:
+            factory = inspect.unwrap(getattr(definition, "network", definition))
+            source = Path(inspect.getsourcefile(factory) or "").read_bytes()
         code = Code(module=module, name=name, version=hashlib.sha256(source).hexdigest()[:12])
     else:
         code = Code(module=module, name=name, files=_sources(root, module))
@@ -125,11 +134,15 @@ def own_lines(*codes: Code | None) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:400].rstrip('.')}"
         for frame in reversed(traceback.extract_tb(error.__traceback__)):
-            for code in (code for code in codes if code and Path(frame.filename).is_relative_to(copy_folder(code))):
-                path = _origins.get(code.id, Path()) / Path(frame.filename).relative_to(copy_folder(code))
-                lost = isinstance(error, FileNotFoundError | ImportError)
-                way_out = " It runs from a copy of its .py files, so give other files by their whole paths." * lost
-                raise InputError(f"{path}, line {frame.lineno}: `{frame.line}`: {cause}.{way_out}") from None
+            file = Path(frame.filename)
+            for code in codes:
+                if not code or not file.is_relative_to(copy_folder(code)):
+                    continue
+                path = _origins.get(code.id, Path()) / file.relative_to(copy_folder(code))
+                message = f"{path}, line {frame.lineno}: `{frame.line}`: {cause}."
+                if isinstance(error, FileNotFoundError | ImportError):
+                    message += " It runs from a copy of its .py files, so give other files by their whole paths."
+                raise InputError(message) from None
         raise InputError(f"{cause}.") from None
 
 
@@ -138,29 +151,29 @@ def running(code: Code) -> Iterator[Any]:
     """Yield the function or class, with its own modules importable for the block. No stored code runs but here."""
     require_trusted_code(code)
     folder = copy_folder(code)
-    own = _modules.setdefault(folder.name, {})
-    tops = {Path(path).parts[0].removesuffix(".py") for path, _ in code.files}
+    code_modules = _modules.setdefault(folder.name, {})
+    top_names = {Path(path).parts[0].removesuffix(".py") for path, _ in code.files}
 
     def take_out() -> dict[str, ModuleType]:
-        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in top_names}
 
     code.write(folder)
     # Two versions of a file may be in one sweep, and the user may have imported a third.
-    hidden = take_out()
-    sys.modules.update(own)
+    shadowed = take_out()
+    sys.modules.update(code_modules)
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     try:
         with own_lines(code):
             module = importlib.import_module(code.module)
-            named = getattr(module, code.name, None)
-            if not (callable(named) or isinstance(named, Family)):
+            definition = getattr(module, code.name, None)
+            if not (callable(definition) or isinstance(definition, Family)):
                 known = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == code.module]
                 way_out = suggestion(code.name, known[:40]) if known else "Define it there."
                 raise InputError(f"{code.module} has no function or class {shown(code.name)}. {way_out}")
-            yield named
+            yield definition
     finally:
         sys.path.remove(str(folder))
-        own.update(take_out())
+        code_modules.update(take_out())
         # Left in where the name is free, since torch.compile looks a function's module up there.
-        sys.modules.update(own | hidden)
+        sys.modules.update(code_modules | shadowed)

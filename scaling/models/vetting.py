@@ -20,11 +20,18 @@ _WAY_OUT = (
 )
 # With these, timm.create_model and the configs of transformers load files, or fetch code or weights.
 _LOADING_KEYS = {
-    *("pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path", "cache_dir"),
-    *("auto_map", "backbone", "use_pretrained_backbone", "quantization_config"),
+    "pretrained",
+    "pretrained_cfg",
+    "pretrained_cfg_overlay",
+    "checkpoint_path",
+    "cache_dir",
+    "auto_map",
+    "backbone",
+    "use_pretrained_backbone",
+    "quantization_config",
 }
 # A path, an address, or a name on the hub.
-_PLACE = re.compile(r"[/\\:]")
+_LOCATION = re.compile(r"[/\\:]")
 
 
 def copy_folder(code: Code) -> Path:
@@ -45,7 +52,7 @@ def _ran_here_before_records(code: Code) -> bool:
     except (OSError, ValueError, SyntaxError):
         return False
     # The copy does not say what was called, which must not be something that the file only imports.
-    return any(isinstance(each, ast.FunctionDef | ast.ClassDef) and each.name == code.name for each in definitions)
+    return any(isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == code.name for node in definitions)
 
 
 def require_trusted_code(code: Code) -> None:
@@ -59,10 +66,10 @@ def require_trusted_code(code: Code) -> None:
         # Written anew, since the copy that lies in a study need not be what its run.json holds.
         code.write(copy_folder(code))
         files = listed((copy_folder(code) / path for path, _ in code.files), "and")
-        what = f"Read {harmless(files)}."
+        where_to_read = f"Read {harmless(files)}."
     else:
-        what = "That is an installed module's. Read `factory` in its run.json or config.json."
-    raise InputError(f"it would run {called}, code that was not planned on this machine. {what} {_WAY_OUT}")
+        where_to_read = "That is an installed module's. Read `factory` in its run.json or config.json."
+    raise InputError(f"it would run {called}, code that was not planned on this machine. {where_to_read} {_WAY_OUT}")
 
 
 def _entries(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
@@ -89,8 +96,8 @@ def _reaching_out(shape: Architecture) -> str | None:
     for key, value in _arguments(shape):
         # The parts of a transformers config note where they came from, and nothing is loaded from there.
         is_text = isinstance(value, str) and key != "_name_or_path"
-        is_place = is_text and (shape.factory or _PLACE.search(value))
-        if value and (key in _LOADING_KEYS or is_place):
+        is_location = is_text and (shape.factory or _LOCATION.search(value))
+        if value and (key in _LOADING_KEYS or is_location):
             return f"{shown(key)}: {shown(value)}"
     return None
 

@@ -10,50 +10,57 @@ from scaling.models.ridge import ridge_classifier
 from scaling.train.features import Extractor
 
 SHOTS = (1, 5, 10, 25)
+# Each seed draws one support set, and scores are their mean.
 SEEDS = (0, 1, 2)
+# Images are taken this many at a time, which bounds the memory for a large split.
 _CHUNK = 16_384
 
 
 def support_set(source: Source, shots: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the first `shots` training images of each class in a seeded shuffle, and each one's place in its class.
+    """Return the first `shots` training images of each class in a seeded shuffle, and each one's rank in its class.
 
     It depends on the data and the seed alone, so every model gets the same images, and fewer shots are a part of it.
     """
-    train, counts = source.train, np.zeros(len(source.classes), np.int64)
-    indices, places = [], []
+    train = source.train
+    counts = np.zeros(len(source.classes), np.int64)
+    indices = []
+    ranks = []
     for start in range(0, len(train), _CHUNK):
         shuffled = permute(np.arange(start, min(start + _CHUNK, len(train))), len(train), key("support", seed))
         labels = train.labels(shuffled)[:, 0]
-        for index, label in zip(shuffled[counts[labels] < shots], labels[counts[labels] < shots], strict=True):
+        is_needed = counts[labels] < shots
+        for index, label in zip(shuffled[is_needed], labels[is_needed], strict=True):
             if counts[label] < shots:
                 indices.append(index)
-                places.append(counts[label])
+                ranks.append(counts[label])
                 counts[label] += 1
         if counts.min() == shots:
             break
-    return np.array(indices), np.array(places)
+    return np.array(indices), np.array(ranks)
 
 
 def probe_predictions(support: np.ndarray, labels: np.ndarray, queries: np.ndarray, classes: int) -> np.ndarray:
     """Return a class for each query, from features [images, width] and the support images' padded labels."""
     weights, bias = ridge_classifier(support, labels, classes)
-    lots = (queries[start : start + _CHUNK] for start in range(0, len(queries), _CHUNK))
-    return np.concatenate([(lot @ weights + bias).argmax(axis=1) for lot in lots])
+    chunks = (queries[start : start + _CHUNK] for start in range(0, len(queries), _CHUNK))
+    return np.concatenate([(chunk @ weights + bias).argmax(axis=1) for chunk in chunks])
 
 
 def fewshot_accuracies(
     extractor: Extractor, source: Source, shots: Sequence[int] = SHOTS, max_test_images: int | None = None
 ) -> dict[int, list[float]]:
     """Return the test accuracy for each number of shots and each seed."""
-    train, asked = source.train, capped_indices(source.test, max_test_images)
-    queries = extractor.features(source.test, asked, f"{source.fingerprint} test").values
-    truth = source.test.labels(asked)
+    train = source.train
+    test_indices = capped_indices(source.test, max_test_images)
+    queries = extractor.features(source.test, test_indices, f"{source.fingerprint} test").values
+    truth = source.test.labels(test_indices)
     accuracies: dict[int, list[float]] = {count: [] for count in shots}
     for seed in SEEDS:
-        indices, places = support_set(source, max(shots), seed)
+        indices, ranks = support_set(source, max(shots), seed)
         support = extractor.features(train, indices, f"{source.fingerprint} train").values
         labels = train.labels(indices)
         for count in shots:
-            guesses = probe_predictions(support[places < count], labels[places < count], queries, len(source.classes))
-            accuracies[count].append(float((truth == guesses[:, None]).any(axis=1).mean()))
+            in_support = ranks < count
+            predictions = probe_predictions(support[in_support], labels[in_support], queries, len(source.classes))
+            accuracies[count].append(float((truth == predictions[:, None]).any(axis=1).mean()))
     return accuracies

@@ -9,14 +9,18 @@ from scaling.study.config import check_key
 from scaling.study.units import parse_budget
 from scaling.transfer.tasks import Task
 
-_RATES, _LARGE_TASK_RATES = (0.001, 0.003, 0.01, 0.03), (0.003, 0.01, 0.03, 0.06)
+# The learning rates of the paper's Table 4. Its largest task, ImageNet, has higher ones.
+_RATES = (0.001, 0.003, 0.01, 0.03)
+_LARGE_TASK_RATES = (0.003, 0.01, 0.03, 0.06)
+# The paper uses one setting for all of VTAB's tasks.
 _VTAB = {"budget": "2500 steps", "lr": 0.01}
-_FIXED = ("data", "model", "recipe", "refit", "max_test_images", "transfer")
+_SET_BY_PROTOCOL = ("data", "model", "recipe", "refit", "max_test_images", "transfer")
 
 
 def finetune_size(trained: Trained) -> int:
     """Return the paper's 384 px for a 224 px model, and as much more for a smaller one, in whole patches."""
-    size, shape = trained.architecture.image_size, trained.architecture
+    shape = trained.architecture
+    size = shape.image_size
     if has_one_size(shape):
         return size
     patch = shape.patch_size or shape.stem_stride or 1
@@ -26,29 +30,36 @@ def finetune_size(trained: Trained) -> int:
 def _table4(task: Task) -> dict[str, Any]:
     """Table 4 names five data sets. Their sizes give its steps and rates, and extend them to any other."""
     images = len(task.source.splits["train"])
-    steps = 500 if images < 20_000 else 10_000 if images < 500_000 else 20_000
-    return {"budget": f"{steps} steps", "lr": list(_LARGE_TASK_RATES if steps == 20_000 else _RATES)}
+    if images < 20_000:
+        return {"budget": "500 steps", "lr": list(_RATES)}
+    if images < 500_000:
+        return {"budget": "10000 steps", "lr": list(_RATES)}
+    return {"budget": "20000 steps", "lr": list(_LARGE_TASK_RATES)}
 
 
 def finetune_settings(trained: Trained, task: Task, protocol: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings for one model and task. A list among them is to be chosen from on held-out data."""
     for name in overrides:
         check_key(name)
-        if name in _FIXED:
+        if name in _SET_BY_PROTOCOL:
             raise InputError(f"{name} is decided by the {protocol} protocol. Remove it from --set.")
     settings: dict[str, Any] = {
         "data": task.data,
         "model": trained.spec,
         "recipe": "finetune",
         "augmentation": task.augmentation,
+        "image_size": finetune_size(trained),
     }
-    settings |= {"image_size": finetune_size(trained)} | (_VTAB if protocol == "vtab" else _table4(task))
     if protocol == "vtab":
-        settings |= {"subset": min(800, len(task.source.train)), "max_val_images": 200}
+        # VTAB-1k trains on 800 images and validates on 200.
+        settings |= _VTAB | {"subset": min(800, len(task.source.train)), "max_val_images": 200}
+    else:
+        settings |= _table4(task)
     return settings | dict(overrides)
 
 
 def with_warmup(settings: dict[str, Any]) -> dict[str, Any]:
     """Warm up for the paper's 500 steps, or for a fifth of a shorter run: 100 of its 500."""
     budget = parse_budget(str(settings["budget"]))
-    return {"warmup_steps": min(500, int(budget.amount) // 5) if budget.unit == "steps" else 100} | settings
+    warmup_steps = min(500, int(budget.amount) // 5) if budget.unit == "steps" else 100
+    return {"warmup_steps": warmup_steps} | settings

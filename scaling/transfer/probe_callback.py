@@ -22,19 +22,20 @@ class FewShotProbe(pl.Callback):
     """
 
     def __init__(self, tasks: str | Iterable[str] | list[Task]) -> None:
-        given = list(tasks) if isinstance(tasks, Iterable) and not isinstance(tasks, str) else [tasks]
-        are_tasks = given and all(isinstance(task, str | os.PathLike | Task) for task in given)
+        requested = list(tasks) if isinstance(tasks, Iterable) and not isinstance(tasks, str) else [tasks]
+        are_tasks = requested and all(isinstance(task, str | os.PathLike | Task) for task in requested)
         require(are_tasks, "a FewShotProbe's tasks", tasks, "names or paths of data, or 'suite'")
-        opened = [task for task in given if isinstance(task, Task)]
-        self.tasks = opened + expand_tasks(str(task) for task in given if not isinstance(task, Task))
+        opened = [task for task in requested if isinstance(task, Task)]
+        self.tasks = opened + expand_tasks(str(task) for task in requested if not isinstance(task, Task))
 
     def history_columns(self, module: Any) -> Row:
-        run, was_training = module.run, module.network.training
+        run = module.run
+        was_training = module.network.training
         extractor = Extractor(module.network.eval, probe_framing(run.architecture, run), module.device)
         columns = {
-            task.column(run, "fewshot", count): mean(seeds)
+            task.column(run, "fewshot", shots): mean(accuracies)
             for task in self.tasks
-            for count, seeds in fewshot_accuracies(extractor, task.source).items()
+            for shots, accuracies in fewshot_accuracies(extractor, task.source).items()
         }
         module.network.train(was_training)
         return columns

@@ -82,15 +82,16 @@ def keep_scores(trained: Trained, task: Task, scores: list[Score], overrides: Ma
 
 def has_scores(run_dir: Path, run: Run, task: Task, protocol: str) -> bool:
     """Tell whether a run has all of a protocol's usual scores on a task, from the whole test split as it is now."""
-    kept = recorded_scores(run_dir, *_record_of(task, protocol, task.test_images(None)))
-    return all(task.column(run, protocol, shots) in kept for shots in (SHOTS if protocol == "fewshot" else [None]))
+    name, basis = _record_of(task, protocol, task.test_images(None))
+    recorded = recorded_scores(run_dir, name, basis)
+    shot_counts = SHOTS if protocol == "fewshot" else [None]
+    return all(task.column(run, protocol, shots) in recorded for shots in shot_counts)
 
 
 def probe_framing(shape: Architecture, run: Run | None) -> Framing:
     """Resize to a square and take the central 224 of 256, unless the model never saw a cropped image."""
-    return Framing(
-        shape.image_size, evaluation_framing(run).keep if run else CENTRAL_SHARE, squash=True, bicubic=shape.bicubic
-    )
+    keep = evaluation_framing(run).keep if run else CENTRAL_SHARE
+    return Framing(shape.image_size, keep, squash=True, bicubic=shape.bicubic)
 
 
 def probe(
@@ -104,17 +105,29 @@ def probe(
     """Score a model's frozen features on some tasks."""
     device = default_device()
     fast_layers = fast_layers and not trained.architecture.factory
-    network = (speed_up(trained.network()) if fast_layers else trained.network()).to(device)
-    framing, found = probe_framing(trained.architecture, trained.run), []
+    network = trained.network()
+    if fast_layers:
+        speed_up(network)
+    network.to(device)
+    framing = probe_framing(trained.architecture, trained.run)
     name = features_name(trained.fingerprint, trained.architecture, fast_layers)
+    all_scores = []
     for task in tasks:
         loaders = Resources().loaders(wanted=device.type == "cuda" and task.source.encoded)
         extractor = Extractor(network.eval, framing, device, name, loaders)
-        tested = task.test_images(max_test_images)
+        test_images = task.test_images(max_test_images)
         scores = [
-            score_of(trained, task, "fewshot", count, accuracy=mean(seeds), std=stdev(seeds), test_images=tested)
-            for count, seeds in fewshot_accuracies(extractor, task.source, shots, max_test_images).items()
+            score_of(
+                trained,
+                task,
+                "fewshot",
+                count,
+                accuracy=mean(accuracies),
+                std=stdev(accuracies),
+                test_images=test_images,
+            )
+            for count, accuracies in fewshot_accuracies(extractor, task.source, shots, max_test_images).items()
         ]
         keep_scores(trained, task, scores)
-        found += scores
-    return found
+        all_scores += scores
+    return all_scores

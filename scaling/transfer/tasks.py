@@ -15,10 +15,8 @@ from scaling.study.tasks import SUITE, vtab_tasks
 
 PROTOCOLS = ("fewshot", "vtab", "finetune")
 # Flips and crops are off where they would change the label.
-_SUITE_AUGMENTATION = dict.fromkeys(SUITE, "flip") | dict.fromkeys(
-    ("digits", "shapes-location", "shapes-orientation"), "none"
-)
-# BiT's protocol mirrors SVHN's house numbers too.
+_UNAUGMENTED_TASKS = ("digits", "shapes-location", "shapes-orientation")
+# Mirrored writing is no longer writing, although BiT's protocol does mirror SVHN's house numbers.
 _VTAB_WRITING = ("svhn",)
 
 
@@ -46,17 +44,19 @@ class Task:
             rules = vtab_tasks()[self.name]
             mirror = rules["bit_random_flip"] == "true" and self.name not in _VTAB_WRITING
             return with_mirror("mild_crop" if rules["bit_random_crop"] == "true" else "none", mirror)
-        return _SUITE_AUGMENTATION.get(self.data, "auto")
+        if self.data in _UNAUGMENTED_TASKS:
+            return "none"
+        return "flip" if self.data in SUITE else "auto"
 
     def test_images(self, cap: int | None) -> int:
         return min(len(self.source.test), cap or len(self.source.test))
 
     def column(self, run: Run | None, protocol: str, shots: int | None = None) -> str:
         """Return a score's place in the results table. Only VTAB's own tasks are called VTAB."""
-        ending = f"/{shots}shot" if shots else ""
         if self.was_trained_on_by(run):
-            return f"probe/{self.name}{ending or '/' + protocol}"
-        return f"{'transfer' if protocol == 'vtab' and not self.is_vtab else protocol}/{self.name}{ending}"
+            return f"probe/{self.name}/{shots}shot" if shots else f"probe/{self.name}/{protocol}"
+        prefix = "transfer" if protocol == "vtab" and not self.is_vtab else protocol
+        return f"{prefix}/{self.name}/{shots}shot" if shots else f"{prefix}/{self.name}"
 
     def was_trained_on_by(self, run: Run | None) -> bool:
         """Tell whether this is a run's own data, perhaps packed or in another size, so that a score is no transfer."""
@@ -66,12 +66,16 @@ class Task:
         return same_name or self.source.has_images_of(run.data_fingerprint)
 
 
-def expand_tasks(given: Iterable[str]) -> list[Task]:
+def expand_tasks(requested: Iterable[str]) -> list[Task]:
     """Return the tasks that some names stand for: `suite` for six, and a VTAB-1k folder for those in it."""
     names: list[str] = []
-    for name in map(str, given):
-        inside = [str(Path(name) / task) for task in vtab_tasks() if (Path(name) / task / "train800.txt").is_file()]
-        names += list(SUITE) if name == "suite" else inside or [name]
+    for name in map(str, requested):
+        if name == "suite":
+            names += SUITE
+            continue
+        folders = [Path(name) / task for task in vtab_tasks()]
+        vtab_folders = [str(folder) for folder in folders if (folder / "train800.txt").is_file()]
+        names += vtab_folders or [name]
     tasks = [Task(data) for data in dict.fromkeys(map(canonical_data, names))]
     seen: dict[str, Task] = {}
     for task in tasks:
@@ -82,9 +86,11 @@ def expand_tasks(given: Iterable[str]) -> list[Task]:
 
 def tasks_by_protocol(entries: Iterable[str]) -> dict[str, list[str]]:
     """Read a sweep's `transfer` key, in which `digits` asks for a probe and `vtab:PATH` names another protocol."""
-    wanted: dict[str, list[str]] = {}
+    tasks: dict[str, list[str]] = {}
     for entry in entries:
         protocol, _, task = entry.partition(":")
-        protocol, task = (protocol, task) if protocol in PROTOCOLS else ("fewshot", entry)
-        wanted.setdefault(protocol, []).append(task)
-    return wanted
+        if protocol in PROTOCOLS:
+            tasks.setdefault(protocol, []).append(task)
+        else:
+            tasks.setdefault("fewshot", []).append(entry)
+    return tasks
