@@ -13,6 +13,9 @@ from torch import nn
 from scaling.deploy.labelling import probabilities_of
 from scaling.errors import InputError
 
+# ONNX Runtime sums in another order than torch, so probabilities may differ by rounding, but by no more.
+_TOLERANCE = 1e-3
+
 
 class _FromBytes(nn.Module):
     def __init__(self, network: nn.Module, config: dict[str, Any]) -> None:
@@ -21,7 +24,8 @@ class _FromBytes(nn.Module):
         self.config = {key: config[key] for key in ("loss", "temperature")}
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return probabilities_of(self.network(pixels.permute(0, 3, 1, 2).float() * (2 / 255) - 1), self.config)
+        images = pixels.permute(0, 3, 1, 2).float() * (2 / 255) - 1
+        return probabilities_of(self.network(images), self.config)
 
 
 def require_onnx() -> None:
@@ -33,14 +37,19 @@ def write_onnx(network: nn.Module, config: dict[str, Any], path: Path) -> None:
     """Write a graph from uint8 `pixels` [batch, size, size, 3] to `probabilities`, and check it against the network."""
     import onnxruntime
 
-    size, module = config["preprocessing"]["size"], _FromBytes(network, config).eval()
+    size = config["preprocessing"]["size"]
+    module = _FromBytes(network, config).eval()
     pixels = torch.randint(256, (3, size, size, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
-            names: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["probabilities"]}
             program: Any = torch.onnx.export(
-                module, (pixels[:2],), dynamic_shapes=[{0: "batch"}], verbose=False, **names
+                module,
+                (pixels[:2],),
+                input_names=["pixels"],
+                output_names=["probabilities"],
+                dynamic_shapes=[{0: "batch"}],
+                verbose=False,
             )
         program.model.metadata_props.update({key: json.dumps(config[key]) for key in ("label_names", "preprocessing")})
         # The exporter notes the source file of every node, with its path on this machine.
@@ -48,14 +57,15 @@ def write_onnx(network: nn.Module, config: dict[str, Any], path: Path) -> None:
             node.metadata_props.clear()
         program.save(path)
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        found = torch.cat(
-            [torch.from_numpy(session.run(None, {"pixels": part.numpy()})[0]) for part in pixels.split(2)]
-        )
+        # Batches of two and of one, to check that the batch size is free.
+        outputs = [session.run(None, {"pixels": batch.numpy()})[0] for batch in pixels.split(2)]
+        onnx_probabilities = torch.cat([torch.from_numpy(output) for output in outputs])
     except OSError:
         raise
     except Exception as error:  # The exporter's and the runtime's errors share no base class.
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise InputError(f"this network cannot be written as ONNX ({cause}). Export it without --onnx.") from None
     with torch.no_grad():
-        if (gap := float((found - module(pixels)).abs().max())) > 1e-3:
-            raise InputError(f"as ONNX, this network's probabilities are off by {gap:.2g}. Export it without --onnx.")
+        gap = float((onnx_probabilities - module(pixels)).abs().max())
+    if gap > _TOLERANCE:
+        raise InputError(f"as ONNX, this network's probabilities are off by {gap:.2g}. Export it without --onnx.")

@@ -9,54 +9,71 @@ import torch
 from scaling.models.trained import Trained
 from scaling.study.run import Architecture
 
-_MIXERS = {512: "s", 768: "b", 1024: "l"}
+_MIXER_SIZE_BY_WIDTH = {512: "s", 768: "b", 1024: "l"}
+# As a share of the largest logit. timm's loader normalises the pixels in another order, which changes the rounding.
+_TOLERANCE = 1e-3
 
 
-def _candidate(shape: Architecture) -> tuple[str, dict[str, Any]] | None:
+def _timm_candidate(shape: Architecture) -> tuple[str, dict[str, Any]] | None:
     """Return a name of timm's, and the arguments that would make it this network."""
+    size = {"img_size": shape.image_size}
     if shape.timm_name:
-        size = {"img_size": shape.image_size} if shape.patch_size or shape.takes_image_size else {}
-        return shape.timm_name.partition(".")[0], size | json.loads(shape.model_args or "{}")
-    tokens = {"img_size": shape.image_size, "patch_size": shape.patch_size, "embed_dim": shape.width}
-    mlp_ratio = (shape.mlp_size + 0.5) / (shape.width or 1)
-    vit = {"depth": shape.depth, "num_heads": shape.heads, "mlp_ratio": mlp_ratio, "fc_norm": False}
-    swin = {"depths": shape.stages, "num_heads": [shape.heads * 2**at for at in range(len(shape.stages))]}
-    known: dict[str, tuple[str, dict[str, Any]]] = {
-        "vit": (
-            "vit_base_patch16_224",
-            tokens | vit | {"global_pool": shape.pool, "class_token": shape.pool == "token"},
-        ),
+        name = shape.timm_name.partition(".")[0]
+        arguments = json.loads(shape.model_args or "{}")
+        takes_size = shape.patch_size or shape.takes_image_size
+        return name, (size | arguments if takes_size else arguments)
+    if not shape.is_ours:
+        return None
+    embedding = size | {"patch_size": shape.patch_size, "embed_dim": shape.width}
+    if shape.family == "vit":
+        return "vit_base_patch16_224", embedding | {
+            "depth": shape.depth,
+            "num_heads": shape.heads,
+            # timm truncates width * ratio, which can fall one short in floating point.
+            "mlp_ratio": (shape.mlp_size + 0.5) / shape.width,
+            "fc_norm": False,
+            "global_pool": shape.pool,
+            "class_token": shape.pool == "token",
+        }
+    if shape.family == "mixer":
         # timm's Mixers take no other shape than their names'.
-        "mixer": (f"mixer_{_MIXERS.get(shape.width, 'b')}{shape.patch_size}_224", {"img_size": shape.image_size}),
-        "swin": ("swin_tiny_patch4_window7_224", tokens | swin),
-        "convnext": ("convnext_tiny", {"depths": shape.stages, "dims": [shape.width * 2**at for at in range(4)]}),
-    }
-    return known.get(shape.family) if shape.is_ours else None
+        return f"mixer_{_MIXER_SIZE_BY_WIDTH.get(shape.width, 'b')}{shape.patch_size}_224", size
+    if shape.family == "swin":
+        heads = [shape.heads * 2**stage for stage in range(len(shape.stages))]
+        return "swin_tiny_patch4_window7_224", embedding | {"depths": shape.stages, "num_heads": heads}
+    if shape.family == "convnext":
+        return "convnext_tiny", {"depths": shape.stages, "dims": [shape.width * 2**stage for stage in range(4)]}
+    return None
 
 
 @torch.no_grad()
-def _is_the_same(trained: Trained, name: str, arguments: dict[str, Any]) -> bool:
+def _computes_the_same(trained: Trained, name: str, arguments: dict[str, Any]) -> bool:
     shape = trained.architecture
     pixels = torch.rand(2, 3, shape.image_size, shape.image_size, generator=torch.Generator().manual_seed(0))
-    mean, std = (torch.tensor(values)[:, None, None] for values in (shape.mean, shape.std))
+    mean = torch.tensor(shape.mean)[:, None, None]
+    std = torch.tensor(shape.std)[:, None, None]
     try:
         network = timm.create_model(name, num_classes=shape.classes, **arguments).eval()
         network.load_state_dict(trained.weights)
-        theirs = network((pixels - mean) / std)
+        timm_logits = network((pixels - mean) / std)
     except (RuntimeError, AssertionError, TypeError, IndexError):
         return False
-    ours = trained.network()(2 * pixels - 1)
-    return bool((theirs - ours).abs().max() <= 1e-3 * ours.abs().max())
+    our_logits = trained.network()(2 * pixels - 1)
+    return bool((timm_logits - our_logits).abs().max() <= _TOLERANCE * our_logits.abs().max())
 
 
 def timm_keys(trained: Trained, steps: dict[str, Any]) -> dict[str, Any]:
-    """Return them, or nothing if timm would not compute the same function."""
+    """Return timm's keys for config.json, or none if timm would not compute the same function."""
     shape = trained.architecture
+    candidate = _timm_candidate(shape)
+    if candidate is None:
+        return {}
+    name, arguments = candidate
     with torch.random.fork_rng([]):
-        if not (found := _candidate(shape)) or not _is_the_same(trained, *found):
+        if not _computes_the_same(trained, name, arguments):
             return {}
-    known = timm.models.get_pretrained_cfg(found[0])
-    config = {name: getattr(known, name) for name in ("first_conv", "classifier", "fixed_input_size")} | {
+    published = timm.models.get_pretrained_cfg(name)
+    config = {key: getattr(published, key) for key in ("first_conv", "classifier", "fixed_input_size")} | {
         "input_size": [3, shape.image_size, shape.image_size],
         "interpolation": "bicubic" if steps["bicubic"] else "bilinear",
         "crop_pct": steps["keep"],
@@ -65,4 +82,4 @@ def timm_keys(trained: Trained, steps: dict[str, Any]) -> dict[str, Any]:
         "std": shape.std,
         "num_classes": shape.classes,
     }
-    return {"architecture": found[0], "num_classes": shape.classes, "model_args": found[1], "pretrained_cfg": config}
+    return {"architecture": name, "num_classes": shape.classes, "model_args": arguments, "pretrained_cfg": config}

@@ -19,24 +19,29 @@ from scaling.study.run import Run
 from scaling.study.units import format_count, format_flops
 from scaling.tables.export import markdown_text, to_markdown
 
-_MOST_CLASSES = 30
+_MOST_LISTED_CLASSES = 30
 _SCORES = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "calibration_error": "Calibration error"}
 
 
-def _tables(run: Run, result: dict[str, Any]) -> Iterator[str]:
-    metrics, config = result["metrics"], run.config
-    scores = [
-        {"Split": name}
-        | {title: f"{metrics[key]:.2%}" for own, title in _SCORES.items() if (key := f"{split}/{own}") in metrics}
-        for split, name in (("test", f"Test, {metrics.get('test/images', 0):,} images"), ("val", "Validation"))
-        if f"{split}/accuracy" in metrics
-    ]
-    for row in scores:
-        if row["Split"] == "Validation":
-            # That one was taken before the temperature was fitted.
-            row.pop(_SCORES["calibration_error"], None)
-    yield to_markdown(pd.DataFrame(scores), "Its scores, as measured when it was trained:") if scores else ""
-    latency = metrics.get("latency_seconds")
+def _scores_table(metrics: dict[str, float]) -> str:
+    rows = []
+    for split, name in (("test", f"Test, {metrics.get('test/images', 0):,} images"), ("val", "Validation")):
+        if f"{split}/accuracy" not in metrics:
+            continue
+        row = {"Split": name}
+        for score, title in _SCORES.items():
+            key = f"{split}/{score}"
+            # The validation split's calibration error was measured before the temperature was fitted.
+            if key in metrics and key != "val/calibration_error":
+                row[title] = f"{metrics[key]:.2%}"
+        rows.append(row)
+    return to_markdown(pd.DataFrame(rows), "Its scores, as measured when it was trained:") if rows else ""
+
+
+def _training_table(run: Run, result: dict[str, Any]) -> str:
+    config = run.config
+    latency = result["metrics"].get("latency_seconds")
+    data_name = f"{run.data_name} (synthetic)" if run.synthetic else run.data_name
     length = f"{run.steps:,} steps of {config.batch_size}"
     recipe = f"{config.optimizer}, lr {config.lr:g}, weight decay {config.weight_decay:g}"
     recipe += f", augmentation {config.augmentation}, seed {config.seed}"
@@ -46,7 +51,7 @@ def _tables(run: Run, result: dict[str, Any]) -> Iterator[str]:
         length = "one pass of the frozen backbone"
         recipe = "logistic regression on its features"
     facts = {
-        "Data": f"{run.data_name}{' (synthetic)' * run.synthetic}, {run.epoch_images:,} training images",
+        "Data": f"{data_name}, {run.epoch_images:,} training images",
         "Data fingerprint": run.data_fingerprint,
         "Pretrained as": run.start and f"{config.model}, whose own data and licence apply too",
         "Training": f"{length}, {format_flops(run.train_flops)} FLOPs",
@@ -56,19 +61,25 @@ def _tables(run: Run, result: dict[str, Any]) -> Iterator[str]:
         "Latency for an image": latency and f"{1000 * latency:.3g} ms on {result['provenance'].get('hardware')}",
         "Run": f"{run.id}, by vit-scaling {result['provenance'].get('code')}",
     }
-    yield to_markdown(pd.DataFrame([fact for fact in facts.items() if fact[1]], columns=["", " "]), "How it was made:")
+    rows = [(title, fact) for title, fact in facts.items() if fact]
+    return to_markdown(pd.DataFrame(rows, columns=["", " "]), "How it was made:")
 
 
-def _about_the_error(metrics: dict[str, float], run_dir: Path) -> str:
-    images, accuracy = int(metrics["test/images"]), metrics["test/accuracy"]
-    variance, basis = share_variance(accuracy, images), "on images like these"
-    if groups := int(metrics.get(GROUPS, 0)):
-        recorded, answers = read_test_groups(run_dir), read_right_answers(run_dir)
-        clusters = Clusters(np.array(recorded) if recorded else np.arange(images) % groups)
-        is_on_record = recorded and answers is not None and len(answers) == len(recorded)
-        togetherness = clusters.togetherness(np.array([answers], float)) if is_on_record else 1.0
-        variance = clusters.variance(accuracy, togetherness)
-        basis = f"over groups of related images, of which the test split has {groups:,}"
+def _standard_error_sentence(metrics: dict[str, float], run_dir: Path) -> str:
+    images = int(metrics["test/images"])
+    accuracy = metrics["test/accuracy"]
+    if group_count := int(metrics.get(GROUPS, 0)):
+        groups = read_test_groups(run_dir)
+        answers = read_right_answers(run_dir)
+        clusters = Clusters(np.array(groups) if groups else np.arange(images) % group_count)
+        has_answers = groups and answers is not None and len(answers) == len(groups)
+        # Without the answers, assume the worst: a group's images are all right or all wrong.
+        correlation = clusters.togetherness(np.array([answers], float)) if has_answers else 1.0
+        variance = clusters.variance(accuracy, correlation)
+        basis = f"over groups of related images, of which the test split has {group_count:,}"
+    else:
+        variance = share_variance(accuracy, images)
+        basis = "on images like these"
     return f"The test accuracy has a standard error of {100 * variance**0.5:.1f} points, {basis}."
 
 
@@ -77,23 +88,30 @@ def _cautions(metrics: dict[str, float], run_dir: Path) -> Iterator[str]:
         yield "It has no test score on record."
         return
     if metrics.get("test/images"):
-        yield _about_the_error(metrics, run_dir)
+        yield _standard_error_sentence(metrics, run_dir)
     yield from overlap_warnings(metrics)
     if metrics["test/accuracy"] <= metrics.get("test/majority_share", 0):
         yield "It is no better than always answering with the majority class."
 
 
 def model_card(trained: Trained, config: dict[str, Any], onnx: bool) -> str:
-    names, shape = config["label_names"], trained.architecture
-    result = read_result(Path(trained.spec)) if trained.run else None
-    classes = [*map(markdown_text, names[:_MOST_CLASSES]), *["more"] * (len(names) > _MOST_CLASSES)]
-    template = (files("scaling.deploy") / "card.md").read_text(encoding="utf-8")
+    run = trained.run
+    result = read_result(Path(trained.spec)) if run else None
+    classes = [markdown_text(name) for name in config["label_names"][:_MOST_LISTED_CLASSES]]
+    if len(config["label_names"]) > _MOST_LISTED_CLASSES:
+        classes.append("more")
+    needs = ""
+    if trained.architecture.hf_config:
+        needs = ", and transformers"
+    elif trained.architecture.factory:
+        needs = ", and what `code/` imports"
+    template = (files("scaling.deploy") / "templates/card.md").read_text(encoding="utf-8")
     return jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
-        name=markdown_text(f"{trained.run.label} on {trained.run.data_name}" if trained.run else trained.name),
+        name=markdown_text(f"{run.label} on {run.data_name}" if run else trained.name),
         classes=listed(classes, "and"),
-        tables=_tables(trained.run, result) if trained.run and result else (),
+        tables=[_scores_table(result["metrics"]), _training_table(run, result)] if run and result else [],
         cautions=_cautions(result["metrics"] if result else {}, Path(trained.spec)),
-        needs=", and transformers" if shape.hf_config else ", and what `code/` imports" if shape.factory else "",
+        needs=needs,
         config=config,
         steps=config["preprocessing"],
         onnx=onnx,

@@ -1,9 +1,10 @@
 """A model in a folder of its own, with all that it takes to use it without this package: `scaling export`."""
 
-import ast
+import hashlib
 import os
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 
@@ -15,75 +16,39 @@ from scaling.deploy.staging import require_empty, staging
 from scaling.models.trained import EXPORTED, ModelSpec, load_trained
 from scaling.study.files import write_json
 
-_PREPARING = ("data/transforms/depth", "data/transforms/images", "data/transforms/boxes", "deploy/preparing")
-_MODEL = (
-    "data/transforms/resizing",
-    "deploy/labelling",
-    "models/positions",
-    "models/convnet",
-    "models/from_transformers",
-    "models/build",
-)
-_PREPARE = '''
-CONFIG = json.loads((Path(__file__).parent / "config.json").read_text(encoding="utf-8"))
-
-
-def prepare(file):
-    """Return an image file as uint8 [size, size, 3], framed as the model needs it."""
-    return as_input(Path(file).read_bytes(), CONFIG["preprocessing"])
-'''
-_LOAD_AND_PREDICT = '''
-
-@contextmanager
-def running(code):
-    """Yield the factory that is in the folder `code`, or else installed."""
-    tops = {path.split("/")[0].removesuffix(".py") for path, _ in code["files"]}
-    hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
-    sys.path.insert(0, folder := str(Path(__file__).parent / "code"))
-    try:
-        yield getattr(importlib.import_module(code["module"]), code["name"])
-    finally:
-        sys.path.remove(folder)
-        sys.modules.update(hidden)
-
-
-def load():
-    """Return the exported module, for RGB images [batch, 3, size, size] in [-1, 1] that are framed as in `prepare`."""
-    from safetensors.torch import load_file
-
-    network = build_model(SimpleNamespace(**CONFIG["network"]))
-    network.load_state_dict(load_file(Path(__file__).parent / "model.safetensors"))
-    return network.eval()
-
-
-@cache
-def _network():
-    return speed_up(load()) if CONFIG["fast_layers"] else load()
-
-
-def predict(files, top=None, batch_size=64):
-    """Return the `path`, the likeliest `label` and its `probability` for an image file, or for each of several."""
-    files, found = [files] if isinstance(files, (str, Path)) else list(files), []
-    for start in range(0, len(files), batch_size):
-        pixels = [as_stored(Path(file).read_bytes(), CONFIG["preprocessing"]) for file in files[start:][:batch_size]]
-        found += labels_of(logits_of(_network(), pixels, CONFIG), CONFIG, top)
-    return [{"path": str(file)} | entry for file, entry in zip(files, found)]
-'''
-_IMPORTS = (
-    *("from __future__ import annotations", "import importlib", "import json", "import sys"),
-    *("from contextlib import contextmanager", "from pathlib import Path", "from types import SimpleNamespace"),
+# The very code that prepares images and builds networks here. Of this package they may import only each
+# other, and models/user_code.py, for which an export has a stand-in.
+_COPIED_MODULES = (
+    "data/transforms/boxes.py",
+    "data/transforms/depth.py",
+    "data/transforms/images.py",
+    "data/transforms/resizing.py",
+    "deploy/labelling.py",
+    "deploy/preparing.py",
+    "models/build.py",
+    "models/convnet.py",
+    "models/fast.py",
+    "models/from_transformers.py",
+    "models/positions.py",
 )
 
 
-def _joined_source(about: str, modules: tuple[str, ...], ending: str) -> str:
-    """Return the very code that prepared and scored the model, as one file that imports nothing of ours."""
-    imports, bodies = dict.fromkeys(_IMPORTS), []
-    for module in modules:
-        text = (files("scaling") / f"{module}.py").read_text(encoding="utf-8")
-        own = [node for node in ast.parse(text).body if isinstance(node, ast.Import | ast.ImportFrom)]
-        imports |= {line: None for line in map(ast.unparse, own) if not line.startswith("from scaling.")}
-        bodies.append("\n".join(text.splitlines()[own[-1].end_lineno :]).strip())
-    return "\n\n\n".join([f'"""{about}"""\n\n' + "\n".join(imports), *bodies]) + "\n\n" + ending
+def _source(path: str) -> str:
+    return (files("scaling") / path).read_text(encoding="utf-8")
+
+
+def _write_code(folder: Path) -> None:
+    """Write model.py and preprocess.py, and under lib/ the modules that they import."""
+    modules = {path: _source(path) for path in _COPIED_MODULES}
+    modules["models/user_code.py"] = _source("deploy/templates/user_code.py")
+    # Named by its content, so that one process can use exports from two versions without mixing their code.
+    package = "runtime_" + hashlib.sha256(repr(modules).encode()).hexdigest()[:8]
+    sources = {f"lib/{package}/{path}": source for path, source in modules.items()}
+    for script in ("model.py", "preprocess.py"):
+        sources[script] = _source(f"deploy/templates/{script}")
+    for path, source in sources.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(source.replace("from scaling.", f"from {package}."), encoding="utf-8")
 
 
 def export_model(
@@ -95,27 +60,21 @@ def export_model(
     if onnx:
         require_onnx()
     trained = load_trained(model, trust_code=trust_code)
-    shape, use = trained.architecture.model_dump(mode="json"), settings_for_use(trained)
-    # The architecture's keys are at the top too, where the first exports had them, unless timm means another thing.
-    config = shape | {"export_format": EXPORT_FORMAT, "network": shape, "name": trained.name} | use
-    config |= timm_keys(trained, use["preprocessing"])
+    config: dict[str, Any] = {
+        "export_format": EXPORT_FORMAT,
+        "network": trained.architecture.model_dump(mode="json"),
+        "name": trained.name,
+    }
+    config |= settings_for_use(trained)
+    config |= timm_keys(trained, config["preprocessing"])
     with staging(out) as folder:
         write_json(folder / EXPORTED, config)
         weights = {name: weight.contiguous().clone() for name, weight in trained.weights.items()}
         (folder / "model.safetensors").write_bytes(safetensors.torch.save(weights))
         if trained.architecture.factory:
             trained.architecture.factory.write(folder / "code")
-        texts = {
-            "README.md": model_card(trained, config, onnx),
-            "preprocess.py": _joined_source("`prepare` frames an image for the model.", _PREPARING, _PREPARE),
-            "model.py": _joined_source(
-                "`predict` labels image files, and `load` returns the network.",
-                (*_PREPARING, *_MODEL, "models/fast"),
-                _PREPARE + _LOAD_AND_PREDICT,
-            ),
-        }
-        for name, text in texts.items():
-            (folder / name).write_text(text, encoding="utf-8")
+        (folder / "README.md").write_text(model_card(trained, config, onnx), encoding="utf-8")
+        _write_code(folder)
         if onnx:
             write_onnx(trained.network(), config, folder / "model.onnx")
     return out

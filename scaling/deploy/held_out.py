@@ -20,7 +20,9 @@ from scaling.study.run import Run
 from scaling.train.devices import default_device
 from scaling.train.probing import scored_indices
 
+# Batches hold about this many pixels, so that their memory does not grow with the resolution.
 _PIXELS_PER_BATCH = 4 * 224**2
+_MAX_BATCH_SIZE = 256
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class HeldOut:
 
 
 def stored_logits(folder: Path) -> dict[str, torch.Tensor]:
-    """Return those that a run kept, by split. A cross-validated probe has them for its training images too."""
+    """Return the logits that a run kept, by split. A cross-validated probe has them for its training images too."""
     with suppress(OSError, safetensors.SafetensorError):
         return safetensors.torch.load_file(folder / LOGITS)
     return {}
@@ -52,28 +54,31 @@ def stored_logits(folder: Path) -> dict[str, torch.Tensor]:
 def _computed_logits(folder: Path, run: Run, source: Source, indices: dict[str, np.ndarray]) -> dict[str, torch.Tensor]:
     device = default_device()
     network = load_trained(folder).network()
-    network = (network if run.codes else speed_up(network)).to(device)
+    if not run.codes:
+        speed_up(network)
+    network.to(device)
     framing = evaluation_framing(run)
-    size = min(256, max(1, _PIXELS_PER_BATCH // framing.size**2))
+    batch_size = min(_MAX_BATCH_SIZE, max(1, _PIXELS_PER_BATCH // framing.size**2))
     logits = {}
-    for name, wanted in indices.items():
+    for name, split_indices in indices.items():
         split = getattr(source, name)
-        batches = (split.load(wanted[at : at + size], framing).to(device) for at in range(0, len(wanted), size))
+        batches = []
         with torch.autocast(device.type, torch.bfloat16, enabled=run.config.precision == "bf16"):
-            logits[name] = torch.cat(
-                [network(normalise(split.render(each, framing))).float().cpu() for each in batches]
-            )
+            for start in range(0, len(split_indices), batch_size):
+                loaded = split.load(split_indices[start : start + batch_size], framing).to(device)
+                batches.append(network(normalise(split.render(loaded, framing))).float().cpu())
+        logits[name] = torch.cat(batches)
     return logits
 
 
 def held_out_answers(folder: Path, run: Run, source: Source, splits: list[str]) -> dict[str, HeldOut]:
-    """Return the answers on those of some splits that were held out. The model is run only where none are stored."""
+    """Return a run's answers on the held-out images of `splits`. The model is run only where none are stored."""
     logits = stored_logits(folder)
     indices = scored_indices(run, source)
     unseen = ["test"] if run.refit_images else ["val", "test"]
-    lacking = {name: indices[name] for name in unseen if name in splits and name in indices and name not in logits}
-    if lacking:
-        logits |= _computed_logits(folder, run, source, lacking)
+    missing = {name: indices[name] for name in unseen if name in splits and name in indices and name not in logits}
+    if missing:
+        logits |= _computed_logits(folder, run, source, missing)
     config = {"loss": run.config.loss, "temperature": temperature_of(folder)}
     return {
         name: HeldOut(

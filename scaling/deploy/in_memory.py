@@ -10,11 +10,13 @@ from scaling.data.readers.arrays import channels_last
 from scaling.data.transforms.depth import USUAL_RANGES, UnknownScale, range_for_new_image, to_bytes
 from scaling.errors import InputError
 
+# Grey, RGB and RGBA.
 _CHANNELS = (1, 3, 4)
 
 
 def _holds_paths(array: Any) -> bool:
     """A column of a DataFrame may list files."""
+    # NumPy's kinds for objects and for three sorts of string.
     return getattr(getattr(array, "dtype", None), "kind", "f") in "OUST"
 
 
@@ -43,15 +45,17 @@ def as_file(image: Any, steps: dict[str, Any]) -> bytes:
         kind = "float" if pixels.dtype.kind in "fb" else "int"
         # NumPy makes int64 of plain numbers, which says nothing about their depth.
         holds_bytes = kind == "int" and pixels.itemsize > 2 and 0 <= pixels.min() <= pixels.max() <= 255
-        learnt = steps["ranges"].get(kind)
+        trained_range = steps["ranges"].get(kind)
         try:
-            if holds_bytes and not learnt:
+            if holds_bytes and not trained_range:
                 span: Any = (0, 255)
             else:
-                span = range_for_new_image(pixels.astype(float), kind, learnt, steps["peaks"].get(kind))
+                span = range_for_new_image(pixels.astype(float), kind, trained_range, steps["peaks"].get(kind))
         except UnknownScale as error:
             raise InputError(f"{error}.") from None
         pixels = to_bytes(pixels, span or USUAL_RANGES[kind])
+    if pixels.shape[2:] == (1,):
+        pixels = pixels[..., 0]
     file = io.BytesIO()
-    Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).save(file, "PNG", compress_level=1)
+    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
     return file.getvalue()

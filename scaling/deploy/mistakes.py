@@ -28,7 +28,10 @@ from scaling.study.naming import run_folder
 from scaling.study.run import Run
 from scaling.study.trust import trusting
 
-_MOST_PAIRS, _PICTURES_A_PAIR, _THUMBNAIL_SIDE = 12, 8, 112
+# The gallery is embedded in the report's one file, so it is kept small.
+_MOST_PAIRS = 12
+_PICTURES_PER_PAIR = 8
+_THUMBNAIL_SIDE = 112
 _SPLIT_WORDS = {"train": "cross-validated training", "val": "validation", "test": "test"}
 
 
@@ -44,24 +47,25 @@ class Mistake:
 
 def _paths(split: Split, name: str, indices: np.ndarray) -> list[str]:
     """An image without a file of its own goes by its place in its split, as `open_source` has it."""
-    places = indices
+    rows = indices
     while isinstance(split, Selection):
-        places = split.locate(places)
+        rows = split.locate(rows)
         split = split.whole
-    files = split.files(places) if isinstance(split, StoredSplit) else [None] * len(places)
+    files = split.files(rows) if isinstance(split, StoredSplit) else [None] * len(rows)
     return [str(file or f"{name} image {index}") for file, index in zip(files, indices, strict=True)]
 
 
 def _most_confident_first(source: Source, answers: dict[str, HeldOut]) -> list[Mistake]:
-    found = []
+    errors = []
     for name, held_out in answers.items():
         wrong = np.flatnonzero(held_out.is_wrong)
         paths = _paths(getattr(source, name), name, held_out.indices[wrong])
-        for at, path, predicted in zip(wrong, paths, held_out.predicted[wrong], strict=True):
-            label = "; ".join(source.classes[each] for each in held_out.labels[at] if each >= 0)
-            probability = float(held_out.probabilities[at, predicted])
-            found.append(Mistake(name, int(held_out.indices[at]), path, label, source.classes[predicted], probability))
-    return sorted(found, key=lambda mistake: -mistake.probability)
+        for row, path, predicted in zip(wrong, paths, held_out.predicted[wrong], strict=True):
+            label = "; ".join(source.classes[number] for number in held_out.labels[row] if number >= 0)
+            probability = float(held_out.probabilities[row, predicted])
+            index = int(held_out.indices[row])
+            errors.append(Mistake(name, index, path, label, source.classes[predicted], probability))
+    return sorted(errors, key=lambda mistake: -mistake.probability)
 
 
 def _picture(source: Source, mistake: Mistake) -> Picture:
@@ -70,18 +74,19 @@ def _picture(source: Source, mistake: Mistake) -> Picture:
     (pixels,) = split.render(split.load(np.array([mistake.index]), framing), framing)
     file = io.BytesIO()
     Image.fromarray(pixels.permute(1, 2, 0).numpy()).save(file, "JPEG", quality=85)
-    # A page is passed on, so it has no more of a path than tells the file.
+    # Reports get shared, so they show only a file's folder and name.
     name = harmless("/".join(Path(mistake.path).parts[-2:]))
     return Picture(path=name, probability=mistake.probability, jpeg=base64.b64encode(file.getvalue()).decode())
 
 
-def _write_gallery(study: Path, run: Run, source: Source, found: list[Mistake], images: int) -> None:
+def _write_gallery(study: Path, run: Run, source: Source, errors: list[Mistake], images: int) -> None:
     confusions = []
-    for pair, count in Counter((each.label, each.predicted) for each in found).most_common(_MOST_PAIRS):
-        shown = [each for each in found if (each.label, each.predicted) == pair][:_PICTURES_A_PAIR]
-        pictures = [_picture(source, each) for each in shown]
-        confusions.append(Confusion(label=pair[0], predicted=pair[1], count=count, pictures=pictures))
-    gallery = Gallery(model=f"{run.label} (run {run.id})", images=images, wrong=len(found), confusions=confusions)
+    pairs = Counter((error.label, error.predicted) for error in errors)
+    for (label, predicted), count in pairs.most_common(_MOST_PAIRS):
+        examples = [error for error in errors if (error.label, error.predicted) == (label, predicted)]
+        pictures = [_picture(source, error) for error in examples[:_PICTURES_PER_PAIR]]
+        confusions.append(Confusion(label=label, predicted=predicted, count=count, pictures=pictures))
+    gallery = Gallery(model=f"{run.label} (run {run.id})", images=images, wrong=len(errors), confusions=confusions)
     # Another user's study may not be ours to write to.
     with suppress(OSError):
         write_json(study / GALLERY, gallery.model_dump())
@@ -92,12 +97,13 @@ def find_mistakes(folder: Path, run: Run, source: Source, splits: list[str]) -> 
     answers = held_out_answers(folder, run, source, splits)
     if not answers:
         raise InputError("it learnt from its validation images and has no test split, so none are held out.")
-    found = _most_confident_first(source, answers)
-    images = sum(len(each.indices) for each in answers.values())
-    if is_study(study := folder.parent.parent):
-        _write_gallery(study, run, source, found, images)
+    errors = _most_confident_first(source, answers)
+    images = sum(len(held_out.indices) for held_out in answers.values())
+    study = folder.parent.parent
+    if is_study(study):
+        _write_gallery(study, run, source, errors, images)
     kinds = listed((_SPLIT_WORDS[name] for name in answers), "and")
-    return found, f"It gets {len(found):,} of {images:,} {kinds} images wrong."
+    return errors, f"It gets {len(errors):,} of {images:,} {kinds} images wrong."
 
 
 def mistakes(
@@ -121,8 +127,9 @@ def mistakes(
                 f"{run.config.data} has changed since it was trained, so its held-out images are no longer known. "
                 "Train it again on today's data."
             )
-        found, sentence = find_mistakes(folder, run, source, ["train", "val", "test"] if training else ["val", "test"])
+        splits = ["train", "val", "test"] if training else ["val", "test"]
+        errors, sentence = find_mistakes(folder, run, source, splits)
     if not quiet:
         print(sentence, file=sys.stderr)
     keys = ("path", "label", "predicted", "probability", "split")
-    return [{key: getattr(mistake, key) for key in keys} for mistake in found]
+    return [{key: getattr(mistake, key) for key in keys} for mistake in errors]

@@ -26,95 +26,112 @@ from scaling.study.damage import read_result
 from scaling.study.resources import usable_cores
 from scaling.train.devices import default_device
 
-_PIXELS_PER_BATCH, _MOST_IMAGES = 32 * 224**2, 128
+# Batches hold about this many pixels, so that their memory does not grow with the resolution.
+_PIXELS_PER_BATCH = 32 * 224**2
+_MAX_BATCH_SIZE = 128
 
 
 def _warn(message: str) -> None:
     warnings.warn(harmless(message), ScalingWarning, stacklevel=3)
 
 
-def _listed(images: Any) -> list[Any]:
+def _as_list(images: Any) -> list[Any]:
     if is_in_memory(images):
         return one_by_one(images)
-    given = list(images) if isinstance(images, Iterable) and not isinstance(images, str) else [images]
-    if not all(isinstance(each, str | os.PathLike) or is_in_memory(each) for each in given):
+    inputs = list(images) if isinstance(images, Iterable) and not isinstance(images, str) else [images]
+    if not all(isinstance(item, str | os.PathLike) or is_in_memory(item) for item in inputs):
         raise InputError(f"{shown(images)} are not images. Give files, folders, PIL images or arrays.")
-    return given
+    return inputs
 
 
-def _files(given: list[Any]) -> list[Any]:
+def _expand_folders(inputs: list[Any]) -> list[Any]:
     """Return the paths of the image files, with the images in memory in their places among them."""
-    found = []
-    for each in given:
-        if is_in_memory(each):
-            found.append(each)
+    images = []
+    for item in inputs:
+        if is_in_memory(item):
+            images.append(item)
             continue
-        path = Path(each).expanduser()
+        path = Path(item).expanduser()
         if not path.is_dir():
-            found.append(str(path))
+            images.append(str(path))
             continue
-        top = FileTree(path).top
-        found += [str(path / name) for name in top.paths()]
-        if others := top.other_paths():
+        tree = FileTree(path).top
+        images += [str(path / name) for name in tree.paths()]
+        if others := tree.other_paths():
             _warn(f"{path}: {len(others):,} files are not named like images and are left out, such as {others[0]}.")
-    if not found:
-        raise InputError(f"there are no images in {listed(given[:3], 'and')}. Give image files, or folders with some.")
-    if not any(is_in_memory(each) or os.path.lexists(each) for each in found):
-        raise InputError(f"there is no {listed(found[:3])}. Give image files, or folders with some.")
-    return found
+    if not images:
+        raise InputError(f"there are no images in {listed(inputs[:3], 'and')}. Give image files, or folders with some.")
+    if not any(is_in_memory(image) or os.path.lexists(image) for image in images):
+        raise InputError(f"there is no {listed(images[:3])}. Give image files, or folders with some.")
+    return images
 
 
-def _pixels(path: Any, steps: dict[str, Any]) -> np.ndarray | str:
-    """Return an image as the model's own were read, or for a file that cannot be read the cause."""
-    if is_in_memory(path):
-        # None is left out, since only its place in the list tells which answer is its own.
+def _pixels(image: Any, steps: dict[str, Any]) -> np.ndarray | str:
+    """Return an image's pixels, read as the training images were, or the reason why its file cannot be read."""
+    if is_in_memory(image):
+        # It has no path to tell its answer by, so leaving it out would shift the answers after it.
         try:
-            return as_stored(as_file(path, steps), steps)
+            return as_stored(as_file(image, steps), steps)
         except BadImage as error:
             raise InputError(f"an image cannot be read: {error}.") from None
     try:
-        if not Path(path).is_file():
+        if not Path(image).is_file():
             return "there is no such file"
-        if Path(path).stat().st_size > MAX_FILE_BYTES:
+        if Path(image).stat().st_size > MAX_FILE_BYTES:
             return f"it is larger than the limit of {MAX_FILE_BYTES // 10**6} MB"
-        return as_stored(Path(path).read_bytes(), steps)
+        return as_stored(Path(image).read_bytes(), steps)
     except (BadImage, OSError) as error:
         return getattr(error, "strerror", None) or str(error)
 
 
 def _batches(files: list[Any], steps: dict[str, Any], quiet: bool) -> Iterator[list[tuple[str | None, np.ndarray]]]:
-    size = min(_MOST_IMAGES, max(1, _PIXELS_PER_BATCH // max(steps["size"], steps["stored_size"] or 0) ** 2))
-    console, starts = Console(stderr=True), range(0, len(files), size)
+    """Yield the path and the pixels of each readable image, a batch at a time, and show the progress."""
+    side = max(steps["size"], steps["stored_size"] or 0)
+    batch_size = min(_MAX_BATCH_SIZE, max(1, _PIXELS_PER_BATCH // side**2))
+    starts = range(0, len(files), batch_size)
+    console = Console(stderr=True)
+    shows_bar = not quiet and console.is_terminal
+    logs_tenths = not quiet and not console.is_terminal and len(starts) >= 10
     # Pillow lets other threads run while it decodes.
     with ThreadPoolExecutor(usable_cores()) as threads:
-        for start in track(
-            starts, "labelling", console=console, transient=True, disable=quiet or not console.is_terminal
-        ):
-            paths = files[start : start + size]
+        for start in track(starts, "labelling", console=console, transient=True, disable=not shows_bar):
+            images = files[start : start + batch_size]
             # The threads silence Pillow's warnings in turn, and the last would leave all warnings silenced.
             with warnings.catch_warnings(action="ignore"):
-                read = list(zip(paths, threads.map(_pixels, paths, [steps] * size), strict=True))
-            for path, cause in ((path, cause) for path, cause in read if isinstance(cause, str)):
-                _warn(f"{path} cannot be read, and is left out: {cause}.")
-            if batch := [(path, pixels) for path, pixels in read if not isinstance(pixels, str)]:
-                yield [(None if is_in_memory(path) else path, pixels) for path, pixels in batch]
-            is_another_tenth = 10 * (start + size) // len(files) > 10 * start // len(files)
-            if not (quiet or console.is_terminal) and len(starts) >= 10 and is_another_tenth:
-                print(f"{start + len(paths):,} of {len(files):,} files", file=sys.stderr)
+                results = list(threads.map(lambda image: _pixels(image, steps), images))
+            batch = []
+            for image, result in zip(images, results, strict=True):
+                if isinstance(result, str):
+                    _warn(f"{image} cannot be read, and is left out: {result}.")
+                else:
+                    batch.append((None if is_in_memory(image) else image, result))
+            if batch:
+                yield batch
+            is_another_tenth = 10 * (start + batch_size) // len(files) > 10 * start // len(files)
+            if logs_tenths and is_another_tenth:
+                print(f"{start + len(images):,} of {len(files):,} files", file=sys.stderr)
 
 
-def _about(trained: Trained) -> str:
-    metrics = ((trained.run and read_result(Path(trained.spec))) or {}).get("metrics", {})
-    splits = {"validation": metrics.get("val/accuracy"), "test": metrics.get("test/accuracy")}
-    scores = [f"{score:.1%} on {split} data" for split, score in splits.items() if score is not None]
-    name = f"run {trained.run.id} ({trained.run.label})" if trained.run else trained.name
-    return f"The model is {name}" + f", with {listed(scores, 'and')}" * bool(scores) + "."
+def _model_sentence(trained: Trained) -> str:
+    if not trained.run:
+        return f"The model is {trained.name}."
+    metrics = (read_result(Path(trained.spec)) or {}).get("metrics", {})
+    accuracies = {"validation": metrics.get("val/accuracy"), "test": metrics.get("test/accuracy")}
+    scores = [f"{accuracy:.1%} on {split} data" for split, accuracy in accuracies.items() if accuracy is not None]
+    sentence = f"The model is run {trained.run.id} ({trained.run.label})"
+    if scores:
+        sentence += f", with {listed(scores, 'and')}"
+    return f"{sentence}."
 
 
-def _against_folders(found: list[dict[str, Any]], classes: set[str]) -> Iterator[str]:
-    pairs = [(Path(entry["path"]).parent.name, entry["label"]) for entry in found if entry["path"]]
-    if agree := [folder == label for folder, label in pairs if folder in classes]:
-        yield f"Of {len(agree):,} images in folders named like classes, {np.mean(agree):.1%} get their folder's name."
+def _print_folder_accuracy(predictions: list[dict[str, Any]], classes: set[str]) -> None:
+    pairs = [(Path(entry["path"]).parent.name, entry["label"]) for entry in predictions if entry["path"]]
+    if matches := [folder == label for folder, label in pairs if folder in classes]:
+        print(
+            f"Of {len(matches):,} images in folders named like classes, "
+            f"{np.mean(matches):.1%} get their folder's name.",
+            file=sys.stderr,
+        )
 
 
 def predict(
@@ -130,17 +147,20 @@ def predict(
     if top is not None and top < 1:
         raise InputError(f"--top cannot be {shown(top)}. Give a number from 1 up.")
     trained = load_trained(best_of(model, quiet=quiet), trust_code=trust_code)
-    files = _files(_listed(images))
+    files = _expand_folders(_as_list(images))
     config = settings_for_use(trained)
-    network = (speed_up(trained.network()) if config["fast_layers"] else trained.network()).to(default_device())
+    network = trained.network()
+    if config["fast_layers"]:
+        speed_up(network)
+    network.to(default_device())
     if not quiet:
-        print(harmless(_about(trained)), file=sys.stderr)
-    found = []
+        print(harmless(_model_sentence(trained)), file=sys.stderr)
+    predictions = []
     for batch in _batches(files, config["preprocessing"], quiet):
         entries = labels_of(logits_of(network, [pixels for _, pixels in batch], config), config, top)
-        found += [{"path": path} | entry for (path, _), entry in zip(batch, entries, strict=True)]
-    if not found:
+        predictions += [{"path": path} | entry for (path, _), entry in zip(batch, entries, strict=True)]
+    if not predictions:
         raise InputError(f"none of the {len(files):,} files could be read as an image. The warnings say why.")
-    for line in () if quiet else _against_folders(found, set(config["label_names"])):
-        print(line, file=sys.stderr)
-    return found
+    if not quiet:
+        _print_folder_accuracy(predictions, set(config["label_names"]))
+    return predictions

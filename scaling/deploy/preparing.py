@@ -28,16 +28,15 @@ def as_stored(content: bytes, steps: dict[str, Any]) -> np.ndarray:
 
 def as_input(content: bytes, steps: dict[str, Any]) -> np.ndarray:
     """Return uint8 [size, size, 3]. Where raw pixels are resized, Pillow may round to the next value from torch's."""
-    pixels, size = as_stored(content, steps), steps["size"]
+    pixels = as_stored(content, steps)
     if not steps["stored_size"]:
         return pixels
-    whole = scaled_size(len(pixels), len(pixels), size, steps["keep"], steps["squash"])
+    size = steps["size"]
+    scaled = scaled_size(len(pixels), len(pixels), size, steps["keep"], steps["squash"])
     method = Image.Resampling.BICUBIC if steps["bicubic"] else Image.Resampling.BILINEAR
-    channels = [Image.fromarray(pixels[..., at].astype(np.float32)).resize(whole, method) for at in range(3)]
-    edge = round((whole[0] - size) / 2)
-    return (
-        np.dstack(list(map(np.asarray, channels)))[edge : edge + size, edge : edge + size]
-        .round()
-        .clip(0, 255)
-        .astype(np.uint8)
-    )
+    # In floats, as torch resizes them. Pillow holds floats one channel at a time.
+    channels = [Image.fromarray(pixels[..., channel].astype(np.float32)) for channel in range(3)]
+    resized = np.dstack([np.asarray(channel.resize(scaled, method)) for channel in channels])
+    margin = round((scaled[0] - size) / 2)
+    centre = resized[margin : margin + size, margin : margin + size]
+    return centre.round().clip(0, 255).astype(np.uint8)

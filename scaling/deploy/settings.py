@@ -16,9 +16,9 @@ from scaling.study.damage import CALIBRATION, DATA, read_record, read_result
 from scaling.study.run import Run
 
 EXPORT_FORMAT = 1
-_KEYS = ("label_names", "preprocessing", "loss", "several_labels", "precision", "fast_layers")
+_REQUIRED_KEYS = ("label_names", "preprocessing", "loss", "several_labels", "precision", "fast_layers")
 # What a record of the data, or an export, means by the steps that it does not name.
-_NO_STORAGE: dict[str, Any] = {
+_STORAGE_DEFAULTS: dict[str, Any] = {
     "stored_size": None,
     "stored_whole": False,
     "packed_side": None,
@@ -41,10 +41,12 @@ def _of_export(folder: Path) -> dict[str, Any]:
     config = read_record(folder / EXPORTED, export_format=int)
     if config and config["export_format"] > EXPORT_FORMAT:
         raise InputError(f"{folder} was exported by a later version. Upgrade vit-scaling, or use its model.py.")
-    if not config or not config.keys() >= set(_KEYS):
+    if not config or not config.keys() >= set(_REQUIRED_KEYS):
         raise InputError(f"{folder} has no class names and no preprocessing. Export its run again, or give that run.")
-    later_keys = {"preprocessing": _NO_STORAGE | config["preprocessing"], "temperature": _temperature(config)}
-    return {key: config[key] for key in _KEYS} | later_keys
+    settings = {key: config[key] for key in _REQUIRED_KEYS}
+    settings["preprocessing"] = _STORAGE_DEFAULTS | config["preprocessing"]
+    settings["temperature"] = _temperature(config)
+    return settings
 
 
 def _data_of(run: Run, folder: Path) -> dict[str, Any]:
@@ -52,7 +54,8 @@ def _data_of(run: Run, folder: Path) -> dict[str, Any]:
     if record := read_record(folder / DATA, classes=list, storage=dict, several_labels=bool):
         return record
     with suppress(InputError, OSError):
-        if (source := source_of(run.config)).has_images_of(run.data_fingerprint):
+        source = source_of(run.config)
+        if source.has_images_of(run.data_fingerprint):
             return describe(source)
     warnings.warn(
         f"this run has no record of its classes, and {run.config.data} is gone or has changed. Classes go by their "
@@ -64,7 +67,8 @@ def _data_of(run: Run, folder: Path) -> dict[str, Any]:
 
 
 def _preprocessing(framing: Framing, storage: dict[str, Any]) -> dict[str, Any]:
-    steps = {name: getattr(framing, name) for name in ("size", "keep", "squash", "bicubic")} | _NO_STORAGE | storage
+    steps = {name: getattr(framing, name) for name in ("size", "keep", "squash", "bicubic")}
+    steps |= _STORAGE_DEFAULTS | storage
     # A model that learnt from squares saw whole images, and so gets the whole of a new one.
     if steps.pop("square", False) and not steps["stored_size"]:
         steps["squash"] = True
@@ -72,10 +76,12 @@ def _preprocessing(framing: Framing, storage: dict[str, Any]) -> dict[str, Any]:
 
 
 def settings_for_use(trained: Trained) -> dict[str, Any]:
-    """Return them as an export's config.json has them."""
-    shape, run, folder = trained.architecture, trained.run, Path(trained.spec)
+    """Return a model's classes, preprocessing and calibration, as an export's config.json has them."""
+    folder = Path(trained.spec)
     if trained.is_export:
         return _of_export(folder)
+    shape = trained.architecture
+    run = trained.run
     data: dict[str, Any] = _data_of(run, folder) if run else {"classes": trained.classes}
     framing = evaluation_framing(run) if run else Framing(shape.image_size, CENTRAL_SHARE, bicubic=shape.bicubic)
     storage = data.get("storage", {})

@@ -14,10 +14,18 @@ from scaling.study.files import PARTIAL
 
 # Inside the export's folder, which may be a mount point or the working directory, and so cannot be renamed into place.
 _STAGE = f".export{PARTIAL}"
-_WRITING, _MOVING = "writing", "moving"
+_WRITING = "writing"
+_MOVING = "moving"
 _FILES = {
-    *(EXPORTED, "model.safetensors", "code", "README.md"),
-    *("preprocess.py", "model.py", "model.onnx", "model.onnx.data"),
+    EXPORTED,
+    "model.safetensors",
+    "code",
+    "lib",
+    "README.md",
+    "preprocess.py",
+    "model.py",
+    "model.onnx",
+    "model.onnx.data",
 }
 # Earlier versions wrote to a dot and eight of tempfile's characters.
 _EARLIER_STAGE = re.compile(r"\.[a-z0-9_]{8}")

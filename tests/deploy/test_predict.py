@@ -144,6 +144,19 @@ def test_timm_opens_an_export_only_where_it_computes_the_same(tmp_path, settings
         assert network.pretrained_cfg["label_names"] == list("0123456789")
 
 
+def test_an_export_states_its_architecture_once_and_builds_it_from_that(tmp_path):
+    import torch
+
+    folder = trained(tmp_path / "study", data="digits", model="resnet", downsample="mixed", budget="3 steps")
+    export = scaling.export_model(folder, tmp_path / "export")
+    config = json.loads((export / "config.json").read_text())
+    assert config["network"]["downsample"] == "mixed"
+    assert not config.keys() & config["network"].keys()
+    images = torch.randn(2, 3, 8, 8)
+    expected = scaling.load_trained(folder).network()(images)
+    assert torch.equal(runpy.run_path(export / "model.py")["load"]()(images), expected)
+
+
 def test_unreadable_files_are_named_and_the_rest_are_labelled(tmp_path):
     folder = trained(tmp_path / "study", data=str(write_folders(tmp_path / "data")), budget="40 steps")
     shutil.rmtree(tmp_path / "data")
