@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT, TINY
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("wheel")]
-FIGURE_SCRIPTS = [path for path in sorted(ROOT.glob("analysis/*.py")) if path.stem not in ("backtest", "reference")]
+FIGURE_SCRIPTS = sorted(ROOT.glob("analysis/figure*.py"))
 
 
 @pytest.fixture(scope="module")
@@ -61,10 +61,8 @@ def test_the_wheel_has_its_images_its_page_and_what_an_export_copies(swept):
 
 @pytest.mark.parametrize("script", FIGURE_SCRIPTS, ids=lambda path: path.stem)
 def test_each_analysis_script_draws_its_figure(swept, script, monkeypatch):
-    # That study has no transfer scores, and one size and patch of each model.
-    (swept / "sizes.csv").write_text("family,params,train_flops,val/accuracy\nvit,1e6,1e15,0.5\nvit,4e6,1e15,0.6\n")
-    others = dict.fromkeys(["patch_size", "transfer"], (str(ROOT / "analysis/fashion-mnist.csv"),))
-    tables = (others | {"figure2_vtab": [], "isoflop": ["sizes.csv"]}).get(script.stem, ["study"])
+    # That study has no transfer scores.
+    tables = [] if script.stem == "figure2_vtab" else ["study"]
     monkeypatch.chdir(swept)
     monkeypatch.setattr(sys, "argv", [str(script), *tables])
     runpy.run_path(str(script))
