@@ -7,6 +7,9 @@ from contextlib import contextmanager
 
 from scaling.printing import harmless, one_line
 
+# About a screenful.
+_MOST_PROBLEMS_SHOWN = 20
+
 
 class InputError(ValueError):
     """A mistake in a user's file or arguments. Its message gives the place, the cause and the way out."""
@@ -42,9 +45,8 @@ def located(place: object) -> Iterator[None]:
 class Problems:
     """The mistakes in one input, gathered so that they can be mended in one go."""
 
-    _MOST_SHOWN = 20
-
     def __init__(self) -> None:
+        # The keys are the messages, in order and without repeats.
         self.found: dict[str, None] = {}
 
     def add(self, problem: str) -> None:
@@ -59,17 +61,22 @@ class Problems:
             self.add(f"{place}: {error}" if place != "" else str(error))
 
     def raise_any(self) -> None:
-        if len(self.found) > 1:
-            lines = [*self.found][: self._MOST_SHOWN] + ["and more"] * (len(self.found) > self._MOST_SHOWN)
-            raise InputError(f"{len(self.found)} problems:" + "".join(f"\n  - {line}" for line in lines))
-        if self.found:
-            raise InputError(*self.found)
+        messages = list(self.found)
+        if not messages:
+            return
+        if len(messages) == 1:
+            raise InputError(messages[0])
+        lines = messages[:_MOST_PROBLEMS_SHOWN]
+        if len(messages) > len(lines):
+            lines.append("and more")
+        raise InputError(f"{len(messages)} problems:" + "".join(f"\n  - {line}" for line in lines))
 
 
 def shown(value: object) -> str:
     """Quote a user's value, shortened so that a huge or self-referring one cannot flood a message."""
     brief = reprlib.Repr()
-    brief.maxstring, brief.maxlevel = 80, 2
+    brief.maxstring = 80
+    brief.maxlevel = 2
     return brief.repr(value)
 
 

@@ -1,6 +1,7 @@
 """Text for a person: what the commands print, and what their results print as in Python."""
 
 import html
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -8,12 +9,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
-# Control characters but for tab and newline, the marks that reorder or break a line, and lone surrogates.
+# Control characters other than tab and newline, the marks that reorder or break a line, and lone surrogates.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def harmless(text: str) -> str:
-    """Return text that may hold a user's names, without what would steer a terminal."""
+    """Replace the characters that a terminal would take as commands. Text with a user's names in it may have some."""
     return _CONTROL.sub("?", text)
 
 
@@ -33,19 +34,24 @@ def aligned(rows: Sequence[Mapping[str, object]]) -> str:
 
 
 def evenly(count: int, most: int) -> slice:
-    """Return a slice that keeps at most so many of `count` items, evenly spaced and ending with the last."""
-    step = max(1, -(-count // most))
+    """Return a slice that keeps at most `most` of `count` items, evenly spaced and ending with the last."""
+    step = max(1, math.ceil(count / most))
     return slice((count - 1) % step, None, step)
 
 
 def under_headings(sections: Mapping[str, Sequence[str]]) -> str:
+    """Return each heading with its lines indented below it, and a blank line between sections."""
     return "\n\n".join("\n  ".join([heading, *lines]) for heading, lines in sections.items())
+
+
+def _paragraphs(lines: Sequence[str]) -> str:
+    return "".join(f"<p>{html.escape(line)}</p>" for line in lines if line)
 
 
 def as_html(above: Sequence[str], table: "pd.DataFrame", below: Sequence[str]) -> str:
     """Return a table between some paragraphs, for a notebook."""
-    before, after = ("".join(f"<p>{html.escape(line)}</p>" for line in lines if line) for lines in (above, below))
-    return before + table.to_html(index=False, na_rep="", float_format="{:.4g}".format) + after
+    table_html = table.to_html(index=False, na_rep="", float_format="{:.4g}".format)
+    return _paragraphs(above) + table_html + _paragraphs(below)
 
 
 class Printable:

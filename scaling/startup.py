@@ -1,4 +1,4 @@
-"""What a process of ours does first, be it the command or a worker."""
+"""What the `scaling` command and its workers do first."""
 
 import atexit
 import gc
@@ -12,7 +12,7 @@ _prepared = False
 
 
 def is_our_process() -> bool:
-    """Tell whether this process is ours from its start, and not a user's script or notebook."""
+    """Tell whether this process is the `scaling` command or a worker, and not a user's script or notebook."""
     return _prepared
 
 
@@ -22,7 +22,7 @@ def prepare_process() -> None:
     warnings.showwarning = lambda message, *_, **__: print(harmless(f"warning: {message}"), file=sys.stderr)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Importing torch makes a million objects that never die. At its default pace, the collector spends seconds
-    # walking them, during the imports and again on exit.
+    # Importing torch makes a million objects that never die. At its default threshold, the garbage collector
+    # spends seconds walking them, during the imports and again on exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

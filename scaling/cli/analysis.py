@@ -1,7 +1,7 @@
 """The commands that read results. None of them imports torch."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,15 +9,18 @@ import scaling
 from scaling.cli.output import AsJson, show, show_json, tell
 from scaling.errors import InputError, located
 
+if TYPE_CHECKING:
+    from scaling.tables.table import Table
+
 commands = typer.Typer()
 
 _TABLE_HELP = "A study folder, a CSV, .xlsx, parquet or JSON file, `paper`, or wandb://ENTITY/PROJECT."
-Table = Annotated[str, typer.Argument(help=_TABLE_HELP)]
+TableName = Annotated[str, typer.Argument(help=_TABLE_HELP)]
 Columns = Annotated[
     list[str] | None,
     typer.Option("--column", metavar="NAME=COLUMN[:UNIT]", help="Map a file's column: train_flops=Compute:exaflops."),
 ]
-Decimal = Annotated[str | None, typer.Option(help="A CSV file's decimal mark, where the file does not settle it.")]
+Decimal = Annotated[str | None, typer.Option(help="A CSV file's decimal mark, if the file is ambiguous.")]
 Where = Annotated[
     list[str] | None,
     typer.Option(metavar="CONDITION", help="Keep only matching runs: family=vit,resnet or 'lr>=1e-3'."),
@@ -34,29 +37,29 @@ Maximize = Annotated[
 ]
 Cost = Annotated[
     str | None,
-    typer.Option(help="Of training: flops, seconds or images. In use: params, inference_flops or latency. Or none."),
+    typer.Option(help="Training: flops, seconds or images. Inference: params, inference_flops or latency. Or none."),
 ]
 MetricName = Annotated[str | None, typer.Option("--metric", help="The column to compare. [default: test/accuracy]")]
 
 
-def _pairs(option: str, assignments: list[str] | None) -> dict[str, str]:
-    pairs: dict[str, str] = {}
+def _parse_assignments(option: str, assignments: list[str] | None) -> dict[str, str]:
+    values: dict[str, str] = {}
     for assignment in assignments or ():
         name, equals, value = (part.strip() for part in assignment.partition("="))
-        if not (name and equals and value) or name in pairs:
+        if not (name and equals and value) or name in values:
             raise InputError(f"{option} {assignment}: write it as NAME=VALUE, once for each name.")
-        pairs[name] = value
-    return pairs
+        values[name] = value
+    return values
 
 
-def _read(table: str, columns: list[str] | None, decimal: Any, roles: list[str] | None = None) -> Any:
+def _read(table: str, columns: list[str] | None, decimal: Any, roles: list[str] | None = None) -> "Table":
     from scaling.tables.read import as_table
 
-    return as_table(table, _pairs("--column", columns), decimal, _pairs("--role", roles))
+    return as_table(table, _parse_assignments("--column", columns), decimal, _parse_assignments("--role", roles))
 
 
 @commands.command()
-def results(table: Table, column: Columns = None, decimal: Decimal = None) -> None:
+def results(table: TableName, column: Columns = None, decimal: Decimal = None) -> None:
     """Print a results table as CSV."""
     rows = _read(table, column, decimal)
     show(scaling.to_csv(rows).removesuffix("\n"))
@@ -66,13 +69,15 @@ def results(table: Table, column: Columns = None, decimal: Decimal = None) -> No
 
 @commands.command()
 def compare(
-    table: Table,
+    table: TableName,
     metric: MetricName = None,
-    budget: Annotated[str | None, typer.Option(help="Such as '1e20 flops'. [default: the most all reach]")] = None,
+    budget: Annotated[
+        str | None, typer.Option(help="Such as '1e20 flops'. [default: the largest that all families reach]")
+    ] = None,
     cost: Cost = None,
     by: Annotated[str | None, typer.Option(help="The column to compare, such as optimizer. [default: family]")] = None,
     tolerance: Annotated[
-        float | None, typer.Option(min=0, metavar="POINTS", help="A loss that you would accept.")
+        float | None, typer.Option(min=0, metavar="POINTS", help="The drop in score that you would accept.")
     ] = None,
     details: Annotated[bool, typer.Option("--details", help="Add multipliers, crossings and the method.")] = False,
     maximize: Maximize = None,
@@ -96,7 +101,7 @@ def compare(
 
 @commands.command("next")
 def next_runs(
-    table: Table,
+    table: TableName,
     budget: Annotated[
         str | None, typer.Option(help="Such as '1e20 flops'. [default: the largest in the table]")
     ] = None,
@@ -116,10 +121,10 @@ def next_runs(
 
 @commands.command()
 def fit(
-    table: Table,
+    table: TableName,
     x: Annotated[list[str], typer.Option("--x", help="A size or cost column. Twice for the joint law.")],
     y: Annotated[str, typer.Option("--y", help="An accuracy, error or loss column.")],
-    by: Annotated[list[str] | None, typer.Option(help="Fit each group apart. [default: family]")] = None,
+    by: Annotated[list[str] | None, typer.Option(help="Fit each group separately. [default: family]")] = None,
     form: Annotated[str | None, typer.Option(help="saturating, power, joint or isoflop.")] = None,
     predict: Annotated[list[str] | None, typer.Option(help="An x to predict at; for the joint law, N,D.")] = None,
     target: Annotated[list[float] | None, typer.Option(help="A y to find the x for.")] = None,
@@ -135,15 +140,23 @@ def fit(
     from scaling.study.units import parse_amount
 
     rows = _read(table, column, decimal, role)
-    at = [[parse_amount(part) for part in point.split(",")] for point in predict or ()]
+    points = [[parse_amount(part) for part in point.split(",")] for point in predict or ()]
     budgets = [parse_amount(flops) for flops in budget or ()]
     with located(table):
         fits = scaling.fit_laws(
-            rows, x, y, by or (), form=form, predict=at, targets=target or (), budgets=budgets,
-            where=where, maximize=maximize,
-        )  # fmt: skip
+            rows,
+            x,
+            y,
+            by or (),
+            form=form,
+            predict=points,
+            targets=target or (),
+            budgets=budgets,
+            where=where,
+            maximize=maximize,
+        )
     if as_json:
-        show_json([found.to_dict() for found in fits])
+        show_json([law.to_dict() for law in fits])
     else:
         show(fits.summary())
 
@@ -161,11 +174,15 @@ def report(
     decimal: Decimal = None,
 ) -> None:
     """Draw the paper's figures for some results, as one HTML page and as PNG, PDF and CSV files."""
-    options: dict[str, Any] = {
-        "where": where,
-        "maximize": maximize,
-        "roles": _pairs("--role", role),
-        "columns": _pairs("--column", column),
-        "decimal": decimal,
-    }
-    show(str(scaling.write_report(tables, out, metric=metric, cost=cost, **options)))
+    page = scaling.write_report(
+        tables,
+        out,
+        metric=metric,
+        cost=cost,
+        where=where,
+        maximize=maximize,
+        roles=_parse_assignments("--role", role),
+        columns=_parse_assignments("--column", column),
+        decimal=decimal,  # type: ignore[arg-type]
+    )
+    show(str(page))

@@ -1,5 +1,6 @@
 """`scaling data`: checking and packing sources."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,8 +17,43 @@ commands = typer.Typer(help="Check a data source, or pack it for fast loading.",
 SourceName = Annotated[str, typer.Argument(help="A folder, a file, hf:REPO, or a name such as cifar10 or shapes.")]
 
 
+_MOST_CLASSES_NAMED = 10
+
+
 def _counts(splits: dict[str, int]) -> str:
     return listed((f"{count:,} {name}" for name, count in splits.items()), "and")
+
+
+def _report_lines(report: "scaling.DataReport") -> Iterator[str]:
+    yield report.reading
+    for doubt in report.doubts:
+        yield f"This would stop a run: {doubt}."
+    origin = " (synthetic data)" if report.synthetic else ""
+    yield f"Fingerprint: {report.fingerprint}{origin}"
+
+    names = ", ".join(report.classes[:_MOST_CLASSES_NAMED])
+    if len(report.classes) > _MOST_CLASSES_NAMED:
+        names += ", ..."
+    multi_label = ", several to an image" if report.multi_label else ""
+    yield f"Classes: {len(report.classes):,} ({names}){multi_label}"
+    yield f"Images: {_counts(report.splits)}. Runs use {_counts(report.used)}, at {report.image_size} px by default."
+    yield f"Imbalance: {report.imbalance:.3g} ({min(report.class_counts):,} to {max(report.class_counts):,} a class)"
+
+    test_images = report.used["test"]
+    if report.test_groups < test_images:
+        yield f"Groups of related images in the test split, which intervals are over: {report.test_groups:,}"
+    duplicates = ", ".join(f"{pair} {count:,}" for pair, count in report.duplicates.items()) or "not searched"
+    yield f"Exact or near duplicates across splits: {duplicates}"
+    overlap = {"test/images": test_images, LEAKED: report.leaked_images, SHARED_GROUP: report.shared_group_images}
+    for warning in overlap_warnings(overlap):
+        yield f"Leak: {warning}"
+
+    yield f"Unreadable files, which runs leave out: {len(report.bad_files):,}"
+    for name, cause in zip(report.bad_files, report.bad_file_causes, strict=True):
+        yield f"  {name}: {cause}"
+    for note in report.notes:
+        yield f"Note: {note}"
+    yield f"Contact sheet: {report.contact_sheet}"
 
 
 @commands.command()
@@ -34,31 +70,8 @@ def check(
     report = scaling.check_source(source, sheet, refresh, **options)
     if as_json:
         show_json(report.to_dict())
-        return
-    duplicates = ", ".join(f"{pair} {count:,}" for pair, count in report.duplicates.items()) or "not searched"
-    test_images = report.used["test"]
-    overlap = {"test/images": test_images, LEAKED: report.leaked_images, SHARED_GROUP: report.shared_group_images}
-    leaks = [f"Leak: {warning}" for warning in overlap_warnings(overlap)]
-    groups = []
-    if report.test_groups < test_images:
-        groups.append(f"Groups of related images in the test split, which intervals are over: {report.test_groups:,}")
-    lines = [
-        report.reading,
-        *(f"This would stop a run: {doubt}." for doubt in report.doubts),
-        f"Fingerprint: {report.fingerprint}{' (synthetic data)' * report.synthetic}",
-        f"Classes: {len(report.classes):,} ({', '.join(report.classes[:10])}{', ...' * (len(report.classes) > 10)})"
-        + ", several to an image" * report.multi_label,
-        f"Images: {_counts(report.splits)}. Runs use {_counts(report.used)}, at {report.image_size} px by default.",
-        f"Imbalance: {report.imbalance:.3g} ({min(report.class_counts):,} to {max(report.class_counts):,} a class)",
-        *groups,
-        f"Exact or near duplicates across splits: {duplicates}",
-        *leaks,
-        f"Unreadable files, which runs leave out: {len(report.bad_files):,}",
-        *(f"  {name}: {cause}" for name, cause in zip(report.bad_files, report.bad_file_causes, strict=True)),
-        *(f"Note: {note}" for note in report.notes),
-        f"Contact sheet: {report.contact_sheet}",
-    ]
-    show("\n".join(lines))
+    else:
+        show("\n".join(_report_lines(report)))
 
 
 @commands.command()
@@ -73,5 +86,6 @@ def pack(
 ) -> None:
     """Resize a source into memory-mapped shards. The same command continues after an interruption."""
     packed = scaling.pack_source(source, out, image_size, workers, **options)
-    show(f"{out}: {_counts({name: len(split) for name, split in packed.splits.items()})} at {packed.image_size} px.")
+    sizes = {name: len(split) for name, split in packed.splits.items()}
+    show(f"{out}: {_counts(sizes)} at {packed.image_size} px.")
     tell(f"Train on it with --set data={out}")

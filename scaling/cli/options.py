@@ -17,7 +17,7 @@ TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Run a model's stored code although it was not planned on this machine.")
 ]
 
-# A flag for each field of `Resources`, but for `nodes`, which comes from the SLURM file.
+# A flag for each field of `Resources` except `nodes`, which comes from the SLURM file.
 _HARDWARE_FLAGS = {
     "devices": (int, typer.Option(min=1, help="GPUs, or CPU ranks, for each run on each node. [default: 1]")),
     "strategy": (str, typer.Option(help="ddp, or fsdp to shard the weights. [default: ddp]")),
@@ -28,7 +28,7 @@ _HARDWARE_FLAGS = {
     "compile": (str, typer.Option(help="on, off, or auto for long runs on a GPU. [default: auto]")),
     "decode": (str, typer.Option(help="Where JPEGs for random crops are decoded: cpu or gpu. [default: cpu]")),
     "checkpoint_seconds": (float, typer.Option(min=0, help="Time between checkpoints. [default: 600]")),
-    "fast_layers": (bool, typer.Option(help="Our faster forms of some layers, or timm's own. [default: fast]")),
+    "fast_layers": (bool, typer.Option(help="Use our faster layers in place of timm's. [default: fast]")),
 }
 # A flag for each field of `DataOptions`.
 _DATA_FLAGS = {
@@ -50,24 +50,26 @@ def overrides_of(assignments: list[str] | None) -> dict[str, Any]:
 
 
 def _with_flags(flags: dict[str, Any], keyword: str, collect: Callable[[dict[str, Any]], Any]) -> Decorator:
-    """Give a command some flags. Those that are given reach it together, as one keyword argument."""
+    """Add flags to a command. Those that the user sets go through `collect`, and arrive as the argument `keyword`."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def with_flags(**arguments: Any) -> None:
-            given = {name: value for name in flags if (value := arguments.pop(name)) is not None}
-            command(**arguments, **{keyword: collect(given)})
+            values = {name: arguments.pop(name) for name in flags}
+            arguments[keyword] = collect({name: value for name, value in values.items() if value is not None})
+            command(**arguments)
 
-        own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != keyword]
-        added = [
+        declared = inspect.signature(command).parameters.values()
+        parameters = [parameter for parameter in declared if parameter.name != keyword]
+        parameters += [
             inspect.Parameter(
                 name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, flag]
             )
             for name, (kind, flag) in flags.items()
         ]
-        # Typer reads both.
-        with_flags.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-        with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+        # Typer finds a command's flags in both its signature and its annotations.
+        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return with_flags
 
     return decorate

@@ -1,5 +1,6 @@
 """The commands that work on models: transfer, inspection, inference speed, prediction and export."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,17 +17,46 @@ _MODEL_HELP = "A run folder, a study folder, timm:NAME or hf:REPO."
 OneModel = Annotated[str, typer.Argument(help="A study, for its answer's model; a run, as STUDY/ID; or an export.")]
 
 
+def _transfer_row(score: "scaling.Score", protocol: str) -> dict[str, object]:
+    row: dict[str, object] = {
+        "model": score.model,
+        "run_id": score.run_id,
+        "score": score.column,
+        "accuracy": f"{score.accuracy:.4f}",
+    }
+    if protocol == "fewshot":
+        row["std"] = score.std and f"{score.std:.4f}"
+    else:
+        row["lr"] = score.lr
+        row["flops"] = score.train_flops and format_flops(score.train_flops)
+    if not score.is_transfer:
+        row["note"] = "its own pre-training data, not transfer"
+    else:
+        row["note"] = "synthetic" if score.synthetic else ""
+    return row
+
+
+def _prediction_row(prediction: Mapping[str, Any]) -> dict[str, object]:
+    row = dict(prediction)
+    row["probability"] = f"{prediction['probability']:.3f}"
+    if "labels" in prediction:
+        row["labels"] = "; ".join(f"{name} {probability:.3f}" for name, probability in prediction["labels"].items())
+    return row
+
+
 @commands.command()
 @with_hardware_flags
 def transfer(
     model: Annotated[str, typer.Argument(help=_MODEL_HELP)],
-    more_tasks: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
     tasks: Annotated[
-        list[str] | None, typer.Option(metavar="NAME|PATH...", help="Sources, or a VTAB-1k folder. [default: suite]")
+        list[str] | None,
+        typer.Option(metavar="NAME|PATH", help="A source or a VTAB-1k folder. Repeat it for more. [default: suite]"),
     ] = None,
     protocol: Annotated[str, typer.Option(help="fewshot, finetune or vtab.")] = "fewshot",
     shots: Annotated[list[int] | None, typer.Option(min=1, help="Images a class. [default: 1, 5, 10, 25]")] = None,
-    max_test_images: Annotated[int | None, typer.Option(min=1, help="Score only this many, from all classes.")] = None,
+    max_test_images: Annotated[
+        int | None, typer.Option(min=1, help="Score only this many test images, drawn from all classes.")
+    ] = None,
     assignments: Overrides = None,
     out: Annotated[Path | None, typer.Option(help="The study folder for fine-tuning runs.")] = None,
     workers: Workers = None,
@@ -41,7 +71,7 @@ def transfer(
 
     scores = scaling.evaluate_transfer(
         model,
-        [*(tasks or ()), *(more_tasks or ())] or "suite",
+        tasks or "suite",
         protocol,
         shots=shots or SHOTS,
         max_test_images=max_test_images,
@@ -54,19 +84,8 @@ def transfer(
     )
     if as_json:
         show_json([score.to_dict() for score in scores])
-        return
-    rows = [
-        {"model": score.model, "run_id": score.run_id, "score": score.column, "accuracy": f"{score.accuracy:.4f}"}
-        | ({"std": score.std and f"{score.std:.4f}"} if protocol == "fewshot" else {"lr": score.lr})
-        | ({} if protocol == "fewshot" else {"flops": score.train_flops and format_flops(score.train_flops)})
-        | {
-            "note": "its own pre-training data, not transfer"
-            if not score.is_transfer
-            else "synthetic" * score.synthetic
-        }
-        for score in scores
-    ]
-    show_table(rows)
+    else:
+        show_table([_transfer_row(score, protocol) for score in scores])
 
 
 @commands.command()
@@ -74,7 +93,7 @@ def transfer(
 def inspect(
     models: Annotated[list[str], typer.Argument(help=_MODEL_HELP)],
     data: Annotated[str, typer.Option(help="The source to take images from.")],
-    out: Annotated[Path | None, typer.Option(help="The folder for the figures. [default: a study's own]")] = None,
+    out: Annotated[Path | None, typer.Option(help="The folder for the figures. [default: STUDY/inspection]")] = None,
     images: Annotated[int, typer.Option(min=1, help="Images to average attention over.")] = 128,
     trust_code: TrustCode = False,
     *,
@@ -87,10 +106,12 @@ def inspect(
 @commands.command()
 def speed(
     names: Annotated[list[str], typer.Argument(help="Model names.")],
-    image_size: Annotated[list[int] | None, typer.Option(min=4, max=4096, help="Repeat it. [default: 224]")] = None,
+    image_size: Annotated[
+        list[int] | None, typer.Option(min=4, max=4096, help="Repeat it for more sizes. [default: 224]")
+    ] = None,
     batch_size: Annotated[int, typer.Option(min=1)] = 32,
     out: Annotated[
-        Path | None, typer.Option(help="A folder for the figures. STUDY/inference joins its report.")
+        Path | None, typer.Option(help="A folder for the figures. A study's report shows those in STUDY/inference.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -101,8 +122,13 @@ def speed(
         return
     show_table(
         [
-            {"model": row["model"], "image_size": row["image_size"], "images/s": f"{row['images_per_second']:,.1f}"}
-            | {"peak memory": format_bytes(row["peak_bytes"]), "hardware": row["hardware"]}
+            {
+                "model": row["model"],
+                "image_size": row["image_size"],
+                "images/s": f"{row['images_per_second']:,.1f}",
+                "peak memory": format_bytes(row["peak_bytes"]),
+                "hardware": row["hardware"],
+            }
             for row in rows
         ]
     )
@@ -111,20 +137,17 @@ def speed(
 @commands.command()
 def predict(
     model: OneModel,
-    images: Annotated[list[Path], typer.Argument(help="Image files, or folders with some.")],
+    images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
     top: Annotated[int | None, typer.Option(min=1, help="Also list this many of the likeliest classes.")] = None,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
     """Label images, prepared exactly as the model's test images were."""
-    found = scaling.predict(model, images, top=top, trust_code=trust_code)
+    predictions = scaling.predict(model, images, top=top, trust_code=trust_code)
     if as_json:
-        show_json(found)
-        return
-    rows: list[dict[str, Any]] = [entry | {"probability": f"{entry['probability']:.3f}"} for entry in found]
-    for row in (row for row in rows if "labels" in row):
-        row["labels"] = "; ".join(f"{name} {probability:.3f}" for name, probability in row["labels"].items())
-    show_table(rows)
+        show_json(predictions)
+    else:
+        show_table([_prediction_row(prediction) for prediction in predictions])
 
 
 @commands.command()
@@ -140,16 +163,16 @@ def mistakes(
     """List the held-out images that a model gets wrong, the most confident first. Many have wrong labels."""
     if csv and (csv.exists() or not csv.parent.is_dir()):
         raise scaling.InputError(f"--csv {csv} is not a new file in a folder that exists. Choose another name.")
-    found = scaling.mistakes(model, training=training, trust_code=trust_code)
+    predictions = scaling.mistakes(model, training=training, trust_code=trust_code)
     if csv:
         import pandas as pd
 
-        table = pd.DataFrame(found, columns=["path", "label", "predicted", "probability", "split"])
+        table = pd.DataFrame(predictions, columns=["path", "label", "predicted", "probability", "split"])
         csv.write_text(scaling.to_csv(table), encoding="utf-8", errors="surrogateescape")
     if as_json:
-        show_json(found)
+        show_json(predictions)
     else:
-        show_table([entry | {"probability": f"{entry['probability']:.3f}"} for entry in found])
+        show_table([_prediction_row(prediction) for prediction in predictions])
 
 
 @commands.command()

@@ -12,7 +12,7 @@ from scaling.cli.output import AsJson, show, show_json, show_result, show_table,
 commands = typer.Typer()
 
 Sweeps = Annotated[list[str], typer.Argument(help="Sweep files, or names from `scaling sweeps`.")]
-Hardware = Annotated[str | None, typer.Option(help="Estimate the time on such cards, as in 8xH100.")]
+Hardware = Annotated[str | None, typer.Option(help="Estimate the time on these GPUs, such as 8xH100.")]
 Out = Annotated[Path, typer.Option(help="The study folder.")]
 
 
@@ -21,7 +21,8 @@ def _conclude(outcome: "scaling.Outcome", may_diverge: bool = False) -> None:
     show(outcome.headline())
     for line in outcome.problems():
         tell(line)
-    if not (outcome.complete or (may_diverge and outcome.counts.keys() <= {"finished", "diverged"})):
+    all_ended = outcome.counts.keys() <= {"finished", "diverged"}
+    if not outcome.complete and not (may_diverge and all_ended):
         raise typer.Exit(1)
 
 
@@ -30,7 +31,7 @@ def _conclude(outcome: "scaling.Outcome", may_diverge: bool = False) -> None:
 def ask(
     data: Annotated[str, typer.Argument(help="Your images, or a built-in data set.")],
     spend: Annotated[str, typer.Option(help="What the whole search may cost: '20 minutes' or '7e12 flops'.")],
-    out: Annotated[Path | None, typer.Option(help="The study folder. Only --dry-run does without.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The study folder. Required, except with --dry-run.")] = None,
     budget: Annotated[
         list[str] | None, typer.Option(help="What one final model may cost. [default: from the spend]")
     ] = None,
@@ -48,10 +49,10 @@ def ask(
         typer.Option(help="accuracy, balanced_accuracy, f1, auroc, loss or recall:CLASS. [default: from the classes]"),
     ] = None,
     tolerance: Annotated[
-        float | None, typer.Option(metavar="POINTS", help="A loss that you would accept. [default: 0.5]")
+        float | None, typer.Option(metavar="POINTS", help="The drop in score that you would accept. [default: 0.5]")
     ] = None,
     max_latency: Annotated[
-        str | None, typer.Option(help="The longest that one image may take here, such as '5 ms'.")
+        str | None, typer.Option(help="The longest that one image may take on this machine, such as '5 ms'.")
     ] = None,
     assignments: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Fix a setting. [a, b] limits it to those.")
@@ -65,7 +66,7 @@ def ask(
     *,
     resources: "scaling.Resources",
 ) -> None:
-    """Find which family wins on your data. The same command continues, and a larger --spend goes on."""
+    """Find which family wins on your data. Repeat the command to resume, or raise --spend to search further."""
     options: dict[str, Any] = {
         "pretrained": pretrained,
         "metric": metric,
@@ -115,6 +116,7 @@ def sweeps(name: Annotated[str | None, typer.Argument(help="Print this sweep's f
     if name:
         print(find_sweep(name).read_text(encoding="utf-8"), end="")
         return
+    # The second line of each file is a comment that says what the sweep costs.
     costs = {name: path.read_text(encoding="utf-8").splitlines()[1] for name, path in shipped_sweeps().items()}
     show_table([{"sweep": name, "cost": cost.removeprefix("# ")} for name, cost in costs.items()])
 
@@ -179,7 +181,8 @@ def train(
     from scaling.launch.wandb_sync import under_agent
     from scaling.sweep.file import flatten, read_settings
 
-    settings = (read_settings(params) if params else {}) | flatten(overrides_of(assignments))
+    settings = read_settings(params) if params else {}
+    settings |= flatten(overrides_of(assignments))
     outcome = scaling.train_run(settings, out, resources=resources, trust_code=trust_code)
     # A diverged run is an answer to the sweep's question, and after three failures an agent would stop.
     _conclude(outcome, may_diverge=under_agent())

@@ -1,5 +1,6 @@
 """The commands that look after a study. None of them imports torch."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -18,26 +19,26 @@ StudyFolder = Annotated[Path, typer.Argument(help="A study folder.")]
 @commands.command()
 def status(study: StudyFolder, as_json: AsJson = False) -> None:
     """Show the state of every run in a study, and any damage."""
-    from collections import Counter
-
     from scaling.study.listing import run_columns
 
     rows = scaling.study_status(study)
     if as_json:
         show_json(rows)
         return
-    known = [row for row in rows if row.get("trunk_id")]
+    readable = [row for row in rows if row.get("trunk_id")]
     show_table(
         [
             columns | {"state": row["state"], "step": f"{row['step']}/{row['steps']}", "cause": row["cause"]}
-            for row, columns in zip(known, run_columns(known), strict=True)
+            for row, columns in zip(readable, run_columns(readable), strict=True)
         ]
     )
-    for row in rows[len(known) :]:
+    for row in rows[len(readable) :]:
         show(f"{row['run_id']}: {row['state']}: {row['cause']}")
     counts = Counter(row["state"] for row in rows)
-    way_out = ". Run the same sweep or question again to mend the damage." * bool(counts["damaged"])
-    show(listed((f"{count} {state}" for state, count in counts.items()), "and") + way_out)
+    summary = listed((f"{count} {state}" for state, count in counts.items()), "and")
+    if counts["damaged"]:
+        summary += ". Run the same sweep or question again to mend the damage."
+    show(summary)
 
 
 @commands.command()
@@ -48,7 +49,7 @@ def runs(
     metric: Annotated[str | None, typer.Option(help="The score to show. [default: test/accuracy]")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List a study's settings from the best on validation data down, with their seeds taken together."""
+    """List a study's settings, best validation score first, with each one's seeds averaged."""
     board = scaling.list_runs(study, top, where, metric)
     if as_json:
         show_json(board.rows)
@@ -62,7 +63,7 @@ def runs(
 def show_run(
     study: StudyFolder,
     run: Annotated[str, typer.Argument(metavar="ID", help="A run's id, or the start of it.")],
-    other: Annotated[str | None, typer.Argument(metavar="[ID]", help="A run to set against it.")] = None,
+    other: Annotated[str | None, typer.Argument(metavar="[ID]", help="A second run to compare it with.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a run's scores, settings, curve and files, or the differences of two."""
@@ -76,7 +77,8 @@ def merge(
     as_json: AsJson = False,
 ) -> None:
     """Make one study of several. Exits with 1 if a run has two different results, or could not be merged yet."""
-    show_result(merged := scaling.merge_studies(studies, out), as_json)
+    merged = scaling.merge_studies(studies, out)
+    show_result(merged, as_json)
     if merged.conflicts or merged.busy:
         raise typer.Exit(1)
 

@@ -38,18 +38,15 @@ def test_the_check_sees_a_renamed_moved_or_newly_required_parameter():
 
 
 def test_every_documented_name_takes_its_arguments_and_keeps_its_attributes(then_and_now):
-    then, now = (each["names"] for each in then_and_now)
+    then, now = (parameter["names"] for parameter in then_and_now)
     assert then.keys() <= now.keys()
     for name, old in then.items():
-        new, parameters = now[name], old.get("parameters", [])
-        if name == "curve_points":
-            # Its second argument has become optional.
-            new["parameters"][1].pop("default")
+        new = now[name]
         if name == "ask":
             # No tolerance still means 0.5 points, and now has a meaning for a loss too.
-            next(each for each in new["parameters"] if each["name"] == "tolerance")["default"] = "0.5"
+            next(parameter for parameter in new["parameters"] if parameter["name"] == "tolerance")["default"] = "0.5"
         # Only `ask` itself passed this one.
-        parameters = [each for each in parameters if each["name"] != "searched"]
+        parameters = [parameter for parameter in old.get("parameters", []) if parameter["name"] != "searched"]
         # The manual has programs receive results, and never build them.
         is_result = "summary" in new.get("attributes", ())
         assert is_result or not broken_calls(parameters, new.get("parameters", [])), name
@@ -59,9 +56,13 @@ def test_every_documented_name_takes_its_arguments_and_keeps_its_attributes(then
 
 
 def test_every_command_takes_its_arguments_and_flags(then_and_now):
-    then, now = (each["commands"] for each in then_and_now)
+    then, now = (release["commands"] for release in then_and_now)
     for name, old in then.items():
-        assert now[name]["arguments"] == old["arguments"], name
+        arguments = old["arguments"]
+        if name == "transfer":
+            # Its hidden second argument made `--tasks A B` work. That is now `--tasks A --tasks B`.
+            arguments = arguments[:1]
+        assert now[name]["arguments"] == arguments, name
         if name == "ask":
             # Only a dry run does without --out, and no tolerance still means 0.5 points.
             now[name]["options"]["--out"]["required"] = True
@@ -71,10 +72,10 @@ def test_every_command_takes_its_arguments_and_flags(then_and_now):
 
 
 def test_every_sweep_key_is_still_one(then_and_now):
-    then, now = (each["sweep_keys"] for each in then_and_now)
+    then, now = (release["sweep_keys"] for release in then_and_now)
     assert set(then["all"]) <= set(now)
 
 
 def test_every_result_keeps_its_columns_and_keys(then_and_now):
-    then, now = (each["columns"] for each in then_and_now)
+    then, now = (release["columns"] for release in then_and_now)
     assert not [(name, key) for name, old in then.items() for key in old if key not in now[name]]

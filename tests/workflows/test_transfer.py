@@ -106,6 +106,7 @@ def test_a_study_is_probed_afterwards_and_its_own_data_is_not_called_transfer(fo
         tmp_path / "study",
         "--tasks",
         "suite",
+        "--tasks",
         "digits",
         "--shots",
         10,
