@@ -40,13 +40,14 @@ def visit_attention(vit: VisionTransformer, images: torch.Tensor, visit: Callabl
 def mean_distance(maps: torch.Tensor, grid: int, image_size: int) -> torch.Tensor:
     """Return [..., heads] distances in input pixels, weighted by attention and averaged over queries.
 
-    The class token has no place, so it is dropped, and what is left of each query's attention is renormalised.
+    The class token has no position, so it is dropped, and what is left of each query's attention is renormalised.
     """
-    line = torch.arange(grid, dtype=sum_dtype(maps.device), device=maps.device) * image_size / grid
-    places = torch.cartesian_prod(line, line)
-    distances = (places[:, None] - places).norm(dim=2)
-    patches = maps[..., -grid * grid :, -grid * grid :].to(line.dtype)
-    return ((patches * distances).sum(dim=-1) / patches.sum(dim=-1).clamp(min=1e-300)).mean(dim=-1)
+    offsets = torch.arange(grid, dtype=sum_dtype(maps.device), device=maps.device) * image_size / grid
+    positions = torch.cartesian_prod(offsets, offsets)
+    distances = (positions[:, None] - positions).norm(dim=2)
+    weights = maps[..., -grid * grid :, -grid * grid :].to(offsets.dtype)
+    by_query = (weights * distances).sum(dim=-1) / weights.sum(dim=-1).clamp(min=1e-300)
+    return by_query.mean(dim=-1)
 
 
 def uniform_distance(grid: int, image_size: int) -> float:
@@ -56,7 +57,8 @@ def uniform_distance(grid: int, image_size: int) -> float:
 def attention_distances(vit: VisionTransformer, batches: Iterable[torch.Tensor]) -> np.ndarray:
     """Return [layers, heads] mean distances over all images, holding one batch at a time."""
     totals: dict[int, torch.Tensor] = {}
-    count, grid = 0, vit.patch_embed.grid_size[0]
+    count = 0
+    grid = vit.patch_embed.grid_size[0]
 
     def add(size: int, layer: int, maps: torch.Tensor) -> None:
         totals[layer] = totals.get(layer, 0) + mean_distance(maps, grid, size).sum(dim=0)
@@ -69,13 +71,15 @@ def attention_distances(vit: VisionTransformer, batches: Iterable[torch.Tensor])
 
 def rollout(vit: VisionTransformer, images: torch.Tensor) -> np.ndarray:
     """Return [images, grid, grid]: each patch's share in what the head reads (Abnar and Zuidema 2020)."""
-    flows: list[torch.Tensor] = []
-
-    def follow(_: int, maps: torch.Tensor) -> None:
-        step = (maps.mean(dim=1) + torch.eye(maps.shape[-1], device=maps.device)) / 2
-        flows.append(step @ flows.pop() if flows else step)
-
-    visit_attention(vit, images, follow)
     grid = vit.patch_embed.grid_size[0]
-    read = flows[0][:, 0] if vit.global_pool == "token" else flows[0][:, vit.num_prefix_tokens :].mean(dim=1)
-    return read[:, -grid * grid :].view(-1, grid, grid).cpu().numpy()
+    flow = torch.eye(vit.num_prefix_tokens + grid * grid, device=images.device)
+
+    def add_layer(_layer: int, maps: torch.Tensor) -> None:
+        nonlocal flow
+        # The identity stands for the residual connection.
+        mixing = (maps.mean(dim=1) + torch.eye(maps.shape[-1], device=maps.device)) / 2
+        flow = mixing @ flow
+
+    visit_attention(vit, images, add_layer)
+    shares = flow[:, 0] if vit.global_pool == "token" else flow[:, vit.num_prefix_tokens :].mean(dim=1)
+    return shares[:, -grid * grid :].view(-1, grid, grid).cpu().numpy()

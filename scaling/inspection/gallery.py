@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,11 +35,24 @@ from scaling.tables.export import to_csv
 from scaling.tables.study_input import study_results
 from scaling.train.devices import default_device
 
-_EXAMPLES, _ATTENTION_NUMBERS = 5, 2**24
-_LOCALITY = {
+# The rollout figure shows this many images side by side.
+_EXAMPLE_IMAGES = 5
+# One layer's attention maps for a batch stay within 64 MB of float32, for a ViT of up to 16 heads.
+_MOST_ATTENTION_WEIGHTS = 2**24
+_MOST_HEADS = 16
+_MOST_BATCH_IMAGES = 64
+_LOCALITY_CAPTIONS = {
     "attention/local_share": "The share of heads that reach less than half as far as uniform attention would.",
     "attention/shortest_reach": "How far the most local head reaches, as a share of what uniform attention would.",
 }
+
+
+class _Drawing(NamedTuple):
+    name: str
+    title: str
+    caption: str
+    figure: Figure
+    rows: pd.DataFrame
 
 
 @dataclass
@@ -47,26 +60,27 @@ class _Gallery:
     """A folder of figures, with the list of them that a report reads."""
 
     folder: Path
-    listed: list[dict[str, str]] = field(default_factory=list)
+    listing: list[dict[str, str]] = field(default_factory=list)
 
-    def add(self, name: str, title: str, caption: str, figure: Figure, rows: pd.DataFrame) -> None:
-        save_figure(figure, self.folder / name)
-        (self.folder / f"{name}.csv").write_text(to_csv(rows), encoding="utf-8")
-        self.listed.append({"name": name, "title": title, "caption": caption})
-        write_json(self.folder / "figures.json", self.listed)
+    def add(self, drawing: _Drawing) -> None:
+        save_figure(drawing.figure, self.folder / drawing.name)
+        (self.folder / f"{drawing.name}.csv").write_text(to_csv(drawing.rows), encoding="utf-8")
+        self.listing.append({"name": drawing.name, "title": drawing.title, "caption": drawing.caption})
+        write_json(self.folder / "figures.json", self.listing)
 
 
-def _long(array: np.ndarray, *axes: str) -> pd.DataFrame:
+def _as_table(array: np.ndarray, *axes: str) -> pd.DataFrame:
     """Return an array as a table, with its axes numbered from 1 and its values under the last name."""
-    places = dict(zip(axes[:-1], np.indices(array.shape).reshape(array.ndim, -1) + 1, strict=True))
-    return pd.DataFrame(places | {axes[-1]: array.ravel()})
+    indices = dict(zip(axes[:-1], np.indices(array.shape).reshape(array.ndim, -1) + 1, strict=True))
+    return pd.DataFrame(indices | {axes[-1]: array.ravel()})
 
 
 def _framing(trained: Trained) -> Framing:
     """Frame images as the model is used to: timm crops their centre, and transformers resizes them whole."""
     if trained.run:
         return evaluation_framing(trained.run)
-    shape, cropped = trained.architecture, bool(trained.architecture.timm_name)
+    shape = trained.architecture
+    cropped = bool(shape.timm_name)
     return Framing(shape.image_size, CENTRAL_SHARE if cropped else 1.0, squash=not cropped, bicubic=shape.bicubic)
 
 
@@ -74,13 +88,15 @@ class _Subject:
     """A trained model with the images that it is shown."""
 
     def __init__(self, trained: Trained, source: Source, images: int) -> None:
+        self.trained = trained
+        self.source = source
         self.device = default_device()
-        self.trained, self.source, self.network = trained, source, trained.network().to(self.device)
+        self.network = trained.network().to(self.device)
         self.vit = self.network if isinstance(self.network, VisionTransformer) else None
-        self.size, self.label = trained.architecture.image_size, trained.run.label if trained.run else trained.name
+        self.label = trained.run.label if trained.run else trained.name
         # A folder of a few photographs has no held-out split, and needs none here.
-        shown = source.splits.get("test") or source.splits.get("val") or source.splits["train"]
-        self.split = shuffled(shown, key("inspection"), 0, min(images, len(shown)))
+        split = source.splits.get("test") or source.splits.get("val") or source.splits["train"]
+        self.split = shuffled(split, key("inspection"), 0, min(images, len(split)))
         self.framing = _framing(trained)
 
     def pixels(self, start: int, count: int) -> torch.Tensor:
@@ -89,45 +105,49 @@ class _Subject:
 
     def distances(self, vit: VisionTransformer) -> pd.DataFrame:
         grid = vit.patch_embed.grid_size[0]
-        step = min(64, max(1, _ATTENTION_NUMBERS // (16 * grid**4)))
-        batches = (normalise(self.pixels(start, step)) for start in range(0, len(self.split), step))
-        return _long(attention.attention_distances(vit, batches), "layer", "head", "distance").assign(
-            uniform_distance=attention.uniform_distance(grid, self.size),
+        weights_per_image = _MOST_HEADS * grid**4
+        batch_size = min(_MOST_BATCH_IMAGES, max(1, _MOST_ATTENTION_WEIGHTS // weights_per_image))
+        batches = (normalise(self.pixels(start, batch_size)) for start in range(0, len(self.split), batch_size))
+        return _as_table(attention.attention_distances(vit, batches), "layer", "head", "distance").assign(
+            uniform_distance=attention.uniform_distance(grid, self.trained.architecture.image_size),
             model=self.label,
             family=self.trained.architecture.family,
             run_id=self.trained.run and self.trained.run.id,
             origin="synthetic" if self.source.synthetic else "measured",
         )
 
-    def figures(self) -> Iterator[tuple[str, str, str, Figure, pd.DataFrame]]:
+    def drawings(self) -> Iterator[_Drawing]:
         if weights.first_convolution(self.network) is None:
             return
-        found, are_components = weights.filters(self.network)
-        what = "Principal components of the patch projection" if are_components else "First-layer filters"
-        rows = _long(found, "filter", "row", "column", "channel", "weight")
-        yield "filters", "Filters", f"{what}. Grey is zero.", inspection_figures.filters_figure(found, self.label), rows
+        filters, are_components = weights.filters(self.network)
+        kind = "Principal components of the patch projection" if are_components else "First-layer filters"
+        figure = inspection_figures.filters_figure(filters, self.label)
+        rows = _as_table(filters, "filter", "row", "column", "channel", "weight")
+        yield _Drawing("filters", "Filters", f"{kind}. Grey is zero.", figure, rows)
         if self.vit is None:
             return
-        if (similarity := weights.position_similarity(self.vit)) is not None:
+
+        similarity = weights.position_similarity(self.vit)
+        if similarity is not None:
             caption = "Each tile is one position's cosine similarity with all the others."
-            rows = _long(similarity, "row", "column", "other_row", "other_column", "similarity")
-            yield (
-                "positions",
-                "Position embeddings",
-                caption,
-                inspection_figures.positions_figure(similarity, self.label),
-                rows,
-            )
-        pixels = self.pixels(0, _EXAMPLES)
-        shown, shares = pixels.permute(0, 2, 3, 1).cpu().numpy(), attention.rollout(self.vit, normalise(pixels))
-        title = self.label + ", synthetic images" * self.source.synthetic
+            figure = inspection_figures.positions_figure(similarity, self.label)
+            rows = _as_table(similarity, "row", "column", "other_row", "other_column", "similarity")
+            yield _Drawing("positions", "Position embeddings", caption, figure, rows)
+
+        pixels = self.pixels(0, _EXAMPLE_IMAGES)
+        images = pixels.permute(0, 2, 3, 1).cpu().numpy()
+        title = f"{self.label}, synthetic images" if self.source.synthetic else self.label
+        shares = attention.rollout(self.vit, normalise(pixels))
         caption = "Each patch's share in what the head reads, through all layers. Yellow is the most."
-        rows = _long(shares, "image", "row", "column", "share")
-        yield "rollout", "Attention rollout", caption, inspection_figures.rollout_figure(shown, shares, title), rows
+        figure = inspection_figures.rollout_figure(images, shares, title)
+        rows = _as_table(shares, "image", "row", "column", "share")
+        yield _Drawing("rollout", "Attention rollout", caption, figure, rows)
+
         shapes = weights.tensor_shapes(self.vit, normalise(pixels)[0])
-        figure = inspection_figures.anatomy_figure(shown[0], self.vit.patch_embed.grid_size[0], shapes, title)
         caption = "An image cut into its patches, and the shapes of its tensors."
-        yield "patches", "From pixels to logits", caption, figure, pd.DataFrame(shapes, columns=["stage", "shape"])
+        figure = inspection_figures.anatomy_figure(images[0], self.vit.patch_embed.grid_size[0], shapes, title)
+        rows = pd.DataFrame(shapes, columns=["stage", "shape"])
+        yield _Drawing("patches", "From pixels to logits", caption, figure, rows)
 
 
 def _draw_models(gallery: _Gallery, specs: list[str], source: Source, images: int) -> None:
@@ -135,40 +155,48 @@ def _draw_models(gallery: _Gallery, specs: list[str], source: Source, images: in
     labels: set[str] = set()
     for spec in specs:
         subject = _Subject(load_trained(spec), source, images)
-        subject.label += f" ({len(labels) + 1})" * (subject.label in labels)
+        if subject.label in labels:
+            subject.label += f" ({len(labels) + 1})"
         labels.add(subject.label)
-        suffix = "-" + re.sub(r"\W+", "-", subject.label.lower()).strip("-")[-60:] if len(specs) > 1 else ""
-        for name, title, *rest in subject.figures():
-            gallery.add(name + suffix, f"{title}: {subject.label}", *rest)  # type: ignore[arg-type]
+        suffix = ""
+        if len(specs) > 1:
+            suffix = "-" + re.sub(r"\W+", "-", subject.label.lower()).strip("-")[-60:]
+        for drawing in subject.drawings():
+            gallery.add(drawing._replace(name=drawing.name + suffix, title=f"{drawing.title}: {subject.label}"))
         if subject.vit:
             distances.append(subject.distances(subject.vit))
     if distances:
         rows = pd.concat(distances)
         caption = f"A point is one head, averaged over {len(subject.split)} images of {source.name}."
-        gallery.add("attention_distance", "Attention distance", caption, inspection_figures.distance_figure(rows), rows)
+        figure = inspection_figures.distance_figure(rows)
+        gallery.add(_Drawing("attention_distance", "Attention distance", caption, figure, rows))
 
 
-def _draw_locality(gallery: _Gallery, study: Path, source: Source, images: int) -> None:
-    """Measure every run's heads, keep that as result columns, and draw it against the amount of data."""
+def _record_locality(study: Path, source: Source, images: int) -> None:
+    """Measure how far the heads of each of a study's ViTs reach, and keep that as result columns."""
     for spec in model_specs(study):
         subject = _Subject(load_trained(spec), source, images)
         if subject.vit and subject.vit.patch_embed.grid_size[0] > 1:
             reach = subject.distances(subject.vit).eval("distance / uniform_distance")
-            columns = dict(
-                zip(_LOCALITY, (float((reach < attention.LOCAL_REACH).mean()), float(reach.min())), strict=True)
-            )
+            columns = {
+                "attention/local_share": float((reach < attention.LOCAL_REACH).mean()),
+                "attention/shortest_reach": float(reach.min()),
+            }
             record_scores(Path(spec), "attention", {"data": source.fingerprint, "images": len(subject.split)}, columns)
-    for number, (_, table) in enumerate(study_results(study).rows.groupby(["data_fingerprint", "stage", "image_size"])):
-        for column, caption in _LOCALITY.items():
+
+
+def _draw_locality(gallery: _Gallery, study: Path) -> None:
+    """Draw the columns of `_record_locality` against the amount of data."""
+    groups = study_results(study).rows.groupby(["data_fingerprint", "stage", "image_size"])
+    for number, (_, table) in enumerate(groups, 1):
+        suffix = f"-{number}" if number > 1 else ""
+        title = f"Locality against data: {table['data'].iloc[0]}"
+        for column, caption in _LOCALITY_CAPTIONS.items():
             if column in table and table["subset_size"][table[column].notna()].nunique() > 1:
-                rows, name = (
-                    points.data_points(table, column),
-                    column.replace("/", "_") + f"-{number + 1}" * bool(number),
-                )
-                title = f"Locality against data: {table['data'].iloc[0]}"
+                rows = points.data_points(table, column)
                 figure = figures.subset_figure(rows)
                 figure.axes[0].set_ylim(-0.04, max(1, rows["highest"].max()) + 0.04)
-                gallery.add(name, title, caption, figure, rows)
+                gallery.add(_Drawing(column.replace("/", "_") + suffix, title, caption, figure, rows))
 
 
 def _best_runs(study: Study) -> list[str]:
@@ -192,21 +220,24 @@ def inspect_models(
     For a study it draws each family's best run, and locality against data. The study keeps these for its report.
     `options` are `open_source`'s.
     """
-    given = [models] if isinstance(models, str | os.PathLike) else list(models)
-    study = Path(given[0]) if len(given) == 1 and is_study(given[0]) else None
-    home = study / "inspection" if study else out
-    if home is None:
-        raise InputError("only a study has a place of its own for these figures. Pass --out DIR.")
-    source, gallery, specs = open_source(data, **options), _Gallery(Path(home)), []
-    for model in given:
+    model_list = [models] if isinstance(models, str | os.PathLike) else list(models)
+    study = Path(model_list[0]) if len(model_list) == 1 and is_study(model_list[0]) else None
+    folder = study / "inspection" if study else out
+    if folder is None:
+        raise InputError("the figures need a folder, and only a single study has a default one. Pass --out DIR.")
+    source = open_source(data, **options)
+    gallery = _Gallery(Path(folder))
+    specs = []
+    for model in model_list:
         specs += _best_runs(Study(model)) if is_study(model) else [str(model)]
     with trusting(trust_code):
         _draw_models(gallery, specs, source, images)
         if study:
-            _draw_locality(gallery, study, source, images)
+            _record_locality(study, source, images)
+            _draw_locality(gallery, study)
     if out is not None and Path(out).resolve() != gallery.folder.resolve():
         shutil.copytree(gallery.folder, out, dirs_exist_ok=True)
-    return Path(out or home)
+    return Path(out or folder)
 
 
 def compare_inference(
@@ -215,13 +246,9 @@ def compare_inference(
     """Return each model's inference speed and peak memory at each input size, and with `out` draw them there."""
     rows = measure_inference(names, image_sizes, batch_size)
     if out is not None:
-        gallery, table = _Gallery(Path(out)), pd.DataFrame(rows)
+        gallery = _Gallery(Path(out))
+        table = pd.DataFrame(rows)
         for column, title in (("images_per_second", "Inference speed"), ("peak_bytes", "Inference memory")):
-            gallery.add(
-                column,
-                title,
-                "Measured on untrained models.",
-                inspection_figures.inference_figure(table, column),
-                table,
-            )
+            figure = inspection_figures.inference_figure(table, column)
+            gallery.add(_Drawing(column, title, "Measured on untrained models.", figure, table))
     return rows

@@ -15,7 +15,9 @@ from scaling.models.latency import forward_seconds
 from scaling.models.outside import any_model
 from scaling.train.devices import default_device, device_name
 
-_SECONDS = 0.5
+_TIMING_SECONDS = 0.5
+# ImageNet's, as in the paper's comparison.
+_CLASSES = 1000
 
 
 class _LiveBytes(TorchDispatchMode):
@@ -50,23 +52,27 @@ def peak_bytes(network: nn.Module, images: torch.Tensor) -> int:
 def measure_inference(names: Iterable[str], image_sizes: Iterable[int], batch_size: int = 32) -> list[dict[str, Any]]:
     """Time untrained models on this machine: in bf16 on a GPU, and else in fp32. Each keeps its patch size."""
     device = default_device()
-    dtype, sizes = torch.bfloat16 if device.type == "cuda" else torch.float32, sorted(set(image_sizes))
-    patches = {name: any_model(name, sizes[0], 1000)[1].patch_size for name in names}
-    cases = [any_model(name, size, 1000, patch_size=patch) for name, patch in patches.items() for size in sizes]
+    dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
     hardware = device_name(device) if device.type != "cpu" else f"CPU, {torch.get_num_threads()} threads"
+    sizes = sorted(set(image_sizes))
+    patch_sizes = {name: any_model(name, sizes[0], _CLASSES)[1].patch_size for name in names}
+    # All are resolved first, so that a wrong name or size is refused before anything is timed.
+    cases = [any_model(name, size, _CLASSES, patch_size=patch) for name, patch in patch_sizes.items() for size in sizes]
     rows = []
     for name, shape in cases:
         network = build_model(shape).to(device, dtype).eval()
         images = torch.rand(batch_size, 3, shape.image_size, shape.image_size, device=device, dtype=dtype)
-        row: dict[str, Any] = {"model": name, "family": shape.family, "patch_size": shape.patch_size}
-        row |= {
-            "image_size": shape.image_size,
-            "batch_size": batch_size,
-            "forward_flops": model_cost(shape).forward_flops,
-        }
-        row |= {
-            "images_per_second": batch_size / forward_seconds(network, images, _SECONDS),
-            "peak_bytes": peak_bytes(network, images),
-        }
-        rows.append(row | {"hardware": hardware})
+        rows.append(
+            {
+                "model": name,
+                "family": shape.family,
+                "patch_size": shape.patch_size,
+                "image_size": shape.image_size,
+                "batch_size": batch_size,
+                "forward_flops": model_cost(shape).forward_flops,
+                "images_per_second": batch_size / forward_seconds(network, images, _TIMING_SECONDS),
+                "peak_bytes": peak_bytes(network, images),
+                "hardware": hardware,
+            }
+        )
     return rows

@@ -6,13 +6,15 @@ import torch.nn.functional as F
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
+# As many as the paper shows.
 COMPONENTS = 28
 
 
 def first_convolution(network: nn.Module) -> nn.Conv2d | None:
-    return next(
-        (layer for layer in network.modules() if isinstance(layer, nn.Conv2d) and layer.weight.shape[1] == 3), None
-    )
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d) and layer.weight.shape[1] == 3:
+            return layer
+    return None
 
 
 @torch.no_grad()
@@ -40,15 +42,18 @@ def position_similarity(vit: VisionTransformer) -> np.ndarray | None:
     grid = vit.patch_embed.grid_size[0]
     # Our 2-D embedding is added in `pos_drop`, which otherwise does nothing in evaluation mode.
     table = vit.pos_drop(vit.pos_embed)[0, -grid * grid :].cpu()
+    if not table.any():
+        return None
     unit = F.normalize(table, dim=1)
-    return (unit @ unit.T).view(grid, grid, grid, grid).numpy() if table.any() else None
+    return (unit @ unit.T).view(grid, grid, grid, grid).numpy()
 
 
 @torch.no_grad()
 def tensor_shapes(vit: VisionTransformer, image: torch.Tensor) -> list[tuple[str, tuple[int, ...]]]:
     """Return the shapes that one image [3, size, size] takes from pixels to logits, traced from the model."""
     shapes = [("image", tuple(image.shape))]
-    grid, embedding = vit.patch_embed.grid_size[0], vit.patch_embed
+    embedding = vit.patch_embed
+    grid = embedding.grid_size[0]
     if hasattr(embedding, "backbone"):
         shapes.append(("ResNet feature map", tuple(embedding.backbone(image[None]).shape[1:])))
     else:
@@ -58,7 +63,7 @@ def tensor_shapes(vit: VisionTransformer, image: torch.Tensor) -> list[tuple[str
         *shapes,
         ("projected to tokens", tuple(embedding(image[None]).shape[1:])),
         ("with class token" if vit.num_prefix_tokens else "with positions", tuple(tokens.shape[1:])),
-        (f"after {len(vit.blocks)} block{'s' * (len(vit.blocks) > 1)}", tuple(tokens.shape[1:])),
+        ("after 1 block" if len(vit.blocks) == 1 else f"after {len(vit.blocks)} blocks", tuple(tokens.shape[1:])),
         ("class token" if vit.global_pool == "token" else "mean token", tuple(vit.pool(tokens).shape[1:])),
         ("logits", tuple(vit.forward_head(tokens).shape[1:])),
     ]

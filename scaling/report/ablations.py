@@ -1,5 +1,7 @@
 """The points of the figures that change one design choice at a time, and of those on transfer."""
 
+from collections import Counter
+
 import pandas as pd
 
 from scaling.errors import InputError
@@ -18,6 +20,8 @@ CHOICES = {
     "augmentation": "Augmentation",
 }
 _SHAPE = ["depth", "width", "patch_size"]
+# One choice may cost a little more for each image than another, so lengths of training are compared with slack.
+_SAME_LENGTH = 3 * SAME_BUDGET
 
 
 def choice_points(
@@ -28,12 +32,13 @@ def choice_points(
     candidates = find_candidates(table, Metric.of(table, metric, maximize)).with_most_data()
     points = candidates.points.dropna(subset=key)
     points = points.assign(label=points["label"].str.replace(rf" {key}=\S+", "", regex=True))
-    # One choice may cost a little more for each image than another, so lengths are compared with some slack.
-    cost = next((points[c] for c in ("train_flops", "images_seen") if c in points), pd.Series(1.0, points.index))
-    length = cost.groupby(points["label"]).transform(lambda own: budget_indices(own.to_numpy(), 3 * SAME_BUDGET))
-    tried = points.groupby(["label", length])[key].transform("nunique")
-    points = points[(tried > 1) & (tried == tried.groupby(points["label"]).transform("max"))]
-    points = points[length[points.index] == length[points.index].groupby(points["label"]).transform("max")]
+    cost = points.get("train_flops", points.get("images_seen", pd.Series(1.0, points.index)))
+    length = cost.groupby(points["label"]).transform(lambda costs: budget_indices(costs.to_numpy(), _SAME_LENGTH))
+    # Keep the lengths at which a model was run with the most values, and of those the longest.
+    values_tried = points.groupby(["label", length])[key].transform("nunique")
+    points = points[(values_tried > 1) & (values_tried == values_tried.groupby(points["label"]).transform("max"))]
+    length = length[points.index]
+    points = points[length == length.groupby(points["label"]).transform("max")]
     best = points.loc[points.groupby(["family", "label", key])["choice"].idxmax()]
     return tidy(best.assign(group=best[key]), candidates, "group")
 
@@ -42,8 +47,8 @@ def shape_points(table: AnyTable, metric: str | Metric | None = None, *, maximiz
     """Return the ViTs that differ from the commonest shape in depth, width or patch size alone, at equal images."""
     table = as_table(table)
     scored = Metric.of(table, metric, maximize)
-    known = table.rows.columns.intersection([*_SHAPE, scored.name])
-    vits = table.rows[table.rows["family"] == "vit"].dropna(subset=known)
+    needed = table.rows.columns.intersection([*_SHAPE, scored.name])
+    vits = table.rows[table.rows["family"] == "vit"].dropna(subset=needed)
     if len(varying(vits, _SHAPE)) < 2 or varying(vits, ["model"]) or not {"images_seen", "train_flops"} <= set(vits):
         return pd.DataFrame()
     for key in varying(vits, list(CHOICES)):
@@ -60,26 +65,40 @@ def shape_points(table: AnyTable, metric: str | Metric | None = None, *, maximiz
     return tidy(pd.concat(lines), candidates, *keys, "changed")
 
 
+def _vtab_columns(columns: list[str]) -> dict[str, str]:
+    group_sizes = Counter(task["group"] for task in vtab_tasks().values())
+    names = {"vtab/mean_of_tasks": "All\n(19)"}
+    for group, size in group_sizes.items():
+        names[f"vtab/{group}"] = f"{group.capitalize()}\n({size})"
+    return {column: name for column, name in names.items() if column in columns}
+
+
+def _task_columns(columns: list[str], prefix: str, ending: list[str]) -> dict[str, str]:
+    """Return the columns named PREFIX/TASK/ENDING, each with its task. A star marks a synthetic one."""
+    names = {}
+    for column in columns:
+        if not column.startswith(f"{prefix}/"):
+            continue
+        _, task, *rest = column.split("/")
+        if rest == ending and not task.startswith("suite_"):
+            names[column] = task.removeprefix("shapes-") + "*" if SUITE.get(task) == "synthetic" else task
+    return names
+
+
 def transfer_groups(table: pd.DataFrame) -> dict[str, dict[str, str]]:
     """Return, for each kind of transfer score that a table has, its columns with the names to show them under."""
     present = [column for column in table if table[column].notna().any()]
-    sizes = pd.Series([task["group"] for task in vtab_tasks().values()]).value_counts(sort=False)
-    means = {"vtab/mean_of_tasks": "All\n(19)"} | {f"vtab/{g}": f"{g.capitalize()}\n({n})" for g, n in sizes.items()}
-    kinds = {"vtab": {column: name for column, name in means.items() if column in present}}
-    shots = [column.split("/")[2] for column in present if column.startswith("fewshot/")]
-    most = "10shot" if "10shot" in shots else max(shots, key=lambda text: int(text[:-4]), default="")
-    for kind, prefix, ending in (
-        ("fewshot", "fewshot", [most]),
-        ("finetune", "finetune", []),
-        ("transfer-1k", "transfer", []),
-    ):
-        parts = {column: column.split("/") for column in present if column.startswith(f"{prefix}/")}
-        tasks = {
-            column: part[1] for column, part in parts.items() if part[2:] == ending and not part[1].startswith("suite_")
-        }
-        kinds[kind] = {
-            c: t.removeprefix("shapes-") + "*" if SUITE.get(t) == "synthetic" else t for c, t in tasks.items()
-        }
+    all_shots = [column.split("/")[2] for column in present if column.startswith("fewshot/")]
+    if "10shot" in all_shots:
+        shots = "10shot"
+    else:
+        shots = max(all_shots, key=lambda text: int(text.removesuffix("shot")), default="")
+    kinds = {
+        "vtab": _vtab_columns(present),
+        "fewshot": _task_columns(present, "fewshot", [shots]),
+        "finetune": _task_columns(present, "finetune", []),
+        "transfer-1k": _task_columns(present, "transfer", []),
+    }
     return {kind: columns for kind, columns in kinds.items() if columns}
 
 
@@ -90,8 +109,11 @@ def transfer_points(table: AnyTable, kind: str = "fewshot") -> pd.DataFrame:
     if kind not in kinds:
         raise InputError(f"the table has no {kind} scores. Take them with `scaling transfer`.")
     columns = kinds[kind]
-    scored, parts = table.with_rows(table.rows.dropna(subset=list(columns))), []
-    for column, name in columns.items() if len(scored.rows) else ():
+    scored = table.with_rows(table.rows.dropna(subset=list(columns)))
+    if scored.rows.empty:
+        return pd.DataFrame()
+    parts = []
+    for column, name in columns.items():
         candidates = find_candidates(scored, Metric.of(scored, column))
         parts.append(tidy(candidates.best("family").assign(group=name), candidates, "group"))
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+    return pd.concat(parts, ignore_index=True)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from scaling.families import family_name
-from scaling.report.canvas import axis_name
+from scaling.report.canvas import axis_name, tick_steps
 from scaling.report.runs import RunIndex
 from scaling.report.style import PLOTLY_SYMBOLS, metric_name
 from scaling.stats.comparison import Comparison, Standing
@@ -17,7 +17,9 @@ from scaling.stats.question import NO_COST
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import INFERENCE_COSTS, with_unit, written
 
+# For each family. Every mark adds its text and its runs' curves to the page.
 _MOST_OTHER_MODELS = 60
+_COST_TICKS = {2.5: (1,), 1.2: (1, 3), 0: (1, 2, 5)}
 Mark = dict[str, Any]
 
 
@@ -48,11 +50,12 @@ def _ranked_mark(standing: Standing, budget: float, contest: Contest, runs: RunI
     if standing.basis != "measured" or (contest.unit in INFERENCE_COSTS and standing.model_cost < budget):
         title = _title(family_name(standing.family), budget, contest)
         model = _title(standing.model, standing.model_cost, contest)
-        lines.insert(1, f"{standing.basis.capitalize()}. Its best within that is {model}")
+        lines.insert(1, f"{standing.basis.capitalize()}. Its best model within the budget is {model}")
     elif write(standing.model_value) != write(standing.value):
         lines.insert(1, f"{write(standing.model_value)} before allowing for luck")
     y = _plotted(standing.value, contest)
-    low, high = (y if end is None else _plotted(end, contest) for end in (standing.low, standing.high))
+    low = y if standing.low is None else _plotted(standing.low, contest)
+    high = y if standing.high is None else _plotted(standing.high, contest)
     return {
         "x": budget,
         "y": y,
@@ -66,7 +69,12 @@ def _ranked_mark(standing: Standing, budget: float, contest: Contest, runs: RunI
 
 def _line(contest: Contest, family: str, comparisons: Sequence[Comparison], runs: RunIndex) -> list[Mark]:
     """Return a mark at each budget that is ranked, and at the other corners of a family's frontier."""
-    standings = {each.budget: s for each in comparisons for s in each.ranking if s.family == family}
+    standings = {
+        comparison.budget: standing
+        for comparison in comparisons
+        for standing in comparison.ranking
+        if standing.family == family
+    }
     ranked = np.array(list(standings))
     for cost in contest.frontiers[family].points[contest.axis].astype(float):
         if not (np.abs(cost / ranked - 1) <= SAME_BUDGET).any():
@@ -95,9 +103,9 @@ def _other_models(contest: Contest, family: str, runs: RunIndex) -> Iterator[Mar
 def _cost_axis(column: str, low: float, high: float) -> dict[str, Any]:
     # Runs stop a step short of their budget, which must not look like a difference in cost.
     margin = max(1.25, 2 / (high / low), (high / low) ** 0.05)
-    low, high = low / margin, high * margin
-    span = np.log10(high / low)
-    steps = (1,) if span > 2.5 else (1, 3) if span > 1.2 else (1, 2, 5)
+    low /= margin
+    high *= margin
+    steps = tick_steps(np.log10(high / low), _COST_TICKS)
     powers = range(int(np.floor(np.log10(low))) - 1, int(np.log10(high)) + 2)
     ticks = [step * 10.0**power for power in powers for step in steps]
     return {
@@ -117,28 +125,29 @@ def chart_of(
     traces = []
     marks: list[Mark] = []
 
-    def trace(family: str, some: list[Mark]) -> dict[str, Any]:
+    def trace(family: str, trace_marks: list[Mark]) -> dict[str, Any]:
         name = html.escape(family_name(family), quote=False)
         first = len(marks)
-        marks.extend({"family": family, "lines": mark["lines"], "runs": mark["runs"]} for mark in some)
+        marks.extend({"family": family, "lines": mark["lines"], "runs": mark["runs"]} for mark in trace_marks)
         return {
             "type": "scatter",
             "name": name,
             "meta": family,
-            "x": [mark["x"] if has_cost else name for mark in some],
-            "y": [mark["y"] for mark in some],
+            "x": [mark["x"] if has_cost else name for mark in trace_marks],
+            "y": [mark["y"] for mark in trace_marks],
             "customdata": list(range(first, len(marks))),
         }
 
-    for family in (family for family in looks if family in contest.frontiers):
-        colour, marker = looks[family]
+    for family, (colour, marker) in looks.items():
+        if family not in contest.frontiers:
+            continue
         symbol = PLOTLY_SYMBOLS[marker]
         line = _line(contest, family, comparisons, runs)
         symbols = [symbol if mark["is_measured"] else f"{symbol}-open" for mark in line]
         bars = {"array": [mark["above"] for mark in line], "arrayminus": [mark["below"] for mark in line]}
         joined = trace(family, line) | {
             "mode": "lines+markers",
-            # Under a limit in use, a family's score stays until it can afford a better model.
+            # Under a limit on inference, a family's score stays until it can afford a better model.
             "line": {"shape": "hv" if contest.unit in INFERENCE_COSTS else "linear"},
             "marker": {"color": colour, "symbol": symbols, "size": 10},
             "error_y": {"width": 0, "thickness": 1} | bars,
@@ -151,7 +160,7 @@ def chart_of(
         }
         traces += [faint, joined]
 
-    costs = [*contest.candidates.points[contest.axis], *(each.budget for each in comparisons)]
+    costs = [*contest.candidates.points[contest.axis], *(comparison.budget for comparison in comparisons)]
     title = html.escape(metric_name(contest.metric.name), quote=False)
     layout = {
         "xaxis": _cost_axis(contest.axis, min(costs), max(costs)) if has_cost else {"type": "category"},

@@ -13,6 +13,7 @@ from scaling.report.style import metric_name, setting_name
 from scaling.tables.columns import ALL_COSTS, with_unit
 from scaling.tables.metric import metric_kind
 
+# Two rows of three.
 _MOST_PANELS = 6
 
 
@@ -53,7 +54,9 @@ class _Finding(BaseModel):
         return with_unit(self.budget, ALL_COSTS[self.cost])
 
     def write(self, score: float | None) -> str:
-        return "" if score is None else f"{score:.1%}" if self.in_points else f"{score:.4g}"
+        if score is None:
+            return ""
+        return f"{score:.1%}" if self.in_points else f"{score:.4g}"
 
 
 class Evidence(BaseModel):
@@ -64,22 +67,24 @@ class Evidence(BaseModel):
     spaces: dict[str, dict[str, str]]
     effects: list[dict[str, Any]]
 
-    def place_of(self, finding: _Finding) -> dict[str, str]:
-        """Return the cells that say where a finding is."""
-        has_subsets = len({each.subset for each in self.answers}) > 1
-        return {"Budget": finding.budget_words} | ({"Images": f"{finding.subset:,}"} if has_subsets else {})
-
     def picks(self) -> Iterator[tuple[_Finding, _Pick, dict[str, str]]]:
         """Yield each pick with the cells that say which it is."""
+        has_subsets = len({finding.subset for finding in self.answers}) > 1
         for finding in self.answers:
             for pick in finding.ranking:
-                yield finding, pick, self.place_of(finding) | {"Family": family_name(pick.family)}
+                cells = {"Budget": finding.budget_words}
+                if has_subsets:
+                    cells["Images"] = f"{finding.subset:,}"
+                cells["Family"] = family_name(pick.family)
+                yield finding, pick, cells
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return "" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    return "" if value is None else str(value)
 
 
 def scores_exhibit(evidence: Evidence) -> Exhibit:
@@ -93,19 +98,20 @@ def scores_exhibit(evidence: Evidence) -> Exhibit:
 
 
 def _settings_exhibit(evidence: Evidence) -> Exhibit:
-    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    # A row for each family, setting and subset, with a column for each budget.
+    rows: dict[tuple[str, str, int], dict[str, Any]] = {}
     for finding, pick, cells in evidence.picks():
         for key, allowed in evidence.spaces.get(pick.family, {}).items():
-            row = {"Family": cells["Family"], "Setting": setting_name(key), "Allowed": allowed}
-            row |= {"Images": cells["Images"]} if "Images" in cells else {}
-            rows.setdefault((pick.family, f"{key} {finding.subset}"), row)[cells["Budget"]] = _cell(
-                pick.settings.get(key)
-            )
+            new_row = {"Family": cells["Family"], "Setting": setting_name(key), "Allowed": allowed}
+            if "Images" in cells:
+                new_row["Images"] = cells["Images"]
+            row = rows.setdefault((pick.family, key, finding.subset), new_row)
+            row[cells["Budget"]] = _cell(pick.settings.get(key))
     table = pd.DataFrame(rows.values())
+    if rows:
+        table = table.sort_values("Family", kind="stable")
     caption = "Every setting that the search could vary, and its value in each pick. The others are in answer.yaml."
-    return Exhibit(
-        "settings", "The picks' settings", caption, table.sort_values("Family", kind="stable") if rows else table
-    )
+    return Exhibit("settings", "The picks' settings", caption, table)
 
 
 def _neighbours_exhibit(evidence: Evidence) -> Exhibit:
@@ -127,18 +133,31 @@ def _neighbours_exhibit(evidence: Evidence) -> Exhibit:
 def _tuning_exhibit(evidence: Evidence) -> Exhibit:
     last = evidence.answers[-1]
     is_loss = metric_kind(last.chosen_on) != "accuracy"
+    findings = [finding for finding in evidence.answers if finding.subset == last.subset]
     parts = [pd.DataFrame()]
-    for finding in [each for each in evidence.answers if each.subset == last.subset][-_MOST_PANELS:]:
-        for pick in (pick for pick in finding.ranking if len(pick.search_scores) > 1):
+    for finding in findings[-_MOST_PANELS:]:
+        for pick in finding.ranking:
+            if len(pick.search_scores) < 2:
+                continue
             scores = pd.Series(pick.search_scores, dtype=float)
             best = (scores.cummin() if is_loss else scores.cummax()).ffill()
             runs = scores.index + 1
-            about = {"origin": finding.scope.get("origin", "measured"), "family": pick.family, "tuned": pick.tuned}
-            spent = {"budget": finding.budget_words, "runs": runs, "spent": runs * finding.budget}
-            points = {"metric": last.chosen_on, "score": scores, "value": best, "lowest": best, "highest": best}
-            parts.append(pd.DataFrame(about | spent | points))
+            line = {
+                "origin": finding.scope.get("origin", "measured"),
+                "family": pick.family,
+                "tuned": pick.tuned,
+                "budget": finding.budget_words,
+                "runs": runs,
+                "spent": runs * finding.budget,
+                "metric": last.chosen_on,
+                "score": scores,
+                "value": best,
+                "lowest": best,
+                "highest": best,
+            }
+            parts.append(pd.DataFrame(line))
     caption = (
-        "The best validation score so far against the tuning spent, in runs of the panel's budget. Each search begins "
+        "The best validation score so far against the number of tuning runs at the panel's budget. Each search begins "
         "with the recipe. A line that ends in a filled mark is tuned. The best of many noisy scores is partly luck."
     )
     return Exhibit("tuning", "Was each side tuned enough?", caption, pd.concat(parts), figures.tuning_figure)
@@ -156,8 +175,9 @@ def _effects_exhibit(evidence: Evidence) -> Exhibit:
         rows = rows.assign(metric=last.chosen_on, origin=last.scope.get("origin", "measured"))
     caption = (
         "What moving one setting away from the recipe did to the validation score. Each faint mark is a pair of runs "
-        "with the same budget and subset that differ in that alone, and the full mark is their mean. Luck keeps nine "
-        "in ten pairs within the grey band. Many pairs are from the search's smallest budget: the CSV gives each one's."
+        "with the same budget and subset that differ in that alone, and the full mark is their mean. Noise alone "
+        "would leave nine pairs in ten within the grey band. Many pairs are from the search's smallest budget. The CSV "
+        "has each pair's budget."
     )
     return Exhibit("effects", "Which settings mattered", caption, rows, figures.effects_figure)
 

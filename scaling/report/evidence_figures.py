@@ -12,6 +12,7 @@ from scaling.report.canvas import Entries, finish, in_plot_units, label_once, pa
 from scaling.report.style import family_looks
 from scaling.tables.metric import metric_kind
 
+# The labels that fit down one panel.
 _MOST_SETTINGS = 12
 
 
@@ -44,7 +45,8 @@ def effects_figure(points: pd.DataFrame) -> Figure:
     """The change in the score for each setting, from the largest down, with a panel for each family."""
     looks = family_looks(points["family"])
     in_points = metric_kind(points["metric"].iloc[0]) == "accuracy"
-    points = points.assign(**{column: points[column] * (100 if in_points else 1) for column in ("change", "noise")})
+    if in_points:
+        points = points.assign(change=100 * points["change"], noise=100 * points["noise"])
     with panels(list(map(family_name, looks)), share_y=False, most_across=2) as (figure, grid):
         for axes, (family, (colour, marker)) in zip(grid, looks.items(), strict=True):
             pairs = points[points["family"] == family]
@@ -63,4 +65,4 @@ def effects_figure(points: pd.DataFrame) -> Figure:
                 axes.sharex(grid[0])
         grid[0].autoscale(axis="x")
         figure.set_figheight(1.2 * figure.get_figheight())
-        return finish(figure, [(Patch(color="0.9"), "Luck, in one pair")], points)
+        return finish(figure, [(Patch(color="0.9"), "Noise of one pair")], points)

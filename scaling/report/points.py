@@ -37,7 +37,8 @@ def compute_points(
     table: AnyTable, metric: str | Metric | None = None, cost: str = "train_flops", *, maximize: bool | None = None
 ) -> pd.DataFrame:
     """Return each model at each budget, with its best settings, marking those on their family's `frontier`."""
-    table, cost = at_their_usual_latency(as_table(table)), ALL_COSTS.get(cost, cost)
+    table = at_their_usual_latency(as_table(table))
+    cost = ALL_COSTS.get(cost, cost)
     candidates = _candidates(table, metric, maximize, cost).with_most_data()
     parts = []
     for family in candidates.by_family().values():
@@ -59,11 +60,11 @@ def patch_points(table: AnyTable, metric: str | Metric | None = None, *, maximiz
     """Return each model at each patch size, at the largest budget that all its patch sizes reach."""
     candidates = _candidates(table, metric, maximize, "patch_size", "train_flops").with_most_data()
     points = candidates.points.assign(label=without_patch(candidates.points["label"]))
-    reach = points.groupby(["label", "patch_size"])["train_flops"].max().groupby("label")
-    budget = points["label"].map(reach.min()) * (1 + SAME_BUDGET)
+    flops = points.groupby(["label", "patch_size"])["train_flops"]
+    shared_start = points["label"].map(flops.min().groupby("label").max())
+    shared_stop = points["label"].map(flops.max().groupby("label").min()) * (1 + SAME_BUDGET)
     # Patch sizes that were trained for equal steps, and so share no budget, are each shown at their best.
-    shared = points["label"].map(points.groupby(["label", "patch_size"])["train_flops"].min().groupby("label").max())
-    points = points[(points["train_flops"] <= budget) | (shared > budget)]
+    points = points[(points["train_flops"] <= shared_stop) | (shared_start > shared_stop)]
     best = points.loc[points.groupby(["family", "label", "patch_size"])["choice"].idxmax()]
     return tidy(best[best.groupby("label")["patch_size"].transform("size") > 1], candidates)
 
@@ -89,13 +90,14 @@ def curve_points(compute: AnyTable, histories: pd.DataFrame | TableSource | None
 
     Give a study folder, or what `compute_points` and `study_histories` return.
     """
+    studies: Sequence[TableSource] = ()
     if not (isinstance(compute, pd.DataFrame) and "frontier" in compute):
         table = as_table(compute)
-        compute, studies = compute_points(table), table.studies
-    else:
-        studies = ()
+        compute = compute_points(table)
+        studies = table.studies
     if isinstance(histories, str | os.PathLike):
-        studies, histories = (str(histories),), None
+        studies = [str(histories)]
+        histories = None
     logged = frontier_histories(compute, studies) if histories is None else histories
     frontier = compute[compute["frontier"]].rename(columns={"train_flops": "budget_flops"})
     runs = frontier[["origin", "family", "label", "budget_flops", "run_ids"]]
@@ -110,10 +112,18 @@ def curve_points(compute: AnyTable, histories: pd.DataFrame | TableSource | None
 def paper_data_points(metric: str = "imagenet") -> pd.DataFrame:
     """Return the paper's Table 5, behind its Figure 3, in the form of `data_points`."""
     rows = published("table5_pretrain_datasets").query("eval_dataset == @metric")
-    data, value = rows["pretrain_dataset"], rows["accuracy"] / 100
+    data = rows["pretrain_dataset"]
+    value = rows["accuracy"] / 100
     points = {
-        **{"origin": "published", "family": "vit", "label": rows["model"], "data": data.map(DATA_NAMES)},
-        **{"subset_size": data.map(DATA_SIZES), "metric": metric, "value": value, "lowest": value, "highest": value},
+        "origin": "published",
+        "family": "vit",
+        "label": rows["model"],
+        "data": data.map(DATA_NAMES),
+        "subset_size": data.map(DATA_SIZES),
+        "metric": metric,
+        "value": value,
+        "lowest": value,
+        "highest": value,
         "best": value == value.groupby(data).transform("max"),
         "run_ids": "Table 5: " + rows["model"] + ", " + data,
     }
@@ -128,14 +138,12 @@ def paper_vtab_points() -> pd.DataFrame:
     means = rows.groupby(["label", "group"], sort=False)["accuracy"].agg(value="mean", tasks="size").reset_index()
     value = means["value"] / 100
     return means.assign(
-        **{
-            "value": value,
-            "lowest": value,
-            "highest": value,
-            "origin": "published",
-            "family": "vit",
-            "metric": "vtab/mean",
-        },
+        value=value,
+        lowest=value,
+        highest=value,
+        origin="published",
+        family="vit",
+        metric="vtab/mean",
         group=means["group"].str.capitalize() + "\n(" + means["tasks"].astype(str) + ")",
         run_ids="Table 9: " + means["label"],
     )

@@ -5,7 +5,6 @@ import re
 import shlex
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -26,8 +25,15 @@ from scaling.tables.roles import named_roles
 from scaling.tables.table import Table
 from scaling.tables.where import page_rules
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_SCORES = 20_000, 48, 8
-_MOST_CURVES, _CURVE_POINTS = 1500, 30
+# The page holds all of these, and must stay small enough to send.
+_MOST_ROWS = 20_000
+_MOST_COLUMNS = 48
+_MOST_SCORES = 8
+_MOST_CURVES = 1500
+_CURVE_POINTS = 30
+# A mark's settings are one line of text.
+_MOST_SETTINGS = 8
+# A mark's title or its position already says these.
 _IN_THE_LABEL = ("family", "model", "data", "budget", "subset_size", "params", "inference_flops", "config_id")
 
 
@@ -35,113 +41,149 @@ def _text(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _as_given(study: Path, run: Run) -> dict[str, Any]:
-    """Return the keys that resolve to the same run. Its own code is the study's copy, and a time its steps."""
+def _repeating_keys(study: Study, run: Run) -> dict[str, Any]:
+    """Return the sweep keys that repeat a run. A user's code is the study's copy, and a time budget becomes steps."""
     keys = run.sweep_keys()
-    for key, code in (("model", None if run.start else run.architecture.factory), ("objective", run.objective_code)):
+    model_code = None if run.start else run.architecture.factory
+    for key, code in (("model", model_code), ("objective", run.objective_code)):
         if code and code.files:
-            own = next(path for path, _ in code.files if path.replace("/", ".").startswith(f"{code.module}."))
-            keys[key] = f"{study.resolve() / 'code' / code.id / own}:{code.name}"
+            module_file = next(path for path, _ in code.files if path.replace("/", ".").startswith(f"{code.module}."))
+            keys[key] = f"{study.path.resolve() / 'code' / code.id / module_file}:{code.name}"
         elif code:
             keys[key] = f"{code.module}:{code.name}"
-    is_timed = parse_budget(run.config.budget).unit == "seconds"
-    return keys | ({"budget": f"{run.steps} steps"} if is_timed else {})
+    if parse_budget(run.config.budget).unit == "seconds":
+        keys["budget"] = f"{run.steps} steps"
+    return keys
+
+
+def _set_flag(key: str, value: Any) -> str:
+    if key == "transfer" and value:
+        text = ",".join(value)
+    elif isinstance(value, str):
+        text = value
+    else:
+        text = json.dumps(value)
+    return "--set " + shlex.quote(f"{key}={text}")
 
 
 class RunIndex:
-    """A page's runs go by their rows, since other people's ids need not be there, or be unique."""
+    """The runs of a page, which it knows by their row numbers: a user's table may have no ids, or repeat them."""
 
     def __init__(self, table: Table) -> None:
-        self.table, rows = table, table.rows
-        ids = rows["run_id"].fillna("?").astype(str) if "run_id" in rows else [f"row {at + 1}" for at in rows.index]
-        self._ids = list(ids)
-        self._places = {name: place for place, name in enumerate(self._ids)}
+        self.table = table
+        rows = table.rows
+        if "run_id" in rows:
+            self._ids = list(rows["run_id"].fillna("?").astype(str))
+        else:
+            self._ids = [f"row {index + 1}" for index in rows.index]
+        self._row_numbers = {run_id: number for number, run_id in enumerate(self._ids)}
+        # The rows behind the chart's marks, in order and without repeats.
         self._marked: dict[int, None] = {}
         if is_ours(table):
             self._settings = telling_settings(rows)
         else:
             roles = named_roles(table)
             self._settings = varying(rows, [column for column, role in roles.items() if role in ("setting", None)])
-        shown = [key for key in dict.fromkeys([*["lr"] * ("lr" in rows), *self._settings]) if key not in _IN_THE_LABEL]
-        self._cells = {key: rows[key].to_numpy(object) for key in shown[:_MOST_SCORES]}
+        keys = ["lr", *self._settings] if "lr" in rows else self._settings
+        shown = [key for key in dict.fromkeys(keys) if key not in _IN_THE_LABEL]
+        self._cells = {key: rows[key].to_numpy(object) for key in shown[:_MOST_SETTINGS]}
 
     def settings(self, run_id: str, label: str) -> str:
-        """Return the settings that tell a run from the others, but for those that its model's label has."""
-        in_label = {"patch_size"} if re.search(r"/\d", label) else set()
-        in_label |= set(re.findall(r" (\w+)=", label))
-        cells = ((key, own[self._places[run_id]]) for key, own in self._cells.items() if key not in in_label)
-        # A network of the user's own has no width that we know of.
-        known = ((key, cell) for key, cell in cells if pd.notna(cell) and (cell or key not in ("width", "depth")))
-        return " ".join(f"{key}={_text(plain(cell))}" for key, cell in known)
+        """Return the settings that tell a run from the others, except those that its model's label has."""
+        in_label = set(re.findall(r" (\w+)=", label))
+        if re.search(r"/\d", label):
+            in_label.add("patch_size")
+        words = []
+        for key, column in self._cells.items():
+            cell = column[self._row_numbers[run_id]]
+            if key in in_label or pd.isna(cell):
+                continue
+            # A user's own network has no width or depth that we know of.
+            if cell or key not in ("width", "depth"):
+                words.append(f"{key}={_text(plain(cell))}")
+        return " ".join(words)
 
     def rows_of(self, run_ids: list[str]) -> list[int]:
         """Return the rows of a mark's runs, whose curves the page then holds."""
-        places = [self._places[name] for name in run_ids]
-        self._marked.update(dict.fromkeys(places))
-        return places
+        numbers = [self._row_numbers[run_id] for run_id in run_ids]
+        self._marked.update(dict.fromkeys(numbers))
+        return numbers
 
     @cached_property
     def _in_studies(self) -> dict[str, tuple[Study, Run]]:
         studies = map(Study, self.table.studies)
-        return {run.id: (study, run) for study in studies for run in study.runs() if run.id in self._places}
+        return {run.id: (study, run) for study in studies for run in study.runs() if run.id in self._row_numbers}
 
-    def _keys(self, place: int, from_table: Keys) -> dict[str, Any]:
-        if found := self._in_studies.get(self._ids[place]):
-            return _as_given(found[0].path, found[1])
-        if is_ours(self.table) and not self.table.studies and place in self._marked:
+    def _keys(self, number: int, from_table: Keys) -> dict[str, Any]:
+        if self._ids[number] in self._in_studies:
+            study, run = self._in_studies[self._ids[number]]
+            return _repeating_keys(study, run)
+        if is_ours(self.table) and not self.table.studies and number in self._marked:
             # A table does not say where a user's model is.
             with suppress(InputError):
-                row = self.table.rows.iloc[place]
+                row = self.table.rows.iloc[number]
                 return from_table.of(row) | {key: plain(row[key]) for key in ("budget", "seed") if key in row}
         return {}
 
-    def _commands(self, places: list[int]) -> tuple[list[str], list[list[int]]]:
-        """Return the words of all commands, and each run's by number, since most of them are shared."""
-        words: dict[str, int] = {}
-        commands, from_table = [], Keys(Table(self.table.rows), [])
-        for keys in (self._keys(place, from_table) for place in places):
-            texts = {key: own if isinstance(own, str) else json.dumps(own) for key, own in keys.items()}
-            texts |= {"transfer": ",".join(keys["transfer"])} if keys.get("transfer") else {}
-            own = (
-                f"--set {shlex.quote(f'{key}={text}')}" for key, text in texts.items() if key in RunConfig.model_fields
-            )
-            commands.append([words.setdefault(word, len(words)) for word in own])
-        return list(words), commands
+    def _commands(self, numbers: list[int]) -> tuple[list[str], list[list[int]]]:
+        """Return the flags of all commands, and each run's as indices into them, since runs share most flags."""
+        flag_indices: dict[str, int] = {}
+        commands = []
+        from_table = Keys(Table(self.table.rows), [])
+        for number in numbers:
+            keys = self._keys(number, from_table)
+            flags = [_set_flag(key, value) for key, value in keys.items() if key in RunConfig.model_fields]
+            commands.append([flag_indices.setdefault(flag, len(flag_indices)) for flag in flags])
+        return list(flag_indices), commands
 
     def _curves(self) -> dict[int, dict[str, list[list[float]]]]:
         curves: dict[int, dict[str, list[list[float]]]] = {}
-        for place in list(self._marked)[:_MOST_CURVES]:
-            if found := self._in_studies.get(self._ids[place]):
-                history, curves[place] = found[0].history(found[1]), {}
-                for key in ("train/loss", "val/accuracy"):
-                    rows = [row for row in history if key in row]
-                    rows = rows[evenly(len(rows), _CURVE_POINTS)]
-                    curves[place][key] = [[row["step"] for row in rows], [float(f"{row[key]:.4g}") for row in rows]]
+        for number in list(self._marked)[:_MOST_CURVES]:
+            if self._ids[number] not in self._in_studies:
+                continue
+            study, run = self._in_studies[self._ids[number]]
+            history = study.history(run)
+            curves[number] = {}
+            for key in ("train/loss", "val/accuracy"):
+                rows = [row for row in history if key in row]
+                rows = rows[evenly(len(rows), _CURVE_POINTS)]
+                curves[number][key] = [[row["step"] for row in rows], [float(f"{row[key]:.4g}") for row in rows]]
         return curves
 
     def _columns(self, rows: pd.DataFrame, first_scores: list[str]) -> list[str]:
-        scores = [c for c in rows if metric_kind(c) and not c.startswith(OF_ONE_CLASS)]
         scores = [
-            c for c in scores if pd.api.types.is_numeric_dtype(rows[c]) and "/best_" not in c and "/final_" not in c
+            column
+            for column in rows
+            if metric_kind(column)
+            and pd.api.types.is_numeric_dtype(rows[column])
+            and not column.startswith(OF_ONE_CLASS)
+            and "/best_" not in column
+            and "/final_" not in column
         ]
         wanted = ["family", "model", *first_scores, "budget", "subset_size", "seed", "lr", *ALL_COSTS.values()]
         arguments = [column for column in rows if column.partition(".")[0] in ARGUMENT_KEYS and "." in column]
         settings = [key for key in self._settings if key not in ARGUMENT_KEYS]
         columns = dict.fromkeys([*wanted, *scores[:_MOST_SCORES], *arguments, *settings])
-        return [c for c in columns if c in rows and c != "run_id" and rows[c].notna().any()][:_MOST_COLUMNS]
+        return [column for column in columns if column in rows and column != "run_id" and rows[column].notna().any()][
+            :_MOST_COLUMNS
+        ]
 
     def to_dict(self, first_scores: list[str]) -> dict[str, Any]:
-        """Call this after the marks have been made. Of a very long table it has their runs, and the first others."""
+        """Call this after the marks are made: a very long table is cut to its first rows and the marks' runs."""
         count = len(self._ids)
         rows = with_every_argument(self.table).rows
         columns = self._columns(rows, first_scores)
-        places = sorted({*range(min(count, _MOST_ROWS)), *self._marked})
-        cells = rows[columns].iloc[places].replace([float("inf"), -float("inf")], None)
+        numbers = sorted({*range(min(count, _MOST_ROWS)), *self._marked})
+        cells = rows[columns].iloc[numbers].replace([float("inf"), -float("inf")], None)
         cells = cells.astype(object).where(cells.notna(), None).to_numpy().tolist()
-        words, commands = self._commands(places)
+        words, commands = self._commands(numbers)
         return {
             "columns": ["run_id", *columns],
-            "rows": [[self._ids[place], *map(plain, row)] for place, row in zip(places, cells, strict=True)],
-            **{"places": places, "count": count, "words": words, "commands": commands, "curves": self._curves()},
-            "where": page_rules(rows[columns].iloc[places]),
+            "rows": [[self._ids[number], *map(plain, row)] for number, row in zip(numbers, cells, strict=True)],
+            "places": numbers,
+            "count": count,
+            "words": words,
+            "commands": commands,
+            "curves": self._curves(),
+            "where": page_rules(rows[columns].iloc[numbers]),
         }

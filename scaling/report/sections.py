@@ -1,15 +1,16 @@
 """What a report says about a study, and about the paper."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from scaling.families import family_name
 from scaling.report import ablations, figures, points
+from scaling.report.chart import interval_words
 from scaling.report.evidence import Evidence, evidence_exhibits
 from scaling.report.exhibit import SPREAD, Exhibit, Section
 from scaling.report.runs import RunIndex
@@ -39,7 +40,9 @@ from scaling.tables.metric import Metric, metric_kind
 from scaling.tables.paper import CITATION, DATA_NAMES, paper_results, published
 from scaling.tables.table import Table
 
+# The most models in the figure that gives each a line and a legend entry.
 _MOST_LINES = 12
+_TRANSFER_TITLES = {"vtab": "VTAB-1k", "finetune": "fine-tuning", "transfer-1k": "fine-tuning on 1,000 images"}
 
 
 def _has(table: Table, column: str) -> bool:
@@ -54,16 +57,24 @@ def _has_sizes(table: Table) -> bool:
 def _winners(comparisons: list[Comparison]) -> pd.DataFrame:
     rows = []
     for comparison in comparisons:
-        write, row = score_format(comparison), {"Budget": with_unit(comparison.budget, ALL_COSTS[comparison.cost])}
+        write = score_format(comparison)
+        row = {"Budget": with_unit(comparison.budget, ALL_COSTS[comparison.cost])}
         for standing in sorted(comparison.ranking, key=lambda standing: standing.family):
-            interval = (
-                ""
-                if standing.low is None or standing.high is None
-                else f" ({write(standing.low)} to {write(standing.high)})"
-            )
-            row[family_name(standing.family)] = write(standing.value) + interval
-        rows.append(row | {"Verdict": verdict(comparison)})
+            cell = write(standing.value)
+            if interval := interval_words(standing, write):
+                cell += f" ({interval})"
+            row[family_name(standing.family)] = cell
+        row["Verdict"] = verdict(comparison)
+        rows.append(row)
     return pd.DataFrame(rows)
+
+
+def _mean_and_deviation(values: pd.Series) -> str:
+    if values.empty:
+        return ""
+    if len(values) == 1:
+        return f"{values.mean():.2f}"
+    return f"{values.mean():.2f} ± {values.std():.2f}"
 
 
 def _best_models(table: Table, metric: Metric) -> pd.DataFrame:
@@ -72,20 +83,20 @@ def _best_models(table: Table, metric: Metric) -> pd.DataFrame:
     scores = [column for column in scores if not column.startswith(OF_ONE_CLASS)]
     scores = [column for column in scores if not column.endswith("shot") or column.endswith("/10shot")]
     # Other people's ids need not be unique, so here rows go by their numbers.
-    table, columns = table.with_rows(table.rows.assign(run_id=range(len(table.rows)))), {}
+    table = table.with_rows(table.rows.assign(run_id=range(len(table.rows))))
+    columns = {}
     for best in find_candidates(table, metric).best("family").itertuples():
         runs = table.rows[table.rows["run_id"].astype(str).isin(best.run_ids.split("; "))]
         cells = {"Model": label_in_words(best.label), "Seeds": str(best.seeds)}
         for score in dict.fromkeys([metric.name, *scores]):
-            scale = 100 if metric_kind(score) == "accuracy" else 1
-            values = pd.to_numeric(runs[score], errors="coerce").dropna() * scale
-            spread = f" ± {values.std():.2f}" if len(values) > 1 else ""
-            cells[metric_name(score) + " (%)" * (scale > 1)] = f"{values.mean():.2f}{spread}" if len(values) else ""
-        cells |= {
-            f"Cost in {unit}": with_unit(runs[c].mean(), c)
-            for unit, c in COSTS.items()
-            if _has(table.with_rows(runs), c)
-        }
+            values = pd.to_numeric(runs[score], errors="coerce").dropna()
+            if metric_kind(score) == "accuracy":
+                cells[f"{metric_name(score)} (%)"] = _mean_and_deviation(100 * values)
+            else:
+                cells[metric_name(score)] = _mean_and_deviation(values)
+        for unit, cost in COSTS.items():
+            if _has(table.with_rows(runs), cost):
+                cells[f"Cost in {unit}"] = with_unit(runs[cost].mean(), cost)
         columns[family_name(best.family)] = cells
     return pd.DataFrame(columns).rename_axis("Measure").reset_index()
 
@@ -99,84 +110,79 @@ def _best_lines(by_model: pd.DataFrame) -> pd.DataFrame:
     return by_model[by_model.set_index(["family", "label"]).index.isin(kept.index)]
 
 
-def _data_exhibits(table: Table, metric: Metric) -> list[Exhibit]:
-    by_data = points.data_points(table, metric)
+def _figure4_metric(table: Table) -> str | None:
+    """Return the column nearest to the paper's Figure 4, which has 5-shot accuracies after early stopping."""
     fewshot = [column for column in table.rows if column.startswith("fewshot/") and column.endswith("/5shot")]
-    early = next(
-        (column for column in (*fewshot, "val/best_accuracy") if column in table and table.rows[column].notna().all()),
-        None,
+    for column in [*fewshot, "val/best_accuracy"]:
+        if column in table and table.rows[column].notna().all():
+            return column
+    return None
+
+
+def _data_exhibits(table: Table, metric: Metric) -> Iterator[Exhibit]:
+    rows = points.data_points(table, metric)
+    caption = "Each family's best model on each subset, as in the paper's Figure 3."
+    if "train_flops" in rows and rows["train_flops"].notna().any():
+        caption += f" Runs of up to {with_unit(rows['train_flops'].max(), 'train_flops')}."
+    yield Exhibit("data", "Against the amount of data", f"{caption} {SPREAD}", rows, figures.data_figure)
+
+    column = _figure4_metric(table)
+    rows = _best_lines(points.data_points(table, column or metric))
+    caption = (
+        f"{metric_name(column or metric.name)} of each model on each subset, as in the paper's Figure 4. "
+        f"If there are more than {_MOST_LINES} models, only each family's best are drawn."
     )
-    costs = by_data["train_flops"].dropna() if "train_flops" in by_data else ()
-    spent = f" Runs of up to {with_unit(max(costs), 'train_flops')}." if len(costs) else ""
-    caption = f"Each family's best model on each subset, as in the paper's Figure 3.{spent} {SPREAD}"
-    each = f"{metric_name(early or metric.name)} of each model on each subset, as in the paper's Figure 4."
-    each += f" Of more than {_MOST_LINES} models, it has each family's best."
-    return [
-        Exhibit("data", "Against the amount of data", caption, by_data, figures.data_figure),
-        Exhibit(
-            "subsets",
-            "Against data, model by model",
-            each,
-            _best_lines(points.data_points(table, early or metric)),
-            figures.subset_figure,
-        ),
-    ]
+    yield Exhibit("subsets", "Against data, model by model", caption, rows, figures.subset_figure)
 
 
-def _compute_exhibits(table: Table, metric: Metric, cost: str) -> list[Exhibit]:
+def _compute_exhibits(table: Table, metric: Metric, cost: str) -> Iterator[Exhibit]:
     by_cost = points.compute_points(table, metric, cost)
     caption = (
         f"As in the paper's Figure 5. Lines join each family's frontier, chosen on {metric.chosen_on}; faint points "
         f"are its other models. {SPREAD}"
     )
-    title = "Against the cost in use" if cost in INFERENCE_COSTS.values() else "Against compute"
-    found = [Exhibit("compute", title, caption, by_cost, lambda rows: figures.compute_figure(rows, cost))]
+    title = "Against the cost of inference" if cost in INFERENCE_COSTS.values() else "Against compute"
+    yield Exhibit("compute", title, caption, by_cost, partial(figures.compute_figure, cost=cost))
     if cost != "train_flops":
-        return found
+        return
     if _has(table, "patch_size"):
         caption = f"Each model at the largest budget that all its patch sizes reach, if they share one. {SPREAD}"
-        by_patch = points.patch_points(table, metric)
-        found.append(Exhibit("patch-size", "By patch size", caption, by_patch, figures.patch_figure))
-    if _has_sizes(table) and not is_searched(table):
-        by_size = points.isoflop_points(table, metric)
-        caption = "Each model at its best patch size and settings. A line holds one budget, and darker is dearer."
-        found.append(Exhibit("isoflop", "IsoFLOP curves", caption, by_size, figures.isoflop_figure))
+        yield Exhibit("patch-size", "By patch size", caption, points.patch_points(table, metric), figures.patch_figure)
     if table.studies:
         caption = "The frontier's runs during training. A marker ends a run, and bands span the seeds."
         curves = points.curve_points(by_cost, points.frontier_histories(by_cost, table.studies))
         # Runs that were scored only at their ends have no curves.
         if curves["run_ids"].duplicated().any():
-            found.append(Exhibit("learning-curves", "Learning curves", caption, curves, figures.curves_figure))
-    return found
+            yield Exhibit("learning-curves", "Learning curves", caption, curves, figures.curves_figure)
 
 
-def _design_exhibits(table: Table, metric: Metric) -> list[Exhibit]:
+def _design_exhibits(table: Table, metric: Metric) -> Iterator[Exhibit]:
     caption = f"ViTs that saw equally many images, and differ from one shape in one way. {SPREAD}"
-    by_shape = ablations.shape_points(table, metric)
-    found = [Exhibit("shape", "Depth, width or patch size", caption, by_shape, figures.shape_figure)]
+    rows = ablations.shape_points(table, metric)
+    yield Exhibit("shape", "Depth, width or patch size", caption, rows, figures.shape_figure)
+    caption = f"Each value at its best settings, on {metric.chosen_on}. {SPREAD}"
     for key in varying(table.rows, list(ablations.CHOICES)):
-        name, rows = ablations.CHOICES[key], ablations.choice_points(table, key, metric)
-        caption = f"Each value at its best settings, on {metric.chosen_on}. {SPREAD}"
-        found.append(Exhibit(key, name, caption, rows, partial(figures.choice_figure, label=name)))
-    return found
+        name = ablations.CHOICES[key]
+        rows = ablations.choice_points(table, key, metric)
+        yield Exhibit(key, name, caption, rows, partial(figures.choice_figure, label=name))
 
 
-def _transfer_exhibits(table: Table) -> list[Exhibit]:
-    found = []
+def _transfer_exhibits(table: Table) -> Iterator[Exhibit]:
+    caption = "Each family's best model in pre-training. Lines run from the lowest seed to the highest."
     for kind, columns in ablations.transfer_groups(table.rows).items():
-        rows, draw = ablations.transfer_points(table, kind), figures.tasks_figure
-        if kind == "vtab":
-            rows = pd.concat([rows, points.paper_vtab_points()]) if len(rows) else rows
-        else:
+        rows = ablations.transfer_points(table, kind)
+        draw = figures.tasks_figure
+        if kind != "vtab":
             starred = any(name.endswith("*") for name in columns.values())
             draw = partial(draw, label="Task (* is synthetic)" if starred else "Task (by name)")
-        shots = next(iter(columns)).split("/")[-1].replace("shot", "-shot probe")
-        title = {"vtab": "VTAB-1k", "fewshot": shots, "finetune": "fine-tuning"}.get(
-            kind, "fine-tuning on 1,000 images"
-        )
-        caption = "Each family's best model in pre-training. Lines run from the lowest seed to the highest."
-        found.append(Exhibit(kind, f"Transfer: {title}", caption, rows, draw))
-    return found
+        elif len(rows):
+            rows = pd.concat([rows, points.paper_vtab_points()])
+        if kind == "fewshot":
+            shots = next(iter(columns)).split("/")[-1].removesuffix("shot")
+            title = f"{shots}-shot probe"
+        else:
+            title = _TRANSFER_TITLES[kind]
+        yield Exhibit(kind, f"Transfer: {title}", caption, rows, draw)
 
 
 def _overlays(exhibits: list[Exhibit]) -> list[Exhibit]:
@@ -184,27 +190,34 @@ def _overlays(exhibits: list[Exhibit]) -> list[Exhibit]:
         "Filled points were measured here, and hollow ones are published. They differ in data and in task: compare "
         "their shapes, not their heights."
     )
-    theirs = {"compute": points.compute_points(paper_results()), "data": points.paper_data_points()}
-    return [
-        Exhibit(
-            f"overlay-{ours.name}", f"{ours.title}, with the paper", caption, pd.concat([ours.rows, paper]), ours.draw
-        )
-        for ours in exhibits
-        if (paper := theirs.get(ours.name)) is not None and (ours.name == "data" or "train_flops" in ours.rows)
-    ]
+    overlays = []
+    for exhibit in exhibits:
+        if exhibit.name == "data":
+            paper_points = points.paper_data_points()
+        elif exhibit.name == "compute" and "train_flops" in exhibit.rows:
+            paper_points = points.compute_points(paper_results())
+        else:
+            continue
+        rows = pd.concat([exhibit.rows, paper_points])
+        title = f"{exhibit.title}, with the paper"
+        overlays.append(Exhibit(f"overlay-{exhibit.name}", title, caption, rows, exhibit.draw))
+    return overlays
 
 
-def _answered(section: Section, table: Table, metric: Metric, unit: str, share: float) -> tuple[Comparison, Views]:
+def _add_answer(section: Section, table: Table, metric: Metric, unit: str, share: float) -> tuple[Comparison, Views]:
     """Give a section its answer and its explorer."""
     comparison = compare_families(table, metric.name, cost=unit, maximize=metric.sign > 0)
     runs = RunIndex(table)
     views = views_of(table, metric, comparison, runs, share)
-    (heading, _), *rest = comparison_sections(replace(comparison, growth=None)).items()
-    section.opening = {heading: ranking_of(comparison, runs)}
-    section.answers = {heading: lines for heading, lines in rest if heading != "Warnings"}
-    section.answers.get("Crossings", []).extend(
-        str(caution) for caution in comparison.cautions if caution.kind == "shorter crossings"
-    )
+    # The exponents have tables of their own, and the ranking shows the first part and the warnings.
+    parts = comparison_sections(replace(comparison, growth=None))
+    first_heading = next(iter(parts))
+    section.opening = {first_heading: ranking_of(comparison, runs)}
+    section.answers = {heading: lines for heading, lines in parts.items() if heading not in (first_heading, "Warnings")}
+    if "Crossings" in section.answers:
+        section.answers["Crossings"].extend(
+            str(caution) for caution in comparison.cautions if caution.kind == "shorter crossings"
+        )
     section.explorer = explorer_of(table, views, runs, metric)
     return comparison, views
 
@@ -217,7 +230,7 @@ def _of_a_search(section: Section, table: Table) -> list[Exhibit]:
         ranking = answer.answers[-1].ranking if answer else []
         if answer and answer.families and ranking and set(ranking[0].run_ids) <= set(table.rows["run_id"]):
             exhibits = [spend_exhibit([family.model_dump() for family in answer.families])]
-            # An older answer has none.
+            # Answers stored by earlier releases have no evidence.
             with suppress(ValueError):
                 evidence = Evidence.model_validate_json((study / ANSWER).read_bytes())
                 exhibits += evidence_exhibits(evidence)
@@ -235,34 +248,42 @@ def study_section(
     share: float = 1.0,
 ) -> Section:
     """Describe runs that share their data, stage and resolution. The explorer gets a `share` of a page's work."""
-    wanted_metric = wanted_metric or next((verdict.metric for verdict in verdicts_of_ask(table)), None)
-    metric, unit = (
-        Metric.of(table, wanted_metric, maximize),
-        cost_named(cost) if cost else default_cost(table) or NO_COST,
-    )
-    section = Section(title, f"{len(table.rows):,} run{'s' * (len(table.rows) > 1)}.")
-    (comparison, views), exhibits = _answered(section, table, metric, unit, share), section.exhibits
-    by_subset = {key[2]: own for key, own in views.comparisons.items() if key[:2] == (metric.name, unit)}
-    # Which figures the runs allow goes by those that have this score. A search's have none on test data.
+    if not wanted_metric:
+        wanted_metric = next((comparison.metric for comparison in verdicts_of_ask(table)), None)
+    metric = Metric.of(table, wanted_metric, maximize)
+    unit = cost_named(cost) if cost else default_cost(table) or NO_COST
+    section = Section(title, "1 run." if len(table.rows) == 1 else f"{len(table.rows):,} runs.")
+    comparison, views = _add_answer(section, table, metric, unit, share)
+    by_subset = {key[2]: rankings for key, rankings in views.comparisons.items() if key[:2] == (metric.name, unit)}
+    # Only runs with this score decide which figures can be drawn. A search's tuning runs have no test score.
     scored = table.keeping(table.numbers(metric.name).notna())
+
+    exhibits: list[Exhibit] = []
     if unit != NO_COST:
-        everywhere: dict[Any, list[Comparison]] = {
-            subset: own for subset, own in by_subset.items() if subset
-        } or by_subset
-        exhibits.append(winner_exhibit(everywhere, families=len(comparison.ranking) + len(comparison.unscored)))
+        # The subset None is the most data, which the map needs only if there are no subsets.
+        on_subsets: dict[int | None, list[Comparison]] = {
+            subset: rankings for subset, rankings in by_subset.items() if subset
+        }
+        families = len(comparison.ranking) + len(comparison.unscored)
+        exhibits.append(winner_exhibit(on_subsets or by_subset, families))
         exhibits += _compute_exhibits(scored, metric, ALL_COSTS[unit])
     if _has(scored, "subset_size") and varying(scored.rows, ["subset_size"]):
+        # They go right after the winner map and the figure against compute.
         exhibits[2:2] = _data_exhibits(scored, metric)
-    exhibits += [law_exhibit(table, metric, COSTS[unit])] if unit in COSTS else []
+    if unit in COSTS:
+        exhibits.append(law_exhibit(table, metric, COSTS[unit]))
     exhibits += exponent_exhibits(comparison)
     evidence = _of_a_search(section, table)
     if unit == "flops" and _has_sizes(table):
         exhibits += size_exhibits(table if is_searched(table) else scored, metric)
-    # A search's own pairs of runs say more of a setting than the best score at each of its values does.
-    exhibits += [] if section.methods else setting_exhibits(table, metric)
-    exhibits += [*evidence, *class_exhibits(table, comparison.ranking)]
+    if not section.methods:
+        # A search has its own pairs of runs, which say more of a setting than the best score at each value does.
+        exhibits += setting_exhibits(table, metric)
+    exhibits += evidence
+    exhibits += class_exhibits(table, comparison.ranking)
     exhibits += _transfer_exhibits(table)
-    exhibits += [] if is_searched(table) else _design_exhibits(scored, metric)
+    if not is_searched(table):
+        exhibits += _design_exhibits(scored, metric)
     if overlay and metric.kind == "accuracy":
         exhibits += _overlays(exhibits)
     if unit != NO_COST:
@@ -294,15 +315,12 @@ def paper_section(share: float = 1.0) -> Section:
     exhibits = [
         Exhibit("paper-figure2", "Figure 2: VTAB", figure2, points.paper_vtab_points(), figures.tasks_figure),
         Exhibit("paper-figure3", "Figure 3: data", figure3, points.paper_data_points(), figures.subset_figure),
-        *(
-            Exhibit(
-                f"paper-figure5-{metric}", f"Figure 5: {metric_name(metric)}", figure5, rows, figures.compute_figure
-            )
-            for metric in ("imagenet", "average5")
-            for rows in [points.compute_points(table, metric)]
-        ),
-        Exhibit("paper-table2", "Table 2", f"Published in {CITATION}. Accuracy (%).", paper_table2()),
     ]
+    for metric in ("imagenet", "average5"):
+        title = f"Figure 5: {metric_name(metric)}"
+        rows = points.compute_points(table, metric)
+        exhibits.append(Exhibit(f"paper-figure5-{metric}", title, figure5, rows, figures.compute_figure))
+    exhibits.append(Exhibit("paper-table2", "Table 2", f"Published in {CITATION}. Accuracy (%).", paper_table2()))
     section = Section("The ViT paper", f"Redrawn from the numbers published in {CITATION}.", exhibits=exhibits)
-    _answered(section, Table(table), Metric.of(Table(table), "imagenet"), "flops", share)
+    _add_answer(section, Table(table), Metric.of(Table(table), "imagenet"), "flops", share)
     return section

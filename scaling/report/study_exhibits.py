@@ -27,27 +27,42 @@ from scaling.tables.columns import ALL_COSTS, with_unit
 from scaling.tables.metric import Metric
 from scaling.tables.table import Table
 
-_MOST_SETTINGS, _MOST_VALUES, _MOST_CONFUSIONS = 6, 12, 5
-_OF_AN_OPTIMUM = [
-    *("origin", "family", "kind", "budget_flops", "status"),
-    *("params", "params_low", "params_high", "metric", "value"),
+# Each setting gets a figure of its own.
+_MOST_SETTINGS = 6
+# A setting whose values are names needs a tick label for each.
+_MOST_NAMED_VALUES = 12
+_CONFUSIONS_PER_FAMILY = 5
+_OPTIMUM_COLUMNS = [
+    "origin",
+    "family",
+    "kind",
+    "budget_flops",
+    "status",
+    "params",
+    "params_low",
+    "params_high",
+    "metric",
+    "value",
 ]
 
 
 def setting_exhibits(table: Table, metric: Metric) -> Iterator[Exhibit]:
-    """The design choices have a figure of their own in a grid's report."""
+    """Yield the score against each tuned setting. In a grid's report, the design choices have their own figures."""
     candidates = points.tuned_candidates(table, metric)
     keys = [key for key in points.searched_settings(candidates) if is_searched(table) or key not in CHOICES]
     for key in keys[:_MOST_SETTINGS]:
         rows = points.points_of_setting(candidates, key)
-        if pd.api.types.is_numeric_dtype(rows["setting_value"]) or rows["setting_value"].nunique() <= _MOST_VALUES:
+        if (
+            pd.api.types.is_numeric_dtype(rows["setting_value"])
+            or rows["setting_value"].nunique() <= _MOST_NAMED_VALUES
+        ):
             caption = (
                 f"Each family's best {metric.chosen_on} at each value of {key}, over its other settings, at up to five "
                 f"budgets. A square marks a best value with none tried beyond it, where a better may lie. {SPREAD}"
             )
             name = "rates" if key == "lr" else f"setting-{file_name(key)}"
-            title = f"Tuning: {axis_name(key).partition(' (')[0].lower() if axis_name(key) != key else key}"
-            yield Exhibit(name, title, caption, rows, figures.setting_figure)
+            words = key if axis_name(key) == key else axis_name(key).partition(" (")[0].lower()
+            yield Exhibit(name, f"Tuning: {words}", caption, rows, figures.setting_figure)
 
 
 def law_exhibit(table: Table, metric: Metric, cost: str) -> Exhibit:
@@ -60,7 +75,8 @@ def law_exhibit(table: Table, metric: Metric, cost: str) -> Exhibit:
 
 
 def exponent_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
-    if not (growth := comparison.growth):
+    growth = comparison.growth
+    if not growth:
         return
     column = ALL_COSTS[comparison.cost]
     write = score_format(comparison)
@@ -70,9 +86,9 @@ def exponent_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
         row = {"Family": family_name(exponent.family), "Budgets": exponent.budgets, "Error": with_interval(exponent)}
         if growth.isoflop:
             row["Best size"] = sizes.get(exponent.family, "too few peaks in range")
-        if guess := growth.predictions.get(exponent.family):
-            extrapolated = f"Extrapolated to {with_unit(guess.x, column)}"  # type: ignore[arg-type]
-            row[extrapolated] = f"{write(guess.y)} ({write(guess.low)} to {write(guess.high)})"  # type: ignore[arg-type]
+        if prediction := growth.predictions.get(exponent.family):
+            extrapolated = f"Extrapolated to {with_unit(prediction.x, column)}"  # type: ignore[arg-type]
+            row[extrapolated] = f"{write(prediction.y)} ({write(prediction.low)} to {write(prediction.high)})"  # type: ignore[arg-type]
         rows.append(row)
     start, stop = (with_unit(cost, column) for cost in growth.measured_range)
     caption = (
@@ -82,10 +98,15 @@ def exponent_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
     yield Exhibit("exponents", "Exponents", caption, pd.DataFrame(rows))
 
     tests = [
-        {"Exponent of": name, "Steeper": family_name(gap.family), "Than": family_name(gap.reference)}
-        | {"By": with_interval(gap), "p": p_words(gap).removeprefix("p ").removeprefix("= ")}
-        | {"Differ": "yes" if gap.differ else "not clearly"}
-        | {"The lines cross": crossing_words(gap.crossing, column) if gap.differ and exponents is growth.error else ""}
+        {
+            "Exponent of": name,
+            "Steeper": family_name(gap.family),
+            "Than": family_name(gap.reference),
+            "By": with_interval(gap),
+            "p": p_words(gap).removeprefix("p ").removeprefix("= "),
+            "Differ": "yes" if gap.differ else "not clearly",
+            "The lines cross": crossing_words(gap.crossing, column) if gap.differ and exponents is growth.error else "",
+        }
         for name, exponents in (("the error", growth.error), ("the best size", growth.size))
         for gap in exponents.gaps
     ]
@@ -98,21 +119,23 @@ def winner_exhibit(
     comparisons: Mapping[int | None, Iterable[Comparison]], families: int, judge: str = "compare"
 ) -> Exhibit:
     cells = points.cells_of(comparisons, families)
-    has_tolerance = len(cells) > 0 and bool((cells["verdict"] == WITHIN_TOLERANCE).any())
     caption = (
-        f"The verdict of scaling {judge} at each budget, on the runs with each amount of data. A coloured cell has a "
-        "winner, clear of every other family at 98% over seeds and test images, and gives its lead over the next, in "
-        "points for an accuracy. A hatched cell is undecided, and shows from the leader down those not ruled out. An "
-        "empty cell was not run for every family. No allowance is made for the number of cells."
-    ) + " In a pale cell, with its lead in brackets, the leader is within the tolerance of the best." * has_tolerance
-    return Exhibit(
-        "winner-map", "Who wins where", caption, cells[: len(cells) * (len(cells) > 1)], figures.winner_figure
+        f"The verdict of scaling {judge} at each budget and amount of data. A coloured cell has a winner, ahead of "
+        "every other family with 98% confidence over seeds and test images. Its number is the lead over the runner-up, "
+        "in points for an accuracy. A hatched cell is undecided, and shows the families that are not ruled out, leader "
+        "first. An empty cell was not run for every family. No allowance is made for the number of cells."
     )
+    if len(cells) and (cells["verdict"] == WITHIN_TOLERANCE).any():
+        caption += " In a pale cell, with its lead in brackets, the leader is within the tolerance of the best."
+    if len(cells) == 1:
+        # One cell is no map, and an exhibit without rows is left out.
+        cells = cells.head(0)
+    return Exhibit("winner-map", "Who wins where", caption, cells, figures.winner_figure)
 
 
 def size_exhibits(table: Table, metric: Metric) -> Iterator[Exhibit]:
     if is_searched(table):
-        # It tests only its picks.
+        # A search scores only its picks on test data, so the curves are of validation scores.
         metric = Metric.of(table, metric.chosen_on, metric.choice_sign > 0)
     rows = points.best_size_points(table, metric)
     method = (
@@ -125,23 +148,31 @@ def size_exhibits(table: Table, metric: Metric) -> Iterator[Exhibit]:
     caption = f"{settings} A line holds one budget. {method} {SPREAD}"
     yield Exhibit("isoflop-panels", "IsoFLOP curves by family", caption, rows, figures.isoflop_panels_figure)
     if len(rows) and rows[rows["kind"] == "optimum"].groupby("family").size().max() > 1:
-        optima = rows.loc[rows["kind"] == "optimum", _OF_AN_OPTIMUM]
+        optima = rows.loc[rows["kind"] == "optimum", _OPTIMUM_COLUMNS]
         caption = f"The optimum of each IsoFLOP curve, with its 90% interval where seeds were repeated. {method}"
         yield Exhibit("best-size", "The best size against compute", caption, optima, figures.best_size_figure)
 
 
 def _confusions(table: Table, standing: Standing) -> Iterator[dict[str, Any]]:
-    folders = (Path(study) / "runs" / run for study in table.studies for run in standing.run_ids if run.isalnum())
-    records = list(filter(None, (read_record(folder / CONFUSIONS, mistakes=list) for folder in folders)))
-    counts = Counter[tuple[str, str]]()
-    for true, given, count in (mistake for record in records for mistake in record["mistakes"]):
-        counts[true, given] += count
-    runs = table.rows[table.rows["run_id"].isin(standing.run_ids)] if counts else table.rows
-    for (true, given), count in counts.most_common(_MOST_CONFUSIONS):
-        images = runs[CLASS_IMAGES + true].max() if CLASS_IMAGES + true in runs else None
-        row = {"Family": family_name(standing.family), "True class": true, "Taken for": given}
-        share = f"{count / len(records) / images:.1%}" if images else ""
-        yield row | {"Images": f"{count / len(records):.4g}", "Share of the class": share}
+    folders = [Path(study) / "runs" / run for study in table.studies for run in standing.run_ids if run.isalnum()]
+    records = [record for folder in folders if (record := read_record(folder / CONFUSIONS, mistakes=list))]
+    counts: Counter[tuple[str, str]] = Counter()
+    for record in records:
+        for label, predicted, count in record["mistakes"]:
+            counts[label, predicted] += count
+    if not counts:
+        return
+    runs = table.rows[table.rows["run_id"].isin(standing.run_ids)]
+    for (label, predicted), count in counts.most_common(_CONFUSIONS_PER_FAMILY):
+        mean_count = count / len(records)
+        class_images = runs[CLASS_IMAGES + label].max() if CLASS_IMAGES + label in runs else None
+        yield {
+            "Family": family_name(standing.family),
+            "True class": label,
+            "Taken for": predicted,
+            "Images": f"{mean_count:.4g}",
+            "Share of the class": f"{mean_count / class_images:.1%}" if class_images else "",
+        }
 
 
 def class_exhibits(table: Table, ranking: Sequence[Standing]) -> Iterator[Exhibit]:
@@ -149,25 +180,23 @@ def class_exhibits(table: Table, ranking: Sequence[Standing]) -> Iterator[Exhibi
     yield Exhibit("classes", "Class by class", caption, points.class_points(table, ranking), figures.class_figure)
     rows = pd.DataFrame(row for standing in ranking for row in _confusions(table, standing))
     caption = "The commonest mistakes of each family's best model on the test images, as means over its seeds."
-    yield Exhibit("confusions", "What is taken for what", caption, rows)
+    yield Exhibit("confusions", "Commonest confusions", caption, rows)
 
 
 def spend_exhibit(families: Sequence[Mapping[str, Any]]) -> Exhibit:
-    """`families` are as an answer has them."""
-    whole = sum(own["search_flops"] + own["seed_flops"] for own in families) or 1
+    """Return the table of what a search spent on each of its answer's `families`."""
+    total_flops = sum(family["search_flops"] + family["seed_flops"] for family in families) or 1
     rows = pd.DataFrame(
         {
-            "Family": family_name(own["family"]),
-            "Share of the spend": f"{(own['search_flops'] + own['seed_flops']) / whole:.0%}",
+            "Family": family_name(family["family"]),
+            "Share of the spend": f"{(family['search_flops'] + family['seed_flops']) / total_flops:.0%}",
+            "Search": f"{family['search_runs']} runs, {format_flops(family['search_flops'])} FLOPs",
+            "Fresh seeds": f"{family['seed_runs']} runs, {format_flops(family['seed_flops'])} FLOPs",
+            "Outcome": family["outcome"],
         }
-        | {"Search": f"{own['search_runs']} runs, {format_flops(own['search_flops'])} FLOPs"}
-        | {
-            "Fresh seeds": f"{own['seed_runs']} runs, {format_flops(own['seed_flops'])} FLOPs",
-            "Outcome": own["outcome"],
-        }
-        for own in families
+        for family in families
     )
-    return Exhibit("spend", "Where the spend went", "The FLOPs that the search trained.", rows)
+    return Exhibit("spend", "Where the spend went", "The training FLOPs that the search spent on each family.", rows)
 
 
 def explorer_of(table: Table, views: Views, runs: RunIndex, metric: Metric) -> dict[str, Any]:

@@ -5,14 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from scaling.errors import InputError
 from scaling.families import family_name
 from scaling.printing import evenly
 from scaling.report.canvas import (
@@ -21,12 +19,14 @@ from scaling.report.canvas import (
     Entries,
     axis_name,
     canvas,
+    dodge,
     finish,
     in_plot_units,
     label_once,
     log_x,
     log_y,
     panels,
+    require_points,
     shortened,
 )
 from scaling.report.figures import series
@@ -40,13 +40,15 @@ from scaling.tables.columns import ALL_COSTS, with_unit, written
 _RING: dict[str, Any] = {"marker": "o", "markersize": 8, "markerfacecolor": "none", "color": "0.1", "linestyle": ""}
 _EDGE: dict[str, Any] = _RING | {"marker": "s", "markersize": 9, "color": "#CC0000", "markeredgewidth": 1.3}
 _STAR: dict[str, Any] = {"marker": "*", "markersize": 8, "color": "0.1", "linestyle": "", "markeredgewidth": 0.6}
-# So many values are a random search, whose neighbours differ in other settings too.
-_MOST_TICKS, _MOST_NAMED_BUDGETS, _MOST_JOINED = 8, 8, 15
+# The labels that fit across a panel, and in its legend.
+_MOST_TICKS = 8
+_MOST_NAMED_BUDGETS = 8
+# More values than this are a random search, whose points differ in other settings too, so no line joins them.
+_MOST_JOINED = 15
 
 
 def _looks(points: pd.DataFrame) -> dict[str, tuple[str, str]]:
-    if points.empty:
-        raise InputError("there is nothing to draw: no runs differ in what this figure shows. Sweep it first.")
+    require_points(points)
     return family_looks(points["family"])
 
 
@@ -59,8 +61,8 @@ def _budget_shades(costs: pd.Series, column: str) -> tuple[pd.Series, Entries]:
     named = pd.DataFrame({"cost": costs, "darkness": darkness}).groupby(index).max()
     named = named.iloc[evenly(len(named), _MOST_NAMED_BUDGETS)]
     return darkness, [
-        (Line2D([], [], color=_shade("0.1", own)), with_unit(nominal_budget(cost), column))
-        for cost, own in named.to_numpy()
+        (Line2D([], [], color=_shade("0.1", level)), with_unit(nominal_budget(cost), column))
+        for cost, level in named.to_numpy()
     ]
 
 
@@ -76,12 +78,16 @@ def _setting_axis(axes: Axes, key: str, values: pd.Series, groups: list[str] | N
         axes.set_xlim(-0.5, len(groups) - 0.5)
         return
     distinct = np.unique(values.to_numpy(float))
-    if (positive := distinct[distinct > 0]).size > 1 and distinct[0] >= 0 and positive[-1] >= 4 * positive[0]:
-        # A weight decay of 0 still has its place, beside the smallest.
-        axes.set_xscale("log") if distinct[0] else axes.set_xscale("symlog", linthresh=positive[0], linscale=0.5)
+    positive = distinct[distinct > 0]
+    if len(positive) > 1 and distinct[0] >= 0 and positive[-1] >= 4 * positive[0]:
+        if distinct[0] == 0:
+            # A weight decay of 0 still has its place, beside the smallest.
+            axes.set_xscale("symlog", linthresh=positive[0], linscale=0.5)
+        else:
+            axes.set_xscale("log")
+            if positive[-1] < 100 * positive[0]:
+                axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_minor_formatter(NullFormatter())
-        if distinct[0] and positive[-1] < 100 * positive[0]:
-            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     if len(distinct) <= _MOST_TICKS:
         axes.set_xticks(distinct)
         axes.minorticks_off()
@@ -91,30 +97,28 @@ def _setting_axis(axes: Axes, key: str, values: pd.Series, groups: list[str] | N
 def setting_figure(points: pd.DataFrame) -> Figure:
     """The score against a setting, such as the rate: a panel for each family, and a line for each budget."""
     looks = _looks(points)
-    key, values = points["setting"].iloc[0], points["setting_value"]
+    key = points["setting"].iloc[0]
+    values = points["setting_value"]
     is_ordered = pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
     groups = None if is_ordered else sorted(set(map(str, values)))
     darkness, entries = _budget_shades(points["budget_cost"], points["cost"].iloc[0])
     with panels(list(map(family_name, looks))) as (figure, grid):
         shown = in_plot_units(points, grid[0]).assign(x=values.map(str).map(groups.index) if groups else values)
+        best_inside = shown[shown["best"] & ~shown["at_edge"]]
+        best_at_edge = shown[shown["at_edge"]]
         for axes, (family, (colour, marker)) in zip(grid, looks.items(), strict=True):
-            own = shown[shown["family"] == family]
-            for dark, curve in own.groupby(darkness):
-                series(
-                    axes,
-                    curve,
-                    "x",
-                    _shade(colour, dark),
-                    marker,
-                    markersize=3,
-                    linestyle="" if groups or len(curve) > _MOST_JOINED else "-",
-                )
-            for look, marked in ((_RING, own["best"] & ~own["at_edge"]), (_EDGE, own["at_edge"])):
-                axes.plot(own["x"][marked].astype(float), own["value"][marked], zorder=4, **look)
+            for level, curve in shown[shown["family"] == family].groupby(darkness):
+                linestyle = "" if groups or len(curve) > _MOST_JOINED else "-"
+                series(axes, curve, "x", _shade(colour, level), marker, markersize=3, linestyle=linestyle)
+            for look, best in ((_RING, best_inside), (_EDGE, best_at_edge)):
+                marked = best[best["family"] == family]
+                axes.plot(marked["x"].astype(float), marked["value"], zorder=4, **look)
             _setting_axis(axes, key, values, groups)
         label_once(figure)
-        entries += [(Line2D([], [], **_RING), "Best")] * bool((points["best"] & ~points["at_edge"]).any())
-        entries += [(Line2D([], [], **_EDGE), "Best, at the edge")] * bool(points["at_edge"].any())
+        if len(best_inside):
+            entries.append((Line2D([], [], **_RING), "Best"))
+        if len(best_at_edge):
+            entries.append((Line2D([], [], **_EDGE), "Best, at the edge"))
         return finish(figure, entries, points)
 
 
@@ -125,17 +129,18 @@ def law_figure(points: pd.DataFrame) -> Figure:
     with panels(list(map(family_name, looks))) as (figure, grid):
         shown = in_plot_units(points, grid[0])
         for axes, (family, (colour, marker)) in zip(grid, looks.items(), strict=True):
-            own = dict(list(shown[shown["family"] == family].groupby("kind")))
-            axes.axvspan(*own["extrapolated"][cost].agg(["min", "max"]), color="0.93", zorder=0, linewidth=0)
+            by_kind = dict(list(shown[shown["family"] == family].groupby("kind")))
+            axes.axvspan(*by_kind["extrapolated"][cost].agg(["min", "max"]), color="0.93", zorder=0, linewidth=0)
             for kind, dashes in (("fitted", "-"), ("extrapolated", "--")):
-                law = own[kind]
+                law = by_kind[kind]
                 axes.fill_between(law[cost], law["lowest"], law["highest"], color=colour, alpha=0.2, linewidth=0)
                 axes.plot(law[cost], law["value"], color=colour, linestyle=dashes)
-            series(axes, own["measured"], cost, colour, marker, linestyle="", zorder=4)
+            series(axes, by_kind["measured"], cost, colour, marker, linestyle="", zorder=4)
             log_x(axes, cost, shown[cost])
             axes.set_xlim(shown[cost].min() / 1.3, shown[cost].max())
         # A wide band must not flatten the points.
-        low, high = shown["value"].min(), shown["value"].max()
+        low = shown["value"].min()
+        high = shown["value"].max()
         bottom, top = grid[0].get_ylim()
         if high > low:
             grid[0].set_ylim(max(bottom, low - (high - low) / 3), min(top, high + (high - low) / 3))
@@ -144,45 +149,57 @@ def law_figure(points: pd.DataFrame) -> Figure:
             (Line2D([], [], color="0.2"), "Law"),
             (Line2D([], [], color="0.2", ls="--"), "Extrapolated"),
         ]
-        banded = points["lowest"][points["kind"] != "measured"].notna().any()
-        return finish(figure, entries + [(Patch(color="0.2", alpha=0.2, lw=0), "90% interval")] * bool(banded), points)
+        if points["lowest"][points["kind"] != "measured"].notna().any():
+            entries.append((Patch(color="0.2", alpha=0.2, lw=0), "90% interval"))
+        return finish(figure, entries, points)
 
 
-def _cell(axes: Axes, cell: Any, x: int, y: int, looks: dict[str, tuple[str, str]]) -> None:
-    is_won, is_decided = cell.verdict == WINNER, cell.verdict in (WINNER, WITHIN_TOLERANCE)
-    face = _shade(looks[cell.leader][0], 0.35 if is_won else 0.12) if is_decided else "white"
-    axes.add_patch(
-        Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=face, edgecolor="0.85", hatch="////" * (not is_decided), lw=0)
-    )
-    axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, edgecolor="white", linewidth=1.5))
-    names = [cell.leader] if is_decided else cell.contenders.split("\n")
-    for place, name in enumerate(names):
-        across = x + min(0.25, 0.8 / len(names)) * (place - (len(names) - 1) / 2)
-        colour, marker = looks[name]
-        axes.plot(across, y + 0.16 * is_decided, color=colour, marker=marker, markersize=5 if len(names) < 5 else 3.5)
-    if is_decided:
+def _draw_tile(axes: Axes, x: int, y: int, face: Any, hatch: str = "") -> None:
+    corner = (x - 0.5, y - 0.5)
+    axes.add_patch(Rectangle(corner, 1, 1, facecolor=face, edgecolor="0.85", hatch=hatch, lw=0))
+    axes.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="white", linewidth=1.5))
+
+
+def _draw_cell(axes: Axes, cell: Any, x: int, y: int, looks: dict[str, tuple[str, str]]) -> None:
+    """Draw a decided cell's leader and its lead, or an undecided cell's contenders."""
+    if cell.verdict in (WINNER, WITHIN_TOLERANCE):
+        is_won = cell.verdict == WINNER
+        colour, marker = looks[cell.leader]
+        _draw_tile(axes, x, y, _shade(colour, 0.35 if is_won else 0.12))
+        axes.plot(x, y + 0.16, color=colour, marker=marker, markersize=5)
         lead = f"+{100 * cell.lead:.1f}" if cell.in_points else f"{cell.lead:.2g}"
         axes.text(x, y - 0.2, lead if is_won else f"({lead})", ha="center", va="center", fontsize=7)
+        return
+    _draw_tile(axes, x, y, "white", hatch="////")
+    contenders = cell.contenders.split("\n")
+    for index, family in enumerate(contenders):
+        colour, marker = looks[family]
+        offset = dodge(index, len(contenders), width=min(0.25 * len(contenders), 0.8))
+        axes.plot(x + offset, y, color=colour, marker=marker, markersize=5 if len(contenders) < 5 else 3.5)
 
 
 def winner_figure(points: pd.DataFrame) -> Figure:
     """The winner at each budget and amount of data, with its lead. An undecided cell shows who is not ruled out."""
-    looks = _looks(
-        points.assign(family=points["contenders"].str.split("\n")).explode("family") if len(points) else points
-    )
-    sizes, column = points["subset_size"].astype(float).fillna(0), ALL_COSTS[points["cost"].iloc[0]]
-    budgets, subsets = sorted(points["budget"].unique()), sorted(sizes.unique())
-    width = COLUMN_INCHES if len(budgets) * (1 + (len(looks) > 4)) <= 6 else PAGE_INCHES
+    require_points(points)
+    looks = family_looks(points["contenders"].str.split("\n").explode())
+    column = ALL_COSTS[points["cost"].iloc[0]]
+    sizes = points["subset_size"].astype(float).fillna(0)
+    subsets = sorted(sizes.unique())
+    budgets = sorted(points["budget"].unique())
+    # The markers of more than four families need cells twice as wide.
+    cells_in_a_column = 3 if len(looks) > 4 else 6
+    width = COLUMN_INCHES if len(budgets) <= cells_in_a_column else PAGE_INCHES
     with canvas(0.85 + 0.42 * max(1.5, len(subsets)), width) as (figure, axes):
         for cell, size in zip(points.itertuples(), sizes, strict=True):
-            _cell(axes, cell, budgets.index(cell.budget), subsets.index(size), looks)
+            _draw_cell(axes, cell, budgets.index(cell.budget), subsets.index(size), looks)
         axes.set_xticks(range(len(budgets)), [written(budget, column) for budget in budgets])
         axes.set_yticks(range(len(subsets)), [format_count(size) if size else "all" for size in subsets])
         axes.set(xlim=(-0.5, len(budgets) - 0.5), ylim=(-0.5, len(subsets) - 0.5), xlabel=axis_name(column))
         axes.set_ylabel("Training set\n(images)")
         axes.grid(visible=False)
         entries: Entries = [
-            (Line2D([], [], color=c, marker=m, ls=""), family_name(name)) for name, (c, m) in looks.items()
+            (Line2D([], [], color=colour, marker=marker, ls=""), family_name(name))
+            for name, (colour, marker) in looks.items()
         ]
         if (points["verdict"] == WITHIN_TOLERANCE).any():
             entries.append((Patch(facecolor="0.92", edgecolor="0.7"), "(Within tolerance)"))
@@ -198,52 +215,57 @@ def isoflop_panels_figure(points: pd.DataFrame) -> Figure:
     with panels(list(map(family_name, looks))) as (figure, grid):
         shown = in_plot_units(points, grid[0])
         for axes, (family, (colour, marker)) in zip(grid, looks.items(), strict=True):
-            own = shown[shown["family"] == family]
-            measured, optima = (own[own["kind"] == kind] for kind in ("measured", "optimum"))
-            for dark, curve in measured.groupby(darkness):
-                series(axes, curve, "params", _shade(colour, dark), marker, markersize=3)
-            for is_inside, some in optima.groupby(optima["status"] == PEAK):
-                axes.plot(some["params"], some["value"], mfc="0.1" if is_inside else "none", zorder=4, **_STAR)
+            family_points = shown[shown["family"] == family]
+            measured = family_points[family_points["kind"] == "measured"]
+            optima = family_points[family_points["kind"] == "optimum"]
+            for level, curve in measured.groupby(darkness):
+                series(axes, curve, "params", _shade(colour, level), marker, markersize=3)
+            for is_peak, stars in optima.groupby(optima["status"] == PEAK):
+                axes.plot(stars["params"], stars["value"], mfc="0.1" if is_peak else "none", zorder=4, **_STAR)
             log_x(axes, "params", measured["params"])
             axes.margins(x=0.1, y=0.08)
         label_once(figure)
-        statuses = points["status"].dropna() == PEAK
-        entries += [(Line2D([], [], **_STAR), "Optimum")] * bool(statuses.any())
-        entries += [(Line2D([], [], mfc="none", **_STAR), "No peak in range")] * (not statuses.all())
+        has_peak = points["status"].dropna() == PEAK
+        if has_peak.any():
+            entries.append((Line2D([], [], **_STAR), "Optimum"))
+        if not has_peak.all():
+            entries.append((Line2D([], [], mfc="none", **_STAR), "No peak in range"))
         return finish(figure, entries, points)
 
 
 def best_size_figure(points: pd.DataFrame) -> Figure:
     """Each family's best size against compute. A hollow point is only the best of the sizes that were tried."""
     looks = _looks(points)
-    optima, entries = points[points["kind"] == "optimum"].sort_values("budget_flops"), list[tuple[Artist, str]]()
+    optima = points[points["kind"] == "optimum"].sort_values("budget_flops")
+    entries: Entries = []
     with canvas() as (figure, axes):
         for family, (colour, marker) in looks.items():
-            own = optima[optima["family"] == family]
-            axes.plot(own["budget_flops"], own["params"], color=colour, marker=marker, mfc="white", linestyle="")
-            inside = own[own["status"] == PEAK]
-            axes.plot(inside["budget_flops"], inside["params"], color=colour, marker=marker)
-            axes.vlines(inside["budget_flops"], inside["params_low"], inside["params_high"], color=colour, lw=0.9)
+            best = optima[optima["family"] == family]
+            axes.plot(best["budget_flops"], best["params"], color=colour, marker=marker, mfc="white", linestyle="")
+            peaks = best[best["status"] == PEAK]
+            axes.plot(peaks["budget_flops"], peaks["params"], color=colour, marker=marker)
+            axes.vlines(peaks["budget_flops"], peaks["params_low"], peaks["params_high"], color=colour, lw=0.9)
             entries.append((Line2D([], [], color=colour, marker=marker), family_name(family)))
         log_x(axes, "train_flops", optima["budget_flops"])
         log_y(axes, "Best size (parameters)", optima[["params", "params_low", "params_high"]].stack().dropna())
-        hollow = Line2D([], [], color="0.2", marker="o", markerfacecolor="white", linestyle=""), "No peak in range"
-        return finish(figure, entries + [hollow] * bool((optima["status"] != PEAK).any()), points)
+        if (optima["status"] != PEAK).any():
+            entries.append((Line2D([], [], color="0.2", marker="o", mfc="white", linestyle=""), "No peak in range"))
+        return finish(figure, entries, points)
 
 
 def class_figure(points: pd.DataFrame) -> Figure:
     """Test accuracy class by class, from the hardest down."""
     looks = _looks(points)
-    classes, entries = list(points["group"].unique()), list[tuple[Artist, str]]()
+    classes = list(points["group"].unique())
+    entries: Entries = []
     with canvas(0.7 + len(classes) * max(0.2, 0.05 * len(looks))) as (figure, axes):
         shown = in_plot_units(points, axes)
-        for place, (family, (colour, marker)) in enumerate(looks.items()):
-            own = shown[shown["family"] == family]
-            y = own["group"].map(classes.index) + 0.7 * ((place + 0.5) / len(looks) - 0.5)
-            axes.hlines(y, own["lowest"], own["highest"], color=colour, linewidth=0.9)
-            entries.append(
-                (axes.plot(own["value"], y, color=colour, marker=marker, ls="", ms=3)[0], family_name(family))
-            )
+        for index, (family, (colour, marker)) in enumerate(looks.items()):
+            family_points = shown[shown["family"] == family]
+            y = family_points["group"].map(classes.index) + dodge(index, len(looks), width=0.7)
+            axes.hlines(y, family_points["lowest"], family_points["highest"], color=colour, linewidth=0.9)
+            (dots,) = axes.plot(family_points["value"], y, color=colour, marker=marker, ls="", ms=3)
+            entries.append((dots, family_name(family)))
         axes.set(xlabel=axes.get_ylabel(), ylabel="", ylim=(len(classes) - 0.5, -0.5))
         axes.set_yticks(range(len(classes)), [shortened(name, 18) for name in classes])
         return finish(figure, entries, points)

@@ -1,6 +1,7 @@
 """The points of the figures that judge a study: its tuning, its laws, its winners, its best sizes and its classes."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,35 +27,43 @@ from scaling.tables.table import Table
 
 # These name a model or follow from it, or only say how it was scored.
 _NOT_SEARCHED = {
-    *("family", "model", "params", "inference_flops", "code_id", "config_id", "heads", "mlp_size", "name", "run_id"),
-    *("width", "depth", "eval_every", "max_val_images", "max_test_images"),
-}
-_MOST_BUDGETS, _MOST_CLASSES = 5, 20
+    "family", "model", "params", "inference_flops", "code_id", "config_id", "heads", "mlp_size", "name", "run_id",
+    "width", "depth", "eval_every", "max_val_images", "max_test_images",
+}  # fmt: skip
+# The captions in `study_exhibits.py` state these two.
+_MOST_BUDGETS = 5
+_MOST_CLASSES = 20
+# A law is drawn through this many points within the runs' range, and this many beyond it.
+_FITTED_POINTS = 20
+_EXTRAPOLATED_POINTS = 8
 
 
 def tuned_candidates(table: Table, metric: Metric) -> Candidates:
     """Return the candidates with their scores on the data that they are chosen on, and with their `budget_index`."""
     cost = COSTS.get(default_cost(table) or "")
     if cost == "train_seconds":
-        # A time that was only measured tells no budgets apart.
-        cost, table = cost if has_time_budgets(table) else None, at_their_time_budgets(table)
+        # Measured times differ from run to run, so only times that were set as budgets can group runs.
+        if not has_time_budgets(table):
+            cost = None
+        table = at_their_time_budgets(table)
     chosen_on = Metric.of(table, metric.chosen_on, metric.choice_sign > 0)
-    found = find_candidates(table, chosen_on, [cost] if cost else []).with_most_data()
-    points = found.points
-    index = budget_indices(points[cost].to_numpy(float), SAME_BUDGET) if cost else 0
-    points["budget_index"], points["cost"] = index, cost or ""
+    candidates = find_candidates(table, chosen_on, [cost] if cost else []).with_most_data()
+    points = candidates.points
+    points["budget_index"] = budget_indices(points[cost].to_numpy(float), SAME_BUDGET) if cost else 0
+    points["cost"] = cost or ""
     points["budget_cost"] = points[cost].groupby(points["budget_index"]).transform("max") if cost else np.nan
-    return found
+    return candidates
 
 
 def searched_settings(candidates: Candidates) -> list[str]:
     """Return the settings that one model was given several values of, the rate first."""
-    points, found = candidates.points, []
+    points = candidates.points
+    keys = []
     for key in varying(points, dict.fromkeys(["lr", *candidates.grouping.settings, *SETTINGS])):
         models = without_patch(points["label"]) if key in DIALS else points["label"]
         if key not in _NOT_SEARCHED and points.groupby(["family", models, "budget_index"])[key].nunique().max() > 1:
-            found.append(key)
-    return found
+            keys.append(key)
+    return keys
 
 
 def points_of_setting(candidates: Candidates, key: str) -> pd.DataFrame:
@@ -65,14 +74,18 @@ def points_of_setting(candidates: Candidates, key: str) -> pd.DataFrame:
     tried = best.groupby(curve)[key].transform("size")
     best = best[(tried > 1) | (tried.groupby(best["family"]).transform("max") == 1)]
     best = best[best.groupby("family")["budget_index"].rank(method="dense", ascending=False) <= _MOST_BUDGETS]
-    is_best, values = best.index.isin(best.groupby(curve)["choice"].idxmax()), best.groupby(curve)[key]
-    is_ordered = pd.api.types.is_numeric_dtype(best[key]) and not pd.api.types.is_bool_dtype(best[key])
-    # A choice that ran alone at its budget was not shown to be the best of any.
-    is_best &= is_ordered or (values.transform("size") > 1).to_numpy()
-    at_edge = is_ordered and (
-        ((best[key] == values.transform("min")) & (best[key] != 0)) | (best[key] == values.transform("max"))
-    )
-    best = best.assign(setting=key, setting_value=best[key], best=is_best, at_edge=is_best & at_edge)
+    is_best = best.index.isin(best.groupby(curve)["choice"].idxmax())
+    values = best.groupby(curve)[key]
+    if pd.api.types.is_numeric_dtype(best[key]) and not pd.api.types.is_bool_dtype(best[key]):
+        # Nothing lies below 0, so it is no edge.
+        is_lowest = (best[key] == values.transform("min")) & (best[key] != 0)
+        is_highest = best[key] == values.transform("max")
+        at_edge = is_best & (is_lowest | is_highest)
+    else:
+        # A choice that ran alone at its budget has beaten no other.
+        is_best &= (values.transform("size") > 1).to_numpy()
+        at_edge = False
+    best = best.assign(setting=key, setting_value=best[key], best=is_best, at_edge=at_edge)
     return tidy(best, candidates, "cost", "budget_cost", "setting", "setting_value", "best", "at_edge")
 
 
@@ -85,7 +98,8 @@ def setting_points(
     """
     table = as_table(table)
     candidates = tuned_candidates(table, Metric.of(table, metric, maximize))
-    if (column := table.column(key)) not in candidates.points:
+    column = table.column(key)
+    if column not in candidates.points:
         raise InputError(
             f"{key} is not a setting that varies in this table. Choose another, or say --role {key}=setting."
         )
@@ -101,47 +115,63 @@ def law_points(
     """
     table = as_table(table)
     scored = Metric.of(table, metric, maximize)
-    table = at_their_time_budgets(table) if cost == "train_seconds" else table
+    if cost == "train_seconds":
+        table = at_their_time_budgets(table)
     # A family's frontier is over its resolutions too.
     table = table.with_roles({"image_size": "setting"} if "image_size" in table else {})
-    measured, parts = compute_points(table, scored, cost), []
-    for family, own in measured.groupby("family"):
-        candidates = find_candidates(rows := table.keeping(table.rows["family"] == family), scored, [cost])
-        index = pd.Series(
-            budget_indices((most := candidates.with_most_data()).points[cost].to_numpy(float)), most.points.index
-        )
-        best, (low, high) = tidy(most.best(index), most, cost), own[cost].agg(["min", "max"])
-        along = [*np.geomspace(low, high, 20), *np.geomspace(high, EXTRAPOLATED_BY * high, 8)]
+    parts = []
+    for family, measured in compute_points(table, scored, cost).groupby("family"):
+        family_table = table.keeping(table.rows["family"] == family)
+        candidates = find_candidates(family_table, scored, [cost]).with_most_data()
+        budget_index = pd.Series(budget_indices(candidates.points[cost].to_numpy(float)), candidates.points.index)
+        best = tidy(candidates.best(budget_index), candidates, cost)
+        low, high = measured[cost].agg(["min", "max"])
+        within = np.geomspace(low, high, _FITTED_POINTS)
+        beyond = np.geomspace(high, EXTRAPOLATED_BY * high, _EXTRAPOLATED_POINTS)
         try:
-            (fit,) = fit_laws(rows, cost, scored.name, predict=along, maximize=scored.sign > 0)
+            (fit,) = fit_laws(family_table, cost, scored.name, predict=[*within, *beyond], maximize=scored.sign > 0)
         except InputError:
             continue
-        law = pd.DataFrame(
-            [(p.x, p.y, p.low, p.high) for p in fit.predictions], columns=[cost, "value", "lowest", "highest"]
-        )
-        kinds = {"kind": ["fitted"] * 20 + ["extrapolated"] * 8, "origin": best["origin"].iloc[0]}
-        parts += [best.assign(kind="measured"), law.astype(float).assign(family=family, metric=scored.name, **kinds)]
+        predictions = [(point.x, point.y, point.low, point.high) for point in fit.predictions]
+        law = pd.DataFrame(predictions, columns=[cost, "value", "lowest", "highest"]).astype(float)
+        kinds = ["fitted"] * len(within) + ["extrapolated"] * len(beyond)
+        parts.append(best.assign(kind="measured"))
+        parts.append(law.assign(family=family, metric=scored.name, kind=kinds, origin=best["origin"].iloc[0]))
     return pd.concat(parts, ignore_index=True).assign(cost=cost) if parts else pd.DataFrame()
 
 
-def _contenders(comparison: Comparison) -> str:
-    """Return the families that are not ruled out, one on each line."""
-    return "\n".join(one_line(each.family) for each in comparison.ranking if each.family not in comparison.ruled_out)
+def _map_cell(comparison: Comparison, subset: int | None) -> dict[str, Any]:
+    leader = comparison.ranking[0]
+    margin = comparison.margin
+    contenders = [standing.family for standing in comparison.ranking if standing.family not in comparison.ruled_out]
+    return {
+        "origin": comparison.scope.get("origin", "measured"),
+        "metric": comparison.metric,
+        "cost": comparison.cost,
+        "budget": comparison.budget,
+        "subset_size": subset or comparison.scope.get("subset_size"),
+        "verdict": comparison.verdict,
+        "winner": comparison.winner,
+        "leader": one_line(leader.family),
+        "value": leader.value,
+        "lead": margin.value if margin else None,
+        "in_points": comparison.in_points,
+        "lead_low": margin.low if margin else None,
+        "lead_high": margin.high if margin else None,
+        "contenders": "\n".join(map(one_line, contenders)),
+        "run_ids": "; ".join(run_id for standing in comparison.ranking for run_id in standing.run_ids),
+    }
 
 
 def cells_of(comparisons: Mapping[int | None, Iterable[Comparison]], families: int) -> pd.DataFrame:
     """Return the winner map's cells, from the comparisons on each subset that have all the `families`."""
+    if families < 2:
+        return pd.DataFrame()
     return pd.DataFrame(
-        {"origin": each.scope.get("origin", "measured"), "metric": each.metric, "cost": each.cost}
-        | {"budget": each.budget, "subset_size": subset or each.scope.get("subset_size"), "verdict": each.verdict}
-        | {"winner": each.winner, "leader": one_line(each.ranking[0].family), "value": each.ranking[0].value}
-        | {"lead": each.margin and each.margin.value, "in_points": each.in_points}
-        | {"lead_low": each.margin and each.margin.low, "lead_high": each.margin and each.margin.high}
-        | {"contenders": _contenders(each)}
-        | {"run_ids": "; ".join(run for own in each.ranking for run in own.run_ids)}
-        for subset, on_it in comparisons.items()
-        for each in on_it
-        if not each.extrapolated and len(each.ranking) == families > 1
+        _map_cell(comparison, subset)
+        for subset, subset_comparisons in comparisons.items()
+        for comparison in subset_comparisons
+        if not comparison.extrapolated and len(comparison.ranking) == families
     )
 
 
@@ -150,14 +180,16 @@ def winner_points(
 ) -> pd.DataFrame:
     """Return what `compare` says at each budget on each subset, wherever every family has been run."""
     table = as_table(table)
-    scored, unit = Metric.of(table, metric, maximize), cost or default_cost(table) or "flops"
-    budgets, found = budgets_of(Contest(table, scored, unit)), {}
-    for subset, own in (on_each_subset(table) or {None: table}).items():
-        contest = Contest(own, scored, unit)
+    scored = Metric.of(table, metric, maximize)
+    unit = cost or default_cost(table) or "flops"
+    budgets = budgets_of(Contest(table, scored, unit))
+    comparisons = {}
+    for subset, subset_table in (on_each_subset(table) or {None: table}).items():
+        contest = Contest(subset_table, scored, unit)
         cheapest = contest.candidates.points[contest.axis].min()
-        fitting = [budget for budget in budgets if contest.limit(budget) >= cheapest]
-        found[subset] = [contest.at(budget, grid=False) for budget in fitting]
-    return cells_of(found, table.rows["family"].nunique())
+        reached = [budget for budget in budgets if contest.limit(budget) >= cheapest]
+        comparisons[subset] = [contest.at(budget, grid=False) for budget in reached]
+    return cells_of(comparisons, table.rows["family"].nunique())
 
 
 def best_size_points(
@@ -168,35 +200,53 @@ def best_size_points(
     scored = Metric.of(table, metric, maximize)
     measured = isoflop_points(table, scored).assign(kind="measured")
     families = find_candidates(table, scored, ["params", "train_flops"]).with_most_data().by_family()
-    optima = pd.DataFrame(
-        {"family": name, "budget_flops": curve.train_flops, "params": curve.best_params, "status": curve.status}
-        | dict(zip(["params_low", "params_high"], curve.interval(), strict=True))
-        | dict.fromkeys(["value", "lowest", "highest"], curve.best_value)
-        | {"kind": "optimum", "metric": scored.name, "origin": measured["origin"].iloc[0]}
-        for name, family in families.items()
-        for curve in isoflop_curves(family)
-    )
-    return pd.concat([measured, optima], ignore_index=True)
+    optima = []
+    for name, family in families.items():
+        for curve in isoflop_curves(family):
+            low, high = curve.interval()
+            optima.append(
+                {
+                    "family": name,
+                    "budget_flops": curve.train_flops,
+                    "params": curve.best_params,
+                    "status": curve.status,
+                    "params_low": low,
+                    "params_high": high,
+                    "value": curve.best_value,
+                    "lowest": curve.best_value,
+                    "highest": curve.best_value,
+                    "kind": "optimum",
+                    "metric": scored.name,
+                    "origin": measured["origin"].iloc[0],
+                }
+            )
+    return pd.concat([measured, pd.DataFrame(optima)], ignore_index=True)
 
 
 def class_points(table: Table, standings: Sequence[Standing]) -> pd.DataFrame:
     """Return some models' accuracies on the classes that they find hardest."""
     columns = [column for column in table.rows if column.startswith(CLASS_ACCURACY)]
-    parts = []
-    for standing in standings if columns and "run_id" in table else ():
-        runs = table.rows[table.rows["run_id"].isin(standing.run_ids)]
-        scores = (
-            runs[columns].astype(float).agg(["mean", "min", "max"]).T.set_axis(["value", "lowest", "highest"], axis=1)
-        )
-        names = scores.index.str.removeprefix(CLASS_ACCURACY)
-        images = runs.reindex(columns=CLASS_IMAGES + names).max().to_numpy()
-        about = {"family": standing.family, "label": standing.model, "run_ids": "; ".join(standing.run_ids)}
-        parts.append(scores.assign(group=names, test_images=images, **about).dropna(subset="value"))
-    if not parts or (points := pd.concat(parts, ignore_index=True)).empty:
+    if not columns or not standings or "run_id" not in table:
         return pd.DataFrame()
-    hardest = points.groupby("group")["value"].mean().nsmallest(_MOST_CLASSES).rank(method="first")
-    points = (
-        points.assign(place=points["group"].map(hardest)).dropna(subset="place").sort_values("place", kind="stable")
-    )
+    parts = []
+    for standing in standings:
+        runs = table.rows[table.rows["run_id"].isin(standing.run_ids)]
+        scores = runs[columns].astype(float).agg(["mean", "min", "max"]).T
+        scores.columns = ["value", "lowest", "highest"]
+        classes = scores.index.str.removeprefix(CLASS_ACCURACY)
+        scores = scores.assign(
+            group=classes,
+            test_images=runs.reindex(columns=CLASS_IMAGES + classes).max().to_numpy(),
+            family=standing.family,
+            label=standing.model,
+            run_ids="; ".join(standing.run_ids),
+        )
+        parts.append(scores.dropna(subset="value"))
+    points = pd.concat(parts, ignore_index=True)
+    if points.empty:
+        return pd.DataFrame()
+    ranks = points.groupby("group")["value"].mean().nsmallest(_MOST_CLASSES).rank(method="first")
+    points = points[points["group"].isin(ranks.index)]
+    points = points.sort_values("group", key=lambda names: names.map(ranks), kind="stable")
     origin = table.rows["origin"].iloc[0] if "origin" in table else "measured"
-    return points.drop(columns="place").assign(metric="test/accuracy", origin=origin).reset_index(drop=True)
+    return points.assign(metric="test/accuracy", origin=origin).reset_index(drop=True)

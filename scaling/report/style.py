@@ -11,12 +11,22 @@ from scaling.printing import one_line
 _FAMILIES = {name: family.look for name, family in our_families().items() if family.look}
 # Black, and the darker of Paul Tol's muted colours.
 _SPARE_LOOKS = (
-    *(("#000000", "X"), ("#882255", "d"), ("#999933", "<")),
-    *(("#332288", ">"), ("#888888", "h"), ("#44AA99", "p")),
+    ("#000000", "X"),
+    ("#882255", "d"),
+    ("#999933", "<"),
+    ("#332288", ">"),
+    ("#888888", "h"),
+    ("#44AA99", "p"),
 )
 
-PLOTLY_SYMBOLS = {"o": "circle", "s": "square", "^": "triangle-up", "D": "diamond", "v": "triangle-down", "P": "cross"}
-PLOTLY_SYMBOLS |= {
+# Plotly's name for each of matplotlib's markers.
+PLOTLY_SYMBOLS = {
+    "o": "circle",
+    "s": "square",
+    "^": "triangle-up",
+    "D": "diamond",
+    "v": "triangle-down",
+    "P": "cross",
     "X": "x",
     "d": "diamond-tall",
     "<": "triangle-left",
@@ -68,7 +78,7 @@ def setting_name(key: str) -> str:
 
 def label_in_words(label: str) -> str:
     """Write `vit/4 width=32` as `vit/4, width 32`."""
-    return re.sub(r" (\w+)=", lambda found: f", {setting_name(found[1])} ", label)
+    return re.sub(r" (\w+)=", lambda match: f", {setting_name(match[1])} ", label)
 
 
 def file_name(text: str) -> str:
@@ -92,6 +102,7 @@ def family_looks(families: Iterable[str]) -> dict[str, tuple[str, str]]:
         # By its name, so that it keeps its look in a figure that lacks some of the others.
         wanted = zlib.crc32(one_line(family).encode()) % len(_SPARE_LOOKS)
         free = free or list(range(len(_SPARE_LOOKS)))
-        free.remove(place := min(free, key=lambda place: (place - wanted) % len(_SPARE_LOOKS)))
-        looks[family] = _SPARE_LOOKS[place]
+        next_free = min(free, key=lambda index: (index - wanted) % len(_SPARE_LOOKS))
+        free.remove(next_free)
+        looks[family] = _SPARE_LOOKS[next_free]
     return looks

@@ -30,44 +30,69 @@ from scaling.tables.columns import ALL_COSTS, INFERENCE_COSTS, varying, with_uni
 from scaling.tables.metric import Metric, metric_kind, split_of
 from scaling.tables.table import Table
 
-_MOST_BUDGETS, _MOST_METRICS, _MOST_SUBSETS = 8, 6, 8
-# A view takes about as long as so many rows do on top, and a page may take as long as so many rows in all.
-_ROWS_A_VIEW, _ROWS_A_PAGE = 5000, 400_000
+# The lengths of the page's menus. Every combination of their entries is computed beforehand.
+_MOST_BUDGETS = 8
+_MOST_METRICS = 6
+_MOST_SUBSETS = 8
+# Work is counted in table rows. A view costs its rows plus a fixed overhead, and a page has an allowance in all.
+_VIEW_OVERHEAD_ROWS = 5000
+_PAGE_ALLOWANCE_ROWS = 400_000
 # A metric, a cost, and a subset or None for the most data.
 Key = tuple[str, str, int | None]
 
 
 def budgets_of(contest: Contest) -> list[float]:
     """Return up to eight budgets that all families were run at, or else that lie within the range of all."""
-    points, is_limit = contest.everything.points, contest.unit in INFERENCE_COSTS
-    costs, families = points[contest.axis].astype(float), points["family"]
-    budgets = costs.groupby(index := budget_indices(costs.to_numpy(), SAME_BUDGET)).max()
-    start, stop = costs.groupby(families).min().max(), costs.groupby(families).max().min()
-    shared = budgets[families.groupby(index).nunique() == families.nunique()]
-    if is_limit or len(shared) < 2:
-        shared = budgets[(budgets >= start) & (is_limit | (budgets <= stop * (1 + SAME_BUDGET)))]
+    points = contest.everything.points
+    costs = points[contest.axis].astype(float)
+    families = points["family"]
+    index = budget_indices(costs.to_numpy(), SAME_BUDGET)
+    budgets = costs.groupby(index).max()
+    start = costs.groupby(families).min().max()
+    stop = costs.groupby(families).max().min()
+    # A cost of inference is a limit, which any cheaper model meets too.
+    is_limit = contest.unit in INFERENCE_COSTS
+    if is_limit:
+        shared = budgets[budgets >= start]
+    else:
+        shared = budgets[families.groupby(index).nunique() == families.nunique()]
+        if len(shared) < 2:
+            shared = budgets[budgets.between(start, stop * (1 + SAME_BUDGET))]
     chosen = shared.iloc[evenly(len(shared), _MOST_BUDGETS)]
-    return [float(top) if is_limit else nominal_budget(top) for top in chosen] or [float(start)]
+    return [float(budget) if is_limit else nominal_budget(budget) for budget in chosen] or [float(start)]
 
 
 def on_each_subset(table: Table) -> dict[int | None, Table]:
     """Return the runs on each of the largest subsets, or nothing if there is only one."""
-    sizes = sorted(table.numbers("subset_size").dropna().unique()) if varying(table.rows, ["subset_size"]) else []
-    return {int(size): table.keeping(table.numbers("subset_size") == size) for size in sizes[-_MOST_SUBSETS:]}
+    if not varying(table.rows, ["subset_size"]):
+        return {}
+    sizes = table.numbers("subset_size")
+    largest = sorted(sizes.dropna().unique())[-_MOST_SUBSETS:]
+    return {int(size): table.keeping(sizes == size) for size in largest}
+
+
+def _is_offered(column: str, values: pd.Series) -> bool:
+    """Tell whether a column is a score for the page's menu."""
+    if not metric_kind(column) or not pd.api.types.is_numeric_dtype(values) or values.isna().all():
+        return False
+    if column.startswith(CLASS_ACCURACY) or split_of(column) in ("train", "val"):
+        return False
+    return not column.endswith("shot") or column.endswith("/10shot")
 
 
 def _metrics(table: Table, metric: Metric) -> list[str]:
-    rows = table.rows
-    scores = [c for c in rows if metric_kind(c) and pd.api.types.is_numeric_dtype(rows[c]) and rows[c].notna().any()]
-    scores = [c for c in scores if not c.startswith(CLASS_ACCURACY) and split_of(c) not in ("train", "val")]
-    scores = [c for c in scores if not c.endswith("shot") or c.endswith("/10shot")]
+    scores = [column for column in table.rows if _is_offered(column, table.rows[column])]
     scores.sort(key=lambda column: ("top5" in column or "calibration" in column, not column.startswith(SCORE_PREFIXES)))
     return list(dict.fromkeys([metric.name, metric.chosen_on, *scores]))[:_MOST_METRICS]
 
 
 def _costs(table: Table, unit: str) -> list[str]:
-    numeric = (name for name, c in ALL_COSTS.items() if c in table and pd.api.types.is_numeric_dtype(table.rows[c]))
-    return list(dict.fromkeys([unit, *(name for name in numeric if (table.rows[ALL_COSTS[name]] > 0).any())]))
+    units = [unit]
+    for name, column in ALL_COSTS.items():
+        is_numeric = column in table and pd.api.types.is_numeric_dtype(table.rows[column])
+        if name != unit and is_numeric and (table.rows[column] > 0).any():
+            units.append(name)
+    return units
 
 
 def ranking_of(comparison: Comparison, runs: RunIndex) -> dict[str, Any]:
@@ -104,7 +129,11 @@ def ranking_of(comparison: Comparison, runs: RunIndex) -> dict[str, Any]:
         "name": name,
         "place": f"{name}, with up to {with_unit(subset, 'subset_size')}" if subset else name,
         "verdict": [verdict(comparison), *decision_lines(comparison)],
-        "cautions": [str(each) for each in comparison.cautions if not each.family and each.kind != "shorter crossings"],
+        "cautions": [
+            str(caution)
+            for caution in comparison.cautions
+            if not caution.family and caution.kind != "shorter crossings"
+        ],
         "rows": list(map(row, comparison.ranking)),
     }
 
@@ -121,50 +150,66 @@ class Views:
         self.comparisons[key] = list(comparisons)
         rankings = [ranking_of(comparison, runs) for comparison in comparisons]
         self.views.append({"key": key, "rankings": rankings} | chart_of(contest, comparisons, looks, runs))
-        names = metric_name(key[0]), axis_name(contest.axis), format_count(key[2]) if key[2] else "The most data"
-        for axis, choice in zip(("metric", "cost", "subset"), zip(key, names, strict=True), strict=True):
+        metric, cost, subset = key
+        choices: dict[str, tuple[Any, str]] = {
+            "metric": (metric, metric_name(metric)),
+            "cost": (cost, axis_name(contest.axis)),
+            "subset": (subset, format_count(subset) if subset else "The most data"),
+        }
+        for axis, choice in choices.items():
             if choice not in self.choices.setdefault(axis, []):
                 self.choices[axis].append(choice)
 
 
+def _key_of(comparison: Comparison) -> Key:
+    return comparison.metric, comparison.cost, comparison.scope.get("subset_size")
+
+
 def _as_ask_gave_it(comparison: Comparison, verdicts: Sequence[Comparison]) -> Comparison:
+    """Return `ask`'s own verdict where it gave one. Elsewhere, warn that a search chose the runs."""
+    if not verdicts:
+        return comparison
     for asked in verdicts:
-        here, there = ((each.metric, each.cost, each.scope.get("subset_size")) for each in (comparison, asked))
-        if here == there and abs(asked.budget / comparison.budget - 1) <= SAME_BUDGET:
+        if _key_of(asked) == _key_of(comparison) and abs(asked.budget / comparison.budget - 1) <= SAME_BUDGET:
             return asked
-    return replace(comparison, cautions=[Caution("chosen by ask"), *comparison.cautions]) if verdicts else comparison
+    return replace(comparison, cautions=[Caution("chosen by ask"), *comparison.cautions])
 
 
 def views_of(table: Table, metric: Metric, answer: Comparison, runs: RunIndex, share: float = 1.0) -> Views:
     """Return the views of a table, within a `share` of a page's work. Those nearest to the answer's are made first."""
-    tables, looks, found = {None: table} | on_each_subset(table), family_looks(table.rows["family"].dropna()), Views()
-    unit = answer.cost
-    searched = verdicts_of_ask(table)
-    first: Key = metric.name, unit, None
-    keys = list(product(_metrics(table, metric), _costs(table, unit), tables))
-    keys.sort(
-        key=lambda key: (sum(mine != usual for mine, usual in zip(key, first, strict=True)), key[:2] != first[:2])
-    )
-    work, budgets = share * _ROWS_A_PAGE, dict[tuple[str, str], list[float]]()
-    for key in keys:
-        (name, cost, subset), is_main = key, key[:2] == first[:2]
-        if (work := work - _ROWS_A_VIEW - len(tables[subset].rows)) < 0 and not is_main:
+    tables = {None: table} | on_each_subset(table)
+    looks = family_looks(table.rows["family"].dropna())
+    verdicts = verdicts_of_ask(table)
+    first: Key = (metric.name, answer.cost, None)
+
+    def distance_from_first(key: Key) -> tuple[int, bool]:
+        changes = sum(part != first_part for part, first_part in zip(key, first, strict=True))
+        return changes, key[:2] != first[:2]
+
+    views = Views()
+    # A metric and a cost have the same budgets on every subset, so that they make a map.
+    budgets: dict[tuple[str, str], list[float]] = {}
+    rows_left = share * _PAGE_ALLOWANCE_ROWS
+    for key in sorted(product(_metrics(table, metric), _costs(table, answer.cost), tables), key=distance_from_first):
+        name, cost, subset = key
+        is_main = (name, cost) == (metric.name, answer.cost)
+        rows_left -= _VIEW_OVERHEAD_ROWS + len(tables[subset].rows)
+        if rows_left < 0 and not is_main:
             break
         try:
-            own = metric if name == metric.name else Metric.of(tables[subset], name)
-            contest = Contest(tables[subset], own, cost)
-            cheapest = contest.candidates.points[contest.axis].min()
-            # The same on every subset, so that they make a map.
+            view_metric = metric if name == metric.name else Metric.of(tables[subset], name)
+            contest = Contest(tables[subset], view_metric, cost)
             if (name, cost) not in budgets:
                 budgets[name, cost] = budgets_of(contest)
-            if key == first and unit != NO_COST:
-                apart = (each for each in budgets[name, cost] if abs(each / answer.budget - 1) > SAME_BUDGET)
-                budgets[name, cost] = sorted([answer.budget, *apart])
-            amounts = [b for b in budgets[name, cost] if contest.limit(b) >= cheapest]
-            rankings = [contest.at(each, grid=is_main) for each in amounts or [cheapest]]
-            found.add(key, contest, [_as_ask_gave_it(each, searched) for each in rankings], looks, runs)
+            if key == first and cost != NO_COST:
+                others = [budget for budget in budgets[name, cost] if abs(budget / answer.budget - 1) > SAME_BUDGET]
+                budgets[name, cost] = sorted([answer.budget, *others])
+            cheapest = contest.candidates.points[contest.axis].min()
+            reached = [budget for budget in budgets[name, cost] if contest.limit(budget) >= cheapest] or [cheapest]
+            rankings = [_as_ask_gave_it(contest.at(budget, grid=is_main), verdicts) for budget in reached]
+            views.add(key, contest, rankings, looks, runs)
         except InputError:
-            # Such as a score that none of a subset's runs has.
+            # Any other view may be impossible, such as that of a score that none of a subset's runs has.
             if key == first:
                 raise
-    return found
+    return views

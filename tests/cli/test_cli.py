@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -20,6 +21,11 @@ def test_help_loads_no_heavy_library_and_analysis_loads_no_torch(tmp_path):
 
 def test_every_public_name_exists_and_is_documented():
     assert all(getattr(scaling, name).__doc__ for name in scaling.__all__)
+
+
+def test_every_public_name_is_on_the_page_of_the_python_api():
+    page = (ROOT / "docs/python.md").read_text()
+    assert [name for name in scaling.__all__ if not re.search(rf"(`|scaling\.){name}\b", page)] == []
 
 
 def test_a_mistake_exits_2_with_one_line_and_writes_nothing(tmp_path):

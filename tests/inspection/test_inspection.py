@@ -26,18 +26,21 @@ def test_identity_attention_reaches_nowhere_and_uniform_attention_116_pixels():
 
 @pytest.mark.parametrize("name", ["ViT-nano", "Hybrid-nano"])
 def test_the_extracted_maps_reproduce_the_fused_output(name):
-    network, maps, seen = vit(name), [], {}
+    network = vit(name)
+    maps = []
+    seen = {}
     layer = network.blocks[-1].attn
     assert layer.fused_attn
     layer.qkv.register_forward_hook(lambda _, __, packed: seen.update(values=packed.unflatten(2, (3, 2, -1))[:, :, 2]))
     layer.register_forward_hook(lambda _, __, output: seen.update(output=output))
-    attention.visit_attention(network, torch.randn(3, 3, 28, 28), lambda _, found: maps.append(found))
+    attention.visit_attention(network, torch.randn(3, 3, 28, 28), lambda _, layer_maps: maps.append(layer_maps))
     mixed = (maps[-1] @ seen["values"].transpose(1, 2)).transpose(1, 2).flatten(2)
     torch.testing.assert_close(layer.proj(mixed), seen["output"])
 
 
 def test_distances_do_not_depend_on_batching_and_a_hybrids_are_in_input_pixels():
-    network, images = vit("Hybrid-nano"), torch.randn(7, 3, 28, 28)
+    network = vit("Hybrid-nano")
+    images = torch.randn(7, 3, 28, 28)
     whole = attention.attention_distances(network, [images])
     np.testing.assert_allclose(attention.attention_distances(network, images.split(3)), whole, rtol=1e-5)
     network.blocks[0].attn.qkv.weight.data.zero_()
@@ -54,7 +57,8 @@ def test_rollout_of_uniform_attention_has_its_closed_form():
 @pytest.mark.parametrize("pool", ["token", "avg"])
 @pytest.mark.parametrize("positions", ["none", "learned", "learned_2d", "sincos"])
 def test_shuffling_patches_changes_the_logits_only_with_position_embeddings(positions, pool):
-    network, images = vit(positions=positions, pool=pool), torch.randn(2, 3, 28, 28)
+    network = vit(positions=positions, pool=pool)
+    images = torch.randn(2, 3, 28, 28)
     shuffled = images.roll((7, 14), dims=(2, 3))
     assert torch.allclose(network(images), network(shuffled), atol=1e-4) == (positions == "none")
     assert (weights.position_similarity(network) is None) == (positions == "none")
@@ -70,11 +74,12 @@ def test_two_dimensional_positions_share_their_rows_and_survive_a_new_resolution
 
 
 def test_the_first_component_is_the_direction_that_the_filters_vary_in():
-    network, direction = vit(), torch.nn.functional.normalize(torch.randn(147), dim=0)
+    network = vit()
+    direction = torch.nn.functional.normalize(torch.randn(147), dim=0)
     network.patch_embed.proj.weight.data += (5 + 3 * torch.randn(32, 1) * direction).view(32, 3, 7, 7)
-    found, are_components = weights.filters(network)
-    assert (found.shape, are_components) == ((28, 7, 7, 3), True)
-    assert abs(found[0].transpose(2, 0, 1).ravel() @ direction.numpy()) > 0.99
+    filters, are_components = weights.filters(network)
+    assert (filters.shape, are_components) == ((28, 7, 7, 3), True)
+    assert abs(filters[0].transpose(2, 0, 1).ravel() @ direction.numpy()) > 0.99
 
 
 def test_a_study_is_inspected_and_its_report_shows_it(tmp_path):
@@ -84,7 +89,12 @@ def test_a_study_is_inspected_and_its_report_shows_it(tmp_path):
     command("inspect", tmp_path / "study", "--data", "digits", "--images", 9, "--out", tmp_path / "out")
     distances = pd.read_csv(tmp_path / "out/attention_distance.csv")
     assert sorted(zip(distances["family"], distances["layer"], distances["head"], strict=True)) == [
-        *(("hybrid", 1, 1), ("hybrid", 1, 2), ("vit", 1, 1), ("vit", 1, 2), ("vit", 2, 1), ("vit", 2, 2))
+        ("hybrid", 1, 1),
+        ("hybrid", 1, 2),
+        ("vit", 1, 1),
+        ("vit", 1, 2),
+        ("vit", 2, 1),
+        ("vit", 2, 2),
     ]
     assert sorted(pd.read_csv(tmp_path / "out/attention_local_share.csv")["subset_size"]) == [50, 50, 500, 500]
     page = scaling.write_report(tmp_path / "study", tmp_path / "report").read_text()

@@ -70,10 +70,13 @@ def cells(page, table):
     return page.eval_on_selector_all(f"{table} tbody tr", "rows => rows.map(r => [...r.cells].map(c => c.textContent))")
 
 
-def assert_ranked_as(page, place, found):
-    expected = [[f"{each.value:.1%}", f"{each.low:.1%} to {each.high:.1%}", str(each.seeds)] for each in found.ranking]
-    assert [row[1:4] for row in cells(page, place)] == expected
-    assert found.summary().splitlines()[1].strip() in page.inner_text(f"{place} .verdict")
+def assert_ranked_as(page, selector, comparison):
+    expected = [
+        [f"{standing.value:.1%}", f"{standing.low:.1%} to {standing.high:.1%}", str(standing.seeds)]
+        for standing in comparison.ranking
+    ]
+    assert [row[1:4] for row in cells(page, selector)] == expected
+    assert comparison.summary().splitlines()[1].strip() in page.inner_text(f"{selector} .verdict")
 
 
 def test_each_ranking_is_that_of_compare(opened, report, runs):
@@ -95,7 +98,7 @@ def test_each_ranking_is_that_of_compare(opened, report, runs):
 
 def test_pointing_at_a_mark_names_it_and_a_family_can_be_hidden(opened, report, runs):
     page = opened(report)
-    standing = next(each for each in scaling.compare_families(runs, budget=4e15).ranking if each.family == HOSTILE)
+    standing = next(row for row in scaling.compare_families(runs, budget=4e15).ranking if row.family == HOSTILE)
     mark = page.locator(".chart .trace").last.locator(".point").nth(1)
     mark.scroll_into_view_if_needed()
     mark.hover(force=True)
@@ -175,7 +178,8 @@ def test_the_view_survives_back_and_can_be_shared(opened, report):
     page.select_option("[name=subset]", label="3k")
     page.select_option("[name=budget]", label="4e15 FLOPs")
     page.get_by_label("ViT", exact=True).uncheck()
-    chosen, address = cells(page, ".at-budget"), page.url
+    chosen = cells(page, ".at-budget")
+    address = page.url
     assert chosen != default
     page.goto("about:blank")
     page.go_back()
@@ -266,7 +270,8 @@ def test_a_studys_mark_has_its_curves_its_confusions_and_a_command_that_repeats_
         # The first two classes look alike.
         put(tmp_path / f"my data/{'abc'[at % 3]}/{at}.png", encoded(picture(0 if at % 3 == 1 else at % 3, at)))
     settings = TINY | {"data": str(tmp_path / "my data"), "budget": "30 steps", "model": "BiT-nano", "stem_stride": 4}
-    train_here(tmp_path / "study", run := scaling.plan_run(settings | {"optimizer_args": {"eps": 1e-6}}))
+    run = scaling.plan_run(settings | {"optimizer_args": {"eps": 1e-6}})
+    train_here(tmp_path / "study", run)
     page = opened(scaling.write_report(tmp_path / "study", tmp_path / "report"))
     page.get_by_role("button", name=run.id).click()
     assignments = shlex.split(page.inner_text(".chosen pre"))[5::2]
@@ -275,12 +280,13 @@ def test_a_studys_mark_has_its_curves_its_confusions_and_a_command_that_repeats_
     drawn = page.evaluate("document.querySelector('.curve').data[0]")
     assert (drawn["x"], drawn["y"]) == (history["step"].tolist(), pytest.approx(history["train/loss"], rel=1e-3))
 
-    trained, test = scaling.load_trained(tmp_path / "study" / run.id), scaling.open_source(settings["data"]).test
-    given = trained.network()(pixels_of(test) / 127.5 - 1).argmax(dim=1).numpy()
+    trained = scaling.load_trained(tmp_path / "study" / run.id)
+    test = scaling.open_source(settings["data"]).test
+    predictions = trained.network()(pixels_of(test) / 127.5 - 1).argmax(dim=1).numpy()
     wrong = [
-        ("abc"[true], "abc"[own])
-        for true, own in zip(test.labels(np.arange(6))[:, 0], given, strict=True)
-        if true != own
+        ("abc"[label], "abc"[predicted])
+        for label, predicted in zip(test.labels(np.arange(6))[:, 0], predictions, strict=True)
+        if label != predicted
     ]
     mistakes = pd.read_csv(tmp_path / "report/tables/confusions.csv").set_index(["True class", "Taken for"])
     assert mistakes["Images"].to_dict() == {pair: wrong.count(pair) for pair in wrong}

@@ -24,11 +24,9 @@ def table():
                 part = base.assign(params=10**6 * 4**size, subset_size=subset, model=name + base["family"], data="toy")
                 part[["val/accuracy", "test/accuracy"]] -= 0.02 * (size - 1) ** 2 + 3e5 / subset + patch / 2000
                 part["patch_size"] = np.where(part["family"] == "vit", patch, np.nan)
-                parts.append(
-                    part.assign(run_id=part["run_id"] + f"-{size}-{subset}-{patch}")[
-                        part["patch_size"].notna() | (patch == 8)
-                    ]
-                )
+                part["run_id"] += f"-{size}-{subset}-{patch}"
+                # A ResNet has no patch size, so its runs go in once.
+                parts.append(part if patch == 8 else part[part["family"] == "vit"])
     return pd.concat(parts, ignore_index=True)
 
 
@@ -40,7 +38,7 @@ def report(table, tmp_path_factory):
 def test_every_figure_comes_as_png_pdf_and_csv_and_the_page_needs_no_other_file(report):
     names = {path.stem for path in report.glob("figures/*")}
     assert names == {
-        *("compute", "data", "subsets", "patch-size", "isoflop", "overlay-compute", "overlay-data"),
+        *("compute", "data", "subsets", "patch-size", "overlay-compute", "overlay-data"),
         *("winner-map", "isoflop-panels", "best-size", "laws", "setting-patch-size"),
         *("paper-figure2", "paper-figure3", "paper-figure5-imagenet", "paper-figure5-average5"),
     }
@@ -56,8 +54,12 @@ def test_every_figure_comes_as_png_pdf_and_csv_and_the_page_needs_no_other_file(
 
 def test_each_point_is_the_mean_of_the_runs_that_it_names(report, table):
     scores = table.set_index("run_id")["test/accuracy"]
-    for name in ("compute", "data", "patch-size", "isoflop"):
-        for point in pd.read_csv(report / f"figures/{name}.csv").itertuples():
+    for name in ("compute", "data", "patch-size", "isoflop-panels"):
+        points = pd.read_csv(report / f"figures/{name}.csv")
+        if name == "isoflop-panels":
+            points = points[points["kind"] == "measured"]
+        assert len(points)
+        for point in points.itertuples():
             runs = scores[point.run_ids.split("; ")]
             assert (point.value, point.lowest, point.seeds) == pytest.approx((runs.mean(), runs.min(), 3))
 
@@ -93,7 +95,8 @@ def assert_legible(figure, name):
 def test_no_text_is_clipped_or_overlaps_and_axes_carry_units(table):
     exhibits = [*study_section("", as_table(table), None, overlay=True, share=0).exhibits, *paper_section(0).exhibits]
     for exhibit in (exhibit for exhibit in exhibits if exhibit.draw):
-        assert_legible(figure := exhibit.draw(exhibit.rows), exhibit.name)
+        figure = exhibit.draw(exhibit.rows)
+        assert_legible(figure, exhibit.name)
         assert figure.axes[-1].get_xlabel().endswith(")")
         assert (figure.get_supylabel() or figure.axes[0].get_ylabel()).endswith(")")
         marked = any("ublished" in text.get_text() for text in figure.findobj(Text))
@@ -109,7 +112,9 @@ def test_the_panels_are_legible_from_one_family_to_eight(count):
         "laws": scaling.law_figure(scaling.law_points(runs)),
         "panels": scaling.isoflop_panels_figure(sizes),
         "sizes": scaling.best_size_figure(sizes),
-    } | ({"map": scaling.winner_figure(scaling.winner_points(runs))} if count > 1 else {})
+    }
+    if count > 1:
+        figures["map"] = scaling.winner_figure(scaling.winner_points(runs))
     for name, figure in figures.items():
         assert_legible(figure, name)
 
@@ -126,8 +131,12 @@ def test_the_studys_points_recover_what_was_simulated():
     cells = scaling.winner_points(runs)
     assert (len(cells), cells["winner"].nunique() > 1, cells["winner"].isna().any()) == (15, True, True)
     for cell in cells[::2].itertuples():
-        found = scaling.compare_families(runs, budget=cell.budget, where={"subset_size": cell.subset_size})
-        assert (cell.verdict, cell.leader, cell.lead) == (found.verdict, found.ranking[0].family, found.margin.value)
+        comparison = scaling.compare_families(runs, budget=cell.budget, where={"subset_size": cell.subset_size})
+        assert (cell.verdict, cell.leader, cell.lead) == (
+            comparison.verdict,
+            comparison.ranking[0].family,
+            comparison.margin.value,
+        )
     law = scaling.law_points(study(np.random.default_rng(0), {"vit": {}})).query("kind == 'extrapolated'")
     assert law["train_flops"].max() / law["train_flops"].min() == pytest.approx(EXTRAPOLATED_BY)
     assert accuracy(law["train_flops"]).between(law["lowest"], law["highest"]).all()
@@ -164,7 +173,7 @@ def test_data_sets_get_sections_of_their_own_and_a_repeated_table_counts_once(ta
 
 def test_a_figure_with_nothing_to_show_says_so():
     with pytest.raises(scaling.InputError, match="nothing to draw"):
-        scaling.isoflop_figure(scaling.isoflop_points(scaling.read_table("paper").query("family == 'vit'")))
+        scaling.isoflop_panels_figure(scaling.best_size_points(scaling.read_table("paper").query("family == 'vit'")))
 
 
 def test_figures_that_only_unscored_runs_would_allow_are_left_out(table):

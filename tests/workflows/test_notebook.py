@@ -15,7 +15,7 @@ FASHION, STUDY = ROOT / "analysis/fashion-mnist.csv", ROOT / "tests/stored/801ef
 @pytest.mark.parametrize(
     ("name", "table", "arguments"),
     [
-        *((name, FASHION, ()) for name in ("compute_points", "data_points", "isoflop_points", "shape_points")),
+        *((name, FASHION, ()) for name in ("compute_points", "data_points", "best_size_points", "shape_points")),
         ("patch_points", "paper", ()),
         ("choice_points", str(STUDY), ("optimizer",)),
         ("curve_points", STUDY, ()),
