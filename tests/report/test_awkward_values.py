@@ -37,7 +37,8 @@ def test_values_that_are_equal_up_to_rounding_get_an_axis_with_ticks(noise):
     points = points.assign(train_flops=[1e15, 1e16, 1e17], budget_flops=[1e15, 1e16, 1e17])
     speeds = points.assign(model="a", image_size=[32, 64, 128], peak_bytes=points["params"], hardware="x", batch_size=1)
     assert_has_ticks(scaling.compute_figure(points))
-    assert_has_ticks(scaling.best_size_figure(points.assign(kind="optimum", status="inside")))
+    optima = points.assign(kind="optimum", status="inside", params_low=np.nan, params_high=np.nan)
+    assert_has_ticks(scaling.best_size_figure(optima))
     assert_has_ticks(inference_figure(speeds, "peak_bytes"))
 
 
