@@ -20,11 +20,15 @@ def is_searched(table: Table) -> bool:
 
 def verdicts_of_ask(table: Table) -> list[Comparison]:
     """Return those of the latest answer's verdicts whose runs are in a table, up to the largest budget and subset."""
-    answer = read_answer(Path(table.studies[0])) if len(table.studies) == 1 and is_searched(table) else None
+    if len(table.studies) != 1 or not is_searched(table):
+        return []
+    answer = read_answer(Path(table.studies[0]))
+    if not answer:
+        return []
     verdicts = []
-    for finding in answer.answers if answer else ():
+    for finding in answer.answers:
         stored = finding.model_dump()
-        if not {name for standing in finding.ranking for name in standing.run_ids} <= set(table.rows["run_id"]):
+        if not {run_id for standing in finding.ranking for run_id in standing.run_ids} <= set(table.rows["run_id"]):
             continue
         # Older answers have only the words of their warnings.
         cautions = {"cautions": from_notes(map(str, stored.get("warnings", ())))}

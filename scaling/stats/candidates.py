@@ -1,6 +1,6 @@
 """Runs grouped into candidates. A candidate is one choice of settings, and its runs differ only in their seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +15,10 @@ from scaling.tables.roles import SETTINGS, varying_conditions
 from scaling.tables.states import refuse_unclear_states
 from scaling.tables.table import Table
 
-_MOST_CELLS, _MOST_DIVERGED = 20_000_000, 100
+# Scores are held as [candidates, replicates] floats, and this many take 160 MB.
+_MAX_CELLS = 20_000_000
+# Each diverged seed takes a column of that array, so a table's own count of them is capped.
+_MAX_DIVERGED = 100
 # The ways in which a family can spend less on an image.
 DIALS = ("patch_size", "stem_stride", "image_size")
 _IN_LABELS = (
@@ -28,21 +31,32 @@ _IN_LABELS = (
     "model_args",
     "code_id",
     "objective",
-    *DIALS[1:],
+    "stem_stride",
+    "image_size",
 )
+# The defaults of `pool`, `positions` and `objective`, which a label leaves unsaid.
+_USUAL_CHOICES = ["token", "learned", "classify"]
+
+
+def _cell_text(cell: object) -> str:
+    return f"{cell:g}" if isinstance(cell, float) else str(cell)
+
+
+def _model_names(points: pd.DataFrame) -> pd.Series:
+    for column in ("model", OWN_FAMILY, "family"):
+        if column in points:
+            return points[column].fillna("?").astype(str)
+    return pd.Series("all", index=points.index)
 
 
 def _labels(points: pd.DataFrame) -> pd.Series:
     """Name each candidate's model, adding its shape wherever one name covers several, but for the usual choices."""
-    names = next((points[column] for column in ("model", OWN_FAMILY, "family") if column in points), None)
-    names = pd.Series("all", index=points.index) if names is None else names.fillna("?").astype(str)
+    names = _model_names(points)
     labels = names.copy()
     for column in varying(points, _IN_LABELS):
         differs = points[column].groupby(labels).transform("nunique", dropna=False) > 1
-        differs &= points[column].notna() & ~points[column].isin(["token", "learned", "classify"])
-        values = points[column][differs].astype(object)
-        values = values.map(lambda value: f"{value:g}" if isinstance(value, float) else str(value))
-        labels[differs] += f" {column}=" + values.astype(str)
+        differs &= points[column].notna() & ~points[column].isin(_USUAL_CHOICES)
+        labels[differs] += f" {column}=" + points[column][differs].astype(object).map(_cell_text).astype(str)
     if "patch_size" not in points:
         return labels
     patches = pd.Series([f"/{size:g}" if size > 0 else "" for size in points["patch_size"].astype(float)], points.index)
@@ -100,9 +114,9 @@ class Candidates:
         points = self.points[self.points[column] > 0]
         family = points["family"] if "family" in points else pd.Series(0, index=points.index)
         sizes = points[column]
-        everywhere = sizes.groupby(family).transform("nunique")
-        for alike in (["config_id", "length"], ["config_id"]):
-            keep = points.groupby(alike)[column].transform("nunique") == everywhere
+        subsets_of_family = sizes.groupby(family).transform("nunique")
+        for same_training in (["config_id", "length"], ["config_id"]):
+            keep = points.groupby(same_training)[column].transform("nunique") == subsets_of_family
             if keep.groupby(family).any().all():
                 return replace(self, points=points[keep])
         return replace(self, points=points)
@@ -113,11 +127,14 @@ class Candidates:
 
 
 def _usable(table: Table, metric: Metric, axes: Sequence[str]) -> tuple[Table, list[str]]:
-    rows, notes = table.rows, []
+    """Return the rows that have a score, a family and positive axes, and notes on those that were left out."""
+    rows = table.rows
     numbers = {column: table.numbers(column) for column in (metric.name, metric.chosen_on, *axes)}
     tests = {f"no {column}": numbers[column].notna() for column in (metric.name, metric.chosen_on)}
     tests |= {f"no positive {column}": numbers[column] > 0 for column in axes}
-    tests |= {"no family": rows["family"].notna()} if "family" in rows else {}
+    if "family" in rows:
+        tests["no family"] = rows["family"].notna()
+    notes = []
     keep = np.ones(len(rows), bool)
     for reason, passed in tests.items():
         if dropped := int((keep & ~passed.to_numpy()).sum()):
@@ -131,34 +148,92 @@ def _usable(table: Table, metric: Metric, axes: Sequence[str]) -> tuple[Table, l
 
 
 def _refuse_mixed_conditions(table: Table, axes: Sequence[str]) -> None:
-    for column in (column for column in varying_conditions(table) if column not in axes):
-        values = [f"{each:g}" if isinstance(each, float) else each for each in table.rows[column].dropna().unique()]
-        choice = f"{column}={values[0]}"
-        setting = "" if column in CONDITIONS else f" If it is a setting, pass --role {column}=setting."
-        if column == "data_fingerprint":
-            setting = " The images changed, or an upgrade cut their splits anew. `scaling data check` prints today's."
-        raise InputError(
+    for column in varying_conditions(table):
+        if column in axes:
+            continue
+        values = [_cell_text(cell) for cell in table.rows[column].dropna().unique()]
+        example = f"{column}={values[0]}"
+        if " " in example:
+            example = shown(example)
+        message = (
             f"the runs differ in {column} ({listed(values[:8], 'and')}), so they cannot be taken together. "
-            f"Choose one, as in --where {shown(choice) if ' ' in choice else choice}.{setting}"
+            f"Choose one, as in --where {example}."
         )
+        if column == "data_fingerprint":
+            message += " The images changed, or an upgrade cut their splits anew. `scaling data check` prints today's."
+        elif column not in CONDITIONS:
+            message += f" If it is a setting, pass --role {column}=setting."
+        raise InputError(message)
 
 
 def _means(values: np.ndarray, group: np.ndarray, size: int) -> np.ndarray:
     """Return each group's mean of the values that are known, or NaN."""
-    known = np.isfinite(values)
+    is_known = np.isfinite(values)
     with np.errstate(invalid="ignore"):
-        return np.bincount(group[known], values[known], size) / np.bincount(group[known], minlength=size)
+        return np.bincount(group[is_known], values[is_known], size) / np.bincount(group[is_known], minlength=size)
 
 
 def _replicates(values: np.ndarray, grouping: Grouping, diverged: np.ndarray, sign: int) -> np.ndarray:
     """Return [candidates, replicates] of some scores, followed by a column for each seed that diverged."""
-    shape = len(diverged), grouping.replicate.max() + 1
-    measured = _means(values, grouping.candidate * shape[1] + grouping.replicate, shape[0] * shape[1]).reshape(shape)
-    # Twice the worst loss, or an accuracy of 0.
+    count = len(diverged)
+    replicates = grouping.replicate.max() + 1
+    cell = grouping.candidate * replicates + grouping.replicate
+    measured = _means(values, cell, count * replicates).reshape(count, replicates)
+    # A diverged seed scores twice the worst loss, or an accuracy of 0.
     worst = (sign * values).min()
     failure = sign * (worst - max(abs(worst), np.ptp(values)))
-    failure = np.clip(failure, 0, None) if sign > 0 and values.min() >= 0 else failure
+    if sign > 0 and values.min() >= 0:
+        failure = np.clip(failure, 0, None)
     return np.hstack([measured, np.where(np.arange(diverged.max()) < diverged[:, None], failure, np.nan)])
+
+
+def _diverged_seeds(table: Table, grouping: Grouping, count: int) -> np.ndarray:
+    """Return how many of each candidate's seeds diverged."""
+    diverged = np.zeros(count, int)
+    if "diverged_seeds" in table:
+        of_runs = table.numbers("diverged_seeds").fillna(0).clip(0, _MAX_DIVERGED).to_numpy(int)
+        np.maximum.at(diverged, grouping.candidate, of_runs)
+    return diverged
+
+
+def _settings(runs: pd.DataFrame, grouping: Grouping, first_runs: np.ndarray, axes: Sequence[str]) -> pd.DataFrame:
+    """Return each candidate's settings, which are those of its first run."""
+    columns = dict.fromkeys([*SETTINGS, *grouping.settings, OWN_FAMILY, *CONDITIONS, *AMOUNTS, "budget", *axes])
+    points = runs[[column for column in columns if column in runs]].iloc[first_runs].reset_index(drop=True)
+    if grouping.stems is not None and "model" not in points:
+        points["model"] = grouping.stems.to_numpy()[first_runs]
+    return points
+
+
+def _mean_costs(runs: pd.DataFrame, grouping: Grouping, count: int, axes: Sequence[str]) -> dict[str, np.ndarray]:
+    columns = list(COSTS.values())
+    if "latency_seconds" in axes:
+        columns.append("latency_seconds")
+    means = {}
+    for column in columns:
+        if column in runs:
+            costs = pd.to_numeric(runs[column], errors="coerce").to_numpy(float, na_value=np.nan)
+            means[column] = _means(costs, grouping.candidate, count)
+    return means
+
+
+def _run_ids(runs: pd.DataFrame, grouping: Grouping) -> list[str]:
+    """Return each candidate's run ids as one text. A table without ids gives its row numbers."""
+    names = runs["run_id"].fillna("?").astype(str) if "run_id" in runs else [f"row {row + 1}" for row in runs.index]
+    by_candidate = np.asarray(names, object)[np.argsort(grouping.candidate, kind="stable")]
+    ends = np.cumsum(np.bincount(grouping.candidate))
+    return ["; ".join(ids) for ids in np.split(by_candidate, ends[:-1])]
+
+
+def _notes_on_runs(table: Table, seeds: np.ndarray, diverged: np.ndarray) -> Iterator[str]:
+    runs = table.rows
+    if repeats := len(runs) - seeds.sum():
+        yield f"{repeats} rows repeat another's settings and seed, and count as one run with it."
+    if diverged.any():
+        yield f"{(diverged > 0).sum()} settings have a seed that diverged, which counts as a run that failed outright."
+    if {"data_amount", "family"} <= set(runs) and runs.groupby("family")["data_amount"].max().nunique() > 1:
+        source = table.sources.get("data_amount", "data_amount")
+        yield f"The families were not given the same {source}. Pass --where {source}=VALUE to hold it fixed."
 
 
 def find_candidates(table: Table, metric: Metric, axes: Sequence[str] = ()) -> Candidates:
@@ -166,49 +241,39 @@ def find_candidates(table: Table, metric: Metric, axes: Sequence[str] = ()) -> C
     table, notes = _usable(table, metric, axes)
     refuse_unclear_states(table)
     _refuse_mixed_conditions(table, axes)
-    runs, grouping = table.rows, group_runs(table, [metric.name, metric.chosen_on], axes)
-    candidate, first = grouping.candidate, np.unique(grouping.candidate, return_index=True)[1]
-    if len(first) * (grouping.replicate.max() + 1) > _MOST_CELLS:
+    runs = table.rows
+    grouping = group_runs(table, [metric.name, metric.chosen_on], axes)
+    _, first_runs = np.unique(grouping.candidate, return_index=True)
+    count = len(first_runs)
+    replicates = grouping.replicate.max() + 1
+    if count * replicates > _MAX_CELLS:
         raise InputError(
-            f"{len(first):,} settings with up to {grouping.replicate.max() + 1:,} seeds are past the limit of "
-            f"{_MOST_CELLS:,} for their product. Choose some runs with --where."
+            f"{count:,} settings with up to {replicates:,} seeds are past the limit of "
+            f"{_MAX_CELLS:,} for their product. Choose some runs with --where."
         )
-    diverged = np.zeros(len(first), int)
-    if "diverged_seeds" in runs:
-        np.maximum.at(
-            diverged, candidate, table.numbers("diverged_seeds").fillna(0).clip(0, _MOST_DIVERGED).to_numpy(int)
-        )
-    scores = _replicates(runs[metric.name].to_numpy(), grouping, diverged, metric.sign)
-    choices = metric.choice_sign * _replicates(
-        runs[metric.chosen_on].to_numpy(), grouping, diverged, metric.choice_sign
-    )
-    seeds = np.isfinite(scores).sum(axis=1) - diverged
-    if repeats := len(runs) - seeds.sum():
-        notes.append(f"{repeats} rows repeat another's settings and seed, and count as one run with it.")
-    if count := int((diverged > 0).sum()):
-        notes.append(f"{count} settings have a seed that diverged, which counts as a run that failed outright.")
-    if {"data_amount", "family"} <= set(runs) and runs.groupby("family")["data_amount"].max().nunique() > 1:
-        source = table.sources.get("data_amount", "data_amount")
-        notes.append(f"The families were not given the same {source}. Pass --where {source}=VALUE to hold it fixed.")
 
-    shown_columns = dict.fromkeys([*SETTINGS, *grouping.settings, OWN_FAMILY, *CONDITIONS, *AMOUNTS, "budget", *axes])
-    points = runs[[column for column in shown_columns if column in runs]].iloc[first].reset_index(drop=True)
-    if grouping.stems is not None and "model" not in points:
-        points["model"] = grouping.stems.to_numpy()[first]
-    costs = (column for column in (*COSTS.values(), *{"latency_seconds"} & {*axes}) if column in runs)
-    means = {
-        c: _means(pd.to_numeric(runs[c], errors="coerce").to_numpy(float, na_value=np.nan), candidate, len(first))
-        for c in costs
-    }
-    names = runs["run_id"].fillna("?").astype(str) if "run_id" in runs else [f"row {place + 1}" for place in runs.index]
-    ids = np.split(
-        np.asarray(names, object)[np.argsort(candidate, kind="stable")], np.cumsum(np.bincount(candidate))[:-1]
+    diverged = _diverged_seeds(table, grouping, count)
+    scores = _replicates(runs[metric.name].to_numpy(), grouping, diverged, metric.sign)
+    validation_scores = _replicates(runs[metric.chosen_on].to_numpy(), grouping, diverged, metric.choice_sign)
+    choices = metric.choice_sign * validation_scores
+    seeds = np.isfinite(scores).sum(axis=1) - diverged
+    notes += _notes_on_runs(table, seeds, diverged)
+
+    settings = _settings(runs, grouping, first_runs, axes)
+    results = pd.DataFrame(
+        {
+            **_mean_costs(runs, grouping, count, axes),
+            "label": _labels(settings),
+            "config_id": grouping.config[first_runs],
+            "length": grouping.length[first_runs],
+            "value": np.nanmean(scores, axis=1),
+            "choice": np.nanmean(choices, axis=1),
+            "lowest": np.nanmin(scores, axis=1),
+            "highest": np.nanmax(scores, axis=1),
+            "seeds": seeds,
+            "diverged_seeds": diverged,
+            "run_ids": _run_ids(runs, grouping),
+        }
     )
-    added = means | {
-        **{"label": _labels(points), "config_id": grouping.config[first], "length": grouping.length[first]},
-        **{"value": np.nanmean(scores, axis=1), "choice": np.nanmean(choices, axis=1)},
-        **{"lowest": np.nanmin(scores, axis=1), "highest": np.nanmax(scores, axis=1)},
-        **{"seeds": seeds, "diverged_seeds": diverged, "run_ids": list(map("; ".join, ids))},
-    }
-    points = pd.concat([points.drop(columns=list(added), errors="ignore"), pd.DataFrame(added)], axis=1)
+    points = pd.concat([settings.drop(columns=results.columns, errors="ignore"), results], axis=1)
     return Candidates(metric, points, scores, choices, tuple(notes), grouping, runs)

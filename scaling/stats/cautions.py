@@ -16,8 +16,14 @@ from scaling.tables.columns import INFERENCE_COSTS, varying, with_unit
 from scaling.tables.metric import Metric
 from scaling.tables.table import Table
 
-_FEW_TEST_IMAGES, _UNEQUAL = 1000, 1.5
-_MOST_NAMED = 10
+# With fewer, an accuracy near 90% has a standard error of about a point or more.
+_FEW_TEST_IMAGES = 1000
+# Models were trained unequally if one had this many times the FLOPs of another.
+_UNEQUAL_TRAINING = 1.5
+# The most classes that one warning names.
+_MAX_NAMED_CLASSES = 10
+# Classes are lopsided if the largest has this many times an even share.
+_LOPSIDED = 1.5
 
 
 def from_notes(notes: Iterable[str]) -> list[Caution]:
@@ -26,42 +32,73 @@ def from_notes(notes: Iterable[str]) -> list[Caution]:
 
 
 def _edge(tried: pd.Series, best: float) -> str | None:
+    """Return `lowest` or `highest` if the best value is at that end of several tried."""
     if tried.nunique() < 2 or pd.isna(best):
         return None
-    return "lowest" if best == tried.min() else "highest" if best == tried.max() else None
+    if best == tried.min():
+        return "lowest"
+    if best == tried.max():
+        return "highest"
+    return None
+
+
+def _has_numbers(points: pd.DataFrame, column: str) -> bool:
+    return column in points and pd.api.types.is_numeric_dtype(points[column])
+
+
+def _edge_caution(best: pd.Series, setting: str, value: str, side: str) -> Caution:
+    return Caution("edge", {"setting": setting, "value": value, "side": side}, str(best["family"]))
+
+
+def _rate_at_edge(rivals: pd.DataFrame, best: pd.Series) -> Iterator[Caution]:
+    if not _has_numbers(rivals, "lr"):
+        return
+    if side := _edge(rivals["lr"][rivals["label"] == best["label"]], best["lr"]):
+        yield _edge_caution(best, "learning rate", f"{best['lr']:g}", side)
+
+
+def _size_at_edge(rivals: pd.DataFrame, best: pd.Series) -> Iterator[Caution]:
+    if "params" not in rivals:
+        return
+    # A patch size changes the count of parameters a little, but is not a size of model.
+    if shape := varying(rivals, ["model", "width", "depth", "mlp_size", "model_args"]):
+        sizes = rivals.groupby(shape, dropna=False)["params"].transform("max")
+    elif varying(rivals, DIALS):
+        return
+    else:
+        sizes = rivals["params"]
+    if side := _edge(sizes, sizes[best.name]):
+        yield _edge_caution(best, "model size", best["label"], "smallest" if side == "lowest" else "largest")
+
+
+def _resolution_at_edge(rivals: pd.DataFrame, best: pd.Series) -> Iterator[Caution]:
+    models = without_patch(rivals["label"])
+    same_model = rivals[models == models[best.name]]
+    for setting in DIALS:
+        if not _has_numbers(rivals, setting):
+            continue
+        side = _edge(same_model[setting].dropna(), best[setting])
+        # Nothing lies beyond a single pixel, or beyond a single patch.
+        if side and best[setting] != 1 and (setting == "image_size" or best[setting] != best.get("image_size")):
+            yield _edge_caution(best, setting, f"{best[setting]:g}", side)
 
 
 def cautions_about_choice(family: Candidates, best: pd.Series, cost: str) -> Iterator[Caution]:
-    """Warn where a family's chosen candidate lies at the edge of what was tried at its budget."""
+    """Warn where a family's chosen candidate lies at the edge of what was tried at its budget, or lacks seeds."""
     points = family.points
-    name = str(best["family"])
     rivals = points[(points[cost] / best[cost] - 1).abs() <= SAME_BUDGET]
     # The clock varies between runs of one length, so there the rates go by the budget that was given, if any.
-    alike = points if cost == "train_seconds" else rivals
-    if cost == "train_seconds" and pd.notna(best.get("budget")):
-        alike = points[points["budget"] == best["budget"]]
-    if (
-        "lr" in points
-        and pd.api.types.is_numeric_dtype(points["lr"])
-        and (edge := _edge(alike["lr"][alike["label"] == best["label"]], best["lr"]))
-    ):
-        yield Caution("edge", {"setting": "learning rate", "value": f"{best['lr']:g}", "side": edge}, name)
-    if "params" in points:
-        # A patch size changes the count of parameters a little, but is not a size of model.
-        shape = varying(rivals, ["model", "width", "depth", "mlp_size", "model_args"])
-        sizes = rivals.groupby(shape, dropna=False)["params"].transform("max") if shape else rivals["params"]
-        if (shape or not varying(rivals, DIALS)) and (edge := _edge(sizes, sizes[best.name])):
-            side = "smallest" if edge == "lowest" else "largest"
-            yield Caution("edge", {"setting": "model size", "value": best["label"], "side": side}, name)
-    kin = rivals[without_patch(rivals["label"]) == without_patch(pd.Series([best["label"]]))[0]]
-    for dial in (dial for dial in DIALS if dial in points and pd.api.types.is_numeric_dtype(points[dial])):
-        edge = _edge(kin[dial].dropna(), best[dial])
-        # Nothing lies beyond a single pixel, or beyond a single patch.
-        if edge and best[dial] != 1 and (dial == "image_size" or best[dial] != best.get("image_size")):
-            yield Caution("edge", {"setting": dial, "value": f"{best[dial]:g}", "side": edge}, name)
+    if cost != "train_seconds":
+        yield from _rate_at_edge(rivals, best)
+    elif pd.notna(best.get("budget")):
+        yield from _rate_at_edge(points[points["budget"] == best["budget"]], best)
+    else:
+        yield from _rate_at_edge(points, best)
+    yield from _size_at_edge(rivals, best)
+    yield from _resolution_at_edge(rivals, best)
     if best["seeds"] + best["diverged_seeds"] < points["seeds"].max():
         figures = {"model": best["label"], "seeds": int(best["seeds"]), "most": int(points["seeds"].max())}
-        yield Caution("few seeds", figures, name)
+        yield Caution("few seeds", figures, str(best["family"]))
 
 
 def _most(table: Table, column: str) -> float:
@@ -87,16 +124,19 @@ def cautions_about_score(table: Table, metric: Metric, trivial_families: list[st
         level = trivial_score(table, metric)
         is_accuracy = metric.name == "test/accuracy"
         guess = "always answering with the majority class" if is_accuracy else "chance"
-        kind = "lopsided" if is_accuracy and level > 1.5 / _most(table, "test/classes") else "trivial"
+        kind = "lopsided" if is_accuracy and level > _LOPSIDED / _most(table, "test/classes") else "trivial"
         yield Caution(kind, {"families": trivial_families, "guess": guess, "level": metric.write(level)})
 
 
 def never_recognised(images_by_class: Mapping[str, int], family: str) -> Iterator[Caution]:
     """Name the classes of which a model got no image right."""
-    if names := list(images_by_class):
-        more = [f"{len(names) - _MOST_NAMED:,} more classes"] if len(names) > _MOST_NAMED + 1 else names[_MOST_NAMED:]
-        figures = {"classes": names[:_MOST_NAMED] + more, "count": sum(images_by_class.values())}
-        yield Caution("unrecognised", figures, family)
+    names = list(images_by_class)
+    if not names:
+        return
+    # A single class past the limit is named too, which is no longer than "1 more classes".
+    if len(names) > _MAX_NAMED_CLASSES + 1:
+        names = [*names[:_MAX_NAMED_CLASSES], f"{len(names) - _MAX_NAMED_CLASSES:,} more classes"]
+    yield Caution("unrecognised", {"classes": names, "count": sum(images_by_class.values())}, family)
 
 
 def cautions_about_classes(run: pd.Series, family: str) -> Iterator[Caution]:
@@ -126,7 +166,7 @@ def cautions_about_use(chosen: list[pd.Series], cost: str) -> Iterator[Caution]:
     if cost not in INFERENCE_COSTS.values():
         return
     trained = {best["family"]: best["train_flops"] for best in chosen if best.get("train_flops", 0) > 0}
-    if trained and max(trained.values()) > _UNEQUAL * min(trained.values()):
+    if trained and max(trained.values()) > _UNEQUAL_TRAINING * min(trained.values()):
         costs = [f"{with_unit(flops, 'train_flops')} for {name}" for name, flops in trained.items()]
         yield Caution("unlike training", {"costs": costs})
 
@@ -141,8 +181,8 @@ def cautions_about_study(candidates: Candidates, by: str) -> Iterator[Caution]:
         if varying(points, [f"max_{split}_images"]):
             yield Caution("unlike images", {"setting": f"max_{split}_images"})
     if "model" in points and by == "family":
-        homes = points.groupby("model")["family"].unique()
-        for model, families in homes[homes.map(len) > 1].items():
+        families_of_model = points.groupby("model")["family"].unique()
+        for model, families in families_of_model[families_of_model.map(len) > 1].items():
             yield Caution("two families", {"model": str(model), "families": list(map(str, families))})
     if "lr" in points:
         rates = points.groupby(["family", "label"])["lr"].nunique().groupby("family").max()
@@ -150,8 +190,9 @@ def cautions_about_study(candidates: Candidates, by: str) -> Iterator[Caution]:
             yield Caution("unequal rates", {"counts": [f"{count} for {family}" for family, count in rates.items()]})
     if by == "family" and (dials := varying(points, DIALS)):
         tried = points.groupby(["family", without_patch(points["label"])])[dials].nunique().max(axis=1)
-        most = tried.groupby("family").max()
-        if 0 < len(fixed := most[most < 2]) < len(most):
+        most_tried = tried.groupby("family").max()
+        fixed = most_tried[most_tried < 2]
+        if 0 < len(fixed) < len(most_tried):
             yield Caution("unequal resolutions", {"families": list(map(str, fixed.index))})
     for column in varying(points, ["augmentation", "subset_size"]):
         if points.groupby("family")[column].agg(frozenset).nunique() > 1:

@@ -36,7 +36,7 @@ class Clusters:
 
     @property
     def effective_count(self) -> float:
-        """So many groups of one size would give the same variance."""
+        """The number of equal groups that would give the same variance."""
         return float(1 / (self._weights**2).sum())
 
     @property
@@ -52,7 +52,7 @@ class Clusters:
     def togetherness(self, answers: np.ndarray) -> float:
         """Return the variance of the mean of some [seeds, images] answers, as a share of the worst case.
 
-        That is 1 where the images of a group are all right or all wrong, and it is taken to be if all groups agree.
+        The worst case is that the images of a group are all right or all wrong. It is assumed if all answers agree.
         """
         scores = answers.mean(axis=1)
         worst = (scores * (1 - scores)).sum() / self.degrees_of_freedom

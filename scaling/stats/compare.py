@@ -10,7 +10,7 @@ from scaling.stats.answered import is_searched, verdicts_of_ask
 from scaling.stats.candidates import Candidates
 from scaling.stats.caution import Caution
 from scaling.stats.comparison import Comparison
-from scaling.stats.contest import Contest
+from scaling.stats.contest import Contest, in_metric_units
 from scaling.stats.decision import Searched
 from scaling.stats.frontier import Curve, Frontier
 from scaling.stats.growth import growth_of
@@ -28,12 +28,18 @@ from scaling.tables.where import Where, select
 
 
 def _crossovers(curves: dict[str, Curve], sampling: SamplingError) -> list[Crossover]:
-    return [found for pair in combinations(curves, 2) for found in crossovers(curves, *pair, sampling)]
+    return [
+        crossover
+        for first, second in combinations(curves, 2)
+        for crossover in crossovers(curves, first, second, sampling)
+    ]
 
 
 def _against_data(candidates: Candidates, noise: Noise) -> dict[str, Curve]:
     """Return each family's best score on each subset, or nothing if there is only one."""
-    families = candidates.on_every_subset().by_family() if varying(candidates.points, ["subset_size"]) else {}
+    if not varying(candidates.points, ["subset_size"]):
+        return {}
+    families = candidates.on_every_subset().by_family()
     return {name: Frontier(family, "subset_size", pareto=False).curve(noise) for name, family in families.items()}
 
 
@@ -60,15 +66,15 @@ def compare_families(
         raise InputError(f"the tolerance cannot be {shown(tolerance)}. Give a number from 0 up, such as 0.5 points.")
     table, by = compared_by(select(as_table(table), where), by)
     verdicts = verdicts_of_ask(table) if by == "family" else []
-    if verdicts and (metric, budget, cost, tolerance, maximize) == (None,) * 5:
+    if verdicts and all(option is None for option in (metric, budget, cost, tolerance, maximize)):
         return verdicts[-1]
     asked_metric = verdicts[-1].metric.replace(HELD_OUT, "test/") if verdicts else None
     scored = Metric.of(table, metric or asked_metric, maximize)
     amount, unit = budget_and_cost(table, budget, cost)
     for verdict in reversed(verdicts):
         is_at_budget = amount is None or abs(verdict.budget / amount - 1) <= SAME_BUDGET
-        as_asked = tolerance is None or np.isclose(tolerance / (100 if scored.in_points else 1), verdict.tolerance or 0)
-        if is_at_budget and as_asked and (verdict.metric, verdict.cost) == (scored.name, unit):
+        has_same_tolerance = tolerance is None or np.isclose(in_metric_units(tolerance, scored), verdict.tolerance or 0)
+        if is_at_budget and has_same_tolerance and (verdict.metric, verdict.cost) == (scored.name, unit):
             return verdict
     contest = Contest(table, scored, unit, by)
     comparison = replace(whole_comparison(contest, amount, tolerance), growth=growth_of(contest))
@@ -81,18 +87,21 @@ def whole_comparison(
     contest: Contest, amount: float | None, tolerance: float | None = None, searched: Searched | None = None
 ) -> Comparison:
     """Return the ranking at a budget, with the multipliers and the crossings."""
-    unit = contest.unit
-    found, everything, axis = contest.at(amount, tolerance, searched), contest.everything, contest.axis
-    against_data = _against_data(
-        everything.where(everything.points[axis] <= contest.limit(found.budget)), contest.noise
-    )
-    spent = max((curve.frontier.family.points[axis].max() for curve in against_data.values()), default=found.budget)
-    if len(against_data) > 1 and unit not in INFERENCE_COSTS and spent < found.budget * (1 - SAME_BUDGET):
-        found.cautions.append(Caution("shorter crossings", {"cost": with_unit(spent, axis)}))
-    against_cost, sampling = {} if unit == NO_COST else contest.curves, contest.sampling
+    comparison = contest.at(amount, tolerance, searched)
+    candidates = contest.everything
+    axis = contest.axis
+    has_cost = contest.unit != NO_COST
+    against_cost = contest.curves if has_cost else {}
+    within_budget = candidates.where(candidates.points[axis] <= contest.limit(comparison.budget))
+    against_data = _against_data(within_budget, contest.noise)
+    if len(against_data) > 1 and contest.unit not in INFERENCE_COSTS:
+        longest = max(curve.frontier.family.points[axis].max() for curve in against_data.values())
+        if longest < comparison.budget * (1 - SAME_BUDGET):
+            comparison.cautions.append(Caution("shorter crossings", {"cost": with_unit(longest, axis)}))
+    pairs = combinations(against_cost, 2)
     return replace(
-        found,
-        multipliers=[multiplier(against_cost, *pair, sampling) for pair in combinations(against_cost, 2)],
-        crossovers=_crossovers(against_cost, sampling) + _crossovers(against_data, sampling),
-        reading=how_it_was_read(contest.table, everything, [] if unit == NO_COST else [axis], contest.by),
+        comparison,
+        multipliers=[multiplier(against_cost, first, second, contest.sampling) for first, second in pairs],
+        crossovers=_crossovers(against_cost, contest.sampling) + _crossovers(against_data, contest.sampling),
+        reading=how_it_was_read(contest.table, candidates, [axis] if has_cost else [], contest.by),
     )

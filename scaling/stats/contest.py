@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property, partial
+from itertools import combinations, permutations
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from scaling.stats.comparison import Comparison, Margin, Standing
 from scaling.stats.decision import NOTHING_LEARNT, WINNER, Decision, Searched, decide
 from scaling.stats.estimate import LEVEL, Estimate, known
 from scaling.stats.frontier import Frontier
-from scaling.stats.law import Doubts, fit_law
+from scaling.stats.law import PointErrors, fit_law
 from scaling.stats.noise import Noise
 from scaling.stats.question import NO_COST, entrants, with_cost
 from scaling.stats.sampling_error import SamplingError
@@ -35,13 +36,19 @@ from scaling.tables.columns import INFERENCE_COSTS, varying, with_unit
 from scaling.tables.metric import Metric
 from scaling.tables.table import Table
 
+# Every pair of families gets a margin, a multiplier and crossings, and 12 families make 66 pairs.
 MAX_FAMILIES = 12
+# A saturating law has three parameters, and takes one more point to show its scatter.
 _POINTS_TO_EXTRAPOLATE = 4
 # Two pairs leave one degree of freedom, and could never decide.
 _FEWEST_PAIRS = 3
-_SCOPE = ("origin", "data", "stage", "image_size", "subset_size")
-# The cost of every run under `--cost none`.
-_NOTHING = "no cost"
+# The column that holds every run's cost under `--cost none`.
+_NO_COST_COLUMN = "no cost"
+
+
+def in_metric_units(tolerance: float, metric: Metric) -> float:
+    """Convert a tolerance as a user gives it, which is in points for an accuracy."""
+    return tolerance / 100 if metric.in_points else float(tolerance)
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,8 @@ class _Entry:
     estimate: Estimate
 
     def standing(self, sampling: SamplingError) -> Standing:
-        best, ends = self.best, sampling.added_to(self.estimate, self.best).interval()
+        best = self.best
+        ends = sampling.added_to(self.estimate, best).interval()
         low, high = np.clip(ends, 0, 1) if self.frontier.metric.in_points else ends
         return Standing(
             family=str(best["family"]),
@@ -86,49 +94,109 @@ def _paired_gap(one: _Entry, other: _Entry) -> Estimate | None:
     return Estimate(gap, differences.var() / len(differences) + luck**2, len(differences) - 1)
 
 
-def _shared_budget(frontiers: dict[str, Frontier], cautions: list[Caution]) -> float:
-    """Return the largest budget that every family reaches."""
-    reach = {name: frontier.highest for name, frontier in frontiers.items()}
-    shortest, farthest = min(reach, key=reach.__getitem__), max(reach.values())
-    amount = max(highest for highest in reach.values() if highest <= reach[shortest] * (1 + SAME_BUDGET))
-    if is_in_use := frontiers[shortest].axis in INFERENCE_COSTS.values():
-        amount = max(amount, *(float(frontier.x.min()) for frontier in frontiers.values()))
-    if amount < farthest / 2:
-        where = (
-            "admits a model of every family" if is_in_use and amount > reach[shortest] else f"is where {shortest} ends"
+class _Leads:
+    """How far each entry is ahead of each other, with the errors from the seeds and from the test images.
+
+    Under `pair_seeds`, runs of one seed are compared with each other wherever they can be.
+    """
+
+    def __init__(self, entries: dict[str, _Entry], sampling: SamplingError, sign: int, pair_seeds: bool) -> None:
+        self._entries = entries
+        self._test_degrees = sampling.degrees_of_freedom
+        self._sign = sign
+        self._test_variances: dict[tuple[str, str], float] = {}
+        self._paired_gaps: dict[tuple[str, str], Estimate] = {}
+        for name, over in permutations(entries, 2):
+            one = entries[name]
+            other = entries[over]
+            unpaired = sampling.variance(one.estimate.value) + sampling.variance(other.estimate.value)
+            self._test_variances[name, over] = sampling.paired_share(one.best, other.best) * unpaired
+            if pair_seeds and (gap := _paired_gap(one, other)):
+                self._paired_gaps[name, over] = gap
+
+    def _over_seeds(self, name: str, over: str) -> Estimate:
+        return self._paired_gaps.get((name, over)) or self._entries[name].estimate - self._entries[over].estimate
+
+    def lead(self, name: str, over: str, searched: Searched | None = None) -> Estimate:
+        """Return a gap that is positive where `name` is better, whichever way the metric points."""
+        gap = self._over_seeds(name, over)
+        test_variance = self._test_variances[name, over]
+        if searched:
+            gap = searched.allowing(gap, test_variance, over, self._test_degrees)
+        else:
+            gap = gap.widened(test_variance, self._test_degrees)
+        return replace(gap, value=self._sign * gap.value)
+
+    def margin(self, name: str, over: str) -> Margin:
+        gap = self.lead(name, over)
+        low, high = gap.known_interval()
+        return Margin(
+            value=float(gap.value),
+            low=low,
+            high=high,
+            seed_error=known(np.sqrt(self._over_seeds(name, over).variance)),
+            test_error=known(np.sqrt(self._test_variances[name, over])),
+            paired_seeds=int(self._entries[name].best["seeds"]) if (name, over) in self._paired_gaps else 0,
         )
-        furthest = with_unit(farthest, frontiers[shortest].axis)
-        cautions.append(Caution("lower budget", {"reason": where, "furthest": furthest}))
-    return amount
+
+
+def _shared_budget(frontiers: dict[str, Frontier]) -> tuple[float, list[Caution]]:
+    """Return the largest budget that every family reaches, and a warning if some go much further."""
+    reach = {name: frontier.highest for name, frontier in frontiers.items()}
+    shortest = min(reach, key=lambda name: reach[name])
+    axis = frontiers[shortest].axis
+    budget = max(highest for highest in reach.values() if highest <= reach[shortest] * (1 + SAME_BUDGET))
+    reason = f"is where {shortest} ends"
+    if axis in INFERENCE_COSTS.values():
+        cheapest_models = [float(frontier.x.min()) for frontier in frontiers.values()]
+        budget = max(budget, *cheapest_models)
+        if budget > reach[shortest]:
+            reason = "admits a model of every family"
+    furthest = max(reach.values())
+    if budget >= furthest / 2:
+        return budget, []
+    return budget, [Caution("lower budget", {"reason": reason, "furthest": with_unit(furthest, axis)})]
 
 
 def _scope(points: pd.DataFrame) -> dict[str, Any]:
-    present = [column for column in points.columns.intersection(_SCOPE) if points[column].notna().any()]
-    scope = {column: str(points[column].iloc[0]) for column in _SCOPE[:3] if column in present}
-    return scope | {column: int(points[column].max()) for column in _SCOPE[3:] if column in present}
+    """Return what the runs were trained on."""
+    scope: dict[str, Any] = {}
+    for column in ("origin", "data", "stage"):
+        if column in points and points[column].notna().any():
+            scope[column] = str(points[column].iloc[0])
+    for column in ("image_size", "subset_size"):
+        if column in points and points[column].notna().any():
+            scope[column] = int(points[column].max())
+    return scope
 
 
-def _prepared(table: Table, unit: str) -> tuple[Table, str]:
-    """Return a table with the column of its cost."""
+def _with_cost_column(table: Table, unit: str) -> tuple[Table, str]:
     if unit == NO_COST:
-        return table.with_rows(table.rows.assign(**{_NOTHING: 1.0})), _NOTHING
+        return table.with_rows(table.rows.assign(**{_NO_COST_COLUMN: 1.0})), _NO_COST_COLUMN
     return with_cost(table, unit)
 
 
 class Contest:
-    """`everything` has all the table's candidates, and `candidates` leaves out those that also ran on more data."""
+    """The seed noise and the frontiers of a table's families, fitted once. `at` ranks them at any budget.
+
+    `everything` has all the table's candidates, and `candidates` leaves out those that also ran on more data.
+    """
 
     def __init__(self, table: Table, metric: Metric, unit: str, by: str = "family") -> None:
-        self.metric, self.unit, self.by = metric, unit, by
-        self.table, self.axis = _prepared(table, unit)
+        self.metric = metric
+        self.unit = unit
+        self.by = by
+        self.table, self.axis = _with_cost_column(table, unit)
         self.everything = find_candidates(self.table, metric, [self.axis])
         self.candidates = self.everything.with_most_data()
-        if (count := self.candidates.points["family"].nunique()) > MAX_FAMILIES:
+        count = self.candidates.points["family"].nunique()
+        if count > MAX_FAMILIES:
             raise InputError(
                 f"the table has {count} values of {by}, and the limit is {MAX_FAMILIES}. Choose some, as in "
                 f"--where {by}=A,B, or pass --by with another column."
             )
-        self.noise, self.sampling = Noise(self.everything, self.axis), SamplingError(self.table, metric)
+        self.noise = Noise(self.everything, self.axis)
+        self.sampling = SamplingError(self.table, metric)
         self.frontiers = {name: Frontier(family, self.axis) for name, family in self.candidates.by_family().items()}
         self.curves = {name: frontier.curve(self.noise) for name, frontier in self.frontiers.items()}
         self._trivial_score = trivial_score(self.table, metric)
@@ -138,12 +206,12 @@ class Contest:
         self._is_grid = "sweep" not in table or bool((table.rows["sweep"] != SEARCH_LABEL).any())
 
     def limit(self, budget: float) -> float:
-        """Return the dearest cost that fits a budget."""
-        return budget * (1 + SAME_BUDGET * (self.unit not in INFERENCE_COSTS))
+        """Return the highest cost that fits a budget. Training may overshoot a little, and a model in use may not."""
+        return float(budget) if self.unit in INFERENCE_COSTS else budget * (1 + SAME_BUDGET)
 
     @cached_property
     def _about_the_study(self) -> list[Caution]:
-        return list(cautions_about_study(self.candidates, self.by)) if self._is_grid else []
+        return list(cautions_about_study(self.candidates, self.by))
 
     def _about_the_ranking(self, ranking: list[Standing], entries: dict[str, _Entry]) -> Iterator[Caution]:
         yield from cautions_about_test_split(self.sampling, ranking[0].value, entries[ranking[0].family].best)
@@ -171,8 +239,8 @@ class Contest:
         if len(errors) < _POINTS_TO_EXTRAPOLATE or errors.min() <= 0:
             return Estimate(last.value, np.nan, np.nan)
         costs = np.exp(curve.log_x)
-        doubts = Doubts(curve.covariance.diagonal() / errors**2, self.tuning_left(family, costs))
-        log_error = fit_law(costs[:, None], errors, doubts=doubts).predict(np.array([[budget]]))
+        point_errors = PointErrors(curve.covariance.diagonal() / errors**2, self.tuning_left(family, costs))
+        log_error = fit_law(costs[:, None], errors, point_errors=point_errors).predict(np.array([[budget]]))
         error = float(np.exp(log_error.value[0]))
         score = 1 - error if self.metric.kind == "accuracy" else error
         on_the_law = Estimate(score, error**2 * log_error.variance[0], log_error.degrees_of_freedom[0])
@@ -199,9 +267,19 @@ class Contest:
         limit = self.limit(budget)
         fitting = [name for name, frontier in self.frontiers.items() if frontier.x.min() <= limit]
         if not fitting:
-            given, cheapest = (with_unit(each, self.axis) for each in (budget, self.candidates.points[self.axis].min()))
-            raise InputError(f"no run fits a budget of {given}: the cheapest takes {cheapest}. Raise it.")
+            cheapest = with_unit(self.candidates.points[self.axis].min(), self.axis)
+            raise InputError(
+                f"no run fits a budget of {with_unit(budget, self.axis)}: the cheapest takes {cheapest}. Raise it."
+            )
         return {name: self._enter(name, budget) for name in fitting}
+
+    def _unscored(self, entries: dict[str, _Entry]) -> dict[str, str]:
+        """Return the families that have no entry, each with the cause."""
+        causes = dict(self._absent)
+        for name, frontier in self.frontiers.items():
+            if name not in entries:
+                causes[name] = f"its cheapest run takes {with_unit(frontier.x.min(), self.axis)}"
+        return causes
 
     def at(
         self, budget: float | None, tolerance: float | None = None, searched: Searched | None = None, grid: bool = True
@@ -210,66 +288,44 @@ class Contest:
 
         Without `grid`, the warnings leave out those on how the families were tuned, which take longest.
         """
-        metric, sampling, about_budget = self.metric, self.sampling, list[Caution]()
-        budget = _shared_budget(self.frontiers, about_budget) if budget is None else budget
+        metric = self.metric
+        about_budget: list[Caution] = []
+        if budget is None:
+            budget, about_budget = _shared_budget(self.frontiers)
+        if tolerance:
+            tolerance = in_metric_units(tolerance, metric)
         entries = self._entries(budget)
-        unscored = self._absent | {
-            name: f"its cheapest run takes {with_unit(each.x.min(), self.axis)}"
-            for name, each in self.frontiers.items()
-            if name not in entries
-        }
-
-        @cache
-        def test_variance(name: str, over: str) -> float:
-            one, other = entries[name], entries[over]
-            errors = sampling.variance(one.estimate.value) + sampling.variance(other.estimate.value)
-            return sampling.paired_share(one.best, other.best) * errors
-
-        @cache
-        def paired_gap(name: str, over: str) -> Estimate | None:
-            """The values of one setting share their order of images, and often their first weights. Families do not."""
-            return None if self.by in ("family", "model") else _paired_gap(entries[name], entries[over])
-
-        def seeds_gap(name: str, over: str) -> Estimate:
-            return paired_gap(name, over) or entries[name].estimate - entries[over].estimate
-
-        def lead(name: str, over: str, searched: Searched | None = searched) -> Estimate:
-            gap = seeds_gap(name, over)
-            images = test_variance(name, over)
-            degrees = sampling.degrees_of_freedom
-            gap = searched.allowing(gap, images, over, degrees) if searched else gap.widened(images, degrees)
-            return replace(gap, value=metric.sign * gap.value)
-
-        def margin(name: str, over: str) -> Margin:
-            gap = lead(name, over, None)
-            low, high = gap.interval()
-            return Margin(
-                value=float(gap.value),
-                low=known(low),
-                high=known(high),
-                seed_error=known(np.sqrt(seeds_gap(name, over).variance)),
-                test_error=known(np.sqrt(test_variance(name, over))),
-                paired_seeds=int(entries[name].best["seeds"]) if paired_gap(name, over) else 0,
-            )
-
+        unscored = self._unscored(entries)
         ranked = sorted(entries, key=lambda name: -metric.sign * entries[name].estimate.value)
-        tolerance = tolerance and tolerance / (100 if metric.in_points else 1)
-        decision = (searched.decide if searched else decide)(ranked, lead, tolerance, complete=not unscored)
-        ranking = [entries[name].standing(sampling) for name in ranked]
-        margins = {name: {over: margin(name, over) for over in ranked[at + 1 :]} for at, name in enumerate(ranked[:-1])}
+        ranking = [entries[name].standing(self.sampling) for name in ranked]
+
+        # The values of one setting share their order of images, and often their first weights. Families do not.
+        leads = _Leads(entries, self.sampling, metric.sign, pair_seeds=self.by not in ("family", "model"))
+        margins: dict[str, dict[str, Margin]] = {}
+        for name, over in combinations(ranked, 2):
+            margins.setdefault(name, {})[over] = leads.margin(name, over)
+
         trivial = [standing.family for standing in ranking if self._is_trivial(standing)]
         if len(trivial) == len(ranking):
             decision = Decision(NOTHING_LEARNT, [], None)
-        cautions = [
-            *cautions_about_score(self.table, metric, trivial),
-            *(Caution("unscored", {"name": name, "cause": cause}) for name, cause in unscored.items()),
-            *from_notes([*self.table.notes, *self.candidates.notes]),
-            *(self._about_the_study if grid else ()),
-            *about_budget,
-            *self._about_the_ranking(ranking, entries),
-        ]
-        for entry in entries.values() if self._is_grid and grid else ():
-            cautions += cautions_about_choice(entry.frontier.family, entry.best, self.axis)
+        elif searched:
+            lead = partial(leads.lead, searched=searched)
+            decision = searched.decide(ranked, lead, tolerance, complete=not unscored)
+        else:
+            decision = decide(ranked, leads.lead, tolerance, complete=not unscored)
+
+        checks_grid = grid and self._is_grid
+        cautions = list(cautions_about_score(self.table, metric, trivial))
+        cautions += [Caution("unscored", {"name": name, "cause": cause}) for name, cause in unscored.items()]
+        cautions += from_notes([*self.table.notes, *self.candidates.notes])
+        if checks_grid:
+            cautions += self._about_the_study
+        cautions += about_budget
+        cautions += self._about_the_ranking(ranking, entries)
+        if checks_grid:
+            for entry in entries.values():
+                cautions += cautions_about_choice(entry.frontier.family, entry.best, self.axis)
+
         return Comparison(
             metric=metric.name,
             chosen_on=metric.chosen_on,
@@ -292,6 +348,6 @@ class Contest:
             unscored=unscored,
             by=self.by,
             in_points=metric.in_points,
-            test_images=sampling.images,
-            test_groups=sampling.groups,
+            test_images=self.sampling.images,
+            test_groups=self.sampling.groups,
         )

@@ -12,9 +12,15 @@ from scaling.stats.estimate import KNOWN, Estimate, known
 # A lead is clear when its interval at this level is above zero, so equal families get a winner one time in 25.
 # That leaves room under 5% for a noise model that is only approximate.
 WINNER_LEVEL = 0.96
-WINNER, WITHIN_TOLERANCE, TOO_CLOSE = "winner", "within tolerance", "too close to call"
-NO_INTERVAL, INCOMPLETE, ALONE = "no interval", "incomplete", "alone"
-NOT_TUNED, NOTHING_LEARNT = "not tuned", "nothing learnt"
+
+WINNER = "winner"
+WITHIN_TOLERANCE = "within tolerance"
+TOO_CLOSE = "too close to call"
+NO_INTERVAL = "no interval"
+INCOMPLETE = "incomplete"
+ALONE = "alone"
+NOT_TUNED = "not tuned"
+NOTHING_LEARNT = "nothing learnt"
 
 
 @dataclass(frozen=True)
@@ -44,9 +50,9 @@ class Searched:
 
     def allowing(self, gap: Estimate, test_variance: float, behind: str, test_degrees: float = KNOWN) -> Estimate:
         """Return a lead with all its errors. The test images are the same at every look, so theirs does not grow."""
-        looked = replace(gap, variance=gap.variance * look_penalty(self.look) ** 2)
-        tested = looked.widened(test_variance * look_penalty(1) ** 2, test_degrees)
-        return tested.widened(self.tuning_error.get(behind, 0) ** 2)
+        gap = replace(gap, variance=gap.variance * look_penalty(self.look) ** 2)
+        gap = gap.widened(test_variance * look_penalty(1) ** 2, test_degrees)
+        return gap.widened(self.tuning_error.get(behind, 0) ** 2)
 
     def decide(
         self, ranked: list[str], lead: Callable[[str, str], Estimate], tolerance: float | None, complete: bool
@@ -78,15 +84,16 @@ def decide(
         return Decision(ALONE, [], None)
     leads = {pair: lead(*pair) for pair in permutations(ranked, 2)}
     # A winner has to pass every one of its tests, so their number needs no correction (Gutmann and Maymin, 1987).
-    clear = np.array([leads[leader, other].interval(WINNER_LEVEL)[0] for other in others])
-    if (clear > 0).all():
+    lower_bounds = np.array([leads[leader, other].interval(WINNER_LEVEL)[0] for other in others])
+    if (lower_bounds > 0).all():
         return Decision(WINNER, others, 0.0) if complete else Decision(INCOMPLETE, others, None)
     # Bonferroni's split, which unlike Dunnett's constant holds for unequal variances.
-    least = {pair: gap.interval(1 - (1 - WINNER_LEVEL) / len(others))[0] for pair, gap in leads.items()}
-    ruled_out = [name for name in others if any(least[other, name] > 0 for other in ranked if other != name)]
+    joint_level = 1 - (1 - WINNER_LEVEL) / len(others)
+    joint_bounds = {pair: gap.interval(joint_level)[0] for pair, gap in leads.items()}
+    ruled_out = [name for name in others if any(joint_bounds[other, name] > 0 for other in ranked if other != name)]
     if not complete:
         return Decision(INCOMPLETE, ruled_out, None)
-    max_regret = known(np.maximum(0, -np.min([least[leader, other] for other in others])))
+    max_regret = known(np.maximum(0, -np.min([joint_bounds[leader, other] for other in others])))
     if tolerance is not None and max_regret is not None and max_regret <= tolerance:
         return Decision(WITHIN_TOLERANCE, ruled_out, max_regret)
-    return Decision(TOO_CLOSE if (clear <= 0).any() else NO_INTERVAL, ruled_out, max_regret)
+    return Decision(TOO_CLOSE if (lower_bounds <= 0).any() else NO_INTERVAL, ruled_out, max_regret)

@@ -1,13 +1,15 @@
 """Numbers with their uncertainty."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
+# Of every interval that is shown. A verdict takes a stricter one, `WINNER_LEVEL`.
 LEVEL = 0.90
-# As good as infinite, for a variance that is known.
+# The degrees of freedom of a variance that is known: as good as infinite.
 KNOWN = 1e6
 
 
@@ -31,14 +33,26 @@ class Estimate:
         return self - Estimate(0.0, variance, degrees_of_freedom)
 
     def interval(self, level: float = LEVEL) -> tuple[Any, Any]:
-        half = stdtrit(self.degrees_of_freedom, (1 + level) / 2) * np.sqrt(self.variance)
-        return self.value - half, self.value + half
+        half_width = stdtrit(self.degrees_of_freedom, (1 + level) / 2) * np.sqrt(self.variance)
+        return self.value - half_width, self.value + half_width
+
+    def known_interval(self) -> tuple[float | None, float | None]:
+        """Return a single value's interval as plain floats, with None for an end that is not known."""
+        low, high = self.interval()
+        return known(low), known(high)
 
     @property
     def p_value(self) -> float:
         """The chance of a value this far from zero, either way, if the truth is zero."""
         # Exact points have no variance, and then any difference but one of rounding is real.
         return float(2 * stdtr(self.degrees_of_freedom, -abs(self.value) / np.sqrt(self.variance + 1e-18)))
+
+
+def as_arrays(estimates: Sequence[Estimate]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the values, the variances and the degrees of freedom of some single estimates."""
+    rows = [[estimate.value, estimate.variance, estimate.degrees_of_freedom] for estimate in estimates]
+    values, variances, degrees_of_freedom = np.array(rows, float).T
+    return values, variances, degrees_of_freedom
 
 
 def known(value: float) -> float | None:

@@ -60,34 +60,30 @@ class Exponents:
     gaps: list[ExponentGap]
 
 
-def _ends(estimate: Estimate) -> tuple[float | None, float | None]:
-    low, high = estimate.interval()
-    return known(low), known(high)
-
-
 def gap_of(family: str, reference: str, gap: Estimate, pairs: int) -> ExponentGap:
-    low, high = _ends(gap)
+    low, high = gap.known_interval()
     differ = gap.p_value < (1 - WINNER_LEVEL) / pairs
     return ExponentGap(family, reference, float(gap.value), low, high, known(gap.p_value), differ)
 
 
 def _crossing(gap: TrendGap) -> LawCrossing | None:
-    """Its interval is the stretch in which the gap's own interval holds zero, which is Fieller's."""
+    """Return where two lines cross, with Fieller's interval: the costs at which their gap's interval holds zero."""
     measured = np.concatenate([gap.first.log_x, gap.second.log_x])
     reach = np.log(CROSSING_REACH)
     log_x = np.linspace(measured.min() - reach, measured.max() + reach, 4001)
-    along = gap.at(log_x)
-    if along.value[0] * along.value[-1] >= 0:
+    gaps = gap.at(log_x)
+    if gaps.value[0] * gaps.value[-1] >= 0:
         return None
-    at = np.abs(along.value).argmin()
-    low, high = along.interval()
+    crossing = np.abs(gaps.value).argmin()
+    low, high = gaps.interval()
     is_clear = low * high > 0
-    before, after = log_x[:at][is_clear[:at]], log_x[at + 1 :][is_clear[at + 1 :]]
+    clear_before = log_x[:crossing][is_clear[:crossing]]
+    clear_after = log_x[crossing + 1 :][is_clear[crossing + 1 :]]
     return LawCrossing(
-        cost=float(np.exp(log_x[at])),
-        low=float(np.exp(before[-1])) if len(before) else None,
-        high=float(np.exp(after[0])) if len(after) else None,
-        extrapolated=not measured.min() <= log_x[at] <= measured.max(),
+        cost=float(np.exp(log_x[crossing])),
+        low=float(np.exp(clear_before[-1])) if len(clear_before) else None,
+        high=float(np.exp(clear_after[0])) if len(clear_after) else None,
+        extrapolated=not measured.min() <= log_x[crossing] <= measured.max(),
     )
 
 
@@ -102,9 +98,11 @@ def exponents_of(trends: Mapping[str, Trend], falling: bool) -> Exponents:
         lines = TrendGap(trends[family], trends[reference])
         slope = lines.slope()
         gap = gap_of(family, reference, replace(slope, value=sign * slope.value), len(pairs))
-        gaps.append(replace(gap, crossing=_crossing(lines)) if falling and gap.differ else gap)
-    families = [
-        Exponent(family, float(slopes[family].value), *_ends(slopes[family]), len(trends[family].log_x))
-        for family in steepest_first
-    ]
+        if falling and gap.differ:
+            gap = replace(gap, crossing=_crossing(lines))
+        gaps.append(gap)
+    families = []
+    for family in steepest_first:
+        low, high = slopes[family].known_interval()
+        families.append(Exponent(family, float(slopes[family].value), low, high, len(trends[family].log_x)))
     return Exponents(families, gaps)

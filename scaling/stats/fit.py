@@ -1,6 +1,6 @@
 """Scaling laws for the groups of a results table, and what follows from them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,10 +12,11 @@ from scaling.families import our_families
 from scaling.stats.candidates import Candidates, find_candidates
 from scaling.stats.estimate import Estimate, known
 from scaling.stats.exponents import exponents_of
-from scaling.stats.fit_results import ComputeOptimal, Fit, Fits, Optimum, Prediction, Requirement
+from scaling.stats.fit_results import ComputeOptimal, Optimum, Prediction, Requirement
+from scaling.stats.fit_summary import Fit, Fits
 from scaling.stats.isoflop import NO_PEAK, PEAK, isoflop_curves, size_trend
 from scaling.stats.joint import Joint, joint_axes
-from scaling.stats.law import Doubts, Law, fit_law, fit_parameters
+from scaling.stats.law import Law, PointErrors, fit_law, fit_parameters
 from scaling.stats.reading import how_it_was_read
 from scaling.stats.tuning_left import tuning_left
 from scaling.study.run import SEARCH_LABEL
@@ -30,11 +31,14 @@ from scaling.tables.table import Table
 from scaling.tables.where import Where, select
 
 FORMS = {"saturating": "e + a / {0}^alpha", "power": "a / {0}^alpha", "joint": "e + a / {0}^alpha + b / {1}^beta"}
+# Each group takes several fits, and so many usually mean that --by names a column of ids.
 MAX_GROUPS = 1000
 # A loss with negative values is measured from a point this many times its range below the lowest.
 _ROOM_BELOW = 3
 # Below this, a term hardly changes over any range that was measured.
 _LEAST_EXPONENT = 1e-3
+# A float overflows a little above e to this power.
+_MAX_LOG = 700
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,8 @@ class _Fitted:
     zero: float
     seed_variance: float
 
-    def in_own_terms(self, params: dict[str, float]) -> dict[str, float]:
+    def in_metric_terms(self, params: dict[str, float]) -> dict[str, float]:
+        """Return parameters whose floor is measured from 0, as the metric is."""
         return params | {"e": params["e"] + self.zero} if self.zero else params
 
     def log_error(self, x: np.ndarray) -> Estimate:
@@ -58,7 +63,7 @@ class _Fitted:
         return Estimate(estimate.value, estimate.variance + self.seed_variance, estimate.degrees_of_freedom)
 
     def score(self, log_error: float) -> float:
-        error = np.exp(min(log_error, 700))
+        error = np.exp(min(log_error, _MAX_LOG))
         return float(np.maximum(0, 1 - error) if self.rising else error + self.zero)
 
     def prediction(self, x: Sequence[float]) -> Prediction:
@@ -73,26 +78,36 @@ class _Fitted:
             raise InputError(
                 f"the target {y:g} is out of the metric's range. Give an accuracy as a fraction, like 0.9."
             )
-        error, params = 1 - y if self.rising else y - self.zero, self.law.params
-        if error <= params.get("e", 0) or params["alpha"] < 1e-6:
-            return Requirement(y, None, None, None, True)
-        log_x = np.log(params["a"] / (error - params.get("e", 0))) / params["alpha"]
+        error = 1 - y if self.rising else y - self.zero
+        params = self.law.params
+        floor = params.get("e", 0)
+        never = Requirement(y, None, None, None, extrapolated=True)
+        if error <= floor or params["alpha"] < 1e-6:
+            return never
+        log_x = np.log(params["a"] / (error - floor)) / params["alpha"]
         if abs(log_x) > 300:
-            return Requirement(y, None, None, None, True)
+            return never
+
         # The interval is the stretch of x over which the prediction's own interval holds the target.
         grid = np.exp(log_x + np.linspace(-20, 20, 8001))
+        middle = len(grid) // 2
         low, high = self.log_error(grid[:, None]).interval()
-        too_little, enough = grid[:4000][low[:4000] > np.log(error)], grid[4000:][high[4000:] < np.log(error)]
-        ends = [float(side[place]) if len(side) else None for side, place in ((too_little, -1), (enough, 0))]
-        return Requirement(y, float(grid[4000]), ends[0], ends[1], not self.law.covers(grid[4000]))
+        too_little = grid[:middle][low[:middle] > np.log(error)]
+        enough = grid[middle:][high[middle:] < np.log(error)]
+        return Requirement(
+            y,
+            x=float(grid[middle]),
+            low=float(too_little[-1]) if len(too_little) else None,
+            high=float(enough[0]) if len(enough) else None,
+            extrapolated=not self.law.covers(grid[middle]),
+        )
 
 
 def _compute_optimal(fitted: _Fitted, points: pd.DataFrame, joint: Joint, budgets: Sequence[float]) -> ComputeOptimal:
     """Minimise the law at fixed cost, over the model's size N and the data D that it sees."""
     gamma, log_k, assumption = joint.cost_of_an_example(points)
-    a, alpha, b, beta = (fitted.params[name] for name in ("a", "alpha", "b", "beta"))
-    if not joint.size_first:
-        a, alpha, b, beta = b, beta, a, alpha
+    size_then_data = ("a", "alpha", "b", "beta") if joint.size_first else ("b", "beta", "a", "alpha")
+    a, alpha, b, beta = (fitted.params[name] for name in size_then_data)
     exponent = beta / (alpha + beta * gamma)
     coefficient = np.exp(np.log(alpha * a / (beta * gamma * b)) / (alpha + beta * gamma) - exponent * log_k)
     optima = []
@@ -104,55 +119,70 @@ def _compute_optimal(fitted: _Fitted, points: pd.DataFrame, joint: Joint, budget
     return ComputeOptimal(float(coefficient), float(exponent), optima, joint.data_unit, assumption)
 
 
-def _choose(candidates: Candidates, x: list[str], amount: str | None, say: Callable[[str], None]) -> pd.DataFrame:
+def _best_at_each_x(candidates: Candidates, x: list[str], amount: str | None, notes: list[str]) -> pd.DataFrame:
     """Return one candidate for each x: the best on validation data, where several settings were tried.
 
-    `amount` is the x that says how much data a run had, if one does.
+    `amount` is the x that says how much data a run had, if one does. What is left out is added to the `notes`.
     """
-    alike = candidates.on_every_subset(x[0]) if x == [amount] else candidates
-    alike = alike if amount else alike.with_most_data()
-    if dropped := len(candidates.points) - len(alike.points):
+    if not amount:
+        comparable = candidates.with_most_data()
+    elif x == [amount]:
+        comparable = candidates.on_every_subset(amount)
+    else:
+        comparable = candidates
+    points = comparable.points
+    if dropped := len(candidates.points) - len(points):
         why = "were not run on every subset" if amount else "were also run on a larger subset"
-        say(f"Left out {dropped} settings that {why}.")
-    points = alike.points
-    tolerance = SAME_BUDGET if points["config_id"].nunique() > 1 else 0
-    places = (budget_indices(points[column].to_numpy(), tolerance * (column in COSTS.values())) for column in x)
-    best = alike.best(*(pd.Series(place, index=points.index) for place in places))
+        notes.append(f"Left out {dropped} settings that {why}.")
+
+    # Configurations overshoot one budget by different amounts. A single configuration's costs are all distinct points.
+    has_rivals = points["config_id"].nunique() > 1
+    positions = []
+    for column in x:
+        tolerance = SAME_BUDGET if has_rivals and column in COSTS.values() else 0
+        positions.append(pd.Series(budget_indices(points[column].to_numpy(), tolerance), index=points.index))
+    best = comparable.best(*positions)
     if dropped := len(points) - len(best):
-        say(f"Left out {dropped} settings that another beat at the same x, on {candidates.metric.chosen_on}.")
+        notes.append(f"Left out {dropped} settings that another beat at the same x, on {candidates.metric.chosen_on}.")
     return best
 
 
 def _fit_points(
-    table: Table, candidates: Candidates, points: pd.DataFrame, x: list[str], form: str, say: Callable
+    table: Table, candidates: Candidates, points: pd.DataFrame, x: list[str], form: str, notes: list[str]
 ) -> _Fitted:
-    metric, values = candidates.metric, points["value"]
-    trend = np.log(points[x]).sum(axis=1).cov(values) if len(points) > 1 else 0
+    """Turn the points' scores into positive errors, and fit a law to those. What that takes is added to the `notes`."""
+    metric = candidates.metric
+    values = points["value"]
     rising = metric.sign > 0
     if metric.kind == "score" and not values.between(0, 1).all():
         raise InputError(
             f"{metric.name} rises with no known ceiling, so it has no error to fit. Fit its distance from one."
         )
-    if (trend < 0) if rising else (trend > 0):
+    trend = np.log(points[x]).sum(axis=1).cov(values) if len(points) > 1 else 0
+    if metric.sign * trend < 0:
         raise InputError(f"{metric.name} does not improve with {' and '.join(x)}, so no falling power law fits it.")
+
     zero = 0.0
     if not rising and values.min() < 0:
         if form == "power":
             raise InputError(f"{metric.name} has negative values, which a pure power law never has. Drop --form power.")
         zero = float(values.min() - _ROOM_BELOW * np.ptp(values))
-        say(f"{metric.name} has negative values, so its error is measured from {zero:.4g}.")
+        notes.append(f"{metric.name} has negative values, so its error is measured from {zero:.4g}.")
     errors = 1 - values if rising else values - zero
     if dropped := int((errors <= 0).sum()):
-        say(f"Left out {dropped} points with no error left, which has no logarithm.")
-    points, errors = points[errors > 0], errors[errors > 0]
-    curve = points[x].to_numpy(float), errors.to_numpy(), form != "power"
-    spread = pd.DataFrame(candidates.scores[points.index]).sem(axis=1).to_numpy() / errors.to_numpy()
-    seed_variance = float(np.nanmean(spread**2)) if np.isfinite(spread).any() else 0.0
-    left = np.zeros(len(points))
+        notes.append(f"Left out {dropped} points with no error left, which has no logarithm.")
+    points = points[errors > 0]
+    errors = errors[errors > 0].to_numpy()
+    inputs = points[x].to_numpy(float)
+
+    seed_errors = pd.DataFrame(candidates.scores[points.index]).sem(axis=1).to_numpy() / errors
+    seed_variance = float(np.nanmean(seed_errors**2)) if np.isfinite(seed_errors).any() else 0.0
+    tuning_gain = np.zeros(len(points))
     if len(x) == 1 and x[0] in COSTS.values() and len(points):
-        left = tuning_left(table, metric, x[0], curve[0][:, 0])
-    law = fit_law(*curve, doubts=Doubts(spread**2, left))
-    return _Fitted(law, fit_parameters(*curve), rising, zero, seed_variance)
+        tuning_gain = tuning_left(table, metric, x[0], inputs[:, 0])
+    has_floor = form != "power"
+    law = fit_law(inputs, errors, has_floor, point_errors=PointErrors(seed_errors**2, tuning_gain))
+    return _Fitted(law, fit_parameters(inputs, errors, has_floor), rising, zero, seed_variance)
 
 
 def _is_a_search(table: Table) -> bool:
@@ -167,6 +197,8 @@ def _chooses_resolution(table: Table) -> bool:
 
 @dataclass(frozen=True)
 class _Question:
+    """What `fit_laws` asks of each group."""
+
     y: str
     maximize: bool | None
     x: list[str]
@@ -184,7 +216,7 @@ class _Question:
             maximize = bool(len(size) > 1 and size.sum(axis=1).cov(table.numbers(self.y)) > 0)
         metric = Metric.of(table, self.y, maximize)
         if self.form == "isoflop" and _is_a_search(table):
-            # It tests only its picks.
+            # A search has test scores only for its picks.
             return Metric.of(table, metric.chosen_on, metric.choice_sign > 0)
         return metric
 
@@ -192,30 +224,32 @@ class _Question:
         try:
             candidates = find_candidates(table, self._metric(table), self.x)
             notes = [*table.notes, *candidates.notes]
-            notes += [
-                f"The numbers are {origin}."
-                for origin in {"published", "synthetic"} & set(table.rows.get("origin", ()))
-            ]
+            origins = set(table.rows.get("origin", ()))
+            notes += [f"The numbers are {origin}." for origin in ("published", "synthetic") if origin in origins]
             reading = how_it_was_read(table, candidates, self.x)
             if self.form == "isoflop":
                 return replace(self._isoflop(group, candidates.with_most_data(), notes), reading=reading)
             amounts = [*AMOUNTS, *map(table.sources.get, AMOUNTS)]
-            points = _choose(candidates, self.x, next((x for x in self.x if x in amounts), None), notes.append)
-            terms = self.joint.terms if self.joint else self.x
-            points = self.joint.with_data(points) if self.joint else points
-            fitted = _fit_points(table, candidates, points, terms, self.form, notes.append)
+            amount = next((column for column in self.x if column in amounts), None)
+            points = _best_at_each_x(candidates, self.x, amount, notes)
+            terms = self.x
+            if self.joint:
+                terms = self.joint.terms
+                points = self.joint.with_data(points)
+            fitted = _fit_points(table, candidates, points, terms, self.form, notes)
         except InputError as error:
             return Fit(group, self.form, problem=str(error))
-        params = fitted.in_own_terms(fitted.params)
+        params = fitted.in_metric_terms(fitted.params)
         optimal = None
         if self.joint and min(params["alpha"], params["beta"]) > _LEAST_EXPONENT:
             optimal = _compute_optimal(fitted, points, self.joint, self.budgets)
         elif self.joint:
             notes.append("The score does not improve with both the size and the data, so no size is best.")
+        error_name = f"1 - {self.y}" if fitted.rising else self.y
         return Fit(
             group,
             self.form,
-            formula=f"{'1 - ' if fitted.rising else ''}{self.y} = {FORMS[self.form].format(*terms)}",
+            formula=f"{error_name} = {FORMS[self.form].format(*terms)}",
             params=params,
             points=len(points),
             backtest=fitted.law.backtest,
@@ -223,7 +257,7 @@ class _Question:
             requirements=[fitted.requirement(y) for y in self.targets],
             compute_optimal=optimal,
             left_out=notes,
-            prediction_params=fitted.in_own_terms(fitted.law.params),
+            prediction_params=fitted.in_metric_terms(fitted.law.params),
             reading=reading,
         )
 
@@ -238,7 +272,8 @@ class _Question:
         if not curves:
             raise InputError("no budget was run with more than one model size. Sweep model at fixed FLOP budgets.")
         peaks = sum(curve.status == PEAK for curve in curves)
-        params, interval = {}, None
+        params = {}
+        interval = None
         if trend := size_trend(curves):
             (exponent,) = exponents_of({"": trend}, falling=False).families
             params = {"a": float(np.exp(trend.at(np.zeros(1)).value[0])), "alpha": exponent.value}
@@ -256,11 +291,53 @@ def _listing(value: Any) -> list[Any]:
 
 
 def _as_numbers(table: Table, column: str) -> str:
-    """Return ours in place of a column that has a unit in its header, or text such as `25%` in its cells."""
+    """Return our numeric copy of a column that has a unit in its header, or text such as `25%` in its cells."""
     if column in table.factors or not pd.api.types.is_numeric_dtype(table.rows[column]):
         column = next((ours for ours, source in table.sources.items() if source == column), column)
-    table.numbers(column)
+    table.numbers(column)  # Refuses a column that holds no numbers.
     return column
+
+
+def _axes_of(table: Table, form: str, axes: list[str], metric: str) -> list[str]:
+    """Check that some columns suit a form, and return those that it is fitted on."""
+    if form == "isoflop":
+        return [table.column("params"), table.column("train_flops")]
+    if form not in FORMS:
+        raise InputError(f"unknown form {shown(form)}. {suggestion(form, [*FORMS, 'isoflop'])}")
+    needed = 2 if form == "joint" else 1
+    if len(axes) != needed or len(set(axes)) != needed or metric in axes:
+        raise InputError(f"the {form} law takes {'two different --x' if form == 'joint' else 'one --x'}, other than y.")
+    return axes
+
+
+def _python_value(cell: Any) -> Any:
+    if pd.isna(cell):
+        return None
+    return cell.item() if isinstance(cell, np.generic) else cell
+
+
+def _groups(table: Table, by: list[str], axes: list[str]) -> list[tuple[dict[str, Any], Table]]:
+    """Split a table into the parts that get a law each, and return each with the values that name it."""
+    # A law is of one resolution, unless that is one of the settings.
+    is_a_setting = "image_size" in table.roles or _chooses_resolution(table)
+    resolution = [] if is_a_setting else varying(table.rows, ["image_size"])
+    for name in by:
+        table = with_argument(table, name)
+    if not by and "family" in table:
+        by = ["family"]
+    names = {table.column(name): name for name in by}
+    for column in (*varying_conditions(table), *resolution):
+        if column not in axes:
+            names.setdefault(column, column)
+    if not names:
+        return [({}, table)]
+    groups = table.rows.groupby(list(names), dropna=False)
+    if len(groups) > MAX_GROUPS:
+        raise InputError(f"--by gives {len(groups):,} groups, and the limit is {MAX_GROUPS:,}. Group by fewer columns.")
+    return [
+        (dict(zip(names.values(), map(_python_value, values), strict=True)), table.with_rows(rows))
+        for values, rows in groups
+    ]
 
 
 def fit_laws(
@@ -281,16 +358,12 @@ def fit_laws(
     `form` is `saturating` or `power` for one x, and `joint` for two. `isoflop` takes x = params and train_flops.
     """
     table = select(as_table(table), where)
-    axes, metric = [table.column(name) for name in _listing(x)], Metric.column_in(table, y)
+    axes = [table.column(name) for name in _listing(x)]
+    metric = Metric.column_in(table, y)
     form = form or ("joint" if len(axes) == 2 else "saturating")
-    if form not in (*FORMS, "isoflop"):
-        raise InputError(f"unknown form {shown(form)}. {suggestion(form, [*FORMS, 'isoflop'])}")
-    if form == "isoflop":
-        axes = [table.column("params"), table.column("train_flops")]
-    elif len(set(axes)) != len(axes) or len(axes) != 1 + (form == "joint") or metric in axes:
-        raise InputError(f"the {form} law takes {'two different --x' if form == 'joint' else 'one --x'}, other than y.")
-    at = [[float(value) for value in _listing(point)] for point in predict]
-    if any(len(point) != len(axes) or not all(0 < value < np.inf for value in point) for point in at):
+    axes = _axes_of(table, form, axes, metric)
+    predict_at = [[float(value) for value in _listing(point)] for point in predict]
+    if any(len(point) != len(axes) or not all(0 < value < np.inf for value in point) for point in predict_at):
         raise InputError("--predict takes one positive number for each --x, as in 1e21, or 86M,300M for two.")
     if targets and len(axes) > 1:
         raise InputError("--target needs a law with one --x. For a joint law, use --budget.")
@@ -305,24 +378,14 @@ def fit_laws(
                 "--budget needs --x params, and a second --x that gives a run's FLOPs: train_flops, tokens, or "
                 "images_seen in a table with train_flops or inference_flops. Name them as in --column params=COLUMN."
             )
-    for column in axes if form == "isoflop" else ():
-        refuse_doubtful_unit(table, column)
+    if form == "isoflop":
+        for column in axes:
+            refuse_doubtful_unit(table, column)
 
-    # A law is of one resolution, unless it is told otherwise.
-    is_a_setting = "image_size" in table.roles or _chooses_resolution(table)
-    resolution = [] if is_a_setting else varying(table.rows, ["image_size"])
-    for name in _listing(by):
-        table = with_argument(table, name)
-    names = {table.column(name): name for name in _listing(by) or (["family"] if "family" in table else [])}
-    names |= {column: column for column in (*varying_conditions(table), *resolution) if column not in {*names, *axes}}
-    groups = table.rows.groupby(list(names), dropna=False) if names else [((), table.rows)]
-    if len(groups) > MAX_GROUPS:
-        raise InputError(f"--by gives {len(groups):,} groups, and the limit is {MAX_GROUPS:,}. Group by fewer columns.")
-    question = _Question(metric, maximize, axes, form, at, targets, budgets, joint)
-    fits = Fits()
-    for values, rows in groups:
-        plain = (None if pd.isna(value) else value.item() if hasattr(value, "item") else value for value in values)
-        fits.append(question.answer(dict(zip(names.values(), plain, strict=True)), table.with_rows(rows)))
+    question = _Question(metric, maximize, axes, form, predict_at, targets, budgets, joint)
+    fits = Fits(question.answer(group, runs) for group, runs in _groups(table, _listing(by), axes))
+    if not fits:
+        raise InputError("the table has no rows. Run the sweep first.")
     if all(fit.problem for fit in fits):
-        raise InputError(next((fit.problem for fit in fits), None) or "the table has no rows. Run the sweep first.")
+        raise InputError(str(fits[0].problem))
     return fits

@@ -1,9 +1,8 @@
-"""What `fit_laws` returns."""
+"""The numbers in a fitted law. `fit_summary.py` puts them into words."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
-from scaling.printing import Printable, one_line, under_headings
 from scaling.stats.estimate import LEVEL
 from scaling.stats.isoflop import IsoFlop
 from scaling.stats.law import Backtest
@@ -56,8 +55,8 @@ class ComputeOptimal:
     assumption: str = ""
 
 
-@dataclass(frozen=True, repr=False)
-class Fit(Printable):
+@dataclass(frozen=True)
+class FitResult:
     """One group's law. Where none could be fitted, `params` is empty and `problem` says why.
 
     `params` are the ones to quote. Predictions, requirements and the back-test come from `prediction_params`.
@@ -80,19 +79,3 @@ class Fit(Printable):
     prediction_params: dict[str, float] = field(default_factory=dict)
     reading: str = ""
     alpha_interval: tuple[float | None, float | None] | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def summary(self) -> str:
-        from scaling.stats.summaries import fit_lines
-
-        heading = ", ".join(f"{key} {value}" for key, value in self.group.items()) or "All rows"
-        return under_headings({one_line(heading): list(map(one_line, fit_lines(self)))})
-
-
-class Fits(Printable, list[Fit]):
-    """A list with each group's law."""
-
-    def summary(self) -> str:
-        return "\n\n".join(fit.summary() for fit in self)

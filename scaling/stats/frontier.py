@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from scaling.stats.candidates import Candidates
-from scaling.stats.estimate import Estimate
+from scaling.stats.estimate import Estimate, as_arrays
 from scaling.stats.noise import Noise
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
 from scaling.tables.metric import Metric
@@ -41,8 +41,12 @@ class ErrorScale:
         falls = np.flatnonzero(errors[1:] * _STEEPEST_FALL < errors[:-1])
         return cls(metric, float(errors[falls[0]] if len(falls) else errors.min() / 2))
 
+    @property
+    def _perfect_score(self) -> float:
+        return 1.0 if self.metric.kind == "accuracy" else 0.0
+
     def error(self, scores: Any) -> np.ndarray:
-        return float(self.metric.kind == "accuracy") - self.metric.sign * np.asarray(scores, float)
+        return self._perfect_score - self.metric.sign * np.asarray(scores, float)
 
     def to_log_error(self, scores: Any) -> np.ndarray:
         ratio = self.error(scores) / self.knee
@@ -50,7 +54,7 @@ class ErrorScale:
 
     def from_log_error(self, log_errors: Any) -> np.ndarray:
         errors = self.knee * np.where(log_errors > 0, np.exp(log_errors), np.add(log_errors, 1))
-        return self.metric.sign * (float(self.metric.kind == "accuracy") - errors)
+        return self.metric.sign * (self._perfect_score - errors)
 
     def slope(self, scores: Any) -> np.ndarray:
         """Return how far a score moves for a unit of log error."""
@@ -64,13 +68,19 @@ class Frontier:
     """
 
     def __init__(self, family: Candidates, axis: str, pareto: bool = True) -> None:
-        self.family, self.axis, self.pareto, self.metric = family, axis, pareto, family.metric
-        self.x, self._rows = family.points[axis].to_numpy(float), family.points.index.to_numpy()
+        self.family = family
+        self.axis = axis
+        self.pareto = pareto
+        self.metric = family.metric
+        self.x = family.points[axis].to_numpy(float)
         self.budget_index = budget_indices(self.x, SAME_BUDGET if pareto else 0)
-        self.lowest, self.highest = float(self.x[self.budget_index == 0].max()), float(self.x.max())
+        self.lowest = float(self.x[self.budget_index == 0].max())
+        self.highest = float(self.x.max())
+        self._rows = family.points.index.to_numpy()
         self._choices = family.points["choice"].to_numpy()
         ranked = np.lexsort((-self._choices, self.budget_index))
-        best = ranked[np.unique(self.budget_index[ranked], return_index=True)[1]]
+        _, first_of_budget = np.unique(self.budget_index[ranked], return_index=True)
+        best = ranked[first_of_budget]
         self._members = best[improving(self._choices[best])] if pareto else best
 
     @property
@@ -85,14 +95,12 @@ class Frontier:
         return self.family.points.iloc[best], noise.estimate(self._rows[best], self._rows[rivals])
 
     def curve(self, noise: Noise) -> "Curve":
-        chosen_from = np.less_equal if self.pareto else np.equal
-        estimates = [
-            noise.estimate(self._rows[member], self._rows[chosen_from(self.budget_index, self.budget_index[member])])
-            for member in self._members
-        ]
-        values, variances, degrees = np.array(
-            [[each.value, each.variance, each.degrees_of_freedom] for each in estimates]
-        ).T
+        estimates = []
+        for member in self._members:
+            budget = self.budget_index[member]
+            is_rival = self.budget_index <= budget if self.pareto else self.budget_index == budget
+            estimates.append(noise.estimate(self._rows[member], self._rows[is_rival]))
+        values, variances, degrees = as_arrays(estimates)
         covariance = np.sqrt(np.outer(variances, variances)) * noise.correlation_matrix(self._rows[self._members])
         return Curve(self, np.log(self.x[self._members]), values, covariance, degrees)
 
@@ -112,9 +120,9 @@ class Curve:
         return ErrorScale.fitting(self.frontier.metric, self.scores)
 
     def weights(self, log_x: np.ndarray) -> np.ndarray:
-        """Return [places, points]: how each place is interpolated. The curve stays level beyond its ends."""
-        place = np.interp(log_x, self.log_x, np.arange(len(self.log_x)))
-        return np.maximum(0, 1 - np.abs(place[:, None] - np.arange(len(self.log_x))))
+        """Return the [len(log_x), points] weights that interpolate the curve. It stays level beyond its ends."""
+        position = np.interp(log_x, self.log_x, np.arange(len(self.log_x)))
+        return np.maximum(0, 1 - np.abs(position[:, None] - np.arange(len(self.log_x))))
 
     def log_error(self, weights: np.ndarray, scale: ErrorScale) -> Estimate:
         """Return weighted sums of the points' log errors."""

@@ -1,14 +1,15 @@
 """How each family scales: the exponents of its error and of its best size, and its score at a larger budget."""
 
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError
 from scaling.stats.candidates import find_candidates
+from scaling.stats.comparison_results import Growth
+from scaling.stats.contest import Contest
+from scaling.stats.estimate import as_arrays
 from scaling.stats.exponents import Exponents, exponents_of
 from scaling.stats.fit import fit_laws
 from scaling.stats.fit_results import Prediction
@@ -19,41 +20,25 @@ from scaling.tables.columns import COSTS
 from scaling.tables.magnitudes import is_in_doubt
 from scaling.tables.metric import Metric
 
-if TYPE_CHECKING:
-    from scaling.stats.contest import Contest
-
+# Predictions are for this many times the largest budget, which is the reach that benchmarks/exponents.py checks.
 EXTRAPOLATED_BY = 10
 # Sizes and rates come in steps, so a budget's best lies off any line by about this share of its error. Three or four
 # points may hide that by luck.
 _OFF_THE_LINE = 0.01
 
 
-@dataclass(frozen=True)
-class Growth:
-    """`error` has the exponents over the `measured_range` that all families share, of power laws with no floor.
-
-    `size` has those of the best sizes in `isoflop`. `predictions` are for ten times the end of that range.
-    """
-
-    measured_range: tuple[float, float]
-    error: Exponents
-    size: Exponents
-    isoflop: dict[str, list[IsoFlop]]
-    predictions: dict[str, Prediction]
-
-
-def _best_at_each_budget(contest: "Contest") -> dict[str, pd.DataFrame]:
+def _best_at_each_budget(contest: Contest) -> dict[str, pd.DataFrame]:
     """Return each frontier, with the budgets that it skips although every family was run there."""
     points = contest.candidates.points
-    level = pd.Series(budget_indices(points[contest.axis].to_numpy(float)), points.index)
-    is_shared = points.groupby(level)["family"].transform("nunique") == len(contest.frontiers)
-    best = contest.candidates.best("family", level).sort_values(contest.axis)
+    budget_index = pd.Series(budget_indices(points[contest.axis].to_numpy(float)), points.index)
+    is_shared = points.groupby(budget_index)["family"].transform("nunique") == len(contest.frontiers)
+    best = contest.candidates.best("family", budget_index).sort_values(contest.axis)
     on_frontiers = np.concatenate([frontier.points.index for frontier in contest.frontiers.values()])
     best = best[best.index.isin(on_frontiers) | is_shared[best.index]]
     return {str(family): rows for family, rows in best.groupby("family") if len(rows) >= FEWEST_POINTS}
 
 
-def _error_trend(contest: "Contest", family: str, best: pd.DataFrame) -> Trend | None:
+def _error_trend(contest: Contest, family: str, best: pd.DataFrame) -> Trend | None:
     """Return a family's log error against its cost, with the errors from seeds, from test images and from tuning."""
     frontier = contest.frontiers[family]
     costs = best[contest.axis].to_numpy(float)
@@ -62,24 +47,24 @@ def _error_trend(contest: "Contest", family: str, best: pd.DataFrame) -> Trend |
         contest.noise.estimate(row, rows[(np.abs(frontier.x / cost - 1) <= SAME_BUDGET)])
         for row, cost in zip(best.index, costs, strict=True)
     ]
-    scores, variances, degrees = np.array([[e.value, e.variance, e.degrees_of_freedom] for e in estimates], float).T
+    scores, variances, degrees = as_arrays(estimates)
     errors = contest.curves[family].scale.error(scores)
     if errors.min() <= 0:
         return None
 
-    seeds = np.sqrt(np.nan_to_num(variances)) / errors
-    covariance = np.outer(seeds, seeds) * contest.noise.correlation_matrix(best.index.to_numpy())
+    seed_errors = np.sqrt(np.nan_to_num(variances)) / errors
+    covariance = np.outer(seed_errors, seed_errors) * contest.noise.correlation_matrix(best.index.to_numpy())
     # All budgets are scored on the same images, so part of that error is common to them.
-    images = np.sqrt(contest.sampling.variance(scores)) / errors
-    private = min(1.0, contest.sampling.paired_share(best.iloc[0], best.iloc[-1]))
-    covariance += np.outer(images, images) * (1 - private + private * np.eye(len(errors)))
-    left = contest.tuning_left(family, costs)
-    covariance += np.outer(left, left) + _OFF_THE_LINE**2 * np.eye(len(errors))
+    image_errors = np.sqrt(contest.sampling.variance(scores)) / errors
+    unshared = min(1.0, contest.sampling.paired_share(best.iloc[0], best.iloc[-1]))
+    covariance += np.outer(image_errors, image_errors) * (1 - unshared + unshared * np.eye(len(errors)))
+    tuning_gain = contest.tuning_left(family, costs)
+    covariance += np.outer(tuning_gain, tuning_gain) + _OFF_THE_LINE**2 * np.eye(len(errors))
     degrees_of_freedom = np.nanmean(degrees) if np.isfinite(degrees).any() else len(errors) - 2
     return Trend(np.log(costs), np.log(errors), covariance, float(degrees_of_freedom))
 
 
-def _isoflop_curves(contest: "Contest") -> dict[str, list[IsoFlop]]:
+def _isoflop_curves(contest: Contest) -> dict[str, list[IsoFlop]]:
     table = contest.table
     if contest.unit != "flops" or "params" not in table or is_in_doubt(table, "params"):
         return {}
@@ -91,11 +76,11 @@ def _isoflop_curves(contest: "Contest") -> dict[str, list[IsoFlop]]:
     return {name: curves for name, family in families.items() if (curves := isoflop_curves(family))}
 
 
-def _predictions(contest: "Contest", families: list[str], cost: float) -> dict[str, Prediction]:
+def _predictions(contest: Contest, families: list[str], cost: float) -> dict[str, Prediction]:
     predictions = {}
     table = contest.table.with_roles({"image_size": "setting"} if "image_size" in contest.table else {})
     for family in families:
-        # Its score may not improve at all.
+        # A family whose score does not improve has no law, and gets no prediction.
         with suppress(InputError):
             runs = table.keeping(table.rows["family"].astype(str) == family)
             (fit,) = fit_laws(runs, contest.axis, contest.metric.name, predict=[cost], maximize=contest.metric.sign > 0)
@@ -104,7 +89,7 @@ def _predictions(contest: "Contest", families: list[str], cost: float) -> dict[s
     return predictions
 
 
-def error_exponents(contest: "Contest") -> tuple[Exponents, tuple[float, float]]:
+def error_exponents(contest: Contest) -> tuple[Exponents, tuple[float, float]]:
     """Return the exponents over the costs that all families share, and the ends of that range."""
     axis = contest.axis
     best = _best_at_each_budget(contest)
@@ -118,14 +103,14 @@ def error_exponents(contest: "Contest") -> tuple[Exponents, tuple[float, float]]
     return exponents_of(trends, falling=True), (float(f"{start:.2g}"), float(f"{stop:.2g}"))
 
 
-def size_exponents(contest: "Contest") -> tuple[Exponents, dict[str, list[IsoFlop]]]:
+def size_exponents(contest: Contest) -> tuple[Exponents, dict[str, list[IsoFlop]]]:
     """Return the exponents of the best sizes, and the curves that they come from."""
     curves = _isoflop_curves(contest)
     trends = {family: trend for family in curves if (trend := size_trend(curves[family]))}
     return exponents_of(trends, falling=False), curves
 
 
-def growth_of(contest: "Contest") -> Growth | None:
+def growth_of(contest: Contest) -> Growth | None:
     """Return how the families scale with a cost of training, or None if none has three budgets for it."""
     if contest.unit not in COSTS:
         return None
@@ -134,6 +119,5 @@ def growth_of(contest: "Contest") -> Growth | None:
         return None
     size, curves = size_exponents(contest)
     families = [exponent.family for exponent in error.families]
-    return Growth(
-        measured_range, error, size, curves, _predictions(contest, families, EXTRAPOLATED_BY * measured_range[1])
-    )
+    predictions = _predictions(contest, families, EXTRAPOLATED_BY * measured_range[1])
+    return Growth(measured_range, error, size, curves, predictions)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scaling.stats.estimate import KNOWN, Estimate
+from scaling.stats.estimate import Estimate
 
 # In place of "test/", for a score over cross-validated images and the test images together.
 HELD_OUT = "held_out/"
+# Enough to give a standard error to within about 4% of itself.
 _DRAWS = 400
 
 
@@ -22,6 +23,7 @@ class Answers:
 
 
 def _aurocs(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the AUROC under each of some [draws, images] weights, with one sort for them all."""
     order = np.argsort(scores)
     ties = np.unique(scores[order], return_index=True)[1]
     positives = np.add.reduceat((weights * is_positive)[:, order], ties, axis=1)
@@ -37,14 +39,14 @@ def _scores(answers: Answers, metric: str | int, weights: np.ndarray) -> np.ndar
     if metric in ("accuracy", "loss"):
         return weights @ (answers.losses if metric == "loss" else is_right) / weights.sum(axis=1)
     by_class = []
-    for each in [metric] if isinstance(metric, int) else np.unique(labels):
-        members = labels == each
+    for label in [metric] if isinstance(metric, int) else np.unique(labels):
+        members = labels == label
         hits = weights[:, members & is_right].sum(axis=1)
         images = weights[:, members].sum(axis=1)
         if metric == "auroc":
-            by_class.append(_aurocs(members, answers.probabilities[:, each], weights))
+            by_class.append(_aurocs(members, answers.probabilities[:, label], weights))
         elif metric == "f1":
-            by_class.append(2 * hits / (images + weights[:, answers.predicted == each].sum(axis=1)))
+            by_class.append(2 * hits / (images + weights[:, answers.predicted == label].sum(axis=1)))
         else:
             by_class.append(hits / images)
     return np.mean(by_class, axis=0)
@@ -64,7 +66,7 @@ class Bootstrap:
         # The groups of each class that the score is a mean over.
         classes = np.zeros_like(labels) if metric in ("accuracy", "loss") else labels
         counted = [metric] if isinstance(metric, int) else np.unique(classes)
-        sizes = np.array([len(np.unique(groups[classes == each])) for each in counted])
+        sizes = np.array([len(np.unique(groups[classes == label])) for label in counted])
         # As in Agresti's intervals, a class that is always right does not count as certain.
         self._floor = 0.0 if metric == "loss" else float((1 / (sizes + 2) ** 2).sum() / len(sizes) ** 2)
         self._degrees_of_freedom = max(1.0, (1 / sizes).sum() ** 2 / (1 / sizes**3).sum() - 1)
@@ -73,18 +75,20 @@ class Bootstrap:
         """Return [seeds, 1 + draws]: each seed's score, and then that under each draw."""
         return np.array([_scores(answers, self._metric, self._weights) for answers in seeds])
 
-    def _of_images(self, means: np.ndarray) -> Estimate:
+    def _with_image_error(self, means: np.ndarray) -> Estimate:
         return Estimate(float(means[0]), float(means[1:].var()) + self._floor, self._degrees_of_freedom)
 
     def score(self, draws: np.ndarray) -> Estimate:
-        return self._of_images(draws.mean(axis=0)).widened(*_of_seeds(draws))
+        return _with_seed_error(self._with_image_error(draws.mean(axis=0)), draws)
 
     def lead(self, ahead: np.ndarray, behind: np.ndarray) -> Estimate:
-        paired = self._of_images(ahead.mean(axis=0) - behind.mean(axis=0))
-        return paired.widened(*_of_seeds(ahead)).widened(*_of_seeds(behind))
+        paired = self._with_image_error(ahead.mean(axis=0) - behind.mean(axis=0))
+        return _with_seed_error(_with_seed_error(paired, ahead), behind)
 
 
-def _of_seeds(draws: np.ndarray) -> tuple[float, float]:
-    """Return the variance of the mean over seeds, and its degrees of freedom. One seed stands for itself alone."""
+def _with_seed_error(estimate: Estimate, draws: np.ndarray) -> Estimate:
+    """Add the variance of the mean over seeds. A single seed stands for itself alone, and adds none."""
     seeds = len(draws)
-    return (float(draws[:, 0].var(ddof=1)) / seeds, seeds - 1) if seeds > 1 else (0.0, KNOWN)
+    if seeds == 1:
+        return estimate.widened(0.0)
+    return estimate.widened(float(draws[:, 0].var(ddof=1)) / seeds, seeds - 1)

@@ -14,16 +14,25 @@ from scaling.tables.arguments import arguments_in
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
 from scaling.tables.roles import SETTINGS
 
-PEAK, NO_PEAK = "inside", "no peak in range"
+PEAK = "inside"
+NO_PEAK = "no peak in range"
 # Sizes closer than this differ in some detail, such as their position embeddings, and make no curve.
-_LADDER = 1.25
+_MIN_SIZE_RATIO = 1.25
 # Far from its peak a curve is no parabola, so that goes through the best size and so many on each side.
 _NEIGHBOURS = 2
-_OF_THE_SIZE = {
-    *("model", "width", "depth", "conv_width", "heads", "mlp_size", "model_args"),
-    *("params", "inference_flops", "warmup_steps"),
+_SIZE_SETTINGS = {
+    "model",
+    "width",
+    "depth",
+    "conv_width",
+    "heads",
+    "mlp_size",
+    "model_args",
+    "params",
+    "inference_flops",
+    "warmup_steps",
 }
-_OF_SCORING = {"eval_every", "max_val_images", "max_test_images"}
+_SCORING_SETTINGS = {"eval_every", "max_val_images", "max_test_images"}
 
 
 @dataclass(frozen=True)
@@ -49,10 +58,8 @@ class IsoFlop:
 
 def _sizes(points: pd.DataFrame) -> pd.Series:
     """Return each point's size, giving one to all of a model's patch sizes or strides, which differ a little."""
-    if (
-        not (dials := list(points.columns.intersection(DIALS)))
-        or points.columns.intersection(["model", "width", "depth"]).empty
-    ):
+    dials = list(points.columns.intersection(DIALS))
+    if not dials or points.columns.intersection(["model", "width", "depth"]).empty:
         return points["params"]
     model = without_patch(points["label"])
     per_patch = points.groupby([model, *dials], dropna=False)["params"].transform("nunique")
@@ -67,14 +74,14 @@ def _other_settings(points: pd.DataFrame) -> pd.Series:
     def choices(cell: object) -> str:
         return json.dumps({key: value for key, value in arguments_in(cell).items() if type(value) not in (int, float)})
 
-    others = points[[key for key in SETTINGS if key in points and key not in _OF_THE_SIZE | _OF_SCORING]]
+    others = points[[key for key in SETTINGS if key in points and key not in _SIZE_SETTINGS | _SCORING_SETTINGS]]
     if "model_args" in points:
         others = others.assign(model_args=points["model_args"].map(choices))
     return others.groupby(list(others), dropna=False).ngroup()
 
 
 def _ladders_of_a_search(points: pd.DataFrame, budget_index: pd.Series) -> pd.DataFrame:
-    """Return, for each budget, the best of the sets of runs that differ in size alone, by choice one with three sizes.
+    """Return each budget's best ladder, a set of runs that differ in size alone. Those with three sizes go first.
 
     A search changes many settings, so a run of another size may be worse for another reason.
     """
@@ -100,42 +107,45 @@ def isoflop_points(family: Candidates) -> pd.DataFrame:
         best = family.best(budget_index, _sizes(points))
     best = best.assign(budget_flops=points["train_flops"].groupby(budget_index).transform("max"))
     sizes = best.groupby("budget_flops")["params"]
-    return best[sizes.transform("max") > _LADDER * sizes.transform("min")]
+    return best[sizes.transform("max") > _MIN_SIZE_RATIO * sizes.transform("min")]
 
 
 def _seed_variance(family: Candidates) -> float:
     """Return the variance of one seed's validation score, or NaN if no candidate has two."""
-    sound = family.points[(family.points["seeds"] > 1) & (family.points["diverged_seeds"] == 0)]
-    variances = np.nanvar(family.choices[sound.index], axis=1, ddof=1)
-    return float(np.average(variances, weights=sound["seeds"] - 1)) if len(sound) else np.nan
+    repeated = family.points[(family.points["seeds"] > 1) & (family.points["diverged_seeds"] == 0)]
+    variances = np.nanvar(family.choices[repeated.index], axis=1, ddof=1)
+    return float(np.average(variances, weights=repeated["seeds"] - 1)) if len(repeated) else np.nan
 
 
-def _peak_error(log_size: np.ndarray, bend: float, peak: float, variances: np.ndarray) -> float | None:
+def _peak_error(log_size: np.ndarray, curvature: float, peak: float, variances: np.ndarray) -> float | None:
     if np.isnan(variances).any():
         return None
-    of_bend, of_slope, _ = np.linalg.pinv(np.vander(log_size, 3))
-    # A flat curve shows a peak only where noise has bent it, so the bend is taken a standard error flatter.
-    sure_bend = max(-bend - np.sqrt(of_bend**2 @ variances), -bend / 3)
-    return float(np.sqrt((of_slope + 2 * peak * of_bend) ** 2 @ variances) / (2 * sure_bend))
+    curvature_weights, slope_weights, _ = np.linalg.pinv(np.vander(log_size, 3))
+    # A flat curve shows a peak only where noise has bent it, so it is taken to be a standard error flatter.
+    safe_curvature = max(-curvature - np.sqrt(curvature_weights**2 @ variances), -curvature / 3)
+    return float(np.sqrt((slope_weights + 2 * peak * curvature_weights) ** 2 @ variances) / (2 * safe_curvature))
 
 
 def _curve(flops: float, points: pd.DataFrame, seed_variance: float) -> IsoFlop:
     points = points.sort_values("params")
-    at = int(points["choice"].argmax())
-    best = points.iloc[at]
+    best_index = int(points["choice"].argmax())
+    best = points.iloc[best_index]
     no_peak = IsoFlop(flops, len(points), float(best["params"]), float(best["value"]), NO_PEAK)
     # Scores that are equal up to rounding have no peak.
     if np.isclose(points["choice"].iloc[[0, -1]], best["choice"], rtol=1e-6, atol=0).any():
         return no_peak
-    near = points.iloc[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS + 1]
+    near = points.iloc[max(0, best_index - _NEIGHBOURS) : best_index + _NEIGHBOURS + 1]
     if near["params"].nunique() < 3:
         return no_peak
     log_size = np.log(near["params"].to_numpy(float) / best["params"])
-    bend, slope, _ = np.polyfit(log_size, near["choice"], 2)
-    if bend >= 0 or not log_size[0] < (peak := -slope / (2 * bend)) < log_size[-1]:
+    curvature, slope, _ = np.polyfit(log_size, near["choice"], 2)
+    if curvature >= 0:
+        return no_peak
+    peak = -slope / (2 * curvature)
+    if not log_size[0] < peak < log_size[-1]:
         return no_peak
     value = np.polyval(np.polyfit(log_size, near["value"], 2), peak)
-    error = _peak_error(log_size, bend, peak, seed_variance / near["seeds"].to_numpy())
+    error = _peak_error(log_size, curvature, peak, seed_variance / near["seeds"].to_numpy())
     return IsoFlop(flops, len(points), float(best["params"] * np.exp(peak)), float(value), PEAK, error)
 
 

@@ -47,12 +47,12 @@ class Joint:
 
     def cost_of_an_example(self, points: pd.DataFrame) -> tuple[float, float, str]:
         """Return gamma and ln k, where training on one example takes k N^gamma FLOPs, and what that assumes."""
-        if self.other != "train_flops":
-            if _has(points, "train_flops"):
-                return *_power_law(points["params"], points["train_flops"] / points[self.other]), ""
-            if self.other == "images_seen" and _has(points, "inference_flops"):
-                assumption = f"Training on an image is taken to cost {_FORWARD_PASSES} times its inference_flops."
-                return *_power_law(points["params"], _FORWARD_PASSES * points["inference_flops"]), assumption
+        if self.other != "train_flops" and _has(points, "train_flops"):
+            gamma, log_k = _power_law(points["params"], points["train_flops"] / points[self.other])
+            return gamma, log_k, ""
+        if self.other == "images_seen" and _has(points, "inference_flops"):
+            gamma, log_k = _power_law(points["params"], _FORWARD_PASSES * points["inference_flops"])
+            return gamma, log_k, f"Training on an image is taken to cost {_FORWARD_PASSES} times its inference_flops."
         return 1.0, np.log(_FLOPS_PER_PARAMETER), "FLOPs are taken to be 6 x parameters x tokens."
 
 
@@ -67,13 +67,16 @@ def _power_law(x: pd.Series, y: pd.Series) -> tuple[float, float]:
 
 def _our_name(table: Table, column: str) -> str:
     copies = [ours for ours, source in table.sources.items() if source == column]
-    if (cost := cost_in(column)) and cost.column == SOME_FLOPS and copies != ["train_flops"]:
+    cost = cost_in(column)
+    if cost and cost.column == SOME_FLOPS and copies != ["train_flops"]:
         raise InputError(
             f"{column} could be the FLOPs of training or of one image. Say which, with its unit, as in "
             f"--column 'train_flops={column}:flops'."
         )
-    symbol = _SYMBOLS.get(simplified(column))
-    return copies[0] if copies else symbol if symbol and symbol not in table else column
+    if copies:
+        return copies[0]
+    meaning = _SYMBOLS.get(simplified(column))
+    return meaning if meaning and meaning not in table else column
 
 
 def joint_axes(table: Table, axes: list[str]) -> tuple[Table, list[str], Joint | None]:
@@ -85,8 +88,7 @@ def joint_axes(table: Table, axes: list[str]) -> tuple[Table, list[str], Joint |
     rows = table.rows.assign(**{name: table.rows[column] for name, column in missing.items()})
     named = replace(table, rows=rows, sources={**table.sources, **missing})
     (other,) = set(names) - {"params"}
-    seen = [column for column in ("images_seen", "tokens") if column in table]
-    if other == "train_flops" and seen == ["images_seen"]:
+    if other == "train_flops" and "images_seen" in table and "tokens" not in table:
         raise InputError(
             "the second --x of a joint law must be data and not compute. Pass --x params --x images_seen, and the "
             "FLOPs give the cost of an image."

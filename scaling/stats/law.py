@@ -11,8 +11,10 @@ from scaling.errors import InputError
 from scaling.stats.estimate import Estimate
 from scaling.tables.budgets import SAME_BUDGET
 
+# The loss has local minima, so the solver starts from the best few of a grid of exponents.
 _START_EXPONENTS = (0.05, 0.1, 0.2, 0.35, 0.6, 1.0, 2.0)
 _STARTS = 3
+# Without a bound, one high first point is fitted by a term that vanishes at once.
 _HIGHEST_EXPONENT = 5.0
 # Residuals beyond 2% of the error count linearly, so that one bad run cannot bend the law.
 _ROBUST_SCALE = 0.02
@@ -22,9 +24,10 @@ _PUBLISHED_SCALE = 1e-3
 # floor (Bahri et al. 2021). benchmarks/forecasts.py cross-validates the strength.
 _PULL = 2.0
 # So few points cannot tell a misfit from noise, and noise can look like a plateau. Until they show otherwise, the floor
-# is this share of the lowest error, give or take the second. Both were set with benchmarks/exponents.py.
+# is a small share of the lowest error, give or take a wide spread. Both were set with benchmarks/exponents.py.
 _FEW_POINTS = 6
-_USUAL_FLOOR, _FLOOR_SPREAD = 0.1, 0.35
+_USUAL_FLOOR = 0.1
+_FLOOR_SPREAD = 0.35
 # The scatter of ln y that is assumed where there are too few points to show one.
 _USUAL_SCATTER = 0.01
 # The back-test holds out the last doubling, with some slack for runs that stop a step short of their budgets.
@@ -69,22 +72,22 @@ class _Pulls(NamedTuple):
 _NO_PULLS = _Pulls()
 
 
-class Doubts(NamedTuple):
+class PointErrors(NamedTuple):
     """For each point, the variance of ln y over seeds, or NaN, and how much lower more tuning might take it."""
 
     seed_variance: np.ndarray
     tuning_left: np.ndarray
 
-    def of(self, kept: np.ndarray) -> "Doubts":
-        return Doubts(self.seed_variance[kept], self.tuning_left[kept])
+    def where(self, kept: np.ndarray) -> "PointErrors":
+        return PointErrors(self.seed_variance[kept], self.tuning_left[kept])
 
 
 def _weights(log_x: np.ndarray) -> np.ndarray:
     """Weigh points by size: a law is used beyond its largest points, and the smallest often precede its regime."""
     size = log_x.mean(axis=1)
     # Over very many decades, or with few points, the weights are flattened, or only the last one or two would count.
-    most_ratio = min(1000, 4.0 ** min(5, max(1, len(size) - 3)))
-    weights = np.exp((size - size.max()) * min(1.0, np.log(most_ratio) / max(np.ptp(size), 1e-9)))
+    max_ratio = min(1000, 4.0 ** min(5, max(1, len(size) - 3)))
+    weights = np.exp((size - size.max()) * min(1.0, np.log(max_ratio) / max(np.ptp(size), 1e-9)))
     return weights / weights.mean()
 
 
@@ -92,12 +95,13 @@ def _solve(
     log_x: np.ndarray, y: np.ndarray, floor: bool, weights: np.ndarray, scale: float, pulls: _Pulls = _NO_PULLS
 ) -> np.ndarray:
     """Minimise the weighted soft-L1 loss of the log residuals, plus the squares of the pulls."""
-    axes, root = log_x.shape[1], np.sqrt(weights)
+    axes = log_x.shape[1]
+    root_weights = np.sqrt(weights)
 
     def start(exponents: tuple[float, ...]) -> tuple[float, np.ndarray]:
         # With its exponents fixed, the law is linear in the rest.
         columns = np.hstack([np.exp(-np.array(exponents) * log_x), np.ones((len(y), int(floor)))])
-        coefficients, misfit = nnls(columns * (root / y)[:, None], root, maxiter=100)
+        coefficients, misfit = nnls(columns * (root_weights / y)[:, None], root_weights, maxiter=100)
         return misfit, np.concatenate([np.log(np.maximum(coefficients[:axes], 1e-6)), exponents, coefficients[axes:]])
 
     def residuals(theta: np.ndarray) -> np.ndarray:
@@ -107,12 +111,17 @@ def _solve(
         return np.vstack([_gradient(theta, log_x), pulls.gradient(theta, axes)])
 
     def loss(squares: np.ndarray) -> np.ndarray:
+        """Return [3, residuals]: each one's loss, with its first and second derivatives. The pulls stay squares."""
         z = squares[: len(y)]
         soft_l1 = weights * np.array([2 * (np.sqrt(1 + z) - 1), (1 + z) ** -0.5, -0.5 * (1 + z) ** -1.5])
-        return np.column_stack([soft_l1, *([square, 1, 0] for square in squares[len(y) :])])
+        of_pulls = squares[len(y) :]
+        return np.hstack([soft_l1, [of_pulls, np.ones_like(of_pulls), np.zeros_like(of_pulls)]])
 
-    lower = np.array([-np.inf] * axes + [0.0] * (axes + floor))
-    upper = np.array([np.inf] * axes + [_HIGHEST_EXPONENT] * axes + [np.inf] * floor)
+    lower = [-np.inf] * axes + [0.0] * axes
+    upper = [np.inf] * axes + [_HIGHEST_EXPONENT] * axes
+    if floor:
+        lower.append(0.0)
+        upper.append(np.inf)
     starts = sorted(map(start, itertools.product(_START_EXPONENTS, repeat=axes)), key=lambda pair: pair[0])
     solutions = [
         least_squares(
@@ -213,10 +222,10 @@ def _repetition(residuals: np.ndarray) -> float:
 
 def _influence(theta: np.ndarray, log_x: np.ndarray, pulls: _Pulls = _NO_PULLS) -> tuple[np.ndarray, np.ndarray]:
     """Return how the parameters follow each point's ln y, as [parameters, points], and the floor's pull."""
-    root = np.sqrt(_weights(log_x))
-    rows = np.vstack([_gradient(theta, log_x) * root[:, None], pulls.gradient(theta, log_x.shape[1])])
+    root_weights = np.sqrt(_weights(log_x))
+    rows = np.vstack([_gradient(theta, log_x) * root_weights[:, None], pulls.gradient(theta, log_x.shape[1])])
     inverse = np.linalg.pinv(rows, rcond=1e-8)
-    return inverse[:, : len(root)] * root, inverse[:, -1]
+    return inverse[:, : len(root_weights)] * root_weights, inverse[:, -1]
 
 
 def _scatter(theta: np.ndarray, log_x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
@@ -233,51 +242,66 @@ def _scatter(theta: np.ndarray, log_x: np.ndarray, y: np.ndarray) -> tuple[float
     return residuals @ residuals / max(expected, 1e-9), _repetition(residuals[np.lexsort(log_x.T)])
 
 
-def _fit(x: np.ndarray, y: np.ndarray, floor: bool, pull: float, doubts: Doubts) -> Law:
-    x_scale, y_scale = x.max(axis=0), float(y.min())
-    log_x, y = np.log(x / x_scale), y / y_scale
+def _fit(x: np.ndarray, y: np.ndarray, floor: bool, pull: float, point_errors: PointErrors) -> Law:
+    x_scale = x.max(axis=0)
+    y_scale = float(y.min())
+    log_x = np.log(x / x_scale)
+    y = y / y_scale
     weights = _weights(log_x)
     theta = _solve(log_x, y, floor, weights, _ROBUST_SCALE)
     noise, repetition = _scatter(theta, log_x, y)
     # A few points may lie on a curve by luck, closer than their seeds allow.
-    if np.isfinite(noise) and np.isfinite(doubts.seed_variance).any():
-        noise = max(noise, np.nanmean(doubts.seed_variance))
+    if np.isfinite(noise) and np.isfinite(point_errors.seed_variance).any():
+        noise = max(noise, np.nanmean(point_errors.seed_variance))
     pulls = _NO_PULLS
     if floor and x.shape[1] == 1:
-        scatter = np.sqrt(np.nan_to_num(noise, nan=_USUAL_SCATTER**2) + np.var(doubts.tuning_left))
-        pulls = _Pulls(floor=scatter / _FLOOR_SPREAD)
         if len(y) > _FEW_POINTS:
             pulls = _Pulls(exponent=pull * _shared_misfit(theta, log_x, y))
+        else:
+            scatter = np.sqrt(np.nan_to_num(noise, nan=_USUAL_SCATTER**2) + np.var(point_errors.tuning_left))
+            pulls = _Pulls(floor=scatter / _FLOOR_SPREAD)
         theta = _solve(log_x, y, floor, weights, _ROBUST_SCALE, pulls)
-    of_points, of_floor = _influence(theta, log_x, pulls)
-    covariance = noise * repetition * of_points @ of_points.T
-    covariance += (pulls.floor * _FLOOR_SPREAD) ** 2 * np.outer(of_floor, of_floor)
-    root = np.sqrt(weights)
-    line = np.linalg.lstsq(np.column_stack([log_x, np.ones(len(y))]) * root[:, None], np.log(y) * root)[0]
+    points_influence, floor_influence = _influence(theta, log_x, pulls)
+    covariance = noise * repetition * points_influence @ points_influence.T
+    covariance += (pulls.floor * _FLOOR_SPREAD) ** 2 * np.outer(floor_influence, floor_influence)
+    root_weights = np.sqrt(weights)
+    line = np.linalg.lstsq(np.column_stack([log_x, np.ones(len(y))]) * root_weights[:, None], np.log(y) * root_weights)[
+        0
+    ]
     return Law(theta, x_scale, y_scale, covariance, noise, x.min(axis=0), slopes=line[:-1])
 
 
+def _fewest_points(axes: int, floor: bool) -> int:
+    """Return the number of a law's parameters."""
+    return 2 * axes + 1 if floor else 2 * axes
+
+
 def _can_fit(x: np.ndarray, floor: bool) -> bool:
-    distinct_enough = all(len(np.unique(column)) >= 2 + floor for column in x.T)
-    return distinct_enough and len(np.unique(x, axis=0)) >= 2 * x.shape[1] + floor
+    each_axis_varies = all(len(np.unique(column)) >= _fewest_points(1, floor) for column in x.T)
+    return each_axis_varies and len(np.unique(x, axis=0)) >= _fewest_points(x.shape[1], floor)
 
 
-def fit_law(x: np.ndarray, y: np.ndarray, floor: bool = True, pull: float = _PULL, doubts: Doubts | None = None) -> Law:
+def fit_law(
+    x: np.ndarray, y: np.ndarray, floor: bool = True, pull: float = _PULL, point_errors: PointErrors | None = None
+) -> Law:
     """Fit a law to predict positive y, which falls with each column of positive [points, axes] x. `floor` adds e."""
     if not _can_fit(x, floor):
+        axes = x.shape[1]
+        way_out = "Add runs, or use --form power" if floor and axes == 1 else "Add runs"
         raise InputError(
-            f"this law needs {2 * x.shape[1] + floor} points, with {2 + floor} values of each x, and there are "
-            f"{len(x)}. Add runs{', or use --form power' if floor and x.shape[1] == 1 else ''}."
+            f"this law needs {_fewest_points(axes, floor)} points, with {_fewest_points(1, floor)} values of each x, "
+            f"and there are {len(x)}. {way_out}."
         )
-    doubts = doubts or Doubts(np.full(len(y), np.nan), np.zeros(len(y)))
-    law = _fit(x, y, floor, pull, doubts)
-    if doubts.tuning_left.any():
-        law = replace(law, if_tuned=_fit(x, y * np.exp(-doubts.tuning_left), floor, pull, doubts))
+    point_errors = point_errors or PointErrors(np.full(len(y), np.nan), np.zeros(len(y)))
+    law = _fit(x, y, floor, pull, point_errors)
+    if point_errors.tuning_left.any():
+        law = replace(law, if_tuned=_fit(x, y * np.exp(-point_errors.tuning_left), floor, pull, point_errors))
     size = np.log(x).sum(axis=1)
     kept = size <= size.max() - np.log(_BACKTEST_REACH)
     if not _can_fit(x[kept], floor):
         return law
-    misses = _fit(x[kept], y[kept], floor, pull, doubts.of(kept)).predict(x[~kept]).value - np.log(y[~kept])
+    without_largest = _fit(x[kept], y[kept], floor, pull, point_errors.where(kept))
+    misses = without_largest.predict(x[~kept]).value - np.log(y[~kept])
     # The part of the misses that the scatter does not explain, per unit of distance.
     drift = np.sqrt(max(0, np.mean(misses**2) - law.noise) / np.mean((size[~kept] - size[kept].max()) ** 2))
     return replace(law, drift=float(drift), backtest=Backtest(float(np.sqrt(np.mean(misses**2))), len(misses)))
@@ -288,7 +312,11 @@ def fit_parameters(x: np.ndarray, y: np.ndarray, floor: bool = True) -> dict[str
 
     Weighting by size bends a joint law's exponents. Along one axis it stays, to keep out what precedes the regime.
     """
-    x_scale, y_scale = x.max(axis=0), float(y.min())
+    x_scale = x.max(axis=0)
+    y_scale = float(y.min())
     log_x = np.log(x / x_scale)
-    weights, scale = (_weights(log_x), _ROBUST_SCALE) if x.shape[1] == 1 else (np.ones(len(y)), _PUBLISHED_SCALE)
-    return _named(_solve(log_x, y / y_scale, floor, weights, scale), x_scale, y_scale)
+    if x.shape[1] == 1:
+        theta = _solve(log_x, y / y_scale, floor, _weights(log_x), _ROBUST_SCALE)
+    else:
+        theta = _solve(log_x, y / y_scale, floor, np.ones(len(y)), _PUBLISHED_SCALE)
+    return _named(theta, x_scale, y_scale)

@@ -14,15 +14,21 @@ from scaling.stats.estimate import Estimate
 from scaling.stats.noise_trend import relative_variances
 
 # Neighbours score within 2 points of a candidate, or within this many standard deviations of a seed if that is more.
-_NEAR_POINTS, _NEAR_DEVIATIONS = 0.02, 5
-# With too few that near, the nearest others join them, up to this many times as far.
-_FARTHEST, _FEW_DEGREES = 4, 6
+_NEAR_POINTS = 0.02
+_NEAR_DEVIATIONS = 5
+# That standard deviation is the median over this many of the nearest.
+_NEAREST_FOR_DEVIATION = 8
+# Until a pool has these degrees of freedom, the nearest others join it, up to this many times as far.
+_FEW_DEGREES = 6
+_FARTHEST = 4
 # All its neighbours together count as this many degrees of freedom at most, since they are not quite like it.
 _BORROWED_DEGREES = 12
 # Contenders are within this many standard errors of the leader on validation data.
 _CONTENDING = 2.5
 # The p-value of the leader's lead at which it is as likely as not that the contenders are all equal.
 _EVEN_ODDS = 0.4
+# A smaller variance is only rounding.
+_NO_VARIANCE = 1e-24
 
 
 @dataclass(frozen=True)
@@ -49,23 +55,26 @@ class Noise:
     """The seed noise of a table's candidates, each of which is named by its row in `candidates.scores`."""
 
     def __init__(self, candidates: Candidates, axis: str) -> None:
-        points, scores = candidates.points, candidates.scores
-        self.metric, self.value, self.choice = (
-            candidates.metric,
-            points["value"].to_numpy(),
-            points["choice"].to_numpy(),
-        )
-        self.family, self.config = points["family"].factorize()[0], points["config_id"].to_numpy()
-        self.seeds, self.location = np.isfinite(scores).sum(axis=1), np.nanmedian(scores, axis=1)
-        self._scores, choices = _residuals(scores), _residuals(candidates.choices)
-        self._measured, self._degrees = np.isfinite(scores), self.seeds - 1
+        points = candidates.points
+        self.metric = candidates.metric
+        self.value = points["value"].to_numpy()
+        self.choice = points["choice"].to_numpy()
+        self.family = points["family"].factorize()[0]
+        self.config = points["config_id"].to_numpy()
+        self.median = np.nanmedian(candidates.scores, axis=1)
+        self._measured = np.isfinite(candidates.scores)
+        self.seeds = self._measured.sum(axis=1)
+        self._degrees = self.seeds - 1
+
+        self._residuals = _residuals(candidates.scores)
+        choice_residuals = _residuals(candidates.choices)
         divisor = np.maximum(self._degrees, 1)
-        self._variance = (self._scores**2).sum(axis=1) / divisor
-        self._choice_variance = (choices**2).sum(axis=1) / divisor
-        self._covariance = (self._scores * choices).sum(axis=1) / divisor
+        self._variance = (self._residuals**2).sum(axis=1) / divisor
+        self._choice_variance = (choice_residuals**2).sum(axis=1) / divisor
+        self._covariance = (self._residuals * choice_residuals).sum(axis=1) / divisor
         self._diverged = points["diverged_seeds"].to_numpy() > 0
         # Seeds that tie exactly say nothing, and one that diverged says nothing about other settings.
-        self._informative = (self._variance > 1e-24) & ~self._diverged
+        self._informative = (self._variance > _NO_VARIANCE) & ~self._diverged
         self._trend = relative_variances(candidates, axis, self._variance, self._degrees * self._informative)
         self._pools: dict[int, _Pool | None] = {}
 
@@ -75,20 +84,25 @@ class Noise:
         rows = np.flatnonzero(self._informative)
         if len(rows) < 2:
             return 0.0, 0.0
-        config, family = self.config[rows], self.family[rows]
+        config = self.config[rows]
         typical = (np.bincount(config, self._variance[rows]) / np.maximum(np.bincount(config), 1))[config]
         # Scaled down where they are noisier than most, so that a few wild configurations do not decide.
-        errors = self._scores[rows] / np.sqrt(np.maximum(typical, 2 * np.median(typical)))[:, None]
+        errors = self._residuals[rows] / np.sqrt(np.maximum(typical, 2 * np.median(typical)))[:, None]
         counts = self._measured[rows] * np.sqrt(1 - 1 / self.seeds[rows])[:, None]
-        products, pairs = (
-            np.diff([0, *((_group_sums(values, group) ** 2).sum() for group in (np.arange(len(rows)), config, family))])
-            for values in (errors, counts)
+
+        def sums_of_products(values: np.ndarray) -> np.ndarray:
+            """Sum over a candidate with itself, other pairs within a configuration, and the rest within a family."""
+            groupings = (np.arange(len(rows)), config, self.family[rows])
+            nested_sums = [(_group_sums(values, group) ** 2).sum() for group in groupings]
+            return np.diff(nested_sums, prepend=0)
+
+        variance, within_config, across_configs = (
+            total / pairs if pairs > 1e-9 else np.nan
+            for total, pairs in zip(sums_of_products(errors), sums_of_products(counts), strict=True)
         )
-        own, within, between = (
-            total / count if count > 1e-9 else np.nan for total, count in zip(products, pairs, strict=True)
-        )
-        across = float(np.clip(np.nan_to_num(between / own), 0, 1))
-        return across, float(np.clip(np.nan_to_num(within / own), across, 1))
+        across = float(np.clip(np.nan_to_num(across_configs / variance), 0, 1))
+        within = float(np.clip(np.nan_to_num(within_config / variance), across, 1))
+        return across, within
 
     def correlation_matrix(self, members: np.ndarray) -> np.ndarray:
         across, within = self.correlations
@@ -104,14 +118,18 @@ class Noise:
         return float(1 / ((1 - within) * spread @ spread + (within - across) * by_config + across * spread.sum() ** 2))
 
     def _width(self, candidate: int, nearest: np.ndarray) -> float:
-        deviation = np.sqrt(np.median(self._variance[nearest[:8]]))
-        error = min(self.location[candidate], 1 - self.location[candidate])
-        return max(_NEAR_DEVIATIONS * deviation, min(_NEAR_POINTS, error / 2) * self.metric.in_points)
+        """Return how far a neighbour's score may lie from a candidate's."""
+        width = _NEAR_DEVIATIONS * np.sqrt(np.median(self._variance[nearest[:_NEAREST_FOR_DEVIATION]]))
+        if not self.metric.in_points:
+            return width
+        # Noise shrinks towards a score of 0 or 1, so there the neighbours must be closer.
+        to_the_end = min(self.median[candidate], 1 - self.median[candidate])
+        return max(width, min(_NEAR_POINTS, to_the_end / 2))
 
     def _nearest(self, candidate: int, family: int) -> tuple[np.ndarray, np.ndarray]:
         """Return a family's informative candidates, and their distances from a candidate's score, nearest first."""
         rows = np.flatnonzero(self._informative & (self.family == family))
-        distances = np.abs(self.location[rows] - self.location[candidate])
+        distances = np.abs(self.median[rows] - self.median[candidate])
         order = np.argsort(distances, kind="stable")
         return rows[order], distances[order]
 
@@ -134,30 +152,37 @@ class Noise:
         return self._pools[candidate]
 
     def _pooled(self, candidate: int, rows: np.ndarray) -> _Pool:
-        weights, others = self._degrees[rows].astype(float), rows != candidate
+        weights = self._degrees[rows].astype(float)
+        others = rows != candidate
         weights[others] *= min(1, _BORROWED_DEGREES / max(weights[others].sum(), 1))
         degrees_of_freedom = min(self._effective_degrees(rows, weights), weights.sum())
         weights *= self._trend[candidate] / self._trend[rows] / weights.sum()
         return _Pool(rows, weights, float(weights @ self._variance[rows]), degrees_of_freedom)
 
-    def _topped_up(self, candidate: int, own: _Pool) -> Estimate:
+    def _seed_variance(self, candidate: int, family_pool: _Pool) -> Estimate:
         """Return one seed's variance. Few seeds may miss a rare bad one, so other families can raise it."""
-        lacking, alone = _BORROWED_DEGREES - own.degrees_of_freedom, Estimate(0.0, own.variance, own.degrees_of_freedom)
+        alone = Estimate(0.0, family_pool.variance, family_pool.degrees_of_freedom)
+        lacking = _BORROWED_DEGREES - family_pool.degrees_of_freedom
         if lacking <= 0 or self._diverged[candidate]:
             return alone
-        others: list[_Pool] = []
-        for family in (family for family in range(self.family.max() + 1) if family != self.family[candidate]):
+        pools = [family_pool]
+        for family in range(self.family.max() + 1):
+            if family == self.family[candidate]:
+                continue
             rows, distances = self._nearest(candidate, family)
-            if len(rows) and distances[0] <= _FARTHEST * self._width(candidate, rows):
-                others += filter(None, [self._pool(rows[0])])
-        if not others:
+            is_near = len(rows) and distances[0] <= _FARTHEST * self._width(candidate, rows)
+            if is_near and (pool := self._pool(rows[0])):
+                pools.append(pool)
+        if len(pools) == 1:
             return alone
-        degrees = np.array([pool.degrees_of_freedom for pool in (own, *others)])
-        weights = degrees * np.append(1, np.full(len(others), min(1, lacking / degrees[1:].sum())))
-        parts = weights / weights.sum() * [pool.variance for pool in (own, *others)]
+
+        degrees = np.array([pool.degrees_of_freedom for pool in pools])
+        weights = degrees.astype(float)
+        weights[1:] *= min(1, lacking / degrees[1:].sum())
+        parts = weights / weights.sum() * [pool.variance for pool in pools]
         satterthwaite = parts.sum() ** 2 / (parts**2 / degrees).sum()
         together = Estimate(0.0, parts.sum(), min(satterthwaite, weights.sum()))
-        # They never narrow an interval, since this family may be the noisier one.
+        # Other families never narrow an interval, since this one may be the noisier.
         return max(alone, together, key=lambda estimate: estimate.interval()[1])
 
     def _luck(self, leader: int, rivals: np.ndarray, seed_variance: float) -> tuple[float, float]:
@@ -168,28 +193,36 @@ class Noise:
         rivals = rivals[~self._diverged[rivals] | (rivals == leader)]
         variances = seed_variance * (1 / self.seeds[leader] + 1 / self.seeds[rivals])
         contenders = rivals[self.choice[leader] - self.choice[rivals] <= _CONTENDING * np.sqrt(variances)]
-        if (count := len(contenders)) < 2:
+        count = len(contenders)
+        if count < 2:
             return 0.0, 0.0
         # What the contenders' errors share cannot have favoured one of them.
         across, within = self.correlations
-        alike = ((np.bincount(self.config[contenders]) ** 2).sum() - count) / (count * (count - 1))
-        private = seed_variance * max(1 - across - alike * (within - across), 1e-9)
-        own, pooled = private / self.seeds[leader], private / self.seeds[contenders].sum()
+        same_config = ((np.bincount(self.config[contenders]) ** 2).sum() - count) / (count * (count - 1))
+        unshared = seed_variance * max(1 - across - same_config * (within - across), 1e-9)
+        leader_variance = unshared / self.seeds[leader]
+        pooled_variance = unshared / self.seeds[contenders].sum()
         lead = self.choice[leader] - np.average(self.choice[contenders], weights=self.seeds[contenders])
-        p_value = 1 - ndtr(lead / np.sqrt(own - pooled)) ** count
-        equal = p_value / (p_value + _EVEN_ODDS)
-        return equal * lead, equal * (pooled - own) + equal * (1 - equal) * lead**2
+        p_value = 1 - ndtr(lead / np.sqrt(leader_variance - pooled_variance)) ** count
+        chance_equal = p_value / (p_value + _EVEN_ODDS)
+        return chance_equal * lead, chance_equal * (pooled_variance - leader_variance) + chance_equal * (
+            1 - chance_equal
+        ) * lead**2
 
     def estimate(self, leader: int, rivals: np.ndarray) -> Estimate:
         """Return the true score of a candidate that was chosen from some `rivals`, which include it."""
-        if (pool := self._pool(leader)) is None:
+        pool = self._pool(leader)
+        if pool is None:
             return Estimate(self.value[leader], np.nan, np.nan)
-        seed = self._topped_up(leader, pool)
-        value, variance = self.value[leader], seed.variance / self.seeds[leader]
-        if (choice_variance := pool.weights @ self._choice_variance[pool.members]) > 1e-24 < pool.variance:
+        seed = self._seed_variance(leader, pool)
+        value = self.value[leader]
+        variance = seed.variance / self.seeds[leader]
+        choice_variance = pool.weights @ self._choice_variance[pool.members]
+        if choice_variance > _NO_VARIANCE and pool.variance > _NO_VARIANCE:
             # Luck on validation data reaches the reported score as far as their errors go together.
             slope = pool.weights @ self._covariance[pool.members] / choice_variance
             slope = self.metric.sign * max(0, self.metric.sign * slope)
-            luck, extra = self._luck(leader, rivals, choice_variance * seed.variance / pool.variance)
-            value, variance = value - slope * luck, variance + slope**2 * extra
+            luck, luck_variance = self._luck(leader, rivals, choice_variance * seed.variance / pool.variance)
+            value -= slope * luck
+            variance += slope**2 * luck_variance
         return Estimate(value, variance, seed.degrees_of_freedom)

@@ -9,7 +9,9 @@ from scaling.tables.budgets import budget_indices
 
 # What a seed's standard deviation may gain for each unit of shortfall, as a share of that unit.
 _SLOPES = np.array([0, 0.02, 0.05, 0.1, 0.2, 0.4])
-# Before the table speaks, each slope is as likely to be zero as not.
+# Two slopes and a scale take one more than that to fit.
+_FEWEST_VARIANCES = 4
+# A priori, each slope is as likely to be zero as not.
 _LOG_PRIOR = np.log(np.where(_SLOPES == 0, 1, 1 / (len(_SLOPES) - 1)))
 
 
@@ -18,9 +20,12 @@ def _shortfalls(candidates: Candidates, axis: str) -> np.ndarray:
     points = candidates.points
     # By its best seed, since a bad one would make a candidate both poor and noisy, and so feign a trend.
     best = points["highest"] if candidates.metric.sign > 0 else -points["lowest"]
-    place = [budget_indices(points[axis].to_numpy(float)), *(points[c] for c in ["subset_size"] if c in points)]
-    tops = (best.groupby([points["family"], *keys], dropna=False).transform("max") for keys in ([], place))
-    return np.array([top - best for top in tops])
+    same_budget = [points["family"], budget_indices(points[axis].to_numpy(float))]
+    if "subset_size" in points:
+        same_budget.append(points["subset_size"])
+    family_best = best.groupby(points["family"], dropna=False).transform("max")
+    budget_best = best.groupby(same_budget, dropna=False).transform("max")
+    return np.array([family_best - best, budget_best - best])
 
 
 def relative_variances(candidates: Candidates, axis: str, variances: np.ndarray, degrees: np.ndarray) -> np.ndarray:
@@ -29,10 +34,12 @@ def relative_variances(candidates: Candidates, axis: str, variances: np.ndarray,
     The standard deviation is linear in both shortfalls. Its two slopes are averaged over their posterior.
     """
     used = degrees > 0
-    if used.sum() < 4:
+    if used.sum() < _FEWEST_VARIANCES:
         return np.ones(len(used))
     shortfalls = _shortfalls(candidates, axis) / np.sqrt(np.median(variances[used]))
-    family, variances, degrees = candidates.points["family"][used].factorize()[0], variances[used], degrees[used]
+    family = candidates.points["family"][used].factorize()[0]
+    variances = variances[used]
+    degrees = degrees[used]
     slopes = np.array(list(itertools.product(_SLOPES, repeat=2)))
     expected = (1 + slopes @ shortfalls[:, used]) ** 2
     for row in expected:
@@ -41,4 +48,5 @@ def relative_variances(candidates: Candidates, axis: str, variances: np.ndarray,
     # Heavy tails scatter the variances more than chi-square would, and then they are worth less (quasi-likelihood).
     dispersion = max(1.0, np.mean(degrees / 2 * (variances / expected[log_likelihood.argmax()] - 1) ** 2))
     log_posterior = log_likelihood / dispersion + np.add.outer(_LOG_PRIOR, _LOG_PRIOR).ravel()
-    return (1 + np.average(slopes, axis=0, weights=np.exp(log_posterior - log_posterior.max())) @ shortfalls) ** 2
+    mean_slopes = np.average(slopes, axis=0, weights=np.exp(log_posterior - log_posterior.max()))
+    return (1 + mean_slopes @ shortfalls) ** 2

@@ -1,16 +1,19 @@
 """Two families side by side: how much more one needs to match the other, and where they cross."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from scaling.stats.decision import NO_INTERVAL, TOO_CLOSE, WINNER_LEVEL
 from scaling.stats.estimate import Estimate, known
-from scaling.stats.frontier import Curve, ErrorScale, improving
+from scaling.stats.frontier import Curve, ErrorScale, Frontier, improving
 from scaling.stats.sampling_error import SamplingError
 
 NO_CROSSING = "no crossing in the measured range"
+# A smaller gap between two scores is only rounding.
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -31,11 +34,19 @@ class Multiplier:
     score_range: tuple[float, float] | None = None
 
 
-def _log_costs(curve: Curve, scale: ErrorScale, log_errors: np.ndarray) -> tuple[np.ndarray, Estimate, float]:
-    """Return the log costs at which a curve first gets down to some evenly spaced log errors, and their mean.
+class _CostsToReach(NamedTuple):
+    """The log costs at which a curve first reaches some scores, and their mean.
 
-    Last comes how far that mean would move if all the curve's scores moved by 1.
+    `sensitivity` is how far that mean would move if all the curve's scores moved by 1.
     """
+
+    log_costs: np.ndarray
+    mean: Estimate
+    sensitivity: float
+
+
+def _costs_to_reach(curve: Curve, scale: ErrorScale, log_errors: np.ndarray) -> _CostsToReach:
+    """Invert a curve at some evenly spaced log errors."""
     reached = scale.to_log_error(curve.scores)
     falling = improving(-reached)
     log_costs = np.interp(-log_errors, -reached[falling], curve.log_x[falling])
@@ -44,7 +55,7 @@ def _log_costs(curve: Curve, scale: ErrorScale, log_errors: np.ndarray) -> tuple
     weights = curve.weights(along).mean(axis=0, keepdims=True) * max(np.ptp(along), 1e-12) / np.ptp(log_errors)
     area = curve.log_error(weights, scale)
     mean = Estimate(log_costs.mean(), area.variance[0], area.degrees_of_freedom[0])
-    return log_costs, mean, float((weights / scale.slope(curve.scores)).sum())
+    return _CostsToReach(log_costs, mean, float((weights / scale.slope(curve.scores)).sum()))
 
 
 def multiplier(curves: dict[str, Curve], family: str, reference: str, sampling: SamplingError) -> Multiplier:
@@ -52,30 +63,37 @@ def multiplier(curves: dict[str, Curve], family: str, reference: str, sampling: 
     pair = {name: curves[name] for name in (family, reference)}
     scale = max((curve.scale for curve in pair.values()), key=lambda scale: scale.knee)
     reached = {name: scale.to_log_error(curve.scores) for name, curve in pair.items()}
-    highest, lowest = min(each[0] for each in reached.values()), max(each.min() for each in reached.values())
+    highest = min(log_errors[0] for log_errors in reached.values())
+    lowest = max(log_errors.min() for log_errors in reached.values())
     if highest <= lowest:
         slower, faster = sorted(pair, key=lambda name: -reached[name].min())
         return Multiplier(slower, faster, "no score that both reach in the measured range")
-    found = {name: _log_costs(curve, scale, np.linspace(highest, lowest, 65)) for name, curve in pair.items()}
-    family, reference = sorted(pair, key=lambda name: -found[name][1].value)
-    (more, dearer, _), (fewer, cheaper, _) = found[family], found[reference]
+
+    costs = {name: _costs_to_reach(curve, scale, np.linspace(highest, lowest, 65)) for name, curve in pair.items()}
+    family, reference = sorted(pair, key=lambda name: -costs[name].mean.value)
     worst, best = scale.from_log_error(np.array([highest, lowest]))
-    share = sampling.paired_share(*(pair[name].point_near(np.exp(found[name][1].value)) for name in pair))
-    gap = (dearer - cheaper).widened(
-        share * sampling.variance((worst + best) / 2) * sum(each[2] ** 2 for each in found.values()),
-        sampling.degrees_of_freedom,
-    )
+    one, other = (pair[name].point_near(np.exp(costs[name].mean.value)) for name in pair)
+    score_variance = sampling.paired_share(one, other) * sampling.variance((worst + best) / 2)
+    test_variance = score_variance * (costs[family].sensitivity ** 2 + costs[reference].sensitivity ** 2)
+    log_ratio = (costs[family].mean - costs[reference].mean).widened(test_variance, sampling.degrees_of_freedom)
     with np.errstate(over="ignore"):
-        low, high = np.exp(gap.interval())
+        low, high = np.exp(log_ratio.interval())
+    if np.isnan(low):
+        status = NO_INTERVAL
+    elif log_ratio.interval(WINNER_LEVEL)[0] <= 0:
+        status = TOO_CLOSE
+    else:
+        status = "measured"
+    ratios = np.exp(costs[family].log_costs - costs[reference].log_costs)
     return Multiplier(
         family,
         reference,
-        status=NO_INTERVAL if np.isnan(low) else TOO_CLOSE if gap.interval(WINNER_LEVEL)[0] <= 0 else "measured",
-        value=float(np.exp(gap.value)),
+        status,
+        value=float(np.exp(log_ratio.value)),
         low=known(low),
         high=known(high),
-        smallest=float(np.exp(more - fewer).min()),
-        largest=float(np.exp(more - fewer).max()),
+        smallest=float(ratios.min()),
+        largest=float(ratios.max()),
         score_range=(float(worst), float(best)),
     )
 
@@ -99,14 +117,30 @@ class Crossover:
     high: float | None = None
 
 
-def _zero(log_x: np.ndarray, y: np.ndarray, place: int) -> float:
-    """Return the x at which y passes zero between a place and the next."""
-    share = y[place] / (y[place] - y[place + 1]) if y[place] != y[place + 1] else 0
-    return float(np.exp(log_x[place] + share * (log_x[place + 1] - log_x[place])))
+def _zero(log_x: np.ndarray, y: np.ndarray, index: int) -> float:
+    """Return the x at which y passes zero between an index and the next."""
+    share = y[index] / (y[index] - y[index + 1]) if y[index] != y[index + 1] else 0
+    return float(np.exp(log_x[index] + share * (log_x[index + 1] - log_x[index])))
 
 
 def _signs(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    return (low > 1e-12).astype(int) - (high < -1e-12)
+    """Return 1 where an interval lies above zero, -1 where it lies below, and 0 where it holds zero."""
+    return np.select([low > _ROUNDING, high < -_ROUNDING], [1, -1], 0)
+
+
+def _lead_along(one: Curve, other: Curve, x: np.ndarray, sampling: SamplingError) -> Estimate:
+    """Return how far one curve is ahead of another at some rising x."""
+    ours = one.at(x)
+    theirs = other.at(x)
+    gap = ours - theirs if one.frontier.metric.sign > 0 else theirs - ours
+    middle = np.sqrt(x[0] * x[-1])
+    share = sampling.paired_share(one.point_near(middle), other.point_near(middle))
+    test_variance = share * (sampling.variance(ours.value) + sampling.variance(theirs.value))
+    return gap.widened(test_variance, sampling.degrees_of_freedom)
+
+
+def _budgets_between(frontier: Frontier, start: float, stop: float) -> int:
+    return len(set(frontier.budget_index[(frontier.x >= start) & (frontier.x <= stop)]))
 
 
 def crossovers(curves: dict[str, Curve], first: str, second: str, sampling: SamplingError) -> list[Crossover]:
@@ -114,53 +148,61 @@ def crossovers(curves: dict[str, Curve], first: str, second: str, sampling: Samp
 
     A lead is looked for at every budget, so one counts as clear only at a level that allows for their number.
     """
-    one, other, names = curves[first], curves[second], (first, second)
-    axis, sign = one.frontier.axis, one.frontier.metric.sign
-    start, stop = max(one.frontier.lowest, other.frontier.lowest), min(one.frontier.highest, other.frontier.highest)
+    one = curves[first]
+    other = curves[second]
+    names = (first, second)
+    axis = one.frontier.axis
+    start = max(one.frontier.lowest, other.frontier.lowest)
+    stop = min(one.frontier.highest, other.frontier.highest)
     if start >= stop:
         return [Crossover(names, axis, NO_CROSSING)]
     corners = np.exp(np.concatenate([one.log_x, other.log_x]))
     x = np.union1d(np.geomspace(start, stop, 200), corners[(corners > start) & (corners < stop)])
-    log_x, ours, theirs = np.log(x), one.at(x), other.at(x)
-    share = sampling.paired_share(*(curve.point_near(np.sqrt(start * stop)) for curve in (one, other)))
-    gap = (ours - theirs if sign > 0 else theirs - ours).widened(
-        share * (sampling.variance(ours.value) + sampling.variance(theirs.value)), sampling.degrees_of_freedom
-    )
+    log_x = np.log(x)
+    gap = _lead_along(one, other, x, sampling)
+
+    # `lead` says who is ahead at the intervals' usual level, and `clear` at the stricter one.
     has_interval = bool(np.isfinite(gap.variance).all())
-    looks = max(2, *(len(set(f.budget_index[(f.x >= start) & (f.x <= stop)])) for f in (one.frontier, other.frontier)))
     low, high = gap.interval() if has_interval else (gap.value, gap.value)
     lead = _signs(low, high)
-    clear = _signs(*gap.interval(1 - (1 - WINNER_LEVEL) / looks)) if has_interval else lead
+    clear = lead
+    if has_interval:
+        looks = max(2, _budgets_between(one.frontier, start, stop), _budgets_between(other.frontier, start, stop))
+        clear = _signs(*gap.interval(1 - (1 - WINNER_LEVEL) / looks))
 
-    found = []
+    def interval_around(changes: np.ndarray) -> tuple[float, float]:
+        """Return where the last lead before some changes of sign ends, and where the first one after them begins."""
+        before = np.flatnonzero(lead[: changes[0] + 1])
+        after = changes[-1] + 1 + np.flatnonzero(lead[changes[-1] + 1 :])
+        nearer_end = {1: low, -1: high}
+        begins = _zero(log_x, nearer_end[lead[before[-1]]], before[-1]) if len(before) else start
+        ends = _zero(log_x, nearer_end[lead[after[0]]], after[0] - 1) if len(after) else stop
+        return begins, ends
+
+    crossings = []
     # Each stretch runs from one clear lead to the next, or to an end of the range.
     for left, right in pairwise(np.union1d(np.flatnonzero(clear), [0, len(x) - 1])):
-        signed = left + np.flatnonzero(np.abs(gap.value[left : right + 1]) > 1e-12)
-        changes = signed[:-1][np.diff(np.sign(gap.value[signed])) != 0]
+        nonzero = left + np.flatnonzero(np.abs(gap.value[left : right + 1]) > _ROUNDING)
+        changes = nonzero[:-1][np.diff(np.sign(gap.value[nonzero])) != 0]
         if not len(changes):
             continue
-        before, after = (
-            np.flatnonzero(lead[: changes[0] + 1]),
-            changes[-1] + 1 + np.flatnonzero(lead[changes[-1] + 1 :]),
+        crossing = Crossover(
+            names,
+            axis,
+            status=NO_INTERVAL,
+            measured_range=(start, stop),
+            before=second if gap.value[nonzero[0]] < 0 else first,
+            after=second if gap.value[nonzero[-1]] < 0 else first,
+            value=_zero(log_x, gap.value, changes[len(changes) // 2]),
         )
-        begins = _zero(log_x, low if lead[before[-1]] > 0 else high, before[-1]) if len(before) else start
-        ends = _zero(log_x, low if lead[after[0]] > 0 else high, after[0] - 1) if len(after) else stop
-        found.append(
-            Crossover(
-                names,
-                axis,
-                status=NO_INTERVAL if not has_interval else "crossing" if clear[left] * clear[right] < 0 else TOO_CLOSE,
-                measured_range=(start, stop),
-                before=names[int(gap.value[signed[0]] < 0)],
-                after=names[int(gap.value[signed[-1]] < 0)],
-                value=_zero(log_x, gap.value, changes[len(changes) // 2]),
-                low=begins if has_interval else None,
-                high=ends if has_interval else None,
-            )
-        )
-    if found:
-        return found
+        if has_interval:
+            begins, ends = interval_around(changes)
+            status = "crossing" if clear[left] * clear[right] < 0 else TOO_CLOSE
+            crossing = replace(crossing, status=status, low=begins, high=ends)
+        crossings.append(crossing)
+    if crossings:
+        return crossings
     if not clear.any():
         return [Crossover(names, axis, TOO_CLOSE, (start, stop))]
-    leader = names[int(clear.sum() < 0)]
+    leader = second if clear.sum() < 0 else first
     return [Crossover(names, axis, NO_CROSSING, (start, stop), leader, leader)]

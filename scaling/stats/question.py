@@ -19,9 +19,11 @@ from scaling.tables.table import Table
 NO_COST = "none"
 # Where the column `family` goes when another takes its place.
 OWN_FAMILY = "model family"
-_MOST_OVERRUN = 1.25
+# The runs get a note if one family used this many times the share of its time that another did.
+_UNEQUAL_TIME_USED = 1.25
 _COST_NAMES = {simplified(name): unit for unit, column in ALL_COSTS.items() for name in (unit, column)}
 _COST_NAMES |= {NO_COST: NO_COST, "parameters": "params", "inference": "inference_flops"}
+# Runs that agree in these are of one network on one machine, and so have one true latency.
 _ONE_NETWORK = ["family", "params", "inference_flops", "hardware"]
 
 
@@ -48,21 +50,25 @@ def default_cost(table: Table) -> str | None:
     """Return seconds where the runs were given times, and else the first cost that every family has."""
     if has_time_budgets(table):
         return "seconds"
-    has = {unit: table.numbers(column) > 0 for unit, column in COSTS.items() if column in table}
     families = table.rows["family"].to_numpy(str) if "family" in table else np.zeros(len(table.rows))
-    reach = {unit: len(set(families[known.to_numpy()])) for unit, known in has.items() if known.any()}
-    return max(reach, key=reach.__getitem__, default=None)
+    families_with = {}
+    for unit, column in COSTS.items():
+        if column in table:
+            has_cost = (table.numbers(column) > 0).to_numpy()
+            if has_cost.any():
+                families_with[unit] = len(set(families[has_cost]))
+    return max(families_with, key=lambda unit: families_with[unit], default=None)
 
 
 def at_their_time_budgets(table: Table) -> Table:
     """Put each run that was given a time at that time. Its own clock varies with what else the machine did."""
-    given = _time_budgets(table)
-    if given.isna().all():
+    budgets = _time_budgets(table)
+    if budgets.isna().all():
         return table
-    taken = table.numbers("train_seconds") if "train_seconds" in table else given
-    table = table.with_rows(table.rows.assign(train_seconds=given.fillna(taken)))
-    shares = (taken / given).groupby(table.rows.get("family", given.isna())).mean().dropna()
-    if len(shares) and shares.max() > _MOST_OVERRUN * shares.min():
+    measured = table.numbers("train_seconds") if "train_seconds" in table else budgets
+    table = table.with_rows(table.rows.assign(train_seconds=budgets.fillna(measured)))
+    shares = (measured / budgets).groupby(table.rows.get("family", budgets.isna())).mean().dropna()
+    if len(shares) and shares.max() > _UNEQUAL_TIME_USED * shares.min():
         used = listed((f"{family} {share:.0%}" for family, share in shares.items()), "and")
         table = table.noting(f"The runs count at the time that they were given, of which they took: {used}.")
     return table
@@ -85,8 +91,10 @@ def cost_named(cost: str) -> str:
 
 def with_cost(table: Table, unit: str) -> tuple[Table, str]:
     """Return a table in which a cost can be compared, and that cost's column."""
-    adjust = {"seconds": at_their_time_budgets, "latency": at_their_usual_latency}.get(unit)
-    table = adjust(table) if adjust else table
+    if unit == "seconds":
+        table = at_their_time_budgets(table)
+    elif unit == "latency":
+        table = at_their_usual_latency(table)
     if unit == "latency" and "latency_seconds" not in table and table.studies:
         raise InputError("no run has its latency on record, as older ones do not. Pass --cost inference_flops.")
     column = table.column(ALL_COSTS[unit])
@@ -110,20 +118,27 @@ def _amount(budget: str, cost: str | None) -> tuple[float, str]:
 
 def budget_and_cost(table: Table, budget: str | float | None, cost: str | None) -> tuple[float | None, str]:
     """Return the budget's amount, if one is given, and the cost that it is in."""
-    amount, unit = None, (cost := cost and cost_named(cost))
+    if cost:
+        cost = cost_named(cost)
+    amount = None
+    unit = cost
     if budget is not None:
         try:
-            amount, unit = float(parse_count(budget)), cost or ("flops" if "train_flops" in table else None)
+            amount = float(parse_count(budget))
         except InputError:
             amount, unit = _amount(str(budget), cost)
         else:
+            # A bare number is in FLOPs, unless the cost says otherwise.
+            if not cost:
+                unit = "flops" if "train_flops" in table else None
             if cost == "latency" and isinstance(budget, str):
                 raise InputError(f"the budget {budget} could be seconds or milliseconds. Write it like '{budget} ms'.")
         if unit not in (None, NO_COST, *ALL_COSTS):
             raise InputError(f"{unit} cost each model a different amount. Give the budget in flops, seconds or images.")
         if cost == NO_COST or cost not in (None, unit):
             raise InputError(f"the budget is {shown(budget)}, but --cost is {cost}. Drop one of them.")
-    if not (unit := unit or default_cost(table)):
+    unit = unit or default_cost(table)
+    if not unit:
         in_use = [f"--cost {name}" for name, column in INFERENCE_COSTS.items() if column in table]
         way_out = f" To compare models by their cost in use, pass {listed(in_use)}." if in_use else ""
         raise InputError(
@@ -136,43 +151,49 @@ def budget_and_cost(table: Table, budget: str | float | None, cost: str | None) 
 def compared_by(table: Table, by: str | None) -> tuple[Table, str]:
     """Return a table whose `family` column holds what is to be compared, and that column's own name."""
     if by is None and "family" not in table and "model" not in table:
-        texts = [column for column, role in named_roles(table).items() if role in ("setting", None)]
-        way_out = f"Pass --by with what to compare: {listed(texts[:12])}." if texts else "Pass --by COLUMN."
+        settings = [column for column, role in named_roles(table).items() if role in ("setting", None)]
+        way_out = f"Pass --by with what to compare: {listed(settings[:12])}." if settings else "Pass --by COLUMN."
         raise InputError(f"the table has no column 'family' or 'model'. {way_out}")
     table = with_argument(table, by or "")
-    by = table.column(by) if by else "family" if "family" in table else "model"
+    default = "family" if "family" in table else "model"
+    by = table.column(by) if by else default
     if by == "family":
         return table, by
     if by in COSTS.values() or (named_roles(table)[by] == "metric" and not by.startswith(ARGUMENT_KEYS)):
         raise InputError(f"--by {by}: that is a result of the runs, not a choice. Name a setting, such as optimizer.")
     # The column and its copies are now the family, and no longer differences within one.
-    copies = [source for ours, source in table.sources.items() if ours == by] + [
-        ours for ours, source in table.sources.items() if source == by
-    ]
-    dropped = [column for column in (by, *copies, *["data_fingerprint"] * (by == "data")) if column != "model"]
+    dropped = {by}
+    for ours, source in table.sources.items():
+        if by in (ours, source):
+            dropped |= {ours, source}
+    if by == "data":
+        dropped.add("data_fingerprint")
+    dropped.discard("model")
 
     def relabelled(rows: pd.DataFrame) -> pd.DataFrame:
         if by not in rows:
             return pd.DataFrame()
-        names = (
-            rows[by]
-            .astype(object)
-            .map(lambda cell: f"{cell:.10g}" if isinstance(cell, float) else str(cell), na_action="ignore")
-        )
-        return rows.rename(columns={"family": OWN_FAMILY}).drop(columns=dropped, errors="ignore").assign(family=names)
+        names = rows[by].astype(object).map(_family_label, na_action="ignore")
+        rows = rows.rename(columns={"family": OWN_FAMILY}).drop(columns=list(dropped), errors="ignore")
+        return rows.assign(family=names)
 
     return replace(table, rows=relabelled(table.rows), unfinished=relabelled(table.unfinished)), by
 
 
+def _family_label(cell: object) -> str:
+    return f"{cell:.10g}" if isinstance(cell, float) else str(cell)
+
+
 def entrants(table: Table) -> dict[str, str]:
     """Return every family that was run under the table's conditions, each with why it might have no score."""
-    lost, found = table.unfinished, {}
-    if "family" in lost:
-        for column in (column for column in CONDITIONS if column in lost and column in table):
-            lost = lost[lost[column].isin(table.rows[column]) | lost[column].isna()]
-        found = {
-            str(name): f"its runs are {listed(sorted(set(states)))}" for name, states in lost.groupby("family")["state"]
-        }
-    return found | {
-        str(name): "none of its runs has both a score and a cost" for name in table.rows["family"].dropna().unique()
-    }
+    causes = {}
+    unfinished = table.unfinished
+    if "family" in unfinished:
+        for column in CONDITIONS:
+            if column in unfinished and column in table:
+                unfinished = unfinished[unfinished[column].isin(table.rows[column]) | unfinished[column].isna()]
+        for family, states in unfinished.groupby("family")["state"]:
+            causes[str(family)] = f"its runs are {listed(sorted(set(states)))}"
+    for family in table.rows["family"].dropna().unique():
+        causes[str(family)] = "none of its runs has both a score and a cost"
+    return causes

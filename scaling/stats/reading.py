@@ -6,24 +6,35 @@ from scaling.stats.candidates import Candidates
 from scaling.tables.columns import AMOUNTS, varying
 from scaling.tables.table import Table
 
-_MOST_NAMES = 6
+# For each role, so that a wide table's reading still fits a line or two.
+_MAX_NAMES = 6
 
 
 def how_it_was_read(table: Table, candidates: Candidates, axes: Sequence[str], by: str = "family") -> str:
     """Name the columns that were taken for each role, as the table itself spells them."""
-    metric, grouping = candidates.metric, candidates.grouping
-    spelling = {ours: theirs for theirs, ours in table.renamed.items()} | ({} if by == "family" else {"family": by})
+    metric = candidates.metric
+    grouping = candidates.grouping
+    spelling = {ours: theirs for theirs, ours in table.renamed.items()}
+    if by != "family":
+        spelling["family"] = by
 
     def named(columns: Sequence[str]) -> str:
-        own = [spelling.get(source, source) for source in (table.sources.get(column, column) for column in columns)]
-        return ", ".join(own[:_MOST_NAMES]) + f" and {len(own) - _MOST_NAMES} more" * (len(own) > _MOST_NAMES)
+        sources = [table.sources.get(column, column) for column in columns]
+        names = ", ".join(spelling.get(source, source) for source in sources[:_MAX_NAMES])
+        if len(sources) > _MAX_NAMES:
+            names += f" and {len(sources) - _MAX_NAMES} more"
+        return names
 
     seeds = [column for column in grouping.seeds if column != "trunk_id"] or grouping.seeds
     repeated = candidates.points["seeds"].max() > 1
-    amounts = [c for c in varying(table.rows, AMOUNTS) if c not in axes and table.sources.get(c) not in axes]
+    amounts = [
+        column
+        for column in varying(table.rows, AMOUNTS)
+        if column not in axes and table.sources.get(column) not in axes
+    ]
     parts = {
         "score": f"{named([metric.name])} ({'higher' if metric.sign > 0 else 'lower'} is better)",
-        "chosen on": named([metric.chosen_on]) * (metric.chosen_on != metric.name),
+        "chosen on": "" if metric.chosen_on == metric.name else named([metric.chosen_on]),
         "against": named(axes),
         "on the largest": "" if table.studies else named(amounts),
         "settings": named(grouping.settings),

@@ -14,16 +14,33 @@ from scaling.tables.metric import Metric, split_of
 from scaling.tables.study_input import groups_of_test, right_answers
 from scaling.tables.table import Table
 
-# A calibration error is no share of images.
-_COUNTS = {"test/balanced_accuracy": "test/balanced_images", "test/calibration_error": None}
 # Enough runs to tell how far the answers within a group go together.
 _SAMPLED_RUNS = 32
 
 
 def _shared_variance(residuals: np.ndarray) -> float:
     """Return the variance that [seeds, groups] residuals share. What they do not is in the seeds' own noise."""
-    seeds, each = len(residuals), (residuals**2).sum()
-    return float(each if seeds == 1 else ((residuals.sum(axis=0) ** 2).sum() - each) / (seeds * (seeds - 1)))
+    seeds = len(residuals)
+    squares = (residuals**2).sum()
+    if seeds == 1:
+        return float(squares)
+    return float(((residuals.sum(axis=0) ** 2).sum() - squares) / (seeds * (seeds - 1)))
+
+
+def _images_behind(table: Table, metric: Metric) -> int | None:
+    """Return the number of test images that a score is a share of, if it is one and the table says."""
+    if not metric.in_points or split_of(metric.name) == "val":
+        return None
+    if metric.name.startswith(SCORE_PREFIXES) or metric.name == "test/calibration_error":
+        return None
+    if metric.name.startswith(CLASS_ACCURACY):
+        column = CLASS_IMAGES + metric.name.removeprefix(CLASS_ACCURACY)
+    elif metric.name == "test/balanced_accuracy":
+        column = "test/balanced_images"
+    else:
+        column = "test/images"
+    fewest = table.numbers(column).min() if column in table else np.nan
+    return int(fewest) if fewest > 0 else None
 
 
 class SamplingError:
@@ -33,38 +50,38 @@ class SamplingError:
     """
 
     def __init__(self, table: Table, metric: Metric) -> None:
-        is_share = metric.in_points and split_of(metric.name) != "val" and not metric.name.startswith(SCORE_PREFIXES)
-        count = _COUNTS.get(metric.name, "test/images")
-        if metric.name.startswith(CLASS_ACCURACY):
-            count = CLASS_IMAGES + metric.name.removeprefix(CLASS_ACCURACY)
-        fewest = table.numbers(count).min() if is_share and count and count in table else np.nan
-        self.images = int(fewest) if fewest > 0 else None
+        self.images = _images_behind(table, metric)
         self.split_images = table.numbers("test/images").min() if "test/images" in table else np.nan
         self.is_of_one_class = metric.name.startswith(CLASS_ACCURACY)
         self.in_points = metric.in_points
         self._recorded_variance = None
-        if f"{metric.name}_se" in table and "test/images" in table and table.numbers(f"{metric.name}_se").max() >= 0:
-            self.images = int(table.numbers("test/images").min())
-            self._recorded_variance = float((table.numbers(f"{metric.name}_se") ** 2).median())
+        error_column = f"{metric.name}_se"
+        if error_column in table and "test/images" in table and table.numbers(error_column).max() >= 0:
+            self.images = int(self.split_images)
+            self._recorded_variance = float((table.numbers(error_column) ** 2).median())
         self._read = lru_cache(256)(self._read_answers)
-        self._table, self._has_answers = table, metric.name == "test/accuracy" and "data_fingerprint" in table
+        self._table = table
+        self._has_answers = metric.name == "test/accuracy" and "data_fingerprint" in table
         self._clusters = self._find_clusters() if self.images and GROUPS in table else None
         self.groups = int(self._clusters.of_image.max()) + 1 if self._clusters else None
         self.degrees_of_freedom = self._clusters.degrees_of_freedom if self._clusters else KNOWN
 
     def _run_ids(self) -> list[str]:
         """Return some runs, spread over the table, of those that have groups."""
-        run_ids = self._table.rows.get("run_id", pd.Series(dtype=str))
-        grouped = sorted(map(str, run_ids[self._table.numbers(GROUPS) > 0])) if len(run_ids) else []
-        return grouped[:_SAMPLED_RUNS]
+        if "run_id" not in self._table:
+            return []
+        run_ids = self._table.rows["run_id"][self._table.numbers(GROUPS) > 0]
+        return sorted(map(str, run_ids))[:_SAMPLED_RUNS]
 
     def _find_clusters(self) -> Clusters | None:
         groups = self._table.numbers(GROUPS).min()
         if not (groups >= 1 and self.images):
             return None
-        for run_id in self._run_ids() if self._has_answers else ():
-            if (recorded := groups_of_test(self._table, run_id)) and len(recorded) == self.images:
-                return Clusters(np.array(recorded))
+        if self._has_answers:
+            for run_id in self._run_ids():
+                recorded = groups_of_test(self._table, run_id)
+                if recorded and len(recorded) == self.images:
+                    return Clusters(np.array(recorded))
         # Without a record, or for the images of one class, they are taken to be in groups of the mean size.
         self._has_answers = False
         total = self._table.numbers("test/images").min() if "test/images" in self._table else self.images
@@ -96,16 +113,17 @@ class SamplingError:
         return self._read(point["run_ids"])
 
     def _read_answers(self, run_ids: str) -> np.ndarray | None:
-        found = [right_answers(self._table, run_id) for run_id in run_ids.split("; ")]
-        whole = [answers for answers in found if answers is not None and len(answers) == self.images]
-        return np.array(whole, float) if whole else None
+        recorded = [right_answers(self._table, run_id) for run_id in run_ids.split("; ")]
+        complete = [answers for answers in recorded if answers is not None and len(answers) == self.images]
+        return np.array(complete, float) if complete else None
 
     def paired_share(self, one: pd.Series, other: pd.Series) -> float:
         """Return the share of two candidates' summed variances that is left in their difference.
 
         Models get largely the same images wrong, so it is small. Without their answers on record it is taken as 1.
         """
-        first, second = self._answers(one), self._answers(other)
+        first = self._answers(one)
+        second = self._answers(other)
         if first is None or second is None:
             return 1.0
         paired = paired_variance(first, second, self._clusters)
@@ -116,11 +134,14 @@ def paired_variance(first: np.ndarray, second: np.ndarray, clusters: Clusters | 
     """Return the test set's variance of the difference of two candidates, from their [seeds, images] answers."""
     images = first.shape[1]
     if clusters:
-        ours, theirs = clusters.residuals(first), clusters.residuals(second)
+        ours = clusters.residuals(first)
+        theirs = clusters.residuals(second)
     else:
-        ours, theirs = ((answers - answers.mean(axis=1, keepdims=True)) / images for answers in (first, second))
+        ours = (first - first.mean(axis=1, keepdims=True)) / images
+        theirs = (second - second.mean(axis=1, keepdims=True)) / images
     between = ours.mean(axis=0) @ theirs.mean(axis=0)
     observed = max(0, _shared_variance(ours) + _shared_variance(theirs) - 2 * between)
-    count = clusters.effective_count if clusters else images
     # As Agresti and Min do, add half a disagreement each way. Their pull of the rest towards 0 is for single images.
-    return (observed * (1 if clusters else (count / (count + 2)) ** 2)) + 1 / (count + 2) ** 2
+    if clusters:
+        return observed + 1 / (clusters.effective_count + 2) ** 2
+    return observed * (images / (images + 2)) ** 2 + 1 / (images + 2) ** 2

@@ -1,13 +1,12 @@
-"""Comparisons and fits in plain words."""
+"""Comparisons in plain words."""
 
-import math
 from collections.abc import Callable, Iterable
 from functools import partial
 
 from scaling.errors import listed
 from scaling.families import family_name
 from scaling.printing import one_line
-from scaling.stats.comparison import Comparison, Standing
+from scaling.stats.comparison_results import ComparisonResult, Margin, Standing
 from scaling.stats.decision import (
     INCOMPLETE,
     NO_INTERVAL,
@@ -18,57 +17,77 @@ from scaling.stats.decision import (
     WINNER_LEVEL,
     WITHIN_TOLERANCE,
 )
-from scaling.stats.fit_results import Fit
-from scaling.stats.growth_words import growth_sections
-from scaling.stats.isoflop import PEAK
+from scaling.stats.growth_words import COST_WORDS, growth_sections
 from scaling.stats.pairs import NO_CROSSING, Crossover, Multiplier
-from scaling.study.units import format_count
 from scaling.tables.columns import ALL_COSTS, INFERENCE_COSTS, UNITS, with_unit, written
 
-_NEEDS = {"flops": "compute", "seconds": "time", "images": "images seen", "params": "parameters"}
-_NEEDS |= {"inference_flops": "FLOPs in use", "latency": "latency"}
-_BRIEF_WARNINGS, _ABOUT_THE_SAME = 3, 2.5
+_WHAT_IS_NEEDED = COST_WORDS | {
+    "images": "images seen",
+    "params": "parameters",
+    "inference_flops": "FLOPs in use",
+    "latency": "latency",
+}
+_ORIGIN_WORDS = {"published": "published numbers", "synthetic": "synthetic data"}
+# Without --details, more warnings than this would bury the ranking.
+_BRIEF_WARNINGS = 3
+# Two families "need about the same" only if their multiplier's interval ends below this. A wider one shows nothing.
+_ABOUT_THE_SAME = 2.5
 
 
-def _interval(low: float | None, high: float | None, write: Callable[[float], str]) -> str:
-    return "" if low is None or high is None else f" ({write(low)} to {write(high)})"
+def bracketed(low: float | None, high: float | None, write: Callable[[float], str]) -> str:
+    """Return " (low to high)", or nothing where an end is unknown."""
+    if low is None or high is None:
+        return ""
+    return f" ({write(low)} to {write(high)})"
 
 
-def score_format(comparison: Comparison) -> Callable[[float], str]:
+def score_format(comparison: ComparisonResult) -> Callable[[float], str]:
     return "{:.1%}".format if comparison.in_points else "{:.4g}".format
 
 
-def _gap_format(comparison: Comparison) -> Callable[[float], str]:
+def _gap_number(gap: float, comparison: ComparisonResult) -> str:
+    if not comparison.in_points:
+        return f"{gap:.3g}"
     # A gap of 0.04 points is not "0.0".
-    return (lambda gap: f"{100 * gap:.{1 + (0 < abs(gap) < 5e-4)}f}") if comparison.in_points else "{:.3g}".format
+    decimals = 2 if 0 < abs(gap) < 5e-4 else 1
+    return f"{100 * gap:.{decimals}f}"
 
 
-def _gap(gap: float, comparison: Comparison) -> str:
-    return _gap_format(comparison)(gap) + " points" * comparison.in_points
+def _gap(gap: float, comparison: ComparisonResult) -> str:
+    number = _gap_number(gap, comparison)
+    return f"{number} points" if comparison.in_points else number
 
 
-def _name(family: object, comparison: Comparison) -> str:
+def _name(family: object, comparison: ComparisonResult) -> str:
     return family_name(str(family)) if comparison.by in ("family", "model") else f"{comparison.by}={family}"
 
 
-def _names(families: Iterable[str], comparison: Comparison) -> str:
+def _names(families: Iterable[str], comparison: ComparisonResult) -> str:
     return listed((_name(family, comparison) for family in families), "and")
 
 
-def verdict(comparison: Comparison, with_model: bool = True) -> str:
+def _ahead_of(rival: str, margin: Margin, comparison: ComparisonResult) -> str:
+    interval = bracketed(margin.low, margin.high, partial(_gap_number, comparison=comparison))
+    return f"{_gap(margin.value, comparison)}{interval} ahead of {_name(rival, comparison)}"
+
+
+def verdict(comparison: ComparisonResult, with_model: bool = True) -> str:
     """Say in one sentence who wins, and by how much."""
-    leader, margin = comparison.ranking[0], comparison.margin
     if comparison.verdict == NOTHING_LEARNT:
         return "There is no leader: no model is clearly better than one that ignores the images."
-    name = "Extrapolated: " * comparison.extrapolated + _name(leader.family, comparison)
-    missing = f"{_names(comparison.unscored, comparison)} {'has' if len(comparison.unscored) == 1 else 'have'} no score"
-    if margin is None:
-        return f"{name} has nothing to be compared with{f': {missing}' if comparison.unscored else ''}."
-    model = f" with {leader.model}" * (with_model and leader.model.lower().partition("/")[0] != leader.family.lower())
-    lead = (
-        f"{model}, {_gap(margin.value, comparison)}{_interval(margin.low, margin.high, _gap_format(comparison))} "
-        f"ahead of {_name(comparison.ranking[1].family, comparison)}"
-    )
+    leader = comparison.ranking[0]
+    name = _name(leader.family, comparison)
+    if comparison.extrapolated:
+        name = f"Extrapolated: {name}"
+    verb = "has" if len(comparison.unscored) == 1 else "have"
+    missing = f"{_names(comparison.unscored, comparison)} {verb} no score"
+    if comparison.margin is None:
+        reason = f": {missing}" if comparison.unscored else ""
+        return f"{name} has nothing to be compared with{reason}."
+
+    lead = f", {_ahead_of(comparison.ranking[1].family, comparison.margin, comparison)}"
+    if with_model and leader.model.lower().partition("/")[0] != leader.family.lower():
+        lead = f" with {leader.model}{lead}"
     return {
         WINNER: f"{name} wins{lead}.",
         WITHIN_TOLERANCE: f"{name} is within tolerance of the best{lead}.",
@@ -79,184 +98,162 @@ def verdict(comparison: Comparison, with_model: bool = True) -> str:
     }[comparison.verdict]
 
 
-def decision_lines(comparison: Comparison) -> list[str]:
+def decision_lines(comparison: ComparisonResult) -> list[str]:
+    """Where nobody wins, say who is ruled out and what taking the leader may lose."""
     if comparison.verdict == WINNER:
         return []
-    parts = [f"Ruled out: {_names(comparison.ruled_out, comparison)}."] * bool(comparison.ruled_out)
+    sentences = []
+    if comparison.ruled_out:
+        sentences.append(f"Ruled out: {_names(comparison.ruled_out, comparison)}.")
     if comparison.max_regret is not None:
         leader = _name(comparison.ranking[0].family, comparison)
-        allowed = (
-            "" if comparison.tolerance is None else f", against a tolerance of {_gap(comparison.tolerance, comparison)}"
-        )
-        parts.append(f"Taking {leader} loses at most {_gap(comparison.max_regret, comparison)}{allowed}.")
-    return [" ".join(parts)] if parts else []
+        loss = _gap(comparison.max_regret, comparison)
+        if comparison.tolerance is not None:
+            loss += f", against a tolerance of {_gap(comparison.tolerance, comparison)}"
+        sentences.append(f"Taking {leader} loses at most {loss}.")
+    return [" ".join(sentences)] if sentences else []
 
 
-def _pairing(comparison: Comparison) -> list[str]:
-    if comparison.margin and comparison.margin.paired_seeds:
-        return [f"The lead is taken seed by seed, over {comparison.margin.paired_seeds} pairs of runs."]
-    return []
-
-
-def lead_among(comparison: Comparison, family: str, over: str) -> str:
+def lead_among(comparison: ComparisonResult, family: str, over: str) -> str:
     """Say how far one family is ahead of another, whoever else is ranked."""
-    margin = comparison.margins[family][over]
-    interval = _interval(margin.low, margin.high, _gap_format(comparison))
-    return (
-        f"{_name(family, comparison)} is {_gap(margin.value, comparison)}{interval} ahead of {_name(over, comparison)}"
-    )
+    return f"{_name(family, comparison)} is {_ahead_of(over, comparison.margins[family][over], comparison)}"
 
 
-def _standing(standing: Standing, comparison: Comparison) -> str:
+def _standing(standing: Standing, comparison: ComparisonResult) -> str:
     write = score_format(comparison)
-    parts = [standing.model] * (standing.model.lower() != standing.family.lower())
-    parts += [with_unit(standing.model_cost, ALL_COSTS[comparison.cost])] if comparison.cost in INFERENCE_COSTS else []
-    parts += [f"lr {standing.lr:.3g}"] if standing.lr else []
-    parts += [f"{standing.seeds} seeds"] * (standing.seeds > 1)
-    parts += [f"{standing.diverged_seeds} more diverged"] * bool(standing.diverged_seeds)
+    parts = []
+    if standing.model.lower() != standing.family.lower():
+        parts.append(standing.model)
+    if comparison.cost in INFERENCE_COSTS:
+        parts.append(with_unit(standing.model_cost, ALL_COSTS[comparison.cost]))
+    if standing.lr:
+        parts.append(f"lr {standing.lr:.3g}")
+    if standing.seeds > 1:
+        parts.append(f"{standing.seeds} seeds")
+    if standing.diverged_seeds:
+        parts.append(f"{standing.diverged_seeds} more diverged")
+
     if standing.basis != "measured":
         cost = with_unit(standing.model_cost, ALL_COSTS[comparison.cost])
-        best = ", ".join([f"{write(standing.model_value)} at {cost}", *parts])
-        parts = [f"{standing.basis}; the best within the budget has {best}"]
+        parts.insert(0, f"{standing.basis}; the best within the budget has {write(standing.model_value)} at {cost}")
     elif write(standing.model_value) != write(standing.value):
         parts.append(f"{write(standing.model_value)} before allowing for luck")
-    score = write(standing.value) + _interval(standing.low, standing.high, write)
+    score = write(standing.value) + bracketed(standing.low, standing.high, write)
     return ", ".join([f"{_name(standing.family, comparison)}: {score}", *parts])
 
 
-def _multiplier(found: Multiplier, comparison: Comparison) -> str:
-    family, reference = _name(found.family, comparison), _name(found.reference, comparison)
-    if found.score_range is None:
-        return f"{family} against {reference}: {found.status}."
-    need, (worst, best) = _NEEDS[comparison.cost], map(score_format(comparison), found.score_range)
-    ends = "" if found.low is None or found.high is None else f"{found.low:.1f} to {found.high:.1f}"
-    if found.status == TOO_CLOSE:
-        close = found.high is not None and found.high <= _ABOUT_THE_SAME
-        finding = f"need about the same {need}" if close else f"cannot be told apart in the {need} they need"
-        return f"{family} and {reference} {finding} ({found.value:.1f}x; {ends or 'no upper bound'})."
+def _multiplier(multiplier: Multiplier, comparison: ComparisonResult) -> str:
+    family = _name(multiplier.family, comparison)
+    reference = _name(multiplier.reference, comparison)
+    if multiplier.score_range is None:
+        return f"{family} against {reference}: {multiplier.status}."
+    cost = _WHAT_IS_NEEDED[comparison.cost]
+    if multiplier.status == TOO_CLOSE:
+        if multiplier.high is not None and multiplier.high <= _ABOUT_THE_SAME:
+            finding = f"need about the same {cost}"
+        else:
+            finding = f"cannot be told apart in the {cost} they need"
+        if multiplier.low is None or multiplier.high is None:
+            ends = "no upper bound"
+        else:
+            ends = f"{multiplier.low:.1f} to {multiplier.high:.1f}"
+        return f"{family} and {reference} {finding} ({multiplier.value:.1f}x; {ends})."
+    interval = bracketed(multiplier.low, multiplier.high, "{:.1f}".format)
+    worst, best = map(score_format(comparison), multiplier.score_range)
     return (
-        f"{family} needs {found.value:.1f}x{f' ({ends})' * bool(ends)} the {need} of {reference}. "
-        f"From {worst} to {best}, the ratio lies between {found.smallest:.1f}x and {found.largest:.1f}x."
+        f"{family} needs {multiplier.value:.1f}x{interval} the {cost} of {reference}. "
+        f"From {worst} to {best}, the ratio lies between {multiplier.smallest:.1f}x and {multiplier.largest:.1f}x."
     )
 
 
-def _crossover(found: Crossover, comparison: Comparison) -> str:
-    pair, after = _names(found.families, comparison), _name(found.after, comparison)
-    if found.measured_range is None:
-        axis = "latency" if found.axis == "latency_seconds" else UNITS[found.axis]
+def _crossover(crossover: Crossover, comparison: ComparisonResult) -> str:
+    pair = _names(crossover.families, comparison)
+    if crossover.measured_range is None:
+        axis = "latency" if crossover.axis == "latency_seconds" else UNITS[crossover.axis]
         return f"{pair}: {NO_CROSSING}, as they share no range of {axis}."
-    write = partial(written, column=found.axis)
-    span = f"{write(found.measured_range[0])} to {with_unit(found.measured_range[1], found.axis)}"
-    if found.status == NO_CROSSING:
-        unsure = any(standing.low is None for standing in comparison.ranking if standing.family in found.families)
-        return f"{pair}: {NO_CROSSING}, {span}. {after} leads{', with no interval' * unsure}."
-    if found.value is None:
+    write = partial(written, column=crossover.axis)
+    start, stop = crossover.measured_range
+    span = f"{write(start)} to {with_unit(stop, crossover.axis)}"
+    leader = _name(crossover.after, comparison)
+    if crossover.status == NO_CROSSING:
+        if any(standing.low is None for standing in comparison.ranking if standing.family in crossover.families):
+            return f"{pair}: {NO_CROSSING}, {span}. {leader} leads, with no interval."
+        return f"{pair}: {NO_CROSSING}, {span}. {leader} leads."
+    if crossover.value is None:
         return f"{pair}: {TOO_CLOSE} from {span}."
-    place, interval = with_unit(found.value, found.axis), _interval(found.low, found.high, write)
-    if found.status == TOO_CLOSE:
-        return f"{pair} may cross near {place}{interval}, but it is {TOO_CLOSE}."
-    return f"{after} overtakes {_name(found.before, comparison)} at {place}{interval or ', with no interval'}."
+    cost = with_unit(crossover.value, crossover.axis)
+    interval = bracketed(crossover.low, crossover.high, write)
+    if crossover.status == TOO_CLOSE:
+        return f"{pair} may cross near {cost}{interval}, but it is {TOO_CLOSE}."
+    return f"{leader} overtakes {_name(crossover.before, comparison)} at {cost}{interval or ', with no interval'}."
 
 
-def _method(comparison: Comparison) -> list[str]:
+def _method(comparison: ComparisonResult) -> list[str]:
     if all(standing.low is None for standing in comparison.ranking):
         return ["Intervals need runs that are repeated with other seeds."]
     images = comparison.test_images
-    over = f"over seeds and the {images:,} test images" if images else "over seeds, on this one test set"
     if comparison.cross_validated_images:
-        over = f"over {comparison.cross_validated_images:,} cross-validated images and the {images:,} test images"
+        sources = f"{comparison.cross_validated_images:,} cross-validated images and the {images:,} test images"
     elif comparison.test_groups:
-        over = f"over seeds and the test split's {comparison.test_groups:,} groups of related images"
+        sources = f"seeds and the test split's {comparison.test_groups:,} groups of related images"
+    elif images:
+        sources = f"seeds and the {images:,} test images"
+    else:
+        sources = "seeds, on this one test set"
     return [
-        f"Brackets are {comparison.level:.0%} intervals {over}. They allow for the luck of the chosen settings.",
+        f"Brackets are {comparison.level:.0%} intervals over {sources}. "
+        "They allow for the luck of the chosen settings.",
         f"Who wins, who is ruled out and what the leader can lose are one-sided, at {(1 + WINNER_LEVEL) / 2:.0%}.",
     ]
 
 
-def comparison_sections(comparison: Comparison, details: bool = True) -> dict[str, list[str]]:
-    """Return the answer as lines under headings. Without `details`, that is the ranking and the first warnings."""
+def comparison_heading(comparison: ComparisonResult) -> str:
+    """Name the budget, the metric and the data."""
     scope = comparison.scope
+    subject = comparison.metric
+    if "data" in scope:
+        subject += f" on {scope['data']}"
+    if "subset_size" in scope:
+        subject += f", up to {with_unit(scope['subset_size'], 'subset_size')}"
+    if scope.get("origin") in _ORIGIN_WORDS:
+        subject += f", {_ORIGIN_WORDS[scope['origin']]}"
+    if comparison.cost not in ALL_COSTS:
+        return one_line(f"At any cost ({subject})")
+    opening = "At most" if comparison.cost in INFERENCE_COSTS else "At"
+    return one_line(f"{opening} {with_unit(comparison.budget, ALL_COSTS[comparison.cost])} ({subject})")
+
+
+def _ranking_lines(comparison: ComparisonResult) -> list[str]:
+    lines = [verdict(comparison), *decision_lines(comparison)]
+    if comparison.margin and comparison.margin.paired_seeds:
+        lines.append(f"The lead is taken seed by seed, over {comparison.margin.paired_seeds} pairs of runs.")
+    for rank, standing in enumerate(comparison.ranking, 1):
+        lines.append(f"{rank}. {_standing(standing, comparison)}")
+    return lines
+
+
+def _details_hint(hidden_warnings: int) -> str:
+    details = "multipliers, crossings, exponents and the method"
+    if hidden_warnings <= 0:
+        return f"Add --details for {details}."
+    noun = "warning" if hidden_warnings == 1 else "warnings"
+    return f"Add --details for {hidden_warnings} more {noun}, {details}."
+
+
+def comparison_sections(comparison: ComparisonResult, details: bool = True) -> dict[str, list[str]]:
+    """Return the answer as lines under headings. Without `details`, that is the ranking and the first warnings."""
     warnings = [str(caution) for caution in comparison.cautions if details or caution.kind != "shorter crossings"]
-    on = f" on {scope['data']}" if "data" in scope else ""
-    on += f", up to {with_unit(scope['subset_size'], 'subset_size')}" if "subset_size" in scope else ""
-    on += {"published": ", published numbers", "synthetic": ", synthetic data"}.get(scope.get("origin", ""), "")
-    budget = with_unit(comparison.budget, ALL_COSTS[comparison.cost]) if comparison.cost in ALL_COSTS else "any cost"
-    budget = "most " * (comparison.cost in INFERENCE_COSTS) + budget
-    sections = {
-        f"At {budget} ({comparison.metric}{on})": [
-            verdict(comparison),
-            *decision_lines(comparison),
-            *_pairing(comparison),
-            *(f"{place}. {_standing(standing, comparison)}" for place, standing in enumerate(comparison.ranking, 1)),
-        ],
-        "To match each other": [_multiplier(found, comparison) for found in comparison.multipliers] * details,
-        "Crossings": [_crossover(found, comparison) for found in comparison.crossovers] * details,
-        **(growth_sections(comparison, partial(_name, comparison=comparison)) if details else {}),
-        "Warnings": warnings if details else warnings[:_BRIEF_WARNINGS],
-        "The table was read as": [comparison.reading],
-        "Method": _method(comparison) * details,
-    }
-    hidden = len(warnings) - _BRIEF_WARNINGS
-    more = f"{hidden} more warning{'s' * (hidden > 1)}, " * (hidden > 0)
-    last = (
-        {} if details else {f"Add --details for {more}multipliers, crossings, exponents and the method.": list[str]()}
-    )
-    return {one_line(heading): list(map(one_line, lines)) for heading, lines in sections.items() if lines} | last
+    sections = {comparison_heading(comparison): _ranking_lines(comparison)}
+    if details:
+        sections["To match each other"] = [_multiplier(pair, comparison) for pair in comparison.multipliers]
+        sections["Crossings"] = [_crossover(pair, comparison) for pair in comparison.crossovers]
+        sections |= growth_sections(comparison, partial(_name, comparison=comparison))
+    sections["Warnings"] = warnings if details else warnings[:_BRIEF_WARNINGS]
+    sections["The table was read as"] = [comparison.reading]
+    if details:
+        sections["Method"] = _method(comparison)
 
-
-def _outside(extrapolated: bool) -> str:
-    return ", extrapolated" if extrapolated else ""
-
-
-def fit_lines(fit: Fit) -> list[str]:
-    """Return a fit's form, its parameters, its back-test, its answers and what it left out."""
-    if fit.problem:
-        return [f"No fit: {fit.problem}"]
-    four = "{:.4g}".format
-    lines = [f"{fit.form}: {fit.formula}, from {fit.points} points"]
-    quoted, predicting = (
-        ", ".join(f"{name} = {value:.4g}" for name, value in params.items())
-        for params in (fit.params, fit.prediction_params)
-    )
-    if fit.alpha_interval:
-        quoted += _interval(*fit.alpha_interval, "{:.3g}".format)
-    lines.append(quoted or "An exponent needs a peak at three budgets.")
-    if not all(math.isclose(fit.params[name], own, rel_tol=2e-3) for name, own in fit.prediction_params.items()):
-        how = "favours the largest runs" if fit.form == "joint" else "allows for the points' scatter and bend"
-        lines.append(f"Quote those. Predictions come from a fit that {how}: {predicting}")
-    if fit.backtest:
-        held_out = "largest point" if fit.backtest.points == 1 else f"{fit.backtest.points} largest points"
-        lines.append(f"Fitted without its {held_out}, it is off there by {fit.backtest.error:.1%} of the error.")
-    elif not fit.isoflop:
-        lines.append("Too few points to test it on its own largest ones.")
-    for curve in fit.isoflop:
-        budget, size = with_unit(curve.train_flops, "train_flops"), f"{format_count(curve.best_params)} parameters"
-        if curve.status == PEAK:
-            best, basis = f"a parabola through {curve.sizes} sizes peaks at {size}", "fitted, not measured"
-        else:
-            best, basis = f"the best of {curve.sizes} sizes is {size}", curve.status
-        lines.append(f"At {budget}, {best}, with {curve.best_value:.4g} ({basis}).")
-    for guess in fit.predictions:
-        x = ", ".join(map(four, guess.x if isinstance(guess.x, list) else [guess.x]))
-        interval = _interval(guess.low, guess.high, four) or " (too few points for an interval)"
-        lines.append(f"At {x}: {guess.y:.4g}{interval}{_outside(guess.extrapolated)}")
-    for need in fit.requirements:
-        if need.x is None:
-            lines.append(f"{need.y:g} is never reached: it lies beyond the law's floor.")
-            continue
-        open_end = " (perhaps never)" if need.low and not need.high else " (no interval)"
-        interval = _interval(need.low, need.high, four) or open_end
-        lines.append(f"{need.y:g} needs {need.x:.4g}{interval}{_outside(need.extrapolated)}")
-    if optimal := fit.compute_optimal:
-        lines.append(f"Compute-optimal size: {optimal.coefficient:.4g} * FLOPs^{optimal.exponent:.3f} parameters")
-        lines += [
-            f"At {with_unit(best.train_flops, 'train_flops')}: {format_count(best.params)} parameters on "
-            f"{format_count(best.images_seen)} {optimal.data_unit} give {best.y:.4g}{_outside(best.extrapolated)}"
-            for best in optimal.budgets
-        ]
-        if optimal.assumption:
-            lines.append(optimal.assumption)
-    if any(guess.low is not None for guess in fit.predictions) or any(need.low for need in fit.requirements):
-        lines.append(f"Brackets are {fit.level:.0%} intervals for a new point.")
-    lines += [f"Read as: {fit.reading}."] * bool(fit.reading)
-    return [*lines, *fit.left_out, *(["Nothing was left out."] * all("Left out" not in note for note in fit.left_out))]
+    sections = {heading: [one_line(line) for line in lines] for heading, lines in sections.items() if lines}
+    if not details:
+        sections[_details_hint(len(warnings) - _BRIEF_WARNINGS)] = []
+    return sections

@@ -7,7 +7,7 @@ import numpy as np
 from scaling.stats.estimate import KNOWN, Estimate
 from scaling.tables.budgets import SAME_BUDGET
 
-# A line fits any two.
+# A line fits any two points, so it takes a third to show the scatter.
 FEWEST_POINTS = 3
 
 
@@ -57,10 +57,15 @@ class TrendGap:
     second: Trend
 
     def _of_differences(self) -> Trend | None:
-        first, second = self.first, self.second
-        if len(first.log_x) != len(second.log_x) or not np.allclose(first.log_x, second.log_x, 0, SAME_BUDGET):
+        """Return the line through the differences of the points, if both lines have the same budgets."""
+        first = self.first
+        second = self.second
+        if len(first.log_x) != len(second.log_x):
             return None
-        ours, theirs = (Estimate(0.0, np.trace(each.covariance), each.degrees_of_freedom) for each in (first, second))
+        if not np.allclose(first.log_x, second.log_x, rtol=0, atol=SAME_BUDGET):
+            return None
+        ours = Estimate(0.0, np.trace(first.covariance), first.degrees_of_freedom)
+        theirs = Estimate(0.0, np.trace(second.covariance), second.degrees_of_freedom)
         degrees_of_freedom = float((ours - theirs).degrees_of_freedom)
         return Trend(first.log_x, first.log_y - second.log_y, first.covariance + second.covariance, degrees_of_freedom)
 

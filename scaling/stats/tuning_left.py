@@ -11,7 +11,9 @@ from scaling.tables.table import Table
 
 def _beyond_the_edge(points: pd.DataFrame) -> float:
     """Where one budget's best rate is the highest or the lowest tried, the next may gain as much as the last did."""
-    by_rate = points.groupby("lr")["log_error"].min().to_numpy() if "lr" in points else []
+    if "lr" not in points:
+        return 0.0
+    by_rate = points.groupby("lr")["log_error"].min().to_numpy()
     if len(by_rate) < 2 or 0 < np.argmin(by_rate) < len(by_rate) - 1:
         return 0.0
     best, runner_up = np.sort(by_rate)[:2]
@@ -40,6 +42,7 @@ def tuning_left(family: Table, metric: Metric, axis: str, costs: np.ndarray) -> 
     log_budgets = pd.Index(np.log(points[axis].astype(float)).groupby(points["level"]).mean())
     nearest = log_budgets.get_indexer(np.log(costs), method="nearest")
     counts = tried.to_numpy()[nearest]
-    untried = np.interp((tried.max() - counts) / (counts + 1), np.arange(tried.max()), behind_the_best)
+    from_untried_settings = np.interp((tried.max() - counts) / (counts + 1), np.arange(tried.max()), behind_the_best)
     budgets = points.assign(log_error=np.log(errors)).groupby("level")
-    return np.maximum(untried, np.array([_beyond_the_edge(rows) for _, rows in budgets])[nearest])
+    from_untried_rates = np.array([_beyond_the_edge(rows) for _, rows in budgets])
+    return np.maximum(from_untried_settings, from_untried_rates[nearest])

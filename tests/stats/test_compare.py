@@ -19,9 +19,9 @@ def words(comparison):
 def test_the_paper_resnets_need_about_twice_the_compute_and_hybrids_lead_small_budgets():
     comparison = compare_families(read_table("paper"), "imagenet", "1.1e20 flops")
     assert [standing.family for standing in comparison.ranking] == ["hybrid", "vit", "resnet"]
-    (found,) = (m for m in comparison.multipliers if (m.family, m.reference) == ("resnet", "vit"))
-    assert 1.8 <= found.value <= 2.4
-    assert (found.low, comparison.winner) == (None, None)
+    (multiplier,) = (m for m in comparison.multipliers if (m.family, m.reference) == ("resnet", "vit"))
+    assert 1.8 <= multiplier.value <= 2.4
+    assert (multiplier.low, comparison.winner) == (None, None)
     assert "published" in words(comparison)
 
 
@@ -30,8 +30,8 @@ def test_more_branches_of_the_same_trunks_do_not_narrow_an_interval():
     for count in (5, 40):
         table = study(np.random.default_rng(0), TWICE, run_noise=0, budgets=np.geomspace(1e15, 2e17, 40))
         kept = table["train_flops"].unique()[np.linspace(0, 39, count).astype(int)]
-        (found,) = compare_families(table[table["train_flops"].isin(kept)]).multipliers
-        widths.append(found.high / found.low)
+        (multiplier,) = compare_families(table[table["train_flops"].isin(kept)]).multipliers
+        widths.append(multiplier.high / multiplier.low)
     assert np.log(widths[1]) == pytest.approx(np.log(widths[0]), rel=0.15)
 
 
@@ -129,9 +129,9 @@ def test_a_crossing_in_data_uses_only_runs_that_every_subset_has():
     longer = table[table["subset_size"] == table["subset_size"].max()].assign(train_flops=2e20)
     longer.loc[longer["family"] == "resnet", ["val/accuracy", "test/accuracy"]] = 0.99
     comparison = compare_families(pd.concat([table, longer]))
-    (found,) = (c for c in comparison.crossovers if c.axis == "subset_size")
-    assert (found.status, found.after) == ("crossing", "vit")
-    assert found.value == pytest.approx(1.2e7, rel=0.2)
+    (crossing,) = (c for c in comparison.crossovers if c.axis == "subset_size")
+    assert (crossing.status, crossing.after) == ("crossing", "vit")
+    assert crossing.value == pytest.approx(1.2e7, rel=0.2)
     assert "crossings in data are for runs of up to 1e20 FLOPs" in words(comparison)
     assert "crossings in data" not in words(compare_families(table))
 

@@ -34,10 +34,10 @@ def table():
 )
 def test_a_limit_in_use_is_strict_and_takes_only_models_that_exist(table, cost, tight, loose):
     for budget, winner, value in ((tight, "resnet", 0.801), (loose, "vit", 0.901)):
-        found = compare_families(table, budget=budget, cost=cost)
-        assert (found.winner, found.ranking[0].seeds, found.extrapolated) == (winner, 3, False)
-        assert found.ranking[0].value == pytest.approx(value)
-        assert found.summary(details=True).startswith("At most")
+        comparison = compare_families(table, budget=budget, cost=cost)
+        assert (comparison.winner, comparison.ranking[0].seeds, comparison.extrapolated) == (winner, 3, False)
+        assert comparison.ranking[0].value == pytest.approx(value)
+        assert comparison.summary(details=True).startswith("At most")
 
 
 def test_a_bare_latency_is_refused_and_unequal_training_is_pointed_out(table):

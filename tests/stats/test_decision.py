@@ -78,7 +78,10 @@ def test_any_column_can_be_compared():
         [runs({"vit": 0.9, "resnet": 0.7}, optimizer="adamw"), runs({"vit": 0.6, "resnet": 0.8}, optimizer="sgd")]
     )
     comparison = compare_families(table, by="optimizer")
-    assert [(each.family, each.model) for each in comparison.ranking] == [("adamw", "vit"), ("sgd", "resnet")]
+    assert [(standing.family, standing.model) for standing in comparison.ranking] == [
+        ("adamw", "vit"),
+        ("sgd", "resnet"),
+    ]
     assert "optimizer=adamw wins" in str(comparison)
     with pytest.raises(InputError, match="a result of the runs"):
         compare_families(table, by="test/accuracy")
@@ -95,7 +98,7 @@ def test_costs_on_either_side_of_a_round_number_are_one_budget():
     table = pd.concat([runs({"vit": 0.9}, train_flops=1.02e12), runs({"resnet": 0.8}, train_flops=0.99e12)])
     for budget in (None, 1e12):
         comparison = compare_families(table, budget=budget)
-        assert (comparison.winner, {each.basis for each in comparison.ranking}) == ("vit", {"measured"})
+        assert (comparison.winner, {standing.basis for standing in comparison.ranking}) == ("vit", {"measured"})
 
 
 def test_a_perfect_score_does_not_swallow_the_stretch_before_it():

@@ -27,7 +27,7 @@ def test_exponents_that_differ_are_told_apart_and_their_laws_cross_where_they_sh
     exponents = {"a": 0.1, "b": 0.2}
     comparison = scaling.compare_families(runs_of(lambda family, flops, _: 0.3 * (flops / 3e11) ** -exponents[family]))
     growth = json.loads(json.dumps(comparison.to_dict()))["growth"]
-    assert {each["family"]: each["value"] for each in growth["error"]["families"]} == pytest.approx(
+    assert {exponent["family"]: exponent["value"] for exponent in growth["error"]["families"]} == pytest.approx(
         {"a": -0.1, "b": -0.2}, abs=0.005
     )
     (gap,) = growth["error"]["gaps"]

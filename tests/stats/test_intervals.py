@@ -25,26 +25,26 @@ def answers(laws, seeds):
 
 
 def coverage(intervals, truth):
-    share = np.mean([each.low is not None and each.low <= truth <= each.high for each in intervals])
+    share = np.mean([interval.low is not None and interval.low <= truth <= interval.high for interval in intervals])
     print(f"coverage {share:.3f}")
     return share
 
 
 @pytest.mark.parametrize("seeds", [3, pytest.param(5, marks=pytest.mark.long)])
 def test_intervals_hold_a_known_score_margin_and_multiplier(seeds):
-    found = answers({"vit": {}, "resnet": {"cost_factor": 2}}, seeds)
+    results = answers({"vit": {}, "resnet": {"cost_factor": 2}}, seeds)
     best, other = accuracy(BUDGETS[5]), accuracy(BUDGETS[5], 2)
-    assert 0.85 <= coverage([answer.ranking[0] for answer in found], best) <= 0.95
-    assert 0.85 <= coverage([answer.margin for answer in found], best - other) <= 0.95
-    assert 0.85 <= coverage([answer.multipliers[0] for answer in found], 2) <= 0.95
-    assert np.mean([answer.winner == "vit" for answer in found]) > 0.9
+    assert 0.85 <= coverage([answer.ranking[0] for answer in results], best) <= 0.95
+    assert 0.85 <= coverage([answer.margin for answer in results], best - other) <= 0.95
+    assert 0.85 <= coverage([answer.multipliers[0] for answer in results], 2) <= 0.95
+    assert np.mean([answer.winner == "vit" for answer in results]) > 0.9
 
 
 @pytest.mark.long
 def test_intervals_hold_a_known_crossing():
-    found = [answer.crossovers[0] for answer in answers({"vit": {"alpha": 0.4}, "resnet": {"alpha": 0.2}}, 3)]
-    assert 0.85 <= coverage(found, 1.2e16) <= 0.95
-    assert {(crossing.before, crossing.after) for crossing in found} == {("resnet", "vit")}
+    results = [answer.crossovers[0] for answer in answers({"vit": {"alpha": 0.4}, "resnet": {"alpha": 0.2}}, 3)]
+    assert 0.85 <= coverage(results, 1.2e16) <= 0.95
+    assert {(crossing.before, crossing.after) for crossing in results} == {("resnet", "vit")}
 
 
 def test_identical_families_seldom_get_a_winner():
