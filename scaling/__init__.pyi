@@ -63,7 +63,7 @@ from .report.study_points import (
 from .stats.compare import compare_families as compare_families
 from .stats.comparison import Comparison as Comparison
 from .stats.fit import fit_laws as fit_laws
-from .stats.fit_results import Fit as Fit
+from .stats.fit_summary import Fit as Fit
 from .study.resources import Resources as Resources
 from .study.run import Run as Run
 from .study.showing import RunDetails as RunDetails, RunDifferences as RunDifferences, show_run as show_run
