@@ -44,13 +44,13 @@ def most_promising(
     mean = mean - handicaps[rows]
     is_open = np.ones(len(rows), bool)
     while is_open.any():
-        at = int(np.argmax(np.where(is_open, _expected_improvement(mean, covariance.diagonal(), best), -1)))
-        is_open[at] = False
-        if accept(int(rows[at])):
-            yield int(rows[at])
-            best = max(best, mean[at])
-            shared = covariance[:, at]
-            covariance = covariance - np.outer(shared, shared) / (shared[at] + surrogate.noise_variance)
+        choice = int(np.argmax(np.where(is_open, _expected_improvement(mean, covariance.diagonal(), best), -1)))
+        is_open[choice] = False
+        if accept(int(rows[choice])):
+            yield int(rows[choice])
+            best = max(best, mean[choice])
+            column = covariance[:, choice]
+            covariance = covariance - np.outer(column, column) / (column[choice] + surrogate.noise_variance)
 
 
 def fit_to_settings(
@@ -67,5 +67,6 @@ def fit_to_settings(
 def next_points(
     tried: Sequence[Mapping[str, Any]], scores: Sequence[float], pool: Sequence[Mapping[str, Any]], count: int
 ) -> list[int]:
-    """Return the places in a `pool` of the settings that are most worth training next."""
-    return list(islice(most_promising(*fit_to_settings(tried, scores, pool)), count))
+    """Return the indices in a `pool` of the settings that are most worth training next."""
+    surrogate, incumbents, candidates = fit_to_settings(tried, scores, pool)
+    return list(islice(most_promising(surrogate, incumbents, candidates), count))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 # The commonest values of a setting that get a coordinate each.
-_MOST_CATEGORIES = 24
+_MAX_CATEGORIES = 24
 
 
 def is_number(cells: pd.Series) -> bool:
@@ -22,18 +22,19 @@ def is_geometric(values: np.ndarray) -> bool:
 
 
 def _ordered(cells: pd.Series) -> np.ndarray:
+    """Return numbers scaled to run from 0 to 1, in logs if they are geometric. A missing one lies in the middle."""
     values = cells.to_numpy(float, na_value=np.nan)
-    known = values[np.isfinite(values)]
-    if is_geometric(known):
+    finite = values[np.isfinite(values)]
+    if is_geometric(finite):
         # A zero lies one large step below the smallest positive value.
-        values = np.log(np.maximum(values, known[known > 0].min() / 5))
+        values = np.log(np.maximum(values, finite[finite > 0].min() / 5))
     return np.nan_to_num((values - np.nanmin(values)) / (np.nanmax(values) - np.nanmin(values)), nan=0.5)
 
 
 def indicators(cells: pd.Series) -> list[np.ndarray]:
     """Return a coordinate for each value of a setting with no order. Two values lie half of a range apart."""
     names = cells.map(str)
-    values = names.value_counts().index[:_MOST_CATEGORIES]
+    values = names.value_counts().index[:_MAX_CATEGORIES]
     if len(values) <= 2:
         return [0.5 * (names == value).to_numpy() for value in values[1:]]
     return [0.5 / np.sqrt(2) * (names == value).to_numpy() for value in values]
@@ -43,5 +44,8 @@ def coordinates(settings: pd.DataFrame) -> np.ndarray:
     """Return [rows, coordinates]. Numbers run from 0 to 1, and a setting that never varies has no coordinate."""
     columns = []
     for _, cells in settings.items():
-        columns += [_ordered(cells)] if is_number(cells) and cells.nunique() > 1 else indicators(cells)
+        if is_number(cells) and cells.nunique() > 1:
+            columns.append(_ordered(cells))
+        else:
+            columns += indicators(cells)
     return np.column_stack(columns or [np.zeros(len(settings))])

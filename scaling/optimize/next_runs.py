@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import cycle, islice, zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from scaling.optimize.coordinates import coordinates, is_number
 from scaling.optimize.surrogate import MOST_RUNS, Surrogate
 from scaling.optimize.sweep_text import sweep_text
 from scaling.optimize.table_keys import Keys, is_ours, plain
-from scaling.optimize.table_space import knobs_of, names_of, pool_of
+from scaling.optimize.table_space import config_names, free_settings, pool_of
 from scaling.printing import Printable
 from scaling.stats.candidates import Candidates, find_candidates
 from scaling.stats.question import budget_and_cost, default_cost, with_cost
@@ -30,12 +30,19 @@ from scaling.tables.roles import SETTINGS, named_roles
 from scaling.tables.table import Table
 from scaling.tables.where import Where, select
 
-MAX_RUNS, MAX_FAMILIES = 200, 24
-# A contender's best settings get so many seeds, out of at most this share of the runs.
-_SEEDS, _MOST_FOR_SEEDS = 3, 1 / 3
+# The chooser shortlists a few more candidates than this.
+MAX_RUNS = 200
+# Each family takes a coordinate of the surrogate, which has this many for one setting.
+MAX_FAMILIES = 24
+# A contender's best settings get this many seeds, which is enough for an interval.
+_SEEDS = 3
+# Those seeds take at most this share of the runs, so that most still explore.
+_MAX_SHARE_FOR_SEEDS = 1 / 3
 # A hundredfold in length or in data counts as much as the whole range of a setting.
 _LOG_RANGE = np.log(100)
+# The family of every run, in a table that names none.
 _ONE_FAMILY = "all"
+# These columns differ between runs without changing what is trained.
 _NO_CHOICE = {"config_id", "eval_every", "max_val_images", "max_test_images"}
 
 
@@ -57,161 +64,247 @@ def _length(table: Table, budget: str | float | None) -> tuple[Table, str | None
         amount, unit = budget_and_cost(table, budget, None)
         if unit not in COSTS:
             raise InputError("the budget is no length of training. Give it in flops, seconds or images.")
-        return *with_cost(table, unit), amount
-    columns = ("train_flops", "epochs", "steps", "images_seen")
-    return table, next((c for c in columns if c in table and (table.numbers(c) > 0).any()), None), None
+        table, axis = with_cost(table, unit)
+        return table, axis, amount
+    for column in ("train_flops", "epochs", "steps", "images_seen"):
+        if column in table and (table.numbers(column) > 0).any():
+            return table, column, None
+    return table, None, None
+
+
+class _Proposal(NamedTuple):
+    """A row of the planner's frame, and why it is worth training."""
+
+    row: int
+    reason: str
+
+
+class _FamilyBest(NamedTuple):
+    """The row of a family's best tried settings, with their forecast. `pool` has all that family's rows."""
+
+    row: int
+    mean: float
+    deviation: float
+    pool: pd.DataFrame
 
 
 class _Planner:
-    """The `frame` has the table's settings, those that diverged, and then the runs that could be proposed."""
+    """Chooses rows of `frame`, which has the table's settings, then those that diverged, and then the pool.
+
+    The first `known` rows have results. The pool holds the runs that could be proposed, at the target `length` of
+    training and `size` of data. `seeds` counts each configuration's runs there.
+    """
 
     def __init__(self, table: Table, candidates: Candidates, axis: str | None, length: float | None) -> None:
         self.rows = table.rows.reset_index(drop=True)
-        points = candidates.points.assign(row=np.unique(candidates.grouping.candidate, return_index=True)[1])
+        _, first_runs = np.unique(candidates.grouping.candidate, return_index=True)
+        points = candidates.points.assign(row=first_runs)
         points["cost"] = self.rows[axis].to_numpy(float)[points["row"]] if axis else 1.0
         sizes = pd.Series(points.get("subset_size", 1), points.index, float)
         points["size"] = sizes.fillna(sizes.max()).fillna(1).clip(lower=1)
         self.length = length or float(points["cost"].max())
         self.size = float(points["size"].max())
         self.with_most_data = self.rows.loc[points["row"][points["size"].idxmax()]]
+        # The families take turns, best first, so that each keeps its best runs where the surrogate cannot take all.
         rank = points.groupby("family")["choice"].rank(method="first", ascending=False)
         points = points.loc[rank.sort_values(kind="stable").index]
 
         self.settings = _settings(table, candidates)
         seen = self.rows.loc[points["row"]]
         diverged = _diverged(table, self.settings)
-        self.knobs = knobs_of(pd.concat([seen, diverged]), self.settings)
-        pool = pool_of(seen[:MOST_RUNS], self.knobs, self.settings)
-        frame = self.frame = pd.concat([seen[self.settings].astype(object), diverged, pool], ignore_index=True)
-        frame["config"] = names_of(frame, self.settings)
+        self.free = free_settings(pd.concat([seen, diverged]), self.settings)
+        pool = pool_of(seen[:MOST_RUNS], self.free, self.settings)
+        frame = pd.concat([seen[self.settings].astype(object), diverged, pool], ignore_index=True)
+        frame["config"] = config_names(frame, self.settings)
         self.known = len(seen) + len(diverged)
         frame["tried"] = frame["config"].isin(frame["config"][: self.known])
         frame["diverged"] = frame["config"].isin(frame["config"][len(seen) : self.known])
+        self.frame = frame
         at_target = ((points["cost"] / self.length - 1).abs() <= SAME_BUDGET) & (points["size"] == self.size)
-        self.seeds = (points["seeds"] * at_target).groupby(frame["config"][: len(seen)].to_numpy()).sum().to_dict()
+        configs = frame["config"][: len(seen)].to_numpy()
+        self.seeds = points["seeds"].where(at_target, 0).groupby(configs).sum().to_dict()
 
+        # A shorter run, or one on less data, informs the surrogate from a distance along these two coordinates.
         shortfalls = np.zeros((len(frame), 2))
         shortfalls[: len(seen)] = np.log(points[["cost", "size"]] / [self.length, self.size]) / _LOG_RANGE
         self.points = np.hstack([coordinates(frame[self.settings]), shortfalls[:, shortfalls.any(axis=0)]])
         scores = np.append(points["choice"], np.full(len(diverged), np.nan))
         self.surrogate = Surrogate(self.points[: self.known][:MOST_RUNS], scores[:MOST_RUNS])
 
-    def _past_the_edge(self, best: int, family: pd.DataFrame, key: str) -> Iterator[tuple[int, str]]:
-        """Yield a step past the end of the values tried, if a family's best settings lie there."""
-        if key not in self.knobs or not is_number(family[key]) or pd.isna(family[key][best]):
+    def _rates_past_the_edge(self, best: _FamilyBest) -> Iterator[_Proposal]:
+        """Yield a step past the learning rates tried, if a family's best settings lie at an end of them."""
+        pool = best.pool
+        if "lr" not in self.free or not is_number(pool["lr"]) or pd.isna(pool["lr"][best.row]):
             return
-        others = names_of(family, [column for column in self.settings if column != key])
-        values = family[key].astype(float)
+        other_settings = config_names(pool, [column for column in self.settings if column != "lr"])
+        differs_only_in_rate = other_settings == other_settings[best.row]
+        rates = pool["lr"].astype(float)
+        best_rate = rates[best.row]
         known = self.frame[: self.known]
-        tried = known[key][known["family"] == family["family"][best]].astype(float)
+        tried = known["lr"][known["family"] == pool["family"][best.row]].astype(float)
         for side, sign in (("highest", 1), ("lowest", -1)):
-            further = sign * (values - values[best])
             # Less than a doubling would be lost in the noise.
-            is_far = (values / values[best]) ** sign > 1.9
-            further_alike = further[is_far & (others == others[best])]
-            if (sign * (tried - values[best])).max() <= 0 and len(further_alike):
-                yield int(further_alike.idxmin()), f"its best is at the {side} {key} tried"
+            is_far = (rates / best_rate) ** sign > 1.9
+            distances = sign * (rates - best_rate)[is_far & differs_only_in_rate]
+            if (sign * (tried - best_rate)).max() <= 0 and len(distances):
+                yield _Proposal(int(distances.idxmin()), f"its best is at the {side} lr tried")
 
-    def _for_a_verdict(self, pool: pd.DataFrame, count: int) -> list[tuple[int, str]]:
-        """Return the runs without which a comparison of the families is unfair, or has no interval."""
-        tops = []
-        for _, family in pool.groupby("family"):
-            tried = family.index[family["tried"]].to_numpy()
+    def _family_bests(self, pool: pd.DataFrame) -> list[_FamilyBest]:
+        """Return each family's tried settings with the highest cautious forecast, the leading family first."""
+        bests = []
+        for _, family_pool in pool.groupby("family"):
+            tried = family_pool.index[family_pool["tried"]].to_numpy()
             if len(tried):
                 mean, deviation = self.surrogate.forecast(self.points[tried])
-                at = (mean - deviation).argmax()
-                tops.append((mean[at], deviation[at], int(tried[at]), family))
-        floor = max((mean - 2 * deviation for mean, deviation, *_ in tops), default=0)
-        runs, repeats = [], []
-        for mean, deviation, best, family in sorted(tops, key=lambda top: -top[0]):
-            seeds = self.seeds.get(family["config"][best], 0)
+                index = (mean - deviation).argmax()
+                bests.append(_FamilyBest(int(tried[index]), mean[index], deviation[index], family_pool))
+        return sorted(bests, key=lambda best: -best.mean)
+
+    def _for_a_verdict(self, pool: pd.DataFrame, count: int) -> list[_Proposal]:
+        """Return the runs without which a comparison of the families is unfair, or has no interval."""
+        bests = self._family_bests(pool)
+        score_to_beat = max((best.mean - 2 * best.deviation for best in bests), default=0)
+        runs = []
+        more_seeds = []
+        for best in bests:
+            seeds = self.seeds.get(best.pool["config"][best.row], 0)
             if not seeds:
-                runs.append((best, "its best has not been trained this far"))
-            if len(tops) == 1:
+                runs.append(_Proposal(best.row, "its best has not been trained this far"))
+            if len(bests) == 1:
                 break
             # A family that is far behind may only have the wrong rate.
-            edges = list(self._past_the_edge(best, family, "lr"))
-            runs += edges
-            if seeds and not edges and mean + 2 * deviation >= floor:
-                repeats.append([(best, "its best has too few seeds")] * (_SEEDS - seeds))
-        in_turn = [run for turn in zip_longest(*repeats) for run in turn if run]
-        return [*runs, *in_turn[: round(count * _MOST_FOR_SEEDS)]][:count]
+            new_rates = list(self._rates_past_the_edge(best))
+            runs += new_rates
+            if seeds and not new_rates and best.mean + 2 * best.deviation >= score_to_beat:
+                more_seeds.append([_Proposal(best.row, "its best has too few seeds")] * (_SEEDS - seeds))
+        in_turn = [run for turn in zip_longest(*more_seeds) for run in turn if run]
+        runs += in_turn[: round(count * _MAX_SHARE_FOR_SEEDS)]
+        return runs[:count]
 
-    def choose(self, count: int) -> list[tuple[int, str]]:
-        """Return rows of the frame, each with its reason."""
+    def choose(self, count: int) -> list[_Proposal]:
+        """Return the runs that a verdict needs, and then those that promise most."""
         pool = self.frame[self.known :]
         pool = pool[~pool["diverged"]]
         chosen = self._for_a_verdict(pool, count)
-        is_new = ~pool["config"].map(self.seeds).gt(0) & ~pool.index.isin([row for row, _ in chosen])
+        is_new = ~pool["config"].map(self.seeds).gt(0) & ~pool.index.isin([proposal.row for proposal in chosen])
         rows = pool.index[is_new].to_numpy()
         incumbents = pool.index[pool["tried"]] if pool["tried"].any() else np.arange(self.known)
         promising = most_promising(self.surrogate, self.points[incumbents], self.points[rows])
-        chosen += [(int(rows[at]), "it may be better") for at in islice(promising, count - len(chosen))]
+        chosen += [_Proposal(int(rows[index]), "it may be better") for index in islice(promising, count - len(chosen))]
         # Where nothing is left to vary, the best settings get the rest as seeds.
         means = self.surrogate.forecast(self.points[pool.index])[0] if len(pool) else np.zeros(0)
         best = pool.index[np.argsort(-means, kind="stable")[:_SEEDS]]
-        return chosen + [(int(row), "another seed") for row in islice(cycle(best), count - len(chosen))]
+        return chosen + [_Proposal(int(row), "another seed") for row in islice(cycle(best), count - len(chosen))]
 
 
 def _settings(table: Table, candidates: Candidates) -> list[str]:
     names = dict.fromkeys(["family", *candidates.grouping.settings])
     if "lr" in table:
         names["lr"] = None
-    # Where runs have a config_id, grouping needs no other setting.
-    names |= dict.fromkeys(varying(table.rows, SETTINGS) if is_ours(table) else ())
+    # Our runs are grouped by their config_id alone, so the grouping does not list their settings.
+    if is_ours(table):
+        names |= dict.fromkeys(varying(table.rows, SETTINGS))
     copies = {source for ours, source in table.sources.items() if ours in names and ours != "family"}
     return [column for column in names if column not in {*_NO_CHOICE, *copies}]
 
 
 def _diverged(table: Table, settings: list[str]) -> pd.DataFrame:
     """Return the settings of the runs that diverged, so that they and their like are not proposed again."""
-    lost = table.unfinished
-    lost = lost[lost["state"] == "diverged"] if "state" in lost else lost[:0]
-    if "family" not in lost:
-        lost = lost.assign(family=lost.get("model", _ONE_FAMILY))
-    if not set(settings) <= set(lost):
+    diverged = table.unfinished
+    diverged = diverged[diverged["state"] == "diverged"] if "state" in diverged else diverged[:0]
+    if "family" not in diverged:
+        diverged = diverged.assign(family=diverged.get("model", _ONE_FAMILY))
+    if not set(settings) <= set(diverged):
         return pd.DataFrame(columns=settings, dtype=object)
-    return lost[lost["family"].isin(table.rows["family"])][settings].drop_duplicates().astype(object)
+    return diverged[diverged["family"].isin(table.rows["family"])][settings].drop_duplicates().astype(object)
 
 
 def _common(keys: Keys, planner: _Planner, axis: str | None) -> dict[str, Any]:
     """Return the length and the amount of data of the proposed runs."""
-    common = keys.written({axis: planner.length}) if axis else {}
-    if unit := next((unit for unit, column in COSTS.items() if column == axis), None):
-        common = {"budget": f"{format_exactly(nominal_budget(planner.length))} {unit}"}
+    unit_of_column = {column: unit for unit, column in COSTS.items()}
+    common: dict[str, Any] = {}
+    if axis and axis in unit_of_column:
+        common["budget"] = f"{format_exactly(nominal_budget(planner.length))} {unit_of_column[axis]}"
+    elif axis:
+        common |= keys.written({axis: planner.length})
     if is_ours(keys.table):
         return common | {"subset": plain(planner.with_most_data.get("subset", "all"))}
     if source := keys.table.sources.get("data_amount"):
         common |= keys.written({source: planner.with_most_data[source]})
-    return common | (keys.written({"subset_size": planner.size}) if "subset_size" in keys.table else {})
+    if "subset_size" in keys.table:
+        common |= keys.written({"subset_size": planner.size})
+    return common
 
 
-def _proposals(
-    table: Table, candidates: Candidates, planner: _Planner, axis: str | None, count: int
-) -> Iterator[tuple[dict[str, Any], str]]:
-    given = [c for c, role in named_roles(table).items() if role in ("setting", "test-set") or c in planner.settings]
-    is_named = table.sources.get("family") != _ONE_FAMILY and "model" not in table
-    keys = Keys(
-        table,
-        [
-            c
-            for c in given
-            if c not in {*_NO_CHOICE, "params", "origin", "data_fingerprint"} and (is_named or c != "family")
-        ],
-    )
-    seed = next((c for c in ("seed", *candidates.grouping.seeds) if c in table and is_number(table.rows[c])), None)
-    last = table.numbers(seed).groupby(table.rows["family"]).max().fillna(-1).astype(int).to_dict() if seed else {}
-    common, taken = _common(keys, planner, axis), dict[str, int]()
-    for at, reason in planner.choose(count):
-        row = planner.frame.loc[at]
-        changed = keys.written({key: row[key] for key in planner.knobs if pd.notna(row[key])})
-        # New settings start from the first seed, and others go on from the last.
+def _columns_to_write(table: Table, settings: list[str]) -> list[str]:
+    """Return the columns that someone else's training script would take as arguments."""
+    left_out = {*_NO_CHOICE, "params", "origin", "data_fingerprint"}
+    if table.sources.get("family") == _ONE_FAMILY or "model" in table:
+        left_out.add("family")
+    return [
+        column
+        for column, role in named_roles(table).items()
+        if column not in left_out and (role in ("setting", "test-set") or column in settings)
+    ]
+
+
+def _last_seeds(table: Table, candidates: Candidates) -> tuple[str, dict[str, int]]:
+    """Return the column that numbers the seeds, and each family's highest number in it."""
+    for column in ("seed", *candidates.grouping.seeds):
+        if column in table and is_number(table.rows[column]):
+            highest = table.numbers(column).groupby(table.rows["family"]).max()
+            return column, highest.fillna(-1).astype(int).to_dict()
+    return "seed", {}
+
+
+def _propose(
+    table: Table, candidates: Candidates, axis: str | None, length: float | None, count: int
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """Return the keys of the next runs, and their reasons."""
+    planner = _Planner(table, candidates, axis, length)
+    keys = Keys(table, _columns_to_write(table, planner.settings))
+    common = _common(keys, planner, axis)
+    seed_column, last_of_family = _last_seeds(table, candidates)
+    last_of_config: dict[str, int] = {}
+    runs = []
+    reasons = []
+    for index, reason in planner.choose(count):
+        row = planner.frame.loc[index]
         config = row["config"]
-        taken[config] = taken.get(config, last.get(row["family"], -1) if planner.seeds.get(config) else -1) + 1
-        settings = (
-            keys.of(planner.rows.loc[row["row"]]) | changed | common | keys.written({seed or "seed": taken[config]})
-        )
-        yield settings, f"{family_name(str(row['family']))}: " * (row["family"] != _ONE_FAMILY) + reason
+        family = row["family"]
+        # New settings start from the first seed, and others go on from the last.
+        if config not in last_of_config:
+            last_of_config[config] = last_of_family.get(family, -1) if planner.seeds.get(config) else -1
+        last_of_config[config] += 1
+        inherited = keys.of(planner.rows.loc[row["row"]])
+        changed = keys.written({key: row[key] for key in planner.free if pd.notna(row[key])})
+        runs.append(inherited | changed | common | keys.written({seed_column: last_of_config[config]}))
+        reasons.append(reason if family == _ONE_FAMILY else f"{family_name(str(family))}: {reason}")
+    return runs, reasons
+
+
+def _with_families(table: Table) -> Table:
+    """Return a table with a `family` column. Without one, each model is a family, or all runs are one."""
+    if "family" not in table:
+        rows = table.rows.assign(family=table.rows.get("model", _ONE_FAMILY))
+        table = replace(table, rows=rows, sources={**table.sources, "family": _ONE_FAMILY})
+    count = table.rows["family"].nunique()
+    if count > MAX_FAMILIES:
+        raise InputError(f"the table has {count} families, and the limit is {MAX_FAMILIES}. Choose some with --where.")
+    return table
+
+
+def _usable(table: Table, metric: Metric, axis: str | None) -> Table:
+    """Keep the rows with a family, a score and a length. A row without a score is taken to have diverged."""
+    has_score = table.numbers(metric.name).notna()
+    usable = table.rows["family"].notna() & has_score
+    if axis:
+        usable &= table.numbers(axis) > 0
+    if usable.all() or not usable.any():
+        return table
+    unscored = table.rows[~has_score].assign(state="diverged")
+    table = replace(table, unfinished=pd.concat([table.unfinished, unscored]))
+    return table.keeping(usable).noting(f"Left out {(~usable).sum()} rows with no family, score or length.")
 
 
 @threadpool_limits.wrap(1)
@@ -232,32 +325,20 @@ def next_runs(
         raise InputError(f"--runs cannot be {shown(runs)}. Give a number from 1 to {MAX_RUNS}.")
     table = select(as_table(table), where)
     scored = Metric.of(table, metric, maximize)
-    scored = scored if scored.chosen_on == scored.name else Metric.of(table, scored.chosen_on)
+    if scored.chosen_on != scored.name:
+        scored = Metric.of(table, scored.chosen_on)
     if "data_amount" in table:
         amounts = table.rows["data_amount"].fillna(np.inf)
         table = table.keeping(amounts == amounts.max())
     table, axis, length = _length(table, budget)
-    if "family" not in table:
-        rows = table.rows.assign(family=table.rows.get("model", _ONE_FAMILY))
-        table = replace(table, rows=rows, sources={**table.sources, "family": _ONE_FAMILY})
-    if (families := table.rows["family"].nunique()) > MAX_FAMILIES:
-        raise InputError(
-            f"the table has {families} families, and the limit is {MAX_FAMILIES}. Choose some with --where."
-        )
-    usable = (
-        table.rows["family"].notna() & table.numbers(scored.name).notna() & (table.numbers(axis) > 0 if axis else True)
-    )
-    if usable.any() and not usable.all():
-        unscored = table.rows[table.numbers(scored.name).isna()].assign(state="diverged")
-        table = replace(table, unfinished=pd.concat([table.unfinished, unscored]))
-        table = table.keeping(usable).noting(f"Left out {(~usable).sum()} rows with no family, score or length.")
+    table = _usable(_with_families(table), scored, axis)
     axes = [axis] if axis and axis in COSTS.values() else []
     candidates = find_candidates(table, scored, axes)
-    proposed = list(_proposals(table, candidates, _Planner(table, candidates, axis, length), axis, runs))
+    proposed, reasons = _propose(table, candidates, axis, length, runs)
     notes = [
         f"The {len(proposed)} most useful next runs.",
         f"The table was read as: {how_it_was_read(table, candidates, axes)}.",
     ]
     if split_of(scored.name) == "test":
         notes.append(f"It has no validation score, so these were chosen on {scored.name}, which they will flatter.")
-    return NextRuns([settings for settings, _ in proposed], [reason for _, reason in proposed], [*notes, *table.notes])
+    return NextRuns(proposed, reasons, [*notes, *table.notes])

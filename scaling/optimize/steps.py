@@ -13,7 +13,7 @@ from scaling.optimize.coordinates import indicators
 Space = Mapping[str, Log | Choice]
 Point = dict[str, Any]
 # So many steps count as one coordinate's range of interest.
-_STEPS_A_RANGE = 3
+_STEPS_PER_RANGE = 3
 
 
 def is_ordered(values: Log | Choice) -> bool:
@@ -40,7 +40,9 @@ def alternatives(values: Log | Choice, value: Any) -> list[Any]:
 
 def steps_between(values: Log | Choice, start: float, end: float) -> float:
     if isinstance(values, Log):
-        return math.log(max(end, values.low / values.step) / max(start, values.low / values.step), values.step)
+        # A zero lies one step below the range.
+        floor = values.low / values.step
+        return math.log(max(end, floor) / max(start, floor), values.step)
     ranks = np.interp([start, end], sorted(values.values), range(len(values.values)))
     return float(ranks[1] - ranks[0])
 
@@ -64,7 +66,8 @@ def positions(space: Space, points: Sequence[Point], origins: Sequence[Point]) -
     for key, values in space.items():
         pairs = [(origin[key], (origin | point)[key]) for point, origin in zip(points, origins, strict=True)]
         if is_ordered(values):
-            columns.append(np.array([steps_between(values, *pair) for pair in pairs]) / _STEPS_A_RANGE)
+            steps = [steps_between(values, start, end) for start, end in pairs]
+            columns.append(np.array(steps) / _STEPS_PER_RANGE)
         else:
             columns += indicators(pd.Series(["" if start == end else repr(end) for start, end in pairs]))
     return np.column_stack([column for column in columns if np.ptp(column)] or [np.zeros(len(points))])

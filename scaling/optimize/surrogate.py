@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -10,14 +11,22 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 
-# A few runs cannot settle many length scales, so each parameter has a log-normal prior: its median, and the deviation
-# of its log. Length scales grow with the root of the dimension, as in Hvarfner et al. 2024 (arXiv 2402.02229).
-_VARIANCE_PRIOR = (1.0, 0.7)
-_LENGTH_PRIOR = (0.3, 0.7)
-_NOISE_PRIOR = (0.03, 1.2)
-# Where the caller knows about how noisy a score is.
+
+class _Prior(NamedTuple):
+    """A log-normal prior."""
+
+    median: float
+    log_deviation: float
+
+
+# A few runs cannot settle many length scales, so each of the kernel's parameters has a prior.
+# Length scales grow with the root of the dimension, as in Hvarfner et al. 2024 (arXiv 2402.02229).
+_VARIANCE_PRIOR = _Prior(1.0, 0.7)
+_LENGTH_PRIOR = _Prior(0.3, 0.7)
+_NOISE_PRIOR = _Prior(0.03, 1.2)
+# The noise's prior is narrower where the caller knows about how noisy a score is.
 _KNOWN_NOISE_DEVIATION = 0.5
-# Fitting takes the cube of this.
+# The time to fit grows with the cube of the number of runs, so callers keep only this many.
 MOST_RUNS = 200
 
 
@@ -34,14 +43,20 @@ class Surrogate:
         self._best = finite.max()
         self._unit = max(self._best - np.median(finite), 6 * noise) or np.ptp(finite) or 1.0
         warped = -np.log1p((self._best - scores) / self._unit)
+        # A run that failed counts as somewhat worse than the worst that did not.
         warped[~np.isfinite(scores)] = -np.log1p(np.ptp(finite) / self._unit) - 0.5
         self._centre = warped.mean()
         self._spread = max(warped.std(), noise / self._unit) or 1.0
-        noise_prior = ((noise / self._unit / self._spread) ** 2, _KNOWN_NOISE_DEVIATION) if noise else _NOISE_PRIOR
+        noise_prior = _NOISE_PRIOR
+        if noise:
+            noise_prior = _Prior((noise / self._unit / self._spread) ** 2, _KNOWN_NOISE_DEVIATION)
 
-        lengths = np.full(points.shape[1], _LENGTH_PRIOR[0] * np.sqrt(points.shape[1]))
-        kernel = ConstantKernel(_VARIANCE_PRIOR[0]) * Matern(lengths, nu=2.5) + WhiteKernel(max(noise_prior[0], 1e-4))
-        deviations = np.array([_VARIANCE_PRIOR[1], *[_LENGTH_PRIOR[1]] * len(lengths), noise_prior[1]])
+        dimensions = points.shape[1]
+        lengths = np.full(dimensions, _LENGTH_PRIOR.median * np.sqrt(dimensions))
+        signal = ConstantKernel(_VARIANCE_PRIOR.median) * Matern(lengths, nu=2.5)
+        kernel = signal + WhiteKernel(max(noise_prior.median, 1e-4))
+        priors = [_VARIANCE_PRIOR] + [_LENGTH_PRIOR] * dimensions + [noise_prior]
+        deviations = np.array([prior.log_deviation for prior in priors])
         self._process = GaussianProcessRegressor(kernel, optimizer=partial(_most_probable, deviations))
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             self._process.fit(points, (warped - self._centre) / self._spread)
@@ -59,9 +74,9 @@ class Surrogate:
 
     def regret(self, points: np.ndarray) -> float:
         """Return by how much the best of some points may beat the first, as a root mean square of the score itself."""
-        draws = np.random.default_rng(0).multivariate_normal(
-            *self.joint_forecast(points), size=400, check_valid="ignore", method="eigh"
-        )
+        mean, covariance = self.joint_forecast(points)
+        rng = np.random.default_rng(0)
+        draws = rng.multivariate_normal(mean, covariance, size=400, check_valid="ignore", method="eigh")
         scores = -self._unit * np.expm1(-(self._centre + self._spread * draws))
         return float(np.sqrt(np.mean((scores.max(axis=1) - scores[:, 0]) ** 2)))
 

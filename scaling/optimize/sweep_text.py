@@ -6,6 +6,9 @@ from typing import Any
 
 from scaling.printing import harmless
 
+# YAML 1.1 reads these as booleans or as null, unless they are quoted.
+_RESERVED_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
+
 
 def _value(value: Any) -> str:
     if isinstance(value, Mapping):
@@ -16,11 +19,7 @@ def _value(value: Any) -> str:
 
 
 def _key(key: str) -> str:
-    is_plain = (
-        key.isascii()
-        and key.isidentifier()
-        and key.lower() not in ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
-    )
+    is_plain = key.isascii() and key.isidentifier() and key.lower() not in _RESERVED_WORDS
     return key if is_plain else json.dumps(key, ensure_ascii=False)
 
 
@@ -36,6 +35,8 @@ def sweep_text(name: str, header: Sequence[str], runs: Sequence[Mapping[str, Any
     if any(run.keys() - shared.keys() for run in runs):
         lines += ["  chosen:", "    values:"]
         for number, run in enumerate(runs):
-            own = _value({key: value for key, value in run.items() if key not in shared})
-            lines.append(f"      - {own}" + (f"  {_comment(reasons[number])}" if reasons else ""))
+            line = "      - " + _value({key: value for key, value in run.items() if key not in shared})
+            if reasons:
+                line += f"  {_comment(reasons[number])}"
+            lines.append(line)
     return "\n".join(lines) + "\n"

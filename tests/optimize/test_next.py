@@ -24,7 +24,7 @@ def test_it_widens_a_range_and_repeats_contenders_in_the_tables_own_words(tmp_pa
     theirs().to_csv(tmp_path / "theirs.csv", index=False)
     parameters = parse_yaml(command("next", tmp_path / "theirs.csv", "--runs", 5).stdout)["parameters"]
     shared = {key: spec["value"] for key, spec in parameters.items() if "value" in spec}
-    runs = [shared | own for own in parameters["chosen"]["values"]]
+    runs = [shared | chosen for chosen in parameters["chosen"]["values"]]
     assert len(runs) == len({str(run) for run in runs}) == 5
     assert {"arch": "vit_small", "learning_rate": 0.003, "opt": "adamw", "epochs": 90, "seed": 0} in runs
     assert {"arch": "resnet50", "learning_rate": 0.0003, "opt": "adamw", "epochs": 90, "seed": 2} in runs
@@ -35,8 +35,8 @@ def test_a_column_with_a_unit_is_proposed_in_that_unit(tmp_path):
     table = theirs().drop(columns=["epochs", "opt"]).assign(**{"Steps (k)": 90, "Subset size (M)": 1.3})
     table["Warmup (%)"] = np.where(theirs()["opt"] == "sgd", 5, 7)
     table.to_csv(tmp_path / "theirs.csv", index=False)
-    for given in (tmp_path / "theirs.csv", scaling.read_table(tmp_path / "theirs.csv")):
-        runs = pd.DataFrame(scaling.next_runs(given).runs)
+    for table_or_path in (tmp_path / "theirs.csv", scaling.read_table(tmp_path / "theirs.csv")):
+        runs = pd.DataFrame(scaling.next_runs(table_or_path).runs)
         assert (set(runs["Steps (k)"]), set(runs["Subset size (M)"])) == ({90}, {1.3})
         assert 7 in set(runs["Warmup (%)"])
         assert runs["Warmup (%)"].between(1, 15).all()
