@@ -47,38 +47,57 @@ def true_score(family, below):
     return (family.best - below - family.bad * family.drop) / 100
 
 
+def seed_errors(family, shape, rng):
+    """Return [settings, seeds, budgets] errors of unit variance, correlated as the family says."""
+    settings, seeds, _ = shape
+
+    def unit(size):
+        return rng.standard_t(3, size) / 3**0.5 if family.heavy_tails else rng.standard_normal(size)
+
+    of_seed = np.sqrt(family.shared) * unit((1, seeds, 1))
+    of_trunk = np.sqrt(family.trunk) * unit((settings, seeds, 1))
+    of_run = np.sqrt(1 - family.shared - family.trunk) * unit(shape)
+    return of_seed + of_trunk + of_run
+
+
+def draw_family(design, family, rng):
+    """Return one family's runs. A setting is told by its learning rate."""
+    below = np.array(family.below)
+    seeds = np.broadcast_to(family.seeds, len(below))
+    shape = (len(below), seeds.max(), design.budgets)
+    setting, seed, budget = np.indices(shape)
+
+    rho = design.val_test_correlation
+    val_errors = seed_errors(family, shape, rng)
+    test_errors = rho * val_errors + np.sqrt(1 - rho**2) * seed_errors(family, shape, rng)
+    went_bad = rng.random((len(below), seeds.max(), 1)) < family.bad
+    mean = family.best - below[setting] - design.gain * (design.budgets - 1 - budget)
+    mean = mean - np.where(went_bad, family.drop, 0)
+    noise = family.noise + np.where(below[setting] > family.calm_within, family.wilder * below[setting], 0)
+    val = (mean + noise * val_errors) / 100
+    test = (mean + noise * test_errors) / 100
+    if design.test_images:
+        # One test set suits a family better or worse, at all its settings.
+        share = family.best / 100
+        test += rng.normal(0, np.sqrt(share * (1 - share) / design.test_images))
+
+    columns = {
+        "lr": 1e-4 * 2.0**setting,
+        "seed": seed,
+        "train_flops": 1e15 * 2.0**budget,
+        "val/accuracy": val.clip(0, 1),
+        "test/accuracy": test.clip(0, 1),
+    }
+    if design.test_images:
+        columns["test/images"] = np.full(shape, design.test_images)
+    was_run = seed < seeds[setting]
+    return pd.DataFrame({column: values[was_run] for column, values in columns.items()})
+
+
 def draw(design, rng):
     """Return one study's table."""
-    parts, rho = [], design.val_test_correlation
-    for name, family in design.families.items():
-        below, seeds = np.array(family.below), np.broadcast_to(family.seeds, len(family.below))
-        shape = (len(below), seeds.max(), design.budgets)
-        setting, seed, budget = np.indices(shape)
-
-        def errors(family=family, shape=shape):
-            def unit(*size):
-                return rng.standard_t(3, size) / 3**0.5 if family.heavy_tails else rng.standard_normal(size)
-
-            shares = np.sqrt([family.shared, family.trunk, 1 - family.shared - family.trunk])
-            return shares[0] * unit(1, shape[1], 1) + shares[1] * unit(*shape[:2], 1) + shares[2] * unit(*shape)
-
-        val = errors()
-        test = rho * val + np.sqrt(1 - rho**2) * errors()
-        mean = family.best - below[setting] - design.gain * (design.budgets - 1 - budget)
-        mean = mean - family.drop * (rng.random((*shape[:2], 1)) < family.bad)
-        noise = family.noise + family.wilder * below[setting] * (below[setting] > family.calm_within)
-        columns = {"lr": 1e-4 * 2.0**setting, "seed": seed, "train_flops": 1e15 * 2.0**budget}
-        columns |= {"val/accuracy": (mean + noise * val) / 100, "test/accuracy": (mean + noise * test) / 100}
-        if design.test_images:
-            # One test set suits a family better or worse, at all its settings.
-            share = family.best / 100
-            columns["test/accuracy"] += rng.normal(0, np.sqrt(share * (1 - share) / design.test_images))
-            columns["test/images"] = np.full(shape, design.test_images)
-        columns |= {name: columns[name].clip(0, 1) for name in ("val/accuracy", "test/accuracy")}
-        parts.append(
-            pd.DataFrame({key: values[seed < seeds[setting]] for key, values in columns.items()}).assign(family=name)
-        )
-    return pd.concat(parts, ignore_index=True)
+    tables = [draw_family(design, family, rng).assign(family=name) for name, family in design.families.items()]
+    return pd.concat(tables, ignore_index=True)
 
 
 def judge(design, comparison):
@@ -87,14 +106,13 @@ def judge(design, comparison):
     truth = {}
     for standing in comparison.ranking:
         family = families[standing.family]
-        cheaper = np.log2(comparison.budget / standing.model_cost)
-        truth[standing.family] = true_score(
-            family, family.below[round(np.log2(standing.lr / 1e-4))] + design.gain * cheaper
-        )
+        setting = round(np.log2(standing.lr / 1e-4))
+        halvings = np.log2(comparison.budget / standing.model_cost)
+        truth[standing.family] = true_score(family, family.below[setting] + design.gain * halvings)
     best = {name: true_score(family, 0) for name, family in families.items()}
     leaders = [name for name in best if best[name] > max(best.values()) - 1e-12]
     first, second = (standing.family for standing in comparison.ranking[:2])
-    held = {each.family: each.low <= truth[each.family] <= each.high for each in comparison.ranking}
+    held = {standing.family: standing.low <= truth[standing.family] <= standing.high for standing in comparison.ranking}
     return {
         "first holds": held[next(iter(families))],
         "last holds": held[list(families)[-1]],
@@ -104,8 +122,8 @@ def judge(design, comparison):
         "best ruled out": leaders[0] in comparison.ruled_out,
         "regret exceeded": max(truth.values()) - truth[first] > comparison.max_regret + 1e-12,
         "lead or crossing": any(
-            each.status in ("crossing", "no crossing in the measured range") and each.before
-            for each in comparison.crossovers
+            crossover.status in ("crossing", "no crossing in the measured range") and crossover.before
+            for crossover in comparison.crossovers
         ),
     }
 
@@ -116,13 +134,16 @@ def simulate(design, studies, seed=0):
     return pd.DataFrame(judge(design, compare_families(draw(design, rng))) for _ in range(studies)).mean()
 
 
-HOLDS, SELDOM = (0.86, 0.97), (0.0, 0.05)
+# The range in which each share should lie. The intervals are at 90%.
+HOLDS = (0.86, 0.97)
+SELDOM = (0.0, 0.05)
 HONEST = {"first holds": HOLDS, "last holds": HOLDS, "false winner": SELDOM, "best ruled out": SELDOM}
 # Three sizes and three rates.
 GRID = tuple(size + rate for size, rate in itertools.product([0, 1, 2.5], [0, 0.8, 3]))
 
 
 def pair(family, lead=0.0, other=None, targets=HONEST, **options):
+    """Return a design of two families, in which the first one's best is `lead` points ahead."""
     other = replace(other or family, best=family.best - lead)
     return Design({"vit": family, "resnet": other}, targets=targets, **options)
 

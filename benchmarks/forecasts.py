@@ -16,7 +16,8 @@ PULLS = (0, 0.5, 1, 2, 4)
 def forecast(seen, unseen, pull):
     """Return the RMS log error on some unseen [points, (x, y)], and the share of them that the intervals hold."""
     estimate = fit_law(seen[:, :1], seen[:, 1], pull=pull).predict(unseen[:, :1])
-    (low, high), truth = estimate.interval(), np.log(unseen[:, 1])
+    low, high = estimate.interval()
+    truth = np.log(unseen[:, 1])
     return {
         "error": np.sqrt(np.mean((estimate.value - truth) ** 2)),
         "holds": np.mean((low <= truth) & (truth <= high)),
@@ -25,17 +26,22 @@ def forecast(seen, unseen, pull):
 
 def published(path):
     for (model, _), curve in pd.read_csv(path).groupby(["Model", "Task"]):
-        seen, unseen = (curve.loc[curve["Training"] == flag, ["Seen Examples", "Loss"]].to_numpy() for flag in (1, 0))
-        yield from ({"model": model, "pull": pull} | forecast(seen, unseen, pull) for pull in PULLS)
+        points = curve[["Seen Examples", "Loss"]].to_numpy()
+        seen = points[curve["Training"] == 1]
+        unseen = points[curve["Training"] == 0]
+        for pull in PULLS:
+            yield {"model": model, "pull": pull} | forecast(seen, unseen, pull)
 
 
 def synthetic(curves=100):
     """Laws with a small exponent, which the pull can only harm, predicted four times beyond their data."""
     rng = np.random.default_rng(0)
-    for points, _ in np.ndindex(2, curves):
-        x = np.append(np.geomspace(1, 256, (7, 30)[points]), 1024)
-        curve = np.column_stack([x, (0.1 + 0.4 * x**-0.3) * np.exp(rng.normal(0, 0.01, len(x)))])
-        yield from ({"points": len(x) - 1, "pull": pull} | forecast(curve[:-1], curve[-1:], pull) for pull in PULLS)
+    for points in (7, 30):
+        x = np.append(np.geomspace(1, 256, points), 1024)
+        for _ in range(curves):
+            curve = np.column_stack([x, (0.1 + 0.4 * x**-0.3) * np.exp(rng.normal(0, 0.01, len(x)))])
+            for pull in PULLS:
+                yield {"points": points, "pull": pull} | forecast(curve[:-1], curve[-1:], pull)
 
 
 def main():

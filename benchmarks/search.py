@@ -1,7 +1,7 @@
 """How often `ask`'s verdict is right, on synthetic questions whose truth is known: python benchmarks/search.py
 
 The surfaces are random bowls over made-up settings. Nothing in them comes from the recipes or from real runs. It exits
-with 1 if any kind of question gets a false winner in over 5% of cases.
+with 1 if ties get a false winner clearly more often than 5% of the time, in any kind of question or over all.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from targets import is_clear_miss
 
 from scaling.asking.search import Search
 from scaling.families.space import Choice, Log
@@ -184,7 +185,9 @@ def main(arguments: argparse.Namespace) -> None:
     rows[columns] = 100 * rows[columns].astype(float)
     by_kind = rows.groupby("kind", sort=False)[columns].mean()
     print(pd.concat([by_kind, rows.groupby("spend")[columns].mean()]).round(1).to_string())
-    sys.exit(int(by_kind["false winner, in a tie"].max() > 5))
+    false_winners = rows["false winner, in a tie"].dropna() > 0
+    samples = [false_winners, *(of_kind for _, of_kind in false_winners.groupby(rows["kind"]))]
+    sys.exit(any(is_clear_miss(sample.sum(), len(sample), (0, 0.05), len(samples)) for sample in samples))
 
 
 if __name__ == "__main__":
