@@ -8,6 +8,7 @@ from manual import PAGES
 from targets import is_clear_miss
 
 SMALL = {
+    "careful_user": "digits --minutes 0.7 --out studies/careful-user-test",
     "data": "--rows 1000",
     "exponents": "--studies 2",
     "grouping": "2000",

@@ -8,6 +8,9 @@ from scaling.tables.budgets import budget_indices
 from scaling.tables.metric import Metric
 from scaling.tables.table import Table
 
+# A share of the error. A neighbour that is further behind has failed to train, and says nothing of the next rate.
+_MOST_BEYOND_THE_EDGE = 0.1
+
 
 def _beyond_the_edge(points: pd.DataFrame) -> float:
     """Where one budget's best rate is the highest or the lowest tried, the next may gain as much as the last did."""
@@ -17,7 +20,7 @@ def _beyond_the_edge(points: pd.DataFrame) -> float:
     if len(by_rate) < 2 or 0 < np.argmin(by_rate) < len(by_rate) - 1:
         return 0.0
     best, runner_up = np.sort(by_rate)[:2]
-    return float(runner_up - best)
+    return min(float(runner_up - best), _MOST_BEYOND_THE_EDGE)
 
 
 def tuning_left(family: Table, metric: Metric, axis: str, costs: np.ndarray) -> np.ndarray:

@@ -38,7 +38,7 @@ def test_the_check_sees_a_renamed_moved_or_newly_required_parameter():
 
 
 def test_every_documented_name_takes_its_arguments_and_keeps_its_attributes(then_and_now):
-    then, now = (parameter["names"] for parameter in then_and_now)
+    then, now = (release["names"] for release in then_and_now)
     assert then.keys() <= now.keys()
     for name, old in then.items():
         new = now[name]
