@@ -3,6 +3,9 @@
 It imports and forks, and nothing else: a process that has used CUDA or OpenMP cannot be forked safely. Unlike the
 fork server in `multiprocessing`, it never runs the user's script again, and its children get the environment,
 working directory and standard error that the launcher has when it asks for them.
+
+The server is a new interpreter (`_spawn_server`), except in the `scaling` command, which forks itself to save a
+second import (`_fork_command`).
 """
 
 import atexit
@@ -14,7 +17,7 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import recv_handle, send_handle
@@ -29,62 +32,68 @@ from scaling.startup import is_our_process, prepare_process
 _READ_ON_IMPORT = ("HF_", "HUGGING", "LD_", "PYTHON", "PYTORCH_", "TORCH", "XDG_")
 
 _servers: dict[frozenset[tuple[str, str]], "ForkServer"] = {}
-_private: weakref.WeakSet[Connection] = weakref.WeakSet()
+_parent_only: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 
-def private(connection: Connection) -> Connection:
+def _kept_from_children(connection: Connection) -> Connection:
     """Keep a connection out of every child, so that its other end sees it close when this process dies."""
     os.set_inheritable(connection.fileno(), False)
-    _private.add(connection)
+    _parent_only.add(connection)
     return connection
 
 
-def _forget_the_parents() -> None:
-    for connection in list(_private):
+def _drop_inherited_connections() -> None:
+    for connection in list(_parent_only):
         connection.close()
     _servers.clear()
 
 
 def _kill_servers() -> None:
     while _servers:
-        _servers.popitem()[1].kill()
+        _, server = _servers.popitem()
+        server.kill()
 
 
-os.register_at_fork(after_in_child=_forget_the_parents)
+os.register_at_fork(after_in_child=_drop_inherited_connections)
 atexit.register(_kill_servers)
 
 
 @contextmanager
-def _sparing_cuda() -> Iterator[None]:
+def _without_starting_cuda() -> Iterator[None]:
     # Some libraries ask on import whether there is a GPU. Asked this way, torch answers without starting CUDA.
     name = "PYTORCH_NVML_BASED_CUDA_CHECK"
-    given = name in os.environ
+    was_set = name in os.environ
     os.environ.setdefault(name, "1")
     try:
         yield
     finally:
-        if not given:
+        if not was_set:
             del os.environ[name]
 
 
-@contextmanager
-def _as_a_process() -> Iterator[list[int]]:
-    """End a forked process after the block, with the last code in the list. It must not return to its parent's code."""
-    codes = [1]
+def _run_and_exit(main: Callable[[], int]) -> NoReturn:
+    """End this process with the code that `main` returns. A forked process must never return to its parent's code."""
+    code = 1
     try:
-        yield codes
+        code = main()
     except BaseException:
         traceback.print_exc()
     finally:
         with suppress(OSError, ValueError):
             sys.stdout.flush()
             sys.stderr.flush()
-        os._exit(codes[-1])
+        os._exit(code)
+
+
+def _python_calling(function: Callable[[int], NoReturn], descriptor: int) -> list[str]:
+    """Return the command for a new interpreter that passes a file descriptor to a function of this module."""
+    name = function.__name__
+    return [sys.executable, "-P", "-c", f"from {__name__} import {name}; {name}({descriptor})"]
 
 
 def warm_up() -> None:
     """Import all that a worker needs."""
-    with _sparing_cuda():
+    with _without_starting_cuda():
         from scaling.launch import worker
 
         worker.preload()
@@ -92,40 +101,100 @@ def warm_up() -> None:
     gc.freeze()
 
 
-def _fork_worker(control: Connection, environment: dict[str, str], folder: str, anew: bool) -> int:
+def _serve_jobs(channel: int) -> int:
     from scaling.launch import worker
 
-    channel, errors = recv_handle(control), recv_handle(control)
-    if pid := os.fork():
-        os.close(channel)
-        os.close(errors)
-        return pid
-    with _as_a_process() as codes:
-        os.dup2(errors, 1)
-        os.dup2(errors, 2)
-        os.close(errors)
+    return worker.serve(_kept_from_children(Connection(channel)))
+
+
+def _worker_main(channel: int) -> NoReturn:
+    prepare_process()
+    _run_and_exit(lambda: _serve_jobs(channel))
+
+
+def _fork_worker(control: Connection, environment: dict[str, str], folder: str, new_interpreter: bool) -> int:
+    channel = recv_handle(control)
+    stderr = recv_handle(control)
+
+    def become_worker() -> int:
+        os.dup2(stderr, 1)
+        os.dup2(stderr, 2)
+        os.close(stderr)
         os.environ.clear()
         os.environ.update(environment)
         os.chdir(folder)
-        if anew:
+        if new_interpreter:
             os.set_inheritable(channel, True)
-            os.execv(sys.executable, [sys.executable, "-P", "-c", f"import {__name__} as me; me.work({channel})"])
-        codes.append(worker.serve(private(Connection(channel))))
-    raise AssertionError
+            os.execv(sys.executable, _python_calling(_worker_main, channel))
+        return _serve_jobs(channel)
+
+    pid = os.fork()
+    if pid == 0:
+        _run_and_exit(become_worker)
+    os.close(channel)
+    os.close(stderr)
+    return pid
 
 
-def _serve(control: Connection) -> NoReturn:
-    with _as_a_process() as codes, suppress(EOFError, ConnectionError):
-        codes.append(0)
+def _serve_requests(control: Connection) -> int:
+    """Fork and reap workers until the launcher hangs up."""
+    _kept_from_children(control)
+    with suppress(EOFError, ConnectionError):
         warm_up()
         control.send("warm")
         while True:
             match control.recv():
-                case "fork", environment, folder, anew:
-                    control.send(_fork_worker(control, environment, folder, anew))
+                case "fork", environment, folder, new_interpreter:
+                    control.send(_fork_worker(control, environment, folder, new_interpreter))
                 case "reap", pid:
-                    control.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-    raise AssertionError
+                    _, wait_status = os.waitpid(pid, 0)
+                    control.send(os.waitstatus_to_exitcode(wait_status))
+    return 0
+
+
+def _server_main(control: int) -> NoReturn:
+    prepare_process()
+    _run_and_exit(lambda: _serve_requests(Connection(control)))
+
+
+@contextmanager
+def _stop_signals_blocked() -> Iterator[None]:
+    """Every worker inherits this mask from the server, and looks between steps whether one of them is pending."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _spawn_server(control: Connection) -> subprocess.Popen[bytes]:
+    """Start the server as a new interpreter. This is safe from any process, such as a notebook that has used CUDA."""
+    with _stop_signals_blocked():
+        return subprocess.Popen(
+            _python_calling(_server_main, control.fileno()),
+            env={"OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES"} | os.environ,
+            pass_fds=[control.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=2,
+        )
+
+
+def _fork_command(control: Connection) -> int:
+    """Start the server as a fork of this process, and return its id. Only for use where `may_fork_this_process`.
+
+    Importing torch and Lightning takes about 7 s of a core. The command needs them too, to plan its runs, so it
+    imports them first and the server inherits them. With `_spawn_server`, every command would pay that twice.
+    """
+    with _without_starting_cuda():
+        import scaling.sweep.resolve  # noqa: F401
+    sys.stdout.flush()
+    sys.stderr.flush()
+    with _stop_signals_blocked():
+        pid = os.fork()
+        if pid == 0:
+            os.dup2(2, 1)
+            _run_and_exit(lambda: _serve_requests(control))
+    return pid
 
 
 def may_fork_this_process() -> bool:
@@ -137,50 +206,29 @@ class ForkServer:
     """The launcher's end of a server. Creating one returns at once, while the server warms up."""
 
     def __init__(self) -> None:
-        ours, theirs = Pipe()
-        self._control, self._lock, self._warm = private(ours), threading.Lock(), False
-        if share_imports := may_fork_this_process():
-            # The command needs torch to plan, and this way one import will do for both.
-            with _sparing_cuda():
-                import scaling.sweep.resolve  # noqa: F401
-        # Inherited by every worker, which looks between steps whether one of these is pending.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        try:
-            self._process = None if share_imports else self._spawn(theirs)
-            self.pid = self._process.pid if self._process else self._fork(theirs)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            theirs.close()
-
-    @staticmethod
-    def _spawn(control: Connection) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {__name__} as server; server.main({control.fileno()})"],
-            env={"OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES"} | os.environ,
-            pass_fds=[control.fileno()],
-            stdin=subprocess.DEVNULL,
-            stdout=2,
-        )
-
-    @staticmethod
-    def _fork(control: Connection) -> int:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        if pid := os.fork():
-            return pid
-        os.dup2(2, 1)
-        _serve(private(control))
+        launcher_end, server_end = Pipe()
+        self._control = _kept_from_children(launcher_end)
+        self._lock = threading.Lock()
+        self._warm = False
+        self._process: subprocess.Popen[bytes] | None = None
+        with server_end:
+            if may_fork_this_process():
+                self.pid = _fork_command(server_end)
+            else:
+                self._process = _spawn_server(server_end)
+                self.pid = self._process.pid
 
     @property
     def is_alive(self) -> bool:
         with self._lock:
-            # A warm server says nothing unasked, so all there can be to read is its end.
+            # A warm server only answers requests, so a readable connection means that it has closed.
             return not self._control.closed and not (self._warm and self._control.poll())
 
     def _ask(self, request: tuple[Any, ...] | None, *handles: int) -> Any:
         with self._lock:
             try:
-                self._warm = self._warm or self._control.recv() == "warm"
+                if not self._warm:
+                    self._warm = self._control.recv() == "warm"
                 if request is None:
                     return None
                 self._control.send(request)
@@ -200,14 +248,13 @@ class ForkServer:
     def wait_until_warm(self) -> None:
         self._ask(None)
 
-    def fork(self, environment: dict[str, str], anew: bool = False) -> tuple[int, Connection]:
-        """Start one process of a worker, and return its id and the connection on which it takes jobs.
-
-        With `anew` it is a new interpreter, and does its own imports.
-        """
-        ours, theirs = Pipe()
-        with theirs:
-            return self._ask(("fork", environment, str(Path.cwd()), anew), theirs.fileno(), 2), private(ours)
+    def fork(self, environment: dict[str, str], new_interpreter: bool = False) -> tuple[int, Connection]:
+        """Start one process of a worker, and return its id and the connection on which it takes jobs."""
+        launcher_end, worker_end = Pipe()
+        request = ("fork", environment, str(Path.cwd()), new_interpreter)
+        with worker_end:
+            pid = self._ask(request, worker_end.fileno(), 2)
+        return pid, _kept_from_children(launcher_end)
 
     def reap(self, pid: int) -> int:
         """Wait for a process to end, and return its exit code. Until then its id is not given to another."""
@@ -230,23 +277,9 @@ class ForkServer:
 
 def fork_server() -> ForkServer:
     """Return this process's server, which is started on first use and then stays until the process ends."""
-    settings = frozenset(item for item in os.environ.items() if item[0].startswith(_READ_ON_IMPORT))
+    settings = frozenset((name, value) for name, value in os.environ.items() if name.startswith(_READ_ON_IMPORT))
     if settings in _servers and not _servers[settings].is_alive:
         _servers.pop(settings).kill()
     if settings not in _servers:
         _servers[settings] = ForkServer()
     return _servers[settings]
-
-
-def work(channel: int) -> NoReturn:
-    from scaling.launch import worker
-
-    prepare_process()
-    with _as_a_process() as codes:
-        codes.append(worker.serve(private(Connection(channel))))
-    raise AssertionError
-
-
-def main(control: int) -> NoReturn:
-    prepare_process()
-    _serve(private(Connection(control)))

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 
 import torch
 
@@ -35,7 +36,7 @@ from scaling.transfer.probe_callback import FewShotProbe
 from scaling.transfer.scores import probe
 from scaling.transfer.tasks import expand_tasks, tasks_by_protocol
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _cause(error: Exception) -> str:
@@ -43,7 +44,8 @@ def _cause(error: Exception) -> str:
         return "out of memory; lower --micro-batch or --workers, or use --strategy fsdp"
     if isinstance(error, InputError):
         return str(error).strip().splitlines()[-1]
-    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"
 
 
 class JobLoop:
@@ -52,24 +54,28 @@ class JobLoop:
     def __init__(
         self, job: Job, name: str, stop_requested: Callable[[], bool], is_signalled: Callable[[], bool] = bool
     ) -> None:
-        self.job, self.name, self.stop_requested, self.is_signalled = job, name, stop_requested, is_signalled
+        self.job = job
+        self.name = name
+        self.stop_requested = stop_requested
+        self.is_signalled = is_signalled
         self.study = Study(job.study)
-        self.open_source, self.tasks = cache(open_source), cache(expand_tasks)
-        self.first = ranks.rank() == 0
-        self.wandb = WandbSync(self.study) if job.log_to_wandb and self.first else None
+        self.open_source = cache(open_source)
+        self.expand_tasks = cache(expand_tasks)
+        self.is_first_rank = ranks.rank() == 0
+        self.wandb = WandbSync(self.study) if job.log_to_wandb and self.is_first_rank else None
         # Other launches may have runs on our trunks, and their checkpoints must stay.
         self.on_trunk: dict[str, dict[str, Run]] = defaultdict(dict)
-        for run in (*self.study.runs(), *(run for trunk in job.trunks for run in trunk)):
+        for run in chain(self.study.runs(), *job.trunks):
             self.on_trunk[run.trunk_id][run.id] = run
 
     def work(self) -> int:
         """Make one pass over the job's trunks, and return 0, or the code with which the process must exit."""
         try:
             for trunk in self.job.trunks:
-                if ranks.from_first(self.first and any(map(self._is_open, trunk))) and (code := self._take(trunk)):
+                if self._has_open_run(trunk) and (code := self._take(trunk)):
                     return code
         except OSError as error:
-            if error.errno not in _NO_ROOM:
+            if error.errno not in _DISK_FULL:
                 raise
             print(
                 f"{self.study.path}: {error.strerror}. Nothing is lost: make room and run the same command again.",
@@ -81,36 +87,41 @@ class JobLoop:
     def _is_open(self, run: Run) -> bool:
         return self.study.recorded_status(run).state not in ENDED
 
+    def _has_open_run(self, runs: list[Run]) -> bool:
+        """Give every rank the first one's answer, since the study may change while they read it."""
+        return ranks.from_first(self.is_first_rank and any(map(self._is_open, runs)))
+
     def _take(self, trunk: list[Run]) -> int:
-        with claim(self.study.trunk_dir(trunk[0])) if self.first else nullcontext(False) as won:
+        with claim(self.study.trunk_dir(trunk[0])) if self.is_first_rank else nullcontext(False) as won:
             if not ranks.from_first(won):
                 return 0
-            if self.first:
-                self._tidy(trunk)
+            if self.is_first_rank:
+                self._delete_partial_files(trunk)
             for run in trunk:
                 if ranks.any_rank(self.stop_requested())[0]:
                     return STOPPED
-                if ranks.from_first(self.first and self._is_open(run)) and (code := self._train(run, trunk)):
+                if self._has_open_run([run]) and (code := self._train(run, trunk)):
                     return code
         return 0
 
-    def _tidy(self, trunk: list[Run]) -> None:
+    def _delete_partial_files(self, trunk: list[Run]) -> None:
         """Delete the half-written checkpoints and weights of a holder that was killed."""
         for folder in (self.study.trunk_dir(trunk[0]), *map(self.study.run_dir, trunk)):
             for leftover in (*folder.glob(f".*.ckpt.*{PARTIAL}"), *folder.glob(f".weights.*{PARTIAL}")):
                 leftover.unlink()
 
     def _train(self, run: Run, trunk: list[Run]) -> int:
-        if self.first:
-            self.study.set_status(run, Status("running", max(self.study.checkpoints(run), default=0), worker=self.name))
+        if self.is_first_rank:
+            resume_step = max(self.study.checkpoints(run), default=0)
+            self.study.set_status(run, Status("running", resume_step, worker=self.name))
         try:
             code = 0 if self._fit_and_probe(run) else STOPPED
         except Diverged as error:
             code = 0
-            if self.first:
+            if self.is_first_rank:
                 self._record_divergence(run, trunk, error)
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in _NO_ROOM:
+            if isinstance(error, OSError) and error.errno in _DISK_FULL:
                 with suppress(OSError):
                     status = self.study.recorded_status(run)
                     self.study.set_status(run, Status("interrupted", status.step, str(error.strerror)))
@@ -153,7 +164,8 @@ class JobLoop:
             should_stop=self.stop_requested,
             on_history=partial(self.wandb.update, run) if self.wandb else None,
         )
-        tasks = self.tasks(tuple(tasks_by_protocol(run.config.transfer).get("fewshot", ())))
+        fewshot_names = tasks_by_protocol(run.config.transfer).get("fewshot", ())
+        tasks = self.expand_tasks(tuple(fewshot_names))
         probes = [FewShotProbe(tasks)] if tasks and run.config.probe_in_training else []
         source = self.open_source(run.config.data, **vars(DataOptions.of(run.config)))
         if run.is_probe:
@@ -168,7 +180,8 @@ class JobLoop:
     def _record_divergence(self, run: Run, trunk: list[Run], error: Diverged) -> None:
         # Where it was the trunk that diverged, every longer run would take the same steps to the same end.
         for other in trunk:
-            if other is run or (error.step <= min(run.trunk_steps, other.trunk_steps) and self._is_open(other)):
+            shares_the_step = error.step <= min(run.trunk_steps, other.trunk_steps)
+            if other is run or (shares_the_step and self._is_open(other)):
                 self.study.set_status(other, Status("diverged", error.step, str(error)))
 
     def _record_failure(self, run: Run, error: Exception) -> None:

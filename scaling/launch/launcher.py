@@ -41,7 +41,7 @@ class Launcher:
     quiet: bool = False
     log_to_wandb: bool = True
     detach: bool = False
-    # A search shows how it stands in place of a line for each run.
+    # A search's current standings, shown in place of a line for each run.
     standing: str | None = None
     # A search launches round after round, and says where they go once.
     _announced: set[str] = field(default_factory=set)
@@ -53,38 +53,54 @@ class Launcher:
         """Say where W&B gets these runs, even when quiet, and log the finished ones that it lacks."""
         sync = WandbSync(study)
         nodes_are_offline = self.cluster and self.cluster.offline
-        for line in sync.notices(finished if nodes_are_offline else finished + waiting):
+        logged_from_here = finished if nodes_are_offline else finished + waiting
+        for line in sync.notices(logged_from_here):
             if line not in self._announced:
                 self._announced.add(line)
                 print(harmless(line), file=sys.stderr)
         sync.catch_up(finished, again=under_agent())
 
+    def _check_fits_devices(self, run: Run) -> None:
+        ranks = self.resources.ranks
+        if ranks == 1:
+            return
+        if self.resources.strategy == "fsdp":
+            check_sharding(run)
+        if run.config.batch_size < 2 * ranks:
+            raise InputError(
+                f"batch_size {run.config.batch_size} leaves fewer than two images for each of {ranks} devices. "
+                "Raise it, or use fewer devices."
+            )
+
+    def _longest_first(self, trunks: list[list[Run]]) -> list[list[Run]]:
+        """Order trunks so that the workers end together. By time, since families differ in their time for a FLOP."""
+        timings = self.timings()
+
+        def seconds(trunk: list[Run]) -> float:
+            steps = scheduled_flops(trunk) / trunk[0].step_flops
+            return steps * timings.step_seconds(trunk[0])
+
+        return sorted(trunks, key=seconds, reverse=True)
+
     def train(self, study: Study, runs: Iterable[Run]) -> Outcome:
-        """Train those of some runs that a study lacks."""
+        """Train the runs that the study has not finished yet."""
         runs = list(runs)
         for run in runs:
-            if self.resources.strategy == "fsdp" and self.resources.ranks > 1:
-                check_sharding(run)
-            if run.config.batch_size < 2 * self.resources.ranks and self.resources.ranks > 1:
-                raise InputError(
-                    f"batch_size {run.config.batch_size} leaves fewer than two images for each of "
-                    f"{self.resources.ranks} devices. Raise it, or use fewer devices."
-                )
+            self._check_fits_devices(run)
         study.register(runs)
-        for run in runs:
-            if self.retry_failed and (status := study.recorded_status(run)).state in ("failed", "diverged"):
-                study.set_status(run, Status("interrupted", status.step))
-        # The longest first, so that the workers end together. Families differ widely in their time for a FLOP.
-        timings, trunks = self.timings(), group_by_trunk(runs)
-        trunks.sort(key=lambda own: -scheduled_flops(own) / own[0].step_flops * timings.step_seconds(own[0]))
+        if self.retry_failed:
+            _reopen_failed(study, runs)
+        trunks = self._longest_first(group_by_trunk(runs))
         with Watch(study, trunks, self.quiet, self.standing) as watch:
-            before = [run for run in runs if watch.statuses[run.id].state == "finished"]
+            finished = [run for run in runs if watch.statuses[run.id].state == "finished"]
+            unfinished = [run for run in runs if watch.statuses[run.id].state != "finished"]
+            open_trunks = watch.open_trunks()
             if self.log_to_wandb:
-                self._log_finished(study, before, [run for trunk in watch.open_trunks() for run in trunk])
-            if trunks := watch.open_trunks():
+                self._log_finished(study, finished, [run for trunk in open_trunks for run in trunk])
+            if open_trunks:
                 job = Job(
                     study=study.path.resolve(),
-                    trunks=trunks,
+                    trunks=open_trunks,
                     resources=self.resources,
                     log_to_wandb=self.log_to_wandb,
                     trusted=accepted_so_far(),
@@ -93,9 +109,15 @@ class Launcher:
                     run_on_slurm(job, watch, self.workers, self.cluster, self.detach)
                 else:
                     run_locally(job, watch, self.workers, self.pool)
-                    had = {run.id for run in before}
-                    keep_timings(study, [run for run in runs if run.id not in had], self.resources)
-        return Outcome(study.path, tuple((run, study.status(run)) for run in runs), len(before))
+                    keep_timings(study, unfinished, self.resources)
+        return Outcome(study.path, tuple((run, study.status(run)) for run in runs), len(finished))
+
+
+def _reopen_failed(study: Study, runs: list[Run]) -> None:
+    for run in runs:
+        status = study.recorded_status(run)
+        if status.state in ("failed", "diverged"):
+            study.set_status(run, Status("interrupted", status.step))
 
 
 @contextmanager
@@ -103,9 +125,12 @@ def open_launcher(
     resources: Resources | None, slurm: Folder | None = None, pool: WorkerPool | None = None, **options: Any
 ) -> Iterator[Launcher]:
     """Yield a launcher whose workers last for the block, or as long as a given pool. `options` are its other fields."""
-    resources, cluster = resources or Resources(), read_cluster(slurm) if slurm else None
-    if not cluster:
-        # Now, so that it warms up while the runs are planned.
+    resources = resources or Resources()
+    cluster = read_cluster(slurm) if slurm else None
+    if cluster:
+        resources = cluster.resources(resources)
+    else:
+        # Started now, so that it warms up while the runs are planned.
         fork_server()
     with nullcontext(pool) if pool else WorkerPool() as workers:
-        yield Launcher(cluster.resources(resources) if cluster else resources, workers, cluster, **options)
+        yield Launcher(resources, workers, cluster, **options)

@@ -18,11 +18,14 @@ from scaling.study.folder import Status, Study
 from scaling.study.resources import Resources, usable_cores
 from scaling.study.run import Run
 
+# Each worker holds a model and its batches, so a large machine gets more than this only through --workers.
 _MOST_CPU_WORKERS = 16
 # A worker can be killed through no fault of its run, so a run only fails when it is there every time.
 _CRASHES_PER_RUN = 3
 # Ranks that lose each other so often, without a new checkpoint in between, will not find each other here.
 _LOST_PEERS = 10
+# The first asks the workers to save checkpoints. Two more, so that a double tap does not lose those.
+_SIGNALS_TO_ABORT = 3
 
 
 @contextmanager
@@ -42,9 +45,18 @@ def collecting(signals: Iterable[signal.Signals]) -> Iterator[list[int]]:
 def hardware_line() -> str:
     from scaling.train.devices import default_device, device_name
 
-    device, gpus = default_device(), len(visible_gpus())
-    kind = f"{gpus} GPU{'s' * (gpus > 1)}" if gpus else f"the CPU, {usable_cores()} cores"
-    return f"Training on {kind}: {device_name(device)}." + " This has never been tested." * (device.type == "mps")
+    device = default_device()
+    gpus = len(visible_gpus())
+    if gpus == 0:
+        kind = f"the CPU, {usable_cores()} cores"
+    elif gpus == 1:
+        kind = "1 GPU"
+    else:
+        kind = f"{gpus} GPUs"
+    line = f"Training on {kind}: {device_name(device)}."
+    if device.type == "mps":
+        line += " This has never been tested."
+    return line
 
 
 def default_workers(resources: Resources) -> int:
@@ -54,6 +66,14 @@ def default_workers(resources: Resources) -> int:
     if resources.devices > len(gpus):
         raise InputError(f"--devices is {resources.devices}, but this machine has {len(gpus)} GPUs. Lower it.")
     return len(gpus) // resources.devices
+
+
+def _failure_code(codes: list[int | None]) -> int | None:
+    """Return the exit code that says why a worker's ranks failed. A lost peer is only the echo of another failure."""
+    failures = [code for code in codes if code and code != STOPPED]
+    if not failures:
+        return None
+    return next((code for code in failures if code != PEER_LOST), PEER_LOST)
 
 
 class Supervisor:
@@ -102,17 +122,18 @@ class Supervisor:
         """Deal with the workers that are done or dead, and return whether any is still busy."""
         for slot, worker in list(self._busy.items()):
             codes = [rank.poll() for rank in worker.ranks]
-            bad = min((code for code in codes if code and code != STOPPED), key=PEER_LOST.__eq__, default=None)
-            # A rank that stops has agreed on it with the rest, unless the disk is full: then they find it gone.
+            failure = _failure_code(codes)
             if STOPPED in codes:
                 self.stop()
-            if bad is None and None in codes and not (STOPPED in codes and codes[0] is not None):
+            # A rank that stops has agreed on it with the rest, unless the disk is full: then they find it gone.
+            first_rank_stopped = STOPPED in codes and codes[0] is not None
+            if failure is None and None in codes and not first_rank_stopped:
                 continue
             del self._busy[slot]
-            if self.stopping or bad is not None:
+            if self.stopping or failure is not None:
                 self.pool.discard(slot)
-            if bad is not None and not self.stopping:
-                self._recover(slot, worker, bad)
+            if failure is not None and not self.stopping:
+                self._recover(slot, worker, failure)
         return bool(self._busy)
 
     def _recover(self, slot: int, worker: WorkerProcesses, code: int) -> None:
@@ -143,17 +164,21 @@ class Supervisor:
         study = Study(self.job.study)
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
         run = self._run_of(worker)
-        place = code == PEER_LOST, run and (run.id, max(study.checkpoints(run), default=0))
+        lost_peer = code == PEER_LOST
+        checkpoint = None
         if run:
-            del self._crashes[code == PEER_LOST, None]
-        self._crashes[place] += 1
-        if code == PEER_LOST:
-            if self._crashes[place] >= _LOST_PEERS:
+            checkpoint = run.id, max(study.checkpoints(run), default=0)
+            # A worker has reached a run, so the crashes outside any run were not for good.
+            del self._crashes[lost_peer, None]
+        self._crashes[lost_peer, checkpoint] += 1
+        crashes = self._crashes[lost_peer, checkpoint]
+        if lost_peer:
+            if crashes >= _LOST_PEERS:
                 raise LaunchError("the ranks lose each other again and again. Check the network, and run this again.")
         elif not run:
-            if self._crashes[place] >= _CRASHES_PER_RUN * self.size:
+            if crashes >= _CRASHES_PER_RUN * self.size:
                 raise LaunchError(f"a worker {how} outside any run, again and again. Its own message is above.")
-        elif self._crashes[place] >= _CRASHES_PER_RUN:
+        elif crashes >= _CRASHES_PER_RUN:
             hint = ", which usually means out of memory" if code == -signal.SIGKILL else ""
             cause = f"its worker {how} {_CRASHES_PER_RUN} times{hint}"
             study.set_status(run, Status("failed", study.recorded_status(run).step, cause))
@@ -170,12 +195,13 @@ def run_locally(job: Job, watch: Watch, workers: int | None, pool: WorkerPool) -
     """Train until every run has ended, here or under another launcher, or until a signal comes."""
     if job.resources.nodes > 1:
         raise InputError("a run on several nodes needs SLURM. Set nodes in the --slurm file.")
-    size, waiting = default_workers(job.resources), False
+    size = default_workers(job.resources)
+    waiting = False
     if pool.is_empty:
         watch.say(hardware_line())
     fork_server().wait_until_warm()
     with collecting(STOP_SIGNALS) as signals, Supervisor(job, pool, workers or size, say=watch.say) as supervisor:
-        while len(signals) < 3:
+        while len(signals) < _SIGNALS_TO_ABORT:
             if signals and not supervisor.stopping:
                 watch.say("Stopping: saving checkpoints. Press Ctrl-C twice more to stop without them.")
                 supervisor.stop()

@@ -10,21 +10,21 @@ from scaling.study.run import Run
 from scaling.study.timings import Timings, measured_steps
 
 
-def _name(resources: Resources) -> str:
+def _machine_id(resources: Resources) -> str:
     """Go by the hardware where it is known, since a container's host name changes, and a cache may be shared."""
     import torch
 
     processor = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
-    cards = platform.node() * bool(visible_gpus())
-    return hashlib.sha256(
-        f"{processor} {usable_cores()} {cards} {resources.devices} {resources.threads}".encode()
-    ).hexdigest()[:12]
+    # The host stands for its cards, since asking for their names would start CUDA.
+    cards = platform.node() if visible_gpus() else ""
+    description = f"{processor} {usable_cores()} {cards} {resources.devices} {resources.threads}"
+    return hashlib.sha256(description.encode()).hexdigest()[:12]
 
 
 def machine_timings(resources: Resources) -> Timings:
-    return Timings.kept(_name(resources), bool(visible_gpus()))
+    return Timings.kept(_machine_id(resources), bool(visible_gpus()))
 
 
 def keep_timings(study: Study, trained: list[Run], resources: Resources) -> None:
     if measured := measured_steps(study, trained):
-        machine_timings(resources).keep(_name(resources), measured)
+        machine_timings(resources).keep(_machine_id(resources), measured)

@@ -1,7 +1,6 @@
 """Following a launch through its study folder: live bars on a terminal, plain lines in a log."""
 
 import time
-from collections import Counter
 from datetime import timedelta
 
 from rich.console import Console
@@ -11,7 +10,10 @@ from scaling.study.folder import ENDED, Status, Study
 from scaling.study.run import Run
 from scaling.study.units import format_duration
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
+_SHORTEST_PAUSE = 0.25
+_LONGEST_PAUSE = 10.0
+# Pausing 20 times as long as a refresh took keeps its load on a shared disk near 5%.
+_PAUSE_OVER_REFRESH = 20
 
 
 class Watch:
@@ -79,26 +81,35 @@ class Watch:
     def refresh(self) -> None:
         """Read the open runs' states again, and show what has changed. Wait `pause` seconds before the next call."""
         began = time.monotonic()
-        before = Counter(status.state in ENDED for status in self.statuses.values())[True]
-        ended = []
-        for run in (run for trunk in self.trunks for run in trunk if self.statuses[run.id].state not in ENDED):
-            status = self.statuses[run.id] = self.study.status(run)
+        open_runs = [run for trunk in self.trunks for run in trunk if self.statuses[run.id].state not in ENDED]
+        total = len(self.statuses)
+        ended_before = total - len(open_runs)
+        just_ended = []
+        for run in open_runs:
+            status = self.study.status(run)
+            self.statuses[run.id] = status
             self._show_bar(run, status)
             if status.state in ENDED:
-                ended.append(run)
+                just_ended.append(run)
         left = self._flops_left()
-        eta, count = self._eta(left), len(self.statuses)
-        for number, run in enumerate(ended if self._standing is None else (), before + 1):
-            self.say(f"[{number}/{count}] {run.title}: {self._outcome(run)}  ({eta})")
-        description = f"{before + len(ended)}/{count} runs"
-        eta = f"{eta}  {self._standing or ''}".strip()
-        self._bars.update(self._overall, completed=self._total - left, description=description, note=eta, refresh=True)
-        # Longer where looking is slow, to spare a shared disk.
-        self.pause = min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, 20 * (time.monotonic() - began)))
+        eta = self._eta(left)
+        if self._standing is None:
+            for number, run in enumerate(just_ended, ended_before + 1):
+                self.say(f"[{number}/{total}] {run.title}: {self._outcome(run)}  ({eta})")
+        self._bars.update(
+            self._overall,
+            completed=self._total - left,
+            description=f"{ended_before + len(just_ended)}/{total} runs",
+            note=f"{eta}  {self._standing or ''}".strip(),
+            refresh=True,
+        )
+        pause = _PAUSE_OVER_REFRESH * (time.monotonic() - began)
+        self.pause = min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, pause))
 
     def _outcome(self, run: Run) -> str:
-        result, status = self.study.result(run), self.statuses[run.id]
+        result = self.study.result(run)
         if not result:
+            status = self.statuses[run.id]
             return f"{status.state}: {status.cause}"
         metrics = result["metrics"]
         score = "finished" if run.config.refit else f"val {metrics['val/accuracy']:.3f}"

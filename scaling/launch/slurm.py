@@ -20,6 +20,7 @@ from scaling.study.files import replacing
 
 # SLURM's default MaxArraySize is 1001. Workers take trunk after trunk, so fewer lose nothing.
 _MOST_WORKERS = 256
+# Between calls of squeue, each of which is a request to the cluster's controller.
 _QUEUE_SECONDS = 5.0
 # Most nodes have at least eight cores for each GPU.
 _LOADERS_PER_GPU = 7
@@ -27,8 +28,8 @@ _LOADERS_PER_GPU = 7
 
 def _is_in_grace_time(job_id: str) -> bool:
     """Tell a job that is pre-empted but still runs. If it exited now, an older SLURM would take it as completed."""
-    shown = subprocess.run(["scontrol", "show", "job", job_id], capture_output=True, text=True, check=False).stdout
-    return "JobState=RUNNING" in shown and bool(re.search(r"\bPreemptTime=\d", shown))
+    details = subprocess.run(["scontrol", "show", "job", job_id], capture_output=True, text=True, check=False).stdout
+    return "JobState=RUNNING" in details and bool(re.search(r"\bPreemptTime=\d", details))
 
 
 @dataclass
@@ -44,9 +45,11 @@ class NodeTask:
         if self.offline:
             os.environ["HF_HUB_OFFLINE"] = "1"
             os.environ["WANDB_MODE"] = "disabled" if os.environ.get("WANDB_MODE") == "disabled" else "offline"
-        job, slurm = Job.model_validate_json(self.job_file.read_bytes()), submitit.JobEnvironment()
+        job = Job.model_validate_json(self.job_file.read_bytes())
+        slurm = submitit.JobEnvironment()
+        # All nodes of a job work out the same port, and jobs that share a node get different ones.
         port = 20_000 + int(os.environ["SLURM_JOB_ID"]) % 10_000
-        meeting = Rendezvous(slurm.hostnames[0], port, slurm.node) if job.resources.nodes > 1 else None
+        rendezvous = Rendezvous(slurm.hostnames[0], port, slurm.node) if job.resources.nodes > 1 else None
         if os.environ.get("SLURM_GPUS_ON_NODE", "0") != "0" and not visible_gpus():
             raise LaunchError("SLURM gave this job GPUs, but torch sees none. Install a torch that is built for CUDA.")
         print(hardware_line(), flush=True)
@@ -55,7 +58,7 @@ class NodeTask:
         with (
             collecting({signal.SIGTERM, signal.SIGUSR1, time_is_up}) as signals,
             WorkerPool() as pool,
-            Supervisor(job, pool, 1, meeting) as supervisor,
+            Supervisor(job, pool, 1, rendezvous) as supervisor,
         ):
             supervisor.start(1)
             while supervisor.poll():
@@ -79,7 +82,8 @@ def _loaders(job: Job, cluster: Cluster) -> int:
     if job.resources.loader_workers is not None or not cluster.has_gpus:
         return job.resources.loader_workers or 0
     configs = {trunk[0].data_fingerprint: trunk[0].config for trunk in job.trunks}
-    return _LOADERS_PER_GPU * any(source_of(config).encoded for config in configs.values())
+    reads_image_files = any(source_of(config).encoded for config in configs.values())
+    return _LOADERS_PER_GPU if reads_image_files else 0
 
 
 def _executor(job: Job, cluster: Cluster) -> Any:
@@ -100,11 +104,10 @@ def _executor(job: Job, cluster: Cluster) -> Any:
     executor = Executor(folder, max_num_timeout=1000)
     cores = job.resources.devices * (job.resources.threads + _loaders(job, cluster))
     cores = cluster.options.get("cpus_per_task", cores)
-    extra = {"requeue": True} | cluster.options.get("additional_parameters", {})
+    parameters = {"job_name": "vit-scaling", "cpus_per_task": cores, "wckey": None} | cluster.options
+    parameters["additional_parameters"] = {"requeue": True} | cluster.options.get("additional_parameters", {})
     executor.update_parameters(
-        **{"job_name": "vit-scaling", "cpus_per_task": cores, "wckey": None}
-        | cluster.options
-        | {"additional_parameters": extra},
+        **parameters,
         ntasks_per_node=1,
         # From SLURM 22.05 to 23.02, srun does not inherit this from the job, and may give the task one core.
         srun_args=[f"--cpus-per-task={cores}"],
@@ -146,7 +149,9 @@ def run_on_slurm(job: Job, watch: Watch, workers: int | None, cluster: Cluster, 
     except FailedJobError as error:
         raise LaunchError(f"SLURM refused the job: {' '.join(str(error).split())}") from None
     array_id = jobs[0].job_id.partition("_")[0]
-    devices = f"{job.resources.ranks} {'GPU' if cluster.has_gpus else 'CPU rank'}{'s' * (job.resources.ranks > 1)}"
+    devices = f"{job.resources.ranks} {'GPU' if cluster.has_gpus else 'CPU rank'}"
+    if job.resources.ranks > 1:
+        devices += "s"
     watch.say(
         f"Submitted SLURM job {array_id} with {len(jobs)} workers, each on {devices}. Logs: {job.study / 'slurm'}"
     )

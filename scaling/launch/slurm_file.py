@@ -12,9 +12,9 @@ from scaling.sweep.yaml_input import read_mapping
 
 _NUMBERS = ("time", "nodes", "gpus_per_node", "cpus_per_task", "signal_delay_s", "array_parallelism")
 _WORDS = (
-    *("job_name", "partition", "account", "qos", "constraint", "gres", "mem", "mem_per_cpu", "mem_per_gpu"),
-    *("exclude", "nodelist", "comment", "dependency", "mail_type", "mail_user", "wckey"),
-)
+    "job_name", "partition", "account", "qos", "constraint", "gres", "mem", "mem_per_cpu", "mem_per_gpu",
+    "exclude", "nodelist", "comment", "dependency", "mail_type", "mail_user", "wckey",
+)  # fmt: skip
 _KEYS = (*_NUMBERS, *_WORDS, "exclusive", "offline", "setup", "additional_parameters")
 _SUBMITIT_NAMES = {"timeout_min": "time", "name": "job_name"}
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)")
@@ -29,14 +29,18 @@ class Cluster:
 
     @property
     def has_gpus(self) -> bool:
-        more = self.options.get("additional_parameters", {})
-        asked = [self.options.get("gres"), more.get("gres"), *(name for name in more if name.startswith("gpus"))]
-        return "gpus_per_node" in self.options or any("gpu" in str(each) for each in asked)
+        additional = self.options.get("additional_parameters", {})
+        if "gpus_per_node" in self.options or any(name.startswith("gpus") for name in additional):
+            return True
+        return any("gpu" in str(options.get("gres")) for options in (self.options, additional))
 
-    def resources(self, given: Resources) -> Resources:
-        """Take the nodes, and unless they were given the devices, from the allocation."""
-        devices = given.devices if "devices" in given.model_fields_set else self.options.get("gpus_per_node") or 1
-        return given.model_copy(update={"nodes": self.options.get("nodes", 1), "devices": devices})
+    def resources(self, requested: Resources) -> Resources:
+        """Take the nodes from the allocation, and the devices too unless the user has set those."""
+        if "devices" in requested.model_fields_set:
+            devices = requested.devices
+        else:
+            devices = self.options.get("gpus_per_node") or 1
+        return requested.model_copy(update={"nodes": self.options.get("nodes", 1), "devices": devices})
 
 
 def _word(key: object, value: object) -> object:
@@ -49,12 +53,13 @@ def _word(key: object, value: object) -> object:
 def _option(key: str, value: Any) -> Any:
     if key == "time" and (clock := _CLOCK.fullmatch(str(value))):
         days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
-        return (days * 24 + hours) * 60 + minutes + bool(seconds)
+        return (days * 24 + hours) * 60 + minutes + (1 if seconds else 0)
     if key in _NUMBERS and isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}", value):
         value = int(value)
-    if key in _NUMBERS and (type(value) is not int or value < (key != "gpus_per_node")):
-        way = "minutes, or [D-]HH:MM:SS" if key == "time" else "a whole number above 0"
-        raise InputError(f"{key} cannot be {shown(value)}. Give {way}.")
+    least = 0 if key == "gpus_per_node" else 1
+    if key in _NUMBERS and (type(value) is not int or value < least):
+        wanted = "minutes, or [D-]HH:MM:SS" if key == "time" else "a whole number above 0"
+        raise InputError(f"{key} cannot be {shown(value)}. Give {wanted}.")
     if key in ("exclusive", "offline") and not isinstance(value, bool):
         raise InputError(f"{key} cannot be {shown(value)}. Give true or false.")
     if key == "setup" and not (isinstance(value, list) and all(isinstance(line, str) for line in value)):
@@ -72,11 +77,14 @@ def read_cluster(path: str | os.PathLike[str]) -> Cluster:
     """Read a SLURM file. Its keys are sbatch's; submitit's spellings, such as `slurm_partition`, work too."""
     options: dict[str, Any] = {}
     with located(path):
-        for given, value in read_mapping(Path(path)).items():
-            key = str(given).lower().replace("-", "_").removeprefix("slurm_")
-            key, value = ("mem", f"{value}G") if key == "mem_gb" else (_SUBMITIT_NAMES.get(key, key), value)
+        for spelling, value in read_mapping(Path(path)).items():
+            key = str(spelling).lower().replace("-", "_").removeprefix("slurm_")
+            if key == "mem_gb":
+                key = "mem"
+                value = f"{value}G"
+            key = _SUBMITIT_NAMES.get(key, key)
             if key not in _KEYS:
-                raise InputError(f"unknown key {shown(given)}. {suggestion(key, _KEYS)}")
+                raise InputError(f"unknown key {shown(spelling)}. {suggestion(key, _KEYS)}")
             options[key] = _option(key, value)
         if "time" not in options:
             raise InputError("time is not set. Add the limit for each job, in minutes; longer runs are requeued.")

@@ -24,11 +24,15 @@ from scaling.study.folder import Row, Study
 from scaling.study.run import Run
 from scaling.study.wandb_client import wandb_client
 
+# The longest that a worker waits for the server to start or finish a run.
 _TIMEOUT_SECONDS = 30
-# A failure that is slow, or that run after run meets, is an outage. It is waited out.
-_SLOW_SECONDS, _FAILURES_IN_A_ROW, _PAUSE_SECONDS = 2, 3, 600
+# A failure that is slow, or that run after run meets, is an outage. Logging then pauses.
+_SLOW_SECONDS = 2
+_FAILURES_IN_A_ROW = 3
+_PAUSE_SECONDS = 600
 # The server never takes the id of a deleted run again. The client retries until its time is up, and then says this.
-_DELETED, _TIMEOUT_AFTER_DELETED = "previously created and deleted", 5
+_DELETED = "previously created and deleted"
+_TIMEOUT_AFTER_DELETED = 5
 # The values of WANDB_MODE with which the client talks to its server.
 _ONLINE_MODES = ("online", "shared", "run")
 
@@ -52,8 +56,10 @@ class WandbSync:
         self.study = study
         self.failures: dict[str, Exception] = {}
         self._upload_all = upload_all or under_agent() or os.environ.get("WANDB_MODE") in _ONLINE_MODES
-        self._in_a_row, self._paused_until, self._met_deleted = 0, 0.0, False
-        self._open: Any = None
+        self._failures_in_a_row = 0
+        self._paused_until = 0.0
+        self._met_deleted = False
+        self._wandb_run: Any = None
         self._sent_rows = 0
 
     @cached_property
@@ -109,11 +115,14 @@ class WandbSync:
         try:
             yield
         except Exception as error:
-            self.failures[run.id], self._open, self._in_a_row = error, None, self._in_a_row + 1
-            if time.monotonic() - began > _SLOW_SECONDS or self._in_a_row >= _FAILURES_IN_A_ROW:
+            self.failures[run.id] = error
+            self._wandb_run = None
+            self._failures_in_a_row += 1
+            if time.monotonic() - began > _SLOW_SECONDS or self._failures_in_a_row >= _FAILURES_IN_A_ROW:
                 self._paused_until = time.monotonic() + _PAUSE_SECONDS
+            cause = str(error).partition("\n")[0]
             warnings.warn(
-                f"W&B logging of {run.id} failed ({next(iter(str(error).splitlines()), '')}). Training goes on, and "
+                f"W&B logging of {run.id} failed ({cause}). Training goes on, and "
                 f"the study folder has everything. {self._how_to_send}",
                 ScalingWarning,
                 stacklevel=3,
@@ -124,8 +133,10 @@ class WandbSync:
 
     def _init(self, run: Run, address: dict[str, str | None], timeout: float = _TIMEOUT_SECONDS) -> Any:
         wandb = wandb_client()
+        # An agent has chosen the run, its project and its entity, in the environment.
+        address = {} if under_agent() else address
         return wandb.init(
-            **({} if under_agent() else address),
+            **address,
             dir=self.study.path,
             name=run.title,
             group=run.sweep or None,
@@ -153,21 +164,25 @@ class WandbSync:
         return address
 
     def _start(self, run: Run) -> None:
-        if not (online := self._is_online(run)):
+        online = self._is_online(run)
+        if not online:
             for unfinished in self.study.path.glob(f"wandb/offline-run-*-{run.id}"):
                 shutil.rmtree(unfinished)
         address = self._address(run)
         try:
-            self._open = self._init(run, address, _TIMEOUT_AFTER_DELETED if self._met_deleted else _TIMEOUT_SECONDS)
+            self._wandb_run = self._init(
+                run, address, _TIMEOUT_AFTER_DELETED if self._met_deleted else _TIMEOUT_SECONDS
+            )
         except Exception as error:
             if _DELETED not in str(error) or under_agent():
                 raise
-            self._open, self._met_deleted = self._init(run, self.take_new_id(run)), True
+            self._wandb_run = self._init(run, self.take_new_id(run))
+            self._met_deleted = True
         # W&B renumbers its own step when it syncs, so charts use our axes.
-        self._open.define_metric("*", step_metric="train_flops")
+        self._wandb_run.define_metric("*", step_metric="train_flops")
         self._sent_rows = 0
         if online:
-            address = {"id": self._open.id, "project": self._open.project, "entity": self._open.entity}
+            address = {"id": self._wandb_run.id, "project": self._wandb_run.project, "entity": self._wandb_run.entity}
         self._record(run, address, None)
 
     def _new_address(self, run: Run) -> dict[str, str | None]:
@@ -191,23 +206,30 @@ class WandbSync:
         return read_record(self.study.run_dir(run) / "wandb.json", address=dict) or {}
 
     def _record(self, run: Run, address: dict[str, str | None], result: dict[str, Any] | None) -> None:
-        record = {"address": address, "mode": self._mode_of(run), "complete": bool(result)}
-        write_json(self.study.run_dir(run) / "wandb.json", record | {"metrics": result and result["metrics"]})
+        record = {
+            "address": address,
+            "mode": self._mode_of(run),
+            "complete": bool(result),
+            "metrics": result["metrics"] if result else None,
+        }
+        write_json(self.study.run_dir(run) / "wandb.json", record)
 
     def is_behind(self, run: Run) -> bool:
         """Tell whether W&B's server lacks a finished run that it should have, or that run's later scores."""
         if not self._is_asked_for(run):
             return False
-        (status, result, _), record = self.study.examine(run), self.record(run)
-        sent = record.get("mode"), record.get("metrics")
-        return status.state == "finished" and result is not None and sent != ("online", result["metrics"])
+        status, result, _ = self.study.examine(run)
+        if status.state != "finished" or result is None:
+            return False
+        record = self.record(run)
+        return record.get("mode") != "online" or record.get("metrics") != result["metrics"]
 
     def _send(self, run: Run, rows: list[Row]) -> None:
-        if self._open is None:
+        if self._wandb_run is None:
             self._start(run)
         for row in rows[self._sent_rows :]:
             # Numbered, so that on resuming the client drops the rows that the server already has.
-            self._open.log(row | {"train_flops": float(row["train_flops"])}, step=self._sent_rows, commit=True)
+            self._wandb_run.log(row | {"train_flops": float(row["train_flops"])}, step=self._sent_rows, commit=True)
             self._sent_rows += 1
 
     def update(self, run: Run, rows: list[Row]) -> None:
@@ -222,21 +244,24 @@ class WandbSync:
             if self._skips(run) or self.mode == "disabled":
                 return
             status, result, _ = self.study.examine(run)
-            if result := result if status.state == "finished" else None:
+            if status.state != "finished":
+                result = None
+            if result:
                 *rows, last = self.study.history(run)
                 self._send(run, [*rows, last | result["metrics"]])
-                self._open.summary.update(result["metrics"])
+                self._wandb_run.summary.update(result["metrics"])
             elif under_agent():
                 self._send(run, [])
-            if not self._open:
+            if not self._wandb_run:
                 return
             if status.state in ("diverged", "failed"):
-                self._open.summary.update({"cause": status.cause})
+                self._wandb_run.summary.update({"cause": status.cause})
             if pre_empted and under_agent():
                 # With this and an exit code that is not 0, the server gives the run to an agent again.
-                self._open.mark_preempting()
-            self._open.finish(exit_code=0 if result else 1)
-            self._open, self._in_a_row = None, 0
+                self._wandb_run.mark_preempting()
+            self._wandb_run.finish(exit_code=0 if result else 1)
+            self._wandb_run = None
+            self._failures_in_a_row = 0
             self._record(run, self._address(run), result)
 
     def catch_up(self, runs: Iterable[Run], *, again: bool = False) -> None:
@@ -251,7 +276,7 @@ def _renew_deleted(sync: WandbSync, runs: list[Run]) -> None:
     records = [(run, record["address"]) for run in runs if (record := sync.record(run)).get("mode") == "online"]
     for entity, project in {(address["entity"], address["project"]) for _, address in records}:
         try:
-            known = {each.id for each in wandb_client().Api().runs(f"{entity}/{project}", per_page=500)}
+            known = {remote.id for remote in wandb_client().Api().runs(f"{entity}/{project}", per_page=500)}
         except ValueError as error:
             if "Could not find project" not in str(error):
                 raise
@@ -275,7 +300,8 @@ def sync_study(folder: str | os.PathLike[str]) -> int:
         raise
     except Exception as error:  # The client's errors are of many kinds.
         raise ConnectionError(f"W&B could not be reached: {error}") from None
-    sync.catch_up(missing := list(filter(sync.is_behind, runs)), again=True)
+    missing = [run for run in runs if sync.is_behind(run)]
+    sync.catch_up(missing, again=True)
     if left := sum(map(sync.is_behind, missing)):
         raise ConnectionError(f"W&B took {len(missing) - left} of {len(missing)} runs. The warnings say why.")
     return len(missing)

@@ -82,7 +82,7 @@ def _next_job(launcher: Connection) -> tuple[str, str] | None:
 
 def _is_signalled() -> bool:
     # A blocked signal is kept even if it is ignored, as SIGHUP is under nohup.
-    return any(signal.getsignal(each) != signal.SIG_IGN for each in STOP_SIGNALS & signal.sigpending())
+    return any(signal.getsignal(number) != signal.SIG_IGN for number in STOP_SIGNALS & signal.sigpending())
 
 
 def serve(launcher: Connection) -> int:
@@ -92,9 +92,11 @@ def serve(launcher: Connection) -> int:
         # During a job, the launcher only ever asks to stop, or hangs up by dying.
         return _is_signalled() or launcher.poll()
 
-    code, is_set_up = 0, False
+    code = 0
+    is_set_up = False
     while not code and (message := _next_job(launcher)):
-        name, job = message[0], Job.model_validate_json(message[1])
+        name, job_json = message
+        job = Job.model_validate_json(job_json)
         try:
             if not is_set_up:
                 _set_up(job.resources)

@@ -34,9 +34,13 @@ def free_local_address() -> Rendezvous:
 def visible_gpus() -> list[str]:
     import torch
 
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    count = 0 if listed == "" else torch.cuda.device_count() or torch.backends.mps.is_available()
-    return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible == "":
+        return []
+    count = torch.cuda.device_count()
+    if count == 0 and torch.backends.mps.is_available():
+        count = 1
+    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
 
 
 def _needs_own_interpreter() -> bool:
@@ -83,25 +87,23 @@ class WorkerProcesses:
     """The ranks that one worker has on this machine: a process for each device."""
 
     def __init__(self, slot: int, resources: Resources, rendezvous: Rendezvous | None) -> None:
-        meeting = rendezvous or free_local_address()
+        address = rendezvous or free_local_address()
         # The same on all of its nodes, so that each can tell which run it was training.
-        self.name = f"{meeting.host}:{meeting.port}" if rendezvous else uuid.uuid4().hex[:12]
-        shared = dict(os.environ) | {
+        self.name = f"{address.host}:{address.port}" if rendezvous else uuid.uuid4().hex[:12]
+        environment = dict(os.environ) | {
             "OMP_NUM_THREADS": str(resources.threads),
-            "MASTER_ADDR": meeting.host,
-            "MASTER_PORT": str(meeting.port),
+            "MASTER_ADDR": address.host,
+            "MASTER_PORT": str(address.port),
             "WORLD_SIZE": str(resources.ranks),
-            "GROUP_RANK": str(meeting.node),
+            "GROUP_RANK": str(address.node),
         }
         self.gpus = gpus_of_worker(visible_gpus(), slot, resources.devices)
         if self.gpus:
-            shared["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus)
-        self.ranks = [
-            Rank(
-                fork_server(), shared | {"LOCAL_RANK": str(rank), "RANK": str(meeting.node * resources.devices + rank)}
-            )
-            for rank in range(resources.devices)
-        ]
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus)
+        self.ranks: list[Rank] = []
+        for local_rank in range(resources.devices):
+            rank = address.node * resources.devices + local_rank
+            self.ranks.append(Rank(fork_server(), environment | {"LOCAL_RANK": str(local_rank), "RANK": str(rank)}))
 
     @property
     def connections(self) -> list[Connection]:
@@ -154,14 +156,18 @@ class WorkerPool:
     def worker(self, slot: int, resources: Resources, rendezvous: Rendezvous | None = None) -> WorkerProcesses:
         """Return the idle worker in a slot, after starting one if there is none that fits."""
         setup = resources, rendezvous, dict(os.environ), Path.cwd()
-        if slot in self._workers and not (self._workers[slot][0] == setup and self._workers[slot][1].is_idle):
+        if slot in self._workers:
+            earlier_setup, worker = self._workers[slot]
+            if earlier_setup == setup and worker.is_idle:
+                return worker
             self.discard(slot)
-        if slot not in self._workers:
-            self._workers[slot] = setup, WorkerProcesses(slot, resources, rendezvous)
-        return self._workers[slot][1]
+        worker = WorkerProcesses(slot, resources, rendezvous)
+        self._workers[slot] = setup, worker
+        return worker
 
     def discard(self, slot: int) -> None:
-        self._workers.pop(slot)[1].end()
+        _, worker = self._workers.pop(slot)
+        worker.end()
 
     def close(self) -> None:
         """End every worker. The pool can still be used, and then starts new ones."""

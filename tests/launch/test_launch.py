@@ -65,7 +65,8 @@ def test_four_workers_run_six_runs_once_and_the_same_command_runs_none(tmp_path)
 
 @pytest.mark.slow
 def test_two_launchers_at_once_run_nothing_twice(tmp_path):
-    out, sweep = tmp_path / "study", write_sweep(tmp_path, budget="150 steps", seed=list(range(6)))
+    out = tmp_path / "study"
+    sweep = write_sweep(tmp_path, budget="150 steps", seed=list(range(6)))
     launchers = [start("run", sweep, "--out", out, "--workers", 1) for _ in range(2)]
     workers_of = {}
 
@@ -85,7 +86,10 @@ def test_two_launchers_at_once_run_nothing_twice(tmp_path):
 
 def test_signals_save_a_checkpoint_and_the_same_command_continues_exactly(tmp_path):
     settings = {"budget": "700 steps", "dropout": 0.1, "max_val_images": 50}
-    out, sweep, run, reached = tmp_path / "study", write_sweep(tmp_path, **settings), tiny_run(**settings), 0
+    out = tmp_path / "study"
+    sweep = write_sweep(tmp_path, **settings)
+    run = tiny_run(**settings)
+    reached = 0
     # A shell's background job, which these tests may be, inherits an ignored SIGINT.
     foreground = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     for number, loaders in ((signal.SIGINT, 1), (signal.SIGTERM, 0), (signal.SIGUSR1, 0)):
@@ -103,7 +107,8 @@ def test_signals_save_a_checkpoint_and_the_same_command_continues_exactly(tmp_pa
 
 
 def test_workers_outlive_a_hang_up_under_nohup_but_save_and_exit_when_their_launcher_is_killed(tmp_path):
-    out, run = tmp_path / "study", tiny_run(budget="9000 steps")
+    out = tmp_path / "study"
+    run = tiny_run(budget="9000 steps")
     nohup = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)}
     process = start("run", write_sweep(tmp_path, budget="9000 steps"), "--out", out, **nohup)
     wait_for(lambda: is_training(out))
@@ -133,8 +138,10 @@ def test_a_run_that_diverges_or_runs_out_of_memory_is_recorded_and_the_others_fi
 
 @pytest.mark.slow
 def test_a_run_that_kills_its_worker_fails_after_three_tries_and_can_be_retried(tmp_path):
-    out, sweep = tmp_path / "study", write_sweep(tmp_path, budget="500 steps")
-    process, killed = start("run", sweep, "--out", out), {""}
+    out = tmp_path / "study"
+    sweep = write_sweep(tmp_path, budget="500 steps")
+    process = start("run", sweep, "--out", out)
+    killed = {""}
     for _ in range(3):
         killed.add(wait_for(lambda: next((s.worker for s in statuses(out) if s.worker not in killed), None)))
         os.kill(children(process)[0], signal.SIGKILL)
@@ -144,7 +151,8 @@ def test_a_run_that_kills_its_worker_fails_after_three_tries_and_can_be_retried(
 
 
 def test_a_full_disk_stops_the_sweep_and_loses_nothing(tmp_path):
-    out, run = tmp_path / "study", tiny_run()
+    out = tmp_path / "study"
+    run = tiny_run()
     train_here(out, run, stop_after=5)
 
     def no_room_for_a_checkpoint():
@@ -161,7 +169,8 @@ def test_a_full_disk_stops_the_sweep_and_loses_nothing(tmp_path):
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
 def test_two_ranks_with_accumulation_match_one_process_and_resume_either_way(tmp_path, strategy):
     settings = STEADY | {"model": ["ViT-nano", "BiT-nano"], "budget": ["20 steps", "30 steps"]}
-    out, alone = tmp_path / "study", tmp_path / "alone"
+    out = tmp_path / "study"
+    alone = tmp_path / "alone"
     train_here(out, tiny_run(**STEADY), stop_after=12)
     resources = Resources(devices=2, strategy=strategy, micro_batch=5)
     assert scaling.run_sweeps(write_sweep(tmp_path, **settings), out, resources=resources).complete
@@ -183,7 +192,8 @@ def stop_one_of_two_ranks(sweep, out, strategy):
 
 @pytest.mark.slow
 def test_a_signal_to_one_rank_saves_a_checkpoint_that_one_process_continues(tmp_path):
-    out, settings = tmp_path / "study", {"budget": "400 steps"}
+    out = tmp_path / "study"
+    settings = {"budget": "400 steps"}
     reached = stop_one_of_two_ranks(write_sweep(tmp_path, **settings), out, "ddp")
     assert train_here(out, tiny_run(**settings)) == 400 - reached
 
@@ -191,7 +201,9 @@ def test_a_signal_to_one_rank_saves_a_checkpoint_that_one_process_continues(tmp_
 @pytest.mark.slow
 def test_fsdp_with_adam_resumes_exactly(tmp_path):
     settings = {"budget": "120 steps", "max_val_images": 50, "max_test_images": 50}
-    out, sweep, run = tmp_path / "study", write_sweep(tmp_path, **settings), tiny_run(**settings)
+    out = tmp_path / "study"
+    sweep = write_sweep(tmp_path, **settings)
+    run = tiny_run(**settings)
     assert stop_one_of_two_ranks(sweep, out, "fsdp") == max(Study(out).checkpoints(run))
     for folder in (out, tmp_path / "undisturbed"):
         assert scaling.run_sweeps(sweep, folder, resources=Resources(devices=2, strategy="fsdp")).complete
@@ -199,7 +211,9 @@ def test_fsdp_with_adam_resumes_exactly(tmp_path):
 
 
 def test_the_workers_of_two_nodes_train_one_run_together(tmp_path):
-    run, study, port = tiny_run(**STEADY), Study.create(tmp_path / "study"), free_local_address().port
+    run = tiny_run(**STEADY)
+    study = Study.create(tmp_path / "study")
+    port = free_local_address().port
     job = Job(study=study.path, trunks=[[run]], resources=Resources(nodes=2))
     with WorkerPool() as here, WorkerPool() as there:
         nodes = [
@@ -214,7 +228,8 @@ def test_the_workers_of_two_nodes_train_one_run_together(tmp_path):
 
 @pytest.mark.slow
 def test_when_a_rank_on_another_node_dies_the_run_resumes_and_is_not_failed(tmp_path):
-    run, study = tiny_run(**STEADY, budget="200 steps"), Study.create(tmp_path / "study")
+    run = tiny_run(**STEADY, budget="200 steps")
+    study = Study.create(tmp_path / "study")
     job = Job(study=study.path, trunks=[[run]], resources=Resources(nodes=2, checkpoint_seconds=0.05))
     port = free_local_address().port
     with WorkerPool() as here, WorkerPool() as there:
@@ -243,7 +258,8 @@ def test_small_runs_share_cards_evenly_and_large_ones_get_their_own():
 
 
 def test_a_time_budget_is_calibrated_once_and_keeps_its_steps(tmp_path):
-    out, sweep = tmp_path / "study", write_sweep(tmp_path, budget=["1 seconds", "2 seconds"], seed=[0, 1])
+    out = tmp_path / "study"
+    sweep = write_sweep(tmp_path, budget=["1 seconds", "2 seconds"], seed=[0, 1])
     first = scaling.run_sweeps(sweep, out, workers=1)
     (timing,) = written_at(out / "calibration").items()
     short, long = sorted({run.steps for run, _ in first.runs})

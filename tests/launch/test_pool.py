@@ -60,7 +60,7 @@ def test_ranks_stay_together_for_a_second_round(tmp_path):
 
 def test_a_worker_keeps_no_model_that_it_has_trained(tmp_path):
     def alive():
-        return sum(type(each) is scaling.Classifier for each in gc.get_objects())
+        return sum(type(tracked) is scaling.Classifier for tracked in gc.get_objects())
 
     runs = [tiny_run(**BRIEF | {"seed": seed, "lr": lr}) for seed in (0, 1) for lr in (1e-3, 1e30)]
     Study.create(tmp_path).register(runs)

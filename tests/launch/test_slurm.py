@@ -68,7 +68,8 @@ def test_a_sweep_finishes_with_one_job_pre_empted_and_one_out_of_time(tmp_path, 
     monkeypatch.setenv("SLURM_CONF", os.environ["SCALING_TEST_SLURM"])
     (tmp_path / "slurm.yaml").write_text("time: 20\nmem: 1G\noffline: true")
     models = ["ViT-nano", write_code(tmp_path)[0]]
-    out, sweep = tmp_path / "my study", write_sweep(tmp_path, budget="900 steps", model=models)
+    out = tmp_path / "my study"
+    sweep = write_sweep(tmp_path, budget="900 steps", model=models)
     launcher = start(
         "run", sweep, "--out", out, "--slurm", tmp_path / "slurm.yaml", env={"WANDB_MODE": None}, cold=True
     )

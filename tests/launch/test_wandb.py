@@ -34,7 +34,8 @@ def steps(rows):
 
 
 def test_without_an_account_it_logs_offline_and_syncs_later_without_duplicates(tmp_path, server):
-    out, sweep = tmp_path / "study", write_sweep(tmp_path, budget="2e9 flops", eval_every=20)
+    out = tmp_path / "study"
+    sweep = write_sweep(tmp_path, budget="2e9 flops", eval_every=20)
     command("run", sweep, "--out", out, env=server.environment(account=False))
     run, history, metrics = only_run(out)
     assert server.requests == []
@@ -65,7 +66,8 @@ def test_a_login_sends_nothing_and_a_request_says_where_it_sends(tmp_path, serve
     (tmp_path / "settings").write_text("[default]\nmode = online\nproject = another-job\n")
     logins = {"NETRC": str(tmp_path / "netrc"), "WANDB_CONFIG_DIR": str(tmp_path)}
     logged_in = server.environment(asked=False) | logins
-    out, settings = tmp_path / "study", {"data": "digits", "budget": "4 steps"}
+    out = tmp_path / "study"
+    settings = {"data": "digits", "budget": "4 steps"}
     private = command("run", write_sweep(tmp_path, **settings, transfer="digits"), "--out", out, env=logged_in)
     assert server.requests == []
     assert "W&B" not in private.stderr
@@ -83,7 +85,8 @@ def test_a_login_sends_nothing_and_a_request_says_where_it_sends(tmp_path, serve
 
 @pytest.mark.slow
 def test_a_resumed_run_stays_one_run_with_each_step_once(tmp_path, server):
-    out, sweep = tmp_path / "study", write_sweep(tmp_path, budget="900 steps")
+    out = tmp_path / "study"
+    sweep = write_sweep(tmp_path, budget="900 steps")
     process = start("run", sweep, "--out", out, env=server.environment())
     wait_for(lambda: is_training(out, beyond=20))
     process.send_signal(signal.SIGTERM)
@@ -101,7 +104,8 @@ def test_a_resumed_run_stays_one_run_with_each_step_once(tmp_path, server):
 @pytest.mark.parametrize("when", ["before", "during"])
 @pytest.mark.slow
 def test_an_outage_costs_no_run_and_the_next_launch_catches_up(tmp_path, server, when):
-    out, sweep = tmp_path / "study", write_sweep(tmp_path, budget="600 steps")
+    out = tmp_path / "study"
+    sweep = write_sweep(tmp_path, budget="600 steps")
     server.down = when == "before"
     impatient = {"WANDB_INIT_TIMEOUT": "3", "WANDB_FINISH_TIMEOUT": "3"}
     process = start("run", sweep, "--out", out, env=server.environment() | impatient)
@@ -133,14 +137,17 @@ def test_the_real_agent_runs_a_sweep_on_two_ranks_and_reports_duplicates_too(tmp
 
 
 def test_a_deleted_run_is_sent_under_a_new_id_and_one_that_is_refused_silences_no_other(tmp_path, server):
-    out, sweep = tmp_path / "study", write_sweep(tmp_path, budget="4 steps", seed=[0, 1, 2])
+    out = tmp_path / "study"
+    sweep = write_sweep(tmp_path, budget="4 steps", seed=[0, 1, 2])
     refused, deleted, plain = (run.id for run in plan_sweeps(sweep).runs)
-    server.refused, server.deleted = {refused}, {deleted}
+    server.refused = {refused}
+    server.deleted = {deleted}
     options = {"env": server.environment() | {"WANDB_INIT_TIMEOUT": "2"}}
     assert "the config is too large" in command("run", sweep, "--out", out, "--workers", 1, **options).stderr
     assert sorted(name[:17] for name in server.runs) == sorted([f"{deleted}-", plain])
 
-    server.refused, server.deleted = set(), {deleted, plain}
+    server.refused = set()
+    server.deleted = {deleted, plain}
     del server.runs[plain]
     assert "Sent 2 runs" in command("sync", out, **options).stdout
     assert sorted(name[:17] for name in server.runs) == sorted([refused, f"{deleted}-", f"{plain}-"])
