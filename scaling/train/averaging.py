@@ -22,13 +22,16 @@ class WeightAverage(pl.Callback):
         require(is_share, "a weight average's decay", decay, "a number between 0 and 1, such as 0.999")
         self.decay = decay
         self._means: Weights = {}
-        self._names: list[str] = []
+        self._buffer_names: list[str] = []
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         self._step = module.steps_done
         buffers = {name: buffer for name, buffer in saved_buffers(module.network) if buffer.is_floating_point()}
-        self._names, weights = list(buffers), dict(module.network.named_parameters()) | buffers
-        self._means = {name: placed_like(self._means.get(name, like).detach(), like) for name, like in weights.items()}
+        self._buffer_names = list(buffers)
+        weights = dict(module.network.named_parameters()) | buffers
+        self._means = {
+            name: placed_like(self._means.get(name, weight).detach(), weight) for name, weight in weights.items()
+        }
 
     @torch.no_grad()
     def on_train_batch_end(self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
@@ -44,11 +47,11 @@ class WeightAverage(pl.Callback):
 
     @torch.no_grad()
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
-        for own, mean in zip(self._current(module), self._means.values(), strict=True):
-            own.copy_(mean)
+        for weight, mean in zip(self._current(module), self._means.values(), strict=True):
+            weight.copy_(mean)
 
     def _current(self, module: Any) -> list[torch.Tensor]:
-        return [*module.network.parameters(), *map(module.network.get_buffer, self._names)]
+        return [*module.network.parameters(), *map(module.network.get_buffer, self._buffer_names)]
 
     def state_dict(self) -> Weights:
         return {name: whole_tensor(mean) for name, mean in self._means.items()}

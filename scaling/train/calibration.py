@@ -8,18 +8,21 @@ from scaling.train.scoring import image_losses
 
 # Losses are summed at these, so that batches and ranks need not keep their logits.
 LOG_TEMPERATURES = np.linspace(-5, 3, 25)
+# Of scaled logits at once: 16 MB in fp32.
 _MOST_VALUES = 2**22
 
 
 def losses_by_temperature(logits: torch.Tensor, targets: torch.Tensor, loss: str, images: int) -> torch.Tensor:
-    """Return [temperatures, batch] losses of some of a split's `images`."""
+    """Return the [temperatures, batch] losses of one batch, from a split that has `images` in all."""
     # As in Platt's scaling, a few images that are all right do not prove certainty.
     smoothing = 1 / (images + 2)
     temperatures = torch.tensor(np.exp(LOG_TEMPERATURES), dtype=torch.float32, device=logits.device)
     losses = []
-    for some in temperatures.split(max(1, _MOST_VALUES // max(1, logits.numel()))):
-        scaled = (logits / some[:, None, None]).flatten(0, 1)
-        losses.append(image_losses(scaled, targets.repeat(len(some), 1), loss, smoothing).view(len(some), len(logits)))
+    chunk_size = max(1, _MOST_VALUES // max(1, logits.numel()))
+    for chunk in temperatures.split(chunk_size):
+        scaled = (logits / chunk[:, None, None]).flatten(0, 1)
+        chunk_losses = image_losses(scaled, targets.repeat(len(chunk), 1), loss, smoothing)
+        losses.append(chunk_losses.view(len(chunk), len(logits)))
     return torch.cat(losses)
 
 

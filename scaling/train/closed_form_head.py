@@ -1,5 +1,6 @@
 """A head for a network whose objective trains none: the paper's ridge probe, written into its last layer."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,28 @@ from scaling.models.ridge import ridge_classifier
 from scaling.train.data_module import RunData
 from scaling.train.state import placed_like
 
-_LABELS, _LABELS_A_CLASS = 1000, 10
+# It is fitted before every validation, so on few images: the larger of these two counts.
+_FEWEST_IMAGES = 1000
+_IMAGES_PER_CLASS = 10
 
 
 @torch.no_grad()
 def fit_head(module: Any, data: RunData) -> None:
-    """Fit it on a few of the run's training images. Every rank computes the same."""
-    run, head, found = module.run, classifier_of(module.network), list[torch.Tensor]()
-    count = min(run.subset_size, max(_LABELS, _LABELS_A_CLASS * run.architecture.classes))
-    split, framing = shuffled(data.subset, key("head"), 0, count), evaluation_framing(run)
-    with head.register_forward_pre_hook(lambda _, inputs: found.append(inputs[0].flatten(1).float().cpu())):
-        for indices in np.array_split(np.arange(count), -(-count // data.held_out_batch_size)):
-            module(normalise(split.render(split.load(indices, framing).to(module.device), framing)))
-    if not (features := torch.cat(found)).isfinite().all():
+    """Fit the head on a few of the run's training images. Every rank computes the same one."""
+    run = module.run
+    head = classifier_of(module.network)
+    count = min(run.subset_size, max(_FEWEST_IMAGES, _IMAGES_PER_CLASS * run.architecture.classes))
+    split = shuffled(data.subset, key("head"), 0, count)
+    framing = evaluation_framing(run)
+    head_inputs: list[torch.Tensor] = []
+    with head.register_forward_pre_hook(lambda _, inputs: head_inputs.append(inputs[0].flatten(1).float().cpu())):
+        for indices in np.array_split(np.arange(count), math.ceil(count / data.held_out_batch_size)):
+            loaded = split.load(indices, framing).to(module.device)
+            module(normalise(split.render(loaded, framing)))
+    features = torch.cat(head_inputs)
+    if not features.isfinite().all():
         return
     weights, bias = ridge_classifier(features.numpy(), split.labels(np.arange(count)), run.architecture.classes)
-    for own, fitted in zip(head.parameters(), (weights.T, bias), strict=False):
-        own.copy_(placed_like(torch.tensor(fitted, dtype=own.dtype).reshape(own.shape), own))
+    for parameter, fitted in zip(head.parameters(), (weights.T, bias), strict=False):
+        value = torch.tensor(fitted, dtype=parameter.dtype).reshape(parameter.shape)
+        parameter.copy_(placed_like(value, parameter))

@@ -16,11 +16,13 @@ Forward = Callable[[torch.Tensor], torch.Tensor]
 
 # Estimates, not measurements: compiling takes about a minute and saves about a fifth, and an uncompiled step reaches
 # a third of a card's peak or else waits for Python to launch its kernels.
-_REPAYING_SECONDS, _EAGER_SHARE_OF_PEAK, _SHORTEST_EAGER_STEP_SECONDS = 300, 1 / 3, 0.005
+_REPAYING_SECONDS = 300
+_EAGER_SHARE_OF_PEAK = 1 / 3
+_SHORTEST_EAGER_STEP_SECONDS = 0.005
 
 
 def repays_compiling(run: Run, steps: int, resources: Resources, gpu_peak_flops: float) -> bool:
-    """Tell whether to compile for some steps of a run on a GPU."""
+    """Tell whether the `steps` that a run has left on a GPU are enough to repay compiling."""
     # A time budget's steps were timed uncompiled, and compiling would shorten each family's time by another share.
     if parse_budget(run.config.budget).unit == "seconds" or (resources.strategy == "fsdp" and resources.ranks > 1):
         return False

@@ -1,5 +1,6 @@
 """A run's images as a LightningDataModule."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -85,8 +86,9 @@ class RunData(pl.LightningDataModule):
         require(isinstance(source, Source | None), "source", source, "what scaling.open_source returns")
         is_count = epoch_steps is None or (isinstance(epoch_steps, int) and epoch_steps > 0)
         require(is_count, "epoch_steps", epoch_steps, "a whole number from 1 up")
-        self.run, self.resources = run, resources or Resources()
-        self.epoch_steps = min(run.steps, epoch_steps or -(-run.epoch_images // run.config.batch_size))
+        self.run = run
+        self.resources = resources or Resources()
+        self.epoch_steps = min(run.steps, epoch_steps or math.ceil(run.epoch_images / run.config.batch_size))
         self.source = source or source_of(run.config)
         if self.source.fingerprint != run.data_fingerprint:
             raise InputError(f"{run.config.data} changed after this run was planned. Run the sweep again.")
@@ -102,24 +104,27 @@ class RunData(pl.LightningDataModule):
     def held_out(self) -> dict[str, Split]:
         """The `val` and `test` images that the run is scored on. A refit trains on the first, and so has none."""
         config = self.run.config
-        splits = {} if config.refit else {"val": capped(self.source.val, config.max_val_images)}
-        return splits | (
-            {} if config.max_test_images == 0 else {"test": capped(self.source.test, config.max_test_images)}
-        )
+        splits: dict[str, Split] = {}
+        if not config.refit:
+            splits["val"] = capped(self.source.val, config.max_val_images)
+        if config.max_test_images != 0:
+            splits["test"] = capped(self.source.test, config.max_test_images)
+        return splits
 
     @cached_property
     def subset(self) -> Split:
         return take_subset(self.source, self.run.subset_size, self.run.config.subset_seed, self.run.config.stratified)
 
     def some_images(self, count: int) -> torch.Tensor:
-        """Return up to so many training images [count, 3, size, size] as they are scored, the same for every seed."""
+        """Return up to `count` training images [n, 3, size, size], framed for scoring, the same for every seed."""
         sample = shuffled(self.subset, key("sample"), 0, min(count, len(self.subset)))
         framing = evaluation_framing(self.run)
         return normalise(sample.render(sample.load(np.arange(len(sample)), framing), framing))
 
     @property
     def held_out_batch_size(self) -> int:
-        return 2 * -(-self.run.config.batch_size // self._pieces)
+        # Scoring keeps no activations, so twice a training pass's images fit.
+        return 2 * math.ceil(self.run.config.batch_size / self._pieces)
 
     @property
     def _device(self) -> torch.device:
@@ -131,6 +136,7 @@ class RunData(pl.LightningDataModule):
 
     @property
     def _pieces(self) -> int:
+        """How many parts a step's batch is cut into: one for each pass of each device."""
         return self.trainer.accumulate_grad_batches * self.trainer.world_size if self.trainer else 1
 
     @property
@@ -147,7 +153,10 @@ class RunData(pl.LightningDataModule):
         return make_loader(load, numbers, self._workers, self._device)
 
     def train_dataloader(self) -> Batches:
-        run, config, pieces, (rank, world_size) = self.run, self.run.config, self._pieces, self._ranks
+        run = self.run
+        config = run.config
+        pieces = self._pieces
+        rank, world_size = self._ranks
         if pieces > 1 and config.batch_size < 2 * pieces:
             raise InputError(
                 f"batch_size {config.batch_size} is the whole batch, and {pieces} shares of it would not have two "
@@ -156,9 +165,8 @@ class RunData(pl.LightningDataModule):
         subset = self.subset
         if config.refit:
             subset = Joined(subset, capped(self.source.val, config.max_val_images))
-        stream = BatchStream(
-            run, subset, pieces, decode_later=self.resources.decode == "gpu" and self._device.type != "mps"
-        )
+        decode_later = self.resources.decode == "gpu" and self._device.type != "mps"
+        stream = BatchStream(run, subset, pieces, decode_later=decode_later)
         if self._device.type != "cpu" and not self.source.encoded:
             images_read = (run.steps - self._step) * config.batch_size // world_size
             stream = replace(stream, subset=kept_on(self._device, subset, images_read))
@@ -172,8 +180,9 @@ class RunData(pl.LightningDataModule):
 
     def batches(self, steps: range) -> Iterator[Batch]:
         """Yield the whole batches of some steps on the device, once a Trainer has made the training loader."""
-        stream, device, run = self._stream, self._device, self.run
-        count = _PIXELS_AT_ONCE // (run.config.batch_size * run.architecture.image_size**2)
+        stream = self._stream
+        device = self._device
+        count = _PIXELS_AT_ONCE // (self.run.config.batch_size * self.run.architecture.image_size**2)
         # Painting may round by the size of its batch, and loader processes take one batch each.
         if count > 1 and not (self.source.synthetic or self._workers or stream.decode_later):
             for first in steps[::count]:
@@ -183,19 +192,19 @@ class RunData(pl.LightningDataModule):
             yield Batch(*stream.finish(move_data_to_device(piece, device)))
 
     def _load_held_out(self, name: str, shares: list[range], number: int) -> dict[str, Any]:
-        split, mine = self.held_out[name], shares[number]
+        split = self.held_out[name]
+        share = shares[number]
         # Sharded weights need every rank in every pass. With more ranks than images, some get one without a target.
-        indices = np.array(mine or [0])
-        labels = torch.from_numpy(split.labels(indices))[: len(mine)]
+        indices = np.array(share or [0])
+        labels = torch.from_numpy(split.labels(indices))[: len(share)]
         loaded = split.load(indices, evaluation_framing(self.run))
-        return {"split": name, "loaded": loaded, "labels": labels, "places": (mine.start, mine.stop, mine.step)}
+        return {"split": name, "loaded": loaded, "labels": labels, "places": (share.start, share.stop, share.step)}
 
     def held_out_batches(self, name: str) -> Batches:
         """Return this rank's batches of `val` or `test`, as they are before `on_after_batch_transfer`."""
         shares = held_out_shares(len(self.held_out[name]), self.held_out_batch_size, *self._ranks)
-        return Batches(
-            len(shares), partial(self._loader, partial(self._load_held_out, name, shares), range(len(shares)))
-        )
+        load = partial(self._load_held_out, name, shares)
+        return Batches(len(shares), partial(self._loader, load, range(len(shares))))
 
     def val_dataloader(self) -> Batches | list[Any]:
         return self.held_out_batches("val") if "val" in self.held_out else []

@@ -24,7 +24,8 @@ def _driver_version() -> str:
 
 
 def _unusable(cards: int) -> LaunchError:
-    built, driver = str(torch.version.cuda), _driver_version()
+    built = str(torch.version.cuda)
+    driver = _driver_version()
     # A driver runs any build of its own major version, or of an older one.
     if driver and int(driver.partition(".")[0]) < int(built.partition(".")[0]):
         way_out = (
@@ -33,18 +34,20 @@ def _unusable(cards: int) -> LaunchError:
         )
     else:
         way_out = f"it was built for CUDA {built}, and the driver does not start. See what `nvidia-smi` says"
+    gpus = "1 GPU" if cards == 1 else f"{cards} GPUs"
     return LaunchError(
-        f"this machine has {cards} GPU{'s' * (cards > 1)}, but torch {torch.__version__} cannot use any: {way_out}. "
+        f"this machine has {gpus}, but torch {torch.__version__} cannot use any: {way_out}. "
         "To use the CPU, set CUDA_VISIBLE_DEVICES to nothing."
     )
 
 
 def _cuda_starts() -> bool:
-    given = os.environ.pop(NVML_CHECK, None)
+    nvml_check = os.environ.pop(NVML_CHECK, None)
     try:
         return torch.cuda.is_available()
     finally:
-        os.environ.update({NVML_CHECK: given} if given else {})
+        if nvml_check:
+            os.environ[NVML_CHECK] = nvml_check
 
 
 def default_device() -> torch.device:
@@ -90,7 +93,8 @@ def sum_dtype(device: torch.device) -> torch.dtype:
 def allow_tf32(matrices: bool, convolutions: bool) -> tuple[bool, bool]:
     """Say whether a GPU may round the inputs of its fp32 products to 10 bits, and return what held before."""
     before = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
-    torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = matrices, convolutions
+    torch.backends.cuda.matmul.allow_tf32 = matrices
+    torch.backends.cudnn.allow_tf32 = convolutions
     return before
 
 
@@ -100,6 +104,6 @@ def memory_format_for(network: nn.Module, device: torch.device, precision: str) 
     Tensor cores take convolutions with their channels last, but do not take fp32, and CUDA's group norm would undo
     that layout in every layer.
     """
-    is_undone = any(isinstance(layer, nn.GroupNorm) for layer in network.modules())
-    suits = device.type == "cuda" and precision != "fp32" and not is_undone
+    has_group_norm = any(isinstance(layer, nn.GroupNorm) for layer in network.modules())
+    suits = device.type == "cuda" and precision != "fp32" and not has_group_norm
     return torch.channels_last if suits else torch.contiguous_format

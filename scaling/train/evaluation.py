@@ -30,17 +30,17 @@ _MOST_KEPT_LOGITS = 2**24
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`scores` are the accuracy and the loss, which a history has too, and `further` those that only a result has.
+    """`scores` are the accuracy and the loss, which a history has too. Only a result has the `further` scores.
 
-    For each image there is whether it was `right`, and the class that it was `given`. On validation data the
-    `temperature` is the one that fits best.
+    For each image there is its `predicted` class, and whether that is `right`. On validation data the `temperature`
+    is the one that fits best.
     """
 
     scores: Row
     further: Row
     labels: np.ndarray
     right: np.ndarray
-    given: np.ndarray
+    predicted: np.ndarray
     temperature: float
     logits: torch.Tensor | None
 
@@ -54,7 +54,7 @@ def evaluate(
     device: torch.device,
     temperature: float = 1.0,
 ) -> Evaluation:
-    """Score the split `val` or `test`, which has some padded `labels`. Every rank calls this with its own batches."""
+    """Score the split `val` or `test`. `labels` are [images, most labels]. Every rank passes its own batches."""
     loss = run.config.loss
     sums = torch.zeros(3, dtype=sum_dtype(device), device=device)
     by_temperature = torch.zeros(len(LOG_TEMPERATURES), dtype=sum_dtype(device), device=device)
@@ -72,16 +72,18 @@ def evaluate(
             by_temperature += losses_by_temperature(logits, targets, loss, len(labels)).sum(dim=1)
         if keeps_logits:
             kept.append(logits.cpu())
-    right, given = np.array(ranks.summed(answers), int)
-    # Of an image's several labels, the one that it was given counts, or else its first.
-    counted = np.where(right, given, labels[:, 0])
+    right, predicted = np.array(ranks.summed(answers), int)
+    # Of an image's several labels, the one that was predicted counts, or else its first.
+    counted = np.where(right, predicted, labels[:, 0])
+    if name == "val":
+        temperature = best_temperature(np.array(ranks.summed(by_temperature)))
     return Evaluation(
         scores=mean_scores(ranks.summed(sums), name),
-        further=tally.scores(name, counted, given, classes),
+        further=tally.scores(name, counted, predicted, classes),
         labels=counted,
         right=right,
-        given=given,
-        temperature=best_temperature(np.array(ranks.summed(by_temperature))) if name == "val" else temperature,
+        predicted=predicted,
+        temperature=temperature,
         logits=torch.cat(kept) if kept else None,
     )
 
@@ -98,7 +100,8 @@ def metrics_of_test(test: Evaluation, run: Run, source: Source) -> Row:
     counts: Row = {"test/images": len(scored), LEAKED: int(overlap.is_copy[scored].sum())}
     if shared := int(overlap.shares_group[scored].sum()):
         counts[SHARED_GROUP] = shared
-    if (groups := int(_groups_of_test(run, source).max()) + 1) < len(scored):
+    groups = int(_groups_of_test(run, source).max()) + 1
+    if groups < len(scored):
         counts[GROUPS] = groups
     return test.scores | counts | test.further
 
@@ -125,7 +128,7 @@ class Finished:
         if test := self.test:
             wrong = test.right == 0
             record_right_answers(folder, test.right.tolist())
-            mistakes = confusions(test.labels[wrong], test.given[wrong], source.classes)
+            mistakes = confusions(test.labels[wrong], test.predicted[wrong], source.classes)
             write_json(folder / CONFUSIONS, {"mistakes": mistakes})
             if GROUPS in self.metrics:
                 record_test_groups(folder, _groups_of_test(run, source).tolist())

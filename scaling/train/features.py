@@ -23,6 +23,7 @@ from scaling.study.run import Architecture
 
 # On a CPU, a batch of four images of 224 px still fits in the cache. A GPU takes more.
 _PIXELS_PER_BATCH = {"cpu": 4 * 224**2, "gpu": 128 * 224**2}
+# Of a batch, however small the images are.
 _MOST_IMAGES = 256
 # An interruption loses at most a part.
 _BATCHES_A_PART = 64
@@ -33,7 +34,7 @@ class Stopped(Exception):
 
 
 class Features(NamedTuple):
-    """`values` are [images, features] of the images at some `indices`.
+    """`values` are the [images, features] of the images at `indices`.
 
     `seconds` are [images, 2]: what loading each one and its forward pass took, when they were computed.
     """
@@ -81,7 +82,7 @@ class Extractor:
         size = self._batch_size
         starts = range(0, len(indices), size)
         batches = make_loader(
-            lambda at: split.load(indices[at : at + size], self.framing), starts, self.loaders, self.device
+            lambda start: split.load(indices[start : start + size], self.framing), starts, self.loaders, self.device
         )
         values: list[torch.Tensor] = []
         head = classifier_of(self._network)

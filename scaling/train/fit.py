@@ -30,8 +30,12 @@ def _strategy(run: Run, resources: Resources) -> Strategy | str:
 def fit(run: Run, resources: Resources, callbacks: Iterable[pl.Callback], source: Source | None = None) -> bool:
     """Train a run, and return whether it finished. Every rank calls this, with a `StudyRecorder` callback."""
     # One long epoch without the Trainer's validation: the history validates at the run's own steps.
-    data, module = RunData(run, resources, epoch_steps=run.steps, source=source), Classifier(run, resources)
+    data = RunData(run, resources, epoch_steps=run.steps, source=source)
+    module = Classifier(run, resources)
     accumulation = resources.accumulation(run.config.batch_size)
+    all_callbacks = list(callbacks)
+    if resources.ranks == 1 and accumulation == 1:
+        all_callbacks.append(DirectSteps())
     trainer = pl.Trainer(
         accelerator=default_device().type,
         devices=resources.devices,
@@ -41,7 +45,7 @@ def fit(run: Run, resources: Resources, callbacks: Iterable[pl.Callback], source
         plugins=[TorchElasticEnvironment() if resources.ranks > 1 else LightningEnvironment()],
         benchmark=True,
         accumulate_grad_batches=accumulation,
-        callbacks=[*callbacks, *[DirectSteps()] * (resources.ranks == accumulation == 1)],
+        callbacks=all_callbacks,
         max_epochs=1,
         limit_val_batches=0,
         logger=False,

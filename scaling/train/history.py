@@ -91,7 +91,8 @@ class History(pl.Callback):
         run_data(trainer, module)
         carried = self.progress.unlogged_loss if trainer.is_global_zero else 0.0
         self._unlogged_loss = torch.tensor([carried], dtype=sum_dtype(module.device), device=module.device)
-        self._device, self._first_step = module.device, module.steps_done
+        self._device = module.device
+        self._first_step = module.steps_done
         self._start_clock()
 
     def _stop_clock(self) -> None:
@@ -121,10 +122,11 @@ class History(pl.Callback):
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
         self._unlogged_loss += outputs["share"]
-        run, step = module.run, module.steps_done
+        run = module.run
+        step = module.steps_done
         if step > self.progress.step:
             self.progress.step = step
-            if module.is_compiled and step == self._first_step + 1 < run.steps:
+            if module.is_compiled and step == self._first_step + 1 and step < run.steps:
                 # This step was mostly compiling, which says nothing about what the model costs.
                 self._start_clock()
             validate = step == run.steps or is_validation_step(step, run.config.eval_every)
@@ -136,7 +138,8 @@ class History(pl.Callback):
         self._idle_since = time.perf_counter()
 
     def _add_row(self, trainer: Any, module: Any, validate: bool) -> None:
-        run, progress = module.run, self.progress
+        run = module.run
+        progress = self.progress
         logged_step = progress.history[-1]["step"] if progress.history else 0
         row = {
             "step": progress.step,
@@ -151,8 +154,9 @@ class History(pl.Callback):
             self._validated = {progress.step: evaluate_now(trainer, module, "val")}
             row |= self._validated[progress.step].scores
         if validate and math.isfinite(row["train/loss"]):
-            for probe in (callback for callback in trainer.callbacks if hasattr(callback, "history_columns")):
-                row |= probe.history_columns(module)
+            for callback in trainer.callbacks:
+                if hasattr(callback, "history_columns"):
+                    row |= callback.history_columns(module)
         if not all(math.isfinite(value) for value in row.values()):
             raise Diverged(progress.step)
         progress.history.append(row)
@@ -165,11 +169,18 @@ class History(pl.Callback):
 
     def finish(self, trainer: pl.Trainer, module: Any) -> Finished:
         """Return a finished run's result. This is the one time that its test split is scored."""
-        run, config, last = module.run, module.run.config, self.progress.history[-1]
-        metrics = {"train_seconds": last["train_seconds"], "train/loss": last["train/loss"]}
-        seconds, peak = last["train_seconds"], trainer.world_size * peak_flops(module.device, config.precision)
-        metrics |= {"images_per_second": run.images_seen / seconds, "mfu": run.train_flops / seconds / peak}
-        metrics["data_wait_share"] = self.progress.waiting_seconds / seconds
+        run = module.run
+        config = run.config
+        last = self.progress.history[-1]
+        seconds = last["train_seconds"]
+        peak = trainer.world_size * peak_flops(module.device, config.precision)
+        metrics = {
+            "train_seconds": seconds,
+            "train/loss": last["train/loss"],
+            "images_per_second": run.images_seen / seconds,
+            "mfu": run.train_flops / seconds / peak,
+            "data_wait_share": self.progress.waiting_seconds / seconds,
+        }
         if trainer.is_global_zero and module.device_mesh is None:
             # It takes a second copy of the weights, for which a full card may have no room.
             with suppress(torch.OutOfMemoryError), state.own_random_state():
@@ -178,8 +189,13 @@ class History(pl.Callback):
         if not config.refit:
             best = self.progress.best_row()
             kept = best if config.early_stopping else last
-            metrics |= {"best_step": best["step"], "val/accuracy": kept["val/accuracy"], "val/loss": kept["val/loss"]}
-            metrics |= {"val/best_accuracy": best["val/accuracy"], "val/final_accuracy": last["val/accuracy"]}
+            metrics |= {
+                "best_step": best["step"],
+                "val/accuracy": kept["val/accuracy"],
+                "val/loss": kept["val/loss"],
+                "val/best_accuracy": best["val/accuracy"],
+                "val/final_accuracy": last["val/accuracy"],
+            }
             evaluations["val"] = self._validated.get(int(kept["step"])) or evaluate_now(trainer, module, "val")
             metrics |= evaluations["val"].further
         temperature = config.temperature or (evaluations["val"].temperature if evaluations else 1.0)
@@ -189,7 +205,9 @@ class History(pl.Callback):
             metrics |= metrics_of_test(evaluations["test"], run, data.source)
         if not all(map(math.isfinite, metrics.values())):
             raise Diverged(self.progress.step)
-        logits = {split: each.logits for split, each in evaluations.items() if each.logits is not None}
+        logits = {
+            split: evaluation.logits for split, evaluation in evaluations.items() if evaluation.logits is not None
+        }
         return Finished(metrics, self.progress.history, temperature, evaluations.get("test"), logits)
 
     def state_dict(self) -> dict[str, Any]:

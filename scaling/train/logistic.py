@@ -14,6 +14,7 @@ _PENALTIES = [10 ** (-half / 2) for half in range(-1, 11)]
 _ITERATIONS = 30
 # About the curvature of the loss in a logit, once most images are right.
 _CURVATURE = 0.03
+# Bounds the logits that are in memory, with their gradients.
 _ROWS_AT_ONCE = 16_384
 NEVER_HELD_OUT = -1
 
@@ -47,11 +48,12 @@ def _fit(
         optimizer.zero_grad()
         total = (penalties[:, None, None] * (free * scales).square()).sum() / 2
         total.backward()
-        for rows, of_rows, weights in zip(
-            *(each.split(_ROWS_AT_ONCE) for each in (inputs, targets, shares)), strict=True
-        ):
+        chunks = zip(
+            inputs.split(_ROWS_AT_ONCE), targets.split(_ROWS_AT_ONCE), shares.split(_ROWS_AT_ONCE), strict=True
+        )
+        for rows, row_targets, row_shares in chunks:
             logits = (rows @ (free * scales).flatten(1)).view(len(rows) * models, -1)
-            part = image_losses(logits, of_rows.repeat_interleave(models, dim=0), loss) @ weights.flatten()
+            part = image_losses(logits, row_targets.repeat_interleave(models, dim=0), loss) @ row_shares.flatten()
             part.backward()
             total = total.detach() + part.detach()
         return total
@@ -70,7 +72,7 @@ def _shares(targets: torch.Tensor, is_fitted: torch.Tensor, balance: bool) -> to
 
 
 def _losses(logits: torch.Tensor, targets: torch.Tensor, loss: str, weights: torch.Tensor) -> np.ndarray:
-    """Return the weighted sum of some images' losses at each temperature."""
+    """Return the weighted sum of the images' losses at each temperature."""
     sums = np.zeros(len(LOG_TEMPERATURES))
     for rows in torch.arange(len(logits)).split(_ROWS_AT_ONCE):
         sums += (losses_by_temperature(logits[rows], targets[rows], loss, len(logits)) @ weights[rows]).cpu().numpy()
@@ -81,13 +83,13 @@ def fit_logistic(
     features: torch.Tensor,
     targets: torch.Tensor,
     is_fitted: torch.Tensor,
-    judges: torch.Tensor,
+    held_out_by: torch.Tensor,
     loss: str,
     balance: bool,
 ) -> Head:
     """Fit several models at once, each on the images that `is_fitted` [images, models] marks, and return the first.
 
-    `judges` names for each image the model that holds it out, or is `NEVER_HELD_OUT`.
+    `held_out_by` names for each image the model that holds it out, or is `NEVER_HELD_OUT`.
     """
     mean = features.mean(dim=0)
     centred = features - mean
@@ -97,13 +99,13 @@ def fit_logistic(
     # The last input is the constant one, and a bias has no penalty.
     is_penalised = torch.nn.functional.pad(torch.ones_like(mean), (0, 1))
     shares = _shares(targets, is_fitted, balance)
-    held_out = judges != NEVER_HELD_OUT
+    held_out = held_out_by != NEVER_HELD_OUT
     held_out_shares = _shares(targets[held_out], held_out[held_out, None], balance)[:, 0]
 
     def held_out_logits(weights: torch.Tensor) -> torch.Tensor:
         logits = torch.zeros_like(targets)
         for model in range(is_fitted.shape[1]):
-            logits[judges == model] = inputs[judges == model] @ weights[:, model]
+            logits[held_out_by == model] = inputs[held_out_by == model] @ weights[:, model]
         return logits
 
     weights = torch.zeros(inputs.shape[1], is_fitted.shape[1], targets.shape[1], device=features.device)
@@ -114,9 +116,10 @@ def fit_logistic(
         # At its best temperature, since a strong penalty also shrinks the logits.
         error = _losses(held_out_logits(weights)[held_out], targets[held_out], loss, held_out_shares).min()
         tried.append((error, penalty, weights))
+        # Stop once two weaker penalties in a row have done worse.
         if len(tried) > 2 and tried[-3][0] < min(tried[-2][0], error):
             break
-    _, penalty, weights = min(tried, key=lambda each: each[0])
+    _, penalty, weights = min(tried, key=lambda attempt: attempt[0])
     logits = held_out_logits(weights)
     temperature = best_temperature(_losses(logits[held_out], targets[held_out], loss, torch.ones_like(held_out_shares)))
     final = weights[:, 0] / temperature

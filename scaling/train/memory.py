@@ -1,5 +1,6 @@
 """Training the same run in less of a device's memory."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -21,7 +22,10 @@ def _blocks(module: nn.Module) -> list[nn.Module]:
     blocks = []
     for child in module.children():
         is_block = isinstance(module, _CONTAINERS) and not isinstance(child, _CONTAINERS) and list(child.children())
-        blocks += _blocks(child) or ([child] if is_block else [])
+        if inner_blocks := _blocks(child):
+            blocks += inner_blocks
+        elif is_block:
+            blocks.append(child)
     return blocks
 
 
@@ -52,8 +56,8 @@ def recompute_activations(network: nn.Module) -> None:
 def lighter(run: Run, resources: Resources, has_batch_norm: bool) -> Resources | None:
     """Return resources under which a run needs less memory and keeps its id, or None if there are none."""
     passes = resources.accumulation(run.config.batch_size)
-    images_a_pass = -(-run.config.batch_size // (resources.ranks * passes))
-    halved = resources.model_copy(update={"micro_batch": max(2, -(-images_a_pass // 2))})
+    images_per_pass = math.ceil(run.config.batch_size / (resources.ranks * passes))
+    halved = resources.model_copy(update={"micro_batch": max(2, math.ceil(images_per_pass / 2))})
     # BatchNorm normalises each pass by itself, so smaller passes would make another run.
     if not has_batch_norm and halved.accumulation(run.config.batch_size) > passes:
         return halved

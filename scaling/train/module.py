@@ -1,5 +1,6 @@
 """The LightningModule that trains every family."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -39,13 +40,18 @@ from scaling.train.scoring import default_head_bias, mean_scores, score_sums
 from scaling.train.speed import peak_flops
 
 # Enough to estimate the covariance of a patch, and under a thousandth of the FLOPs of a run of 1e11.
-_PATCHES_A_DIRECTION, _FEWEST_WHITENED = 100, 128
+_PATCHES_PER_DIRECTION = 100
+_FEWEST_WHITENED = 128
 
 
 def new_network(run: Run, *, with_start: bool = True) -> nn.Module:
     """Return a run's network as it is before the first step."""
     config = run.config
-    (state.reseed if run.codes else torch.manual_seed)(key("weights", config.seed))
+    seed = key("weights", config.seed)
+    if run.codes:
+        state.reseed(seed)
+    else:
+        torch.manual_seed(seed)
     bias = default_head_bias(config.loss, run.architecture.classes) if config.head_bias is None else config.head_bias
     network = build_model(
         run.architecture, dropout=config.dropout, stochastic_depth=config.stochastic_depth, head_bias=bias
@@ -56,6 +62,14 @@ def new_network(run: Run, *, with_start: bool = True) -> nn.Module:
         adapt_weights(network, start_of(run).body())
     freeze_layers(network, config.freeze)
     return network
+
+
+def _may_use_any_generator(run: Run) -> bool:
+    """Tell whether a step runs code that is not ours, and so may draw from Python's or NumPy's random numbers."""
+    architecture = run.architecture
+    if run.codes or architecture.hf_config or (architecture.timm_name and not run.start):
+        return True
+    return run.config.objective != "classify" or run.config.optimizer not in (*PLAIN, "muon")
 
 
 class Classifier(pl.LightningModule):
@@ -74,19 +88,17 @@ class Classifier(pl.LightningModule):
         self.resources = resources if isinstance(resources, Resources) else Resources(**resources or {})
         self.save_hyperparameters({"run": self.run.model_dump(mode="json"), "resources": self.resources.model_dump()})
         network = new_network(self.run)
-        objective, config = make_objective(network, self.run), self.run.config
+        objective = make_objective(network, self.run)
+        config = self.run.config
         # The fast layers keep only the logits, and know only our own and timm's blocks.
         fast = self.resources.fast_layers and not self.run.codes and objective.trains_head
         self.network = speed_up(network) if fast else network
         self.objective = objective
         if self.resources.recompute:
             recompute_activations(self.network)
-        self._is_plain = config.objective == "classify"
-        self._draws = bool(config.dropout or config.stochastic_depth)
-        self._may_draw = bool(self.run.codes) or not self._is_plain or config.optimizer not in (*PLAIN, "muon")
-        self._may_draw |= bool(
-            self.run.architecture.hf_config or (self.run.architecture.timm_name and not self.run.start)
-        )
+        self._classifies = config.objective == "classify"
+        self._has_dropout = bool(config.dropout or config.stochastic_depth)
+        self._uses_any_generator = _may_use_any_generator(self.run)
         self._norms = batch_norms(network)
         self._momenta = [layer.momentum for layer in self._norms]
         # Not the Trainer's `global_step`, which starts at 0 when a run continues from its study.
@@ -100,12 +112,15 @@ class Classifier(pl.LightningModule):
 
     def trained_weights(self) -> dict[str, nn.Parameter]:
         """Return the network's parameters by their names, and any that the objective has."""
-        return dict([*self.network.named_parameters(), *self.objective.named_parameters(prefix="(objective)")])
+        return dict(self.network.named_parameters()) | dict(self.objective.named_parameters(prefix="(objective)"))
 
     def prepare_scoring(self) -> None:
         """Make the network the one that would be saved now. Every rank must call this."""
         state.share_buffers(self.network)
-        if not self.objective.trains_head and isinstance(data := getattr(self.trainer, "datamodule", None), RunData):
+        if self.objective.trains_head:
+            return
+        data = getattr(self.trainer, "datamodule", None)
+        if isinstance(data, RunData):
             fit_head(self, data)
 
     def _adopt_batch_split(self, trainer: Any) -> None:
@@ -120,12 +135,13 @@ class Classifier(pl.LightningModule):
 
     def configure_callbacks(self) -> list[pl.Callback]:
         """Add what the run's settings call for, so that no Trainer leaves it out."""
-        config, given = self.run.config, self.trainer.callbacks  # type: ignore[attr-defined]
+        config = self.run.config
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
         if self._norms and config.freeze != "body":
             self._adopt_batch_split(self.trainer)
 
         def has(kind: type) -> bool:
-            return any(isinstance(callback, kind) for callback in given)
+            return any(isinstance(callback, kind) for callback in callbacks)
 
         needed: list[pl.Callback] = []
         if config.weight_average and not has(WeightAverage):
@@ -139,8 +155,8 @@ class Classifier(pl.LightningModule):
             raise InputError("whiten looks at the run's own images. Fit with RunData(run), or set whiten to false.")
         layer = first_convolution(self.network)
         shape = self.run.architecture
-        patches_an_image = (shape.image_size // layer.kernel_size[0]) ** 2
-        count = -(-_PATCHES_A_DIRECTION * layer.weight[0].numel() // max(1, patches_an_image))
+        patches_per_image = (shape.image_size // layer.kernel_size[0]) ** 2
+        count = math.ceil(_PATCHES_PER_DIRECTION * layer.weight[0].numel() / max(1, patches_per_image))
         is_activated = bool(shape.conv_width) and not shape.linear_stem
         whiten(layer, data.some_images(max(count, _FEWEST_WHITENED)), in_pairs=is_activated)
 
@@ -159,21 +175,25 @@ class Classifier(pl.LightningModule):
         set_head(self.network, head.weight, head.bias)
 
     def setup(self, stage: str) -> None:
-        if stage == "fit" and self.run.config.init == "probe" and not self.steps_done:
-            self._start_from_probe(getattr(self.trainer, "datamodule", None))
-        if stage == "fit" and self.run.config.whiten and not self.steps_done:
-            self._whiten(getattr(self.trainer, "datamodule", None))
-        if stage == "fit" and self.run.config.balance_classes:
-            self._balance(getattr(self.trainer, "datamodule", None))
-        precision, device = self.run.config.precision, self.trainer.strategy.root_device
+        config = self.run.config
+        if stage == "fit":
+            data = getattr(self.trainer, "datamodule", None)
+            if config.init == "probe" and not self.steps_done:
+                self._start_from_probe(data)
+            if config.whiten and not self.steps_done:
+                self._whiten(data)
+            if config.balance_classes:
+                self._balance(data)
+        precision = config.precision
         # By default convolutions round to TF32 and matrix products do not, so fp32 would mean less for one family.
         self._tf32_before = allow_tf32(precision == "tf32", precision == "tf32")
         # FSDP shards only contiguous weights, and a user's own layers may count on contiguous images.
         if not isinstance(self.trainer.strategy, ModelParallelStrategy) and not self.run.codes:
-            self._layout = memory_format_for(self.network, device, precision)
-        for layer in self.network.modules() if self._layout == torch.channels_last else ():
-            if isinstance(layer, nn.Conv2d):
-                layer.weight.data = layer.weight.data.contiguous(memory_format=self._layout)
+            self._layout = memory_format_for(self.network, self.trainer.strategy.root_device, precision)
+        if self._layout == torch.channels_last:
+            for layer in self.network.modules():
+                if isinstance(layer, nn.Conv2d):
+                    layer.weight.data = layer.weight.data.contiguous(memory_format=self._layout)
 
     def teardown(self, stage: str) -> None:
         allow_tf32(*self._tf32_before)
@@ -182,7 +202,8 @@ class Classifier(pl.LightningModule):
         if self.device_mesh is not None and not isinstance(self.network, FSDPModule):
             check_sharding(self.run)
             mesh = self.device_mesh["data_parallel"]
-            for block in [part for name, part in self.network.named_modules() if name.split(".")[-2:-1] == ["blocks"]]:
+            blocks = [layer for name, layer in self.network.named_modules() if name.split(".")[-2:-1] == ["blocks"]]
+            for block in blocks:
                 fully_shard(block, mesh=mesh)
             fully_shard(self.network, mesh=mesh, reshard_after_forward=True)
 
@@ -202,16 +223,18 @@ class Classifier(pl.LightningModule):
     def _wants_compiling(self) -> bool:
         if self.resources.compile != "auto" or self.device.type != "cuda" or self.resources.recompute:
             return self.resources.compile == "on"
-        steps, peak = self.run.steps - self.steps_done, peak_flops(self.device, self.run.config.precision)
+        steps = self.run.steps - self.steps_done
+        peak = peak_flops(self.device, self.run.config.precision)
         return ranks.from_first(repays_compiling(self.run, steps, self.resources, peak)) and can_compile(self.device)
 
     def on_train_start(self) -> None:
-        self._pieces = self.trainer.accumulate_grad_batches * self.trainer.world_size
+        passes = self.trainer.accumulate_grad_batches
+        self._pieces = passes * self.trainer.world_size
         for norm, momentum in zip(self._norms, self._momenta, strict=True):
-            if momentum and (passes := self.trainer.accumulate_grad_batches) > 1:
+            if momentum and passes > 1:
                 # Its statistics move once in each pass, and so as far in a step as they would without accumulation.
                 norm.momentum = 1 - (1 - momentum) ** (1 / passes)
-        if self._is_plain and self._wants_compiling():
+        if self._classifies and self._wants_compiling():
             self._compiled = compiled(self.network, cuda_graphs=self.device.type == "cuda" and self._pieces == 1)
         self.trainer.should_stop |= self.steps_done >= self.run.steps
 
@@ -223,39 +246,49 @@ class Classifier(pl.LightningModule):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         """Return logits [n, classes] for images [n, 3, size, size] in [-1, 1]."""
-        images = images if self._layout == torch.contiguous_format else images.contiguous(memory_format=self._layout)
+        if self._layout != torch.contiguous_format:
+            images = images.contiguous(memory_format=self._layout)
+        network = self._compiled if self._compiled and self.network.training else self.network
         with self._precision():
-            return (self._compiled if self._compiled and self.network.training else self.network)(images.to(self.dtype))
+            return network(images.to(self.dtype))
 
     def _targets(self, labels: torch.Tensor) -> torch.Tensor:
-        return (
-            labels
-            if labels.is_floating_point()
-            else one_hot(labels.long().view(len(labels), -1), self.run.architecture.classes)
-        )
+        if labels.is_floating_point():
+            return labels
+        return one_hot(labels.long().view(len(labels), -1), self.run.architecture.classes)
 
     def on_train_batch_start(self, batch: Any, index: int) -> int | None:
         # A Trainer with `min_steps` or `min_epochs` would go on past the schedule's end.
         return -1 if self.steps_done >= self.run.steps else None
 
+    def _seed_pass(self, index: int) -> None:
+        """Seed a pass by its step and its piece of the batch, since no Trainer restores the random state."""
+        trainer = self.trainer
+        piece = index % trainer.accumulate_grad_batches * trainer.world_size + trainer.global_rank
+        seed = key("dropout", self.run.config.seed, self.steps_done * self._pieces + piece)
+        if self._uses_any_generator:
+            state.reseed(seed)
+        else:
+            torch.manual_seed(seed)
+
     def share_of_loss(self, batch: Any, index: int) -> torch.Tensor:
         """Return what one piece of a batch adds to the mean loss of the whole."""
-        config, trainer, (images, labels) = self.run.config, self.trainer, batch
-        if self._draws or self._may_draw:
-            # Seeded anew, since no Trainer restores the random state.
-            piece = index % trainer.accumulate_grad_batches * trainer.world_size + trainer.global_rank
-            seed = key("dropout", config.seed, self.steps_done * self._pieces + piece)
-            (state.reseed if self._may_draw else torch.manual_seed)(seed)
-        for norm in self._norms if config.freeze else ():
+        config = self.run.config
+        images, labels = batch
+        if self._has_dropout or self._uses_any_generator:
+            self._seed_pass(index)
+        if config.freeze:
             # A frozen BatchNorm keeps its statistics too.
-            norm.train(not norm.affine or norm.weight.requires_grad)
-        if self._is_plain:
+            for norm in self._norms:
+                norm.train(not norm.affine or norm.weight.requires_grad)
+        if self._classifies:
             losses = self.objective.losses(self, images, self._targets(labels))
         else:
             with self._precision():
                 losses = self.objective.losses(self.network, images.to(self.dtype), self._targets(labels)).float()
         # The pieces of one of our batches may differ in size, so each counts by its share of the whole.
-        return losses.sum() / (config.batch_size if isinstance(batch, Batch) else len(losses) * self._pieces)
+        whole_batch_size = config.batch_size if isinstance(batch, Batch) else len(losses) * self._pieces
+        return losses.sum() / whole_batch_size
 
     def training_step(self, batch: Any, index: int) -> dict[str, torch.Tensor]:
         share = self.share_of_loss(batch, index)
@@ -266,7 +299,7 @@ class Classifier(pl.LightningModule):
         return {"loss": loss, "share": share.detach()}
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if self._may_draw:
+        if self._uses_any_generator:
             # Alike on every rank, or an optimiser that draws would take their weights apart.
             state.reseed(key("optimizer", self.run.config.seed, self.steps_done))
         if self.run.config.clip_norm:
@@ -279,8 +312,8 @@ class Classifier(pl.LightningModule):
         self.trainer.should_stop |= self.steps_done >= self.run.steps
 
     def on_train_end(self) -> None:
-        meant = self.trainer.should_stop or self.trainer.fast_dev_run  # type: ignore[attr-defined]
-        if self.steps_done < self.run.steps and not meant:
+        on_purpose = self.trainer.should_stop or self.trainer.fast_dev_run  # type: ignore[attr-defined]
+        if self.steps_done < self.run.steps and not on_purpose:
             warnings.warn(
                 f"the Trainer's limit ended training at step {self.steps_done:,} of {self.run.steps:,}, before the "
                 "learning rate had come down. Raise max_epochs or max_steps, or plan the run with a smaller budget.",

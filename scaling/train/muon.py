@@ -101,12 +101,18 @@ class QuickMuon(timm.optim.Muon):
         corrections = [(1 - beta2**step) ** 0.5 for step in steps]
         scales = torch._foreach_sqrt(squares)
         torch._foreach_add_(scales, [group["eps"] * correction for correction in corrections])
-        rates = [-group["lr"] * fix / (1 - beta1**step) for step, fix in zip(steps, corrections, strict=True)]
+        rates = [
+            -group["lr"] * correction / (1 - beta1**step) for step, correction in zip(steps, corrections, strict=True)
+        ]
         torch._foreach_addcdiv_(weights, means, scales, rates)
 
 
 def _first_state(weight: torch.Tensor, group: dict[str, Any]) -> dict[str, Any]:
     if not group.get("use_fallback") and timm.optim.muon._is_suitable_for_muon(weight):
         return {"use_muon": True, "momentum_buffer": torch.zeros_like(weight)}
-    moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
-    return {"use_muon": False, "step": torch.tensor(0.0), **moments}
+    return {
+        "use_muon": False,
+        "step": torch.tensor(0.0),
+        "exp_avg": torch.zeros_like(weight),
+        "exp_avg_sq": torch.zeros_like(weight),
+    }

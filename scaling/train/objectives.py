@@ -38,13 +38,13 @@ class Objective(nn.Module):
         config = self.run.config
         if self.class_shares is None:
             return image_losses(logits, targets, config.loss, config.label_smoothing)
-        shares = self.class_shares = self.class_shares.to(logits.device)
+        self.class_shares = self.class_shares.to(logits.device)
+        shares = self.class_shares
         # The loss supplies how common each class is, so the network does not learn it (Menon et al. 2021, arXiv
         # 2007.07314). Smoothing towards even shares would then push it towards the rare classes.
         smoothed = targets.lerp(shares * targets.sum(dim=1, keepdim=True), config.label_smoothing)
-        return image_losses(
-            logits + (shares.log() if config.loss == "softmax" else shares.logit()), smoothed, config.loss
-        )
+        prior = shares.log() if config.loss == "softmax" else shares.logit()
+        return image_losses(logits + prior, smoothed, config.loss)
 
     def losses(self, network: Any, images: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """Return [n] losses, for images [n, 3, size, size] in [-1, 1] and targets [n, classes]."""
@@ -70,19 +70,21 @@ class MaskedPatch(Objective):
         self.colours = nn.Linear(network.embed_dim, 512)
 
     def losses(self, network: Any, images: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        scale, shift = getattr(network, "input_scale", 1), getattr(network, "input_shift", 0)
+        scale = getattr(network, "input_scale", 1)
+        shift = getattr(network, "input_shift", 0)
         tokens = network.patch_embed(images * scale + shift)
         count, patches, width = tokens.shape
         places = torch.rand(count, patches, device=images.device).argsort(dim=1)[:, : self.chosen]
-        spread, fate = places[..., None].expand(-1, -1, width), torch.rand(count, self.chosen, 1, device=images.device)
+        index = places[..., None].expand(-1, -1, width)
         # 80% become the mask, 10% another patch of the image, and 10% stay.
-        others = tokens.gather(
-            1, ((places + torch.randint_like(places, 1, patches)) % patches)[..., None].expand_as(spread)
-        )
-        kept = torch.where(fate < 0.9, others, tokens.gather(1, spread))
-        tokens = tokens.scatter(1, spread, torch.where(fate < 0.8, self.mask.to(tokens.dtype), kept))
+        draws = torch.rand(count, self.chosen, 1, device=images.device)
+        other_places = (places + torch.randint_like(places, 1, patches)) % patches
+        others = tokens.gather(1, other_places[..., None].expand_as(index))
+        unmasked = torch.where(draws < 0.9, others, tokens.gather(1, index))
+        tokens = tokens.scatter(1, index, torch.where(draws < 0.8, self.mask.to(tokens.dtype), unmasked))
         tokens = network.norm(network.blocks(network.norm_pre(network._pos_embed(tokens))))
-        logits = self.colours(tokens[:, network.num_prefix_tokens :].gather(1, spread))
+        logits = self.colours(tokens[:, network.num_prefix_tokens :].gather(1, index))
+        # Each channel's mean goes from [-1, 1] to one of 8 levels, which makes 512 colours.
         levels = ((F.adaptive_avg_pool2d(images.float(), self.grid) + 1) * 4).long().clamp(0, 7).flatten(2)
         colours = (64 * levels[:, 0] + 8 * levels[:, 1] + levels[:, 2]).gather(1, places)
         return F.cross_entropy(logits.float().transpose(1, 2), colours, reduction="none").mean(dim=1)
@@ -99,19 +101,19 @@ class Distill(Objective):
         if trained.fingerprint != run.teacher_fingerprint:
             raise InputError(f"the weights of {trained.spec} changed after this run was planned. Plan it again.")
         # In a tuple, so that it is neither trained nor saved.
-        self._teacher, self._size = (trained.network().requires_grad_(False),), trained.architecture.image_size
-        self.temperature, self.teacher_weight = temperature, teacher_weight
+        self._teacher = (trained.network().requires_grad_(False),)
+        self._teacher_size = trained.architecture.image_size
+        self.temperature = temperature
+        self.teacher_weight = teacher_weight
 
     def losses(self, network: Any, images: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         logits = network(images)
         with torch.no_grad():
-            shown = (
-                images
-                if images.shape[-1] == self._size
-                else F.interpolate(images, self._size, mode="bilinear", antialias=True)
-            )
-            taught = self._teacher[0].to(images.device)(shown)
-        student, teacher = (F.log_softmax(each.float() / self.temperature, dim=1) for each in (logits, taught))
+            if images.shape[-1] != self._teacher_size:
+                images = F.interpolate(images, self._teacher_size, mode="bilinear", antialias=True)
+            teacher_logits = self._teacher[0].to(images.device)(images)
+        student = F.log_softmax(logits.float() / self.temperature, dim=1)
+        teacher = F.log_softmax(teacher_logits.float() / self.temperature, dim=1)
         divergence = F.kl_div(student, teacher, reduction="none", log_target=True).sum(dim=1) * self.temperature**2
         return self.teacher_weight * divergence + (1 - self.teacher_weight) * self.label_losses(logits, targets)
 
@@ -119,7 +121,7 @@ class Distill(Objective):
 BUILT_IN = {"classify": Objective, "masked_patch": MaskedPatch, "distill": Distill}
 
 
-def _made(kind: Any, network: nn.Module, run: Run) -> Objective:
+def _instantiate(kind: Any, network: nn.Module, run: Run) -> Objective:
     if not (inspect.isclass(kind) and issubclass(kind, Objective)):
         raise InputError(f"objective {run.config.objective} is no subclass of scaling.Objective. Derive it from that.")
     arguments = json.loads(run.config.objective_args or "{}")
@@ -136,10 +138,10 @@ def make_objective(network: nn.Module, run: Run) -> Objective:
     if run.is_probe:
         raise InputError("a probe takes no steps, so no Trainer fits it. Use scaling.train_run, or set freeze to body.")
     if run.objective_code is None:
-        objective = _made(BUILT_IN[run.config.objective], network, run)
+        objective = _instantiate(BUILT_IN[run.config.objective], network, run)
     else:
         with running(run.objective_code) as kind:
-            objective = _made(kind, network, run)
+            objective = _instantiate(kind, network, run)
     if not objective.trains_head:
         network.get_submodule(head_name(network)).requires_grad_(False)
     return objective

@@ -22,18 +22,54 @@ from scaling.train.muon import QUICK_OPTIONS, QuickMuon
 
 # torch's own, whose state is kept by the parameters' names, and can be sharded.
 PLAIN = ("adamw", "sgd")
+# Up to this many weights, `clip_gradients` copies all gradients into one tensor.
 _FEW_WEIGHTS = 250_000
-_TRIAL_STEPS, _TRIAL_BREAK = 14, 7
+# Lookahead updates its slow weights every 6 steps, so that happens on both sides of the break.
+_TRIAL_STEPS = 14
+_TRIAL_BREAK = 7
 
 
 def uses(optimizer: str) -> set[str]:
     """Return which of the settings `beta1`, `beta2` and `momentum` an optimiser has."""
     if optimizer in PLAIN:
         return {"momentum"} if optimizer == "sgd" else {"beta1", "beta2"}
-    if (name := optimizer.removeprefix("lookahead_")) not in (known := timm.optim.list_optimizers()):
+    name = optimizer.removeprefix("lookahead_")
+    known = timm.optim.list_optimizers()
+    if name not in known:
         raise InputError(f"timm has no optimizer {shown(optimizer)}. {suggestion(name, map(str, known))}")
     info = timm.optim.get_optimizer_info(name)
-    return {*["beta1", "beta2"] * info.has_betas, *["momentum"] * info.has_momentum}
+    settings: set[str] = set()
+    if info.has_betas:
+        settings |= {"beta1", "beta2"}
+    if info.has_momentum:
+        settings.add("momentum")
+    return settings
+
+
+def _parameter_groups(
+    weights: Mapping[str, nn.Parameter], config: RunConfig, scales: Mapping[str, float], head: str, whitened: str
+) -> list[dict[str, Any]]:
+    is_muon = "muon" in config.optimizer
+    by_kind = defaultdict(list)
+    for name, weight in weights.items():
+        if not weight.requires_grad:
+            continue
+        is_kernel = name.endswith("weight") and weight.ndim > 1
+        # Decay would take away the scale that whitening gave the first layer.
+        is_undecayed = not is_kernel or name == whitened
+        # Muon is for hidden kernels, and leaves the rest to AdamW.
+        is_outer = not is_kernel or (is_muon and (name == whitened or name.startswith(f"{head}.")))
+        by_kind[is_undecayed, is_outer, scales.get(name, 1.0)].append(weight)
+    groups = []
+    # These groups and their order must stay: clipping sums in it, and checkpoints keep timm's states by position.
+    for kind in sorted(by_kind):
+        is_undecayed, is_outer, scale = kind
+        weight_decay = 0.0 if is_undecayed else config.weight_decay
+        group: dict[str, Any] = {"params": by_kind[kind], "weight_decay": weight_decay, "lr_scale": scale}
+        if is_muon and is_outer:
+            group["use_fallback"] = True
+        groups.append(group)
+    return groups
 
 
 def make_optimizer(
@@ -48,34 +84,26 @@ def make_optimizer(
 
     `head` names the last layer, and `whitened` the first one's kernel, if it was whitened.
     """
-    grouped = defaultdict(list)
-    for name, weight in ((name, weight) for name, weight in weights.items() if weight.requires_grad):
-        is_kernel = name.endswith("weight") and weight.ndim > 1
-        # Muon is for hidden kernels, and leaves the rest to AdamW.
-        hidden = is_kernel and not ("muon" in config.optimizer and (name == whitened or name.startswith(f"{head}.")))
-        # Decay would take away the scale that whitening gave the first layer.
-        is_decayed = is_kernel and name != whitened
-        grouped[not is_decayed, not hidden, (scales or {}).get(name, 1.0)].append(weight)
-    groups = [
-        {"params": own, "weight_decay": 0.0 if undecayed else config.weight_decay, "lr_scale": scale}
-        | ({"use_fallback": True} if outer and "muon" in config.optimizer else {})
-        for (undecayed, outer, scale), own in sorted(grouped.items(), key=lambda item: item[0])
-    ]
-    arguments: dict[str, Any] = {
-        k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(config.optimizer_args or "{}").items()
-    }
+    groups = _parameter_groups(weights, config, scales or {}, head, whitened)
+    user_arguments = json.loads(config.optimizer_args or "{}")
     betas = config.beta1, config.beta2
-    given: dict[str, Any] = {"momentum": config.momentum} if "momentum" in uses(config.optimizer) else {}
-    if config.optimizer == "sgd":
-        return torch.optim.SGD(groups, config.lr, **(given | arguments))
+    arguments: dict[str, Any] = {}
+    if "momentum" in uses(config.optimizer):
+        arguments["momentum"] = config.momentum
     if config.optimizer == "adamw":
-        given |= {"betas": betas, "fused": fused}
-        return torch.optim.AdamW(groups, config.lr, **(given | arguments))
-    # Each has betas of its own, unless the run sets them.
-    given |= {} if betas == (0.9, 0.999) else {"betas": betas}
-    if config.optimizer == "muon" and arguments.keys() <= QUICK_OPTIONS:
-        return QuickMuon(groups, config.lr, config.weight_decay, **given | arguments)
-    return timm.optim.create_optimizer_v2(groups, config.optimizer, config.lr, config.weight_decay, **given | arguments)
+        arguments |= {"betas": betas, "fused": fused}
+    elif config.optimizer != "sgd" and betas != (0.9, 0.999):
+        # Each of timm's optimisers has its own default betas, which hold unless the run sets others.
+        arguments["betas"] = betas
+    arguments |= {name: tuple(value) if isinstance(value, list) else value for name, value in user_arguments.items()}
+
+    if config.optimizer == "sgd":
+        return torch.optim.SGD(groups, config.lr, **arguments)
+    if config.optimizer == "adamw":
+        return torch.optim.AdamW(groups, config.lr, **arguments)
+    if config.optimizer == "muon" and user_arguments.keys() <= QUICK_OPTIONS:
+        return QuickMuon(groups, config.lr, config.weight_decay, **arguments)
+    return timm.optim.create_optimizer_v2(groups, config.optimizer, config.lr, config.weight_decay, **arguments)
 
 
 def network_optimizer(
@@ -96,7 +124,8 @@ def _trial(config: RunConfig, interrupted: bool) -> list[torch.Tensor]:
     optimizer = make_optimizer(weights, config)
     for step in range(_TRIAL_STEPS):
         if interrupted and step == _TRIAL_BREAK:
-            torch.save(state.gather_optimizer(weights, optimizer), file := io.BytesIO())
+            file = io.BytesIO()
+            torch.save(state.gather_optimizer(weights, optimizer), file)
             file.seek(0)
             optimizer = make_optimizer(weights, config)
             state.load_optimizer(weights, optimizer, torch.load(file, weights_only=True))

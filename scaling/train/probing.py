@@ -26,6 +26,7 @@ from scaling.train.logistic import NEVER_HELD_OUT, Head, fit_logistic
 from scaling.train.provenance import provenance
 
 USUAL_FOLDS = 5
+# Bounds the targets and the losses by temperature that are in memory.
 _SCORED_AT_ONCE = 1024
 
 
@@ -79,7 +80,8 @@ class Probe:
         indices = self._indices[name]
         split_key = f"{self._source.fingerprint} {name}"
         if ranks.world_size() > 1:
-            if len(share := indices[ranks.rank() :: ranks.world_size()]):
+            share = indices[ranks.rank() :: ranks.world_size()]
+            if len(share):
                 self._extractor.features(split, share, split_key)
             # Only to wait for the others.
             ranks.any_rank(True)
@@ -95,32 +97,32 @@ class Probe:
         return one_hot(torch.from_numpy(labels), len(self._source.classes)).to(self._device)
 
     @cached_property
-    def _known(self) -> Features:
+    def _train_and_val(self) -> Features:
         """The training images, and after them the validation images."""
         return Features(*map(np.concatenate, zip(self._features("train"), self._features("val"), strict=True)))
 
     def _models(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return which images each model is fitted on, the final one first, and the model that judges each image."""
-        is_val = np.arange(len(self._known.values)) >= self._run.subset_size
+        """Return which images each model is fitted on, the final one first, and the model that holds out each image."""
+        is_val = np.arange(len(self._train_and_val.values)) >= self._run.subset_size
         if not self._folds:
             return ~is_val[:, None], np.where(is_val, 0, NEVER_HELD_OUT)
         groups = groups_of(self._source, {name: self._indices[name] for name in ("train", "val")})
-        judges = 1 + fold_of_each(self._labels("train", "val")[:, 0], groups, self._folds, self._run.config.seed)
-        return judges[:, None] != np.arange(judges.max() + 1), judges
+        held_out_by = 1 + fold_of_each(self._labels("train", "val")[:, 0], groups, self._folds, self._run.config.seed)
+        return held_out_by[:, None] != np.arange(held_out_by.max() + 1), held_out_by
 
     @cached_property
     def head(self) -> Head:
         config = self._run.config
-        features, is_fitted, judges = (
-            torch.from_numpy(values).to(self._device) for values in (self._known.values, *self._models())
-        )
+        is_fitted, held_out_by = (torch.from_numpy(values).to(self._device) for values in self._models())
+        features = torch.from_numpy(self._train_and_val.values).to(self._device)
         targets = self._targets(self._labels("train", "val"))
-        return fit_logistic(features, targets, is_fitted, judges, config.loss, config.balance_classes)
+        return fit_logistic(features, targets, is_fitted, held_out_by, config.loss, config.balance_classes)
 
     def _evaluate(self, name: str, logits: torch.Tensor, labels: np.ndarray) -> Evaluation:
         stride = ranks.world_size()
         batches = [
-            slice(at + ranks.rank(), at + _SCORED_AT_ONCE, stride) for at in range(0, len(labels), _SCORED_AT_ONCE)
+            slice(start + ranks.rank(), start + _SCORED_AT_ONCE, stride)
+            for start in range(0, len(labels), _SCORED_AT_ONCE)
         ]
         answers = ((places, logits[places], self._targets(labels[places])) for places in batches)
         return evaluate(answers, name, labels, self._run, self._source.classes, self._device)
@@ -128,7 +130,7 @@ class Probe:
     def finish(self) -> Finished:
         """Fit and score it. Under `folds`, the validation scores are over the training and validation images."""
         run = self._run
-        loading_seconds, forward_seconds = self._known.seconds[: run.epoch_images].sum(axis=0)
+        loading_seconds, forward_seconds = self._train_and_val.seconds[: run.epoch_images].sum(axis=0)
         # What the features took when they were computed. Fitting the head is a small part.
         seconds = float(loading_seconds + forward_seconds)
         head = self.head
@@ -142,9 +144,8 @@ class Probe:
         metrics["data_wait_share"] = float(loading_seconds) / seconds
         test = None
         if "test" in self._indices:
-            logits["test"] = (
-                torch.from_numpy(self._features("test").values).to(self._device) @ head.weight.T + head.bias
-            )
+            test_features = torch.from_numpy(self._features("test").values).to(self._device)
+            logits["test"] = test_features @ head.weight.T + head.bias
             test = self._evaluate("test", logits["test"], self._labels("test"))
             metrics |= metrics_of_test(test, run, self._source)
         return Finished(metrics, history, 1.0, test, {name: values.cpu().clone() for name, values in logits.items()})

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 T = TypeVar("T")
-# It raises a plain RuntimeError, which names its source file or its transport.
+# Gloo raises a plain RuntimeError, which names its source file or its transport.
 _FROM_GLOO = re.compile(r"gloo/transport|Gloo connectFullMesh|Connection (closed|reset) by peer")
 
 
@@ -26,14 +26,14 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def _meeting_place() -> torch.device:
+def _collective_device() -> torch.device:
     # Our workers meet over the CPU, which never waits for a GPU. A user's own Trainer may have set up NCCL alone.
     return torch.device("cuda" if world_size() > 1 and dist.get_backend() == "nccl" else "cpu")
 
 
 def summed(values: torch.Tensor) -> list[float]:
     """Return the sum of a vector over all ranks."""
-    values = values.to(_meeting_place()).to(torch.float64, copy=True)
+    values = values.to(_collective_device()).to(torch.float64, copy=True)
     if world_size() > 1:
         dist.all_reduce(values)
     return values.tolist()
@@ -48,5 +48,5 @@ def from_first(value: T) -> T:
     """Return the first rank's value on every rank."""
     box = [value]
     if world_size() > 1:
-        dist.broadcast_object_list(box, src=0, device=_meeting_place())
+        dist.broadcast_object_list(box, src=0, device=_collective_device())
     return box[0]

@@ -20,6 +20,7 @@ from scaling.train.checkpoints import load_checkpoint, newest_checkpoint, save_c
 from scaling.train.history import Diverged, History, run_data
 from scaling.train.provenance import provenance
 
+# Between writes of status.json, which the progress bars read.
 _STATUS_SECONDS = 1.0
 C = TypeVar("C")
 
@@ -30,18 +31,20 @@ def _find(trainer: Any, kind: type[C]) -> C | None:
 
 def _refuse_another_recipe(trainer: Any, run: Run) -> None:
     """A run's id stands for its result, so a study takes no run that a Trainer would train differently."""
-    average, config = _find(trainer, WeightAverage), run.config
+    average = _find(trainer, WeightAverage)
+    config = run.config
     differences = {
         "precision": trainer.precision not in ("32-true", f"{config.precision}-mixed"),
         "clip_norm": trainer.gradient_clip_val,
         "weight_average": average and average.decay != config.weight_average,
         "subset": trainer.overfit_batches,
     }
-    for setting in (setting for setting, differs in differences.items() if differs):
-        raise InputError(
-            f"this Trainer changes the run's {setting}, so the study would record it under the wrong settings. "
-            f"Give {setting} to plan_run, and leave it out of the Trainer."
-        )
+    for setting, differs in differences.items():
+        if differs:
+            raise InputError(
+                f"this Trainer changes the run's {setting}, so the study would record it under the wrong settings. "
+                f"Give {setting} to plan_run, and leave it out of the Trainer."
+            )
 
 
 class StudyRecorder(Checkpoint):
@@ -64,40 +67,53 @@ class StudyRecorder(Checkpoint):
         on_history: Callable[[list[Row]], None] | None = None,
     ) -> None:
         require(isinstance(study, str | os.PathLike), "a StudyRecorder's study", study, "the path of a folder")
-        self.study, self.worker = Study.create(study), worker
-        self._siblings, self._should_stop, self._on_history = siblings, should_stop, on_history
-        self._claims, self._cause = ExitStack(), ""
+        self.study = Study.create(study)
+        self.worker = worker
+        self._siblings = siblings
+        self._should_stop = should_stop
+        self._on_history = on_history
+        self._claims = ExitStack()
+        self._cause = ""
 
     def setup(self, trainer: pl.Trainer, module: Any, stage: str) -> None:
         """Take the run's trunk, and put back what the study has of the run."""
         if stage != "fit":
             return
-        self.run, study, first = module.run, self.study, trainer.is_global_zero
+        self.run = module.run
+        study = self.study
         run_data(trainer, module)
         _refuse_another_recipe(trainer, self.run)
-        if not ranks.from_first(first and self._claims.enter_context(claim(study.trunk_dir(self.run)))):
+        won = trainer.is_global_zero and self._claims.enter_context(claim(study.trunk_dir(self.run)))
+        if not ranks.from_first(won):
             raise InputError(f"another process is training this run's trunk in {study.path}. Wait until it has ended.")
         known = study.runs() if self._siblings is None else self._siblings
         self.siblings = list({run.id: run for run in (*known, self.run) if run.trunk_id == self.run.trunk_id}.values())
-        if first:
+        if trainer.is_global_zero:
             study.register([self.run])
-        self._history, self._average = _find(trainer, History) or History(), _find(trainer, WeightAverage)
+        self._history = _find(trainer, History) or History()
+        self._average = _find(trainer, WeightAverage)
         self._optimizer_state = None
-        if ranks.from_first(first and study.recorded_status(self.run).state == "finished"):
-            module.network.load_state_dict(load_trained(study.run_dir(self.run)).weights)
+        self._resume(module, trainer.is_global_zero)
+        self._step = self._saved_step = module.steps_done
+
+    def _resume(self, module: Any, is_first_rank: bool) -> None:
+        """Load the run's finished weights or its furthest checkpoint. The first rank decides which, for all."""
+        if ranks.from_first(is_first_rank and self.study.recorded_status(self.run).state == "finished"):
+            module.network.load_state_dict(load_trained(self.study.run_dir(self.run)).weights)
             module.steps_done = self.run.steps
-        elif path := ranks.from_first(
-            newest_checkpoint(study, self.run) if first and self.run.resumes_exactly else None
-        ):
+            return
+        path = newest_checkpoint(self.study, self.run) if is_first_rank and self.run.resumes_exactly else None
+        path = ranks.from_first(path)
+        if path:
             self._restore(module, load_checkpoint(path))
         elif module.steps_done:
-            raise InputError(f"this Classifier was trained outside {study.path}. Make a new one, and fit that.")
-        self._step = self._saved_step = module.steps_done
+            raise InputError(f"this Classifier was trained outside {self.study.path}. Make a new one, and fit that.")
 
     def _restore(self, module: Any, checkpoint: dict[str, Any]) -> None:
         module.network.load_state_dict(checkpoint["weights"])
         module.objective.load_state_dict(checkpoint.get("objective", {}))
-        module.steps_done, self._optimizer_state = checkpoint["progress"]["step"], checkpoint["optimizer"]
+        module.steps_done = checkpoint["progress"]["step"]
+        self._optimizer_state = checkpoint["optimizer"]
         self._history.load_state_dict(checkpoint["progress"])
         if self._average:
             self._average.load_state_dict(checkpoint["average"])
@@ -124,7 +140,8 @@ class StudyRecorder(Checkpoint):
         if module.steps_done == self.run.steps:
             self._finish(trainer, module)
             return
-        self._step, now = module.steps_done, time.monotonic()
+        self._step = module.steps_done
+        now = time.monotonic()
         asked = bool(self._should_stop and self._should_stop())
         stop, due = ranks.any_rank(asked, now - self._saved_at >= module.resources.checkpoint_seconds)
         if stop or due or self._step in self._branch_steps:
@@ -172,7 +189,8 @@ class StudyRecorder(Checkpoint):
                 save_checkpoint(self.study.checkpoint_path(self.run, self._step), checkpoint)
                 self.study.write_history(self.run, self._history.progress.history)
                 self.study.prune_checkpoints(self.siblings)
-        self._saved_step, self._saved_at = self._step, time.monotonic()
+        self._saved_step = self._step
+        self._saved_at = time.monotonic()
 
     def _finish(self, trainer: pl.Trainer, module: Any) -> None:
         finished = self._history.finish(trainer, module)

@@ -8,6 +8,7 @@ import torch
 from scaling.study.config import RunConfig
 from scaling.study.run import cooldown_start
 
+# Earlier scores say little, and would cost a short run much of its time.
 _FIRST_VALIDATION = 64
 
 
@@ -28,7 +29,8 @@ class Schedule(torch.optim.lr_scheduler.LRScheduler):
     """`learning_rate` as a scheduler, to be stepped after every update, for a run that has taken `step` already."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, config: RunConfig, total_steps: int, step: int = 0) -> None:
-        self.config, self.total_steps = config, total_steps
+        self.config = config
+        self.total_steps = total_steps
         for group in optimizer.param_groups:
             group.setdefault("initial_lr", config.lr)
         super().__init__(optimizer, last_epoch=step - 1)
@@ -46,4 +48,5 @@ def is_validation_step(step: int, eval_every: int | None) -> bool:
     """Validate every `eval_every` steps, or else twice per doubling: at 64, 96, 128, 192, 256 and so on."""
     if eval_every:
         return step % eval_every == 0
+    # A quarter of the next power of two: 32 from step 64 on, and 64 from step 128 on.
     return step >= _FIRST_VALIDATION and step % (1 << (step.bit_length() - 2)) == 0

@@ -37,9 +37,9 @@ def score_sums(logits: torch.Tensor, targets: torch.Tensor, loss: str) -> torch.
     """
     logits = logits[: len(targets)]
     right = right_answers(logits, targets).sum()
-    return torch.stack([torch.full_like(right, len(targets)), right, image_losses(logits, targets, loss).sum()]).to(
-        sum_dtype(logits.device)
-    )
+    images = torch.full_like(right, len(targets))
+    summed_loss = image_losses(logits, targets, loss).sum()
+    return torch.stack([images, right, summed_loss]).to(sum_dtype(logits.device))
 
 
 def mean_scores(sums: Sequence[float], split: str) -> Row:

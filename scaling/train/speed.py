@@ -17,7 +17,8 @@ def published_peak(name: str, multiprocessors: int, precision: str) -> float | N
     known = [figures for card, figures in _CARDS.items() if name.startswith(card) and "NVL" not in name]
     if not known or precision not in _SHARE_OF_BF16:
         return None
-    return known[0][0] * _SHARE_OF_BF16[precision] * multiprocessors / known[0][1]
+    card_flops, card_multiprocessors = known[0]
+    return card_flops * _SHARE_OF_BF16[precision] * multiprocessors / card_multiprocessors
 
 
 def _best_rate(flops: float, compute: Callable[[], torch.Tensor]) -> float:
@@ -36,14 +37,15 @@ def peak_flops(device: torch.device, precision: str) -> float:
         card = torch.cuda.get_device_properties(device)
         if peak := published_peak(card.name, card.multi_processor_count, precision):
             return peak
-    size, dtype = 512 if device.type == "cpu" else 4096, torch.bfloat16 if precision == "bf16" else torch.float32
+    size = 512 if device.type == "cpu" else 4096
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     matrix = torch.ones(size, size, device=device, dtype=dtype)
     product = _best_rate(2 * size**3, lambda: matrix @ matrix)
     if device.type != "cpu":
         return product
     # The two come from different libraries, and on AMD's processors the first may reach only half of the second.
-    images, kernels = (
-        torch.ones(shape, dtype=dtype).contiguous(memory_format=torch.channels_last)
-        for shape in ((4, 128, 30, 30), (128, 128, 3, 3))
-    )
-    return max(product, _best_rate(2 * 4 * 28**2 * kernels.numel(), lambda: F.conv2d(images, kernels)))
+    images = torch.ones(4, 128, 30, 30, dtype=dtype).contiguous(memory_format=torch.channels_last)
+    kernels = torch.ones(128, 128, 3, 3, dtype=dtype).contiguous(memory_format=torch.channels_last)
+    output_pixels = 4 * 28 * 28
+    convolution = _best_rate(2 * output_pixels * kernels.numel(), lambda: F.conv2d(images, kernels))
+    return max(product, convolution)

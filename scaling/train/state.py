@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 from scaling.models.trained import Weights
 from scaling.train import ranks
 
-# No parameter has this name.
+# The key of an optimiser's state in its own form. No parameter has this name.
 _WHOLE = ""
 
 
@@ -60,8 +60,9 @@ def load_optimizer(
     weights: Mapping[str, nn.Parameter], optimizer: torch.optim.Optimizer, state: dict[str, Any]
 ) -> None:
     if _by_name(optimizer):
-        for name, weight in ((name, weight) for name, weight in weights.items() if state[name]):
-            optimizer.state[weight] = {slot: placed_like(value, weight) for slot, value in state[name].items()}
+        for name, weight in weights.items():
+            if state[name]:
+                optimizer.state[weight] = {slot: placed_like(value, weight) for slot, value in state[name].items()}
         return
     # The rates are this run's, and the checkpoint may be that of another budget.
     rates = [group["lr"] for group in optimizer.param_groups]
@@ -92,7 +93,8 @@ def reseed(seed: int) -> None:
 @contextmanager
 def own_random_state() -> Iterator[None]:
     """Leave the caller's random streams as they were."""
-    python, numpy = random.getstate(), np.random.get_state()
+    python = random.getstate()
+    numpy = np.random.get_state()
     try:
         with torch.random.fork_rng([]):
             yield

@@ -12,42 +12,53 @@ from scaling.train import ranks
 from scaling.train.devices import sum_dtype
 from scaling.train.scoring import image_losses, right_answers
 
-_BINS, _MOST_CONFUSIONS = 15, 400
+# Of the calibration error, as in Guo et al. 2017.
+_BINS = 15
+# Every pair of 20 classes fits.
+_MOST_CONFUSIONS = 400
 # Each class is two columns of the results table.
 MOST_LISTED_CLASSES = 1000
 # The AUROC comes from histograms, which add up over batches and ranks. They are of asinh(log-odds), up to this far.
-_ROC_BINS, _ROC_REACH, _MOST_ROC_CLASSES = 2048, 4.0, 100
+_ROC_REACH = 4.0
+_ROC_BINS = 2048
+# Each image needs a classes x classes matrix, so with more classes there is no AUROC.
+_MOST_ROC_CLASSES = 100
 
 
-def confusions(labels: np.ndarray, given: np.ndarray, names: Sequence[str]) -> list[tuple[str, str, int]]:
-    """Return the commonest mistakes among some: the true class, the class given, and how often."""
-    counts = Counter(zip(labels.tolist(), given.tolist(), strict=True))
+def confusions(labels: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> list[tuple[str, str, int]]:
+    """Return the commonest of the mistakes: the true class, the predicted class, and how often."""
+    counts = Counter(zip(labels.tolist(), predicted.tolist(), strict=True))
     return [(names[true], names[wrong], count) for (true, wrong), count in counts.most_common(_MOST_CONFUSIONS)]
 
 
-def macro_f1(labels: np.ndarray, given: np.ndarray) -> tuple[float, float]:
+def macro_f1(labels: np.ndarray, predicted: np.ndarray) -> tuple[float, float]:
     """Return the mean F1 of the classes that have images, and its standard error by the delta method."""
-    classes = max(labels.max(), given.max()) + 1
+    classes = max(labels.max(), predicted.max()) + 1
     is_present = np.bincount(labels, minlength=classes) > 0
-    mentions = np.maximum(1, np.bincount(labels, minlength=classes) + np.bincount(given, minlength=classes))
-    hits = np.bincount(labels[labels == given], minlength=classes)
+    mentions = np.maximum(1, np.bincount(labels, minlength=classes) + np.bincount(predicted, minlength=classes))
+    hits = np.bincount(labels[labels == predicted], minlength=classes)
     # As in Agresti's intervals, a class that is always or never right does not count as certain.
     smoothed = (2 * hits + 1) / (mentions + 2) * is_present
-    influences = (2 * (labels == given) - smoothed[labels]) / mentions[labels] - smoothed[given] / mentions[given]
+    influences = (2 * (labels == predicted) - smoothed[labels]) / mentions[labels] - smoothed[predicted] / mentions[
+        predicted
+    ]
     variance = (influences**2).sum() + (1 / (mentions[is_present] + 2) ** 2).sum()
     return float((2 * hits / mentions)[is_present].mean()), float(np.sqrt(variance) / is_present.sum())
 
 
 def macro_auroc(positives: np.ndarray, negatives: np.ndarray) -> tuple[float, float]:
     """Return the mean one-against-the-rest AUROC from [classes, bins] histograms, and DeLong's standard error."""
-    sizes = positives.sum(axis=1), negatives.sum(axis=1)
-    ahead, behind = positives / sizes[0][:, None], negatives / sizes[1][:, None]
-    beats = behind.cumsum(axis=1) - behind / 2
-    is_beaten = 1 - ahead.cumsum(axis=1) + ahead / 2
-    areas = (ahead * beats).sum(axis=1)
-    variances = (ahead * (beats - areas[:, None]) ** 2).sum(axis=1) / sizes[0]
-    variances += (behind * (is_beaten - areas[:, None]) ** 2).sum(axis=1) / sizes[1]
-    variances += 1 / (np.minimum(*sizes) + 2) ** 2 / 4
+    positive_counts = positives.sum(axis=1)
+    negative_counts = negatives.sum(axis=1)
+    positive_shares = positives / positive_counts[:, None]
+    negative_shares = negatives / negative_counts[:, None]
+    # A tie within a bin counts as half.
+    negatives_below = negative_shares.cumsum(axis=1) - negative_shares / 2
+    positives_above = 1 - positive_shares.cumsum(axis=1) + positive_shares / 2
+    areas = (positive_shares * negatives_below).sum(axis=1)
+    variances = (positive_shares * (negatives_below - areas[:, None]) ** 2).sum(axis=1) / positive_counts
+    variances += (negative_shares * (positives_above - areas[:, None]) ** 2).sum(axis=1) / negative_counts
+    variances += 1 / (np.minimum(positive_counts, negative_counts) + 2) ** 2 / 4
     # Every two classes share the pairs of their images, so the areas err together. With two classes they are one.
     return float(areas.mean()), float(np.sqrt(variances.mean() / max(1, len(areas) - 1)))
 
@@ -61,11 +72,14 @@ class Tally:
     def __init__(self, classes: int, loss: str, device: torch.device, temperature: float = 1.0) -> None:
         self._loss = loss
         self._temperature = temperature
-        self._top5, self._gaps, self._images, self._right = (
-            torch.zeros(size, dtype=sum_dtype(device), device=device) for size in (1, _BINS, classes, classes)
-        )
-        self._losses = torch.zeros(2, dtype=sum_dtype(device), device=device)
-        self._roc = torch.zeros(2, _ROC_BINS, classes * (classes <= _MOST_ROC_CLASSES), device=device)
+        dtype = sum_dtype(device)
+        self._top5 = torch.zeros(1, dtype=dtype, device=device)
+        self._gaps = torch.zeros(_BINS, dtype=dtype, device=device)
+        self._images = torch.zeros(classes, dtype=dtype, device=device)
+        self._right = torch.zeros(classes, dtype=dtype, device=device)
+        self._losses = torch.zeros(2, dtype=dtype, device=device)
+        roc_classes = classes if classes <= _MOST_ROC_CLASSES else 0
+        self._roc = torch.zeros(2, _ROC_BINS, roc_classes, device=device)
 
     def _add_to_roc(self, logits: torch.Tensor, targets: torch.Tensor) -> None:
         log_odds = logits
@@ -91,17 +105,21 @@ class Tally:
         if self._roc.numel():
             self._add_to_roc(logits, targets)
 
-    def _with_errors(self, labels: np.ndarray, given: np.ndarray) -> dict[str, tuple[float, float]]:
+    def _with_errors(self, labels: np.ndarray, predicted: np.ndarray) -> dict[str, tuple[float, float]]:
         """Return the scores that are no share of images, each with its standard error."""
         mean, mean_square = np.array(ranks.summed(self._losses)) / len(labels)
-        scores = {"loss": (mean, np.sqrt(max(0, mean_square - mean**2) / len(labels))), "f1": macro_f1(labels, given)}
+        scores = {
+            "loss": (mean, np.sqrt(max(0, mean_square - mean**2) / len(labels))),
+            "f1": macro_f1(labels, predicted),
+        }
         positives, negatives = np.array(ranks.summed(self._roc)).transpose(0, 2, 1)
-        if (ranked := positives.any(axis=1) & negatives.any(axis=1)).any():
+        ranked = positives.any(axis=1) & negatives.any(axis=1)
+        if ranked.any():
             scores["auroc"] = macro_auroc(positives[ranked], negatives[ranked])
         return scores
 
-    def scores(self, split: str, labels: np.ndarray, given: np.ndarray, names: Sequence[str]) -> Row:
-        """Every rank must call this, with each image's label and the class that it was given."""
+    def scores(self, split: str, labels: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Row:
+        """Every rank must call this, with each image's label and its predicted class."""
         images = len(labels)
         top5, gaps, counts, right = (
             np.array(ranks.summed(sums)) for sums in (self._top5, self._gaps, self._images, self._right)
@@ -113,15 +131,15 @@ class Tally:
             f"{split}/balanced_accuracy": float(recalls.mean()),
             f"{split}/calibration_error": float(np.abs(gaps).sum() / images),
         }
-        with_errors = self._with_errors(labels, given)
+        with_errors = self._with_errors(labels, predicted)
         row |= {f"{split}/{name}": score for name, (score, _) in with_errors.items() if name != "loss"}
         listed = list(zip(present, recalls, strict=True)) if len(present) <= MOST_LISTED_CLASSES else []
         if split != "test":
-            return row | {VAL_CLASS_ACCURACY + names[at]: float(recall) for at, recall in listed}
+            return row | {VAL_CLASS_ACCURACY + names[label]: float(recall) for label, recall in listed}
         row |= {f"test/{name}_se": float(error) for name, (_, error) in with_errors.items()}
         row["test/majority_share"] = float(counts.max() / images)
         # So many images, spread evenly over the classes, would give the balanced accuracy the same variance.
         row["test/balanced_images"] = round(len(present) ** 2 / (1 / counts[present]).sum())
         row["test/classes"] = len(present)
-        row |= {CLASS_ACCURACY + names[at]: float(recall) for at, recall in listed}
-        return row | {CLASS_IMAGES + names[at]: int(counts[at]) for at, _ in listed}
+        row |= {CLASS_ACCURACY + names[label]: float(recall) for label, recall in listed}
+        return row | {CLASS_IMAGES + names[label]: int(counts[label]) for label, _ in listed}

@@ -15,15 +15,15 @@ from scaling.train.objectives import make_objective
 from scaling.train.optimizers import PLAIN, network_optimizer
 from scaling.train.state import own_random_state
 
+# The fewest that BatchNorm trains on.
 _IMAGES = 2
 
 
 def is_usual(run: Run) -> bool:
     """Tell a run whose step costs three forward passes, and is known to work."""
-    shape, config = run.architecture, run.config
-    return config.objective == "classify" and not (
-        config.freeze or shape.factory or shape.hf_config or (shape.timm_name and not run.start)
-    )
+    shape = run.architecture
+    is_untried = shape.factory or shape.hf_config or (shape.timm_name and not run.start)
+    return run.config.objective == "classify" and not run.config.freeze and not is_untried
 
 
 def step_cost(run: Run) -> Count:

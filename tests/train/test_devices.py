@@ -37,7 +37,7 @@ class Watching(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         result = operation(*args, **kwargs or {})
         if not operation.is_view:
-            self.results += [each for each in tree_leaves(result) if isinstance(each, torch.Tensor)]
+            self.results += [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
         return result
 
 
@@ -97,7 +97,7 @@ def test_kernels_and_images_get_one_layout(tmp_path, monkeypatch, device):
 
     def look(layer, inputs):
         if isinstance(layer, torch.nn.Conv2d) and layer.in_channels == 3 and layer.training:
-            seen.update(each.is_contiguous(memory_format=torch.channels_last) for each in (layer.weight, *inputs))
+            seen.update(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in (layer.weight, *inputs))
 
     with torch.nn.modules.module.register_module_forward_pre_hook(look):
         train_here(tmp_path, run, stop_after=1)
@@ -108,11 +108,12 @@ def test_kernels_and_images_get_one_layout(tmp_path, monkeypatch, device):
 @pytest.mark.parametrize("device", ["cpu", ON_GPU])
 @pytest.mark.parametrize("bicubic", [False, True])
 def test_parts_of_any_sizes_are_resized_together_as_pillow_would(monkeypatch, device, bicubic):
-    random, method = np.random.default_rng(0), Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
+    random = np.random.default_rng(0)
+    method = Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
     images = [picture(at % 3, at).resize(random.integers(4, 200, 2).tolist()) for at in range(40)]
-    boxes = np.array([[*random.integers(0, np.array(each.size) // 2), *each.size] for each in images])
+    boxes = np.array([[*random.integers(0, np.array(image.size) // 2), *image.size] for image in images])
     boxes[::2, 2:] -= 1
-    tensors = [pil_to_tensor(each).contiguous().to(device) for each in images]
+    tensors = [pil_to_tensor(image).contiguous().to(device) for image in images]
     operations = []
     for count in (10, 40):
         with Watching() as watching:
@@ -120,22 +121,25 @@ def test_parts_of_any_sizes_are_resized_together_as_pillow_would(monkeypatch, de
         operations.append(len(watching.results))
     assert operations[0] == operations[1]
     monkeypatch.setattr(batch_resizing, "_PIXELS_AT_ONCE", 100_000)
-    for found, image, box in zip(batch_resizing.resized_parts(tensors, boxes, 32, bicubic), images, boxes, strict=True):
-        assert (found.cpu().int() - pil_to_tensor(image.crop(tuple(box)).resize((32, 32), method))).abs().max() <= 1
+    for resized, image, box in zip(
+        batch_resizing.resized_parts(tensors, boxes, 32, bicubic), images, boxes, strict=True
+    ):
+        assert (resized.cpu().int() - pil_to_tensor(image.crop(tuple(box)).resize((32, 32), method))).abs().max() <= 1
 
 
 @pytest.mark.parametrize(("data", "augmentation"), [("shapes", "inception"), ("digits", "deit")])
 def test_a_device_without_float64_is_never_given_any(data, augmentation):
     """The meta device stands for Apple's."""
     run = tiny_run(data=data, augmentation=augmentation, batch_size=256)
-    stream, network = BatchStream(run, scaling.open_source(data).train), new_network(run).to("meta")
+    stream = BatchStream(run, scaling.open_source(data).train)
+    network = new_network(run).to("meta")
     with Watching() as watching:
         piece = stream.load(0)
         images, targets = stream.finish(piece | {name: piece[name].to("meta") for name in ("loaded", "labels")})
         score_sums(logits := network(images), targets, "softmax")
         Tally(targets.shape[1], "softmax", logits.device).add(logits, targets)
-    assert {each.dtype for each in watching.results if each.is_meta} >= {torch.float32}
-    assert not [each for each in watching.results if each.is_meta and each.dtype == torch.float64]
+    assert {tensor.dtype for tensor in watching.results if tensor.is_meta} >= {torch.float32}
+    assert not [tensor for tensor in watching.results if tensor.is_meta and tensor.dtype == torch.float64]
 
 
 @pytest.mark.slow

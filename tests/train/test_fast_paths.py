@@ -84,7 +84,8 @@ def test_random_crops_of_files_are_pillows_wherever_they_are_decoded(files, devi
     framing = Framing(64, draws=Draws(0, everything), decode_later=later)
     loaded = files.load(everything, framing)
     assert len(getattr(loaded, "on_device", ())) == 10 * later
-    crops, boxes = files.render(loaded.to(device), framing).cpu(), framing.boxes(*files.sizes(everything).T)
+    crops = files.render(loaded.to(device), framing).cpu()
+    boxes = framing.boxes(*files.sizes(everything).T)
     for crop, content, box in zip(crops, files.contents(everything), boxes, strict=True):
         image = decode(content)
         expected = (image if image.width == 1 else image.crop(tuple(box))).resize((64, 64), Image.Resampling.BILINEAR)
@@ -98,11 +99,13 @@ def test_files_are_decoded_once_and_give_the_pixels_that_predict_would(tmp_path,
     for number in range(12):
         noise = rng.integers(256, size=(*rng.integers(60, 140, 2), 3), dtype=np.uint8)
         put(tmp_path / f"{number % 2}/{number}.jpg", encoded(Image.fromarray(noise), "JPEG"))
-    asked, decodings = np.arange(12), []
+    asked = np.arange(12)
+    decodings = []
     monkeypatch.setattr(decoded, "decode", lambda *arguments: decodings.append(1) or decode(*arguments))
     sides = range(4, 64)
     for side in (*sides, *sides):
-        files, framing = open_source(tmp_path).splits["train"], Framing(side)
+        files = open_source(tmp_path).splits["train"]
+        framing = Framing(side)
         sizes = files.sizes(asked)
         parts = zip(files.contents(asked), sizes, framing.boxes(*sizes.T), strict=True)
         files.load(asked[:2], framing).zero_()
@@ -114,7 +117,8 @@ def test_files_are_decoded_once_and_give_the_pixels_that_predict_would(tmp_path,
 
 def test_a_run_can_leave_decoding_to_its_device(files, tmp_path_factory):
     run = tiny_run(data=str(files.root), image_size=64, augmentation="inception", batch_size=4, **SGD)
-    here, there = tmp_path_factory.mktemp("here"), tmp_path_factory.mktemp("there")
+    here = tmp_path_factory.mktemp("here")
+    there = tmp_path_factory.mktemp("there")
     train_here(here, run)
     train_here(there, run, decode="gpu", loader_workers=1)
     torch.testing.assert_close(weights(there, run), weights(here, run))

@@ -30,7 +30,8 @@ def planned(**settings):
 
 
 def fitted(run, data=None, resources=None, ckpt_path=None, **options):
-    model, trainer = Classifier(run, resources), pl.Trainer(**QUIET | {"logger": False, "max_epochs": -1} | options)
+    model = Classifier(run, resources)
+    trainer = pl.Trainer(**QUIET | {"logger": False, "max_epochs": -1} | options)
     trainer.fit(model, data or RunData(run), ckpt_path=ckpt_path)
     return model, trainer
 
@@ -45,7 +46,8 @@ def assert_same_weights(model, run, **tolerance):
 def test_the_manuals_example_ends_at_the_score_of_a_sweep():
     (example,) = re.findall(r"```python\n(import pytorch_lightning.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
     assert len(example.splitlines()) < 25
-    stopping, whole = {}, {}
+    stopping = {}
+    whole = {}
     exec(example, stopping)
     logged = pd.read_csv(f"{stopping['trainer'].logger.log_dir}/metrics.csv")
     assert {"train/loss", "val/accuracy", "test/accuracy"} <= set(logged.dropna(axis=1, how="all"))
@@ -72,7 +74,8 @@ def test_a_stock_trainer_trains_the_weights_of_a_worker(settings):
 
 
 def test_the_schedule_reaches_a_monitor():
-    run, logger = planned(), CSVLogger(".")
+    run = planned()
+    logger = CSVLogger(".")
     fitted(run, logger=logger, log_every_n_steps=1, callbacks=[LearningRateMonitor("step")])
     rates = pd.read_csv(f"{logger.log_dir}/metrics.csv").filter(like="lr-").iloc[:, 0].dropna()
     assert rates.tolist() == pytest.approx([learning_rate(run.config, step, 20) for step in range(20)])

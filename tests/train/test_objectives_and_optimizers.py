@@ -16,7 +16,8 @@ DIGITS = {"data": "digits", "augmentation": "none"}
 
 @pytest.fixture(scope="module")
 def teacher(tmp_path_factory):
-    folder, run = tmp_path_factory.mktemp("teacher"), tiny_run(**DIGITS, model="Mixer-nano", budget="200 steps")
+    folder = tmp_path_factory.mktemp("teacher")
+    run = tiny_run(**DIGITS, model="Mixer-nano", budget="200 steps")
     train_here(folder, run)
     return folder, run
 
@@ -78,8 +79,10 @@ def test_mistakes(settings, message):
 
 def test_masked_patches_follow_the_papers_shares_and_never_see_a_label():
     run = tiny_run(objective="masked_patch")
-    network, seen = new_network(run), []
-    objective, images = make_objective(network, run), torch.rand(2000, 3, 28, 28) * 2 - 1
+    network = new_network(run)
+    seen = []
+    objective = make_objective(network, run)
+    images = torch.rand(2000, 3, 28, 28) * 2 - 1
     network.pos_drop.register_forward_pre_hook(lambda _, x: seen.append(x[0][:, 1:] - network.pos_embed[:, 1:]))
     assert objective.losses(network, images, None).shape == (2000,)
     masked, same = (
@@ -111,10 +114,11 @@ def test_a_student_pays_for_its_teacher_and_learns_from_it_alone(teacher, tmp_pa
 
 def test_frozen_layers_stay_and_cost_less_and_lower_layers_move_less(teacher, tmp_path):
     start = DIGITS | {"model": str(Study(teacher[0]).run_dir(teacher[1])), "weight_decay": 0}
-    whole, frozen, decayed = (tiny_run(**start, **own) for own in ({}, {"freeze": 2}, {"layer_decay": 0.5}))
+    whole, frozen, decayed = (tiny_run(**start, **change) for change in ({}, {"freeze": 2}, {"layer_decay": 0.5}))
     assert whole.flops_per_image / 3 < frozen.flops_per_image < 0.8 * whole.flops_per_image
     assert tiny_run(**start, freeze="stem, blocks.0").flops_per_image == frozen.flops_per_image
-    before, moved = weights(*teacher), {}
+    before = weights(*teacher)
+    moved = {}
     for name, run in (("whole", whole), ("frozen", frozen), ("decayed", decayed)):
         train_here(tmp_path, run)
         after = weights(tmp_path, run)
@@ -122,7 +126,7 @@ def test_frozen_layers_stay_and_cost_less_and_lower_layers_move_less(teacher, tm
             (after[key] - before[key]).norm().item() for key in ("stem.proj.weight", "blocks.2.norm1.weight")
         ]
     assert moved["frozen"][0] == 0 < moved["frozen"][1]
-    shares = [own / full for own, full in zip(moved["decayed"], moved["whole"], strict=True)]
+    shares = [distance / full for distance, full in zip(moved["decayed"], moved["whole"], strict=True)]
     assert shares[0] < shares[1] < 1
     # The rate halves from the head down through three blocks, as in BEiT.
     scales = rate_scales(new_network(decayed), 0.5)

@@ -85,7 +85,8 @@ def test_folds_keep_groups_whole_and_share_out_a_rare_class():
 
 def test_a_probe_keeps_only_its_head_and_loads_as_the_model_that_was_scored(tmp_path, backbone):
     study, run = probed(tmp_path, backbone, folds=5)
-    folder, source = study.run_dir(run), scaling.open_source("digits")
+    folder = study.run_dir(run)
+    source = scaling.open_source("digits")
     metrics = study.result(run)["metrics"]
     assert study.status(run).state == "finished"
     assert (folder / "weights.safetensors").stat().st_size < 4 * 10 * 600

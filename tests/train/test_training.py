@@ -34,7 +34,8 @@ def test_schedules():
 
 
 def test_losses_match_their_definitions():
-    logits, labels = torch.randn(4, 10), torch.tensor([1, 3, 3, 9])
+    logits = torch.randn(4, 10)
+    labels = torch.tensor([1, 3, 3, 9])
     targets = F.one_hot(labels, 10).float()
     expected = F.cross_entropy(logits, labels, label_smoothing=0.1, reduction="none")
     torch.testing.assert_close(image_losses(logits, targets, "softmax", 0.1), expected)
@@ -66,7 +67,8 @@ def test_training_equals_a_plain_pytorch_loop(tmp_path, optimizer):
     run = tiny_run(optimizer=optimizer, budget="6 steps", clip_norm=0.5, label_smoothing=0.1, weight_decay=0.5)
     train_here(tmp_path, run)
 
-    network, stream = new_network(run), BatchStream(run, open_source(run.config.data).train)
+    network = new_network(run)
+    stream = BatchStream(run, open_source(run.config.data).train)
     kernels = [layer.weight for layer in network.modules() if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d)]
     others = [weight for weight in network.parameters() if all(weight is not kernel for kernel in kernels)]
     groups = [{"params": kernels, "weight_decay": 0.5}, {"params": others, "weight_decay": 0}]
@@ -92,7 +94,8 @@ def test_training_equals_a_plain_pytorch_loop(tmp_path, optimizer):
 def test_every_family_learns_and_reports_the_accuracy_of_its_weights(tmp_path, model, settings):
     run = tiny_run(model=model, budget="150 steps", augmentation="none", schedule="cosine", **settings)
     train_here(tmp_path, run)
-    network, test = build_model(run.architecture).eval(), open_source(run.config.data).test
+    network = build_model(run.architecture).eval()
+    test = open_source(run.config.data).test
     network.load_state_dict(weights(tmp_path, run))
     with torch.no_grad():
         logits = network(torch.tensor(test.pixels)[:, None].expand(-1, 3, -1, -1) / 127.5 - 1)
@@ -111,10 +114,12 @@ def test_bf16_trains_close_to_fp32_but_not_alike(tmp_path):
 
 def test_early_stopping_reports_the_step_that_was_best_on_validation(tmp_path):
     settings = {"subset": 20, "lr": 3e-2, "eval_every": 10, "budget": "100 steps", "augmentation": "none"}
-    last, best = tiny_run(**settings), tiny_run(**settings, early_stopping=True)
+    last = tiny_run(**settings)
+    best = tiny_run(**settings, early_stopping=True)
     train_here(tmp_path, last)
     train_here(tmp_path, best)
-    (of_last, *history), (of_best, *_) = outcome(tmp_path, last)[0], outcome(tmp_path, best)[0]
+    of_last, *history = outcome(tmp_path, last)[0]
+    of_best, *_ = outcome(tmp_path, best)[0]
     assert of_last["val/accuracy"] == history[-1]["val/accuracy"] == of_best["val/final_accuracy"]
     assert of_best["val/accuracy"] == max(row["val/accuracy"] for row in history) == of_last["val/best_accuracy"]
     assert of_best["best_step"] < 100
@@ -135,14 +140,16 @@ def test_a_branch_and_a_resumed_run_equal_the_same_budget_trained_alone(tmp_path
 
 
 def test_a_longer_run_leaves_a_branch_point_for_a_shorter_one_that_waits(tmp_path):
-    short, long = tiny_run(budget="10 steps"), tiny_run(budget="30 steps")
+    short = tiny_run(budget="10 steps")
+    long = tiny_run(budget="30 steps")
     train_here(tmp_path, long, siblings=[short], checkpoint_seconds=0)
     assert train_here(tmp_path, short, siblings=[long]) == 2
     assert len(list(tmp_path.rglob("*.ckpt"))) == 1
 
 
 def test_a_branch_is_charged_the_time_of_its_trunk(tmp_path):
-    short, long = tiny_run(budget="40 steps"), tiny_run(budget="42 steps")
+    short = tiny_run(budget="40 steps")
+    long = tiny_run(budget="42 steps")
     train_here(tmp_path, short)
     train_here(tmp_path, long)
     study = Study(tmp_path)
@@ -154,7 +161,8 @@ def test_a_branch_is_charged_the_time_of_its_trunk(tmp_path):
     "damage", [lambda content: content[: len(content) // 2], lambda c: c[:9000] + b"flip" + c[9004:]]
 )
 def test_a_damaged_checkpoint_gives_a_warning_and_the_one_before_it(tmp_path, damage):
-    run, out = tiny_run(log_every=1), tmp_path / "study"
+    run = tiny_run(log_every=1)
+    out = tmp_path / "study"
     train_here(out, run, stop_after=10)
     train_here(out, run, stop_after=4)
     newest, older = Study(out).checkpoints(run).values()
