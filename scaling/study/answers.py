@@ -7,7 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from scaling.errors import InputError, ScalingWarning
 
-ANSWER, ANSWER_SWEEP, JOURNAL = "answer.json", "answer.yaml", "journal.json"
+ANSWER = "answer.json"
+ANSWER_SWEEP = "answer.yaml"
+JOURNAL = "journal.json"
 
 
 class StoredStanding(BaseModel):
@@ -80,7 +82,7 @@ def answer_damage(folder: Path) -> str:
 
 
 def latest_answer(study: Path) -> StoredAnswer | None:
-    """Return a study's latest answer, or None if it has had none. Refuse one that is damaged beyond knowing."""
+    """Return a study's latest answer, or None if it has had none. Raise if every copy of that answer is damaged."""
     if answer := read_answer(study):
         return answer
     # The study's own file is a copy of the one that its latest question keeps.

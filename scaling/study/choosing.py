@@ -11,6 +11,7 @@ from scaling.study.folder import Study
 from scaling.study.naming import usable_runs
 
 Row = dict[str, Any]
+# Of the runs that an error offers to choose from.
 _MOST_NAMED = 6
 # A run that only times a backbone is scored on so few images, and its score ranks nothing.
 TIMING_VAL_IMAGES = 4
@@ -88,15 +89,15 @@ def choose_run(study: Study) -> Choice:
         examples = list(by_data.values())[:_MOST_NAMED]
         choices = listed(f"{_folder(study, row['run_id'])} for {row['data']}" for row in examples)
         raise InputError(f"{study.path} has runs on {len(by_data)} sets of data. Name the run, such as {choices}.")
-    kept = _with_weights(study, rows)
-    if not kept:
+    with_weights = _with_weights(study, rows)
+    if not with_weights:
         raise InputError(f"{shown(str(study.path))} has no finished run with weights. Run its sweep first.")
-    if final := _final_model(study, kept):
+    if final := _final_model(study, with_weights):
         return Choice(_folder(study, final["run_id"]), "the final model, refitted on training and validation data")
     reason = "the best run on validation data"
-    if kept[0] is not rows[0]:
+    if with_weights[0] is not rows[0]:
         reason += f" that still has its weights; {rows[0]['run_id']} was better"
-    return Choice(_folder(study, kept[0]["run_id"]), reason)
+    return Choice(_folder(study, with_weights[0]["run_id"]), reason)
 
 
 def best_of_families(study: Study, answer: StoredAnswer | None) -> list[Path]:

@@ -13,7 +13,8 @@ from pathlib import Path
 from scaling.errors import LaunchError
 
 # Probes lock a byte of their own, so that looking at a trunk never makes a claim on it fail.
-_CLAIM_BYTE, _PRESENCE_BYTE = 0, 1
+_CLAIM_BYTE = 0
+_PRESENCE_BYTE = 1
 _TAKEN = (BlockingIOError, PermissionError)
 _held: set[Path] = set()
 IS_POSIX = hasattr(os, "fork")

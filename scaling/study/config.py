@@ -16,8 +16,10 @@ def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _listing(value: object) -> object:
-    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value or ()
+def _as_list(value: object) -> object:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value or ()
 
 
 def _joined(value: object) -> object:
@@ -36,7 +38,8 @@ def _as_json(value: object) -> object:
     try:
         # Piece by piece, since YAML's aliases can make a short file stand for a huge value.
         for piece in json.JSONEncoder(sort_keys=True).iterencode(value):
-            if len(text := text + piece) > _MOST_ARGUMENT_CHARACTERS:
+            text += piece
+            if len(text) > _MOST_ARGUMENT_CHARACTERS:
                 raise ValueError("it is too long")
     except (TypeError, RecursionError):
         raise ValueError("it can hold only numbers, text, lists and mappings") from None
@@ -52,7 +55,8 @@ def _frozen(value: object) -> object:
 def _objective(value: object) -> object:
     if not isinstance(value, str) or ":" in value:
         return value
-    if (name := str(_lower(value)).replace("-", "_")) not in OBJECTIVES:
+    name = str(_lower(value)).replace("-", "_")
+    if name not in OBJECTIVES:
         raise ValueError(f"it should be {', '.join(OBJECTIVES)} or FILE.py:CLASS")
     return name
 
@@ -71,6 +75,7 @@ def _switch_or_auto(value: object) -> object:
 OBJECTIVES = ("classify", "masked_patch", "distill", "probe")
 # Their values are mappings, which elsewhere only group settings. `model_args.width` sets one entry.
 ARGUMENT_KEYS = ("model_args", "optimizer_args", "objective_args")
+# Far more than real arguments take. It stops YAML's aliases from filling the memory.
 _MOST_ARGUMENT_CHARACTERS = 20_000
 Arguments = Annotated[str | None, BeforeValidator(_as_json)]
 AnyCase = BeforeValidator(_lower)
@@ -79,29 +84,35 @@ Positive = Annotated[int, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 # What other tools call our settings.
-_OTHER_NAMES = {
-    **dict.fromkeys(["learning_rate", "base_lr", "max_lr", "peak_lr"], "lr"),
-    **dict.fromkeys(["dataset", "data_dir", "data_path", "dataset_name"], "data"),
-    **dict.fromkeys(["arch", "architecture", "backbone", "model_name", "net"], "model"),
-    **dict.fromkeys(["subset_size", "data_fraction", "train_size"], "subset"),
-    **dict.fromkeys(["epochs", "num_epochs", "max_epochs", "n_epochs", "num_train_epochs"], "budget"),
-    **dict.fromkeys(["steps", "max_steps", "num_steps", "total_steps", "flops"], "budget"),
-    **dict.fromkeys(["resolution", "img_size", "input_size"], "image_size"),
-    **dict.fromkeys(["grad_clip", "clip_grad", "max_grad_norm", "gradient_clip_val"], "clip_norm"),
-    **dict.fromkeys(["drop_path", "drop_path_rate"], "stochastic_depth"),
-    **dict.fromkeys(["bs", "batch", "train_batch_size"], "batch_size"),
-    **dict.fromkeys(["scheduler", "sched", "lr_scheduler"], "schedule"),
-    **{"wd": "weight_decay", "opt": "optimizer", "optim": "optimizer", "random_seed": "seed"},
-    **{"smoothing": "label_smoothing", "drop_rate": "dropout", "warmup": "warmup_steps"},
-}
+_SYNONYMS = {
+    "lr": ("learning_rate", "base_lr", "max_lr", "peak_lr"),
+    "data": ("dataset", "data_dir", "data_path", "dataset_name"),
+    "model": ("arch", "architecture", "backbone", "model_name", "net"),
+    "subset": ("subset_size", "data_fraction", "train_size"),
+    "budget": (
+        "epochs", "num_epochs", "max_epochs", "n_epochs", "num_train_epochs",
+        "steps", "max_steps", "num_steps", "total_steps", "flops",
+    ),
+    "image_size": ("resolution", "img_size", "input_size"),
+    "clip_norm": ("grad_clip", "clip_grad", "max_grad_norm", "gradient_clip_val"),
+    "stochastic_depth": ("drop_path", "drop_path_rate"),
+    "batch_size": ("bs", "batch", "train_batch_size"),
+    "schedule": ("scheduler", "sched", "lr_scheduler"),
+    "weight_decay": ("wd",),
+    "optimizer": ("opt", "optim"),
+    "seed": ("random_seed",),
+    "label_smoothing": ("smoothing",),
+    "dropout": ("drop_rate",),
+    "warmup_steps": ("warmup",),
+}  # fmt: skip
+_OTHER_NAMES = {synonym: key for key, synonyms in _SYNONYMS.items() for synonym in synonyms}
 _USUAL_GROUPS = {"optimizer", "optim", "model", "data", "dataset", "datamodule", "trainer", "train", "training"}
 # These only resemble ours: another kind of schedule, say, or a warm-up in epochs.
 _ONLY_POINTED_OUT = {"scheduler", "sched", "lr_scheduler", "warmup", "train_size", "base_lr", "backbone", "batch"}
+# Of the next, those whose values are a path, a column's name or other text.
+READING_TEXT_KEYS = ("label_file", "image_column", "label_column", "label_separator", "split_column", "group_column")
 # These settle how a source's files are read, and reach a run's id through the data's fingerprint.
-READING_KEYS = (
-    *("label_file", "image_column", "label_column", "label_separator", "split_column", "group_column"),
-    *("class_depth", "trust_data"),
-)
+READING_KEYS = (*READING_TEXT_KEYS, "class_depth", "trust_data")
 
 
 class Checked(BaseModel):
@@ -212,7 +223,7 @@ class RunConfig(BaseModel):
     refit: bool = False
     folds: Annotated[int, Field(ge=2, le=20)] | None = None
     temperature: Annotated[float, Field(gt=0)] | None = None
-    transfer: Annotated[tuple[str, ...], BeforeValidator(_listing)] = ()
+    transfer: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     probe_in_training: bool = False
     log_every: Positive = 10
     seed: Seed = 0
@@ -231,7 +242,8 @@ class RunConfig(BaseModel):
 def _last_word(key: object) -> str:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", str(key)[:100].strip()).lower()
     # Hydra's optimizer.lr, and its model.name.
-    return ([part for part in re.split("[./]", name) if part not in ("name", "type")] or [name])[-1]
+    parts = [part for part in re.split("[./]", name) if part not in ("name", "type")]
+    return parts[-1] if parts else name
 
 
 def _unit_in(key: object) -> str | None:
@@ -247,18 +259,21 @@ def our_setting(key: Any, value: Any = None) -> tuple[Any, Any]:
     if key in RunConfig.model_fields or is_argument(key):
         return key, value
     *groups, _ = re.split("[./]", str(key).lower())
+    word = _last_word(key)
     # The same word in another group, as in teacher.lr or val.batch_size, is another thing.
-    if not _USUAL_GROUPS.issuperset(groups) or (word := _last_word(key)) in _ONLY_POINTED_OUT:
+    if not _USUAL_GROUPS.issuperset(groups) or word in _ONLY_POINTED_OUT:
         return key, value
     name = word if word in RunConfig.model_fields else _OTHER_NAMES.get(word, key)
-    has_unit = name == "budget" and _unit_in(word) and isinstance(value, int | float)
-    return name, f"{value} {_unit_in(word)}" if has_unit else value
+    if name == "budget" and _unit_in(word) and isinstance(value, int | float):
+        value = f"{value} {_unit_in(word)}"
+    return name, value
 
 
 def meant_key(key: object) -> str | None:
     """Return the setting that a name may stand for: itself, or the one that another tool or a slip calls so."""
-    known = {own: own for own in RunConfig.model_fields} | _OTHER_NAMES
-    return next((known[close] for close in difflib.get_close_matches(_last_word(key), known, n=1, cutoff=0.75)), None)
+    known = {name: name for name in RunConfig.model_fields} | _OTHER_NAMES
+    matches = difflib.get_close_matches(_last_word(key), known, n=1, cutoff=0.75)
+    return known[matches[0]] if matches else None
 
 
 def check_key(key: object) -> None:
@@ -270,26 +285,30 @@ def check_key(key: object) -> None:
 
 
 def _with_arguments_joined(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Fold keys such as `model_args.width` into the mapping that they are an entry of."""
     joined = {key: value for key, value in settings.items() if key in RunConfig.model_fields}
-    for key, value in ((key, value) for key, value in settings.items() if key not in joined):
-        whole, _, name = key.partition(".")
-        joined[whole] = json.loads(check_value(whole, joined.get(whole)) or "{}") | {name: value}
+    for key, value in settings.items():
+        if key not in RunConfig.model_fields:
+            mapping_key, _, entry = key.partition(".")
+            earlier = json.loads(check_value(mapping_key, joined.get(mapping_key)) or "{}")
+            joined[mapping_key] = earlier | {entry: value}
     return joined
 
 
 def explain(error: ValidationError) -> InputError:
     """Turn pydantic's first complaint into one line."""
     problem = error.errors()[0]
-    key, given = problem["loc"][0], problem["input"]
+    key = problem["loc"][0]
     if problem["type"] == "missing":
         return InputError(f"{key} is not set. Add it under parameters, or pass --set {key}=VALUE.")
     cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    return InputError(f"{key} cannot be {shown(given)}: {cause}.")
+    return InputError(f"{key} cannot be {shown(problem['input'])}: {cause}.")
 
 
 def check_value(key: str, value: object) -> Any:
     """Return one setting's value as a run would have it."""
-    return getattr(parse_config(dict.fromkeys(("data", "model", "budget"), "") | {key: value}), key.partition(".")[0])
+    config = parse_config({"data": "", "model": "", "budget": "", key: value})
+    return getattr(config, key.partition(".")[0])
 
 
 def parse_config(settings: Mapping[str, Any]) -> RunConfig:

@@ -1,5 +1,6 @@
 """Reading a run's records, and telling when they have been damaged since they were written."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,19 +11,27 @@ from scaling.errors import InputError, listed
 from scaling.study.files import read_json
 from scaling.study.run import Run
 
-CONFIG, RESULT, WEIGHTS, HISTORY = "run.json", "result.json", "weights.safetensors", "history.csv"
-RIGHT_ANSWERS, CONFUSIONS, DATA = "test-answers.txt", "test-confusions.json", "data.json"
+CONFIG = "run.json"
+RESULT = "result.json"
+WEIGHTS = "weights.safetensors"
+HISTORY = "history.csv"
+RIGHT_ANSWERS = "test-answers.txt"
+CONFUSIONS = "test-confusions.json"
+DATA = "data.json"
 TEST_GROUPS = "test-groups.json"
 CALIBRATION = "calibration.json"
 LOGITS = "logits.safetensors"
 # Left by `scaling clean`, so that weights which were deleted on purpose are not taken for lost.
 CLEANED = "cleaned"
 DAMAGED = "Damaged: "
-_MOST_NAMED, _TAIL_BYTES = 3, 2**14
+# Of the damaged runs in a warning, which has to fit a few lines.
+_MOST_NAMED = 3
+# Enough of a history's end to hold its last row.
+_TAIL_BYTES = 2**14
 
 
 def read_record(path: Path, **fields: type) -> dict[str, Any] | None:
-    """Return a record that has some fields, and None where it is missing or is anything else."""
+    """Return a JSON object that has `fields` of the stated types, and None where it is missing or is anything else."""
     with suppress(InputError, OSError, RecursionError):
         record = read_json(path)
         if isinstance(record, dict) and all(isinstance(record.get(name), kind) for name, kind in fields.items()):
@@ -64,7 +73,8 @@ def has_weights(run_dir: Path) -> bool:
 def _has_history(run_dir: Path, steps: int) -> bool:
     try:
         with (run_dir / HISTORY).open("rb") as file:
-            file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - _TAIL_BYTES))
             *_, last, after = file.read().split(b"\n")
     except (OSError, ValueError):
         return False
@@ -82,11 +92,13 @@ def result_damage(run_dir: Path, run: Run, result: dict[str, Any] | None) -> str
 
 
 def damage_note(study: object, causes: dict[str, str], left_out: int) -> str:
-    """Name some damaged runs, of which `left_out` have no result that can be read."""
+    """Name the damaged runs, of which `left_out` have no result that can be read."""
     named = [f"{run_id} ({cause})" for run_id, cause in list(causes.items())[:_MOST_NAMED]]
-    named += [f"{len(causes) - _MOST_NAMED:,} more"] * (len(causes) > _MOST_NAMED)
+    if len(causes) > _MOST_NAMED:
+        named.append(f"{len(causes) - _MOST_NAMED:,} more")
+    runs = "1 run" if len(causes) == 1 else f"{len(causes):,} runs"
     fate = f"{left_out:,} of them left out" if left_out else "their scores still count"
     return (
-        f"{DAMAGED}{len(causes):,} run{'s' * (len(causes) > 1)} of {study}, {fate}: {listed(named, 'and')}. "
+        f"{DAMAGED}{runs} of {study}, {fate}: {listed(named, 'and')}. "
         "Run the same sweep or question again to mend that."
     )

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -137,22 +138,30 @@ class Study:
 
     def register(self, runs: Iterable[Run]) -> None:
         """Add the runs that the study does not have yet, with copies of their code. A family may be named anew."""
-        sources = set[str | None]()
+        sources: set[str] = set()
         for run in runs:
-            record, known = self.run_dir(run) / CONFIG, read_run(self.run_dir(run))
+            path = self.run_dir(run) / CONFIG
+            known = read_run(self.run_dir(run))
             if not known or known.id != run.id:
                 for code in run.codes:
                     code.write(self.path / "code" / code.id)
-                write_json(record, run.model_dump(mode="json"))
+                write_json(path, run.model_dump(mode="json"))
             elif run.config.family and known.config.family != run.config.family:
-                kept = read_json(record)
-                write_json(record, kept | {"config": kept["config"] | {"family": run.config.family}})
-            sources |= {run.start, run.config.teacher}
+                record = read_json(path)
+                record["config"]["family"] = run.config.family
+                write_json(path, record)
+            sources.update(source for source in (run.start, run.config.teacher) if source)
+        for source in map(Path, sources):
+            if (source / CONFIG).is_file():
+                self._mark_as_needed(source)
+
+    def _mark_as_needed(self, run_dir: Path) -> None:
+        """Tell `scaling clean` that this study needs the weights of a run, which may be in another study."""
         home = str(self.path.resolve())
-        for source in (Path(source) for source in sources if source and (Path(source) / CONFIG).is_file()):
-            # Another user's study may not be ours to write to.
-            with suppress(OSError):
-                write_json(source / NEEDED_BY / hashlib.sha256(os.fsencode(home)).hexdigest()[:16], {"study": home})
+        name = hashlib.sha256(os.fsencode(home)).hexdigest()[:16]
+        # Another user's study may not be ours to write to.
+        with suppress(OSError):
+            write_json(run_dir / NEEDED_BY / name, {"study": home})
 
     def run_ids(self) -> list[str]:
         """Return the names of the runs' folders, whatever state those are in."""
@@ -168,14 +177,16 @@ class Study:
     def _recorded(self, run: Run) -> tuple[Status, dict[str, Any] | None, str]:
         run_dir = self.run_dir(run)
         # In this order, since finishing writes the result and then deletes the status.
-        record, result = read_record(run_dir / "status.json", state=str, step=int), read_result(run_dir)
+        record = read_record(run_dir / "status.json", state=str, step=int)
+        result = read_result(run_dir)
         damage = result_damage(run_dir, run, result)
         if result and not damage:
             return Status("finished", run.steps), result, ""
         status = Status(**{key: value for key, value in (record or {}).items() if key in Status.__annotations__})
-        # Its training anew has a state of its own.
-        is_idle = status.state in ("pending", "interrupted")
-        return replace(status, state="damaged", cause=damage) if damage and is_idle else status, result, damage
+        # A damaged run that is being trained again, or has failed at that, keeps that state.
+        if damage and status.state in ("pending", "interrupted"):
+            status = replace(status, state="damaged", cause=damage)
+        return status, result, damage
 
     def recorded_status(self, run: Run) -> Status:
         """Return what the run last wrote, which is out of date if its process was killed."""
@@ -198,7 +209,8 @@ class Study:
 
     def _add_scores(self, run: Run, result: dict[str, Any]) -> str:
         """Add the scores that were taken from a run later, and say if any cannot be read."""
-        folder, result["bases"] = self.run_dir(run) / "scores", {}
+        folder = self.run_dir(run) / "scores"
+        result["bases"] = {}
         if not folder.is_dir():
             return ""
         records = {path.stem: read_record(path, basis=dict, columns=dict) for path in sorted(folder.glob("*.json"))}
@@ -242,13 +254,12 @@ class Study:
             return []
 
     def write_history(self, run: Run, rows: list[Row]) -> None:
+        columns = list(dict.fromkeys(chain(HISTORY_COLUMNS, *rows)))
         with (
             replacing(self.run_dir(run) / HISTORY) as partial,
-            partial.open("w", newline="", encoding="utf-8") as lines,
+            partial.open("w", newline="", encoding="utf-8") as file,
         ):
-            writer = csv.DictWriter(
-                lines, list(dict.fromkeys([*HISTORY_COLUMNS, *(key for row in rows for key in row)]))
-            )
+            writer = csv.DictWriter(file, columns)
             writer.writeheader()
             writer.writerows(rows)
 
@@ -270,11 +281,12 @@ class Study:
         larger budget added later.
         """
         on_trunk = sorted(self.trunk_dir(siblings[0]).glob("step-*.ckpt"))
-        found, needed = set(on_trunk), set(on_trunk[-1:])
+        existing = set(on_trunk)
+        needed = set(on_trunk[-1:])
         for run in siblings:
             usable = list(self.checkpoints(run).values())
-            found.update(usable)
+            existing.update(usable)
             if self.recorded_status(run).state != "finished":
                 needed.update(usable[:2])
-        for path in found - needed:
+        for path in existing - needed:
             path.unlink(missing_ok=True)

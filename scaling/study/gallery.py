@@ -17,7 +17,7 @@ class Picture(BaseModel):
 
 
 class Confusion(BaseModel):
-    """So many images with one `label` were `predicted` to have another. `pictures` has the most confident."""
+    """`count` images with one `label` were `predicted` to have another. `pictures` has the most confident."""
 
     label: str
     predicted: str
@@ -26,7 +26,7 @@ class Confusion(BaseModel):
 
 
 class Gallery(BaseModel):
-    """A `model` got so many of some held-out `images` `wrong`."""
+    """Of the held-out `images`, the number that a `model` got `wrong`, and its commonest `confusions`."""
 
     model: str
     images: int

@@ -20,7 +20,7 @@ _LAUNCH_SECONDS = 0.008
 
 
 class NamedHardware(Timings):
-    """Some cards of one kind, of which each run takes `devices`."""
+    """A number of cards of one kind, of which each run takes `devices`."""
 
     def __init__(self, text: str, devices: int = 1) -> None:
         super().__init__({}, on_gpu=True)
@@ -33,7 +33,8 @@ class NamedHardware(Timings):
         self.name = f"{cards}x{match[2]}"
         self.workers = cards // devices
         self._peaks = {
-            key: devices * peak for key, peak in zip(("fp32", "tf32", "bf16"), _PEAKS[match[2]], strict=True)
+            precision: devices * peak
+            for precision, peak in zip(("fp32", "tf32", "bf16"), _PEAKS[match[2]], strict=True)
         }
 
     def step_seconds(self, run: Run) -> float:

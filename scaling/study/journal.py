@@ -87,11 +87,11 @@ class Journal(BaseModel):
 
     @property
     def trials(self) -> list[Trial]:
-        return [trial for each in self.rounds for trial in each.trials]
+        return [trial for round_ in self.rounds for trial in round_.trials]
 
     @property
     def seconds(self) -> float:
-        return self.setup_seconds + sum(each.seconds for each in self.rounds)
+        return self.setup_seconds + sum(round_.seconds for round_ in self.rounds)
 
     def is_answered_by(self, answer: StoredAnswer) -> bool:
         """Tell an answer that knows of every round. Each round adds to the time spent."""
@@ -122,7 +122,7 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         }
 
     rounds = [
-        {"kind": page["kind"], "trials": list(map(trial, page["entries"])), "seconds": page["seconds"]}
-        for page in content["pages"]
+        {"kind": stored["kind"], "trials": list(map(trial, stored["entries"])), "seconds": stored["seconds"]}
+        for stored in content["pages"]
     ]
     return {"budget": content["budget"], "latencies": content["latencies"], "rounds": rounds}

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,20 @@ from scaling.study.run import Run
 
 # Beside `Run.row` and any result. `damage` may be there in any state, and `bases` are those of later scores, as JSON.
 ABOUT = ("state", "step", "cause", "damage", "has_result", "bases")
-_SIGNATURE, _COLUMNS = "(signature)", "(columns)"
+# Columns that only the cache has: the state of a run's files, and the names of the columns that its row has.
+_SIGNATURE = "(signature)"
+_COLUMNS = "(columns)"
+# As dicts, rows take ten times the memory that they do in Arrow.
 _ROWS_AT_ONCE = 2000
 # A run that is training may be killed without a file changing.
 _NEVER_TRUSTED = 0
+
+
+def _about(
+    state: str, step: int = 0, cause: str = "", damage: str = "", result: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    bases = result["bases"] if result else None
+    return dict(zip(ABOUT, (state, step, cause, damage, bool(result), json.dumps(bases)), strict=True))
 
 
 def row_of(study: Study, run: Run) -> dict[str, Any]:
@@ -31,10 +41,10 @@ def row_of(study: Study, run: Run) -> dict[str, Any]:
     status, result, damage = study.examine(run)
     row = run.row() | {"train_flops": str(run.train_flops)}
     if result:
-        made = result["provenance"]
-        row |= {"code_version": str(made.get("code")), "hardware": str(made.get("hardware"))} | result["metrics"]
-    about = status.state, status.step, status.cause, damage, bool(result), json.dumps(result and result["bases"])
-    return row | dict(zip(ABOUT, about, strict=True))
+        row["code_version"] = str(result["provenance"].get("code"))
+        row["hardware"] = str(result["provenance"].get("hardware"))
+        row |= result["metrics"]
+    return row | _about(status.state, status.step, status.cause, damage, result)
 
 
 def _row_in(study: Study, name: str) -> dict[str, Any] | None:
@@ -45,14 +55,14 @@ def _row_in(study: Study, name: str) -> dict[str, Any] | None:
     except OSError:
         return None
     if damage:
-        about = "damaged", 0, damage, damage, False, "null"
-        return {"run_id": name.encode(errors="replace").decode()} | dict(zip(ABOUT, about, strict=True))
+        return {"run_id": name.encode(errors="replace").decode()} | _about("damaged", cause=damage, damage=damage)
     return row_of(study, run) if run else None
 
 
 def _signature(run_dir: str) -> int:
     """Return a number that changes with a run's files. Adding, replacing or deleting any shows in the folder's own."""
-    names, numbers = ["", CONFIG, RESULT, WEIGHTS, HISTORY], list[int]()
+    names = ["", CONFIG, RESULT, WEIGHTS, HISTORY]
+    numbers: list[int] = []
     if os.access(f"{run_dir}/scores", os.F_OK):
         names += ["scores", *(f"scores/{name}" for name in os.listdir(f"{run_dir}/scores"))]  # noqa: PTH208
     for name in names:
@@ -65,27 +75,32 @@ def _signature(run_dir: str) -> int:
 
 
 def as_arrow(rows: Iterable[dict[str, Any]]) -> Iterator[pa.Table]:
-    """Yield some rows a few at a time, since as dicts they take ten times the memory."""
+    """Yield rows as tables, a few at a time."""
     rows = iter(rows)
-    while some := list(islice(rows, _ROWS_AT_ONCE)):
-        names = dict.fromkeys(name for row in some for name in row)
-        own = pa.array([json.dumps(list(row)) for row in some]).dictionary_encode()
-        yield pa.table({name: [row.get(name) for row in some] for name in names} | {_COLUMNS: own})
+    while chunk := list(islice(rows, _ROWS_AT_ONCE)):
+        names = dict.fromkeys(name for row in chunk for name in row)
+        columns = {name: [row.get(name) for row in chunk] for name in names}
+        layouts = pa.array([json.dumps(list(row)) for row in chunk]).dictionary_encode()
+        yield pa.table(columns | {_COLUMNS: layouts})
 
 
 def joined(parts: Iterable[pa.Table]) -> pa.Table:
-    empty = as_arrow([{"run_id": ""} | dict(zip(ABOUT, ("", 0, "", "", False, ""), strict=True))])
-    return pa.concat_tables([next(empty).slice(0, 0), *parts], promote_options="permissive").unify_dictionaries()
+    # A table of no rows goes first, so that even an empty study has these columns, with their types.
+    empty = next(as_arrow([{"run_id": ""} | _about("")])).slice(0, 0)
+    return pa.concat_tables([empty, *parts], promote_options="permissive").unify_dictionaries()
 
 
 def in_order(rows: pa.Table) -> pa.Table:
     """Return the columns that these very rows have, so that nothing shows of those that the cache once held."""
     layouts = rows[_COLUMNS].unique().dictionary_decode().to_pylist()
     names = dict.fromkeys(name for layout in layouts for name in json.loads(layout) if name not in (*ABOUT, _SIGNATURE))
-    columns = {name: rows[name] for name in (*(names or ["run_id"]), *ABOUT)}
-    return pa.table(
-        {name: pa.nulls(len(own)) if own.null_count == len(own) > 0 else own for name, own in columns.items()}
-    )
+    columns = {}
+    for name in (*(names or ["run_id"]), *ABOUT):
+        column = rows[name]
+        # A column that is null throughout would still have the type of rows that are gone.
+        is_all_null = len(column) > 0 and column.null_count == len(column)
+        columns[name] = pa.nulls(len(column)) if is_all_null else column
+    return pa.table(columns)
 
 
 @cache
@@ -94,8 +109,8 @@ def _version() -> bytes:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).digest()
 
 
-def _kept(path: Path) -> pa.Table | None:
-    # The checksum is of the rows and of the code.
+def _read_cache(path: Path) -> pa.Table | None:
+    # The first 64 bytes are two SHA-256 digests: of the rows, and of the code.
     with suppress(OSError, pa.ArrowException):
         content = memoryview(path.read_bytes())
         if hashlib.sha256(content[64:]).digest() + _version() == content[:64]:
@@ -103,7 +118,7 @@ def _kept(path: Path) -> pa.Table | None:
     return None
 
 
-def _keep(path: Path, rows: pa.Table) -> None:
+def _write_cache(path: Path, rows: pa.Table) -> None:
     written = pa.BufferOutputStream()
     with pa.ipc.new_file(written, rows.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
         writer.write_table(rows)
@@ -117,25 +132,30 @@ def read_ledger(study: Study) -> pa.Table:
     folder = str(study.path.resolve() / "runs")
     path = cache_dir() / "studies" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
     # Taken before reading, so that a change in between shows next time.
-    now = {name: _signature(f"{folder}/{name}") for name in study.run_ids()}
-    parts, kept = [], _kept(path)
-    if kept and _SIGNATURE in kept.column_names:
-        pairs = zip(kept["run_id"].to_pylist(), kept[_SIGNATURE].to_pylist(), strict=True)
-        fresh = [now.get(name) == signature and now.pop(name) is not None for name, signature in pairs]
-        if all(fresh) and not now:
-            return in_order(kept)
-        parts.append(kept.filter(fresh))
+    signatures = {name: _signature(f"{folder}/{name}") for name in study.run_ids()}
+    parts = []
+    cached = _read_cache(path)
+    if cached and _SIGNATURE in cached.column_names:
+        names = cached["run_id"].to_pylist()
+        pairs = zip(names, cached[_SIGNATURE].to_pylist(), strict=True)
+        is_fresh = [signatures.get(name) == signature for name, signature in pairs]
+        for name in compress(names, is_fresh):
+            del signatures[name]
+        if all(is_fresh) and not signatures:
+            return in_order(cached)
+        parts.append(cached.filter(is_fresh))
     read = (
         row | {_SIGNATURE: _NEVER_TRUSTED if row["state"] in ("running", "interrupted") else signature}
-        for name, signature in now.items()
+        for name, signature in signatures.items()
         if (row := _row_in(study, name))
     )
     rows = joined([*parts, *as_arrow(read)]).sort_by("run_id")
-    _keep(path, rows)
+    _write_cache(path, rows)
     return in_order(rows)
 
 
 def damage_notes(study: object, rows: pa.Table) -> list[str]:
     damaged = rows.select(["run_id", "damage", "has_result"]).filter(pc.not_equal(rows["damage"], "")).to_pylist()
-    causes, left_out = {row["run_id"]: row["damage"] for row in damaged}, sum(not row["has_result"] for row in damaged)
+    causes = {row["run_id"]: row["damage"] for row in damaged}
+    left_out = sum(not row["has_result"] for row in damaged)
     return [damage_note(study, causes, left_out)] if damaged else []

@@ -16,9 +16,16 @@ def run_columns(rows: list[dict[str, Any]]) -> list[dict[str, object]]:
         for row in rows
     ]
     varied = [key for key in keys if len(set(zip(kinds, (row[key] for row in rows), strict=True))) > len(set(kinds))]
-    return [
-        {"run_id": row["run_id"], "model": row["model"], "patch": row["patch_size"]}
-        | {"subset": format_count(row["subset_size"]), "budget": row["budget"]}
-        | {key: f"{row[key]:.4g}" if isinstance(row[key], float) else row[key] for key in varied}
-        for row in rows
-    ]
+    table = []
+    for row in rows:
+        columns = {
+            "run_id": row["run_id"],
+            "model": row["model"],
+            "patch": row["patch_size"],
+            "subset": format_count(row["subset_size"]),
+            "budget": row["budget"],
+        }
+        for key in varied:
+            columns[key] = f"{row[key]:.4g}" if isinstance(row[key], float) else row[key]
+        table.append(columns)
+    return table

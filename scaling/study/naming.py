@@ -11,22 +11,23 @@ from scaling.study.damage import has_weights
 from scaling.study.folder import Study, is_study
 from scaling.study.ledger import damage_notes, read_ledger
 
+# The columns that `choosing.py` and its callers read.
 _CHOSEN_BY = (
-    *("run_id", "config_id", "family", "model", "params", "data", "data_fingerprint", "subset_size", "refit"),
-    *("budget", "images_seen", "train_flops", "lr", "weight_decay", "augmentation"),
-    *("val/accuracy", "val/loss", "test/accuracy", "max_val_images"),
-)
+    "run_id", "config_id", "family", "model", "params", "data", "data_fingerprint", "subset_size", "refit",
+    "budget", "images_seen", "train_flops", "lr", "weight_decay", "augmentation",
+    "val/accuracy", "val/loss", "test/accuracy", "max_val_images",
+)  # fmt: skip
 
 
 def find_id(study: Study, prefix: str) -> str:
-    """Return the one id in a study that starts so."""
+    """Return the one id in a study that starts with `prefix`."""
     start = Path(prefix.strip()).name.lower()
-    found = [name for name in study.run_ids() if start and name.startswith(start)]
-    if len(found) == 1 or start in found:
-        return found[0]
-    if found:
+    matches = [name for name in study.run_ids() if start and name.startswith(start)]
+    if len(matches) == 1 or start in matches:
+        return matches[0]
+    if matches:
         raise InputError(
-            f"{shown(prefix)} starts {len(found)} ids, such as {listed(found[:3], 'and')}. Give more of it."
+            f"{shown(prefix)} starts {len(matches)} ids, such as {listed(matches[:3], 'and')}. Give more of it."
         )
     raise InputError(f"{study.path} has no run {shown(prefix)}. `scaling runs` and `scaling status` list their ids.")
 
@@ -34,9 +35,13 @@ def find_id(study: Study, prefix: str) -> str:
 def run_folder(path: str | os.PathLike[str]) -> Path:
     """Return a path, with the whole id where it is `STUDY/runs/PREFIX` or `STUDY/PREFIX`."""
     path = Path(path).expanduser()
-    homes = [path.parent, *[path.parent.parent] * (path.parent.name == "runs")]
     is_prefix = not path.exists() and set(path.name.lower()) <= set("0123456789abcdef")
-    if is_prefix and (home := next(filter(is_study, homes), None)):
+    if not is_prefix:
+        return path
+    home = path.parent
+    if home.name == "runs" and not is_study(home):
+        home = home.parent
+    if is_study(home):
         return home / "runs" / find_id(Study(home), path.name)
     return path
 
@@ -50,9 +55,9 @@ def usable_runs(study: Study) -> list[dict[str, Any]]:
     rows = read_ledger(study)
     for note in damage_notes(study.path, rows):
         warnings.warn(note, ScalingWarning, stacklevel=2)
-    found = rows.filter(rows["has_result"]).select([name for name in _CHOSEN_BY if name in rows.column_names])
+    finished = rows.filter(rows["has_result"]).select([name for name in _CHOSEN_BY if name in rows.column_names])
     return sorted(
-        found.to_pylist(),
+        finished.to_pylist(),
         key=lambda row: (row.get("test/accuracy") is None, -(row.get("val/accuracy") or 0), row.get("val/loss") or 0),
     )
 

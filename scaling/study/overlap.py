@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 
-LEAKED, SHARED_GROUP, GROUPS = "test/leaked_images", "test/shared_group_images", "test/groups"
+LEAKED = "test/leaked_images"
+SHARED_GROUP = "test/shared_group_images"
+GROUPS = "test/groups"
 
 
 def overlap_warnings(counts: Mapping[str, float]) -> list[str]:
-    """Return the warnings that some runs' results call for, given their `test/images` and the counts named above."""
-    leaked, shared = counts.get(LEAKED, 0), counts.get(SHARED_GROUP, 0)
+    """Return the warnings that a result calls for, given its `test/images` and the counts named above."""
+    leaked = counts.get(LEAKED, 0)
+    shared = counts.get(SHARED_GROUP, 0)
     total = counts.get("test/images", 0)
     of_all = f" of the {total:,.0f}" if total > 0 else ""
     warnings = []

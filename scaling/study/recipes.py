@@ -12,22 +12,38 @@ _TABLE3_DATA = {"paper": "jft_300m", "paper-imagenet21k": "imagenet_21k", "paper
 RECIPES = (*_TABLE3_DATA, "deit", "finetune")
 # The paper's Table 4. Its steps, rates and resolution depend on the task and the model.
 _FINETUNE = {
-    **{"optimizer": "sgd", "lr": 0.01, "batch_size": 512, "schedule": "cosine", "warmup_steps": 500},
-    **{"weight_decay": 0, "squash": True},
+    "optimizer": "sgd",
+    "lr": 0.01,
+    "batch_size": 512,
+    "schedule": "cosine",
+    "warmup_steps": 500,
+    "weight_decay": 0,
+    "squash": True,
 }
 # The warm-up is five epochs of ImageNet at this batch size.
 _DEIT = {
-    **{"augmentation": "deit", "batch_size": 1024, "weight_decay": 0.05, "schedule": "cosine", "clip_norm": 0},
-    **{"warmup_steps": 6255, "label_smoothing": 0.1, "stochastic_depth": 0.1},
+    "augmentation": "deit",
+    "batch_size": 1024,
+    "weight_decay": 0.05,
+    "schedule": "cosine",
+    "clip_norm": 0,
+    "warmup_steps": 6255,
+    "label_smoothing": 0.1,
+    "stochastic_depth": 0.1,
 }
 # Table 3 has no row for the largest ResNet: it takes the next largest one's.
 _STAND_INS = {"ResNet200x3": "ResNet152x2"}
 _FAMILY_ROWS = {"vit": "ViT-B/16", "resnet": "ResNet50x1", "hybrid": "R50x1+ViT-B/16"}
-_OF_THE_SCALE = ("image_size", "batch_size", "warmup_steps")
+_SCALE_DEPENDENT_KEYS = ("image_size", "batch_size", "warmup_steps")
 # What the named recipes take for granted, and the families' own do otherwise.
 _PLAIN_TRAINING = {
-    **{"optimizer": "adamw", "whiten": False, "init": "random", "label_smoothing": 0.0, "stochastic_depth": 0.0},
-    **{"padding": "black", "alternate_flips": False},
+    "optimizer": "adamw",
+    "whiten": False,
+    "init": "random",
+    "label_smoothing": 0.0,
+    "stochastic_depth": 0.0,
+    "padding": "black",
+    "alternate_flips": False,
 }
 
 
@@ -43,6 +59,7 @@ def recipe_settings(recipe: str, model: str, batch_size: int | None) -> dict[str
     if recipe == "finetune":
         return dict(_FINETUNE)
     if recipe == "deit":
+        # DeiT's linear scaling of the rate with the batch size.
         return _DEIT | {"lr": 5e-4 * (batch_size or 1024) / 512}
     rows = [row for row in _table3() if row["pretrain_dataset"] == _TABLE3_DATA[recipe]]
     row = next((row for row in rows if fnmatch.fnmatchcase(_STAND_INS.get(model, model), row["model"])), None)
@@ -70,4 +87,4 @@ def recipe_settings(recipe: str, model: str, batch_size: int | None) -> dict[str
 def recipe_for_family(recipe: str, family: str, batch_size: int | None) -> dict[str, Any]:
     """Return a named recipe's training, in place of a family's own. What depends on the scale stays the family's."""
     settings = recipe_settings(recipe, _FAMILY_ROWS.get(family, _FAMILY_ROWS["vit"]), batch_size)
-    return _PLAIN_TRAINING | {key: value for key, value in settings.items() if key not in _OF_THE_SCALE}
+    return _PLAIN_TRAINING | {key: value for key, value in settings.items() if key not in _SCALE_DEPENDENT_KEYS}

@@ -1,5 +1,6 @@
 """How runs are spread over hardware. None of this enters a run's id."""
 
+import math
 import os
 from typing import Annotated, Literal
 
@@ -7,6 +8,7 @@ from pydantic import ConfigDict, Field
 
 from scaling.study.config import Checked, Positive
 
+# Each loader holds batches in shared memory, so a large machine gets more only through --loader-workers.
 _MOST_LOADERS = 12
 
 
@@ -37,10 +39,13 @@ class Resources(Checked):
 
     def accumulation(self, batch_size: int) -> int:
         """Return how many passes each device makes for one global batch."""
-        wanted = -(-batch_size // (self.ranks * (self.micro_batch or batch_size)))
+        wanted = math.ceil(batch_size / (self.ranks * (self.micro_batch or batch_size)))
+        # BatchNorm needs two images in each pass.
         return max(1, min(wanted, batch_size // (2 * self.ranks)))
 
     def loaders(self, wanted: bool) -> int:
-        """Return the loading processes for each device: as given, or where `wanted` one for each spare core."""
-        spare = min(_MOST_LOADERS, usable_cores() // self.devices - 1)
-        return self.loader_workers if self.loader_workers is not None else max(0, spare) * wanted
+        """Return the loading processes for each device: as the user set, or where `wanted` one for each spare core."""
+        if self.loader_workers is not None:
+            return self.loader_workers
+        spare_cores = max(0, usable_cores() // self.devices - 1)
+        return min(_MOST_LOADERS, spare_cores) if wanted else 0

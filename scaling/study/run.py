@@ -81,7 +81,11 @@ class Architecture(BaseModel):
     @property
     def first_stride(self) -> int | None:
         """How much a convolutional stem shrinks the image."""
-        return self.stem_stride or ((2 if self.small_stem else 4) if self.conv_width else None)
+        if self.stem_stride:
+            return self.stem_stride
+        if not self.conv_width:
+            return None
+        return 2 if self.small_stem else 4
 
 
 def cooldown_start(total_steps: int, cooldown_fraction: float) -> int:
@@ -137,17 +141,20 @@ class Run(Checked):
 
     def _identity(self) -> dict[str, Any]:
         settings = self.config.model_dump(exclude=_RESOLVED_KEYS | OBSERVING_KEYS | DESCRIBING_KEYS)
-        return {
-            **{key: value for key, value in settings.items() if value != UNSTATED[key]},
-            **({"batch_split": self.batch_split} if self.batch_split != (1, 1) else {}),
-            **({"start": self.start_fingerprint} if self.start else {}),
-            **({"teacher": self.teacher_fingerprint} if self.teacher_fingerprint else {}),
-            **({"objective": self.objective_code.model_dump()} if self.objective_code else {}),
-            "architecture": self.architecture.model_dump(exclude_defaults=True),
-            "data": self.data_fingerprint,
-            "subset_size": self.subset_size,
-            "steps": self.steps,
-        }
+        identity = {key: value for key, value in settings.items() if value != UNSTATED[key]}
+        identity["architecture"] = self.architecture.model_dump(exclude_defaults=True)
+        identity["data"] = self.data_fingerprint
+        identity["subset_size"] = self.subset_size
+        identity["steps"] = self.steps
+        if self.batch_split != (1, 1):
+            identity["batch_split"] = self.batch_split
+        if self.start:
+            identity["start"] = self.start_fingerprint
+        if self.teacher_fingerprint:
+            identity["teacher"] = self.teacher_fingerprint
+        if self.objective_code:
+            identity["objective"] = self.objective_code.model_dump()
+        return identity
 
     @cached_property
     def id(self) -> str:
@@ -173,7 +180,9 @@ class Run(Checked):
         """The same for all runs that take the same steps until they cool down."""
         if not self._can_branch:
             return self.id
-        return _digest({k: v for k, v in self._identity().items() if k not in ("steps", "cooldown_fraction")})
+        return _digest(
+            {key: value for key, value in self._identity().items() if key not in ("steps", "cooldown_fraction")}
+        )
 
     @cached_property
     def config_id(self) -> str:
@@ -211,11 +220,14 @@ class Run(Checked):
     @property
     def label(self) -> str:
         """The model's name, with its patch size."""
-        name, patch_size = self.config.model, self.architecture.patch_size
+        label = self.config.model
         if self.from_recipe:
-            return name
-        stride = f" stem_stride={self.config.stem_stride}" * bool(self.config.stem_stride)
-        return (f"{name}/{patch_size}" if patch_size and "/" not in name else name) + stride
+            return label
+        if self.architecture.patch_size and "/" not in label:
+            label += f"/{self.architecture.patch_size}"
+        if self.config.stem_stride:
+            label += f" stem_stride={self.config.stem_stride}"
+        return label
 
     @property
     def title(self) -> str:

@@ -14,7 +14,9 @@ from scaling.study.overlap import overlap_warnings
 from scaling.study.tasks import CLASS_ACCURACY, OF_ONE_CLASS
 from scaling.study.units import format_bytes
 
-_CURVE_ROWS, _WORST_CLASSES = 10, 5
+# A run's summary should fit on about one screen.
+_CURVE_ROWS = 10
+_WORST_CLASSES = 5
 _SIZES = ("params", "inference_flops", "subset_size", "steps", "epochs", "train_flops")
 _ALWAYS_SHOWN = ("batch_size", "optimizer", "lr", "weight_decay", "schedule", "seed")
 
@@ -22,7 +24,9 @@ _ALWAYS_SHOWN = ("batch_size", "optimizer", "lr", "weight_decay", "schedule", "s
 def _written(value: Any) -> Any:
     if isinstance(value, float) or (type(value) is int and value >= 10**7):
         return f"{value:.4g}"
-    return ", ".join(value) or None if isinstance(value, tuple) else value
+    if isinstance(value, tuple):
+        return ", ".join(value) or None
+    return value
 
 
 def _pairs(values: dict[str, Any]) -> list[str]:
@@ -51,12 +55,16 @@ class RunDetails(Printable):
 
     @property
     def headline(self) -> str:
-        step = f" at step {self.step:,} of {self.sizes['steps']:,}" * (self.state not in ("finished", "damaged"))
-        return f"{self.run_id} {self.title}: {self.state}{step}" + f": {self.cause}" * bool(self.cause)
+        line = f"{self.run_id} {self.title}: {self.state}"
+        if self.state not in ("finished", "damaged"):
+            line += f" at step {self.step:,} of {self.sizes['steps']:,}"
+        if self.cause:
+            line += f": {self.cause}"
+        return line
 
     @property
     def main_scores(self) -> Row:
-        """All but each class's own, with the accuracies first."""
+        """All but the scores of single classes, with the accuracies first."""
         names = [name for name in self.scores if not name.startswith(OF_ONE_CLASS)]
         names.sort(key=lambda name: (name not in ("test/accuracy", "val/accuracy"), "/" not in name, name))
         return {name: self.scores[name] for name in names}
@@ -66,13 +74,19 @@ class RunDetails(Printable):
         validated = [row for row in self.history if "val/accuracy" in row]
         rows = sorted([*spaced, *validated[evenly(len(validated), _CURVE_ROWS)]], key=lambda row: row["step"])
         keys = ("step", "lr", "train/loss", "val/accuracy")
-        once = {row["step"]: {key: _written(row.get(key)) for key in keys} for row in rows}
-        return aligned(list(once.values())).splitlines()
+        by_step = {row["step"]: {key: _written(row.get(key)) for key in keys} for row in rows}
+        return aligned(list(by_step.values())).splitlines()
 
     def summary(self) -> str:
         fields = RunConfig.model_fields
-        settings = {k: v for k, v in self.settings.items() if k in _ALWAYS_SHOWN or v != fields[k].default}
-        classes = {k.removeprefix(CLASS_ACCURACY): v for k, v in self.scores.items() if k.startswith(CLASS_ACCURACY)}
+        settings = {
+            key: value for key, value in self.settings.items() if key in _ALWAYS_SHOWN or value != fields[key].default
+        }
+        classes = {
+            key.removeprefix(CLASS_ACCURACY): value
+            for key, value in self.scores.items()
+            if key.startswith(CLASS_ACCURACY)
+        }
         sections = {
             "Scores": [*_pairs(self.main_scores), *overlap_warnings(self.scores)],
             "The hardest classes": _pairs(dict(sorted(classes.items(), key=lambda item: item[1])[:_WORST_CLASSES])),
@@ -92,11 +106,13 @@ class RunDifferences(Printable):
 
     @property
     def differences(self) -> dict[str, dict[str, list[Any]]]:
-        found = {}
+        differences = {}
         for part, field in (("settings", "settings"), ("sizes", "sizes"), ("scores", "main_scores")):
             one, other = (getattr(run, field) for run in self.runs)
-            found[part] = {key: [one.get(key), other.get(key)] for key in one | other if one.get(key) != other.get(key)}
-        return found
+            differences[part] = {
+                key: [one.get(key), other.get(key)] for key in one | other if one.get(key) != other.get(key)
+            }
+        return differences
 
     def to_dict(self) -> dict[str, Any]:
         return {"runs": [run.to_dict() for run in self.runs], "differences": self.differences}
@@ -114,9 +130,12 @@ class RunDifferences(Printable):
 
 def _details(study: Study, prefix: str) -> RunDetails:
     folder = study.path / "runs" / find_id(study, prefix)
-    if (damage := config_damage(folder, run := read_run(folder))) or not run:
+    run = read_run(folder)
+    damage = config_damage(folder, run)
+    if damage or not run:
         raise InputError(f"{folder} is damaged: {damage or 'it is empty'}. Run its sweep again to mend that.")
-    (status, result, damage), row = study.examine(run), run.row()
+    status, result, damage = study.examine(run)
+    row = run.row()
     files = (path for path in sorted(folder.rglob("*")) if path.is_file() and not path.name.startswith("."))
     return RunDetails(
         run_id=run.id,

@@ -11,12 +11,16 @@ from statistics import mean
 SUITE = {
     "digits": "real",
     "fashion-mnist-small": "real",
-    **{f"shapes-{factor}": "synthetic" for factor in ("count", "location", "orientation", "distance")},
+    "shapes-count": "synthetic",
+    "shapes-location": "synthetic",
+    "shapes-orientation": "synthetic",
+    "shapes-distance": "synthetic",
 }
-# Scores that are taken from a finished run. None of them has a validation score of its own to be chosen on.
-CLASS_ACCURACY, CLASS_IMAGES = "test/class_accuracy/", "test/class_images/"
+CLASS_ACCURACY = "test/class_accuracy/"
+CLASS_IMAGES = "test/class_images/"
 VAL_CLASS_ACCURACY = "val/class_accuracy/"
 OF_ONE_CLASS = (CLASS_ACCURACY, VAL_CLASS_ACCURACY, CLASS_IMAGES)
+# Scores that are taken from a finished run. None of them has a validation score of its own to be chosen on.
 SCORE_PREFIXES = ("fewshot/", "probe/", "finetune/", "vtab/", "transfer/", "attention/")
 
 
@@ -31,14 +35,16 @@ def group_means(scores: Mapping[str, float], groups: Mapping[str, str]) -> dict[
     members = defaultdict(list)
     for task, group in groups.items():
         members[group].append(task)
-    means = {group: mean(scores[t] for t in tasks) for group, tasks in members.items() if set(tasks) <= set(scores)}
+    means = {
+        group: mean(scores[task] for task in tasks) for group, tasks in members.items() if set(tasks) <= set(scores)
+    }
     if len(means) == len(members):
         means |= {"mean_of_groups": mean(means.values()), "mean_of_tasks": mean(scores[task] for task in groups)}
     return means
 
 
 def suite_means(columns: Mapping[str, float]) -> dict[str, float]:
-    """Return the columns of means that some scores allow, such as `vtab/natural` and `fewshot/suite_real/5shot`."""
+    """Return the means that these score columns allow, such as `vtab/natural` and `fewshot/suite_real/5shot`."""
     by_kind: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
     for column, value in columns.items():
         prefix, _, rest = column.partition("/")
@@ -46,10 +52,10 @@ def suite_means(columns: Mapping[str, float]) -> dict[str, float]:
         if not slash or shots.endswith("shot"):
             by_kind[prefix, slash + shots][task] = value
     vtab = {name: task["group"] for name, task in vtab_tasks().items()}
-    found = {f"vtab/{name}": value for name, value in group_means(by_kind.get(("vtab", ""), {}), vtab).items()}
+    means = {f"vtab/{name}": value for name, value in group_means(by_kind.get(("vtab", ""), {}), vtab).items()}
     for (prefix, shots), scores in by_kind.items():
         if prefix in ("fewshot", "transfer"):
             # A probe on the pre-training data is not transfer, and stays out of every mean.
             groups = {task: group for task, group in SUITE.items() if f"probe/{task}{shots or '/vtab'}" not in columns}
-            found |= {f"{prefix}/suite_{name}{shots}": value for name, value in group_means(scores, groups).items()}
-    return found
+            means |= {f"{prefix}/suite_{name}{shots}": value for name, value in group_means(scores, groups).items()}
+    return means

@@ -48,7 +48,7 @@ def accepted_so_far() -> frozenset[str]:
 
 @contextmanager
 def vouching_for(digests: Iterable[str]) -> Iterator[None]:
-    """Let some code run for the length of the block, having checked it elsewhere."""
+    """Let code with these digests run for the length of the block, having checked it elsewhere."""
     token = _vouched_for.set(_vouched_for.get() | set(digests))
     try:
         yield

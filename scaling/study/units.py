@@ -98,7 +98,9 @@ def parse_latency(text: str) -> float:
     match = re.fullmatch(rf"{_NUMBER}\s*(?P<prefix>m|milli|u|µ|micro)?(s|secs?|seconds?)", _normal(text))
     if not match or not float(match["number"]):
         raise InputError(f"{shown(text)} is not a time with a unit. Write it like '5 ms' or '0.2 s'.")
-    return float(match["number"]) * {None: 1, "m": 1e-3, "milli": 1e-3}.get(match["prefix"], 1e-6)
+    if not match["prefix"]:
+        return float(match["number"])
+    return float(match["number"]) * (1e-3 if match["prefix"] in ("m", "milli") else 1e-6)
 
 
 def subset_size(subset: str, available: int) -> int:
@@ -144,18 +146,23 @@ def format_flops(flops: float) -> str:
 
 def format_exactly(amount: float) -> str:
     """Write a budget's amount briefly and without rounding, as in 2.5 or 1.5625e9."""
-    return min(f"{amount:.15g}", re.sub(r"\.?0*e\+?0*(?=\d)", "e", f"{amount:.14e}"), key=len)
+    decimal = f"{amount:.15g}"
+    scientific = re.sub(r"\.?0*e\+?0*(?=\d)", "e", f"{amount:.14e}")
+    return min(decimal, scientific, key=len)
 
 
 def format_duration(seconds: float) -> str:
     """Write a time roughly, as in 40 seconds, 3.5 minutes or 12 hours."""
     units = (("days", 86400), ("hours", 3600), ("minutes", 60))
-    name, size = next((pair for pair in units if seconds >= 2 * pair[1]), ("seconds", 1))
-    return f"{float(f'{seconds / size:.2g}'):,g} {name}"
+    name, size = next(((name, size) for name, size in units if seconds >= 2 * size), ("seconds", 1))
+    rounded = float(f"{seconds / size:.2g}")
+    return f"{rounded:,g} {name}"
 
 
 def format_bytes(size: float) -> str:
     """Write a size in decimal units, as in 340 MB."""
     size = float(f"{size:.3g}")
-    name, unit = next((pair for pair in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)) if size >= pair[1]), ("kB", 1e3))
-    return f"{size / unit:g} {name}"
+    for name, unit in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if size >= unit:
+            return f"{size / unit:g} {name}"
+    return f"{size / 1e3:g} kB"

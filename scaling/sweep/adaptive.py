@@ -1,12 +1,14 @@
 """The keys of a sweep file that make later runs depend on earlier results: `metric` and `early_terminate`."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from scaling.errors import InputError, shown, suggestion
 
+# 1 where more is better, and -1 where less is.
 _SCORES = {
     "accuracy": 1,
     "loss": -1,
@@ -17,7 +19,9 @@ _SCORES = {
 }
 _SPELLINGS = {"acc": "accuracy", "top1": "accuracy", "top5": "top5_accuracy"}
 _HALVING_KEYS = ("type", "min_iter", "max_iter", "s", "eta", "strict")
-_USUAL_RUNGS, _MOST_RUNGS = 2, 8
+_USUAL_RUNGS = 2
+# With W&B's eta of 3, the first of so many rungs is already under a six-thousandth of the budget.
+_MOST_RUNGS = 8
 
 
 @dataclass(frozen=True)
@@ -28,32 +32,34 @@ class Halving:
     rungs: int
 
     @classmethod
-    def of(cls, given: Any) -> "Halving":
-        if not isinstance(given, Mapping) or str(given.get("type")).lower() != "hyperband":
+    def of(cls, spec: Any) -> "Halving":
+        if not isinstance(spec, Mapping) or str(spec.get("type")).lower() != "hyperband":
             raise InputError("early_terminate has one type. Write early_terminate: {type: hyperband, s: 2}.")
-        for key, value in given.items():
+        for key, value in spec.items():
             if key not in _HALVING_KEYS:
                 raise InputError(f"early_terminate has no key {shown(key)}. {suggestion(key, _HALVING_KEYS)}")
             least = 1.5 if key == "eta" else 1
             if key not in ("type", "strict") and not (type(value) in (int, float) and least <= value <= 1e9):
                 raise InputError(f"early_terminate's {key} cannot be {shown(value)}. Give a number from {least} up.")
-        eta, rungs = given.get("eta", 3), given.get("s", _USUAL_RUNGS)
-        if "s" not in given and "min_iter" in given and "max_iter" in given:
-            rungs = math.log(given["max_iter"] / given["min_iter"], eta) + 1e-9
+        eta = spec.get("eta", 3)
+        rungs = spec.get("s", _USUAL_RUNGS)
+        if "s" not in spec and "min_iter" in spec and "max_iter" in spec:
+            rungs = math.log(spec["max_iter"] / spec["min_iter"], eta) + 1e-9
         return cls(eta, min(_MOST_RUNGS, max(1, int(rungs))))
 
 
 def goal_of(metric: Any) -> tuple[str, int]:
     """Return the result that a bayes search goes by, with 1 if more is better and -1 if less is."""
     metric = metric if isinstance(metric, Mapping) else {"name": metric}
-    given = str(metric.get("name") or "val/accuracy")
-    split, _, name = given.lower().replace("/", "_").replace(".", "_").replace("-", "_").partition("_")
-    if split not in ("val", "valid", "validation") or (name := _SPELLINGS.get(name, name)) not in _SCORES:
-        way_out = suggestion(given.replace("test", "val"), [f"val/{score}" for score in _SCORES])
+    spelling = str(metric.get("name") or "val/accuracy")
+    split, _, name = re.sub(r"[/.-]", "_", spelling.lower()).partition("_")
+    name = _SPELLINGS.get(name, name)
+    if split not in ("val", "valid", "validation") or name not in _SCORES:
+        way_out = suggestion(spelling.replace("test", "val"), [f"val/{score}" for score in _SCORES])
         raise InputError(
-            f"a bayes search chooses on a validation score, and metric {shown(given)} is none of ours. {way_out}"
+            f"a bayes search chooses on a validation score, and metric {shown(spelling)} is none of ours. {way_out}"
         )
     usual = "maximize" if _SCORES[name] > 0 else "minimize"
     if str(metric.get("goal") or usual).lower().replace("ise", "ize") != usual:
-        raise InputError(f"the goal {shown(metric['goal'])} would seek the worst {given}. Write goal: {usual}.")
+        raise InputError(f"the goal {shown(metric['goal'])} would seek the worst {spelling}. Write goal: {usual}.")
     return f"val/{name}", _SCORES[name]

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 from scaling.errors import LaunchError
 from scaling.study.config import READING_KEYS, RunConfig
@@ -16,25 +15,25 @@ from scaling.study.folder import Study, is_study
 from scaling.study.run import Run
 from scaling.study.timings import SLOW_STEP_FLOPS
 
-_STEPS, _BRIEF_STEPS, _TIMINGS = 60, 6, 6
-_HARDLY_SCORED: dict[str, Any] = {"max_val_images": 2, "max_test_images": 0}
+# A timing run logs `_TIMINGS` rows, and the median of the gaps between them is its time.
+_TIMINGS = 6
+_STEPS = 60
+# One step for each row, where steps are slow.
+_BRIEF_STEPS = 6
 _SPEED_KEYS = {
-    *("data", "model", "image_size", "augmentation", "batch_size", "optimizer", "precision"),
-    *("loss", "clip_norm", "dropout", "stochastic_depth", *READING_KEYS),
-    *("optimizer_args", "objective", "objective_args", "teacher", "freeze", "whiten"),
-}
+    "data", "model", "image_size", "augmentation", "batch_size", "optimizer", "optimizer_args", "precision",
+    "loss", "clip_norm", "dropout", "stochastic_depth", "objective", "objective_args", "teacher", "freeze", "whiten",
+    *READING_KEYS,
+}  # fmt: skip
 
 
-def _probe(run: Run, steps: int) -> Run:
+def _timing_run(run: Run, steps: int) -> Run:
     """Return the short run that times this one. Runs that differ only in rate, seed or subset share it."""
-    config = RunConfig(
-        **run.config.model_dump(include=_SPEED_KEYS),
-        budget=f"{steps} steps",
-        lr=1e-6,
-        schedule="linear",
-        log_every=steps // _TIMINGS,
-        **({} if steps == _STEPS else _HARDLY_SCORED),
-    )
+    settings = run.config.model_dump(include=_SPEED_KEYS)
+    if steps == _BRIEF_STEPS:
+        # Scoring would take longer than these few steps.
+        settings |= {"max_val_images": 2, "max_test_images": 0}
+    config = RunConfig(**settings, budget=f"{steps} steps", lr=1e-6, schedule="linear", log_every=steps // _TIMINGS)
     # Only what is stated, so that the rest does not follow today's defaults, and an earlier timing is found again.
     changes = {
         "config": config.model_dump(exclude_unset=True),
@@ -52,32 +51,42 @@ class Calibration:
     """
 
     def __init__(self, folder: Path, brief: bool = False) -> None:
-        self.folder, self._brief = folder, brief
+        self.folder = folder
+        self._brief = brief
         self.missing: dict[str, Run] = {}
         self._seconds: dict[str, float] = {}
 
+    def _recorded_seconds(self, timing_runs: list[Run]) -> float | None:
+        """Return the time of a step in the first of these runs that has finished."""
+        if not is_study(self.folder):
+            return None
+        study = Study(self.folder)
+        for run in timing_runs:
+            times = [row["train_seconds"] for row in study.history(run)]
+            if len(times) == _TIMINGS and study.result(run):
+                # Differences between rows leave out the first steps, which warm up.
+                return median(late - early for early, late in pairwise(times)) / run.config.log_every
+        return None
+
     def step_seconds(self, run: Run) -> float | None:
         """Return the recorded time of one step, or None after noting that it has yet to be measured."""
-        full = _probe(run, _STEPS)
+        full = _timing_run(run, _STEPS)
         if full.id not in self._seconds:
-            probes = [full, *([_probe(run, _BRIEF_STEPS)] if run.step_flops > SLOW_STEP_FLOPS else [])]
-            study = Study(self.folder) if is_study(self.folder) else None
-            if (
-                not (done := [p for p in probes if study and len(study.history(p)) == _TIMINGS and study.result(p)])
-                or not study
-            ):
-                wanted = probes[-1] if self._brief else full
+            timing_runs = [full]
+            if run.step_flops > SLOW_STEP_FLOPS:
+                timing_runs.append(_timing_run(run, _BRIEF_STEPS))
+            seconds = self._recorded_seconds(timing_runs)
+            if seconds is None:
+                wanted = timing_runs[-1] if self._brief else full
                 self.missing[wanted.id] = wanted
                 return None
-            # Differences between rows leave out the first steps, which warm up.
-            times = [row["train_seconds"] for row in study.history(done[0])]
-            self._seconds[full.id] = median(late - early for early, late in pairwise(times)) / done[0].config.log_every
+            self._seconds[full.id] = seconds
         return self._seconds[full.id]
 
     def measure(self, launch: Callable[[Study, list[Run]], object]) -> None:
         study = Study.create(self.folder)
         launch(study, list(self.missing.values()))
-        for probe in self.missing.values():
-            if (status := study.status(probe)).state != "finished":
-                raise LaunchError(f"timing {probe.config.model} for a time budget: {status.state}, {status.cause}.")
+        for run in self.missing.values():
+            if (status := study.status(run)).state != "finished":
+                raise LaunchError(f"timing {run.config.model} for a time budget: {status.state}, {status.cause}.")
         self.missing.clear()

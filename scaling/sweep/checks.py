@@ -12,15 +12,17 @@ from scaling.study.units import FRACTION, parse_budget, subset_size
 from scaling.sweep.parameters import Distribution
 
 _REQUIRED = ("data", "model", "budget")
+# So that a huge grid is refused or accepted at once. Any other value is checked when its run is resolved.
 _MOST_CHECKED = 2000
 
 
-def check_values(given: Iterable[tuple[str, Any]], problems: Problems) -> None:
-    """Check each setting by itself. `given` has a pair for each value that it takes."""
+def check_values(settings: Iterable[tuple[str, Any]], problems: Problems) -> None:
+    """Check each setting by itself. `settings` has a pair for each value that a key takes."""
     seen: set[tuple[str, str]] = set()
     subsets = set()
-    for key, value in given:
-        if (key, text := shown(value)) in seen or len(seen) > _MOST_CHECKED:
+    for key, value in settings:
+        text = shown(value)
+        if (key, text) in seen or len(seen) > _MOST_CHECKED:
             continue
         seen.add((key, text))
         with problems.noted():
@@ -28,7 +30,8 @@ def check_values(given: Iterable[tuple[str, Any]], problems: Problems) -> None:
             if key == "budget":
                 parse_budget(value)
             elif key == "subset":
-                subset_size(value, 10**30)
+                # Only its form can be checked, since the size of the data is not known yet.
+                subset_size(value, available=10**30)
                 subsets.add(value)
             elif key == "model":
                 check_name(value)
@@ -44,9 +47,8 @@ def check_draws(key: str, distribution: Distribution, draws: Iterable[Any], prob
             continue
         takes_whole_numbers = "integer" in cause or (name == "subset" and value > 1)
         if takes_whole_numbers and distribution.name != "int_uniform":
-            problems.add(
-                f"{key} is a whole number, and {distribution.name} draws fractions. {_for_whole(distribution)}"
-            )
+            advice = _advice_for_whole_numbers(distribution)
+            problems.add(f"{key} is a whole number, and {distribution.name} draws fractions. {advice}")
         else:
             problems.add(f"{key}: {distribution.name} draws values that it cannot take. Narrow it. For one, {cause}")
         return
@@ -58,7 +60,7 @@ def _problem_with(name: str, value: Any) -> str | None:
     return next(iter(problems.found), None)
 
 
-def _for_whole(distribution: Distribution) -> str:
+def _advice_for_whole_numbers(distribution: Distribution) -> str:
     name = distribution.name.removeprefix("q_").removeprefix("inv_")
     if name == "uniform":
         return "Use distribution: int_uniform, or q_uniform with a whole q for its multiples."
@@ -66,15 +68,19 @@ def _for_whole(distribution: Distribution) -> str:
 
 
 def check_required(keys: Iterable[object], problems: Problems) -> None:
-    """A key under another name has had its message already."""
+    """A required key that is only misspelt has had its message already, and gets no second one."""
     meant = {meant_key(key) for key in keys}
-    for key in (key for key in _REQUIRED if key not in meant):
-        problems.add(f"{key} is not set. Add it under parameters, or pass --set {key}=VALUE.")
+    for key in _REQUIRED:
+        if key not in meant:
+            problems.add(f"{key} is not set. Add it under parameters, or pass --set {key}=VALUE.")
 
 
-def say_other_names(keys: Iterable[str], name: str) -> None:
-    if read := [f"{key} as {ours}" for key in keys if (ours := our_setting(key)[0]) != key]:
-        warnings.warn(f"{name}: read {listed(read, 'and')}.", ScalingWarning, stacklevel=2)
+def warn_of_other_names(keys: Iterable[str], name: str) -> None:
+    """Say which keys were taken as another tool's name for one of ours."""
+    our_names = {key: our_setting(key)[0] for key in keys}
+    renamed = [f"{key} as {our_name}" for key, our_name in our_names.items() if our_name != key]
+    if renamed:
+        warnings.warn(f"{name}: read {listed(renamed, 'and')}.", ScalingWarning, stacklevel=2)
 
 
 def _unused(document: Mapping[str, Any]) -> Iterator[str]:

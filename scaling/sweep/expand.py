@@ -3,7 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,19 +33,26 @@ class Request:
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
+def _located_in(place: str) -> AbstractContextManager[None]:
+    """Name a sweep's file in its errors. One that came as a dict has none."""
+    return located(place) if place else nullcontext()
+
+
 def read_sweeps(sweeps: Sweeps, overrides: Mapping[str, Any]) -> list[tuple[Sweep, str]]:
     """Return each sweep with the file that it came from."""
-    found = []
-    for given in sweeps if isinstance(sweeps, Iterable) and not isinstance(sweeps, str | Mapping) else [sweeps]:
-        source, place = (given, "") if isinstance(given, Mapping) else (find_sweep(given), str(given))
-        with located(place) if place else nullcontext():
-            found.append((read_sweep(source, overrides, whole=True), place))
-    return found
+    entries = sweeps if isinstance(sweeps, Iterable) and not isinstance(sweeps, str | Mapping) else [sweeps]
+    read = []
+    for entry in entries:
+        source = entry if isinstance(entry, Mapping) else find_sweep(entry)
+        place = "" if isinstance(entry, Mapping) else str(entry)
+        with _located_in(place):
+            read.append((read_sweep(source, overrides, whole=True), place))
+    return read
 
 
 def requests_at(sweep: Sweep, place: str, draws: list[dict[str, Any]] | None = None) -> list[Request]:
     labels = {"sweep": sweep.name, "project": sweep.project, "entity": sweep.entity}
-    with located(place) if place else nullcontext():
+    with _located_in(place):
         return [Request(settings, place, labels) for settings in sweep.settings(draws)]
 
 
@@ -66,8 +73,8 @@ def _cautions(requests: list[Request], requested: list[Run], runs: list[Run], ti
     if any(run.config.subset == "1" for run in requested):
         # W&B's server, like any JSON, may write 1.0 as 1.
         yield "subset 1 is one image. For all of the data, write all."
-    stepping = [run for run in runs if not run.is_probe]
-    if timed and (short := [run for run in stepping if run.config.warmup_steps > (run.trunk_steps or run.steps)]):
+    short = [run for run in runs if not run.is_probe and run.config.warmup_steps > (run.trunk_steps or run.steps)]
+    if timed and short:
         yield (
             f"{len(short)} of {len(runs)} runs never reach their learning rate, such as {short[0].title}, with "
             f"{short[0].steps} steps and warmup_steps {short[0].config.warmup_steps}. Lower warmup_steps."
@@ -82,11 +89,13 @@ def _cautions(requests: list[Request], requested: list[Run], runs: list[Run], ti
         for request, run in zip(requests, requested, strict=True)
     ):
         yield "adam adds the default weight_decay of 0.1 to the gradient, which is very much. Set it, or use adamw."
-    given = {key.partition(".")[0] for request in requests for key, value in request.settings.items() if value}
-    for key in (key for key in _ONLY_FOR if key in given and not any(getattr(run.config, key) for run in runs)):
-        yield f"{key} has no effect here. It is only for {_ONLY_FOR[key]}."
-    if given & {"dropout", "stochastic_depth"} and (own := [run for run in runs if run.architecture.factory]):
-        yield f"dropout and stochastic_depth do not reach {own[0].config.model}. Give it its own, in model_args."
+    set_keys = {key.partition(".")[0] for request in requests for key, value in request.settings.items() if value}
+    for key, purpose in _ONLY_FOR.items():
+        if key in set_keys and not any(getattr(run.config, key) for run in runs):
+            yield f"{key} has no effect here. It is only for {purpose}."
+    user_models = [run.config.model for run in runs if run.architecture.factory]
+    if user_models and set_keys & {"dropout", "stochastic_depth"}:
+        yield f"dropout and stochastic_depth do not reach {user_models[0]}. Give it its own, in model_args."
 
 
 def make_plan(requests: list[Request], calibration: Calibration, resources: Resources | None = None) -> Plan:
@@ -97,7 +106,8 @@ def make_plan(requests: list[Request], calibration: Calibration, resources: Reso
     # Imported here, so that a mistake in the file is reported before torch has loaded.
     from scaling.sweep.resolve import Resolver
 
-    resolve, requested = Resolver(calibration.step_seconds, resources), []
+    resolve = Resolver(calibration.step_seconds, resources)
+    requested = []
     runs: dict[str, Run] = {}
     problems: dict[str, Problems] = defaultdict(Problems)
     for request in requests:
@@ -105,9 +115,9 @@ def make_plan(requests: list[Request], calibration: Calibration, resources: Reso
             run = resolve(request.settings, **request.labels)
             runs[run.id] = _merged(runs[run.id], run) if run.id in runs else run
             requested.append(run)
-    for place, found in problems.items():
-        with located(place) if place else nullcontext():
-            found.raise_any()
+    for place, problems_of_file in problems.items():
+        with _located_in(place):
+            problems_of_file.raise_any()
     for caution in _cautions(requests, requested, list(runs.values()), timed=not calibration.missing):
         warnings.warn(caution, ScalingWarning, stacklevel=3)
     return Plan(tuple(runs.values()), tuple(requested), tuple(resolve.readings.values()), resolve.held_out)

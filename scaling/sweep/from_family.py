@@ -16,10 +16,14 @@ from scaling.study.config import RunConfig, parse_config
 from scaling.study.units import Budget, parse_budget
 
 # These belong to the recipe's optimiser, and would be wrong or refused under another.
-_OF_THE_OPTIMIZER = ("optimizer_args", "momentum")
-_OF_THE_AUGMENTATION = ("max_shift", "mixup")
-_STEP_KEYS = ("patch_size", "stem_stride")
-_FEWEST_FLOPS, _MOST_FLOPS = 1e6, 1e30
+_OPTIMIZER_KEYS = ("optimizer_args", "momentum")
+# And these to its augmentation.
+_AUGMENTATION_KEYS = ("max_shift", "mixup")
+# A model has at most one of these, and it has to divide the image size.
+_STRIDE_KEYS = ("patch_size", "stem_stride")
+# The bracket for the root finder, wider than any real budget.
+_FEWEST_FLOPS = 1e6
+_MOST_FLOPS = 1e30
 
 
 def flops_for(budget: Budget, images: int, batch: int | None) -> float:
@@ -33,24 +37,27 @@ def flops_for(budget: Budget, images: int, batch: int | None) -> float:
         unit = {"images": 1, "epochs": images, "steps": batch or batch_size(flops, images)}[budget.unit]
         return images_seen(flops, images) / unit - amount
 
-    low, high = math.log(_FEWEST_FLOPS), math.log(_MOST_FLOPS)
+    low = math.log(_FEWEST_FLOPS)
+    high = math.log(_MOST_FLOPS)
     if excess(low) >= 0:
         return _FEWEST_FLOPS
+    if excess(high) <= 0:
+        return _MOST_FLOPS
     # Rounded, so that no run's id hangs on the solver's last digits.
-    return _MOST_FLOPS if excess(high) <= 0 else float(f"{math.exp(brentq(excess, low, high)):.3g}")
+    return float(f"{math.exp(brentq(excess, low, high)):.3g}")
 
 
 def _fitted_together(recipe: Settings, config: RunConfig) -> Settings:
     """Move the recipe's image size or its patch, so that the one that the sweep gives goes with the other."""
-    key = next((key for key in _STEP_KEYS if key in recipe), None)
+    key = next((key for key in _STRIDE_KEYS if key in recipe), None)
     if key is None or "image_size" not in recipe:
         return recipe
-    step = getattr(config, key)
-    if config.image_size and not step:
+    stride = getattr(config, key)
+    if config.image_size and not stride:
         wanted = recipe[key] * config.image_size / recipe["image_size"]
-        return recipe | {key: min(divisors(config.image_size), key=lambda each: abs(math.log(each / wanted)))}
-    if step and not config.image_size:
-        return recipe | {"image_size": step * max(2, round(recipe["image_size"] / step))}
+        return recipe | {key: min(divisors(config.image_size), key=lambda divisor: abs(math.log(divisor / wanted)))}
+    if stride and not config.image_size:
+        return recipe | {"image_size": stride * max(2, round(recipe["image_size"] / stride))}
     return recipe
 
 
@@ -67,9 +74,9 @@ def with_recipe(
     shared = training_settings(flops, images, recipe.get("image_size", side)) | {"whiten": bool(family.layers)}
     recipe = _fitted_together(shared | recipe, config)
     if "optimizer" in settings and config.optimizer != recipe["optimizer"]:
-        recipe = {key: value for key, value in recipe.items() if key not in _OF_THE_OPTIMIZER}
+        recipe = {key: value for key, value in recipe.items() if key not in _OPTIMIZER_KEYS}
     if "augmentation" in settings:
-        recipe = {key: value for key, value in recipe.items() if key not in _OF_THE_AUGMENTATION}
+        recipe = {key: value for key, value in recipe.items() if key not in _AUGMENTATION_KEYS}
     if family.layers:
         for key, values in family.space.items():
             if isinstance(values, Choice) and key in settings and getattr(config, key) not in values:

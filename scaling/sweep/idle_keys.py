@@ -8,16 +8,18 @@ from scaling.study.run import FAMILY_KEYS, SHAPE_KEYS, Architecture
 from scaling.study.unstated import UNSTATED
 from scaling.train.optimizers import uses
 
-# Of the named models.
+# The shape keys that the named models of each family do not have.
 _LACKING = {
-    **dict.fromkeys(["resnet", "convnext"], ("patch_size", "heads", "mlp_size", "pool", "positions")),
+    "resnet": ("patch_size", "heads", "mlp_size", "pool", "positions"),
+    "convnext": ("patch_size", "heads", "mlp_size", "pool", "positions"),
     "swin": ("mlp_size", "pool", "positions"),
     "mixer": ("heads", "pool", "positions"),
 }
-_OF_A_PROBE = {
-    *("objective", "freeze", "augmentation", "squash", "loss", "balance_classes", "folds"),
-    *("subset_seed", "stratified", "max_val_images", "max_test_images", "seed"),
-}
+# The only settings that can change a probe.
+_PROBE_KEYS = {
+    "objective", "freeze", "augmentation", "squash", "loss", "balance_classes", "folds",
+    "subset_seed", "stratified", "max_val_images", "max_test_images", "seed",
+}  # fmt: skip
 
 
 def _idle_shape_keys(shape: Architecture, family: Family | None) -> list[str]:
@@ -33,24 +35,40 @@ def idle_keys(
     config: RunConfig, shape: Architecture, family: Family | None, is_finetune: bool, whole_data: bool
 ) -> list[str]:
     """Return the settings that cannot affect this run. They are left unstated, so that duplicates collapse."""
-    is_ours = shape.is_ours
-    return [
-        *({"beta1", "beta2", "momentum"} - uses(config.optimizer)),
-        *(("cooldown_fraction",) if config.schedule != "wsd" else ()),
-        *_idle_shape_keys(shape, family),
-        *(("max_shift", "padding") if AUGMENTATIONS[config.augmentation].crop != "shift" else ()),
-        *(() if AUGMENTATIONS[config.augmentation].mirror else ("alternate_flips",)),
-        *(("mixup",) if AUGMENTATIONS[config.augmentation].deit else ()),
-        *(("whiten",) if is_finetune else ()),
-        *(("init",) if is_finetune != (config.init == "probe") else ()),
-        *(UNSTATED.keys() - _OF_A_PROBE if config.objective == "probe" else ()),
-        *(("model_args",) if is_ours or is_finetune else ()),
-        *(("dropout", "stochastic_depth", "head_bias") if shape.factory else ()),
-        *(("dropout", "stochastic_depth") if shape.hf_config else ()),
-        *(() if shape.stem_stride else ("stem_stride",)),
-        *(() if shape.timm_name and not is_finetune else ("pretrained",)),
-        *(() if is_finetune else ("freeze",)),
-        *(() if config.objective == "distill" or is_code(config.objective) else ("teacher",)),
-        *(("objective_args",) if config.objective == "classify" else ()),
-        *(("subset_seed", "stratified") if whole_data else ()),
-    ]
+    augmentation = AUGMENTATIONS[config.augmentation]
+    idle = _idle_shape_keys(shape, family)
+    idle += {"beta1", "beta2", "momentum"} - uses(config.optimizer)
+    if config.schedule != "wsd":
+        idle.append("cooldown_fraction")
+
+    if augmentation.crop != "shift":
+        idle += ["max_shift", "padding"]
+    if not augmentation.mirror:
+        idle.append("alternate_flips")
+    if augmentation.deit:
+        idle.append("mixup")
+    if whole_data:
+        idle += ["subset_seed", "stratified"]
+
+    idle.append("whiten" if is_finetune else "freeze")
+    # A fine-tune can start only from a probe, and nothing else can.
+    if is_finetune != (config.init == "probe"):
+        idle.append("init")
+    if shape.is_ours or is_finetune:
+        idle.append("model_args")
+    if not shape.timm_name or is_finetune:
+        idle.append("pretrained")
+    if shape.factory or shape.hf_config:
+        idle += ["dropout", "stochastic_depth"]
+    if shape.factory:
+        idle.append("head_bias")
+    if not shape.stem_stride:
+        idle.append("stem_stride")
+
+    if config.objective == "probe":
+        idle += UNSTATED.keys() - _PROBE_KEYS
+    if config.objective == "classify":
+        idle.append("objective_args")
+    if config.objective != "distill" and not is_code(config.objective):
+        idle.append("teacher")
+    return idle

@@ -1,4 +1,4 @@
-"""Whether an image of some data keeps its class in a mirror."""
+"""Whether a dataset's images keep their classes in a mirror."""
 
 import re
 
@@ -30,9 +30,14 @@ SAFE_TO_MIRROR = {
 # ImageNet's classes, which every published recipe mirrors.
 _WORDNET_ID = re.compile(r"n\d{8}")
 # A probe of this size tells all pairs of CIFAR-10's classes apart, and takes about a second.
-_IMAGES, _SIDE, _FILTERS, _KERNEL, _CELLS = 2000, 32, 48, 5, 3
+_IMAGES = 2000
+_SIDE = 32
+_FILTERS = 48
+_KERNEL = 5
+_CELLS = 3
 # In standard errors. Harm is sought in every pair of classes, so that chance alone would often reach two.
-_TOLD_APART, _HARMED = 2, 3
+_TOLD_APART = 2
+_HARMED = 3
 # A mirror that turns one class into another takes all of their separation. Shadows that always fall one way take up to
 # 0.3 of it between EuroSAT's classes, whose labels a mirror keeps.
 _TOLERATED_LOSS = 1 / 3
@@ -50,13 +55,13 @@ def _features(images: torch.Tensor) -> np.ndarray:
     draws = Draws(0, np.arange(3 * _KERNEL**2)).uniform("filters", _FILTERS)
     filters = torch.tensor(draws, dtype=torch.float32).view(_FILTERS, 3, _KERNEL, _KERNEL)
     filters -= filters.mean(dim=(1, 2, 3), keepdim=True)
-    edges = [F.adaptive_avg_pool2d(F.conv2d(some, filters).relu(), _CELLS).sqrt() for some in images.split(250)]
+    edges = [F.adaptive_avg_pool2d(F.conv2d(batch, filters).relu(), _CELLS).sqrt() for batch in images.split(250)]
     colours = F.adaptive_avg_pool2d(images, 2 * _CELLS)
     return torch.cat([torch.cat(edges).flatten(1), colours.flatten(1)], dim=1).numpy()
 
 
 def _separations(scores: np.ndarray, members: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Return how far some scores set each pair of classes apart, and the standard error of that."""
+    """Return how far [images, classes] scores set each pair of classes apart, and the standard error of that."""
     leads = [scores[rows, label, None] - scores[rows] for label, rows in enumerate(members)]
     means = np.array([lead.mean(axis=0) for lead in leads])
     variances = np.array([lead.var(axis=0, ddof=1) / len(lead) for lead in leads])

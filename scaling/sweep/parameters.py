@@ -11,7 +11,8 @@ import numpy as np
 
 from scaling.errors import InputError, ScalingWarning, listed, shown, suggestion
 
-_BOUNDS, _NORMAL = {"min": None, "max": None}, {"mu": 0, "sigma": 1}
+_BOUNDS = {"min": None, "max": None}
+_NORMAL = {"mu": 0, "sigma": 1}
 # Each distribution's numbers, with W&B's defaults. A `q_` in front of a name rounds it to multiples of `q`.
 _NUMBERS: dict[str, dict[str, Any]] = {
     "uniform": _BOUNDS,
@@ -23,9 +24,8 @@ _NUMBERS: dict[str, dict[str, Any]] = {
 }
 _NUMBERS |= {f"q_{name}": numbers | {"q": 1} for name, numbers in _NUMBERS.items()}
 _NUMBERS |= {"int_uniform": _BOUNDS, "inv_log_uniform": _BOUNDS, "inv_log_uniform_values": _BOUNDS}
-_FIELDS = {"constant": ("value",), "categorical": ("values", "probabilities")} | {
-    name: tuple(numbers) for name, numbers in _NUMBERS.items()
-}
+_FIELDS = {name: tuple(numbers) for name, numbers in _NUMBERS.items()}
+_FIELDS = {"constant": ("value",), "categorical": ("values", "probabilities")} | _FIELDS
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,13 @@ class Distribution:
     def grid(self, limit: int) -> Sequence[Any]:
         if self.name not in ("int_uniform", "q_uniform"):
             raise InputError(f"a grid cannot cover the distribution {self.name}. List values, or use method: random.")
-        low, high, q = self.numbers["min"], self.numbers["max"], self.numbers.get("q", 1)
+        low, high = self.numbers["min"], self.numbers["max"]
+        q = self.numbers.get("q", 1)
         if (high - low) / q > limit:
             raise InputError(f"it has more than {limit:,} values. Narrow it, or use method: random.")
         # As in W&B's grid search, int_uniform includes its maximum and q_uniform does not.
-        values = np.arange(low, high + (self.name == "int_uniform"), q).tolist()
+        stop = high + 1 if self.name == "int_uniform" else high
+        values = np.arange(low, stop, q).tolist()
         return [value if isinstance(value, int) else float(f"{value:.12g}") for value in values]
 
     def quantile(self, share: float) -> float:
@@ -71,7 +73,8 @@ class Distribution:
         return round(value / q) * q if q else value
 
     def _unrounded(self, share: float) -> float:
-        name, numbers = self.name.removeprefix("q_"), self.numbers
+        name = self.name.removeprefix("q_")
+        numbers = self.numbers
         if name == "beta":
             from scipy.special import betaincinv
 
@@ -85,7 +88,11 @@ class Distribution:
         if name.endswith("_values"):
             return low * (high / low) ** share
         value = low + share * (high - low)
-        return {"log_uniform": math.exp, "inv_log_uniform": lambda x: math.exp(-x), "uniform": float}[name](value)
+        if name == "log_uniform":
+            return math.exp(value)
+        if name == "inv_log_uniform":
+            return math.exp(-value)
+        return float(value)
 
 
 Parameter = Choice | Distribution

@@ -13,7 +13,7 @@ from scaling.study.units import format_bytes, format_count, format_flops
 from scaling.study.unstated import UNSTATED
 from scaling.sweep.wall_time import WallTime
 
-_OF_A_RECIPE = {"image_size", "model_args", *SHAPE_KEYS, *FAMILY_KEYS, *UNSTATED} - {"seed", "subset_seed"}
+_RECIPE_KEYS = {"image_size", "model_args", *SHAPE_KEYS, *FAMILY_KEYS, *UNSTATED} - {"seed", "subset_seed"}
 
 
 def group_by_trunk(runs: Iterable[Run]) -> list[list[Run]]:
@@ -30,22 +30,25 @@ def scheduled_flops(trunk: list[Run]) -> int:
 
 
 def _checkpoint_bytes(run: Run) -> int:
-    optimizer_copies = 1 if run.config.optimizer == "sgd" else 2
-    return 4 * run.params * (1 + optimizer_copies + run.config.early_stopping)
+    """Count 4 bytes for each copy of a weight: its own, the optimiser's moments, and the best one so far."""
+    copies = 2 if run.config.optimizer == "sgd" else 3
+    if run.config.early_stopping:
+        copies += 1
+    return 4 * run.params * copies
 
 
-def _recipes(runs: Iterable[Run]) -> str:
+def _recipe_lines(runs: Iterable[Run]) -> list[str]:
     """Return a line for each family, budget and subset, with the settings that all its runs have."""
-    settings: dict[str, dict[str, Any]] = {}
-    for run in (run for run in runs if run.from_recipe):
-        place = f"{run.config.model} at {run.config.budget} on {format_count(run.subset_size)} images"
-        keys = {key: value for key, value in run.sweep_keys().items() if key in _OF_A_RECIPE}
-        settings[place] = {key: value for key, value in settings.get(place, keys).items() if keys.get(key) == value}
-    lines = [
+    shared: dict[str, dict[str, Any]] = {}
+    for run in runs:
+        if run.from_recipe:
+            place = f"{run.config.model} at {run.config.budget} on {format_count(run.subset_size)} images"
+            keys = {key: value for key, value in run.sweep_keys().items() if key in _RECIPE_KEYS}
+            shared[place] = {key: value for key, value in shared.get(place, keys).items() if keys.get(key) == value}
+    return [
         f"  {place}: " + " ".join(f"{key}={_typed(value)}" for key, value in keys.items() if _is_notable(key, value))
-        for place, keys in settings.items()
+        for place, keys in shared.items()
     ]
-    return "\n".join(["What the recipes chose, with the sweep's own keys:", *lines, "", ""]) if lines else ""
 
 
 def _is_notable(key: str, value: Any) -> bool:
@@ -92,24 +95,30 @@ class Plan(Printable):
 
     def summary(self) -> str:
         rows = [run.row() for run in self.runs]
-        table = [
-            columns
-            | {"params": format_count(row["params"]), "steps": f"{row['steps']:,}"}
-            | {"flops": format_flops(row["train_flops"]), "epochs": f"{row['epochs']:.3g}"}
-            for row, columns in zip(rows, run_columns(rows), strict=True)
-        ]
-        synthetic = sorted({run.data_name for run in self.runs if run.synthetic})
-        data = "".join(f"{line}\n" for line in self.data)
-        notes = [self.wall_time.sentence()] if self.wall_time else []
-        notes += [f"{name} is synthetic data." for name in synthetic]
-        return (
-            f"{aligned(table)}\n\n{_recipes(self.runs)}{data}"
+        table = run_columns(rows)
+        for row, columns in zip(rows, table, strict=True):
+            columns["params"] = format_count(row["params"])
+            columns["steps"] = f"{row['steps']:,}"
+            columns["flops"] = format_flops(row["train_flops"])
+            columns["epochs"] = f"{row['epochs']:.3g}"
+        lines = [aligned(table), ""]
+        if recipes := _recipe_lines(self.runs):
+            lines += ["What the recipes chose, with the sweep's own keys:", *recipes, ""]
+        lines += self.data
+        lines.append(
             f"{len(rows):,} runs: {format_flops(self.flops_scheduled)} FLOPs with shared trunks, "
             f"{self.flops_scheduled / self.flops_standalone:.0%} of the "
-            f"{format_flops(self.flops_standalone)} that they would cost alone.\n"
-            f"Disk: about {format_bytes(self.disk_bytes)}, and {format_bytes(self.disk_bytes_per_worker)} more "
-            "for each worker while it trains." + "".join(f"\n{note}" for note in notes)
+            f"{format_flops(self.flops_standalone)} that they would cost alone."
         )
+        lines.append(
+            f"Disk: about {format_bytes(self.disk_bytes)}, and {format_bytes(self.disk_bytes_per_worker)} more "
+            "for each worker while it trains."
+        )
+        if self.wall_time:
+            lines.append(self.wall_time.sentence())
+        synthetic = sorted({run.data_name for run in self.runs if run.synthetic})
+        lines += [f"{name} is synthetic data." for name in synthetic]
+        return "\n".join(lines)
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -12,9 +12,11 @@ from scaling.study.augmentations import AUGMENTATIONS, with_mirror
 from scaling.study.config import RunConfig
 from scaling.sweep.mirroring import is_safe_to_mirror
 
+# Of each split, so that planning on a huge dataset stays quick.
 _MEASURED_IMAGES = 100_000
 # A central square is under half of an image past this ratio of its sides. ImageNet has a few such among its photos.
-_ELONGATED, _FEW = 2, 0.05
+_ELONGATED = 2
+_FEW = 0.05
 
 
 class Preparation:
@@ -38,23 +40,19 @@ class Preparation:
                 aspects.append(sizes.max(axis=1) / sizes.min(axis=1))
         return np.concatenate(aspects)
 
-    def usual_augmentation(self, image_size: int) -> str:
-        """Return what `auto` means: a shift or a crop that keeps most of the image, and a mirror where that is safe."""
-        return with_mirror("shift" if image_size <= SMALL_IMAGE else "mild_crop", self.can_mirror)
-
     def settings(self, config: RunConfig, image_size: int, is_named: bool) -> dict[str, Any]:
         """Return a run's `augmentation` and `squash`. An augmentation that the sweep itself names is kept as it is."""
-        is_ours = config.augmentation == "auto" or not is_named
+        is_our_choice = config.augmentation == "auto" or not is_named
         augmentation = config.augmentation
         if augmentation == "auto":
             augmentation = "shift" if image_size <= SMALL_IMAGE else "mild_crop"
         # Inception crops roam over a photograph, and are scored on its centre. They cannot span a long strip.
         suits_inception = np.mean(self._aspects > _ELONGATED) < _FEW
-        if is_ours and AUGMENTATIONS[augmentation].crop == "inception" and not suits_inception:
+        if is_our_choice and AUGMENTATIONS[augmentation].crop == "inception" and not suits_inception:
             augmentation = "mild_crop"
         if isinstance(config.mirror, bool):
             augmentation = with_mirror(augmentation, config.mirror)
-        elif config.mirror == "auto" or is_ours:
+        elif config.mirror == "auto" or is_our_choice:
             augmentation = with_mirror(augmentation, self.can_mirror)
         squash = config.squash
         if squash is None:

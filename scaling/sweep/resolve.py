@@ -37,15 +37,13 @@ from scaling.train.optimizers import resumes_exactly
 from scaling.train.trial import is_usual, optimizer_cost, step_cost
 from scaling.transfer.tasks import expand_tasks, tasks_by_protocol
 
+# A budget past this is a slip in its unit or its exponent.
 MAX_STEPS = 10**9
 # One CPU core's speed on a small network. From there, four timings reach the size that suits a GPU.
-_FIRST_GUESS_FLOPS_A_SECOND, _MOST_TIMINGS = 2e10, 4
+_FIRST_GUESS_FLOPS_A_SECOND = 2e10
+_MOST_TIMINGS = 4
 
 StepTimer = Callable[[Run], float | None]
-
-
-def _model(name: str, image_size: int, classes: int, arguments: str | None, *shape: Any) -> tuple[str, Architecture]:
-    return any_model(name, image_size, classes, arguments, **dict(zip(("pre_logits", *SHAPE_KEYS), shape, strict=True)))
 
 
 def _family(model: str) -> Family | None:
@@ -88,7 +86,7 @@ def _with_named_recipe(settings: Mapping[str, Any], family: Family | None) -> Ma
     return recipe_settings(config.recipe, name, batch_size) | dict(settings)
 
 
-def _with_probes_keys(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+def _with_probe_settings(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     """A probe reads each image once, as it is."""
     config = parse_config(settings)
     if config.objective == "probe":
@@ -100,15 +98,17 @@ def _with_probes_keys(settings: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _for_new_task(trained: Trained, config: RunConfig, classes: int) -> Architecture:
     """Return a trained model's architecture with a new linear head, at the run's resolution."""
-    if given := [key for key in (*SHAPE_KEYS, *FAMILY_KEYS, "pre_logits") if getattr(config, key)]:
-        raise InputError(f"{given[0]} cannot change in {trained.name}, which is already trained. Remove it.")
-    size, patch = config.image_size or trained.architecture.image_size, trained.architecture.patch_size or 1
+    if shape_keys := [key for key in (*SHAPE_KEYS, *FAMILY_KEYS, "pre_logits") if getattr(config, key)]:
+        raise InputError(f"{shape_keys[0]} cannot change in {trained.name}, which is already trained. Remove it.")
     shape = trained.architecture
+    size = config.image_size or shape.image_size
+    patch = shape.patch_size or 1
     if size != shape.image_size and shape.timm_name and has_one_size(shape):
         raise InputError(f"{trained.name} takes only images of {shape.image_size} px. Remove image_size.")
     if size % patch:
-        raise InputError(f"image_size {size} is no multiple of the patch size, {patch}. Use {size + -size % patch}.")
-    return trained.architecture.model_copy(update={"image_size": size, "classes": classes, "pre_logits": False})
+        next_multiple = patch * math.ceil(size / patch)
+        raise InputError(f"image_size {size} is no multiple of the patch size, {patch}. Use {next_multiple}.")
+    return shape.model_copy(update={"image_size": size, "classes": classes, "pre_logits": False})
 
 
 def _open(data: str, options: DataOptions, trusted: bool) -> tuple[str, Source] | InputError:
@@ -144,20 +144,26 @@ class Resolver:
         self._preparations: dict[str, Preparation] = {}
         self.readings: dict[str, str] = {}
         self.held_out: dict[str, tuple[int, int]] = {}
-        self._source, self._transfer, self._is_trained = cache(_open), cache(_checked_transfer), cache(is_trained)
+        # These caches last for one plan only, since a user's file may be edited before the next.
+        self._source = cache(_open)
+        self._transfer = cache(_checked_transfer)
+        self._is_trained = cache(is_trained)
         self.trained = cache(lambda spec: replace(load_trained(spec), weights={}))
-        # For one plan only, since a user's file may be edited before the next.
-        self._model, self._code, self._best = cache(_model), cache(find_code), cache(best_of)
+        self._model = cache(any_model)
+        self._code = cache(find_code)
+        self._best = cache(best_of)
         self.family = cache(_family)
         self.size_arguments = cache(_size_arguments)
         self._optimizer_costs: dict[object, int] = {}
-        self._steps: dict[object, Count] = {}
+        self._step_costs: dict[object, Count] = {}
 
     def open(self, config: RunConfig) -> tuple[str, Source]:
         """Return a run's data, under the name that finds it from any folder."""
-        if isinstance(opened := self._source(config.data, DataOptions.of(config), config.trust_data), InputError):
+        opened = self._source(config.data, DataOptions.of(config), config.trust_data)
+        if isinstance(opened, InputError):
             raise InputError(*opened.args)
-        if (source := opened[1]).fingerprint not in self.readings:
+        _, source = opened
+        if source.fingerprint not in self.readings:
             self.readings[source.fingerprint] = how_it_was_read(source)
             self.held_out[source.fingerprint] = len(source.val), len(source.test)
         return opened
@@ -179,23 +185,26 @@ class Resolver:
                 "start": trained.spec,
                 "start_fingerprint": trained.fingerprint,
             }
-        size, settings = config.image_size or source.image_size, (getattr(config, key) for key in SHAPE_KEYS)
-        name, shape = self._model(
-            config.model, size, len(source.classes), config.model_args, config.pre_logits, *settings
-        )
-        return name, {"architecture": shape.model_copy(update={"family": family.name.lower()}) if family else shape}
+        size = config.image_size or source.image_size
+        shape_settings = {key: getattr(config, key) for key in ("pre_logits", *SHAPE_KEYS)}
+        name, shape = self._model(config.model, size, len(source.classes), config.model_args, **shape_settings)
+        if family:
+            shape = shape.model_copy(update={"family": family.name.lower()})
+        return name, {"architecture": shape}
 
     def _objective(self, config: RunConfig, source: Source) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the resolved settings, and the run's fields, that describe its objective and its teacher."""
-        settings, fields = dict[str, Any](), dict[str, Any]()
+        settings: dict[str, Any] = {}
+        fields: dict[str, Any] = {}
         if is_code(config.objective):
-            code = fields["objective_code"] = self._code(config.objective)
+            code = self._code(config.objective)
+            fields["objective_code"] = code
             settings["objective"] = f"{Path(config.objective.rpartition(':')[0]).name}:{code.name}"
         elif config.objective not in OBJECTIVES:
             raise InputError(f"objective {config.objective} names no class. Write it as in losses.py:Focal.")
         if config.objective == "distill" and not config.teacher:
             raise InputError("distill needs a teacher. Set it to a run folder, a study, timm:NAME or hf:REPO.")
-        if config.teacher and (config.objective == "distill" or fields):
+        if config.teacher and (config.objective == "distill" or is_code(config.objective)):
             teacher = self.trained(self._best(config.teacher))
             if config.objective == "distill" and teacher.architecture.classes != len(source.classes):
                 raise InputError(
@@ -207,26 +216,32 @@ class Resolver:
                     f"the teacher learnt {teacher.run.data_name}, which is other data. Its classes must be the same."
                 )
                 warnings.warn(message, ScalingWarning, stacklevel=2)
-            settings["teacher"], fields["teacher_fingerprint"] = teacher.spec, teacher.fingerprint
+            settings["teacher"] = teacher.spec
+            fields["teacher_fingerprint"] = teacher.fingerprint
         return settings, fields
 
     def _flops_per_image(self, run: Run) -> int:
-        cost, config = model_cost(run.architecture), run.config
+        cost = model_cost(run.architecture)
+        config = run.config
         count = Count(cost.train_flops, set(cost.unknown))
         if run.is_probe:
             count = Count(run.forward_flops, set())
         elif not is_usual(run):
             settings = config.objective, config.objective_args, config.freeze, config.dropout, config.stochastic_depth
             kind = run.architecture, run.objective_code, run.teacher_fingerprint, settings
-            if kind not in self._steps:
-                self._steps[kind] = step_cost(run)
-            count = self._steps[kind]
+            if kind not in self._step_costs:
+                self._step_costs[kind] = step_cost(run)
+            count = self._step_costs[kind]
         if count.unknown and config.uncounted_flops is None:
             raise InputError(
                 f"its FLOPs cannot be counted, since the counter does not know {listed(sorted(count.unknown), 'and')}. "
                 "Set uncounted_flops to what those cost for one image in the forward pass, or to 0 to ignore them."
             )
-        if (flops := count.flops + round(3 * (config.uncounted_flops or 0)) * bool(count.unknown)) < 1:
+        flops = count.flops
+        if count.unknown:
+            # The backward pass costs twice the forward one.
+            flops += round(3 * (config.uncounted_flops or 0))
+        if flops < 1:
             raise InputError("it has no matrix product or convolution, so it would cost nothing. Add a Linear layer.")
         return flops
 
@@ -252,7 +267,7 @@ class Resolver:
         with located(name):
             cost = model_cost(shape)
 
-        resolved, of_objective = self._objective(config, source)
+        resolved, objective_fields = self._objective(config, source)
         resolved |= {
             "data": data,
             "model": name,
@@ -261,18 +276,23 @@ class Resolver:
         }
         resolved |= self.preparation(data, source).settings(config, shape.image_size, names_augmentation)
         if "start" in fields and not config.family:
-            before = self.trained(config.model).run
-            by_timm = timm_family(shape.timm_name) if shape.family == "other" and shape.timm_name else None
-            resolved["family"] = before.config.family if before else by_timm
+            pretraining = self.trained(config.model).run
+            if pretraining:
+                resolved["family"] = pretraining.config.family
+            elif shape.family == "other" and shape.timm_name:
+                resolved["family"] = timm_family(shape.timm_name)
+            else:
+                resolved["family"] = None
         config = config.model_copy(update=resolved)
         idle = idle_keys(config, shape, family, "start" in fields, size == len(source.train))
         config = config.model_copy(update={key: UNSTATED.get(key, RunConfig.model_fields[key].default) for key in idle})
         if cost.has_batch_norm and config.freeze != "body":
             fields["batch_split"] = self._resources.ranks, self._resources.accumulation(config.batch_size)
         fits_val = config.refit or config.folds
+        uncounted_flops = round(config.uncounted_flops or 0) if cost.unknown else 0
         fields |= {
             **labels,
-            **of_objective,
+            **objective_fields,
             "resumes_exactly": resumes_exactly(config.optimizer, config.optimizer_args),
             "config": config,
             "from_recipe": family is not None,
@@ -283,7 +303,7 @@ class Resolver:
             "subset_size": size,
             "refit_images": min(len(source.val), config.max_val_images or len(source.val)) if fits_val else 0,
             "params": cost.params,
-            "forward_flops": cost.forward_flops + round(config.uncounted_flops or 0) * bool(cost.unknown),
+            "forward_flops": cost.forward_flops + uncounted_flops,
         }
         uncounted = Run(steps=1, flops_per_image=0, **fields)
         with located(name):
@@ -297,7 +317,7 @@ class Resolver:
         """Return one step of what a family's recipe makes of a run's budget and data."""
         config = parse_config(settings)
         budget = parse_budget(config.budget)
-        source = self.open(config)[1]
+        _, source = self.open(config)
         images = subset_size(config.subset, len(source.train))
 
         def run_for(flops: float) -> Run:
@@ -323,7 +343,7 @@ class Resolver:
         """Check one run's settings against its data and model. `labels` are the sweep's name, project and entity."""
         names_augmentation = "augmentation" in settings
         family = self.family(parse_config(settings).model)
-        settings = _with_probes_keys(_with_named_recipe(settings, family))
+        settings = _with_probe_settings(_with_named_recipe(settings, family))
         config = parse_config(settings)
         budget = parse_budget(config.budget)
         if family:

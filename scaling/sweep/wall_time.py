@@ -12,6 +12,8 @@ from scaling.study.units import format_duration
 
 # Steps this near to a timed one are of the same data and family, and within a factor of about five.
 _NEAR = 2.9
+# With less of the time backed by timings, the estimate is called a guess.
+_MOSTLY_MEASURED = 0.8
 
 
 @dataclass(frozen=True)
@@ -27,15 +29,35 @@ class WallTime:
         if self.hardware:
             where = f"on {self.hardware.name} with a card for each run"
             return f"Time: about {format_duration(self.seconds)} {where}: {self.hardware.basis}."
-        basis = "from its earlier runs" if self.measured >= 0.8 else "a guess until it has trained runs like these"
-        workers = f"{self.workers} worker{'s' * (self.workers > 1)}"
+        if self.measured >= _MOSTLY_MEASURED:
+            basis = "from its earlier runs"
+        else:
+            basis = "a guess until it has trained runs like these"
+        workers = "1 worker" if self.workers == 1 else f"{self.workers} workers"
         return f"Time: about {format_duration(self.seconds)} on this machine with {workers}, {basis}."
 
 
 def _validations(run: Run, start: int) -> float:
+    """Return about how often a run validates after step `start`. The last step always does."""
     if every := run.config.eval_every:
         return 1 + (run.steps - 1) // every - start // every
+    # Twice per doubling from step 64 on, which is half a doubling after step 45.
     return 1 + max(0, 2 * math.log2(run.steps / max(start, 45)))
+
+
+def _trunk_seconds(trunk: Sequence[Run], held_out: Mapping[str, tuple[int, int]], timings: Timings) -> float:
+    seconds = 0.0
+    start = 0
+    for run in trunk:
+        config = run.config
+        val, test = held_out[run.data_fingerprint]
+        scored: float = test if config.max_test_images is None else min(test, config.max_test_images)
+        if not config.refit:
+            scored += min(val, config.max_val_images or val) * _validations(run, start)
+        training_seconds = (run.steps - start) * timings.step_seconds(run)
+        seconds += training_seconds + timings.scoring_seconds(run, scored) + RUN_SECONDS
+        start = run.trunk_steps
+    return seconds
 
 
 def makespan(lengths: Sequence[float], workers: int) -> float:
@@ -50,19 +72,8 @@ def wall_time(
     trunks: Sequence[Sequence[Run]], held_out: Mapping[str, tuple[int, int]], timings: Timings, workers: int
 ) -> WallTime:
     """Each trunk is one worker's job. `held_out` counts val and test images."""
-    lengths, measured, is_near = [], 0.0, dict[Step, bool]()
-    for trunk in trunks:
-        seconds, start = 0.0, 0
-        for run in trunk:
-            config, (val, test) = run.config, held_out[run.data_fingerprint]
-            scored = min(val, config.max_val_images or val) * _validations(run, start) * (not config.refit)
-            scored += test if config.max_test_images is None else min(test, config.max_test_images)
-            seconds += (
-                (run.steps - start) * timings.step_seconds(run) + timings.scoring_seconds(run, scored) + RUN_SECONDS
-            )
-            start = run.trunk_steps
-        if (step := Step.of(trunk[0])) not in is_near:
-            is_near[step] = any(step.distance(other) < _NEAR for other in timings.measured)
-        lengths.append(seconds)
-        measured += seconds * is_near[step]
+    lengths = [_trunk_seconds(trunk, held_out, timings) for trunk in trunks]
+    steps = [Step.of(trunk[0]) for trunk in trunks]
+    near = {step for step in set(steps) if any(step.distance(other) < _NEAR for other in timings.measured)}
+    measured = sum(seconds for seconds, step in zip(lengths, steps, strict=True) if step in near)
     return WallTime(START_SECONDS + makespan(lengths, workers), workers, measured / sum(lengths))

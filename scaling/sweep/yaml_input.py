@@ -8,6 +8,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from scaling.errors import InputError
 
+# Far past any real sweep file. The parser is pure Python, slow on a large file, and recursive.
 MAX_BYTES = 256_000
 MAX_DEPTH = 24
 

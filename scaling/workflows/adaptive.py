@@ -22,7 +22,12 @@ from scaling.sweep.file import Sweep, flatten
 from scaling.sweep.plan import Plan
 
 Point = dict[str, Any]
-_FIRST_ROUND, _POOL, _PARENTS = 4, 600, 3
+# The points that a search draws at random, before it has scores. No later round is smaller.
+_FIRST_ROUND = 4
+# Each round chooses among `_POOL` fresh draws, and `_MUTATIONS` of each parameter of the `_PARENTS` best points.
+_POOL = 600
+_PARENTS = 3
+_MUTATIONS = 20
 _SEEDS = ("seed", "subset_seed")
 
 
@@ -41,10 +46,15 @@ class Adaptive:
         plan: Callable[[list[Request]], Plan],
         train: Callable[[Sequence[Run]], None],
     ) -> None:
-        self.sweep, self.place, self.study, self._plan, self._train = sweep, place, study, plan, train
+        self.sweep = sweep
+        self.place = place
+        self.study = study
+        self._plan = plan
+        self._train = train
         # Every run that halving has trained, and for each rung the whole runs that have finished it.
         self._trained: dict[str, Run] = {}
-        self._entered: list[dict[str, Run]] = [{} for _ in range(sweep.halving.rungs if sweep.halving else 0)]
+        rungs = sweep.halving.rungs if sweep.halving else 0
+        self._entered: list[dict[str, Run]] = [{} for _ in range(rungs)]
 
     def _runs(self, point: Point) -> list[Run]:
         """Return a point's runs, or none if its settings do not go together."""
@@ -57,7 +67,8 @@ class Adaptive:
         return list(plan.runs)
 
     def _score(self, run: Run, metric: str) -> float:
-        return (self.study.result(run) or {"metrics": {}})["metrics"].get(metric, math.nan)
+        result = self.study.result(run)
+        return result["metrics"].get(metric, math.nan) if result else math.nan
 
     def _train_and_note(self, runs: Sequence[Run]) -> None:
         self._train(runs)
@@ -65,7 +76,7 @@ class Adaptive:
 
     @threadpool_limits.wrap(1)
     def _forecasts(self, runs: Sequence[Run]) -> np.ndarray:
-        """Return what the chooser's surrogate expects of some runs, from all that halving has trained."""
+        """Return what the chooser's surrogate expects of these runs, from all that halving has trained."""
         trained = list(self._trained.values())
         if not runs or not trained:
             return np.zeros(len(runs))
@@ -84,53 +95,58 @@ class Adaptive:
             entered |= {run.id: run for run in judged if self.study.result(short[run.id])}
             forecasts = dict(zip(entered, self._forecasts(list(entered.values())), strict=True))
             rivals = defaultdict(list)
-            for name in sorted(entered, key=lambda name: -forecasts[name]):
-                rivals[_rivalry(entered[name])].append(name)
-            kept = {name for names in rivals.values() for name in names[: math.ceil(len(names) / halving.eta)]}
+            for run_id in sorted(entered, key=lambda run_id: -forecasts[run_id]):
+                rivals[_rivalry(entered[run_id])].append(run_id)
+            kept = {run_id for ranked in rivals.values() for run_id in ranked[: math.ceil(len(ranked) / halving.eta)]}
             dropped = {run.id for run in judged} - kept
             runs = [run for run in runs if run.id not in dropped]
         self._train_and_note(runs)
 
     def _scores(self, runs: Sequence[list[Run]]) -> list[float]:
         """Return each point's mean score, higher being better. One that may have been stopped has its forecast."""
-        every = [run for point_runs in runs for run in point_runs]
+        all_runs = [run for point_runs in runs for run in point_runs]
         metric, sign = self.sweep.goal
-        values = self._forecasts(every) if self.sweep.halving else [sign * self._score(run, metric) for run in every]
-        scores = {run.id: value for run, value in zip(every, values, strict=True)}
+        values = (
+            self._forecasts(all_runs) if self.sweep.halving else [sign * self._score(run, metric) for run in all_runs]
+        )
+        scores = {run.id: value for run, value in zip(all_runs, values, strict=True)}
         return [float(np.mean([scores[run.id] for run in point_runs] or math.nan)) for point_runs in runs]
 
     def _proposals(self, tried: list[Point], scores: list[float], count: int) -> list[Point]:
         """Choose among fresh draws, and among the best points with one parameter drawn anew."""
         draws = self.sweep.draws(_POOL * (len(tried) + 1), _POOL * (len(tried) + 2))
         best = np.argsort(-np.nan_to_num(scores, nan=-np.inf), kind="stable")
-        parents = [tried[at] for at in best[:_PARENTS]]
-        children = [parent | {key: draw[key]} for parent in parents for draw in draws[:20] for key in draw]
+        parents = [tried[index] for index in best[:_PARENTS]]
+        children = [parent | {key: draw[key]} for parent in parents for draw in draws[:_MUTATIONS] for key in draw]
         seen = set(map(_name, tried))
-        pool = [
-            point for name, point in {_name(point): point for point in (*draws, *children)}.items() if name not in seen
-        ]
+        pool = [point for point in _distinct(draws + children) if _name(point) not in seen]
         chosen = next_points(list(map(_without_seeds, tried)), scores, list(map(_without_seeds, pool)), count)
-        return [pool[at] for at in chosen]
+        return [pool[index] for index in chosen]
 
     def run(self, planned: Plan) -> None:
         """`planned` has all the runs of a grid or of a random search, or random ones in place of those of bayes."""
         if self.sweep.method != "bayes":
             self._halve(list(planned.runs))
             return
-        tried, runs, cap = list[Point](), list[list[Run]](), self.sweep.run_cap or 0
-        points = list({_name(point): point for point in self.sweep.draws(0, _FIRST_ROUND)}.values())
-        while points := points[: cap - len(tried)]:
-            tried, new = tried + points, list(map(self._runs, points))
-            runs += new
-            (self._halve if self.sweep.halving else self._train)(
-                list({run.id: run for own in new for run in own}.values())
-            )
-            # Whatever the hardware and the cap, so that a change of either finds the same runs.
-            points = (
-                self._proposals(tried, self._scores(runs), max(_FIRST_ROUND, len(tried) // 4))
-                if len(tried) < cap
-                else []
-            )
+        cap = self.sweep.run_cap or 0
+        train = self._halve if self.sweep.halving else self._train
+        tried: list[Point] = []
+        runs_by_point: list[list[Run]] = []
+        points = _distinct(self.sweep.draws(0, _FIRST_ROUND))[:cap]
+        while points:
+            new_runs = [self._runs(point) for point in points]
+            tried += points
+            runs_by_point += new_runs
+            train(list({run.id: run for point_runs in new_runs for run in point_runs}.values()))
+            if len(tried) >= cap:
+                break
+            # A round's size ignores the hardware and the cap, so that a change of either finds the same runs.
+            round_size = max(_FIRST_ROUND, len(tried) // 4)
+            points = self._proposals(tried, self._scores(runs_by_point), round_size)[: cap - len(tried)]
+
+
+def _distinct(points: list[Point]) -> list[Point]:
+    return list({_name(point): point for point in points}.values())
 
 
 def _without_seeds(point: Point) -> Point:

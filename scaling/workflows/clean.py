@@ -19,7 +19,8 @@ from scaling.tables.study_input import study_results
 from scaling.tables.where import Where, select
 from scaling.workflows.keeping import has_unfinished_search, reasons_to_keep
 
-_LIVE, _UNFINISHED = "being trained or searched", "not finished"
+_LIVE = "being trained or searched"
+_UNFINISHED = "not finished"
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,9 +41,12 @@ class Cleaning(Printable):
         return vars(self) | {"freed_bytes": self.freed_bytes}
 
     def summary(self) -> str:
-        kinds = {f"{len(self.checkpoints):,} checkpoints": self.checkpoints}
-        kinds[f"the weights of {len(self.weights):,} runs"] = self.weights
-        what = listed((f"{name} ({format_bytes(sum(own.values()))})" for name, own in kinds.items() if own), "and")
+        kinds = []
+        if self.checkpoints:
+            kinds.append(f"{len(self.checkpoints):,} checkpoints ({format_bytes(sum(self.checkpoints.values()))})")
+        if self.weights:
+            kinds.append(f"the weights of {len(self.weights):,} runs ({format_bytes(sum(self.weights.values()))})")
+        what = listed(kinds, "and")
         size = format_bytes(self.freed_bytes)
         if not self.checkpoints and not self.weights:
             lines = [f"{self.study}: there is nothing to delete."]
@@ -53,14 +57,17 @@ class Cleaning(Printable):
                 f"{self.study}: --yes would free {size}, by deleting {what}. --json lists them.",
                 "Results stay, but a larger budget then starts anew, and a run without weights cannot predict.",
             ]
-        return "\n".join(
-            [*lines, *(f"Kept, as {why}: {count:,} run{'s' * (count > 1)}." for why, count in self.kept.items())]
-        )
+        for reason, count in self.kept.items():
+            runs = "1 run" if count == 1 else f"{count:,} runs"
+            lines.append(f"Kept, as {reason}: {runs}.")
+        return "\n".join(lines)
 
 
 class _Cleaner:
     def __init__(self, study: Study, chosen: set[str] | None, cleaning: Cleaning) -> None:
-        self.study, self.chosen, self.cleaning = study, chosen, cleaning
+        self.study = study
+        self.chosen = chosen
+        self.cleaning = cleaning
         # Listed first: a run that finishes after this has no reason on record, and must not be taken for unneeded.
         self.states = {run.id: study.recorded_status(run).state for run in study.runs()}
         self.reasons = reasons_to_keep(study, chosen)
@@ -73,37 +80,44 @@ class _Cleaner:
             path.unlink()
 
     def _clean_trunk(self, runs: list[Run], chosen: list[Run]) -> None:
-        study, cleaning = self.study, self.cleaning
+        study = self.study
+        cleaning = self.cleaning
         states = {run.id: self.states.get(run.id, "pending") for run in runs}
         # One that diverged would only do so again.
-        over = [run for run in chosen if states[run.id] in ("finished", "diverged")]
-        cleaning.kept.update([_UNFINISHED] * (len(chosen) - len(over)))
-        folders = [study.run_dir(run) for run in over]
+        ended = [run for run in chosen if states[run.id] in ("finished", "diverged")]
+        cleaning.kept.update([_UNFINISHED] * (len(chosen) - len(ended)))
+        folders = [study.run_dir(run) for run in ended]
         is_searched = self.keeps_search_trunks and any(run.sweep == SEARCH_LABEL for run in runs)
-        if len(over) == len(runs) and not is_searched:
+        if len(ended) == len(runs) and not is_searched:
             folders.append(study.trunk_dir(runs[0]))
         for folder in folders:
             for path in (*folder.glob("step-*"), *folder.glob(".step-*")):
                 self._delete(path, cleaning.checkpoints)
-        for run in (run for run in over if states[run.id] == "finished" and (study.run_dir(run) / WEIGHTS).exists()):
-            if why := self.reasons.get(run.id):
-                cleaning.kept[why] += 1
+        for run in ended:
+            if states[run.id] != "finished" or not (study.run_dir(run) / WEIGHTS).exists():
+                continue
+            if reason := self.reasons.get(run.id):
+                cleaning.kept[reason] += 1
                 continue
             if cleaning.deleted:
                 write_json(study.run_dir(run) / CLEANED, {"deleted": WEIGHTS})
             self._delete(study.run_dir(run) / WEIGHTS, cleaning.weights)
 
     def clean(self) -> None:
-        study, trunks = self.study, defaultdict(list)
+        study = self.study
+        trunks = defaultdict(list)
         for run in study.runs():
             trunks[run.trunk_id].append(run)
         # A search goes back to its trunks, and has yet to choose its model.
         is_searching = any(map(is_claimed, study.path.glob("asks/*")))
         for runs in trunks.values():
-            if not (chosen := [run for run in runs if self.chosen is None or run.id in self.chosen]):
+            chosen = [run for run in runs if self.chosen is None or run.id in self.chosen]
+            if not chosen:
                 continue
             trunk = study.trunk_dir(runs[0])
-            with claim(trunk) if self.cleaning.deleted else nullcontext(not is_claimed(trunk)) as is_free:
+            # A dry run only looks, and takes no lock.
+            lock = claim(trunk) if self.cleaning.deleted else nullcontext(not is_claimed(trunk))
+            with lock as is_free:
                 if is_free and not is_searching:
                     self._clean_trunk(runs, chosen)
                 else:
@@ -115,7 +129,8 @@ def clean_study(study: str | os.PathLike[str], where: Where = None, *, yes: bool
 
     With `where`, those of the finished runs that match. Without, those of all runs. `keeping.py` says which stay.
     """
-    opened, cleaning = Study(study), Cleaning(str(study), yes)
+    opened = Study(study)
+    cleaning = Cleaning(str(study), yes)
     chosen = set(select(study_results(study), where).rows["run_id"]) if where else None
     _Cleaner(opened, chosen, cleaning).clean()
     if not where and is_study(opened.path / "transfer"):

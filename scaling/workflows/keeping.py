@@ -86,12 +86,13 @@ def reasons_to_keep(study: Study, chosen: set[str] | None) -> dict[str, str]:
     runs = list(study.runs())
     reasons: dict[str, str] = {}
     # A filter can match an answer's model by the way. One that matches nothing else means it.
-    if chosen is None or len(chosen) > 1:
+    spares_answers = chosen is None or len(chosen) > 1
+    if spares_answers:
         reasons |= dict.fromkeys(_candidates(study, runs), _CANDIDATE)
     if chosen is None:
         reasons |= dict.fromkeys(_best(study), _BEST)
         reasons |= {run.id: _FINAL for run in runs if run.config.refit}
-    if chosen is None or len(chosen) > 1:
+    if spares_answers:
         reasons |= dict.fromkeys(_answered(study), _ANSWERED)
     sources = _sources(study, runs)
     for run in runs:

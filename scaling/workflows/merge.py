@@ -22,7 +22,8 @@ from scaling.study.timings import TIMED_METRICS
 from scaling.workflows.merge_searches import Searches
 
 Folder = str | os.PathLike[str]
-_INNER_STUDIES = ("calibration", "transfer")
+_MISSING = (0,)
+# Of the conflicts in a summary, which should fit on a screen.
 _MOST_LISTED = 20
 
 
@@ -56,7 +57,8 @@ class Merged(Printable):
             "  {run_id}: {column} is {kept:.6g}, and {other:.6g} in {source}".format(**conflict)
             for conflict in self.conflicts[:_MOST_LISTED]
         ]
-        lines += ["  --json lists the rest."] * (len(self.conflicts) > _MOST_LISTED)
+        if len(self.conflicts) > _MOST_LISTED:
+            lines.append("  --json lists the rest.")
         if self.busy:
             lines.append(f"{len(self.busy):,} runs or searches are under way in {self.out}. Merge again after that.")
         return "\n".join([*lines, *self.notes])
@@ -79,42 +81,56 @@ def _copy(files: Iterable[Path], source: Path, target: Path, overwrite: bool = F
 
 def _difference(kept: dict[str, float], other: dict[str, float]) -> dict[str, Any] | None:
     names = sorted(kept.keys() & other.keys() - set(TIMED_METRICS), key=lambda name: ("/accuracy" not in name, name))
-    return next(({"column": n, "kept": kept[n], "other": other[n]} for n in names if kept[n] != other[n]), None)
+    for name in names:
+        if kept[name] != other[name]:
+            return {"column": name, "kept": kept[name], "other": other[name]}
+    return None
 
 
-def _worth(study: Study, run: Run) -> tuple[int, ...]:
-    """Order the copies of a run by how much of it they hold."""
-    run_dir, status = study.run_dir(run), study.recorded_status(run)
+def _completeness(study: Study, run: Run) -> tuple[int, ...]:
+    """Return a key that orders the copies of a run: a missing one, then an unfinished one, then one with a result."""
+    run_dir = study.run_dir(run)
+    status = study.recorded_status(run)
     if read_result(run_dir):
         return 2, status.state == "finished", has_weights(run_dir)
     known = read_run(run_dir)
-    return (
-        (1, status.state == "diverged", max(study.checkpoints(run), default=0))
-        if known and known.id == run.id
-        else (0,)
-    )
+    if known and known.id == run.id:
+        return 1, status.state == "diverged", max(study.checkpoints(run), default=0)
+    return _MISSING
 
 
 def _take_run(source: Study, out: Study, run: Run) -> None:
-    theirs, ours, status = source.run_dir(run), out.run_dir(run), source.recorded_status(run)
+    source_dir = source.run_dir(run)
+    out_dir = out.run_dir(run)
+    status = source.recorded_status(run)
     # Looked at first, since a run may finish while it is copied.
-    has_result = read_result(theirs) is not None
-    files = [path for path in _files(theirs) if path.name not in (CONFIG, RESULT, "status.json")]
-    _copy([theirs / CONFIG, *files, *[theirs / RESULT] * has_result], theirs, ours, overwrite=True)
+    has_result = read_result(source_dir) is not None
+    files = [source_dir / CONFIG]
+    files += [path for path in _files(source_dir) if path.name not in (CONFIG, RESULT, "status.json")]
     if has_result:
-        for outdated in ("status.json", "error.log", *[CLEANED] * has_weights(ours)):
-            (ours / outdated).unlink(missing_ok=True)
+        # Last, since it is what makes the copy finished.
+        files.append(source_dir / RESULT)
+    _copy(files, source_dir, out_dir, overwrite=True)
+    if has_result:
+        (out_dir / "status.json").unlink(missing_ok=True)
+        (out_dir / "error.log").unlink(missing_ok=True)
+        if has_weights(out_dir):
+            (out_dir / CLEANED).unlink(missing_ok=True)
+    elif status.state in ENDED:
+        out.set_status(run, status)
     elif status != Status():
-        out.set_status(run, status if status.state in ENDED else replace(status, state="interrupted", worker=""))
+        out.set_status(run, replace(status, state="interrupted", worker=""))
 
 
 def _merge_run(source: Study, out: Study, run: Run, merged: Merged) -> None:
-    theirs, ours = source.result(run), out.result(run)
+    theirs = source.result(run)
+    ours = out.result(run)
+    before = _completeness(out, run)
     if theirs and ours and (difference := _difference(ours["metrics"], theirs["metrics"])):
         merged.conflicts.append({"run_id": run.id, **difference, "source": str(source.path)})
-    elif _worth(source, run) > (before := _worth(out, run)):
+    elif _completeness(source, run) > before:
         _take_run(source, out, run)
-        merged.counts["completed" if before[0] else "added"] += 1
+        merged.counts["added" if before == _MISSING else "completed"] += 1
     else:
         _copy(_files(source.run_dir(run), "*/*"), source.run_dir(run), out.run_dir(run))
         merged.counts["known"] += 1
@@ -129,28 +145,32 @@ def _merge_study(source: Study, out: Study, merged: Merged) -> None:
     _copy(_files(source.path, "code/**/*"), source.path, out.path)
     for runs in trunks.values():
         with claim(out.trunk_dir(runs[0])) as won:
+            if not won:
+                merged.busy.extend(run.id for run in runs)
+                continue
             for run in runs:
-                if won:
-                    _merge_run(source, out, run, merged)
-                else:
-                    merged.busy.append(run.id)
-            _copy(source.trunk_dir(runs[0]).glob("step-*.ckpt") if won else (), source.path, out.path)
+                _merge_run(source, out, run, merged)
+            _copy(source.trunk_dir(runs[0]).glob("step-*.ckpt"), source.path, out.path)
     notes, busy = searches.merge_into(out.path)
     merged.notes.extend(notes)
     merged.busy.extend(busy)
-    for name in (name for name in _INNER_STUDIES if is_study(source.path / name)):
-        inner = merged if name == "transfer" else Merged("")
-        _merge_study(Study(source.path / name), Study.create(out.path / name), inner)
-        if name == "calibration" and (inner.counts["known"] or inner.conflicts):
+    if is_study(source.path / "calibration"):
+        # Timing runs are not counted among the study's.
+        timings = Merged("")
+        _merge_study(Study(source.path / "calibration"), Study.create(out.path / "calibration"), timings)
+        if timings.counts["known"] or timings.conflicts:
             merged.notes.append(f"{source.path} has its own timings for time budgets. New runs take the first study's.")
+    if is_study(source.path / "transfer"):
+        _merge_study(Study(source.path / "transfer"), Study.create(out.path / "transfer"), merged)
 
 
 def merge_studies(studies: Folder | Iterable[Folder], out: Folder) -> Merged:
-    """Copy the runs of some studies into `out`, which may be new, or one of them. Of two results, the first stays."""
+    """Copy the runs of `studies` into `out`, which may be new, or one of them. Of two results, the first stays."""
     sources = [Study(path) for path in ([studies] if isinstance(studies, str | os.PathLike) else studies)]
     if not sources:
         raise InputError("there is nothing to merge. Name the study folders.")
-    target, merged = Study.create(out), Merged(str(out))
+    target = Study.create(out)
+    merged = Merged(str(out))
     for source in sources:
         if not source.path.samefile(target.path):
             _merge_study(source, target, merged)

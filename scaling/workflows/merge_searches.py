@@ -29,8 +29,8 @@ class _Answer:
         return cls(folder, stored, read_json(folder / ANSWER)) if stored else None
 
     def is_copy_of(self, other: "_Answer") -> bool:
-        ours, theirs = self.stored, other.stored
-        return (ours.model_ids, ours.spent_seconds) == (theirs.model_ids, theirs.spent_seconds)
+        same_models = self.stored.model_ids == other.stored.model_ids
+        return same_models and self.stored.spent_seconds == other.stored.spent_seconds
 
     @property
     def progress(self) -> tuple[int, float]:
@@ -72,10 +72,13 @@ class Searches:
 
     @property
     def latest_question(self) -> str | None:
-        return next((name for name, each in self.answers.items() if self.latest and each.is_copy_of(self.latest)), None)
+        if not self.latest:
+            return None
+        return next((name for name, answer in self.answers.items() if answer.is_copy_of(self.latest)), None)
 
     def _merge_journal(self, name: str, target: Path) -> list[str]:
-        theirs, ours = self.journals[name], _journal_in(target)
+        theirs = self.journals[name]
+        ours = _journal_in(target)
         source = self.study / "asks" / name
         if theirs is None:
             return [f"{source / JOURNAL} cannot be read, and is left out. Its runs are merged."]
@@ -95,7 +98,8 @@ class Searches:
     def merge_into(self, out: Path) -> tuple[list[str], list[str]]:
         """Return notes on what was kept, and the questions that are being asked in `out` and so were left alone."""
         before = Searches(out)
-        notes, busy = [], []
+        notes: list[str] = []
+        busy = []
         for name in self.journals:
             target = out / "asks" / name
             with claim(target) as won:
@@ -103,7 +107,8 @@ class Searches:
                     busy.append(f"asks/{name}")
                     continue
                 notes += self._merge_journal(name, target)
-                theirs, ours = self.answers.get(name), _Answer.read(target)
+                theirs = self.answers.get(name)
+                ours = _Answer.read(target)
                 if theirs and (not ours or theirs.progress > ours.progress):
                     theirs.write(target, out)
         if not busy:
@@ -115,7 +120,7 @@ class Searches:
         if not self.latest:
             return
         is_newer = not before.latest or self.latest.stored.answered_at > before.latest.stored.answered_at
-        # The study's answer is no question's where a killed merge has replaced that, and not yet this.
+        # A merge that was killed may have replaced a question's answer and not yet the study's, so that none matches.
         question = self.latest_question if is_newer else before.latest_question or self.latest_question
         answer = _Answer.read(before.study / "asks" / question) if question else None
         if answer:

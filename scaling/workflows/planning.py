@@ -17,7 +17,7 @@ from scaling.study.run import Run
 from scaling.study.trust import trusting
 from scaling.sweep.calibrate import Calibration
 from scaling.sweep.expand import Request, Sweeps, make_plan, read_sweeps, requests_of
-from scaling.sweep.file import plain
+from scaling.sweep.file import Sweep, plain
 from scaling.sweep.plan import Plan, group_by_trunk
 from scaling.sweep.wall_time import wall_time
 
@@ -43,6 +43,13 @@ def _plan(requests: list[Request], out: Folder | None) -> Plan:
             return plan_with_timings(requests, scratch, launcher)
 
 
+def _warn_of_adaptive(sweep: Sweep, place: str) -> None:
+    how = "random runs stand in for those that bayes will choose" if sweep.method == "bayes" else "all are listed"
+    if sweep.halving:
+        how += ", and early_terminate will stop most of them"
+    warnings.warn(f"{place or 'the sweep'}: its runs depend on their results, so {how}.", ScalingWarning, stacklevel=3)
+
+
 def plan_sweeps(
     sweeps: Sweeps,
     overrides: Mapping[str, Any] | None = None,
@@ -54,25 +61,20 @@ def plan_sweeps(
     """Return the runs of some sweeps, and their cost, without training them.
 
     A time budget uses the timing recorded in the study `out`. Where there is none, one is taken here and dropped.
-    The wall time is for this machine, or for some `hardware` such as `8xH100`.
+    The wall time is for this machine, or for `hardware` such as `8xH100`.
     """
     named = NamedHardware(hardware) if hardware else None
     read = read_sweeps(sweeps, overrides or {})
-    for sweep, place in (pair for pair in read if pair[0].is_adaptive):
-        how = "random runs stand in for those that bayes will choose" if sweep.method == "bayes" else "all are listed"
-        stop = ", and early_terminate will stop most of them" * bool(sweep.halving)
-        warnings.warn(
-            f"{place or 'the sweep'}: its runs depend on their results, so {how}{stop}.", ScalingWarning, stacklevel=2
-        )
+    for sweep, place in read:
+        if sweep.is_adaptive:
+            _warn_of_adaptive(sweep, place)
     with trusting(trust_code):
         plan = _plan(requests_of(read), out)
+    trunks = group_by_trunk(plan.runs)
     if named:
-        estimate = wall_time(group_by_trunk(plan.runs), plan.held_out, named, named.workers)
-        return replace(plan, wall_time=replace(estimate, hardware=named))
-    resources = Resources()
-    estimate = wall_time(
-        group_by_trunk(plan.runs), plan.held_out, machine_timings(resources), default_workers(resources)
-    )
+        estimate = replace(wall_time(trunks, plan.held_out, named, named.workers), hardware=named)
+    else:
+        estimate = wall_time(trunks, plan.held_out, machine_timings(Resources()), default_workers(Resources()))
     return replace(plan, wall_time=estimate)
 
 

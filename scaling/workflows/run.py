@@ -30,6 +30,7 @@ from scaling.workflows.planning import plan_with_timings
 def _train_in_rounds(
     study: Study, plain_runs: Sequence[Run], adaptive: list[tuple[Sweep, str, Plan]], launcher: Launcher
 ) -> Outcome:
+    # Imported here, so that other sweeps do not wait for the surrogate's libraries.
     from scaling.workflows.adaptive import Adaptive, Stopped
 
     launched: dict[str, Run] = {}
@@ -40,50 +41,58 @@ def _train_in_rounds(
         if not launcher.train(study, runs).ended:
             raise Stopped
 
+    plan_round = partial(plan_with_timings, out=study.path, launcher=launcher)
     with suppress(Stopped):
         train(plain_runs)
         for sweep, place, plan in adaptive:
-            Adaptive(sweep, place, study, partial(plan_with_timings, out=study.path, launcher=launcher), train).run(
-                plan
-            )
-    return Outcome(
-        study.path, tuple((run, study.status(run)) for run in launched.values()), len(before & launched.keys())
-    )
+            Adaptive(sweep, place, study, plan_round, train).run(plan)
+    statuses = tuple((run, study.status(run)) for run in launched.values())
+    return Outcome(study.path, statuses, len(before & launched.keys()))
+
+
+def _score_transfer(study: Study, runs: list[Run], launcher: Launcher) -> None:
+    # Imported here, so that a mistake in a sweep is reported before torch has loaded.
+    from scaling.workflows.transfer import score_requested
+
+    # An agent has one W&B run, which is the pre-training's. Its fine-tunes reach it as scores.
+    score_requested(study, runs, replace(launcher, log_to_wandb=launcher.log_to_wandb and not under_agent()))
+    sync = WandbSync(study)
+    if launcher.log_to_wandb and sync.mode == "online":
+        sync.catch_up(filter(sync.is_behind, runs), again=True)
 
 
 def _plan_train_and_score(
     requests: list[Request], out: Folder, launcher: Launcher, adaptive: Sequence[tuple[Sweep, str]] = ()
 ) -> Outcome:
     plan = plan_with_timings(requests, out, launcher)
-    planned = [(*sweep, plan_with_timings(requests_at(*sweep), out, launcher)) for sweep in adaptive]
-    for line in (
-        ()
-        if launcher.quiet
-        else dict.fromkeys(line for each in (plan, *(own for *_, own in planned)) for line in each.data)
-    ):
-        print(line, file=sys.stderr)
+    searches = [
+        (sweep, place, plan_with_timings(requests_at(sweep, place), out, launcher)) for sweep, place in adaptive
+    ]
+    if not launcher.quiet:
+        readings = list(plan.data)
+        for _, _, search_plan in searches:
+            readings += search_plan.data
+        for line in dict.fromkeys(readings):
+            print(line, file=sys.stderr)
     study = Study.create(out)
-    outcome = _train_in_rounds(study, plan.runs, planned, launcher) if planned else launcher.train(study, plan.runs)
+    outcome = _train_in_rounds(study, plan.runs, searches, launcher) if searches else launcher.train(study, plan.runs)
     runs = [run for run, _ in outcome.runs]
     if any(run.config.transfer for run in runs) and outcome.ended:
-        # Imported here, so that a mistake in a sweep is reported before torch has loaded.
-        from scaling.workflows.transfer import score_requested
-
-        # An agent has one W&B run, which is the pre-training's. Its fine-tunes reach it as scores.
-        score_requested(study, runs, replace(launcher, log_to_wandb=launcher.log_to_wandb and not under_agent()))
-        if launcher.log_to_wandb and (sync := WandbSync(study)).mode == "online":
-            sync.catch_up(filter(sync.is_behind, runs), again=True)
+        _score_transfer(study, runs, launcher)
     return outcome
 
 
 def _split(
-    sweeps: Sweeps, overrides: Mapping[str, Any] | None, at_once: str
+    sweeps: Sweeps, overrides: Mapping[str, Any] | None, one_round_flag: str | None
 ) -> tuple[list[Request], list[tuple[Sweep, str]]]:
-    """Return the runs that are known now, and the sweeps that choose theirs later, which a flag may rule out."""
+    """Return the runs that are known now, and the sweeps that choose theirs later, which `one_round_flag` rules out."""
     read = read_sweeps(sweeps, overrides or {})
-    if (adaptive := [pair for pair in read if pair[0].is_adaptive]) and at_once:
-        raise InputError(f"bayes and early_terminate submit round after round, so {at_once} cannot work. Leave it out.")
-    return requests_of(pair for pair in read if not pair[0].is_adaptive), adaptive
+    adaptive = [(sweep, place) for sweep, place in read if sweep.is_adaptive]
+    if adaptive and one_round_flag:
+        raise InputError(
+            f"bayes and early_terminate submit round after round, so {one_round_flag} cannot work. Leave it out."
+        )
+    return requests_of((sweep, place) for sweep, place in read if not sweep.is_adaptive), adaptive
 
 
 def run_sweeps(
@@ -105,7 +114,7 @@ def run_sweeps(
     A sweep is a file, a shipped sweep's name or a dict. `overrides` replace parameters, and a list sweeps one.
     `slurm` is a file of SLURM options: the runs are then submitted, and with `detach` not waited for.
     """
-    requests, adaptive = _split(sweeps, overrides, "--detach" * detach)
+    requests, adaptive = _split(sweeps, overrides, "--detach" if detach else None)
     options = {"workers": workers, "retry_failed": retry_failed, "detach": detach, "quiet": quiet}
     with trusting(trust_code), open_launcher(resources, slurm, pool, **options) as launcher:
         return _plan_train_and_score(requests, out, launcher, adaptive)
@@ -143,6 +152,7 @@ def slurm_script(
     cluster = read_cluster(slurm)
     resources = cluster.resources(resources or Resources())
     with trusting(trust_code):
-        plan = make_plan(_split(sweeps, overrides, "--dry-run")[0], Calibration(Path(out) / "calibration"), resources)
+        requests, _ = _split(sweeps, overrides, "--dry-run")
+        plan = make_plan(requests, Calibration(Path(out) / "calibration"), resources)
     job = Job(study=Path(out).resolve(), trunks=group_by_trunk(plan.runs), resources=resources)
     return job_script(job, cluster, workers)

@@ -40,32 +40,36 @@ def _grid(settings: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _train(
-    launcher: Launcher, out: Folder, settings: list[dict[str, Any]], wandb_place: Mapping[str, str]
+    launcher: Launcher, out: Folder, settings: list[dict[str, Any]], wandb_labels: Mapping[str, str]
 ) -> list[tuple[Run, dict[str, float] | None]]:
     """Train runs, and return each with its metrics, or with None where it diverged."""
-    labels = {"sweep": "transfer", **wandb_place}
-    plan = plan_with_timings([Request(each, labels=labels) for each in settings], out, launcher)
+    labels = {"sweep": "transfer", **wandb_labels}
+    plan = plan_with_timings([Request(run_settings, labels=labels) for run_settings in settings], out, launcher)
     study = Study.create(out)
     for run, status in launcher.train(study, plan.runs).runs:
         if status.state not in ("finished", "diverged"):
             raise LaunchError(f"fine-tuning {run.title} is {status.state}: {status.cause}. Run the same command again.")
-    return [(run, (result := study.result(run)) and result["metrics"]) for run in plan.requested]
+    results = [(run, study.result(run)) for run in plan.requested]
+    return [(run, result["metrics"] if result else None) for run, result in results]
+
+
+def _merit(metrics: dict[str, float] | None) -> tuple[float, float]:
+    """Order runs by validation accuracy, and ties by loss. One that diverged comes last."""
+    return (metrics["val/accuracy"], -metrics["val/loss"]) if metrics else (-1, 0)
 
 
 def _choose(
-    launcher: Launcher, out: Folder, cases: list[_Case], wandb_place: Mapping[str, str]
+    launcher: Launcher, out: Folder, cases: list[_Case], wandb_labels: Mapping[str, str]
 ) -> list[dict[str, Any]]:
     """Return each case's best settings on held-out training data. The runs that decide this never see the test."""
     trials = [option | {"max_test_images": 0} for case in cases if len(case.options) > 1 for option in case.options]
-    results, chosen = iter(_train(launcher, out, trials, wandb_place) if trials else ()), []
+    results = iter(_train(launcher, out, trials, wandb_labels) if trials else ())
+    chosen = []
     for case in cases:
         if len(case.options) == 1:
             chosen += case.options
             continue
-        scores = [
-            (m["val/accuracy"], -m["val/loss"]) if m else (-1, 0)
-            for _, m in itertools.islice(results, len(case.options))
-        ]
+        scores = [_merit(metrics) for _, metrics in itertools.islice(results, len(case.options))]
         chosen.append(case.options[scores.index(max(scores))])
     return chosen
 
@@ -75,19 +79,23 @@ def _finetune(
     tasks: list[Task],
     protocol: str,
     overrides: Mapping[str, Any],
-    cap: int | None,
+    max_test_images: int | None,
     launcher: Launcher,
     out: Folder,
-    wandb_place: Mapping[str, str],
+    wandb_labels: Mapping[str, str],
 ) -> list[Score]:
-    """`wandb_place` has the `project` and `entity` of the sweep that asks for these scores, if one does."""
+    """`wandb_labels` has the `project` and `entity` of the sweep that asks for these scores, if one does."""
     # The workers load the weights for themselves.
     models = [replace(load_trained(spec), weights={}) for spec in specs]
-    cases = [_Case(m, task, _grid(finetune_settings(m, task, protocol, overrides))) for m in models for task in tasks]
-    chosen = _choose(launcher, out, cases, wandb_place)
-    finals = [settings | {"refit": True, "max_test_images": cap} for settings in chosen]
+    cases = [
+        _Case(model, task, _grid(finetune_settings(model, task, protocol, overrides)))
+        for model in models
+        for task in tasks
+    ]
+    chosen = _choose(launcher, out, cases, wandb_labels)
+    finals = [settings | {"refit": True, "max_test_images": max_test_images} for settings in chosen]
     scores = []
-    for case, (run, metrics) in zip(cases, _train(launcher, out, finals, wandb_place), strict=True):
+    for case, (run, metrics) in zip(cases, _train(launcher, out, finals, wandb_labels), strict=True):
         if metrics is None:
             raise LaunchError(f"fine-tuning {run.title} on {case.task.name} diverged. Pass a lower --set lr=RATE.")
         score = score_of(
@@ -96,7 +104,7 @@ def _finetune(
             protocol,
             shots=None,
             accuracy=metrics["test/accuracy"],
-            test_images=case.task.test_images(cap),
+            test_images=case.task.test_images(max_test_images),
             lr=run.config.lr,
             train_flops=run.train_flops,
         )
@@ -109,15 +117,17 @@ def _with_means(scores: list[Score]) -> list[Score]:
     by_model = defaultdict(list)
     for score in scores:
         by_model[score.model, score.run_id].append(score)
-    found = []
-    for (model, run_id), own in by_model.items():
-        found += own
-        for column, value in suite_means({score.column: score.accuracy for score in own}).items():
+    with_means = []
+    for (model, run_id), model_scores in by_model.items():
+        with_means += model_scores
+        for column, value in suite_means({score.column: score.accuracy for score in model_scores}).items():
             _, task, *shots = column.split("/")
             count = int(shots[0].removesuffix("shot")) if shots else None
             synthetic = task.startswith("suite_") and task != "suite_real"
-            found.append(Score(model, run_id, task, own[0].protocol, count, value, column, synthetic=synthetic))
-    return found
+            with_means.append(
+                Score(model, run_id, task, model_scores[0].protocol, count, value, column, synthetic=synthetic)
+            )
+    return with_means
 
 
 def evaluate_transfer(
@@ -147,14 +157,15 @@ def evaluate_transfer(
         raise InputError("the few-shot probe trains nothing, so --set has no effect. Use --protocol finetune or vtab.")
     if min(shots, default=0) < 1 or (max_test_images is not None and max_test_images < 1):
         raise InputError("shots and max_test_images are counts. Give numbers from 1 up.")
-    specs, expanded = model_specs(model), expand_tasks([tasks] if isinstance(tasks, str) else tasks)
+    specs = model_specs(model)
+    expanded = expand_tasks([tasks] if isinstance(tasks, str) else tasks)
     if protocol == "fewshot":
-        counts, fast_layers = sorted(set(shots)), (resources or Resources()).fast_layers
-        probes = (
-            probe(load_trained(spec, trust_code=trust_code), expanded, counts, max_test_images, fast_layers=fast_layers)
-            for spec in specs
-        )
-        return _with_means([score for scores in probes for score in scores])
+        fast_layers = (resources or Resources()).fast_layers
+        scores: list[Score] = []
+        for spec in specs:
+            trained = load_trained(spec, trust_code=trust_code)
+            scores += probe(trained, expanded, sorted(set(shots)), max_test_images, fast_layers=fast_layers)
+        return _with_means(scores)
     if out is None:
         home = Path(specs[0]).resolve().parent.parent
         out = (home if Path(specs[0]).is_dir() and is_study(home) else cache_dir()) / "transfer"
@@ -171,12 +182,12 @@ def score_requested(study: Study, runs: Iterable[Run], launcher: Launcher) -> No
     for run in runs:
         if run.config.transfer and study.result(run):
             asking[run.config.transfer, run.project, run.entity].append(run)
-    for (entries, project, entity), own in asking.items():
+    for (entries, project, entity), asking_runs in asking.items():
         for protocol, names in tasks_by_protocol(entries).items():
             tasks = expand_tasks(names)
             specs = [
                 str(study.run_dir(run))
-                for run in own
+                for run in asking_runs
                 if not all(has_scores(study.run_dir(run), run, task, protocol) for task in tasks)
             ]
             if protocol == "fewshot":
@@ -184,5 +195,5 @@ def score_requested(study: Study, runs: Iterable[Run], launcher: Launcher) -> No
                     probe(load_trained(spec), tasks, fast_layers=launcher.resources.fast_layers)
             elif specs:
                 waiting_launcher = replace(launcher, detach=False)
-                wandb_place = {"project": project, "entity": entity}
-                _finetune(specs, tasks, protocol, {}, None, waiting_launcher, study.path / "transfer", wandb_place)
+                wandb_labels = {"project": project, "entity": entity}
+                _finetune(specs, tasks, protocol, {}, None, waiting_launcher, study.path / "transfer", wandb_labels)

@@ -20,8 +20,11 @@ from scaling.study.journal import Journal
 from scaling.tables.study_input import study_results
 from scaling.workflows import merge_searches
 
-ANSWERED, INTERRUPTED = "asks/fa89e8dc06df", "asks/4b6ca5c39756"
-WINNER, ITS_OTHER_SEED, RESNET = "64e6711271ba1069", "58ac9a27b2c2c761", "87c24f07469b2eef"
+ANSWERED = "asks/fa89e8dc06df"
+INTERRUPTED = "asks/4b6ca5c39756"
+WINNER = "64e6711271ba1069"
+ITS_OTHER_SEED = "58ac9a27b2c2c761"
+RESNET = "87c24f07469b2eef"
 
 
 def stored(folder):
@@ -98,7 +101,8 @@ def test_a_report_does_without_a_damaged_answer(study):
 
 
 def test_a_refitted_final_model_is_kept_and_used_over_a_short_trial(tmp_path):
-    trial, final = tiny_run(data="digits", budget="3 steps"), tiny_run(data="digits", budget="9 steps", refit=True)
+    trial = tiny_run(data="digits", budget="3 steps")
+    final = tiny_run(data="digits", budget="9 steps", refit=True)
     for run in (trial, final):
         train_here(tmp_path, run)
     scaling.clean_study(tmp_path, yes=True)
@@ -140,7 +144,8 @@ def test_of_two_copies_of_a_search_the_further_is_kept(study, earlier, tmp_path,
 
 @pytest.mark.parametrize("writes_before_the_kill", [0, 1])
 def test_a_killed_merge_is_finished_by_the_next(study, earlier, monkeypatch, writes_before_the_kill):
-    write_json, written = merge_searches.write_json, []
+    write_json = merge_searches.write_json
+    written = []
 
     def dying(path, content):
         if len(written) == writes_before_the_kill:

@@ -46,7 +46,8 @@ DAMAGE = {
 
 @pytest.mark.parametrize("kind", DAMAGE)
 def test_damage_is_named_beside_every_answer_and_the_sweep_mends_it(study, original, kind):
-    (name, damage, still_counts), run = DAMAGE[kind], next(study.runs())
+    name, damage, still_counts = DAMAGE[kind]
+    run = next(study.runs())
     assert len(scaling.read_table(study.path)) == 8
     damage(study.run_dir(run) / name)
 
@@ -98,8 +99,8 @@ def test_the_leaderboard_groups_seeds_and_lists_only_what_varies(study):
     assert [row["val/accuracy"] for row in board] == pytest.approx(sorted(means["val/accuracy"], reverse=True))
     for row in board:
         assert row["test/accuracy"] == pytest.approx(means["test/accuracy"][row["model"], row["budget"]])
-        own = table[table["run_id"].isin(row["run_ids"])]
-        assert (row["seeds"], set(own["model"]), set(own["budget"])) == (2, {row["model"]}, {row["budget"]})
+        seeds = table[table["run_id"].isin(row["run_ids"])]
+        assert (row["seeds"], set(seeds["model"]), set(seeds["budget"])) == (2, {row["model"]}, {row["budget"]})
     header, *lines = scaling.list_runs(study.path, 1, "family=resnet").summary().splitlines()
     assert header.split() == ["#", "val/accuracy", "test/accuracy", "seeds", "model", "budget", "best", "run"]
     assert ("BiT-nano" in lines[0], "these 1 of 2" in lines[1]) == (True, True)
@@ -120,7 +121,8 @@ def test_the_start_of_an_id_names_a_run(study):
 
 
 def test_merging_joins_halves_continues_a_checkpoint_and_reports_a_conflict(study, original, tmp_path):
-    second, runs = shutil.copytree(original, tmp_path / "second"), list(study.runs())
+    second = shutil.copytree(original, tmp_path / "second")
+    runs = list(study.runs())
     for run in runs[:3]:
         shutil.rmtree(study.run_dir(run))
     for run in runs[6:]:
@@ -133,7 +135,7 @@ def test_merging_joins_halves_continues_a_checkpoint_and_reports_a_conflict(stud
     train_here(second, stopped := tiny_run(data="digits", seed=5), stop_after=18)
 
     merged = json.loads(command("merge", study.path, second, "--out", tmp_path / "all", "--json", code=1).stdout)
-    assert [(each["run_id"], each["column"], each["other"]) for each in merged["conflicts"]] == [
+    assert [(conflict["run_id"], conflict["column"], conflict["other"]) for conflict in merged["conflicts"]] == [
         (runs[4].id, "test/accuracy", 0.99)
     ]
     assert (merged["added"], merged["completed"], merged["known"]) == (9, 1, 1)
@@ -142,14 +144,16 @@ def test_merging_joins_halves_continues_a_checkpoint_and_reports_a_conflict(stud
 
 
 def test_cleaning_frees_what_it_says_and_keeps_results_and_what_is_needed(study, tmp_path):
-    before, board = scaling.read_table(study.path), scaling.list_runs(study.path).rows
+    before = scaling.read_table(study.path)
+    board = scaling.list_runs(study.path).rows
     source = board[-1]["run_ids"][-1]
     Study.create(tmp_path / "elsewhere").register([tiny_run(model=str(study.path / "runs" / source))])
 
     def size():
         return sum(path.stat().st_size for path in study.path.rglob("*") if path.suffix in (".ckpt", ".safetensors"))
 
-    full, planned = size(), scaling.clean_study(study.path)
+    full = size()
+    planned = scaling.clean_study(study.path)
     assert size() == full
     assert "freed" in command("clean", study.path, "--yes").stdout
     assert full - size() == planned.freed_bytes > 0

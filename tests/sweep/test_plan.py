@@ -137,7 +137,8 @@ def test_a_resnets_patch_sizes_collapse_into_one_run(tmp_path):
 
 def test_five_doubling_budgets_cost_19_units_and_not_31(tmp_path):
     sweep = write_sweep(tmp_path, budget=[f"{100 * 2**power} steps" for power in range(5)])
-    shared, unshared = plan_sweeps(sweep), plan_sweeps(sweep, {"schedule": "linear"})
+    shared = plan_sweeps(sweep)
+    unshared = plan_sweeps(sweep, {"schedule": "linear"})
     assert shared.flops_scheduled * 31 == shared.flops_standalone * 19
     assert unshared.flops_scheduled == unshared.flops_standalone
 
@@ -254,7 +255,8 @@ def test_random_search_follows_wandbs_distributions(tmp_path, spec, quartiles):
 def test_log_uniform_keeps_wandbs_meaning_with_a_warning_and_more_draws_keep_the_first(tmp_path):
     text = "method: random\nparameters: {lr: {distribution: log_uniform, min: 1e-5, max: 0.1}}\nrun_cap: "
     with pytest.warns(ScalingWarning, match="log_uniform_values"):
-        few, more = settings_of(tmp_path, text + "5"), settings_of(tmp_path, text + "9")
+        few = settings_of(tmp_path, text + "5")
+        more = settings_of(tmp_path, text + "9")
     assert more[:5] == few
     assert all(1 < point["lr"] < math.exp(0.1) for point in more)
 
@@ -277,7 +279,8 @@ def test_a_warm_up_that_never_ends_is_warned_about(tmp_path):
 def test_every_shipped_sweep_opens_with_its_command_and_its_true_cost(tmp_path, monkeypatch):
     monkeypatch.chdir(write_imagenet(tmp_path / "imagenet").parent)
     for name, path in shipped_sweeps().items():
-        plan, (first, second, *_) = plan_sweeps(name), path.read_text().splitlines()
+        plan = plan_sweeps(name)
+        first, second, *_ = path.read_text().splitlines()
         assert first.startswith(f"# scaling run {name} --out ")
         assert second == f"# {len(plan.runs)} runs, {format_flops(plan.flops_scheduled)} FLOPs"
     assert len(plan_sweeps("figure5").runs) == 18

@@ -118,7 +118,8 @@ def test_a_ready_sweep_does_not_mirror_other_data(slopes):
 @pytest.mark.parametrize("settings", [{"image_size": 16}, {"image_size": 80}, {"image_size": 80, "recipe": "deit"}])
 def test_training_and_scoring_see_most_of_a_wide_image(tmp_path, settings):
     run = tiny_run(data=write(tmp_path, strip, count=2), **settings)
-    widths, heights = np.full(100, 480), np.full(100, 80)
+    widths = np.full(100, 480)
+    heights = np.full(100, 80)
     for framing in (evaluation_framing(run), training_framing(run, Draws(0, np.arange(100)))):
         left, top, right, bottom = framing.boxes(widths, heights).T
         assert ((right - left) * (bottom - top) > 0.85 * 480 * 80).all()

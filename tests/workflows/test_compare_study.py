@@ -31,15 +31,16 @@ def test_the_test_sets_error_is_paired_as_resampling_its_images_has_it(trained):
     loose = table.copy()
     loose.attrs = {}
     seeds_only, paired, unpaired = (
-        scaling.compare_families(each, cost="images").margin
-        for each in (loose.drop(columns="test/images"), table, loose)
+        scaling.compare_families(results, cost="images").margin
+        for results in (loose.drop(columns="test/images"), table, loose)
     )
     assert seeds_only.value == paired.value == unpaired.value
     assert paired.high < unpaired.high
 
     read = as_table(study.path)
     metric = Metric.of(read)
-    sampling, points = SamplingError(read, metric), find_candidates(read, metric).points
+    sampling = SamplingError(read, metric)
+    points = find_candidates(read, metric).points
     variance = sampling.paired_share(points.iloc[0], points.iloc[1]) * sampling.variance(points["value"]).sum()
     # Gaps from different seeds share only the images, so their covariance over resamples is the test set's part.
     kinds, counts = np.unique((right[:3, None] - right[3:]).reshape(9, -1), axis=1, return_counts=True)

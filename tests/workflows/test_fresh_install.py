@@ -47,14 +47,16 @@ def test_an_installed_copy_asks_reports_and_predicts(programs, tmp_path, source)
     run(programs / "scaling", "report", "study", "--out", "page", cwd=tmp_path)
     assert "Explore" in (tmp_path / "page/index.html").read_text()
     labels = json.loads(run(programs / "scaling", "predict", "study", "photos/test/bee", "--json", cwd=tmp_path))
-    assert [each["label"] for each in labels] == ["bee"] * 3
+    assert [row["label"] for row in labels] == ["bee"] * 3
 
 
 def test_in_a_fresh_clone_the_demo_searches_sizes_and_the_tests_run(tmp_path):
     run("git", "clone", ROOT, clone := tmp_path / "clone", cwd=tmp_path)
-    printed, study = run("make", "demo", cwd=clone), clone / "studies/demo"
-    answer, table = json.loads((study / "answer.json").read_text()), pd.read_csv(study / "report/results.csv")
-    assert [len(each["ranking"]) for each in answer["answers"]] == [3]
+    printed = run("make", "demo", cwd=clone)
+    study = clone / "studies/demo"
+    answer = json.loads((study / "answer.json").read_text())
+    table = pd.read_csv(study / "report/results.csv")
+    assert [len(finding["ranking"]) for finding in answer["answers"]] == [3]
     assert table.groupby("family")["width"].nunique().min() >= 2
     assert table["test/accuracy"].max() >= 0.80
     assert table.groupby("family")["test/accuracy"].max().min() >= 0.70

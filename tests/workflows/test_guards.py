@@ -37,10 +37,8 @@ def test_a_likely_misreading_stops_a_run_until_it_is_overruled(tmp_path, files, 
 
 def test_plan_and_run_say_how_the_data_was_read_and_workers_get_its_options(tmp_path):
     data = write(tmp_path / "d", labelled("l.csv", "id,side,kind", IMAGES, "{id},s{odd},{name}"))
-    sweep, line = (
-        write_sweep(tmp_path, data=str(data), patch_size=4, label_column="kind"),
-        "d: 3 classes (ant, bee, cat) from column kind of l.csv; 24 train",
-    )
+    sweep = write_sweep(tmp_path, data=str(data), patch_size=4, label_column="kind")
+    line = "d: 3 classes (ant, bee, cat) from column kind of l.csv; 24 train"
     assert line in command("plan", sweep).stdout
     assert line in command("run", sweep, "--out", tmp_path / "study").stderr
     assert line in command("data", "check", data, "--label-column", "kind").stdout
@@ -91,13 +89,17 @@ def test_the_further_scores_are_torchmetrics():
     generator = torch.Generator().manual_seed(0)
     labels = torch.multinomial(torch.arange(1.0, 10), 500, replacement=True, generator=generator)
     targets = torch.eye(9)[labels]
-    logits, tally = 2 * torch.randn(500, 9, generator=generator) + 3 * targets, Tally(9, "softmax", targets.device)
+    logits = 2 * torch.randn(500, 9, generator=generator) + 3 * targets
+    tally = Tally(9, "softmax", targets.device)
     for part in np.array_split(np.arange(500), 7):
         tally.add(logits[part], targets[part])
-    scores, given = tally.scores("test", labels.numpy(), logits.argmax(1).numpy(), "abcdefghi"), (logits, labels, 9)
-    assert scores["test/balanced_accuracy"] == pytest.approx(float(reference.multiclass_accuracy(*given, "macro")))
-    assert scores["test/top5_accuracy"] == pytest.approx(float(reference.multiclass_accuracy(*given, "micro", top_k=5)))
-    assert scores["test/calibration_error"] == pytest.approx(
-        float(reference.multiclass_calibration_error(*given)), rel=1e-4
+    scores = tally.scores("test", labels.numpy(), logits.argmax(1).numpy(), "abcdefghi")
+    inputs = (logits, labels, 9)
+    assert scores["test/balanced_accuracy"] == pytest.approx(float(reference.multiclass_accuracy(*inputs, "macro")))
+    assert scores["test/top5_accuracy"] == pytest.approx(
+        float(reference.multiclass_accuracy(*inputs, "micro", top_k=5))
     )
-    assert scores["test/class_accuracy/c"] == pytest.approx(float(reference.multiclass_accuracy(*given, None)[2]))
+    assert scores["test/calibration_error"] == pytest.approx(
+        float(reference.multiclass_calibration_error(*inputs)), rel=1e-4
+    )
+    assert scores["test/class_accuracy/c"] == pytest.approx(float(reference.multiclass_accuracy(*inputs, None)[2]))

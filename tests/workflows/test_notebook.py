@@ -9,7 +9,8 @@ from helpers import ROOT, TINY, command, write_sweep
 
 import scaling
 
-FASHION, STUDY = ROOT / "analysis/fashion-mnist.csv", ROOT / "tests/stored/801ef3c/study"
+FASHION = ROOT / "analysis/fashion-mnist.csv"
+STUDY = ROOT / "tests/stored/801ef3c/study"
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,8 @@ def test_ridge_matches_least_squares_on_the_augmented_system(examples, features)
 
 
 def test_the_probe_ignores_the_scale_of_features_and_survives_a_constant_one():
-    rng, labels = np.random.default_rng(0), np.arange(60) % 3
+    rng = np.random.default_rng(0)
+    labels = np.arange(60) % 3
     features = np.hstack([np.eye(3)[labels] + rng.normal(0, 0.1, (60, 3)), np.ones((60, 1))]) * [1e-2, 1, 1e4, 7] + 50
     assert (probe_predictions(features[:30], labels[:30, None], features[30:], 3) == labels[30:]).all()
 
@@ -69,9 +70,11 @@ def test_support_sets_are_balanced_nest_and_follow_their_seed():
 
 
 def test_features_are_computed_once_for_each_weights_and_preprocessing(folders):
-    network, seen = load_trained(folders["ViT-nano"]).network(), []
+    network = load_trained(folders["ViT-nano"]).network()
+    seen = []
     network.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
-    extractor, split = Extractor(network.eval, Framing(28), torch.device("cpu"), "weights"), open_source("digits").test
+    extractor = Extractor(network.eval, Framing(28), torch.device("cpu"), "weights")
+    split = open_source("digits").test
     first = extractor.features(split, np.array([5, 2, 9]), "key").values
     assert np.array_equal(extractor.features(split, np.array([9, 7, 5]), "key").values[[0, 2]], first[[2, 0]])
     replace(extractor, framing=Framing(28, 0.5)).features(split, np.array([5, 2]), "key")
@@ -82,7 +85,9 @@ def test_features_are_computed_once_for_each_weights_and_preprocessing(folders):
 
 def by_the_book(folder):
     """The paper's 10-shot probe on digits, written out."""
-    network, source, accuracies = load_trained(folder).network(), open_source("digits"), []
+    network = load_trained(folder).network()
+    source = open_source("digits")
+    accuracies = []
     network.head.fc[1].fc = torch.nn.Identity()
 
     def read(split, indices):
@@ -129,7 +134,8 @@ def test_a_study_is_probed_afterwards_and_its_own_data_is_not_called_transfer(fo
 
 def test_one_sweep_key_probes_during_and_after_training_without_changing_the_run(tmp_path):
     settings = {"eval_every": 5, "early_stopping": True}
-    out, run = tmp_path / "study", tiny_run(**settings)
+    out = tmp_path / "study"
+    run = tiny_run(**settings)
     scaling.run_sweeps(write_sweep(tmp_path, **settings, transfer="digits", probe_in_training=True), out)
     metrics, *history = outcome(out, run)[0]
     probed = {row["step"]: row["fewshot/digits/5shot"] for row in history}
@@ -161,7 +167,8 @@ def test_a_sweep_takes_again_the_scores_that_had_fewer_shots_or_test_images(fold
 
 
 def test_a_score_from_other_settings_does_not_pass_for_the_protocols_own(folders, tmp_path):
-    task, (usual, hasty) = Task("digits"), (load_trained(folders[model]) for model in MODELS[:2])
+    task = Task("digits")
+    usual, hasty = (load_trained(folders[model]) for model in MODELS[:2])
     for trained, overrides in ((usual, {}), (hasty, {"budget": "2 steps"})):
         score = score_of(trained, task, "finetune", None, accuracy=0.5, test_images=task.test_images(None))
         keep_scores(trained, task, [score], overrides)
@@ -171,9 +178,16 @@ def test_a_score_from_other_settings_does_not_pass_for_the_protocols_own(folders
 
 
 def test_each_protocol_has_a_column_of_its_own_on_a_runs_own_data_too():
-    run, own, other = tiny_run(), Task("fashion-mnist-small"), Task("digits")
-    columns = [task.column(run, protocol) for task in (own, other) for protocol in ("finetune", "vtab")]
-    assert columns == [f"probe/{own.name}/finetune", f"probe/{own.name}/vtab", "finetune/digits", "transfer/digits"]
+    run = tiny_run()
+    pretraining_task = Task("fashion-mnist-small")
+    other = Task("digits")
+    columns = [task.column(run, protocol) for task in (pretraining_task, other) for protocol in ("finetune", "vtab")]
+    assert columns == [
+        f"probe/{pretraining_task.name}/finetune",
+        f"probe/{pretraining_task.name}/vtab",
+        "finetune/digits",
+        "transfer/digits",
+    ]
     assert suite_means(dict.fromkeys(columns, 0.5) | {"transfer/digits": 0.25}) == {"transfer/suite_real": 0.25}
 
 
@@ -188,7 +202,8 @@ def test_resizing_197_positions_to_577_keeps_the_class_position_and_matches_scip
 @pytest.mark.parametrize("model", MODELS)
 def test_fine_tuning_starts_from_the_body_under_a_zero_head_and_resumes_exactly(folders, tmp_path, model):
     run = tiny_run(model=str(folders[model]), data="digits", image_size=42, recipe="finetune", weight_average=0.8)
-    network, before = new_network(run), load_trained(folders[model]).weights
+    network = new_network(run)
+    before = load_trained(folders[model]).weights
     assert not network(torch.randn(2, 3, 42, 42)).any()
     kept = {name: weight for name, weight in network.state_dict().items() if not name.startswith(("head", "pos_embed"))}
     torch.testing.assert_close(kept, {name: before[name] for name in kept})
@@ -200,11 +215,13 @@ def test_fine_tuning_starts_from_the_body_under_a_zero_head_and_resumes_exactly(
 
 
 def test_weight_averaging_is_the_debiased_moving_average(tmp_path):
-    averaged, plain = tiny_run(budget="2 steps", weight_average=0.5), tiny_run(budget="2 steps")
+    averaged = tiny_run(budget="2 steps", weight_average=0.5)
+    plain = tiny_run(budget="2 steps")
     train_here(tmp_path, averaged)
     train_here(tmp_path, plain)
     (first,) = Study(tmp_path).checkpoints(plain).values()
-    one, two = torch.load(first, weights_only=True)["weights"], weights(tmp_path, plain)
+    one = torch.load(first, weights_only=True)["weights"]
+    two = weights(tmp_path, plain)
     torch.testing.assert_close(weights(tmp_path, averaged), {name: one[name] / 3 + 2 * two[name] / 3 for name in two})
 
 
@@ -269,7 +286,8 @@ def test_nineteen_tasks_run_through_the_whole_protocol(folders, tmp_path):
     assert scores["mean_of_tasks"].accuracy > 0.6
 
     runs = scaling.read_table(tmp_path / "study/transfer")
-    trials, finals = runs[~runs["refit"]], runs[runs["refit"]].set_index("data")
+    trials = runs[~runs["refit"]]
+    finals = runs[runs["refit"]].set_index("data")
     assert (len(trials), len(finals)) == (38, 19)
     assert trials["test/accuracy"].isna().all()
     assert finals["val/accuracy"].isna().all()
