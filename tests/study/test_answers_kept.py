@@ -92,12 +92,10 @@ def test_a_damaged_answer_costs_no_model_and_is_named(study, text):
 
 
 def test_a_report_does_without_a_damaged_answer(study):
-    section = SimpleNamespace(exhibits=[], opening={"": {"cautions": []}})
-    _of_a_search(section, study_results(study))
-    assert len(section.exhibits) == 1
+    section = SimpleNamespace()
+    assert len(_of_a_search(section, study_results(study))) == 1
     (study / "answer.json").write_text('{"families": [], "answers": [7]}')
-    _of_a_search(section, study_results(study))
-    assert len(section.exhibits) == 1
+    assert _of_a_search(section, study_results(study)) == []
 
 
 def test_a_refitted_final_model_is_kept_and_used_over_a_short_trial(tmp_path):
