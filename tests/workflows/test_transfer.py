@@ -78,7 +78,7 @@ def test_features_are_computed_once_for_each_weights_and_preprocessing(folders):
     first = extractor.features(split, np.array([5, 2, 9]), "key").values
     assert np.array_equal(extractor.features(split, np.array([9, 7, 5]), "key").values[[0, 2]], first[[2, 0]])
     replace(extractor, framing=Framing(28, 0.5)).features(split, np.array([5, 2]), "key")
-    replace(extractor, fingerprint="other").features(split, np.array([5]), "key")
+    replace(extractor, name="other").features(split, np.array([5]), "key")
     assert seen == [3, 1, 2, 1]
     assert np.abs(first).max() <= 1  # They come after the pre-logits tanh.
 
