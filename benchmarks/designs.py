@@ -6,7 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from scaling import compare_families
+from scaling.stats.compare import whole_comparison
+from scaling.stats.contest import Contest
+from scaling.stats.question import budget_and_cost
+from scaling.tables.metric import Metric
+from scaling.tables.read import as_table
 
 
 @dataclass(frozen=True)
@@ -128,10 +132,17 @@ def judge(design, comparison):
     }
 
 
+def compared(runs, budget=None):
+    """Return what `compare_families` does, but for the exponents, which take longest and have their own benchmark."""
+    table = as_table(runs)
+    amount, unit = budget_and_cost(table, budget, None)
+    return whole_comparison(Contest(table, Metric.of(table), unit), amount)
+
+
 def simulate(design, studies, seed=0):
     """Return the share of some studies in which each thing happened."""
     rng = np.random.default_rng(seed)
-    return pd.DataFrame(judge(design, compare_families(draw(design, rng))) for _ in range(studies)).mean()
+    return pd.DataFrame(judge(design, compared(draw(design, rng))) for _ in range(studies)).mean()
 
 
 # The range in which each share should lie. The intervals are at 90%.

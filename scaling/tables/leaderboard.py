@@ -60,9 +60,8 @@ class Leaderboard(Printable):
 
     def _line(self, row: dict[str, Any]) -> dict[str, Any]:
         line = {"#": row["rank"]} | {name: self._score(row, name) for name in self.scores}
-        line["seeds"] = str(row["seeds"])
-        if row["diverged_seeds"]:
-            line["seeds"] += f" (+{row['diverged_seeds']} diverged)"
+        diverged = f" (+{row['diverged_seeds']} diverged)" if row["diverged_seeds"] else ""
+        line["seeds"] = f"{row['seeds']}{diverged}"
         line |= {key: _cell(key, row[key]) for key in self.settings}
         line["best run"] = row["run_ids"][0][:_ID_SHOWN]
         return line

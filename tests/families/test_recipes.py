@@ -31,7 +31,7 @@ SMALL = {"data": "fashion-mnist-small", "budget": "1e10 flops"}
 
 def planned(name, flops, images, side, classes):
     family = our_families()[name]
-    config = with_recipe(family, {"data": "", "model": name, "budget": ""}, flops, images, side, classes)
+    config = with_recipe(family, {"data": "", "model": name, "budget": f"{flops} flops"}, flops, images, side, classes)
     return config, family_architecture(family, config, classes)
 
 
@@ -291,3 +291,16 @@ def test_one_file_adds_a_family_to_ours(tmp_path, monkeypatch, request):
     run = run_of("grouped")
     assert (run.row()["family"], run.architecture.norm) == ("grouped", "group")
     assert scaling.build_model(run.architecture)(torch.zeros(1, 3, *[run.config.image_size] * 2)).shape == (1, 10)
+
+
+@pytest.mark.parametrize("flops", [3e10, 6e11, 5e12])
+def test_for_a_budget_in_time_a_small_resnet_is_wider_and_takes_fewer_steps(flops):
+    family = our_families()["resnet"]
+    timed, counted = (
+        with_recipe(family, {"data": "", "model": "resnet", "budget": budget}, flops, 45_000, 32, 10)
+        for budget in ("1 minutes", f"{flops} flops")
+    )
+    assert timed.width % 8 == 0
+    assert timed.width >= counted.width
+    assert timed.batch_size == 128 >= counted.batch_size
+    assert family.recipe_for_time(3e18, 1_271_167, 224, 1000) == family.recipe(3e18, 1_271_167, 224, 1000)

@@ -2,11 +2,9 @@
 
 import numpy as np
 import pytest
-from designs import CORE, simulate
+from designs import CORE, compared, simulate
 from scipy.stats import binom
 from simulated import BUDGETS, accuracy, study
-
-from scaling import compare_families
 
 STUDIES = 200
 
@@ -21,7 +19,7 @@ def test_a_design_meets_its_targets(name):
 
 def answers(laws, seeds):
     rng = np.random.default_rng(seeds)
-    return [compare_families(study(rng, laws, seeds), budget=BUDGETS[5]) for _ in range(300)]
+    return [compared(study(rng, laws, seeds), budget=BUDGETS[5]) for _ in range(300)]
 
 
 def coverage(intervals, truth):

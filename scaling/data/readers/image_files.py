@@ -49,21 +49,26 @@ def _row_samples(files: FileTree, numbers: dict[str, int], rows: list[Row]) -> I
 
 
 class _Reader:
-    def __init__(self, files: FileTree, options: DataOptions, alone: str | None) -> None:
+    """Joins what the folders say of the images (`tree`) with what the label `tables` say. Start at `read`.
+
+    With `only_table`, the user named one table, and the folders around it are not read.
+    """
+
+    def __init__(self, files: FileTree, options: DataOptions, only_table: str | None) -> None:
         self.files = files
         self.options = options
-        self.alone = alone
+        self.only_table = only_table
         self.listing = Listing(files.root, group_column=options.group_column)
-        self.others = [] if alone else files.top.other_paths()
-        self.masks = [] if alone else remove_masks(files.top)
-        self.tree = Tree() if alone else read_tree(files.top, options.class_depth)
+        self.others = [] if only_table else files.top.other_paths()
+        self.masks = [] if only_table else remove_masks(files.top)
+        self.tree = Tree() if only_table else read_tree(files.top, options.class_depth)
         self.tables: list[LabelTable] = []
         self.used_files: set[str] = set()
 
     def _table_paths(self) -> list[str]:
         wanted = self.options.label_file
-        if self.alone:
-            return [self.alone]
+        if self.only_table:
+            return [self.only_table]
         if not wanted:
             return table_files(self.others)
         if is_none(wanted):
@@ -80,6 +85,7 @@ class _Reader:
         raise InputError(f"label_file: there is no {shown(pattern)}. Give a path from the data's folder: {known}.")
 
     def _assignment(self) -> Assignment:
+        """Read the label tables, and return each image's labels and split as far as they give them."""
         if not (paths := self._table_paths()):
             return Assignment(from_folders={place.label: place.label for place in self.tree.places if place.label})
         below = [(place, place.folder.paths()) for place in (*self.tree.places, *self.tree.beside)]
@@ -87,13 +93,13 @@ class _Reader:
         folders = {path: place.label for place, images in below if place.label for path in images}
         finder = ImageFinder(self.files, splits, self.masks)
         reader = TableReader(finder, folders, self.options)
-        self.tables = reader.read([path for path in paths if not is_imagenets(path)], bool(self.alone))
+        self.tables = reader.read([path for path in paths if not is_imagenets(path)], bool(self.only_table))
         for split in ("val", "test"):
             flat = [path for place, images in below if place.split == split and not place.label for path in images]
             in_order = [path for path in paths if is_in_order(path) and split_in(PurePosixPath(path).stem)[0] == split]
             if flat and in_order and all(table.split != split for table in self.tables):
                 self.tables.append(labels_in_order(self.files, in_order[-1], split, flat))
-        if (self.alone or self.options.label_file) and not self.tables:
+        if (self.only_table or self.options.label_file) and not self.tables:
             raise InputError(
                 f"no column of {listed(paths)} names an image under {self.files.root}. Give the folder that holds "
                 f"both as the data, with {option('label_file', 'PATH')}."
@@ -101,7 +107,7 @@ class _Reader:
         # One without labels, splits or groups only lists what is there.
         self.tables = [t for t in self.tables if t.has_labels or t.split or t.split_column or t.group_columns]
         assignment = assign(self.tables, folders, finder, bool(self.options.label_file), self.listing.notes)
-        if self.alone and all(row.split != "train" for row in assignment.rows):
+        if self.only_table and all(row.split != "train" for row in assignment.rows):
             for row in assignment.rows:
                 row.split = "train"
         return assignment
@@ -195,6 +201,7 @@ class _Reader:
         return _names_of([table for table in self.tables if table.split]) if assignment.moved else "folder names"
 
     def _doubt_unused_split_lists(self) -> None:
+        """A split file that could not be used would put the data's test images into training."""
         used = {table.path for table in self.tables}
         unused = [path for path in self.others if path not in used][:10_000]
         names = {path: PurePosixPath(path).stem for path in unused if path.count("/") < 3}
@@ -212,6 +219,7 @@ class _Reader:
             )
 
     def _count_left_out(self, assignment: Assignment, places: list[Place]) -> None:
+        """Note every file that training will not see: other kinds, masks, and images without a label."""
         listing = self.listing
         notes = listing.notes
         used = self.used_files | {table.path for table in self.tables}
@@ -293,6 +301,6 @@ class _Reader:
         return listing
 
 
-def image_listing(files: FileTree, options: DataOptions, alone: str | None = None) -> Listing:
-    """List the images of a tree, or with `alone` just those that one table in it names."""
-    return _Reader(files, options, alone).read()
+def image_listing(files: FileTree, options: DataOptions, only_table: str | None = None) -> Listing:
+    """List the images of a tree, or with `only_table` just those that one table in it names."""
+    return _Reader(files, options, only_table).read()
