@@ -21,6 +21,7 @@ from scaling.data.subsets import take_subset
 from scaling.data.transforms.augment import evaluation_framing, one_hot
 from scaling.data.transforms.resizing import normalise
 from scaling.errors import InputError, require
+from scaling.study.augmentations import AUGMENTATIONS
 from scaling.study.resources import Resources
 from scaling.study.run import Run
 
@@ -171,6 +172,9 @@ class RunData(pl.LightningDataModule):
             images_read = (run.steps - self._step) * config.batch_size // world_size
             stream = replace(stream, subset=kept_on(self._device, subset, images_read))
         self._stream = stream
+        if self.source.encoded and AUGMENTATIONS[config.augmentation].crop in ("whole", "shift"):
+            # The first image may have its whole split decoded, for all runs. That must not count as this one's time.
+            subset.load(np.arange(1), evaluation_framing(run))
 
         def epoch() -> Any:
             last = min(self._step + self.epoch_steps, run.steps)

@@ -4,9 +4,8 @@ A pack is a store that holds the images. An index, in the cache, is one that poi
 """
 
 import hashlib
-import math
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,14 +15,14 @@ import torch
 from PIL import Image
 
 from scaling.data.source import Source
-from scaling.data.store.decoded import decoded_split
+from scaling.data.store.decoded import REMEMBERED_BYTES, decoded_split
 from scaling.data.store.relations import read_relations
+from scaling.data.store.squares import LARGEST_SIDE, decoded_squares, resized_together
 from scaling.data.transforms.crops import Crops, cropped
 from scaling.data.transforms.framing import Framing, packed_side
 from scaling.data.transforms.images import resized_box, shrinks_for, with_8_bits
-from scaling.data.transforms.many_pictures import resized_together
 from scaling.errors import InputError
-from scaling.study.files import read_json
+from scaling.study.files import cache_dir, read_json
 
 FORMAT = 2
 # The format of packs from the first releases, and of packs of built-in sets.
@@ -33,9 +32,6 @@ MANIFEST = "pack.json"
 _OPEN_SHARDS = 40_000
 # Only a JPEG can be decoded small, so a batch of other photographs might not fit in memory.
 _DECODED_AT_ONCE = 8
-# Squares up to this side are resized together, as many as stay in a core's cache.
-_SMALL_SIDE = 64
-_RESIZED_AT_ONCE = 64
 
 
 def digest_of(content: bytes) -> int:
@@ -111,6 +107,8 @@ class StoredSplit:
         self._starts = np.cumsum([0, *(rows for _, _, rows in shards)])
         self._shard = lru_cache(_OPEN_SHARDS)(lambda number: _Shard(shard_path(folder, name, *shards[number][:2])))
         self._decoded = partial(decoded_split, f"{folder} {manifest['fingerprint']}", name, len(self))
+        self._is_index = manifest["encoding"] == "files" and folder.is_relative_to(cache_dir())
+        self._squares_stem = folder / "decoded" / name
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -187,22 +185,31 @@ class StoredSplit:
             pictures = self._decoded().pictures(indices[chunk], sizes[chunk], shrinks[chunk], self.contents)
             yield from zip(pictures, sizes[chunk], boxes[chunk], strict=True)
 
+    @cached_property
+    def _square_side(self) -> int | None:
+        """The side of its images, if they are small and equal squares in the cache's index, and fit in memory."""
+        side = int(self.sizes(np.arange(1))[0, 0])
+        if not self._is_index or side > LARGEST_SIDE or 3 * side**2 * len(self) > REMEMBERED_BYTES:
+            return None
+        return side if (self.sizes(np.arange(len(self))) == side).all() else None
+
+    def _framed_squares(self, indices: np.ndarray, framing: Framing) -> np.ndarray | None:
+        if not (side := self._square_side):
+            return None
+        full_size = np.array([side, side])
+        (box,) = framing.boxes(full_size[:1], full_size[1:])
+        shrink = float(shrinks_for(box, framing.size))
+        squares = decoded_squares(self._squares_stem, self.contents, len(self), side, shrink)
+        if squares is None:
+            return None
+        return resized_together(squares[indices], full_size, box, framing.size, framing.bicubic)
+
     def _framed(self, indices: np.ndarray, framing: Framing) -> np.ndarray:
-        sizes = self.sizes(indices)
-        if sizes.max() > _SMALL_SIDE or sizes.min() != sizes.max():
-            images = [resized_box(*part, framing.size, framing.bicubic) for part in self._parts(indices, framing)]
-            return np.ascontiguousarray(np.stack(images).transpose(0, 3, 1, 2))
-        (box,) = framing.boxes(*sizes[:1].T)
-        shrinks = np.full(len(indices), shrinks_for(box, framing.size))
-        pictures = self._decoded().pictures(indices, sizes, shrinks, self.contents)
-        framed = np.empty((len(indices), framing.size, framing.size, 3), np.uint8)
-        # Only a JPEG is decoded smaller, so one batch may have two sizes.
-        for size in {picture.size for picture in pictures}:
-            positions = [position for position, picture in enumerate(pictures) if picture.size == size]
-            for chunk in np.array_split(positions, math.ceil(len(positions) / _RESIZED_AT_ONCE)):
-                same_size = [pictures[position] for position in chunk]
-                framed[chunk] = resized_together(same_size, sizes[0], box, framing.size, framing.bicubic)
-        return np.ascontiguousarray(framed.transpose(0, 3, 1, 2))
+        images = self._framed_squares(indices, framing)
+        if images is None:
+            parts = self._parts(indices, framing)
+            images = np.stack([resized_box(*part, framing.size, framing.bicubic) for part in parts])
+        return np.ascontiguousarray(images.transpose(0, 3, 1, 2))
 
     def render(self, loaded: torch.Tensor, framing: Framing) -> torch.Tensor:
         return framing.apply(loaded) if self.raw else loaded

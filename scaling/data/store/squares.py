@@ -1,0 +1,61 @@
+"""A split of small, equal squares, such as CIFAR's, decoded once into a file that all workers and commands share.
+
+For such an image, decoding takes longer than a small network does, and resizing it alone is mostly Python's overhead.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from scaling.data.transforms.images import box_on, decode, jpeg_reduction
+from scaling.study.claims import exclusively
+from scaling.study.files import replacing
+
+LARGEST_SIDE = 64
+# As many as stay in a core's cache.
+_AT_ONCE = 64
+
+
+def _decode_all(read: Callable[[np.ndarray], list[bytes]], images: int, shrink: float) -> np.ndarray:
+    """Return [images, side, side, 3], or nothing if they differ in size, since only a JPEG is decoded smaller."""
+    chunks = np.array_split(np.arange(images), -(-images // _AT_ONCE))
+    pictures = [np.asarray(decode(content, shrink)) for chunk in chunks for content in read(chunk)]
+    return np.stack(pictures) if len({picture.shape for picture in pictures}) == 1 else np.zeros(1, np.uint8)
+
+
+def decoded_squares(
+    stem: Path, read: Callable[[np.ndarray], list[bytes]], images: int, side: int, shrink: float
+) -> np.ndarray | None:
+    """Return all of a split's pictures, as `decode` gives them for a `shrink`. They are kept in a file named so."""
+    path = stem.with_name(f"{stem.name}-{jpeg_reduction((side, side), shrink)}.npy")
+    if not path.exists():
+        with exclusively(path.parent):
+            # Another process may have written it while this one waited.
+            if not path.exists():
+                with replacing(path) as partial, partial.open("wb") as file:
+                    np.save(file, _decode_all(read, images, shrink))
+    pictures = np.load(path, mmap_mode="r")
+    return pictures if pictures.ndim == 4 else None
+
+
+def _resized_chunk(pictures: np.ndarray, box: tuple[float, ...], size: int, method: Image.Resampling) -> np.ndarray:
+    """Pillow resizes a square across and then down. So they lie one below another first, and then side by side."""
+    count, side = pictures.shape[:2]
+    left, top, right, bottom = box
+    column = Image.fromarray(pictures.reshape(count * side, side, 3))
+    narrowed = np.asarray(column.resize((size, column.height), method, (left, 0, right, column.height)))
+    row = Image.fromarray(narrowed.reshape(count, side, size, 3).swapaxes(0, 1).reshape(side, count * size, 3))
+    resized = np.asarray(row.resize((row.width, size), method, (0, top, row.width, bottom)))
+    return resized.reshape(size, count, size, 3).swapaxes(0, 1)
+
+
+def resized_together(
+    pictures: np.ndarray, full_size: np.ndarray, box: np.ndarray, size: int, bicubic: bool
+) -> np.ndarray:
+    """Return uint8 [pictures, size, size, 3], which is what `resized_box` gives for each, bit for bit."""
+    method = Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
+    part = box_on(Image.fromarray(pictures[0]), full_size, box)
+    starts = range(0, len(pictures), _AT_ONCE)
+    return np.concatenate([_resized_chunk(pictures[at : at + _AT_ONCE], part, size, method) for at in starts])
