@@ -15,7 +15,7 @@ _ROUND_BUDGETS = [float(f"{digit}e{power}") for power in range(6, 27) for digit 
 _A_DECADE = 6
 # A chosen budget leaves the spend of so many final models for each family. A further subset needs fewer.
 # In minutes, a small run is far less efficient than a larger one, so fewer and larger ones give better models.
-_MODELS_A_FAMILY = {"flops": 16, "seconds": 8}
+_MODELS_A_FAMILY = {"flops": 16, "seconds": 6}
 _FOR_A_FURTHER_SUBSET = 5 / 8
 # A run of fewer steps says little about a longer one.
 _TELLING_STEPS = 40
