@@ -40,6 +40,7 @@ figures: install
 	cp figures/reference/*.png docs/
 
 benchmarks: install
+	$(BIN)/python benchmarks/careful_user.py fashion-mnist-small
 	$(BIN)/python benchmarks/data.py
 	$(BIN)/python benchmarks/large_study.py
 	$(BIN)/python benchmarks/loading.py
