@@ -124,7 +124,7 @@ class Runs:
         workers_to_fill = self.workers
         for run in runs:
             pixel_bytes = 3 * run.subset_size * run.architecture.image_size**2
-            is_cropped = AUGMENTATIONS[run.config.augmentation].crop not in ("whole", "shift")
+            is_cropped = not AUGMENTATIONS[run.config.augmentation].has_fixed_framing
             if not self.source.encoded or is_cropped or pixel_bytes > REMEMBERED_BYTES:
                 counts.append(run.images_seen)
             else:

@@ -54,10 +54,11 @@ def _training(budget: float, images: int, side: int) -> Settings:
 
 def _shape(budget: float, images: int, side: int, classes: int, for_time: bool) -> Settings:
     size = size_of(budget, images)
-    stride, grid = stem_grid(size / _COARSER if for_time else size, side)
+    layout_size = size / _COARSER if for_time else size
+    stride, grid = stem_grid(layout_size, side)
     # Blocks a stage. The last two are the means of ResNet-50 and ResNet152x2.
     depth = DEPTH.nearest(between(size, {20: 1, 6000: 4, 60_000: 12}))
-    trunk = trunk_settings(size / _COARSER if for_time else size) | {
+    trunk = trunk_settings(layout_size) | {
         "stem_stride": stride,
         "stages": 4 if grid >= 32 else 3 if grid >= 14 else 2,
         "growth": 2 if for_time else round(between(size, {1: 1.8, 4: 1.7, PUBLISHED_SIZE: 2}), 1),

@@ -148,7 +148,7 @@ class JobLoop:
 
     def _code_for_shortage(self, run: Run) -> int:
         """Return the code that has the launcher try a run again in a new process, or 0 if that would not help."""
-        # Each node has a supervisor of its own, and they could disagree.
+        # Supervisors on different nodes could count shortages differently. A probe has no training passes to shrink.
         if self.job.resources.nodes > 1 or run.is_probe:
             return 0
         if not self._resources(run, self.job.shortages.get(run.trunk_id, 0) + 1):

@@ -209,7 +209,7 @@ def _add_answer(section: Section, table: Table, metric: Metric, unit: str, share
     comparison = compare_families(table, metric.name, cost=unit, maximize=metric.sign > 0)
     runs = RunIndex(table)
     views = views_of(table, metric, comparison, runs, share)
-    # The exponents have tables of their own, and the ranking shows the first part and the warnings.
+    # Left out of this text: the exponents, which get tables, and the verdict and warnings, which the ranking shows.
     parts = comparison_sections(replace(comparison, growth=None))
     first_heading = next(iter(parts))
     section.opening = {first_heading: ranking_of(comparison, runs)}

@@ -37,7 +37,8 @@ def tuning_left(family: Table, metric: Metric, axis: str, costs: np.ndarray) -> 
     errors = 1 - points["value"] if chosen_on.sign > 0 else points["value"]
     if errors.min() <= 0:
         return np.zeros(len(costs))
-    log_errors = np.log(errors).groupby([points["level"], points["config_id"]]).min()
+    points = points.assign(log_error=np.log(errors))
+    log_errors = points.groupby(["level", "config_id"])["log_error"].min()
     tried = log_errors.groupby("level").size()
     ranked = np.array([np.sort(log_errors[level]) for level in tried.index[tried == tried.max()]])
     behind_the_best = np.median(ranked - ranked[:, :1], axis=0)
@@ -46,6 +47,5 @@ def tuning_left(family: Table, metric: Metric, axis: str, costs: np.ndarray) -> 
     nearest = log_budgets.get_indexer(np.log(costs), method="nearest")
     counts = tried.to_numpy()[nearest]
     from_untried_settings = np.interp((tried.max() - counts) / (counts + 1), np.arange(tried.max()), behind_the_best)
-    budgets = points.assign(log_error=np.log(errors)).groupby("level")
-    from_untried_rates = np.array([_beyond_the_edge(rows) for _, rows in budgets])
+    from_untried_rates = np.array([_beyond_the_edge(rows) for _, rows in points.groupby("level")])
     return np.maximum(from_untried_settings, from_untried_rates[nearest])

@@ -10,6 +10,11 @@ class Augmentation(NamedTuple):
     mirror: bool
     deit: bool = False
 
+    @property
+    def has_fixed_framing(self) -> bool:
+        """Whether an image is framed alike each time, so that its pixels can be kept. A shift comes after that."""
+        return self.crop in ("whole", "shift")
+
 
 AUGMENTATIONS = {
     "none": Augmentation("whole", mirror=False),

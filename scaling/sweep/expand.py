@@ -95,7 +95,7 @@ def _cautions(requests: list[Request], requested: list[Run], runs: list[Run], ti
             yield f"{key} has no effect here. It is only for {purpose}."
     user_models = [run.config.model for run in runs if run.architecture.factory]
     if user_models and set_keys & {"dropout", "stochastic_depth"}:
-        yield f"dropout and stochastic_depth do not reach {user_models[0]}. Give it its own, in model_args."
+        yield f"dropout and stochastic_depth do not reach {user_models[0]}. Pass them in model_args."
 
 
 def make_plan(requests: list[Request], calibration: Calibration, resources: Resources | None = None) -> Plan:

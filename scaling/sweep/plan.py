@@ -30,7 +30,7 @@ def scheduled_flops(trunk: list[Run]) -> int:
 
 
 def _checkpoint_bytes(run: Run) -> int:
-    """Count 4 bytes for each copy of a weight: its own, the optimiser's moments, and the best one so far."""
+    """Count 4 bytes for a weight, for each of its optimiser's moments, and under early stopping for its best value."""
     copies = 2 if run.config.optimizer == "sgd" else 3
     if run.config.early_stopping:
         copies += 1

@@ -172,7 +172,7 @@ class RunData(pl.LightningDataModule):
             images_read = (run.steps - self._step) * config.batch_size // world_size
             stream = replace(stream, subset=kept_on(self._device, subset, images_read))
         self._stream = stream
-        if self.source.encoded and AUGMENTATIONS[config.augmentation].crop in ("whole", "shift"):
+        if self.source.encoded and AUGMENTATIONS[config.augmentation].has_fixed_framing:
             # The first image may have its whole split decoded, for all runs. That must not count as this one's time.
             subset.load(np.arange(1), evaluation_framing(run))
 

@@ -25,10 +25,10 @@ def evaluation_framing(run: Run) -> Framing:
 
 def training_framing(run: Run, draws: Draws, decode_later: bool = False) -> Framing:
     framing = evaluation_framing(run)
-    crop = AUGMENTATIONS[run.config.augmentation].crop
-    if crop in ("whole", "shift"):
+    augmentation = AUGMENTATIONS[run.config.augmentation]
+    if augmentation.has_fixed_framing:
         return framing
-    return replace(framing, keep=1.0, draws=draws, mild=crop == "mild", decode_later=decode_later)
+    return replace(framing, keep=1.0, draws=draws, mild=augmentation.crop == "mild", decode_later=decode_later)
 
 
 def shift_and_flip(
