@@ -16,7 +16,9 @@ TRUNK_SPACE: dict[str, Log | Choice] = {
 }
 # The published ResNets change from basic blocks to bottlenecks past 34 layers, which cost a little under this size.
 PUBLISHED_SIZE = 2500
-_MIXED_SIZE = 0.55
+# Below this size a stem of 2 px gains 2 to 4 points on one of 4 px, on CIFAR-10 and EuroSAT. From it on, a ResNet also
+# has a third stage.
+MEDIUM_SIZE = 0.6
 
 # Its width, its blocks, and the stride of the first of them.
 Stage = tuple[int, int, int]
@@ -24,21 +26,20 @@ Stage = tuple[int, int, int]
 
 def stem_grid(size: float, side: int) -> tuple[int, int]:
     """Return the stem's stride and the cells a side after it, which end at ResNet's 4 px and 56."""
-    grid = between(size, {0.02: 4, 0.25: 8, 0.5: 8, 0.6: 16, 10: 16, PUBLISHED_SIZE: 56})
+    grid = between(size, {0.01: 4, 0.07: 8, 0.4: 16, 10: 16, PUBLISHED_SIZE: 56})
     # So that the first halvings are of an even grid.
-    unit = 4 if grid < 8 else 8
+    unit = 4 if grid < 16 else 8
     # On small images, a finer grid comes from a finer stride.
-    return fitted_grid(4, unit * round(grid / unit), side)
+    return fitted_grid(2 if size < MEDIUM_SIZE else 4, unit * round(grid / unit), side)
 
 
 def trunk_settings(size: float) -> Settings:
     """A small network gains from a max-pool after a convolution on the finer grid. A large one is as published.
 
-    That convolution costs four times a strided one, which a network of three stages or more only pays in its first.
+    That convolution costs four times a strided one, so only the first stage has it.
     """
     if size < PUBLISHED_SIZE:
-        downsample = "max_pool" if size < _MIXED_SIZE else "mixed"
-        return {"block": "basic", "downsample": downsample, "growth": 1.8, "norm": "batch"}
+        return {"block": "basic", "downsample": "mixed", "growth": 1.8, "norm": "batch"}
     return {"block": "bottleneck", "downsample": "stride", "growth": 2, "norm": "batch"}
 
 

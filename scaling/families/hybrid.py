@@ -24,7 +24,7 @@ def recipe(budget: float, images: int, side: int, classes: int) -> Settings:
     trunk = trunk_settings(size) | {"stem_stride": stride}
     trunk["stages"] = halvings + 1 if trunk["downsample"] == "stride" else halvings
     # The trunk takes over half of a small network's FLOPs, and a fifth of R50+ViT-B/16's.
-    trunk_flops = flops_per_image(budget, images) * between(size, {4: 0.6, 28_000: 0.2})
+    trunk_flops = flops_per_image(budget, images) * between(size, {0.25: 0.75, 1: 0.6, 4: 0.6, 28_000: 0.2})
     # The last two are the hybrids of ViT-B and ViT-L.
     depth = DEPTH.nearest(between(size, {1: 1, 4: 2, 6000: 12, 28_000: 12, 85_000: 24}))
     ratio = mlp_ratio(size)

@@ -3,6 +3,7 @@
 import math
 
 from scaling.families.convolutions import (
+    MEDIUM_SIZE,
     PUBLISHED_SIZE,
     TRUNK_SPACE,
     WIDTH,
@@ -18,10 +19,9 @@ from scaling.families.training import between, flops_per_image, images_seen, poo
 
 # From this size on its last cells see the whole image, so that it can average them.
 _DEEP_SIZE = 2
-# Under a budget in time, a network up to this size has the grid of one so many times smaller, and is so much dearer.
+# Under a budget in time, a network up to this size is so much dearer than the shared rule says, with a larger batch.
 # These were measured on CIFAR-10 on a CPU, at 15 and at 120 seconds.
 _EFFICIENT_SIZE = 20
-_COARSER = 4
 _DEARER = 1.6
 _QUICK_BATCH = 128
 # A CPU's convolutions pad their channels to whole vectors.
@@ -54,18 +54,17 @@ def _training(budget: float, images: int, side: int) -> Settings:
 
 def _shape(budget: float, images: int, side: int, classes: int, for_time: bool) -> Settings:
     size = size_of(budget, images)
-    layout_size = size / _COARSER if for_time else size
-    stride, grid = stem_grid(layout_size, side)
+    stride, grid = stem_grid(size, side)
     # Blocks a stage. The last two are the means of ResNet-50 and ResNet152x2.
     depth = DEPTH.nearest(between(size, {20: 1, 6000: 4, 60_000: 12}))
-    trunk = trunk_settings(layout_size) | {
+    trunk = trunk_settings(size) | {
         "stem_stride": stride,
-        "stages": 4 if grid >= 32 else 3 if grid >= 14 else 2,
+        "stages": 4 if grid >= 32 else 3 if grid >= 14 and size >= MEDIUM_SIZE else 2,
         "growth": 2 if for_time else round(between(size, {1: 1.8, 4: 1.7, PUBLISHED_SIZE: 2}), 1),
     }
     halvings = _halvings(grid, trunk)
-    # At 1e13 FLOPs it is best a fifth dearer than the shared rule says.
-    dearer = _DEARER if for_time else between(size, {1: 1, 4: 1.2, PUBLISHED_SIZE: 1})
+    # From 1e11 to 1e13 FLOPs it is best a fifth dearer than the shared rule says.
+    dearer = _DEARER if for_time else between(size, {4: 1.2, PUBLISHED_SIZE: 1})
     width = trunk_width(dearer * flops_per_image(budget, images), trunk, grid, depth, halvings)
     if for_time:
         width = _VECTOR * max(1, round(width / _VECTOR))
@@ -80,7 +79,7 @@ def recipe(budget: float, images: int, side: int, classes: int) -> Settings:
 
 
 def recipe_for_time(budget: float, images: int, side: int, classes: int) -> Settings:
-    """A small network gets through its FLOPs up to three times as fast with wider layers, fewer cells and steps."""
+    """A small network gets through its FLOPs up to three times as fast with wider layers and fewer steps."""
     if size_of(budget, images) > _EFFICIENT_SIZE:
         return recipe(budget, images, side, classes)
     shape = _shape(budget, images, side, classes, for_time=True)
