@@ -81,6 +81,9 @@ class Surface:
     def repaired(self, settings: dict, before: dict) -> dict:
         return settings
 
+    def at_equal_cost(self, settings: dict, before: dict, place: Place) -> dict:
+        return settings
+
     def trial(self, settings: dict, place: Place, reason: str = "") -> Trial:
         name = repr([settings[key] for key in SPACE])
         return Trial(family=self.name, settings=settings, place=place, reason=reason, settings_id=name)

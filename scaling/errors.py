@@ -47,10 +47,10 @@ class Problems:
 
     def __init__(self) -> None:
         # The keys are the messages, in order and without repeats.
-        self.found: dict[str, None] = {}
+        self.messages: dict[str, None] = {}
 
     def add(self, problem: str) -> None:
-        self.found[problem] = None
+        self.messages[problem] = None
 
     @contextmanager
     def noted(self, place: object = "") -> Iterator[None]:
@@ -61,7 +61,7 @@ class Problems:
             self.add(f"{place}: {error}" if place != "" else str(error))
 
     def raise_any(self) -> None:
-        messages = list(self.found)
+        messages = list(self.messages)
         if not messages:
             return
         if len(messages) == 1:

@@ -15,7 +15,7 @@ from scaling.families.family import Family, Settings
 from scaling.families.space import Choice, Log
 from scaling.families.tokens import PATCH_SIZE
 from scaling.families.training import SMALL_MUON, TRAINING_SPACE, images_seen, training_settings
-from scaling.models.later_families import divisors
+from scaling.models.other_families import divisors
 from scaling.models.trained import has_one_size
 from scaling.models.user_code import is_code
 from scaling.optimize.steps import is_ordered, stepped, steps_between
@@ -184,7 +184,7 @@ class Entrant:
         return self._in_whole_patches(settings, before)
 
     def _in_whole_patches(self, settings: Settings, before: Settings) -> Settings:
-        """A new patch size keeps the patches a side, where the resolution is free to follow."""
+        """A finer patch keeps the resolution. A coarser one keeps the patches a side, where the images allow."""
         whole = self.runs.common | settings
         key = next((key for key in _STEP_KEYS if whole.get(key)), None)
         if key is None or "image_size" not in whole:
@@ -193,7 +193,7 @@ class Entrant:
         side = whole["image_size"]
         sides = self.space.get("image_size")
         if isinstance(sides, Log) and "image_size" in before:
-            keeps_grid = side == before["image_size"] and key in before
+            keeps_grid = side == before["image_size"] and step > before.get(key, step)
             cells = round(side / (before[key] if keeps_grid else step))
             return settings | {"image_size": step * max(1, min(max(2, cells), int(sides.high) // step))}
         if isinstance(self.space.get(key), Log):
@@ -271,6 +271,13 @@ class Entrant:
                 else:
                     best = candidate
         return best
+
+    def at_equal_cost(self, settings: Settings, before: Settings, place: Place) -> Settings:
+        """Return another shape at the size that costs what `before` did, so that it is judged apart from its size."""
+        if self.size_key not in settings or not self.trial(settings, place):
+            return settings
+        steps, _ = self._steps(before, place)
+        return self._sized(settings, self.size_key, place, lambda _: steps)
 
     def _without_set(self, settings: Settings) -> Settings:
         return {key: value for key, value in settings.items() if key not in self.runs.question.fixed}

@@ -10,7 +10,7 @@ from scaling.asking.asked import Asked
 from scaling.data.folds import groups_of
 from scaling.data.transforms.augment import one_hot
 from scaling.deploy.held_out import HeldOut, held_out_answers
-from scaling.stats.decision import WINNER_LEVEL
+from scaling.stats.decision import CLEAR_LEVEL
 from scaling.stats.estimate import Estimate
 from scaling.stats.held_out import Answers, Bootstrap
 from scaling.study.damage import read_result
@@ -60,7 +60,7 @@ class HeldOutScores:
         shares = np.bincount(self.labels, minlength=self._classes) / len(self.labels)
         present = shares[shares > 0]
         levels = {"accuracy": shares.max(), "auroc": 0.5, "loss": present @ np.log(present)}
-        return bool(self.score(name).interval(WINNER_LEVEL)[0] > levels.get(metric, 1 / len(present)))
+        return bool(self.score(name).interval(CLEAR_LEVEL)[0] > levels.get(metric, 1 / len(present)))
 
 
 def finished_runs(asked: Asked, trials: Sequence[Trial]) -> list[Run]:

@@ -7,13 +7,13 @@ from typing import Literal
 from scipy.special import ndtr, ndtri
 
 from scaling.stats.comparison import Comparison
-from scaling.stats.decision import ALONE, WINNER, WINNER_LEVEL, WITHIN_TOLERANCE, Searched, look_penalty
+from scaling.stats.decision import ALONE, CLEAR_LEVEL, WINNER, WITHIN_TOLERANCE, Searched, look_penalty
 from scaling.study.journal import FIRST_FRESH_SEED, Place, Trial
 
 Stop = Literal["decided", "test set", "spend"]
 # Seeds stop where even endless ones would decide less often than this.
 _WORTH_TRYING = 0.2
-_CLEAR = float(ndtri((1 + WINNER_LEVEL) / 2))
+_CLEAR = float(ndtri((1 + CLEAR_LEVEL) / 2))
 
 
 def fresh_seeds(pick: Trial, numbers: range, reason: str) -> list[Trial]:

@@ -27,6 +27,9 @@ _UNTRIED_SHARE = 0.15
 _SEED_NOISE = 0.004
 # A recipe that diverges has its rate divided by these in turn.
 _CALMER = (4, 16, 64)
+_GRID_KEYS = ("image_size", "patch_size", "stem_stride")
+# These change what an image costs, which the size then makes up for.
+_LAYOUT_KEYS = (*_GRID_KEYS, "depth")
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,8 @@ class Tuning:
         for extra in range(_NEIGHBOUR_STEPS):
             value = stepped(self.entrant.space[key], centre.settings[key], steps + extra * int(np.sign(steps)))
             settings = self.entrant.repaired(centre.settings | {key: value}, centre.settings)
+            if key in _LAYOUT_KEYS and key != self.entrant.size_key and settings != centre.settings:
+                settings = self.entrant.at_equal_cost(settings, centre.settings, centre.place)
             trial = self.entrant.trial(settings, centre.place, reason) if settings != centre.settings else None
             if trial and trial.settings_id != centre.settings_id:
                 return trial
@@ -170,10 +175,10 @@ class Tuning:
     def first_tries(self, place: Place) -> Iterator[tuple[str, Trial]]:
         """Yield a change to the pick for each main key that the search has not varied at any place.
 
-        The size, the rate and the resolution need a try on each side of the pick.
+        The size, the rate, the resolution and the patch need a try on each side of the pick.
         """
         pick = self.pick(place)
-        two_sided = [*self._bracketed_keys, "image_size"]
+        two_sided = [*self._bracketed_keys, *_GRID_KEYS]
         for key in dict.fromkeys([*self._bracketed_keys, *self.entrant.main_keys]):
             if key not in pick.settings:
                 continue

@@ -85,8 +85,8 @@ def open_source(data: Data, refresh: bool = False, **options: Any) -> Source:
         data = str(Path(data).absolute())
     name = _builtin_name(data)
     path = _download(data.removeprefix("hf:")) if data.startswith("hf:") else Path(canonical_data(data))
-    if reading.given and (name or (path / MANIFEST).is_file()):
-        raise InputError(f"{reading.given[0]} has no meaning for {data}, whose labels are settled. Remove it.")
+    if reading.stated_keys and (name or (path / MANIFEST).is_file()):
+        raise InputError(f"{reading.stated_keys[0]} has no meaning for {data}, whose labels are settled. Remove it.")
     if name:
         if Path(data).exists():
             message = f"{data} means the built-in data set. For the folder of that name, write ./{data}."

@@ -25,7 +25,7 @@ class DataOptions:
         return cls(**{field.name: getattr(config, field.name) for field in fields(cls)})
 
     @property
-    def given(self) -> list[str]:
+    def stated_keys(self) -> list[str]:
         return [name for name, value in vars(self).items() if value is not None]
 
 

@@ -74,7 +74,7 @@ def _standard_error_sentence(metrics: dict[str, float], run_dir: Path) -> str:
         clusters = Clusters(np.array(groups) if groups else np.arange(images) % group_count)
         has_answers = groups and answers is not None and len(answers) == len(groups)
         # Without the answers, assume the worst: a group's images are all right or all wrong.
-        correlation = clusters.togetherness(np.array([answers], float)) if has_answers else 1.0
+        correlation = clusters.intraclass_correlation(np.array([answers], float)) if has_answers else 1.0
         variance = clusters.variance(accuracy, correlation)
         basis = f"over groups of related images, of which the test split has {group_count:,}"
     else:

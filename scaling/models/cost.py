@@ -16,7 +16,7 @@ from scaling.models.latency import one_thread
 from scaling.models.layers import batch_norms
 from scaling.models.names import MODEL_NAMES
 from scaling.models.outside import any_model
-from scaling.models.user_code import own_lines
+from scaling.models.user_code import blaming_user_code
 from scaling.study.run import Architecture
 
 
@@ -61,7 +61,7 @@ def model_cost(shape: Architecture) -> Cost:
         # Some of timm's models read their tensors' values, which the meta device does not have.
         with suppress(Exception):
             return _traced(shape, "meta")
-    with own_lines(shape.factory):
+    with blaming_user_code(shape.factory):
         return _traced(shape, "cpu")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from scaling.errors import InputError, listed, shown, suggestion
 from scaling.families import find_family
 from scaling.families.family import Family
-from scaling.models.later_families import LATER_NAMES, Shape, check_step, divisors, is_later, later_shape, step_for_grid
+from scaling.models.other_families import LATER_NAMES, Shape, check_step, divisors, is_later, later_shape, step_for_grid
 from scaling.study.config import RunConfig
 from scaling.study.run import Architecture
 

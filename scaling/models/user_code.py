@@ -125,7 +125,7 @@ def find_code(spec: str) -> Code:
 
 
 @contextmanager
-def own_lines(*codes: Code | None) -> Iterator[None]:
+def blaming_user_code(*codes: Code | None) -> Iterator[None]:
     """Turn an error inside into one that shows the line of the user's code that led to it."""
     try:
         yield
@@ -164,7 +164,7 @@ def running(code: Code) -> Iterator[Any]:
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     try:
-        with own_lines(code):
+        with blaming_user_code(code):
             module = importlib.import_module(code.module)
             definition = getattr(module, code.name, None)
             if not (callable(definition) or isinstance(definition, Family)):

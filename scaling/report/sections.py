@@ -222,7 +222,7 @@ def _add_answer(section: Section, table: Table, metric: Metric, unit: str, share
     return comparison, views
 
 
-def _of_a_search(section: Section, table: Table) -> list[Exhibit]:
+def _search_exhibits(section: Section, table: Table) -> list[Exhibit]:
     """Return what `ask` spent on these runs and the evidence that it kept, and give the section its methods."""
     exhibits = []
     for study in map(Path, table.studies):
@@ -273,7 +273,7 @@ def study_section(
     if unit in COSTS:
         exhibits.append(law_exhibit(table, metric, COSTS[unit]))
     exhibits += exponent_exhibits(comparison)
-    evidence = _of_a_search(section, table)
+    evidence = _search_exhibits(section, table)
     if unit == "flops" and _has_sizes(table):
         exhibits += size_exhibits(table if is_searched(table) else scored, metric)
     if not section.methods:

@@ -49,7 +49,7 @@ class Clusters:
         # A single group has no residual.
         return sums / len(self.of_image) / np.sqrt(np.maximum(1 - self._weights, 1e-12))
 
-    def togetherness(self, answers: np.ndarray) -> float:
+    def intraclass_correlation(self, answers: np.ndarray) -> float:
         """Return the variance of the mean of some [seeds, images] answers, as a share of the worst case.
 
         The worst case is that the images of a group are all right or all wrong. It is assumed if all answers agree.
@@ -58,9 +58,9 @@ class Clusters:
         worst = (scores * (1 - scores)).sum() / self.degrees_of_freedom
         return float(min(1, (self.residuals(answers) ** 2).sum() / worst)) if worst > 0 else 1.0
 
-    def variance(self, score: Any, togetherness: float) -> Any:
+    def variance(self, score: Any, intraclass_correlation: float) -> Any:
         """Return the variance of a score, as that of the number of independent images that the groups are worth."""
         count = self.effective_count
-        drawn_to_worst = ((count - 1) * togetherness + _PRIOR_GROUPS) / (count - 1 + _PRIOR_GROUPS)
+        drawn_to_worst = ((count - 1) * intraclass_correlation + _PRIOR_GROUPS) / (count - 1 + _PRIOR_GROUPS)
         images = min(len(self.of_image), count / drawn_to_worst)
         return _share_spread(score, images) / images

@@ -9,9 +9,11 @@ from scipy.special import ndtri
 
 from scaling.stats.estimate import KNOWN, Estimate, known
 
-# A lead is clear when its interval at this level is above zero, so equal families get a winner one time in 25.
-# That leaves room under 5% for a noise model that is only approximate.
-WINNER_LEVEL = 0.96
+# A gap is clear when its interval at this level is above zero, which happens to equals one time in 25.
+CLEAR_LEVEL = 0.96
+# A table's settings are chosen and scored on the same seeds, and a family's best may be passed over. At the level
+# above, benchmarks/intervals.py then finds up to 7% false winners. A search has fresh seeds and its own allowances.
+WINNER_LEVEL = 0.975
 
 WINNER = "winner"
 WITHIN_TOLERANCE = "within tolerance"
@@ -32,7 +34,7 @@ class Decision:
 
 def look_penalty(look: int) -> float:
     """Return how many times wider the seeds' error counts at the nth of many looks, which gets 1/2^n of the risk."""
-    risk = (1 - WINNER_LEVEL) / 2
+    risk = (1 - CLEAR_LEVEL) / 2
     return float(ndtri(risk / 2**look) / ndtri(risk))
 
 
@@ -63,17 +65,21 @@ class Searched:
             gap = lead(name, over)
             return replace(gap, value=gap.value - self.remaining_gain.get(over, 0))
 
-        decision = decide(ranked, cautious_lead, tolerance, complete)
+        decision = decide(ranked, cautious_lead, tolerance, complete, CLEAR_LEVEL)
         verdict = decision.verdict
         if verdict == TOO_CLOSE:
-            as_tested = decide(ranked, lead, tolerance, complete).verdict
+            as_tested = decide(ranked, lead, tolerance, complete, CLEAR_LEVEL).verdict
             verdict = NOT_TUNED if as_tested in (WINNER, WITHIN_TOLERANCE) else as_tested
         ruled_out = [name for name in decision.ruled_out if name not in self.remaining_gain]
         return Decision(verdict, ruled_out, decision.max_regret)
 
 
 def decide(
-    ranked: list[str], lead: Callable[[str, str], Estimate], tolerance: float | None, complete: bool
+    ranked: list[str],
+    lead: Callable[[str, str], Estimate],
+    tolerance: float | None,
+    complete: bool,
+    level: float = WINNER_LEVEL,
 ) -> Decision:
     """Judge the first of some ranked families. `lead(a, b)` is how far a is ahead of b.
 
@@ -84,11 +90,11 @@ def decide(
         return Decision(ALONE, [], None)
     leads = {pair: lead(*pair) for pair in permutations(ranked, 2)}
     # A winner has to pass every one of its tests, so their number needs no correction (Gutmann and Maymin, 1987).
-    lower_bounds = np.array([leads[leader, other].interval(WINNER_LEVEL)[0] for other in others])
+    lower_bounds = np.array([leads[leader, other].interval(level)[0] for other in others])
     if (lower_bounds > 0).all():
         return Decision(WINNER, others, 0.0) if complete else Decision(INCOMPLETE, others, None)
     # Bonferroni's split, which unlike Dunnett's constant holds for unequal variances.
-    joint_level = 1 - (1 - WINNER_LEVEL) / len(others)
+    joint_level = 1 - (1 - level) / len(others)
     joint_bounds = {pair: gap.interval(joint_level)[0] for pair, gap in leads.items()}
     ruled_out = [name for name in others if any(joint_bounds[other, name] > 0 for other in ranked if other != name)]
     if not complete:

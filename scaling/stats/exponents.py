@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from scaling.stats.decision import WINNER_LEVEL
+from scaling.stats.decision import CLEAR_LEVEL
 from scaling.stats.estimate import Estimate, known
 from scaling.stats.trend import Trend, TrendGap
 
@@ -62,7 +62,7 @@ class Exponents:
 
 def gap_of(family: str, reference: str, gap: Estimate, pairs: int) -> ExponentGap:
     low, high = gap.known_interval()
-    differ = gap.p_value < (1 - WINNER_LEVEL) / pairs
+    differ = gap.p_value < (1 - CLEAR_LEVEL) / pairs
     return ExponentGap(family, reference, float(gap.value), low, high, known(gap.p_value), differ)
 
 

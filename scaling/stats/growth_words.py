@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from scaling.stats.comparison_results import ComparisonResult, Growth
-from scaling.stats.decision import WINNER_LEVEL
+from scaling.stats.decision import CLEAR_LEVEL
 from scaling.stats.exponents import CROSSING_REACH, Exponent, ExponentGap, LawCrossing
 from scaling.stats.isoflop import NO_PEAK, PEAK
 from scaling.study.units import format_count
@@ -55,7 +55,7 @@ def _error_lines(growth: Growth, column: str, name: Name) -> Iterator[str]:
             line += f" Their lines cross {crossing_words(gap.crossing, column)}."
         yield line
     if pairs := len(growth.error.gaps):
-        yield f"A difference is clear where p is under {(1 - WINNER_LEVEL) / pairs:.2g}."
+        yield f"A difference is clear where p is under {(1 - CLEAR_LEVEL) / pairs:.2g}."
 
 
 def _size_lines(growth: Growth, name: Name) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaling.stats.decision import NO_INTERVAL, TOO_CLOSE, WINNER_LEVEL
+from scaling.stats.decision import CLEAR_LEVEL, NO_INTERVAL, TOO_CLOSE
 from scaling.stats.estimate import Estimate, known
 from scaling.stats.frontier import Curve, ErrorScale, Frontier, improving
 from scaling.stats.sampling_error import SamplingError
@@ -80,7 +80,7 @@ def multiplier(curves: dict[str, Curve], family: str, reference: str, sampling: 
         low, high = np.exp(log_ratio.interval())
     if np.isnan(low):
         status = NO_INTERVAL
-    elif log_ratio.interval(WINNER_LEVEL)[0] <= 0:
+    elif log_ratio.interval(CLEAR_LEVEL)[0] <= 0:
         status = TOO_CLOSE
     else:
         status = "measured"
@@ -168,7 +168,7 @@ def crossovers(curves: dict[str, Curve], first: str, second: str, sampling: Samp
     clear = lead
     if has_interval:
         looks = max(2, _budgets_between(one.frontier, start, stop), _budgets_between(other.frontier, start, stop))
-        clear = _signs(*gap.interval(1 - (1 - WINNER_LEVEL) / looks))
+        clear = _signs(*gap.interval(1 - (1 - CLEAR_LEVEL) / looks))
 
     def interval_around(changes: np.ndarray) -> tuple[float, float]:
         """Return where the last lead before some changes of sign ends, and where the first one after them begins."""

@@ -89,9 +89,9 @@ class SamplingError:
         return Clusters(np.arange(self.images) % max(1, count))
 
     @cached_property
-    def _usual_togetherness(self) -> float:
+    def _usual_intraclass_correlation(self) -> float:
         answers = self._read("; ".join(self._run_ids())) if self._has_answers else None
-        return self._clusters.togetherness(answers) if self._clusters and answers is not None else 1.0
+        return self._clusters.intraclass_correlation(answers) if self._clusters and answers is not None else 1.0
 
     def variance(self, score: Any, point: pd.Series | None = None) -> Any:
         """Return the variance of a score: that of a candidate, or else one like those of the table's runs."""
@@ -101,8 +101,10 @@ class SamplingError:
         if self._clusters is None:
             return 0.0 if self.images is None else share_variance(score, self.images)
         answers = None if point is None else self._answers(point)
-        togetherness = self._usual_togetherness if answers is None else self._clusters.togetherness(answers)
-        return self._clusters.variance(score, togetherness)
+        intraclass_correlation = (
+            self._usual_intraclass_correlation if answers is None else self._clusters.intraclass_correlation(answers)
+        )
+        return self._clusters.variance(score, intraclass_correlation)
 
     def added_to(self, estimate: Estimate, point: pd.Series | None = None) -> Estimate:
         return estimate.widened(self.variance(estimate.value, point), self.degrees_of_freedom)

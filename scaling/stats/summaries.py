@@ -8,13 +8,13 @@ from scaling.families import family_name
 from scaling.printing import one_line
 from scaling.stats.comparison_results import ComparisonResult, Margin, Standing
 from scaling.stats.decision import (
+    CLEAR_LEVEL,
     INCOMPLETE,
     NO_INTERVAL,
     NOT_TUNED,
     NOTHING_LEARNT,
     TOO_CLOSE,
     WINNER,
-    WINNER_LEVEL,
     WITHIN_TOLERANCE,
 )
 from scaling.stats.growth_words import COST_WORDS, growth_sections
@@ -203,7 +203,8 @@ def _method(comparison: ComparisonResult) -> list[str]:
     return [
         f"Brackets are {comparison.level:.0%} intervals over {sources}. "
         "They allow for the luck of the chosen settings.",
-        f"Who wins, who is ruled out and what the leader can lose are one-sided, at {(1 + WINNER_LEVEL) / 2:.0%}.",
+        "Who wins, who is ruled out and what the leader can lose are one-sided, "
+        f"at {(1 + CLEAR_LEVEL) / 2:.0%} or more.",
     ]
 
 

@@ -57,7 +57,7 @@ def check_draws(key: str, distribution: Distribution, draws: Iterable[Any], prob
 def _problem_with(name: str, value: Any) -> str | None:
     problems = Problems()
     check_values([(name, value)], problems)
-    return next(iter(problems.found), None)
+    return next(iter(problems.messages), None)
 
 
 def _advice_for_whole_numbers(distribution: Distribution) -> str:

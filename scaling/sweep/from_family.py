@@ -11,7 +11,7 @@ from scaling.errors import InputError, listed, shown
 from scaling.families.family import Family, Settings
 from scaling.families.space import Choice
 from scaling.families.training import batch_size, images_seen, training_settings
-from scaling.models.later_families import divisors
+from scaling.models.other_families import divisors
 from scaling.study.config import RunConfig, parse_config
 from scaling.study.units import Budget, parse_budget
 

@@ -8,7 +8,7 @@ from scaling.errors import InputError
 from scaling.models.cost import is_small
 from scaling.models.flop_counter import Count, counting
 from scaling.models.latency import one_thread
-from scaling.models.user_code import own_lines
+from scaling.models.user_code import blaming_user_code
 from scaling.study.run import Run
 from scaling.train.module import new_network
 from scaling.train.objectives import make_objective
@@ -29,7 +29,7 @@ def is_usual(run: Run) -> bool:
 def step_cost(run: Run) -> Count:
     """Return the FLOPs of one image's forward and backward pass, a teacher's included."""
     shape = run.architecture
-    with own_random_state(), torch.enable_grad(), own_lines(shape.factory, run.objective_code):
+    with own_random_state(), torch.enable_grad(), blaming_user_code(shape.factory, run.objective_code):
         network = new_network(run, with_start=False)
         objective = make_objective(network, run)
         # The usual count has a gradient for the first layer's input too. Frozen layers spare it.

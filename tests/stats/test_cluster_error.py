@@ -11,7 +11,7 @@ from scaling.stats.sampling_error import paired_variance
 
 
 def standard_error(clusters, answers):
-    return clusters.variance(answers.mean(), clusters.togetherness(answers[None])) ** 0.5
+    return clusters.variance(answers.mean(), clusters.intraclass_correlation(answers[None])) ** 0.5
 
 
 def test_three_patients_of_twenty_images_have_the_error_of_three_answers():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from scaling.stats.decision import WINNER_LEVEL
+from scaling.stats.decision import CLEAR_LEVEL
 from scaling.stats.held_out import Answers, Bootstrap
 
 
@@ -42,7 +42,7 @@ def test_equal_models_seldom_get_a_winner_and_intervals_hold(sizes, images_a_gro
         shared = 2 * np.eye(3)[of_groups] + rng.normal(size=(len(of_groups), 3))
         models = [answers(labels, (shared + rng.normal(0, 0.7, shared.shape))[groups]) for _ in range(2)]
         first, second = (bootstrap.draws([model]) for model in models)
-        low, high = bootstrap.lead(first, second).interval(WINNER_LEVEL)
+        low, high = bootstrap.lead(first, second).interval(CLEAR_LEVEL)
         winners += low > 0 or high < 0
         scores.append(bootstrap.score(first))
     truth = np.mean([score.value for score in scores])

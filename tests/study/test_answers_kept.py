@@ -13,7 +13,7 @@ from helpers import ROOT, tiny_run, train_here
 
 import scaling
 from scaling import InputError, ScalingWarning
-from scaling.report.sections import _of_a_search
+from scaling.report.sections import _search_exhibits
 from scaling.study.answers import read_answer
 from scaling.study.folder import Study
 from scaling.study.journal import Journal
@@ -93,9 +93,9 @@ def test_a_damaged_answer_costs_no_model_and_is_named(study, text):
 
 def test_a_report_does_without_a_damaged_answer(study):
     section = SimpleNamespace()
-    assert len(_of_a_search(section, study_results(study))) == 1
+    assert len(_search_exhibits(section, study_results(study))) == 1
     (study / "answer.json").write_text('{"families": [], "answers": [7]}')
-    assert _of_a_search(section, study_results(study)) == []
+    assert _search_exhibits(section, study_results(study)) == []
 
 
 def test_a_refitted_final_model_is_kept_and_used_over_a_short_trial(tmp_path):

@@ -120,59 +120,81 @@ def _refuse_few(rows: list[Row], folders: dict[str, str], finder: ImageFinder) -
         )
 
 
-def assign(
-    tables: list[LabelTable], folders: dict[str, str], finder: ImageFinder, chosen: bool, notes: list[str]
-) -> Assignment:
-    """`folders` has the class folder of each image that lies in one. `chosen` tables were named by the user."""
-    notes += [note for table in tables for note in table.notes]
+def _rows(tables: list[LabelTable], finder: ImageFinder, notes: list[str]) -> list[Row]:
     labels = _labels(tables, notes)
     rows = []
     for path, places in _places(tables, finder).items():
         image_labels = labels[path][0] if path in labels else ()
         rows += [Row(path, image_labels, split, table, entry, path in labels) for split, table, entry in places]
+    return rows
+
+
+def _folders_in_table_words(
+    rows: list[Row], names: dict[str, str], table_word: dict[str, str] | None
+) -> dict[str, str]:
+    """Keep the folders that are one of the table's classes: by `table_word` where the two agree, or else by name."""
+    if not any(row.split == "train" for row in rows):
+        return names
+    table_word = table_word or {label: label for row in rows for label in row.labels}
+    return {name: table_word[label] for name, label in names.items() if label in table_word}
+
+
+def _add_groups(rows: list[Row], tables: list[LabelTable]) -> None:
+    for table in tables:
+        if table.group_columns:
+            groups = {entry.path: tuple(zip(table.group_columns, entry.groups, strict=True)) for entry in table.entries}
+            for row in rows:
+                row.groups += groups.get(row.path, ())
+
+
+def assign(
+    tables: list[LabelTable], folders: dict[str, str], finder: ImageFinder, chosen: bool, notes: list[str]
+) -> Assignment:
+    """`folders` has the class folder of each image that lies in one. `chosen` tables were named by the user."""
+    notes += [note for table in tables for note in table.notes]
+    rows = _rows(tables, finder, notes)
+
+    def folder_split(path: str) -> str:
+        return finder.split(path) or "train"
 
     # Where both a table and a folder label an image, they agree if they differ at most in what they call each class.
-    both = [row for row in rows if row.labels and row.path in folders]
-    table_labels = [";".join(row.labels) for row in both]
-    folder_labels = [composed(folders[row.path]) for row in both]
-    agree = one_to_one(table_labels, folder_labels) and all(len(row.labels) == 1 for row in both)
-    folder_splits = [finder.split(row.path) or "train" for row in rows]
-    moved = folder_splits != [row.split for row in rows]
-    is_list = any(table.is_list and table.split in ("train", None) for table in tables)
-    names = {name: composed(name) for name in set(folders.values())}
-    if not agree and not (chosen or is_list):
+    labelled_twice = [row for row in rows if row.labels and row.path in folders]
+    table_labels = [";".join(row.labels) for row in labelled_twice]
+    folder_labels = [composed(folders[row.path]) for row in labelled_twice]
+    agree = one_to_one(table_labels, folder_labels) and all(len(row.labels) == 1 for row in labelled_twice)
+    moved = any(row.split != folder_split(row.path) for row in rows)
+    has_training_list = any(table.is_list and table.split in ("train", None) for table in tables)
+    if not agree and not (chosen or has_training_list):
         _refuse_few(rows, folders, finder)
-    if both and (is_list or not agree):
-        # The table's labels are the classes. A split that it leaves out keeps its folders where they match.
-        matched = (
-            dict(zip(folder_labels, table_labels, strict=True))
-            if agree
-            else {label: label for row in rows for label in row.labels}
-        )
-        has_train = any(row.split == "train" for row in rows)
-        names = {name: matched[label] for name, label in names.items() if label in matched} if has_train else names
+
+    # One side's words become the classes, and the other's are translated.
+    names = {name: composed(name) for name in set(folders.values())}
+    table_names_classes = bool(labelled_twice) and (has_training_list or not agree)
+    if table_names_classes:
+        table_word = dict(zip(folder_labels, table_labels, strict=True)) if agree else None
+        names = _folders_in_table_words(rows, names, table_word)
     else:
-        to_folder = dict(zip(table_labels, folder_labels, strict=True))
+        folder_word = dict(zip(table_labels, folder_labels, strict=True))
         for row in rows:
-            row.labels = tuple(to_folder.get(label, label) for label in row.labels)
+            row.labels = tuple(folder_word.get(label, label) for label in row.labels)
     for row in rows:
         if not row.labelled_by_table and row.path in folders and folders[row.path] in names:
             row.labels = (names[folders[row.path]],)
 
-    grouped = any(table.group_columns for table in tables)
-    # A split that the tables define takes no further images from its folders.
-    closed: set[str] = set()
-    if not agree or moved or is_list or chosen:
-        closed = {row.split for row in rows}
-    elif not grouped:
-        # The tables only repeat the folders, which may hold more.
-        folder_splits = [split for split, row in zip(folder_splits, rows, strict=True) if row.path not in folders]
+    # A split that has rows is read from rows alone, so its other images need one too, unless the tables define it.
+    tables_define_splits = not agree or moved or has_training_list or chosen
+    has_groups = any(table.group_columns for table in tables)
+    if not tables_define_splits and not has_groups:
+        # These rows only repeat the folders.
         rows = [row for row in rows if row.path not in folders]
-    covered = set(SPLITS) if grouped else {row.split for row in rows} | set(folder_splits)
-    taken = {row.path for row in rows}
+    open_splits = set(SPLITS) if has_groups else {folder_split(row.path) for row in rows}
+    if tables_define_splits:
+        open_splits -= {row.split for row in rows}
+    row_paths = {row.path for row in rows}
     rows += [
-        Row(path, (names[name],), split)
+        Row(path, (names[name],), folder_split(path))
         for path, name in folders.items()
-        if path not in taken and name in names and (split := finder.split(path) or "train") in covered - closed
+        if path not in row_paths and name in names and folder_split(path) in open_splits
     ]
-    return Assignment(rows, names, agree and not (is_list and both), moved)
+    _add_groups(rows, tables)
+    return Assignment(rows, names, folders_agree=not table_names_classes, moved=moved)

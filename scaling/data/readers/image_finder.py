@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from scaling.data.readers.class_names import composed
 from scaling.data.readers.file_tree import FileTree, Folder
-from scaling.data.readers.folders import remove_masks, split_in_path
+from scaling.data.readers.folders import split_in_path
+from scaling.data.readers.masks import remove_masks
 from scaling.data.transforms.images import SUFFIXES
 
 # A table may still have the name of the scan that an image was made from.

@@ -48,7 +48,7 @@ def _unknown(paths: list[str]) -> InputError:
 
 
 def _refuse_options(options: DataOptions, kind: str, taken: tuple[str, ...] = ()) -> None:
-    if refused := [name for name in options.given if name not in taken]:
+    if refused := [name for name in options.stated_keys if name not in taken]:
         raise InputError(f"{refused[0]} has no meaning for {kind}. Remove it.")
 
 

@@ -158,7 +158,7 @@ def _is_current(home: Path, recognise: Callable[[], Layout], index: str) -> bool
 
 def indexed(path: Path, options: DataOptions, recognise: Callable[[], Layout], refresh: bool = False) -> Source:
     """Open the source at `path` through its index, which is made anew when the files have changed."""
-    request = os.fsencode(path) + repr([(name, getattr(options, name)) for name in options.given]).encode()
+    request = os.fsencode(path) + repr([(name, getattr(options, name)) for name in options.stated_keys]).encode()
     home = cache_dir() / "indexes" / hashlib.sha256(request).hexdigest()[:16]
     index = None if refresh else _current(home)
     if not index:
