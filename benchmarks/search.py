@@ -81,8 +81,8 @@ class Surface:
     def repaired(self, settings: dict, before: dict) -> dict:
         return settings
 
-    def at_equal_cost(self, settings: dict, before: dict, place: Place) -> dict:
-        return settings
+    def reshaped(self, before: dict, key: str, value: float, place: Place) -> dict:
+        return before | {key: value}
 
     def trial(self, settings: dict, place: Place, reason: str = "") -> Trial:
         name = repr([settings[key] for key in SPACE])

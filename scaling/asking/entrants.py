@@ -184,7 +184,7 @@ class Entrant:
         return self._in_whole_patches(settings, before)
 
     def _in_whole_patches(self, settings: Settings, before: Settings) -> Settings:
-        """A finer patch keeps the resolution. A coarser one keeps the patches a side, where the images allow."""
+        """A new patch size keeps the patches a side, where the resolution is free to follow."""
         whole = self.runs.common | settings
         key = next((key for key in _STEP_KEYS if whole.get(key)), None)
         if key is None or "image_size" not in whole:
@@ -193,7 +193,7 @@ class Entrant:
         side = whole["image_size"]
         sides = self.space.get("image_size")
         if isinstance(sides, Log) and "image_size" in before:
-            keeps_grid = side == before["image_size"] and step > before.get(key, step)
+            keeps_grid = side == before["image_size"] and key in before
             cells = round(side / (before[key] if keeps_grid else step))
             return settings | {"image_size": step * max(1, min(max(2, cells), int(sides.high) // step))}
         if isinstance(self.space.get(key), Log):
@@ -272,9 +272,13 @@ class Entrant:
                     best = candidate
         return best
 
-    def at_equal_cost(self, settings: Settings, before: Settings, place: Place) -> Settings:
-        """Return another shape at the size that costs what `before` did, so that it is judged apart from its size."""
-        if self.size_key not in settings or not self.trial(settings, place):
+    def reshaped(self, before: Settings, key: str, value: int, place: Place) -> Settings:
+        """Return another layout at the size that costs what `before` did, so that it is judged apart from its size."""
+        settings = self.repaired(before | {key: value}, before)
+        if key in _STEP_KEYS and value < before[key]:
+            # A finer patch is tried on the same pixels.
+            settings = self.repaired(before | {key: value}, before | {key: value})
+        if settings == before or self.size_key not in settings or not self.trial(settings, place):
             return settings
         steps, _ = self._steps(before, place)
         return self._sized(settings, self.size_key, place, lambda _: steps)

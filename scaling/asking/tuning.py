@@ -132,9 +132,10 @@ class Tuning:
         """Return the first run that differs from another, some steps along a key or a little further."""
         for extra in range(_NEIGHBOUR_STEPS):
             value = stepped(self.entrant.space[key], centre.settings[key], steps + extra * int(np.sign(steps)))
-            settings = self.entrant.repaired(centre.settings | {key: value}, centre.settings)
-            if key in _LAYOUT_KEYS and key != self.entrant.size_key and settings != centre.settings:
-                settings = self.entrant.at_equal_cost(settings, centre.settings, centre.place)
+            if key in _LAYOUT_KEYS and key != self.entrant.size_key:
+                settings = self.entrant.reshaped(centre.settings, key, value, centre.place)
+            else:
+                settings = self.entrant.repaired(centre.settings | {key: value}, centre.settings)
             trial = self.entrant.trial(settings, centre.place, reason) if settings != centre.settings else None
             if trial and trial.settings_id != centre.settings_id:
                 return trial

@@ -10,7 +10,7 @@ NONE = "none"
 
 @dataclass(frozen=True)
 class DataOptions:
-    """Each is a sweep key and a flag of `scaling data`. docs/data.md describes them."""
+    """Each is a sweep key and a flag of `scaling data`. docs/data-reference.md describes them."""
 
     label_file: str | None = None
     image_column: str | None = None

@@ -1,6 +1,6 @@
 """How far another seed would move a score, and how much of a chosen candidate's lead is luck.
 
-docs/analysis.md gives the method, and benchmarks/intervals.py the simulations behind its constants.
+docs/statistics.md gives the method, and benchmarks/intervals.py the simulations behind its constants.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Reading a store: memory-mapped Arrow shards with a manifest. docs/data.md describes the format.
+"""Reading a store: memory-mapped Arrow shards with a manifest. docs/data-reference.md describes the format.
 
 A pack is a store that holds the images. An index, in the cache, is one that points into a user's files.
 """
