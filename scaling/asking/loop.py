@@ -38,7 +38,11 @@ class Clock:
 
 
 class Loop:
-    """`conclude` writes the answer, given the runs trained now. A spend in time keeps `report_seconds` for that."""
+    """Trains round after round until the question has no more to ask for, and then concludes.
+
+    `conclude` writes the answer, given the number of runs that this command trained. If the spend (what the whole
+    search may cost) is a time, `report_seconds` of it are set aside for that. `tell` shows the user a line.
+    """
 
     def __init__(
         self,
@@ -55,13 +59,13 @@ class Loop:
         self._clock = clock
         self._tell = tell
         self._journal = asked.journal
-        self._is_timed = asked.question.spend_unit == "seconds"
-        self._spend = asked.question.spend - (report_seconds if self._is_timed else 0)
-        self._trained_now = 0
+        self._spend_is_time = asked.question.spend_unit == "seconds"
+        self._training_spend = asked.question.spend - (report_seconds if self._spend_is_time else 0)
+        self._runs_trained = 0
 
     @property
     def _spent(self) -> float:
-        if self._is_timed:
+        if self._spend_is_time:
             return self._journal.seconds + self._clock.running
         return sum(trial.flops for trial in self._journal.trials if not trial.had)
 
@@ -69,44 +73,53 @@ class Loop:
         self._journal.write(self._asked.folder / JOURNAL)
 
     def _resolve(self, trials: Sequence[Trial]) -> list[Run]:
-        """Runs are trained from the user's own command and the journal's checked settings, never from stored ones."""
+        """Return the trials' runs, registered in the study, and give each trial its run's id."""
+        # Built from the user's command and the journal's checked settings, never from a run stored in the study.
         runs = self._asked.runs.exact([self._asked.runs.keys(trial) for trial in trials])
         for trial, run in zip(trials, runs, strict=True):
             trial.run_id = run.id
         self._study.register(runs)
         return runs
 
+    def _format_spend(self, amount: float) -> str:
+        return format_duration(amount) if self._spend_is_time else f"{format_flops(amount)} FLOPs"
+
+    def _best_scores(self) -> dict[str, float]:
+        """Return each family's best search score, at the largest budget (and then subset) that has a score."""
+        search_rounds = [round_ for round_ in self._journal.rounds if round_.kind == "search"]
+        scored = [trial for round_ in search_rounds for trial in round_.trials if math.isfinite(trial.score)]
+        largest = max((trial.place for trial in scored), default=None)
+        worst_first = sorted(scored, key=lambda trial: trial.score)
+        # A family's last score, which is its best, overwrites the others.
+        return {trial.family: trial.score for trial in worst_first if trial.place == largest}
+
     def _standing(self) -> str:
-        """Say how much of the spend is gone, and each family's best validation score at the highest place so far."""
-        asked = self._asked
-        write = format_duration if self._is_timed else lambda flops: f"{format_flops(flops)} FLOPs"
-        words = f"Spent {write(self._spent)} of {write(asked.question.spend)}."
-        searched = (trial for each in self._journal.rounds if each.kind == "search" for trial in each.trials)
-        scored = [trial for trial in searched if math.isfinite(trial.score)]
-        highest = max((trial.place for trial in scored), default=None)
-        bests = {t.family: t.score for t in sorted(scored, key=lambda trial: trial.score) if t.place == highest}
-        ranked = sorted(bests, key=lambda family: -bests[family])
-        scores = ", ".join(
-            f"{family_name(name)} {asked.score.write(asked.score.sign * bests[name])}" for name in ranked
-        )
-        return f"{words} Best on validation data: {scores}." if scores else words
+        """Say how much of the spend is gone, and rank the families by their best validation scores."""
+        score = self._asked.score
+        spent = f"Spent {self._format_spend(self._spent)} of {self._format_spend(self._asked.question.spend)}."
+        best_scores = self._best_scores()
+        ranked = sorted(best_scores, key=lambda family: -best_scores[family])
+        ranking = ", ".join(f"{family_name(name)} {score.write(score.sign * best_scores[name])}" for name in ranked)
+        return f"{spent} Best on validation data: {ranking}." if ranking else spent
 
     def _read_result(self, trial: Trial) -> None:
+        """Fill in a trial's `score`, `failed` and `flops` from the study."""
         score = self._asked.score
         if run := self._asked.stored_run(trial):
             status, result, _ = self._study.examine(run)
-            trial.score = score.sign * result["metrics"].get(score.column("val"), math.nan) if result else math.nan
             trial.failed = status.state == "failed"
             if result:
+                trial.score = score.sign * result["metrics"].get(score.column("val"), math.nan)
                 trial.flops = run.train_flops
             else:
+                trial.score = math.nan
                 trial.flops = 0 if trial.failed else status.step * run.step_flops
 
     def _train(self, runs: Sequence[Run]) -> None:
         waiting = {run.id: run for run in runs if self._study.status(run).state not in ENDED}
         launcher = replace(self._launcher, standing=self._standing())
         has_ended = not waiting or launcher.train(self._study, waiting.values()).ended
-        self._trained_now += len(waiting)
+        self._runs_trained += len(waiting)
         if waiting and self._journal.rounds:
             self._journal.rounds[-1].seconds += self._clock.lap()
         self._save()
@@ -116,14 +129,15 @@ class Loop:
     def _refuse_a_failing_family(self, latest: Round) -> None:
         for family in dict.fromkeys(trial.family for trial in latest.trials):
             trials = [trial for trial in latest.trials if trial.family == family]
-            has_worked = any(t.family == family and not t.failed for t in self._journal.trials)
-            # A lone search run may only be too large.
-            if all(trial.failed for trial in trials) and (len(trials) > 1 or latest.kind == "seeds" or not has_worked):
+            has_worked = any(trial.family == family and not trial.failed for trial in self._journal.trials)
+            # If the family has trained before, one failed search run may just have been too large.
+            is_excused = has_worked and len(trials) == 1 and latest.kind != "seeds"
+            if all(trial.failed for trial in trials) and not is_excused:
                 run = self._asked.stored_run(trials[0])
+                cause = self._study.status(run).cause if run else None
                 raise LaunchError(
-                    f"every run of {family} in a round failed, such as {trials[0].run_id}: "
-                    f"{run and self._study.status(run).cause}\nMend that and run the same command again, which tries "
-                    "them anew, or leave it out of --models."
+                    f"every run of {family} in a round failed, such as {trials[0].run_id}: {cause}\n"
+                    "Mend that and run the same command again, which tries them anew, or leave it out of --models."
                 )
 
     def _after_training(self, trials: Sequence[Trial]) -> None:
@@ -153,8 +167,8 @@ class Loop:
 
     def _restore_models(self, answer: Answer) -> bool:
         """Train again the answer's models whose weights `scaling clean` has deleted, and tell if there were any."""
-        cleaned = {Path(finding.model).name: Path(finding.model) for finding in answer.answers}
-        cleaned = {name: folder for name, folder in cleaned.items() if not has_weights(folder)}
+        folders_by_run_id = {Path(finding.model).name: Path(finding.model) for finding in answer.answers}
+        cleaned = {run_id: folder for run_id, folder in folders_by_run_id.items() if not has_weights(folder)}
         for folder in cleaned.values():
             (folder / CLEANED).unlink(missing_ok=True)
         if cleaned:
@@ -168,32 +182,34 @@ class Loop:
         asked.take_up(self._study)
         for line in (*asked.notes(), *(f"warning: {caution}" for caution in asked.cautions)):
             self._tell(line)
-        # A call that trains nothing leaves the journal as it is.
-        unbooked = self._clock.running
-        while chosen := asked.next_round(self._spend, self._spend - self._spent):
+        # Booked only with the first new round, so that a command that trains nothing leaves the journal as it is.
+        unbooked_setup_seconds = self._clock.running
+        while chosen := asked.next_round(self._training_spend, self._training_spend - self._spent):
             runs = self._resolve(chosen.trials)
             for trial, run in zip(chosen.trials, runs, strict=True):
                 trial.had = self._study.result(run) is not None
             count = "1 run" if len(runs) == 1 else f"{len(runs)} runs"
             self._tell(f"Round {len(rounds) + 1}: {count} {asked.purpose(chosen)}. {self._standing()}")
-            chosen.seconds = self._clock.lap() - unbooked
-            self._journal.setup_seconds += unbooked
-            unbooked = 0
+            chosen.seconds = self._clock.lap() - unbooked_setup_seconds
+            self._journal.setup_seconds += unbooked_setup_seconds
+            unbooked_setup_seconds = 0
             rounds.append(chosen)
             self._save()
             show_progress(asked, self._standing())
             self._train(runs)
             self._after_training(chosen.trials)
-        answer = self._conclude(self._trained_now)
-        return self._conclude(self._trained_now) if self._restore_models(answer) else answer
+        answer = self._conclude(self._runs_trained)
+        if self._restore_models(answer):
+            answer = self._conclude(self._runs_trained)
+        return answer
 
     def run(self) -> Answer:
         asked = self._asked
         for line in asked.runs.resolve.readings.values():
             self._tell(line)
-        asked.settle(self._spend - (self._clock.running if self._is_timed else 0))
+        asked.settle(self._training_spend - (self._clock.running if self._spend_is_time else 0))
         self._study = Study.create(asked.out)
-        with claim(asked.folder) as is_alone:
-            if not is_alone:
+        with claim(asked.folder) as has_claim:
+            if not has_claim:
                 raise InputError(f"another process is asking this question in {asked.out}. Wait until it has ended.")
             return self._search()

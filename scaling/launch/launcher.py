@@ -43,20 +43,20 @@ class Launcher:
     detach: bool = False
     # A search's current standings, shown in place of a line for each run.
     standing: str | None = None
-    # A search launches round after round, and says where they go once.
-    _announced: set[str] = field(default_factory=set)
+    # The W&B notices printed so far. A search calls `train` for every round, and should print each only once.
+    _printed_notices: set[str] = field(default_factory=set)
 
     def timings(self) -> Timings:
         return Timings({}, self.cluster.has_gpus) if self.cluster else machine_timings(self.resources)
 
-    def _log_finished(self, study: Study, finished: list[Run], waiting: list[Run]) -> None:
+    def _sync_wandb(self, study: Study, finished: list[Run], waiting: list[Run]) -> None:
         """Say where W&B gets these runs, even when quiet, and log the finished ones that it lacks."""
         sync = WandbSync(study)
         nodes_are_offline = self.cluster and self.cluster.offline
         logged_from_here = finished if nodes_are_offline else finished + waiting
         for line in sync.notices(logged_from_here):
-            if line not in self._announced:
-                self._announced.add(line)
+            if line not in self._printed_notices:
+                self._printed_notices.add(line)
                 print(harmless(line), file=sys.stderr)
         sync.catch_up(finished, again=under_agent())
 
@@ -73,7 +73,8 @@ class Launcher:
             )
 
     def _longest_first(self, trunks: list[list[Run]]) -> list[list[Run]]:
-        """Order trunks so that the workers end together. By time, since families differ in their time for a FLOP."""
+        """Order trunks so that the workers end at about the same time."""
+        # By seconds and not by FLOPs, since families differ in their time per FLOP.
         timings = self.timings()
 
         def seconds(trunk: list[Run]) -> float:
@@ -96,7 +97,7 @@ class Launcher:
             unfinished = [run for run in runs if watch.statuses[run.id].state != "finished"]
             open_trunks = watch.open_trunks()
             if self.log_to_wandb:
-                self._log_finished(study, finished, [run for trunk in open_trunks for run in trunk])
+                self._sync_wandb(study, finished, [run for trunk in open_trunks for run in trunk])
             if open_trunks:
                 job = Job(
                     study=study.path.resolve(),
@@ -124,7 +125,10 @@ def _reopen_failed(study: Study, runs: list[Run]) -> None:
 def open_launcher(
     resources: Resources | None, slurm: Folder | None = None, pool: WorkerPool | None = None, **options: Any
 ) -> Iterator[Launcher]:
-    """Yield a launcher whose workers last for the block, or as long as a given pool. `options` are its other fields."""
+    """Yield a launcher. `options` are its other fields.
+
+    Its workers end with the `with` block, unless they come from the caller's `pool`, which is left open.
+    """
     resources = resources or Resources()
     cluster = read_cluster(slurm) if slurm else None
     if cluster:
@@ -132,5 +136,5 @@ def open_launcher(
     else:
         # Started now, so that it warms up while the runs are planned.
         fork_server()
-    with nullcontext(pool) if pool else WorkerPool() as workers:
-        yield Launcher(resources, workers, cluster, **options)
+    with nullcontext(pool) if pool else WorkerPool() as worker_pool:
+        yield Launcher(resources, worker_pool, cluster, **options)

@@ -12,15 +12,16 @@ from scaling.study.augmentations import AUGMENTATIONS, with_mirror
 from scaling.study.config import RunConfig
 from scaling.sweep.mirroring import is_safe_to_mirror
 
-# Of each split, so that planning on a huge dataset stays quick.
-_MEASURED_IMAGES = 100_000
-# A central square is under half of an image past this ratio of its sides. ImageNet has a few such among its photos.
-_ELONGATED = 2
-_FEW = 0.05
+# Only a sample is measured, so that planning on a huge dataset stays quick.
+_MAX_MEASURED_PER_SPLIT = 100_000
+# Past this ratio of an image's sides, a central square covers under half of it.
+_ELONGATED_ASPECT = 2
+# Not zero, since even ImageNet has a few elongated photos.
+_MAX_ELONGATED_SHARE = 0.05
 
 
 class Preparation:
-    """The safe way to prepare the images of one source, which `data` names."""
+    """Chooses the crop, mirroring and squashing that suit one source's images. `data` is the source's name."""
 
     def __init__(self, data: str, source: Source) -> None:
         self._data = data
@@ -31,23 +32,26 @@ class Preparation:
         return is_safe_to_mirror(self._data, self._source)
 
     @cached_property
-    def _aspects(self) -> np.ndarray:
+    def _aspect_ratios(self) -> np.ndarray:
         """The long side over the short one, of images spread over every split."""
         aspects = [np.ones(1)]
         for split in self._source.splits.values():
             if isinstance(split, StoredSplit):
-                sizes = split.sizes(np.arange(0, len(split), 1 + len(split) // _MEASURED_IMAGES))
+                sizes = split.sizes(np.arange(0, len(split), 1 + len(split) // _MAX_MEASURED_PER_SPLIT))
                 aspects.append(sizes.max(axis=1) / sizes.min(axis=1))
         return np.concatenate(aspects)
 
     def settings(self, config: RunConfig, image_size: int, is_named: bool) -> dict[str, Any]:
-        """Return a run's `augmentation` and `squash`. An augmentation that the sweep itself names is kept as it is."""
+        """Return a run's `augmentation` and `squash`. `mirror` is folded into the augmentation, and so becomes None.
+
+        `is_named` says that the sweep itself names the augmentation. Then only its `mirror` setting can change it.
+        """
         is_our_choice = config.augmentation == "auto" or not is_named
         augmentation = config.augmentation
         if augmentation == "auto":
             augmentation = "shift" if image_size <= SMALL_IMAGE else "mild_crop"
         # Inception crops roam over a photograph, and are scored on its centre. They cannot span a long strip.
-        suits_inception = np.mean(self._aspects > _ELONGATED) < _FEW
+        suits_inception = np.mean(self._aspect_ratios > _ELONGATED_ASPECT) < _MAX_ELONGATED_SHARE
         if is_our_choice and AUGMENTATIONS[augmentation].crop == "inception" and not suits_inception:
             augmentation = "mild_crop"
         if isinstance(config.mirror, bool):
@@ -57,5 +61,5 @@ class Preparation:
         squash = config.squash
         if squash is None:
             keeps_centre = AUGMENTATIONS[augmentation].crop == "inception" and suits_inception
-            squash = bool((self._aspects > 1).any()) and not keeps_centre
+            squash = bool((self._aspect_ratios > 1).any()) and not keeps_centre
         return {"augmentation": augmentation, "mirror": None, "squash": squash}

@@ -21,16 +21,19 @@ from scaling.models.build import classifier_of
 from scaling.study.files import cache_dir, replacing
 from scaling.study.run import Architecture
 
-# On a CPU, a batch of four images of 224 px still fits in the cache. A GPU takes more.
+# Four images of 224 px still fit in a CPU's own cache. A GPU takes more.
 _PIXELS_PER_BATCH = {"cpu": 4 * 224**2, "gpu": 128 * 224**2}
-# Of a batch, however small the images are.
-_MOST_IMAGES = 256
-# An interruption loses at most a part.
-_BATCHES_A_PART = 64
+_MAX_BATCH_SIZE = 256
+# Features are saved in parts, one file each, so an interruption loses at most one part.
+_BATCHES_PER_PART = 64
 
 
 class Stopped(Exception):
     """The worker was asked to stop. The features so far are kept."""
+
+
+def never_stop() -> bool:
+    return False
 
 
 class Features(NamedTuple):
@@ -44,8 +47,16 @@ class Features(NamedTuple):
     seconds: np.ndarray
 
 
+def concatenate_features(*parts: Features) -> Features:
+    return Features(
+        indices=np.concatenate([part.indices for part in parts]),
+        values=np.concatenate([part.values for part in parts]),
+        seconds=np.concatenate([part.seconds for part in parts]),
+    )
+
+
 def features_name(weights_fingerprint: str, shape: Architecture, fast_layers: bool) -> str:
-    """Return what decides a network's features. Its head does not."""
+    """Return a network's name in the cache. It leaves out the number of classes, which changes only the head."""
     return f"{weights_fingerprint} {shape.model_dump(exclude_defaults=True, exclude={'classes'})} {fast_layers}"
 
 
@@ -56,9 +67,9 @@ def _read(path: Path) -> Features:
 
 @dataclass(frozen=True)
 class Extractor:
-    """Reads the input of a network's last layer. With a `features_name`, it caches what it reads.
+    """Computes a network's features, which are the input of its last layer.
 
-    `load_network` is called only if the cache lacks something.
+    They are cached if it has a `name`, from `features_name`. `load_network` is called only if the cache lacks some.
     """
 
     load_network: Callable[[], nn.Module]
@@ -66,7 +77,7 @@ class Extractor:
     device: torch.device
     name: str | None = None
     loaders: int = 0
-    should_stop: Callable[[], bool] = bool
+    should_stop: Callable[[], bool] = never_stop
 
     @cached_property
     def _network(self) -> nn.Module:
@@ -75,7 +86,7 @@ class Extractor:
     @property
     def _batch_size(self) -> int:
         pixels = _PIXELS_PER_BATCH["gpu" if self.device.type == "cuda" else "cpu"]
-        return min(_MOST_IMAGES, max(1, pixels // self.framing.size**2))
+        return min(_MAX_BATCH_SIZE, max(1, pixels // self.framing.size**2))
 
     @torch.no_grad()
     def _compute(self, split: Split, indices: np.ndarray) -> Features:
@@ -85,10 +96,14 @@ class Extractor:
             lambda start: split.load(indices[start : start + size], self.framing), starts, self.loaders, self.device
         )
         values: list[torch.Tensor] = []
+
+        def keep_input(_: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
+            values.append(inputs[0].flatten(1).float().cpu())
+
         head = classifier_of(self._network)
         forward_seconds = 0.0
         started = time.perf_counter()
-        with head.register_forward_pre_hook(lambda _, inputs: values.append(inputs[0].flatten(1).float().cpu())):
+        with head.register_forward_pre_hook(keep_input):
             for loaded in batches:
                 if self.should_stop():
                     raise Stopped
@@ -96,22 +111,25 @@ class Extractor:
                 self._network(normalise(split.render(loaded.to(self.device), self.framing)))
                 forward_seconds += time.perf_counter() - loaded_at
         loading_seconds = time.perf_counter() - started - forward_seconds
-        seconds = np.tile(np.array([loading_seconds, forward_seconds]) / len(indices), (len(indices), 1))
+        seconds_per_image = np.array([loading_seconds, forward_seconds]) / len(indices)
+        seconds = np.tile(seconds_per_image, (len(indices), 1))
         return Features(indices, torch.cat(values).numpy(), seconds)
 
     def features(self, split: Split, indices: np.ndarray, split_key: str) -> Features:
-        """`split_key` names the split's content, for the cache."""
+        """Return the features at `indices`, computing those not cached. `split_key` names the split's content."""
         digest = hashlib.sha256(repr((self.name, self.framing, split_key)).encode()).hexdigest()[:32]
         folder = cache_dir() / "features" / digest
         parts = list(map(_read, sorted(folder.glob("*.npz")))) if self.name else []
-        missing = np.setdiff1d(indices, np.concatenate([indices[:0], *(part.indices for part in parts)]))
-        part_size = _BATCHES_A_PART * self._batch_size
+        cached_indices = np.concatenate([part.indices for part in parts]) if parts else indices[:0]
+        missing = np.setdiff1d(indices, cached_indices)
+        part_size = _BATCHES_PER_PART * self._batch_size
         for start in range(0, len(missing), part_size):
             parts.append(self._compute(split, missing[start : start + part_size]))
             if self.name:
                 with replacing(folder / f"{uuid.uuid4().hex}.npz") as partial, partial.open("wb") as file:
                     np.savez(file, **parts[-1]._asdict())
-        known = Features(*map(np.concatenate, zip(*parts, strict=True)))
-        order = np.argsort(known.indices, kind="stable")
-        places = order[np.searchsorted(known.indices[order], indices)]
-        return Features(indices, known.values[places], known.seconds[places])
+        joined = concatenate_features(*parts)
+        # The parts come in any order and may hold other images too, so look up the row of each index.
+        order = np.argsort(joined.indices, kind="stable")
+        rows = order[np.searchsorted(joined.indices[order], indices)]
+        return Features(indices, joined.values[rows], joined.seconds[rows])

@@ -33,7 +33,10 @@ class Diverged(Exception):
 
 @dataclass
 class Progress:
-    """All that a run has to remember besides its weights and its optimiser."""
+    """All that a run has to remember besides its weights and its optimiser.
+
+    `unlogged_loss` is the sum of the steps' losses since the last row of `history`.
+    """
 
     step: int = 0
     seconds: float = 0.0
@@ -76,7 +79,7 @@ def evaluate_now(trainer: pl.Trainer, module: Any, split: str, temperature: floa
 
 
 class History(pl.Callback):
-    """Logs and validates at the run's own steps, whatever the Trainer's are, so that the record is the same under any.
+    """Logs and validates at the steps that the run's settings name, so that every Trainer gives the same record.
 
     A callback that has `history_columns(module)` adds those to each validation. Under `early_stopping`, the best
     weights take the place of the last.
@@ -84,11 +87,12 @@ class History(pl.Callback):
 
     def __init__(self) -> None:
         self.progress = Progress()
-        # The latest validation, by its step.
-        self._validated: dict[int, Evaluation] = {}
+        # At most one entry, keyed by its step.
+        self._latest_validation: dict[int, Evaluation] = {}
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
-        run_data(trainer, module)
+        run_data(trainer, module)  # Raises if the data is not the run's own.
+        # The saved loss is a sum over all ranks, so only one of them takes it back.
         carried = self.progress.unlogged_loss if trainer.is_global_zero else 0.0
         self._unlogged_loss = torch.tensor([carried], dtype=sum_dtype(module.device), device=module.device)
         self._device = module.device
@@ -98,10 +102,10 @@ class History(pl.Callback):
     def _stop_clock(self) -> None:
         if self._device.type != "cpu":
             torch.accelerator.synchronize(self._device)
-        self.progress.seconds += time.perf_counter() - self._clock
+        self.progress.seconds += time.perf_counter() - self._clock_started
 
     def _start_clock(self) -> None:
-        self._clock = self._idle_since = time.perf_counter()
+        self._clock_started = self._idle_since = time.perf_counter()
 
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:
@@ -127,7 +131,7 @@ class History(pl.Callback):
         if step > self.progress.step:
             self.progress.step = step
             if module.is_compiled and step == self._first_step + 1 and step < run.steps:
-                # This step was mostly compiling, which says nothing about what the model costs.
+                # This step was mostly compiling, which says nothing about what the model costs. Drop its time.
                 self._start_clock()
             validate = step == run.steps or is_validation_step(step, run.config.eval_every)
             if validate or step % run.config.log_every == 0:
@@ -151,8 +155,8 @@ class History(pl.Callback):
         }
         self._unlogged_loss.zero_()
         if validate and not run.config.refit:
-            self._validated = {progress.step: evaluate_now(trainer, module, "val")}
-            row |= self._validated[progress.step].scores
+            self._latest_validation = {progress.step: evaluate_now(trainer, module, "val")}
+            row |= self._latest_validation[progress.step].scores
         if validate and math.isfinite(row["train/loss"]):
             for callback in trainer.callbacks:
                 if hasattr(callback, "history_columns"):
@@ -186,6 +190,7 @@ class History(pl.Callback):
             with suppress(torch.OutOfMemoryError), state.own_random_state():
                 metrics["latency_seconds"] = latency_seconds(run.architecture, module.device)
         evaluations = {}
+        # A refit trains on the validation images, so it has no validation scores.
         if not config.refit:
             best = self.progress.best_row()
             kept = best if config.early_stopping else last
@@ -196,7 +201,7 @@ class History(pl.Callback):
                 "val/best_accuracy": best["val/accuracy"],
                 "val/final_accuracy": last["val/accuracy"],
             }
-            evaluations["val"] = self._validated.get(int(kept["step"])) or evaluate_now(trainer, module, "val")
+            evaluations["val"] = self._latest_validation.get(int(kept["step"])) or evaluate_now(trainer, module, "val")
             metrics |= evaluations["val"].further
         temperature = config.temperature or (evaluations["val"].temperature if evaluations else 1.0)
         data = run_data(trainer, module)

@@ -1,6 +1,7 @@
 """Logistic regression on features, with its penalty and its temperature chosen on images that it did not fit."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,11 +9,12 @@ import torch
 from scaling.train.calibration import LOG_TEMPERATURES, best_temperature, losses_by_temperature
 from scaling.train.scoring import image_losses
 
-# On the mean loss, with features scaled to a mean variance of 1. From the strongest down, until they stop helping.
-_PENALTIES = [10 ** (-half / 2) for half in range(-1, 11)]
-# With the directions rescaled, and a start from the last penalty's weights, L-BFGS needs few.
+# L2 penalties on the mean loss, for features scaled to a mean variance of 1: from about 3 down to 1e-5.
+# They are tried in this order, until they stop helping.
+_PENALTIES = [10 ** (-half_decades / 2) for half_decades in range(-1, 11)]
+# L-BFGS needs few iterations, since `_fit` rescales the weights and starts from those of the previous penalty.
 _ITERATIONS = 30
-# About the curvature of the loss in a logit, once most images are right.
+# Roughly the loss's second derivative with respect to a logit, once most images are classified correctly.
 _CURVATURE = 0.03
 # Bounds the logits that are in memory, with their gradients.
 _ROWS_AT_ONCE = 16_384
@@ -30,6 +32,12 @@ class Head:
     held_out_logits: torch.Tensor
 
 
+class _Attempt(NamedTuple):
+    held_out_loss: float
+    penalty: float
+    weights: torch.Tensor
+
+
 def _fit(
     inputs: torch.Tensor,
     targets: torch.Tensor,
@@ -39,43 +47,47 @@ def _fit(
     start: torch.Tensor,
 ) -> torch.Tensor:
     """Return weights [inputs, models, classes]. Each model gives the images its own `shares` [images, models]."""
+    # L-BFGS works on weights / scales, in which the curvature is about 1 in every direction.
     scales = (_CURVATURE * inputs.square().mean(dim=0) + penalties).rsqrt()[:, None, None]
-    free = (start / scales).requires_grad_()
-    optimizer = torch.optim.LBFGS([free], max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe")
+    rescaled_weights = (start / scales).requires_grad_()
+    optimizer = torch.optim.LBFGS(
+        [rescaled_weights], max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
+    )
     models = shares.shape[1]
 
     def objective() -> torch.Tensor:
         optimizer.zero_grad()
-        total = (penalties[:, None, None] * (free * scales).square()).sum() / 2
+        total = (penalties[:, None, None] * (rescaled_weights * scales).square()).sum() / 2
         total.backward()
         chunks = zip(
             inputs.split(_ROWS_AT_ONCE), targets.split(_ROWS_AT_ONCE), shares.split(_ROWS_AT_ONCE), strict=True
         )
         for rows, row_targets, row_shares in chunks:
-            logits = (rows @ (free * scales).flatten(1)).view(len(rows) * models, -1)
+            logits = (rows @ (rescaled_weights * scales).flatten(1)).view(len(rows) * models, -1)
             part = image_losses(logits, row_targets.repeat_interleave(models, dim=0), loss) @ row_shares.flatten()
             part.backward()
             total = total.detach() + part.detach()
         return total
 
     optimizer.step(objective)
-    return free.detach() * scales
+    return rescaled_weights.detach() * scales
 
 
 def _shares(targets: torch.Tensor, is_fitted: torch.Tensor, balance: bool) -> torch.Tensor:
-    """Return [images, models] weights that sum to 1 for each model. With `balance`, every class has as much."""
+    """Return [images, models] weights that sum to 1 for each model. With `balance`, all classes weigh the same."""
     weights = is_fitted.float()
     if balance:
-        counts = (targets.T @ weights).clamp(min=1)
-        weights = weights * ((targets / targets.sum(dim=1, keepdim=True)) @ (1 / counts))
+        class_counts = (targets.T @ weights).clamp(min=1)
+        label_shares = targets / targets.sum(dim=1, keepdim=True)
+        weights = weights * (label_shares @ (1 / class_counts))
     return weights / weights.sum(dim=0)
 
 
-def _losses(logits: torch.Tensor, targets: torch.Tensor, loss: str, weights: torch.Tensor) -> np.ndarray:
-    """Return the weighted sum of the images' losses at each temperature."""
+def _summed_losses(logits: torch.Tensor, targets: torch.Tensor, loss: str, shares: torch.Tensor) -> np.ndarray:
+    """Return, at each temperature, the sum of the images' losses weighted by their `shares`."""
     sums = np.zeros(len(LOG_TEMPERATURES))
     for rows in torch.arange(len(logits)).split(_ROWS_AT_ONCE):
-        sums += (losses_by_temperature(logits[rows], targets[rows], loss, len(logits)) @ weights[rows]).cpu().numpy()
+        sums += (losses_by_temperature(logits[rows], targets[rows], loss, len(logits)) @ shares[rows]).cpu().numpy()
     return sums
 
 
@@ -91,6 +103,7 @@ def fit_logistic(
 
     `held_out_by` names for each image the model that holds it out, or is `NEVER_HELD_OUT`.
     """
+    # The inputs are the features' principal components, scaled to a mean variance of 1.
     mean = features.mean(dim=0)
     centred = features - mean
     variances, directions = torch.linalg.eigh((centred.T @ centred).cpu().double() / len(features))
@@ -109,20 +122,24 @@ def fit_logistic(
         return logits
 
     weights = torch.zeros(inputs.shape[1], is_fitted.shape[1], targets.shape[1], device=features.device)
-    tried: list[tuple[float, float, torch.Tensor]] = []
+    attempts: list[_Attempt] = []
     for penalty in _PENALTIES:
         with torch.enable_grad():
             weights = _fit(inputs, targets, shares, loss, penalty * is_penalised, weights)
+        losses = _summed_losses(held_out_logits(weights)[held_out], targets[held_out], loss, held_out_shares)
         # At its best temperature, since a strong penalty also shrinks the logits.
-        error = _losses(held_out_logits(weights)[held_out], targets[held_out], loss, held_out_shares).min()
-        tried.append((error, penalty, weights))
+        held_out_loss = losses.min()
+        attempts.append(_Attempt(held_out_loss, penalty, weights))
         # Stop once two weaker penalties in a row have done worse.
-        if len(tried) > 2 and tried[-3][0] < min(tried[-2][0], error):
+        if len(attempts) > 2 and attempts[-3].held_out_loss < min(attempts[-2].held_out_loss, held_out_loss):
             break
-    _, penalty, weights = min(tried, key=lambda attempt: attempt[0])
+    _, penalty, weights = min(attempts, key=lambda attempt: attempt.held_out_loss)
     logits = held_out_logits(weights)
-    temperature = best_temperature(_losses(logits[held_out], targets[held_out], loss, torch.ones_like(held_out_shares)))
-    final = weights[:, 0] / temperature
-    weight = rotation @ final[:-1]
-    train_loss = float(image_losses(inputs @ final, targets, loss) @ shares[:, 0])
-    return Head(weight.T.contiguous(), final[-1] - mean @ weight, penalty, train_loss, logits / temperature)
+    unweighted_losses = _summed_losses(logits[held_out], targets[held_out], loss, torch.ones_like(held_out_shares))
+    temperature = best_temperature(unweighted_losses)
+    calibrated = weights[:, 0] / temperature
+    train_loss = float(image_losses(inputs @ calibrated, targets, loss) @ shares[:, 0])
+    # Fold the rotation and the centring into the head, so that it takes the features as they are.
+    weight = rotation @ calibrated[:-1]
+    bias = calibrated[-1] - mean @ weight
+    return Head(weight.T.contiguous(), bias, penalty, train_loss, logits / temperature)

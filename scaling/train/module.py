@@ -39,9 +39,9 @@ from scaling.train.schedules import Schedule
 from scaling.train.scoring import default_head_bias, mean_scores, score_sums
 from scaling.train.speed import peak_flops
 
-# Enough to estimate the covariance of a patch, and under a thousandth of the FLOPs of a run of 1e11.
-_PATCHES_PER_DIRECTION = 100
-_FEWEST_WHITENED = 128
+# The sample for `whiten`: enough to estimate a patch's covariance, and under a thousandth of a run of 1e11 FLOPs.
+_PATCHES_PER_DIMENSION = 100
+_MIN_WHITENING_IMAGES = 128
 
 
 def new_network(run: Run, *, with_start: bool = True) -> nn.Module:
@@ -90,7 +90,7 @@ class Classifier(pl.LightningModule):
         network = new_network(self.run)
         objective = make_objective(network, self.run)
         config = self.run.config
-        # The fast layers keep only the logits, and know only our own and timm's blocks.
+        # The fast layers preserve only the logits, and know only our own and timm's blocks.
         fast = self.resources.fast_layers and not self.run.codes and objective.trains_head
         self.network = speed_up(network) if fast else network
         self.objective = objective
@@ -100,7 +100,7 @@ class Classifier(pl.LightningModule):
         self._has_dropout = bool(config.dropout or config.stochastic_depth)
         self._uses_any_generator = _may_use_any_generator(self.run)
         self._norms = batch_norms(network)
-        self._momenta = [layer.momentum for layer in self._norms]
+        self._norm_momenta = [layer.momentum for layer in self._norms]
         # Not the Trainer's `global_step`, which starts at 0 when a run continues from its study.
         self.steps_done = 0
         self._compiled: Forward | None = None
@@ -124,8 +124,9 @@ class Classifier(pl.LightningModule):
             fit_head(self, data)
 
     def _adopt_batch_split(self, trainer: Any) -> None:
-        """Give the run the id of how this Trainer shares out a batch, which changes what BatchNorm computes."""
-        split = trainer.num_devices * trainer.num_nodes, trainer.accumulate_grad_batches
+        """Record in the run, and so in its id, how this Trainer splits a batch. That changes what BatchNorm sees."""
+        rank_count = trainer.num_devices * trainer.num_nodes
+        split = (rank_count, trainer.accumulate_grad_batches)
         if trainer.state.fn != "fit" or split == self.run.batch_split:
             return
         planned = self.run
@@ -156,11 +157,12 @@ class Classifier(pl.LightningModule):
         layer = first_convolution(self.network)
         shape = self.run.architecture
         patches_per_image = (shape.image_size // layer.kernel_size[0]) ** 2
-        count = math.ceil(_PATCHES_PER_DIRECTION * layer.weight[0].numel() / max(1, patches_per_image))
+        patch_dimensions = layer.weight[0].numel()
+        image_count = math.ceil(_PATCHES_PER_DIMENSION * patch_dimensions / max(1, patches_per_image))
         is_activated = bool(shape.conv_width) and not shape.linear_stem
-        whiten(layer, data.some_images(max(count, _FEWEST_WHITENED)), in_pairs=is_activated)
+        whiten(layer, data.some_images(max(image_count, _MIN_WHITENING_IMAGES)), in_pairs=is_activated)
 
-    def _balance(self, data: object) -> None:
+    def _set_class_shares(self, data: object) -> None:
         if not isinstance(data, RunData):
             raise InputError("balance_classes counts the run's own labels. Fit with RunData(run), or set it to false.")
         # A class that the subset lacks counts as half of an image.
@@ -168,7 +170,8 @@ class Classifier(pl.LightningModule):
         self.objective.class_shares = torch.tensor(counts / counts.sum(), dtype=torch.float32)
 
     def _start_from_probe(self, data: object) -> None:
-        """A head that fits already spares the features the large first gradients (Kumar et al., arXiv 2202.10054)."""
+        """Start the head from a linear probe."""
+        # A random head's large first gradients would distort the features (Kumar et al., arXiv 2202.10054).
         if not isinstance(data, RunData):
             raise InputError("init: probe reads the run's own images. Fit with RunData(run), or remove init.")
         head = Probe(self.run, data.source, self.resources, self.trainer.strategy.root_device).head
@@ -183,7 +186,7 @@ class Classifier(pl.LightningModule):
             if config.whiten and not self.steps_done:
                 self._whiten(data)
             if config.balance_classes:
-                self._balance(data)
+                self._set_class_shares(data)
         precision = config.precision
         # By default convolutions round to TF32 and matrix products do not, so fp32 would mean less for one family.
         self._tf32_before = allow_tf32(precision == "tf32", precision == "tf32")
@@ -199,6 +202,7 @@ class Classifier(pl.LightningModule):
         allow_tf32(*self._tf32_before)
 
     def configure_model(self) -> None:
+        """Under FSDP, shard each child of a module named `blocks`, and then the rest of the network."""
         if self.device_mesh is not None and not isinstance(self.network, FSDPModule):
             check_sharding(self.run)
             mesh = self.device_mesh["data_parallel"]
@@ -229,10 +233,11 @@ class Classifier(pl.LightningModule):
 
     def on_train_start(self) -> None:
         passes = self.trainer.accumulate_grad_batches
+        # A batch is cut into pieces: one for each accumulation pass on each rank.
         self._pieces = passes * self.trainer.world_size
-        for norm, momentum in zip(self._norms, self._momenta, strict=True):
+        for norm, momentum in zip(self._norms, self._norm_momenta, strict=True):
             if momentum and passes > 1:
-                # Its statistics move once in each pass, and so as far in a step as they would without accumulation.
+                # Statistics update in every pass. This keeps their change per step what it is without accumulation.
                 norm.momentum = 1 - (1 - momentum) ** (1 / passes)
         if self._classifies and self._wants_compiling():
             self._compiled = compiled(self.network, cuda_graphs=self.device.type == "cuda" and self._pieces == 1)
@@ -258,13 +263,14 @@ class Classifier(pl.LightningModule):
         return one_hot(labels.long().view(len(labels), -1), self.run.architecture.classes)
 
     def on_train_batch_start(self, batch: Any, index: int) -> int | None:
-        # A Trainer with `min_steps` or `min_epochs` would go on past the schedule's end.
+        # A Trainer with `min_steps` or `min_epochs` would go on past the schedule's end. -1 ends the epoch.
         return -1 if self.steps_done >= self.run.steps else None
 
     def _seed_pass(self, index: int) -> None:
         """Seed a pass by its step and its piece of the batch, since no Trainer restores the random state."""
         trainer = self.trainer
-        piece = index % trainer.accumulate_grad_batches * trainer.world_size + trainer.global_rank
+        pass_in_step = index % trainer.accumulate_grad_batches
+        piece = pass_in_step * trainer.world_size + trainer.global_rank
         seed = key("dropout", self.run.config.seed, self.steps_done * self._pieces + piece)
         if self._uses_any_generator:
             state.reseed(seed)
@@ -280,7 +286,8 @@ class Classifier(pl.LightningModule):
         if config.freeze:
             # A frozen BatchNorm keeps its statistics too.
             for norm in self._norms:
-                norm.train(not norm.affine or norm.weight.requires_grad)
+                is_frozen = norm.affine and not norm.weight.requires_grad
+                norm.train(not is_frozen)
         if self._classifies:
             losses = self.objective.losses(self, images, self._targets(labels))
         else:
@@ -300,7 +307,7 @@ class Classifier(pl.LightningModule):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self._uses_any_generator:
-            # Alike on every rank, or an optimiser that draws would take their weights apart.
+            # The same seed on every rank, or an optimiser that draws random numbers would make their weights differ.
             state.reseed(key("optimizer", self.run.config.seed, self.steps_done))
         if self.run.config.clip_norm:
             weights = [weight for group in optimizer.param_groups for weight in group["params"]]

@@ -1,4 +1,4 @@
-"""A linear probe as a run: a head that is fitted to the cached features of a trained model, in place of any steps."""
+"""A linear probe as a run: it takes no training steps, and fits a head to a trained model's cached features."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -20,7 +20,7 @@ from scaling.study.run import Run
 from scaling.train import ranks
 from scaling.train.devices import default_device
 from scaling.train.evaluation import Evaluation, Finished, evaluate, metrics_of_test
-from scaling.train.features import Extractor, Features, Stopped, features_name
+from scaling.train.features import Extractor, Features, Stopped, concatenate_features, features_name, never_stop
 from scaling.train.history import Diverged
 from scaling.train.logistic import NEVER_HELD_OUT, Head, fit_logistic
 from scaling.train.provenance import provenance
@@ -43,7 +43,7 @@ def scored_indices(run: Run, source: Source) -> dict[str, np.ndarray]:
 
 
 class Probe:
-    """The probe of a run's first weights, on that run's images. Every rank makes one, and they share the features."""
+    """A linear probe of the weights that a run starts from. Every rank makes one, and they share the feature cache."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Probe:
         source: Source,
         resources: Resources,
         device: torch.device,
-        should_stop: Callable[[], bool] = bool,
+        should_stop: Callable[[], bool] = never_stop,
     ) -> None:
         if source.fingerprint != run.data_fingerprint:
             raise InputError(f"{run.config.data} changed after this run was planned. Run the sweep again.")
@@ -80,14 +80,14 @@ class Probe:
         indices = self._indices[name]
         split_key = f"{self._source.fingerprint} {name}"
         if ranks.world_size() > 1:
-            share = indices[ranks.rank() :: ranks.world_size()]
-            if len(share):
-                self._extractor.features(split, share, split_key)
-            # Only to wait for the others.
-            ranks.any_rank(True)
+            # Each rank caches its part of the images, waits for the others, and then reads all of them.
+            rank_indices = indices[ranks.rank() :: ranks.world_size()]
+            if len(rank_indices):
+                self._extractor.features(split, rank_indices, split_key)
+            ranks.any_rank(True)  # Used only as a barrier.
         features = self._extractor.features(split, indices, split_key)
         if not np.isfinite(features.values).all():
-            raise Diverged(0)
+            raise Diverged(step=0)
         return features
 
     def _labels(self, *names: str) -> np.ndarray:
@@ -99,44 +99,51 @@ class Probe:
     @cached_property
     def _train_and_val(self) -> Features:
         """The training images, and after them the validation images."""
-        return Features(*map(np.concatenate, zip(self._features("train"), self._features("val"), strict=True)))
+        return concatenate_features(self._features("train"), self._features("val"))
 
-    def _models(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return which images each model is fitted on, the final one first, and the model that holds out each image."""
+    def _fitted_and_held_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return `is_fitted` [images, models] and `held_out_by` [images], for `fit_logistic`.
+
+        Model 0 is the final one. Without folds it is the only one, and holds out the validation images. With folds it
+        is fitted on every image, and each further model holds out one fold.
+        """
         is_val = np.arange(len(self._train_and_val.values)) >= self._run.subset_size
         if not self._folds:
             return ~is_val[:, None], np.where(is_val, 0, NEVER_HELD_OUT)
         groups = groups_of(self._source, {name: self._indices[name] for name in ("train", "val")})
-        held_out_by = 1 + fold_of_each(self._labels("train", "val")[:, 0], groups, self._folds, self._run.config.seed)
-        return held_out_by[:, None] != np.arange(held_out_by.max() + 1), held_out_by
+        first_labels = self._labels("train", "val")[:, 0]
+        held_out_by = 1 + fold_of_each(first_labels, groups, self._folds, self._run.config.seed)
+        models = np.arange(held_out_by.max() + 1)
+        is_fitted = held_out_by[:, None] != models
+        return is_fitted, held_out_by
 
     @cached_property
     def head(self) -> Head:
         config = self._run.config
-        is_fitted, held_out_by = (torch.from_numpy(values).to(self._device) for values in self._models())
+        is_fitted, held_out_by = (torch.from_numpy(values).to(self._device) for values in self._fitted_and_held_out())
         features = torch.from_numpy(self._train_and_val.values).to(self._device)
         targets = self._targets(self._labels("train", "val"))
         return fit_logistic(features, targets, is_fitted, held_out_by, config.loss, config.balance_classes)
 
     def _evaluate(self, name: str, logits: torch.Tensor, labels: np.ndarray) -> Evaluation:
-        stride = ranks.world_size()
+        # The ranks take the images of each batch in turn.
         batches = [
-            slice(start + ranks.rank(), start + _SCORED_AT_ONCE, stride)
+            slice(start + ranks.rank(), start + _SCORED_AT_ONCE, ranks.world_size())
             for start in range(0, len(labels), _SCORED_AT_ONCE)
         ]
-        answers = ((places, logits[places], self._targets(labels[places])) for places in batches)
+        answers = ((rows, logits[rows], self._targets(labels[rows])) for rows in batches)
         return evaluate(answers, name, labels, self._run, self._source.classes, self._device)
 
     def finish(self) -> Finished:
         """Fit and score it. Under `folds`, the validation scores are over the training and validation images."""
         run = self._run
+        # A probe's time is what its features took when they were computed. Fitting the head is small, and not counted.
         loading_seconds, forward_seconds = self._train_and_val.seconds[: run.epoch_images].sum(axis=0)
-        # What the features took when they were computed. Fitting the head is a small part.
         seconds = float(loading_seconds + forward_seconds)
         head = self.head
         train_logits, val_logits = head.held_out_logits.tensor_split([run.subset_size])
         logits = {"train": train_logits, "val": val_logits} if self._folds else {"val": val_logits}
-        val = self._evaluate("val", torch.cat(list(logits.values())), self._labels(*logits))
+        val = self._evaluate("val", torch.cat(list(logits.values())), self._labels(*logits.keys()))
         row: Row = {"step": run.steps, "images_seen": run.images_seen, "train_flops": run.train_flops}
         metrics = {"train_seconds": seconds, "train/loss": head.train_loss, **val.scores}
         history = [row | metrics]
@@ -148,7 +155,9 @@ class Probe:
             logits["test"] = test_features @ head.weight.T + head.bias
             test = self._evaluate("test", logits["test"], self._labels("test"))
             metrics |= metrics_of_test(test, run, self._source)
-        return Finished(metrics, history, 1.0, test, {name: values.cpu().clone() for name, values in logits.items()})
+        cpu_logits = {name: values.cpu().clone() for name, values in logits.items()}
+        temperature = 1.0  # The head is calibrated already.
+        return Finished(metrics, history, temperature, test, cpu_logits)
 
 
 def fit_probe(run: Run, study: Study, source: Source, resources: Resources, should_stop: Callable[[], bool]) -> bool:
@@ -156,8 +165,10 @@ def fit_probe(run: Run, study: Study, source: Source, resources: Resources, shou
     device = default_device()
     if device.type == "cuda":
         device = torch.device("cuda", ranks.rank() % resources.devices)
-    # Ranks would stop at different moments, and wait for each other.
-    probe = Probe(run, source, resources, device, should_stop if ranks.world_size() == 1 else bool)
+    if ranks.world_size() > 1:
+        # Ranks would stop at different moments, and leave the others waiting.
+        should_stop = never_stop
+    probe = Probe(run, source, resources, device, should_stop)
     try:
         finished = probe.finish()
     except Stopped:

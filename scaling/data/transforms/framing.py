@@ -16,8 +16,8 @@ SMALL_IMAGE = 64
 # The paper scores the central 224 px of an image resized to 256.
 CENTRAL_SHARE = 224 / 256
 # Inception's crop: the ranges of its share of the area and of its aspect ratio, and its tries to fit in the image.
-_AREA = (0.05, 1.0)
-_ASPECT = (3 / 4, 4 / 3)
+_AREA_RANGE = (0.05, 1.0)
+_ASPECT_RANGE = (3 / 4, 4 / 3)
 _ATTEMPTS = 10
 # BiT's crop (Kolesnikov et al. 2020) takes 128 px of 160 from an image under 96 x 96 px, and else 480 of 512.
 _MILD_SMALL_AREA = 96 * 96
@@ -26,7 +26,8 @@ _MILD_SHARE = 480 / 512
 
 
 def packed_side(image_size: int) -> int:
-    """Packed JPEGs keep their whole frame for random crops, at the size that evaluation takes its central 7/8 from."""
+    """Return the side at which JPEGs are packed, so that the central 7/8 that evaluation takes is `image_size`."""
+    # The whole frame is packed, and not just its centre, since random crops need it.
     return math.ceil(image_size / CENTRAL_SHARE)
 
 
@@ -42,11 +43,12 @@ def to_device(values: np.ndarray, like: torch.Tensor, dtype: torch.dtype | None 
 
 @dataclass(frozen=True)
 class Framing:
-    """A central square, `keep` of the short side across, or with `draws` a random crop; resized to `size`.
+    """How to crop each image, before it is resized to `size` x `size`.
 
-    A random crop is Inception's, or if it is `mild` BiT's. With `squash` a central part or a mild crop keeps the
-    image's own proportions, which the resizing then distorts. With `decode_later`, random crops of image files are
-    loaded as `Crops`, which decode on reaching their device.
+    Without `draws`, the crop is a central square whose side is the share `keep` of the image's short side.
+    With `draws`, the crop is random: Inception's, or BiT's if `mild` is set.
+    With `squash`, a central or mild crop keeps the image's own proportions, which the resizing then distorts.
+    With `decode_later`, random crops of image files are loaded as `Crops`, which decode on reaching their device.
     """
 
     size: int
@@ -65,16 +67,17 @@ class Framing:
             share = np.where(widths * heights < _MILD_SMALL_AREA, _MILD_SMALL_SHARE, _MILD_SHARE)
             width, height = central_sides(widths, heights, 1.0, self.squash)
             return placed(widths, heights, width * share, height * share, *self.draws.uniform("crop place", 2))
-        side = np.minimum(widths, heights) * self.keep
-        area = widths * heights * np.interp(self.draws.uniform("crop area", _ATTEMPTS), (0, 1), _AREA)
-        aspect = np.exp(np.interp(self.draws.uniform("crop aspect", _ATTEMPTS), (0, 1), np.log(_ASPECT)))
+        # Inception's crop. The arrays down to `fits` are [attempts, images].
+        area = widths * heights * np.interp(self.draws.uniform("crop area", _ATTEMPTS), (0, 1), _AREA_RANGE)
+        aspect = np.exp(np.interp(self.draws.uniform("crop aspect", _ATTEMPTS), (0, 1), np.log(_ASPECT_RANGE)))
         tried_widths = np.sqrt(area * aspect)
         tried_heights = np.sqrt(area / aspect)
         fits = (tried_widths <= widths) & (tried_heights <= heights)
         # Each image takes its first attempt that fits, or else a square.
-        first = (fits.argmax(axis=0), np.arange(len(widths)))
-        width = np.where(fits[first], tried_widths[first], side)
-        height = np.where(fits[first], tried_heights[first], side)
+        first_fit = (fits.argmax(axis=0), np.arange(len(widths)))
+        square_side = np.minimum(widths, heights) * self.keep
+        width = np.where(fits[first_fit], tried_widths[first_fit], square_side)
+        height = np.where(fits[first_fit], tried_heights[first_fit], square_side)
         return placed(widths, heights, width, height, *self.draws.uniform("crop place", 2))
 
     def apply(self, pixels: torch.Tensor) -> torch.Tensor:
