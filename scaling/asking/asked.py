@@ -21,7 +21,7 @@ from scaling.train.devices import default_device
 
 
 class Asked(ABC):
-    """A question with its data opened. The loop calls `settle`, `take_up` and `next_round` in turn."""
+    """A question with its data opened. The loop calls `settle`, `read_evidence` and `next_round` in turn."""
 
     def __init__(self, runs: Runs, out: Path) -> None:
         question = self.question = runs.question
@@ -74,11 +74,11 @@ class Asked(ABC):
         return notes
 
     @abstractmethod
-    def settle(self, spend: float) -> None:
+    def prepare(self, spend: float) -> None:
         """Check the journal, and refuse a question that what there is to `spend` on training cannot answer."""
 
     @abstractmethod
-    def take_up(self, study: Study) -> None:
+    def read_evidence(self, study: Study) -> None:
         """Use what the study has already, once the journal's runs have their scores."""
 
     @abstractmethod

@@ -84,7 +84,7 @@ def _obstacle(setup: Setup, verdict: Verdict) -> str:
     tested = setup.runs.price(verdict.trials) * len(setup.entrants) / len(verdict.trials) * len(setup.search.goals)
     more = f'--spend "{as_typed(max(2 * question.spend, 16 * tested), question.spend_unit)}"'
     if not (errors := verdict.errors):
-        return f"There are too few seeds for an interval. {more} goes on."
+        return f"There are too few seeds for an interval. {more} adds more."
     units = setup.score.units_a_point
     digits = 1 if comparison.in_points else 3
     causes = ", ".join(f"{cause} {error / units:.{digits}f}" for cause, error in errors.items())

@@ -44,7 +44,9 @@ def check_journal(trials: Iterable[Trial], entrants: Sequence[Entrant], path: Pa
     by_name = {entrant.name: entrant for entrant in entrants}
     for trial in trials:
         if trial.family not in by_name:
-            raise InputError(f"{path} is of another question. Delete it: the search starts anew, and its runs count.")
+            raise InputError(
+                f"{path} belongs to another question. Delete it: the search starts again, and its runs count."
+            )
         entrant = by_name[trial.family]
         for key, value in trial.settings.items():
             if not (trusts_all() or _is_plain(entrant, key, value) or value == entrant.starts(trial.place)[0].get(key)):

@@ -179,7 +179,7 @@ class Loop:
         asked = self._asked
         rounds = self._journal.rounds
         self._catch_up()
-        asked.take_up(self._study)
+        asked.read_evidence(self._study)
         for line in (*asked.notes(), *(f"warning: {caution}" for caution in asked.cautions)):
             self._tell(line)
         # Booked only with the first new round, so that a command that trains nothing leaves the journal as it is.
@@ -207,7 +207,7 @@ class Loop:
         asked = self._asked
         for line in asked.runs.resolve.readings.values():
             self._tell(line)
-        asked.settle(self._training_spend - (self._clock.running if self._spend_is_time else 0))
+        asked.prepare(self._training_spend - (self._clock.running if self._spend_is_time else 0))
         self._study = Study.create(asked.out)
         with claim(asked.folder) as has_claim:
             if not has_claim:

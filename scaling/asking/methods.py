@@ -9,6 +9,7 @@ from scaling.errors import listed
 from scaling.families import family_name
 from scaling.families.space import Choice, Log
 from scaling.report.style import setting_name
+from scaling.stats.decision import CLEAR_LEVEL
 from scaling.study.units import format_flops
 from scaling.tables.columns import COSTS, UNITS, written
 
@@ -97,7 +98,7 @@ def _intervals(findings: Sequence[Finding]) -> str:
         words += (
             " An exponent is the least-squares slope in log-log space. Its interval covers the points' own errors, "
             "unequal tuning between budgets, and scatter about the line. Two exponents differ at a two-sided level of "
-            "2%, divided among the pairs."
+            f"{1 - CLEAR_LEVEL:.0%}, divided among the pairs."
         )
     return words
 

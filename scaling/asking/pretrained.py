@@ -342,7 +342,7 @@ class Pretrained(Asked):
             verb = "test" if chosen.kind == "seeds" else "fine-tune"
         return f"to {verb} {listed(models, 'and')}"
 
-    def settle(self, spend: float) -> None:
+    def prepare(self, spend: float) -> None:
         """A journal may be someone else's, and must name no model or key that this command does not."""
         models = {(each.family, backbone.model) for each in self.lineups for backbone in each.backbones}
         for trial in self.journal.trials:
@@ -353,11 +353,11 @@ class Pretrained(Asked):
             is_ours = (trial.family, settings.get("model")) in models and settings.get("objective", "probe") == "probe"
             if not (is_listed and is_ours):
                 raise InputError(
-                    f"{self.folder / JOURNAL} is of another question. Delete it: the search starts anew, and its "
+                    f"{self.folder / JOURNAL} belongs to another question. Delete it: the search starts again, and its "
                     "runs count."
                 )
 
-    def take_up(self, study: Study) -> None:
+    def read_evidence(self, study: Study) -> None:
         if self.cost:
             fetched_choices(self.lineups, self.cost, self.runs)
 

@@ -76,7 +76,7 @@ def _of_backbones(asked: Pretrained, hardware: NamedHardware | None) -> Preview:
         flops=sum(run.train_flops for run in resolved),
         wall_seconds=START_SECONDS + runs.wall_seconds(resolved),
         time_basis=_time_basis(hardware),
-        notes=["That is for the probes. What they leave of the spend goes to fine-tuning.", *asked.notes()],
+        notes=["That is for the probes. The rest of the spend goes to fine-tuning.", *asked.notes()],
     )
 
 

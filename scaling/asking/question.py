@@ -45,7 +45,7 @@ def _flops_or_time(text: object, flag: str) -> Budget:
     except InputError:
         raise InputError(f"{flag} {shown(text)} is not a number with a unit. {way_out}") from None
     if budget.unit not in _LIMITS:
-        raise InputError(f"{flag} {shown(text)}: {budget.unit} cost each model a different amount. {way_out}")
+        raise InputError(f"{flag} {shown(text)}: {budget.unit} would give each model unequal compute. {way_out}")
     least, most = _LIMITS[budget.unit]
     if budget.amount <= 0:
         raise InputError(f"{flag} {shown(text)} pays for nothing. Give more than 0.")

@@ -35,7 +35,7 @@ class Setup(Asked):
         self.entrants = entrants_of(runs, self.score, self.latency)
         self.open_journal([entrant.identity for entrant in self.entrants])
 
-    def settle(self, spend: float) -> None:
+    def prepare(self, spend: float) -> None:
         question = self.question
         journal = self.journal
         check_journal(journal.trials, self.entrants, self.folder / JOURNAL)
@@ -70,7 +70,7 @@ class Setup(Asked):
     def budget_words(self, budget: float) -> str:
         return with_unit(budget, COSTS[self.question.budget_unit])
 
-    def take_up(self, study: Study) -> None:
+    def read_evidence(self, study: Study) -> None:
         journal_ids = {trial.run_id for trial in self.journal.trials}
         self.search.evidence = list(other_runs(study, journal_ids, self.entrants, self.search.places, self.score))
 
@@ -109,7 +109,7 @@ class Setup(Asked):
         notes = []
         if not question.budgets:
             budget = self.budget_words(self.search.goals[0].budget)
-            notes.append(f"The budget of {budget} for a model was chosen from the first spend. --budget sets another.")
+            notes.append(f"The budget of {budget} for a model was chosen to suit --spend. --budget sets another.")
         notes += super().notes()
         if self.search.evidence:
             notes.append(

@@ -227,7 +227,7 @@ class Tuning:
         if untried := next((key for key, trial in self.first_tries(place) if trial.settings_id not in known), None):
             return f"its {untried} was hardly varied"
         if self.last_gain(place) > self._tolerance:
-            return "its last doubling of search still gained more than the tolerance"
+            return "the second half of its search still gained more than the tolerance"
         return ""
 
     def _gain_so_far(self, place: Place) -> float:

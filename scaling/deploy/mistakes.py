@@ -118,9 +118,11 @@ def mistakes(
     with located(model), trusting(trust_code):
         run = read_run(folder)
         if not run or not read_result(folder):
-            raise InputError("this is no finished run, and only a run has held-out images. Give a study, or STUDY/ID.")
+            raise InputError(
+                "this is not a finished run, and only a run has held-out images. Give a study, or STUDY/ID."
+            )
         if training and not run.config.folds:
-            raise InputError("it is no cross-validated probe, so it has learnt its training images. Drop --training.")
+            raise InputError("only a cross-validated probe can judge its own training images. Drop --training.")
         source = source_of(run.config)
         if source.fingerprint != run.data_fingerprint:
             raise InputError(

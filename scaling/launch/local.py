@@ -174,7 +174,9 @@ class Supervisor:
         crashes = self._crashes[lost_peer, checkpoint]
         if lost_peer:
             if crashes >= _LOST_PEERS:
-                raise LaunchError("the ranks lose each other again and again. Check the network, and run this again.")
+                raise LaunchError(
+                    "the devices keep losing their connection to each other. Check the network, and run this again."
+                )
         elif not run:
             if crashes >= _CRASHES_PER_RUN * self.size:
                 raise LaunchError(f"a worker {how} outside any run, again and again. Its own message is above.")

@@ -63,7 +63,7 @@ def _length(table: Table, budget: str | float | None) -> tuple[Table, str | None
     if budget is not None or (is_ours(table) and default_cost(table) == "seconds"):
         amount, unit = budget_and_cost(table, budget, None)
         if unit not in COSTS:
-            raise InputError("the budget is no length of training. Give it in flops, seconds or images.")
+            raise InputError("the budget is not an amount of training. Give it in flops, seconds or images.")
         table, axis = with_cost(table, unit)
         return table, axis, amount
     for column in ("train_flops", "epochs", "steps", "images_seen"):
@@ -340,5 +340,7 @@ def next_runs(
         f"The table was read as: {how_it_was_read(table, candidates, axes)}.",
     ]
     if split_of(scored.name) == "test":
-        notes.append(f"It has no validation score, so these were chosen on {scored.name}, which they will flatter.")
+        notes.append(
+            f"It has no validation score, so these were chosen on {scored.name}, whose scores will then look too good."
+        )
     return NextRuns(proposed, reasons, [*notes, *table.notes])

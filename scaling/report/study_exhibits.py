@@ -121,7 +121,8 @@ def winner_exhibit(
     cells = points.cells_of(comparisons, families)
     caption = (
         f"The verdict of scaling {judge} at each budget and amount of data. A coloured cell has a winner, ahead of "
-        "every other family with 98% confidence over seeds and test images. Its number is the lead over the runner-up, "
+        "every other family with at least 98% "
+        "confidence over seeds and test images. Its number is the lead over the runner-up, "
         "in points for an accuracy. A hatched cell is undecided, and shows the families that are not ruled out, leader "
         "first. An empty cell was not run for every family. No allowance is made for the number of cells."
     )

@@ -13,7 +13,7 @@ _WORDS = {
         "the best {setting}, {value}, is at the edge of its grid (the {side} tried). A better one may lie beyond it."
     ),
     "few seeds": (
-        "{model} has {seeds} of up to {most} seeds. If the others went badly and were dropped, its score is too kind."
+        "{model} has {seeds} of up to {most} seeds. If the others went badly and were dropped, its score is too high."
     ),
     "trivial": "The score of {families} is not clearly better than {guess} ({level}).",
     "lopsided": (
@@ -39,7 +39,7 @@ _WORDS = {
     "unequal setting": "The families were not given the same {setting}. Pass --where {setting}=VALUE to hold it fixed.",
     "unscored": "{name} has no score, and is not ranked: {cause}.",
     "lower budget": "This budget {reason}. Others reach {furthest}: see --budget.",
-    "not measured": "Among runs that were measured within the budget, {leader} is best. Add some at it.",
+    "not measured": "Among runs that were measured within the budget, {leader} is best. Train runs at this budget.",
     "unlike hardware": "The runs were timed on different hardware. Pass --where hardware=NAME to hold it fixed.",
     "shorter crossings": (
         "The crossings in data are for runs of up to {cost}: within the budget, no longer ones were trained on every "
@@ -49,7 +49,7 @@ _WORDS = {
         "scaling ask chose these runs. This is not its answer: it does not allow for how well each family was tuned."
     ),
     "untuned": "not tuned, since {reason}. It is not ruled out.",
-    "end of space": "its best {setting}, {value}, is the {side} that it may have. One beyond it may be better.",
+    "end of space": "its best {setting}, {value}, is the {side} allowed. One beyond it may be better.",
     "failed runs": "{count} of its runs failed. The same command tries them again, and `scaling status` says why.",
     "budget left out": 'The spend does not reach {budget}, which is left out. It takes --spend "{spend}" or more.',
     "data changed": (

@@ -143,7 +143,9 @@ def _best_at_each_x(candidates: Candidates, x: list[str], amount: str | None, no
         positions.append(pd.Series(budget_indices(points[column].to_numpy(), tolerance), index=points.index))
     best = comparable.best(*positions)
     if dropped := len(points) - len(best):
-        notes.append(f"Left out {dropped} settings that another beat at the same x, on {candidates.metric.chosen_on}.")
+        notes.append(
+            f"Left out {dropped} settings that were not the best at their x, by {candidates.metric.chosen_on}."
+        )
     return best
 
 

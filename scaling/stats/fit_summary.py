@@ -46,7 +46,7 @@ def _fit_lines(fit: FitResult) -> Iterator[str]:
         held_out = "largest point" if fit.backtest.points == 1 else f"{fit.backtest.points} largest points"
         yield f"Fitted without its {held_out}, it is off there by {fit.backtest.error:.1%} of the error."
     elif not fit.isoflop:
-        yield "Too few points to test it on its own largest ones."
+        yield "There are too few points to test the law by predicting the largest."
 
     yield from map(_isoflop_line, fit.isoflop)
     yield from map(_prediction_line, fit.predictions)
@@ -80,7 +80,7 @@ def _parameter_lines(fit: FitResult) -> Iterator[str]:
     predicting = fit.prediction_params
     if not all(math.isclose(fit.params[name], predicting[name], rel_tol=_SAME_PARAMETER) for name in predicting):
         how = "favours the largest runs" if fit.form == "joint" else "allows for the points' scatter and bend"
-        yield f"Quote those. Predictions come from a fit that {how}: {_equations(predicting)}"
+        yield f"Quote those parameters. Predictions come from a fit that {how}: {_equations(predicting)}"
 
 
 def _isoflop_line(curve: IsoFlop) -> str:

@@ -134,7 +134,9 @@ def budget_and_cost(table: Table, budget: str | float | None, cost: str | None) 
             if cost == "latency" and isinstance(budget, str):
                 raise InputError(f"the budget {budget} could be seconds or milliseconds. Write it like '{budget} ms'.")
         if unit not in (None, NO_COST, *ALL_COSTS):
-            raise InputError(f"{unit} cost each model a different amount. Give the budget in flops, seconds or images.")
+            raise InputError(
+                f"{unit} would give each model unequal compute. Give the budget in flops, seconds or images."
+            )
         if cost == NO_COST or cost not in (None, unit):
             raise InputError(f"the budget is {shown(budget)}, but --cost is {cost}. Drop one of them.")
     unit = unit or default_cost(table)

@@ -63,7 +63,7 @@ class Round(BaseModel):
 
 
 class Journal(BaseModel):
-    """`budget` was chosen from the first spend, and stays. `latencies` are seconds, by the settings' id."""
+    """`budget` was chosen to suit --spend, and stays. `latencies` are seconds, by the settings' id."""
 
     format: int = FORMAT
     budget: float | None = None

@@ -57,7 +57,7 @@ def goal_of(metric: Any) -> tuple[str, int]:
     if split not in ("val", "valid", "validation") or name not in _SCORES:
         way_out = suggestion(spelling.replace("test", "val"), [f"val/{score}" for score in _SCORES])
         raise InputError(
-            f"a bayes search chooses on a validation score, and metric {shown(spelling)} is none of ours. {way_out}"
+            f"a bayes search chooses on a validation score, and metric {shown(spelling)} is not one. {way_out}"
         )
     usual = "maximize" if _SCORES[name] > 0 else "minimize"
     if str(metric.get("goal") or usual).lower().replace("ise", "ize") != usual:

@@ -81,14 +81,14 @@ def _cautions(requests: list[Request], requested: list[Run], runs: list[Run], ti
         )
     for optimizer in sorted({run.config.optimizer for run in runs if not run.resumes_exactly}):
         yield (
-            f"optimizer {optimizer} does not come back whole from a checkpoint. So its budgets share no trunk, and a "
+            f"optimizer {optimizer} cannot resume exactly from a checkpoint. So its budgets share no trunk, and a "
             "run that is interrupted starts again."
         )
     if any(
         run.config.optimizer == "adam" and "weight_decay" not in request.settings
         for request, run in zip(requests, requested, strict=True)
     ):
-        yield "adam adds the default weight_decay of 0.1 to the gradient, which is very much. Set it, or use adamw."
+        yield "adam adds the default weight_decay of 0.1 to the gradient, which is too strong. Set it, or use adamw."
     set_keys = {key.partition(".")[0] for request in requests for key, value in request.settings.items() if value}
     for key, purpose in _ONLY_FOR.items():
         if key in set_keys and not any(getattr(run.config, key) for run in runs):

@@ -107,7 +107,7 @@ def _for_new_task(trained: Trained, config: RunConfig, classes: int) -> Architec
         raise InputError(f"{trained.name} takes only images of {shape.image_size} px. Remove image_size.")
     if size % patch:
         next_multiple = patch * math.ceil(size / patch)
-        raise InputError(f"image_size {size} is no multiple of the patch size, {patch}. Use {next_multiple}.")
+        raise InputError(f"image_size {size} is not a multiple of the patch size, {patch}. Use {next_multiple}.")
     return shape.model_copy(update={"image_size": size, "classes": classes, "pre_logits": False})
 
 

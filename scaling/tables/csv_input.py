@@ -108,9 +108,7 @@ def read_text(path: Path) -> str:
         raise InputError(f"it is larger than the limit of {MAX_BYTES // 10**6} MB. Save it as parquet.")
     text = decode(path.read_bytes())
     if "\0" in text:
-        raise InputError(
-            "it holds zero bytes, so it is not UTF-8 text. Save it as 'CSV UTF-8', as .xlsx or as parquet."
-        )
+        raise InputError("it holds NUL bytes, so it is not UTF-8 text. Save it as 'CSV UTF-8', as .xlsx or as parquet.")
     return text
 
 

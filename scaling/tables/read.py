@@ -57,7 +57,7 @@ def as_table(
     if isinstance(source, pd.DataFrame):
         return interpret(Table.from_frame(source).with_roles(roles))
     if not isinstance(source, str | os.PathLike):
-        raise InputError(f"{shown(source)} is no table. Give a DataFrame, a study folder, a file or 'paper'.")
+        raise InputError(f"{shown(source)} is not a table. Give a DataFrame, a study folder, a file or 'paper'.")
     mapping = parse_mapping(columns or {})
     if decimal not in (None, ".", ","):
         raise InputError(f"the decimal mark is '.' or ',', not {shown(decimal)}.")

@@ -141,7 +141,7 @@ def select(table: Table, where: Where) -> Table:
         with located(f"--where {name}{sign}{wanted}"):
             rows = _meeting(table.rows, column, sign, wanted, known)
             if rows.empty:
-                raise InputError("no finished run is left. Loosen it, or another condition.")
+                raise InputError("no finished run is left. Loosen this condition or another.")
             if column in unfinished:
                 # A run that did not finish may not have recorded the value, and is then not ruled out by it.
                 meeting = _meeting(unfinished, column, sign, wanted, known)

@@ -60,7 +60,7 @@ class MaskedPatch(Objective):
         super().__init__(network, run)
         if not isinstance(network, VisionTransformer):
             raise InputError(
-                f"masked_patch needs a ViT or a hybrid, and {run.config.model} is neither. Sweep it apart."
+                f"masked_patch needs a ViT or a hybrid, and {run.config.model} is neither. Give it another sweep."
             )
         self.grid = network.patch_embed.grid_size[0]
         if not 0 < share <= 1 or self.grid < 2:
@@ -123,7 +123,9 @@ BUILT_IN = {"classify": Objective, "masked_patch": MaskedPatch, "distill": Disti
 
 def _instantiate(kind: Any, network: nn.Module, run: Run) -> Objective:
     if not (inspect.isclass(kind) and issubclass(kind, Objective)):
-        raise InputError(f"objective {run.config.objective} is no subclass of scaling.Objective. Derive it from that.")
+        raise InputError(
+            f"objective {run.config.objective} is not a subclass of scaling.Objective. Derive it from that."
+        )
     arguments = json.loads(run.config.objective_args or "{}")
     try:
         inspect.signature(kind).bind(network, run, **arguments)

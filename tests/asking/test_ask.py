@@ -42,7 +42,7 @@ def answered(tmp_path_factory):
     ("arguments", "message"),
     [
         ({"spend": "20"}, "--spend '20' is not a number with a unit"),
-        ({"budgets": "7 epochs"}, "epochs cost each model a different amount"),
+        ({"budgets": "7 epochs"}, "epochs would give each model unequal compute"),
         ({"budgets": ["1e9 flops", "5 minutes"]}, "both FLOPs and times"),
         ({"budgets": "1e5 flops"}, 'too small to train vit at all. Give --budget "'),
         ({"subsets": "1M"}, "--subset: subset 1M is larger than the data"),
@@ -75,7 +75,7 @@ def test_the_least_spend_that_a_refusal_names_trains_the_recipes_and_calls_them_
     answer = scaling.ask("digits", tmp_path, least, models=["mixer", "convnext"], quiet=True)
     assert answer.spent_flops <= float(least.split()[0])
     assert [pick.why_not_tuned for pick in answer.answers[0].picks.values()] == ["the spend allowed no search"] * 2
-    assert "was chosen from the first spend" in str(answer)
+    assert "was chosen to suit --spend" in str(answer)
 
 
 @pytest.mark.slow

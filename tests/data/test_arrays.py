@@ -67,9 +67,9 @@ def test_an_npz_keeps_its_splits_and_is_never_unpickled(tmp_path):
     [
         ((GREYS, LABELS[:5]), "30 images and 5 labels"),
         ((GREYS.reshape(30, -1), LABELS), "must be reshaped"),
-        ((GREYS, LABELS / 2), "is no class"),
-        (GREYS, "no labelled data"),
-        ({"all": (GREYS, LABELS)}, "is no split"),
+        ((GREYS, LABELS / 2), "is not a class"),
+        (GREYS, "not a sequence of labelled images"),
+        ({"all": (GREYS, LABELS)}, "is not the name of a split"),
     ],
 )
 def test_arrays_that_cannot_be_meant_are_refused(data, message):

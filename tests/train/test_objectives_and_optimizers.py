@@ -53,7 +53,7 @@ def test_an_optimiser_that_forgets_says_so_and_shares_no_trunk(tmp_path):
     from timm.optim._optim_factory import OptimInfo, default_registry
 
     default_registry.register(OptimInfo("forgetful", Forgetful))
-    with pytest.warns(ScalingWarning, match="forgetful does not come back whole"):
+    with pytest.warns(ScalingWarning, match="forgetful cannot resume exactly"):
         plan = scaling.plan_sweeps(TINY | {"optimizer": "forgetful", "budget": ["10 steps", "20 steps"]})
     assert plan.flops_scheduled == plan.flops_standalone
     train_here(tmp_path, plan.runs[1], stop_after=9)

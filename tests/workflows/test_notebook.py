@@ -65,7 +65,7 @@ def test_a_dict_plans_the_runs_of_its_file(tmp_path, sweep):
         (lambda: scaling.plan_sweeps(TINY | {"sead": 1}), "Did you mean 'seed'"),
         (lambda: scaling.plan_sweeps(TINY | {"seed": range(10**12)}), "the limit is"),
         (lambda: scaling.plan_run(TINY | {"seed": [0, 1]}), "describe 2 runs"),
-        (lambda: scaling.compare_families([1, 2]), "is no table"),
+        (lambda: scaling.compare_families([1, 2]), "is not a table"),
         (lambda: scaling.curve_points(FASHION), "only a study has"),
     ],
 )

@@ -81,7 +81,7 @@ def _split(data: Any) -> _Split:
     # A Hugging Face Dataset has a shape too, and is told from an array by its features.
     is_unlabelled_array = labels is None and hasattr(images, "shape") and not hasattr(images, "features")
     if not is_sequence or is_unlabelled_array:
-        raise InputError(f"a {type(data).__name__} is no labelled data with a length. {_WAY_OUT}")
+        raise InputError(f"a {type(data).__name__} is not a sequence of labelled images. {_WAY_OUT}")
     if labels is not None and len(labels) != len(images):
         raise InputError(f"there are {len(images):,} images and {len(labels):,} labels. Give one for each.")
     return _Split(images, labels.to_numpy() if hasattr(labels, "to_numpy") else labels)
@@ -92,7 +92,7 @@ def _numbers(label: np.ndarray, names: dict[str, int], hot: bool, place: str) ->
         return tuple(names[composed(name)] for name in label.astype(str))
     if np.any(label != np.round(label)):
         raise InputError(
-            f"{place} has the label {shown(label.tolist())}, which is no class. Use whole numbers or names."
+            f"{place} has the label {shown(label.tolist())}, which is not a class. Use whole numbers or names."
         )
     return tuple(map(int, np.flatnonzero(label) if hot else label))
 
@@ -124,7 +124,7 @@ def array_listing(data: Any, root: Path) -> Listing:
     listing = Listing(root, labels_from="the given labels")
     for key, split in data.items() if isinstance(data, Mapping) else [("train", data)]:
         if (name := split_in(str(key))[0]) is None or name in splits:
-            raise InputError(f"{shown(key)} is no split, or one that was given already. {_WAY_OUT}")
+            raise InputError(f"{shown(key)} is not the name of a split, or repeats one. {_WAY_OUT}")
         splits[name] = _split(split)
     train = splits.get("train")
     if train is None or not len(train.images):
@@ -145,7 +145,7 @@ def array_listing(data: Any, root: Path) -> Listing:
         listing.notes.append(f"values from {span[0]:g} to {span[1]:g} are taken as black to white")
     once, again = (channels_last(train.item(0)[0]) for _ in range(2))
     if not np.array_equal(once, again, equal_nan=is_float):
-        message = "the Dataset has random transforms, and one draw of each image is kept. Remove them: runs augment."
+        message = "the Dataset has random transforms, and one draw of each image is kept. Remove them."
         warnings.warn(message, ScalingWarning, stacklevel=2)
     # A Dataset may have another size anywhere, so only arrays are kept as raw pixels.
     (height, width), *other_shapes = shapes

@@ -105,7 +105,7 @@ def _note_other_files(labelling: Labelling, class_file: str | None, listing: Lis
     kinds = Counter(PurePosixPath(path).suffix.lower() for path in labelling.other_files if path not in used)
     listing.left_out.update({f"{kind or 'other'} files": count for kind, count in kinds.most_common()})
     if unread := [f"{count:,} {kind}" for kind, count in kinds.most_common(8) if kind not in _DOCUMENTS]:
-        listing.notes.append(f"{listed(unread, 'and')} files are of no kind that is read, and are left out")
+        listing.notes.append(f"{listed(unread, 'and')} files cannot be read as images, and are left out")
 
 
 def _note_unlabelled_images(labelling: Labelling, listing: Listing) -> None:

@@ -102,7 +102,7 @@ def rows_to_use(
             continue
         if is_outright or (has_repeats and _disagreements(images, labels, from_a_model)):
             kept = shown(cells[from_a_model.index(False)])
-            note = f"only the rows whose {name} is {kept} are used: the other {sum(from_a_model):,} are no true labels"
+            note = f"only the rows whose {name} is {kept} are used: the other {sum(from_a_model):,} are predictions"
             return [not mark for mark in from_a_model], note
     if not has_repeats:
         return None, ""

@@ -63,7 +63,7 @@ def by_split(files: list[Path], root: Path, notes: list[str]) -> dict[str, list[
     if set(splits) == {None}:
         return {"train": files}
     if others := splits.pop(None, None):
-        notes.append(f"{len(others)} files, such as {others[0].name}, are named for no split and are not used")
+        notes.append(f"{len(others)} files, such as {others[0].name}, have no split in their names, and are not used")
     return {str(split): members for split, members in splits.items()}
 
 

@@ -34,7 +34,7 @@ _POINTERS = {
     r".*idx[13][-.]ubyte.*": "MNIST's idx files are not read. Use `data: fashion-mnist`, or pass a torchvision Dataset",
     r".*\.(pkl|pickle|pt|pth)": "a pickle can run code, so it is never opened. Load it in Python, and pass the arrays",
     r".*\.(npy|h5|hdf5|mat|arrow)": "these arrays are not read. Load them in Python, and pass (images, labels)",
-    r".*\.(zip|7z|rar|tar\.bz2|tar\.xz)": "archives are read only as one zip. Unpack them, and give the folder",
+    r".*\.(zip|7z|rar|tar\.bz2|tar\.xz)": "only a single zip can be read as it is. Unpack them, and give the folder",
 }
 
 

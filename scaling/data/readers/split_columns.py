@@ -57,7 +57,7 @@ def ask_for_meanings(column: str, cells: Sequence[str], cause: str) -> InputErro
     return InputError(
         f"{cause}. It has {listed((f'{counts[value]:,} of {shown(value)}' for value in values), 'and')}. Say what each "
         f"means, as in {option('split_column', example)}, which is only a guess. Images with other values are left "
-        "out. If it is no split, set split_column to none."
+        "out. If it is not a split, set split_column to none."
     )
 
 

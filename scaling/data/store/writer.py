@@ -202,7 +202,7 @@ def _classes(names: list[str] | None, highest_label: int) -> list[str]:
         raise InputError(f"a label is {highest_label}, beyond the {len(names):,} classes. Number the classes from 0.")
     if not names and highest_label >= MAX_CLASSES:
         raise InputError(
-            f"a label is {highest_label}, beyond the {MAX_CLASSES:,} classes that are the limit. "
+            f"a label is {highest_label}, beyond the {MAX_CLASSES:,} classes that a source may have. "
             "Number the classes from 0."
         )
     return names or [str(number) for number in range(highest_label + 1)]
