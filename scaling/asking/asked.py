@@ -21,7 +21,7 @@ from scaling.train.devices import default_device
 
 
 class Asked(ABC):
-    """A question with its data opened. The loop calls `settle`, `read_evidence` and `next_round` in turn."""
+    """A question with its data opened. The loop calls `prepare`, `read_evidence` and `next_round` in turn."""
 
     def __init__(self, runs: Runs, out: Path) -> None:
         question = self.question = runs.question

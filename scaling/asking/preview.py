@@ -86,7 +86,7 @@ def preview(setup: Setup | Pretrained, hardware: NamedHardware | None) -> Previe
     question = setup.question
     runs = setup.runs
     spend = question.spend - (START_SECONDS if question.spend_unit == "seconds" else 0)
-    setup.settle(spend)
+    setup.prepare(spend)
     search = setup.search
     tunings = search.tunings()
     planned = search.planned_runs(tunings, spend - search.for_seeds(tunings, spend))

@@ -28,7 +28,7 @@ _GUESS_SECONDS = 2
 
 
 class Setup(Asked):
-    """A question about families. `settle` makes its `search`."""
+    """A question about families. `prepare` makes its `search`."""
 
     def __init__(self, runs: Runs, out: Path) -> None:
         super().__init__(runs, out)
