@@ -1,4 +1,4 @@
-"""The verdict that `scaling ask` has left in a study. It allows for the tuning, which a table of runs does not show."""
+"""The verdicts that `scaling ask` stored in a study. They allow for tuning, which a table of runs does not show."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ def is_searched(table: Table) -> bool:
 
 
 def verdicts_of_ask(table: Table) -> list[Comparison]:
-    """Return those of the latest answer's verdicts whose runs are in a table, up to the largest budget and subset."""
+    """Return the latest answer's verdicts whose runs are all in the table. The largest budget and subset come last."""
     if len(table.studies) != 1 or not is_searched(table):
         return []
     answer = read_answer(Path(table.studies[0]))

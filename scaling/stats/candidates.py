@@ -8,6 +8,7 @@ import pandas as pd
 
 from scaling.errors import InputError, listed, shown
 from scaling.stats.question import OWN_FAMILY
+from scaling.study.run import SEARCH_LABEL
 from scaling.tables.columns import AMOUNTS, CONDITIONS, COSTS, varying
 from scaling.tables.grouping import Grouping, group_runs
 from scaling.tables.metric import Metric
@@ -19,7 +20,7 @@ from scaling.tables.table import Table
 _MAX_CELLS = 20_000_000
 # Each diverged seed takes a column of that array, so a table's own count of them is capped.
 _MAX_DIVERGED = 100
-# The ways in which a family can spend less on an image.
+# The settings that decide the resolution at which a model works, and so what an image costs.
 DIALS = ("patch_size", "stem_stride", "image_size")
 _IN_LABELS = (
     "width",
@@ -38,6 +39,10 @@ _IN_LABELS = (
 _USUAL_CHOICES = ["token", "learned", "classify"]
 
 
+def all_from_search(runs: pd.DataFrame) -> bool:
+    return "sweep" in runs and bool((runs["sweep"] == SEARCH_LABEL).all())
+
+
 def _cell_text(cell: object) -> str:
     return f"{cell:g}" if isinstance(cell, float) else str(cell)
 
@@ -50,7 +55,7 @@ def _model_names(points: pd.DataFrame) -> pd.Series:
 
 
 def _labels(points: pd.DataFrame) -> pd.Series:
-    """Name each candidate's model, adding its shape wherever one name covers several, but for the usual choices."""
+    """Label each candidate with its model's name, plus any non-default settings that differ under that name."""
     names = _model_names(points)
     labels = names.copy()
     for column in varying(points, _IN_LABELS):
@@ -110,7 +115,7 @@ class Candidates:
         return replace(self, points=points)
 
     def on_every_subset(self, column: str = "subset_size") -> "Candidates":
-        """Keep what was trained alike on all subsets, so that only the data changes, if every family has such runs."""
+        """Keep the candidates that were trained alike on all subsets, or keep them all if some family has none."""
         points = self.points[self.points[column] > 0]
         family = points["family"] if "family" in points else pd.Series(0, index=points.index)
         sizes = points[column]

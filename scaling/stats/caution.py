@@ -1,4 +1,4 @@
-"""A warning as data. Its words are made last, and are never read back."""
+"""A warning, kept as data and turned into a sentence only when it is shown."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -71,7 +71,7 @@ class Caution:
 
     @property
     def sentence(self) -> str:
-        """What it says, without naming its family or its place."""
+        """The warning's text, without its family or its place."""
         words = {key: listed(value, "and") if isinstance(value, list) else value for key, value in self.figures.items()}
         return _WORDS[self.kind].format(**words)
 

@@ -27,7 +27,7 @@ _LOPSIDED = 1.5
 
 
 def from_notes(notes: Iterable[str]) -> list[Caution]:
-    """Return what a table's reader had to say."""
+    """Turn the notes that were made while reading a table into cautions."""
     return [Caution("damage" if note.startswith(DAMAGED) else "note", {"text": note}) for note in notes]
 
 
@@ -101,30 +101,30 @@ def cautions_about_choice(family: Candidates, best: pd.Series, cost: str) -> Ite
         yield Caution("few seeds", figures, str(best["family"]))
 
 
-def _most(table: Table, column: str) -> float:
+def _column_max(table: Table, column: str) -> float:
     return float(table.numbers(column).max()) if column in table else np.nan
 
 
 def trivial_score(table: Table, metric: Metric) -> float:
     """Return what a model scores that ignores the images, or NaN where the table does not say."""
     if metric.name == "test/loss" and "loss" in table and (table.rows["loss"] == "softmax").all():
-        counts = np.array([_most(table, column) for column in table.rows if column.startswith(CLASS_IMAGES)])
+        counts = np.array([_column_max(table, column) for column in table.rows if column.startswith(CLASS_IMAGES)])
         return float(counts @ np.log(counts.sum() / counts) / counts.sum()) if len(counts) else np.nan
     if metric.name in ("test/balanced_accuracy", "test/f1") or metric.name.startswith(CLASS_ACCURACY):
-        return 1 / _most(table, "test/classes")
-    return {"test/accuracy": _most(table, "test/majority_share"), "test/auroc": 0.5}.get(metric.name, np.nan)
+        return 1 / _column_max(table, "test/classes")
+    return {"test/accuracy": _column_max(table, "test/majority_share"), "test/auroc": 0.5}.get(metric.name, np.nan)
 
 
 def cautions_about_score(table: Table, metric: Metric, trivial_families: list[str]) -> Iterator[Caution]:
     """Warn where scores mean less than they seem to."""
     if metric.name.startswith("test/"):
-        counts = {column: _most(table, column) for column in ("test/images", LEAKED, SHARED_GROUP)}
+        counts = {column: _column_max(table, column) for column in ("test/images", LEAKED, SHARED_GROUP)}
         yield from (Caution("overlap", {"text": text}) for text in overlap_warnings(counts))
     if trivial_families:
         level = trivial_score(table, metric)
         is_accuracy = metric.name == "test/accuracy"
         guess = "always answering with the majority class" if is_accuracy else "chance"
-        kind = "lopsided" if is_accuracy and level > _LOPSIDED / _most(table, "test/classes") else "trivial"
+        kind = "lopsided" if is_accuracy and level > _LOPSIDED / _column_max(table, "test/classes") else "trivial"
         yield Caution(kind, {"families": trivial_families, "guess": guess, "level": metric.write(level)})
 
 
@@ -162,7 +162,7 @@ def cautions_about_test_split(sampling: SamplingError, accuracy: float, best: pd
 
 
 def cautions_about_use(chosen: list[pd.Series], cost: str) -> Iterator[Caution]:
-    """Warn where the models that fit a limit on their cost in use differ in what it does not hold equal."""
+    """Warn where models that are compared by inference cost were trained with very different FLOPs."""
     if cost not in INFERENCE_COSTS.values():
         return
     trained = {best["family"]: best["train_flops"] for best in chosen if best.get("train_flops", 0) > 0}

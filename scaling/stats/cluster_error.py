@@ -1,7 +1,7 @@
 """The error of a score on test images that come in groups, such as patients, whose answers go together.
 
-These are cluster-robust variances, with Bell and McCaffrey's correction for few and unequal groups. Alone, such a
-variance is 0 whenever the few groups happen to agree, so each is drawn towards the worst case.
+These are cluster-robust variances, with Bell and McCaffrey's correction for few and unequal groups. Such a variance
+is 0 whenever a few groups happen to agree, so it is shrunk towards the worst case: fully correlated groups.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ import numpy as np
 _PRIOR_GROUPS = 2
 
 
-def _share_spread(score: Any, count: float) -> Any:
+def _bernoulli_variance(score: Any, count: float) -> Any:
     """Return p (1 - p), with Agresti and Coull's two more right and two more wrong."""
     share = (np.clip(score, 0, 1) * count + 2) / (count + 4)
     return share * (1 - share)
@@ -21,7 +21,7 @@ def _share_spread(score: Any, count: float) -> Any:
 
 def share_variance(score: Any, images: float) -> Any:
     """Return the variance of a share of independent images. Even a perfect score is not certain."""
-    return _share_spread(score, images) / (images + 4)
+    return _bernoulli_variance(score, images) / (images + 4)
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ class Clusters:
         return float(min(1, (self.residuals(answers) ** 2).sum() / worst)) if worst > 0 else 1.0
 
     def variance(self, score: Any, intraclass_correlation: float) -> Any:
-        """Return the variance of a score, as that of the number of independent images that the groups are worth."""
+        """Return a score's binomial variance, at the effective number of independent images."""
         count = self.effective_count
         drawn_to_worst = ((count - 1) * intraclass_correlation + _PRIOR_GROUPS) / (count - 1 + _PRIOR_GROUPS)
         images = min(len(self.of_image), count / drawn_to_worst)
-        return _share_spread(score, images) / images
+        return _bernoulli_variance(score, images) / images

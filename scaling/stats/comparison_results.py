@@ -14,8 +14,8 @@ from scaling.stats.pairs import Crossover, Multiplier
 class Standing:
     """A family at the budget. `basis` is `measured`, `interpolated` or `extrapolated`.
 
-    `model` is its best candidate within the budget, which scored `model_value` at `model_cost`. Where that beat close
-    rivals, `value` is lower by the luck that went into beating them.
+    `model` is its best candidate within the budget, which scored `model_value` at `model_cost`. If that candidate was
+    picked from close rivals, `value` is corrected for the luck of that pick (the winner's curse).
     """
 
     family: str
@@ -36,7 +36,7 @@ class Standing:
 class Margin:
     """One family's lead over another, with its standard errors from the seeds and from the test images.
 
-    Where it is taken seed by seed, `paired_seeds` says over how many.
+    If the lead is a mean of differences between runs of the same seed, `paired_seeds` is the number of those pairs.
     """
 
     value: float
@@ -49,9 +49,9 @@ class Margin:
 
 @dataclass(frozen=True)
 class Growth:
-    """`error` has the exponents over the `measured_range` that all families share, of power laws with no floor.
+    """`error` has the exponents of error against cost (with no floor), over the `measured_range` that families share.
 
-    `size` has those of the best sizes in `isoflop`. `predictions` are for ten times the end of that range.
+    `size` has the exponents of the best sizes in `isoflop`. `predictions` are for ten times the end of that range.
     """
 
     measured_range: tuple[float, float]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from scaling.errors import InputError
-from scaling.stats.candidates import find_candidates
+from scaling.stats.candidates import all_from_search, find_candidates
 from scaling.stats.caution import Caution
 from scaling.stats.cautions import (
     cautions_about_choice,
@@ -30,7 +30,6 @@ from scaling.stats.noise import Noise
 from scaling.stats.question import NO_COST, entrants, with_cost
 from scaling.stats.sampling_error import SamplingError
 from scaling.stats.tuning_left import tuning_left
-from scaling.study.run import SEARCH_LABEL
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import INFERENCE_COSTS, varying, with_unit
 from scaling.tables.metric import Metric
@@ -81,7 +80,7 @@ class _Entry:
 
 
 def _paired_gap(one: _Entry, other: _Entry) -> Estimate | None:
-    """Return a gap whose error is that of the differences between runs of one seed, if both have the same seeds."""
+    """Return the gap between two entries with a paired standard error, or None if their seeds cannot be paired."""
     if any(entry.basis != "measured" or entry.best["diverged_seeds"] for entry in (one, other)):
         return None
     ours, theirs = (entry.frontier.family.scores_by_seed(entry.best.name) for entry in (one, other))
@@ -203,10 +202,10 @@ class Contest:
         self._scope = _scope(self.candidates.points)
         self._absent = {name: why for name, why in entrants(self.table).items() if name not in self.frontiers}
         # A search tests only what it has chosen, so its table does not show how much each family was tuned.
-        self._is_grid = "sweep" not in table or bool((table.rows["sweep"] != SEARCH_LABEL).any())
+        self._is_grid = not all_from_search(table.rows)
 
     def limit(self, budget: float) -> float:
-        """Return the highest cost that fits a budget. Training may overshoot a little, and a model in use may not."""
+        """Return the highest cost that fits a budget. Training may overshoot a little, and inference may not."""
         return float(budget) if self.unit in INFERENCE_COSTS else budget * (1 + SAME_BUDGET)
 
     @cached_property
@@ -250,7 +249,7 @@ class Contest:
         frontier = self.frontiers[family]
         limit = self.limit(budget)
         best, estimate = frontier.best_within(limit, self.noise)
-        # A limit on a model in use is met by one that exists.
+        # An inference limit has to be met by a real model, so its score is never interpolated.
         if self.unit in INFERENCE_COSTS or frontier.x[frontier.x <= limit].max() >= budget * (1 - SAME_BUDGET):
             return _Entry(frontier, best, "measured", estimate)
         if budget > frontier.highest:
@@ -286,7 +285,7 @@ class Contest:
     ) -> Comparison:
         """Rank the families, by default at the largest budget that all reach. There are no multipliers or crossings.
 
-        Without `grid`, the warnings leave out those on how the families were tuned, which take longest.
+        `grid=False` skips the warnings about how the families were tuned, which are the slowest to compute.
         """
         metric = self.metric
         about_budget: list[Caution] = []

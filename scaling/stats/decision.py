@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from scaling.stats.estimate import KNOWN, Estimate, known
 
-# A gap is clear when its interval at this level is above zero, which happens to equals one time in 25.
+# A gap is clear when its interval at this level excludes zero. Between equal families that happens one time in 25.
 CLEAR_LEVEL = 0.96
 # A table's settings are chosen and scored on the same seeds, and a family's best may be passed over. At the level
 # above, benchmarks/intervals.py then finds up to 7% false winners. A search has fresh seeds and its own allowances.
@@ -33,7 +33,7 @@ class Decision:
 
 
 def look_penalty(look: int) -> float:
-    """Return how many times wider the seeds' error counts at the nth of many looks, which gets 1/2^n of the risk."""
+    """Return the factor that widens a standard error at the nth look at the test scores, given 1/2^n of the risk."""
     risk = (1 - CLEAR_LEVEL) / 2
     return float(ndtri(risk / 2**look) / ndtri(risk))
 
@@ -51,7 +51,7 @@ class Searched:
     remaining_gain: Mapping[str, float] = field(default_factory=dict)
 
     def allowing(self, gap: Estimate, test_variance: float, behind: str, test_degrees: float = KNOWN) -> Estimate:
-        """Return a lead with all its errors. The test images are the same at every look, so theirs does not grow."""
+        """Add the test set's and the tuning's errors to a gap. Only the seeds' error grows with each look."""
         gap = replace(gap, variance=gap.variance * look_penalty(self.look) ** 2)
         gap = gap.widened(test_variance * look_penalty(1) ** 2, test_degrees)
         return gap.widened(self.tuning_error.get(behind, 0) ** 2)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-# Of every interval that is shown. A verdict takes a stricter one, `WINNER_LEVEL`.
+# The confidence level of every interval that is shown. A verdict uses the stricter `WINNER_LEVEL`.
 LEVEL = 0.90
 # The degrees of freedom of a variance that is known: as good as infinite.
 KNOWN = 1e6

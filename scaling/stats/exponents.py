@@ -16,7 +16,7 @@ CROSSING_REACH = 1000
 
 @dataclass(frozen=True)
 class Exponent:
-    """A family's error, or its best size, goes as its cost to the power `value`, over so many `budgets`."""
+    """A family's error, or its best size, is proportional to cost^`value`. `budgets` counts the points of the fit."""
 
     family: str
     value: float
@@ -39,7 +39,7 @@ class LawCrossing:
 class ExponentGap:
     """The exponent of `family` is steeper than that of `reference`, by `value`.
 
-    `differ` says that this is clear, allowing for the number of pairs, which `p_value` does not.
+    `differ` says that the gap is significant after correcting for the number of pairs. `p_value` is uncorrected.
     """
 
     family: str
@@ -54,7 +54,7 @@ class ExponentGap:
 
 @dataclass(frozen=True)
 class Exponents:
-    """Those of the families that have one, and each pair's gap."""
+    """The exponent of each family that has one, and the gap between each pair."""
 
     families: list[Exponent]
     gaps: list[ExponentGap]
@@ -88,7 +88,7 @@ def _crossing(gap: TrendGap) -> LawCrossing | None:
 
 
 def exponents_of(trends: Mapping[str, Trend], falling: bool) -> Exponents:
-    """Return the slopes of some lines. Those of errors are `falling`, and where two differ, they cross somewhere."""
+    """Return the trends' slopes and their gaps. For `falling` trends (errors), also find where unlike lines cross."""
     slopes = {family: trend.slope() for family, trend in trends.items()}
     sign = -1 if falling else 1
     steepest_first = sorted(slopes, key=lambda family: -sign * slopes[family].value)

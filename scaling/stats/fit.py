@@ -9,7 +9,7 @@ import pandas as pd
 
 from scaling.errors import InputError, shown, suggestion
 from scaling.families import our_families
-from scaling.stats.candidates import Candidates, find_candidates
+from scaling.stats.candidates import Candidates, all_from_search, find_candidates
 from scaling.stats.estimate import Estimate, known
 from scaling.stats.exponents import exponents_of
 from scaling.stats.fit_results import ComputeOptimal, Optimum, Prediction, Requirement
@@ -19,7 +19,6 @@ from scaling.stats.joint import Joint, joint_axes
 from scaling.stats.law import Law, PointErrors, fit_law, fit_parameters
 from scaling.stats.reading import how_it_was_read
 from scaling.stats.tuning_left import tuning_left
-from scaling.study.run import SEARCH_LABEL
 from scaling.tables.arguments import with_argument
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
 from scaling.tables.columns import AMOUNTS, COSTS, varying
@@ -43,9 +42,10 @@ _MAX_LOG = 700
 
 @dataclass(frozen=True)
 class _Fitted:
-    """A law with its way back from errors to scores, and the seeds' uncertainty about the level of the whole curve.
+    """A law that was fitted to errors, with what is needed to turn its predictions back into scores.
 
-    `params` are those to quote, and `zero` is the loss that errors are measured from.
+    `params` are the parameters to quote, `zero` is the loss that errors are measured from, and `seed_variance` is the
+    variance of a point's log error over seeds.
     """
 
     law: Law
@@ -152,7 +152,7 @@ def _best_at_each_x(candidates: Candidates, x: list[str], amount: str | None, no
 def _fit_points(
     table: Table, candidates: Candidates, points: pd.DataFrame, x: list[str], form: str, notes: list[str]
 ) -> _Fitted:
-    """Turn the points' scores into positive errors, and fit a law to those. What that takes is added to the `notes`."""
+    """Turn the points' scores into positive errors, and fit a law to those. Adjustments are added to `notes`."""
     metric = candidates.metric
     values = points["value"]
     rising = metric.sign > 0
@@ -187,14 +187,10 @@ def _fit_points(
     return _Fitted(law, fit_parameters(inputs, errors, has_floor), rising, zero, seed_variance)
 
 
-def _is_a_search(table: Table) -> bool:
-    return "sweep" in table and bool((table.rows["sweep"] == SEARCH_LABEL).all())
-
-
 def _chooses_resolution(table: Table) -> bool:
     """A search and a family's recipe both choose the resolution for the budget."""
     from_recipes = "model" in table and "config_id" in table and table.rows["model"].isin(our_families()).all()
-    return bool(from_recipes) or _is_a_search(table)
+    return bool(from_recipes) or all_from_search(table.rows)
 
 
 @dataclass(frozen=True)
@@ -211,13 +207,13 @@ class _Question:
     joint: Joint | None
 
     def _metric(self, table: Table) -> Metric:
-        """A law is of something that improves, so where its name does not say which way is better, its trend does."""
+        """Return the metric to fit. If its name does not say which way is better, assume that it improves with x."""
         maximize = self.maximize
         if maximize is None and self.form != "isoflop" and not Metric.has_direction(table, self.y):
             size = np.log(pd.concat([table.numbers(column) for column in self.x], axis=1).where(lambda x: x > 0))
             maximize = bool(len(size) > 1 and size.sum(axis=1).cov(table.numbers(self.y)) > 0)
         metric = Metric.of(table, self.y, maximize)
-        if self.form == "isoflop" and _is_a_search(table):
+        if self.form == "isoflop" and all_from_search(table.rows):
             # A search has test scores only for its picks.
             return Metric.of(table, metric.chosen_on, metric.choice_sign > 0)
         return metric
@@ -288,7 +284,7 @@ class _Question:
         return Fit(group, self.form, formula, params, peaks, isoflop=curves, left_out=notes, alpha_interval=interval)
 
 
-def _listing(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return [value] if isinstance(value, str) or np.isscalar(value) else list(value)
 
 
@@ -360,11 +356,11 @@ def fit_laws(
     `form` is `saturating` or `power` for one x, and `joint` for two. `isoflop` takes x = params and train_flops.
     """
     table = select(as_table(table), where)
-    axes = [table.column(name) for name in _listing(x)]
+    axes = [table.column(name) for name in _as_list(x)]
     metric = Metric.column_in(table, y)
     form = form or ("joint" if len(axes) == 2 else "saturating")
     axes = _axes_of(table, form, axes, metric)
-    predict_at = [[float(value) for value in _listing(point)] for point in predict]
+    predict_at = [[float(value) for value in _as_list(point)] for point in predict]
     if any(len(point) != len(axes) or not all(0 < value < np.inf for value in point) for point in predict_at):
         raise InputError("--predict takes one positive number for each --x, as in 1e21, or 86M,300M for two.")
     if targets and len(axes) > 1:
@@ -385,7 +381,7 @@ def fit_laws(
             refuse_doubtful_unit(table, column)
 
     question = _Question(metric, maximize, axes, form, predict_at, targets, budgets, joint)
-    fits = Fits(question.answer(group, runs) for group, runs in _groups(table, _listing(by), axes))
+    fits = Fits(question.answer(group, runs) for group, runs in _groups(table, _as_list(by), axes))
     if not fits:
         raise InputError("the table has no rows. Run the sweep first.")
     if all(fit.problem for fit in fits):

@@ -45,7 +45,7 @@ class Optimum:
 class ComputeOptimal:
     """The best size is `coefficient * train_flops^exponent` parameters.
 
-    `data_unit` is what the optima's `images_seen` count, and `assumption` what was taken for their cost, if anything.
+    `data_unit` is what the optima's `images_seen` count, and `assumption` says how their FLOPs were guessed, if so.
     """
 
     coefficient: float
@@ -60,7 +60,7 @@ class FitResult:
     """One group's law. Where none could be fitted, `params` is empty and `problem` says why.
 
     `params` are the ones to quote. Predictions, requirements and the back-test come from `prediction_params`.
-    `alpha_interval` is that of the best size's exponent.
+    `alpha_interval` is the interval of the best size's exponent, in an IsoFLOP fit.
     """
 
     group: dict[str, Any]

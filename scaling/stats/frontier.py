@@ -26,7 +26,7 @@ def improving(values: np.ndarray) -> np.ndarray:
 class ErrorScale:
     """The log of a metric's error, in which a power law in cost is a straight line. Lower is better.
 
-    Below the error `knee` it goes on straight, so that a perfect score and a negative loss have a place on it.
+    Below the error `knee` the scale is linear, so that it is also defined for a perfect score or a negative loss.
     """
 
     metric: Metric

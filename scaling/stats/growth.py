@@ -28,7 +28,7 @@ _OFF_THE_LINE = 0.01
 
 
 def _best_at_each_budget(contest: Contest) -> dict[str, pd.DataFrame]:
-    """Return each frontier, with the budgets that it skips although every family was run there."""
+    """Return each family's best candidate at the budgets on its frontier, and at those where every family ran."""
     points = contest.candidates.points
     budget_index = pd.Series(budget_indices(points[contest.axis].to_numpy(float)), points.index)
     is_shared = points.groupby(budget_index)["family"].transform("nunique") == len(contest.frontiers)

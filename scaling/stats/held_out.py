@@ -6,7 +6,7 @@ import numpy as np
 
 from scaling.stats.estimate import Estimate
 
-# In place of "test/", for a score over cross-validated images and the test images together.
+# This prefix replaces "test/" for a score over the cross-validated images and the test images together.
 HELD_OUT = "held_out/"
 # Enough to give a standard error to within about 4% of itself.
 _DRAWS = 400
@@ -53,7 +53,7 @@ def _scores(answers: Answers, metric: str | int, weights: np.ndarray) -> np.ndar
 
 
 class Bootstrap:
-    """Scores on some images, in which related ones share a number in `groups`.
+    """A bootstrap of a score over held-out images. Related images share a number in `groups`.
 
     Groups get random weights (Rubin's Bayesian bootstrap), so that no draw loses a rare class altogether.
     """
@@ -72,7 +72,7 @@ class Bootstrap:
         self._degrees_of_freedom = max(1.0, (1 / sizes).sum() ** 2 / (1 / sizes**3).sum() - 1)
 
     def draws(self, seeds: list[Answers]) -> np.ndarray:
-        """Return [seeds, 1 + draws]: each seed's score, and then that under each draw."""
+        """Return [seeds, 1 + draws]: each seed's actual score, followed by its score under each draw."""
         return np.array([_scores(answers, self._metric, self._weights) for answers in seeds])
 
     def _with_image_error(self, means: np.ndarray) -> Estimate:
@@ -87,7 +87,7 @@ class Bootstrap:
 
 
 def _with_seed_error(estimate: Estimate, draws: np.ndarray) -> Estimate:
-    """Add the variance of the mean over seeds. A single seed stands for itself alone, and adds none."""
+    """Add the variance of the mean over seeds. A single seed adds none."""
     seeds = len(draws)
     if seeds == 1:
         return estimate.widened(0.0)

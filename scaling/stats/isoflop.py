@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from scaling.stats.candidates import DIALS, Candidates, without_patch
+from scaling.stats.candidates import DIALS, Candidates, all_from_search, without_patch
 from scaling.stats.estimate import KNOWN, Estimate
 from scaling.stats.trend import FEWEST_POINTS, Trend
-from scaling.study.run import SEARCH_LABEL
 from scaling.tables.arguments import arguments_in
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
 from scaling.tables.roles import SETTINGS
@@ -18,7 +17,7 @@ PEAK = "inside"
 NO_PEAK = "no peak in range"
 # Sizes closer than this differ in some detail, such as their position embeddings, and make no curve.
 _MIN_SIZE_RATIO = 1.25
-# Far from its peak a curve is no parabola, so that goes through the best size and so many on each side.
+# A curve is a parabola only near its peak, so the fit uses the best size and this many sizes on each side.
 _NEIGHBOURS = 2
 _SIZE_SETTINGS = {
     "model",
@@ -37,7 +36,7 @@ _SCORING_SETTINGS = {"eval_every", "max_val_images", "max_test_images"}
 
 @dataclass(frozen=True)
 class IsoFlop:
-    """One budget's curve. `status` is `inside` where the best size has worse ones on each side, and a parabola a peak.
+    """One budget's curve. `status` is `inside` if the best size has worse ones on both sides and the parabola peaks.
 
     Otherwise it is `no peak in range`, and `best_params` is just the best size that was measured. `log_error` is the
     standard error of the peak's log size, if the noise of a score is known.
@@ -57,7 +56,7 @@ class IsoFlop:
 
 
 def _sizes(points: pd.DataFrame) -> pd.Series:
-    """Return each point's size, giving one to all of a model's patch sizes or strides, which differ a little."""
+    """Return each point's parameter count, ignoring the small changes that a patch size or a stride makes to it."""
     dials = list(points.columns.intersection(DIALS))
     if not dials or points.columns.intersection(["model", "width", "depth"]).empty:
         return points["params"]
@@ -71,17 +70,17 @@ def _sizes(points: pd.DataFrame) -> pd.Series:
 def _other_settings(points: pd.DataFrame) -> pd.Series:
     """Number the candidates so that those which differ only in size share a number."""
 
-    def choices(cell: object) -> str:
+    def non_numeric_arguments(cell: object) -> str:
         return json.dumps({key: value for key, value in arguments_in(cell).items() if type(value) not in (int, float)})
 
     others = points[[key for key in SETTINGS if key in points and key not in _SIZE_SETTINGS | _SCORING_SETTINGS]]
     if "model_args" in points:
-        others = others.assign(model_args=points["model_args"].map(choices))
+        others = others.assign(model_args=points["model_args"].map(non_numeric_arguments))
     return others.groupby(list(others), dropna=False).ngroup()
 
 
 def _ladders_of_a_search(points: pd.DataFrame, budget_index: pd.Series) -> pd.DataFrame:
-    """Return each budget's best ladder, a set of runs that differ in size alone. Those with three sizes go first.
+    """Return each budget's best ladder, a set of runs that differ in size alone. Prefer those with three sizes.
 
     A search changes many settings, so a run of another size may be worse for another reason.
     """
@@ -101,7 +100,7 @@ def isoflop_points(family: Candidates) -> pd.DataFrame:
     """Return the best candidate of each size at each budget that has several, with the budget as `budget_flops`."""
     points = family.points
     budget_index = pd.Series(budget_indices(points["train_flops"].to_numpy(), SAME_BUDGET), index=points.index)
-    if "sweep" in family.runs and (family.runs["sweep"] == SEARCH_LABEL).all():
+    if all_from_search(family.runs):
         best = _ladders_of_a_search(points, budget_index)
     else:
         best = family.best(budget_index, _sizes(points))

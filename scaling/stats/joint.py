@@ -80,7 +80,7 @@ def _our_name(table: Table, column: str) -> str:
 
 
 def joint_axes(table: Table, axes: list[str]) -> tuple[Table, list[str], Joint | None]:
-    """Return the table and the axes under our names, and what they are if a compute-optimal size follows from them."""
+    """Return the table and the axes under our names, with a `Joint` if they can give a compute-optimal size."""
     names = [_our_name(table, column) for column in axes]
     if "params" not in names or len(set(names)) < 2:
         return table, axes, None

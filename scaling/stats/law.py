@@ -18,13 +18,13 @@ _STARTS = 3
 _HIGHEST_EXPONENT = 5.0
 # Residuals beyond 2% of the error count linearly, so that one bad run cannot bend the law.
 _ROBUST_SCALE = 0.02
-# Hoffmann et al. 2022 and those who replicate them use this one, which is close to least absolute deviations.
+# The robust scale of Hoffmann et al. 2022 and its replications. It is close to least absolute deviations.
 _PUBLISHED_SCALE = 1e-3
-# A misfit that neighbours share draws a forecast's exponent towards 1, the rate at which a fixed model nears its
-# floor (Bahri et al. 2021). benchmarks/forecasts.py cross-validates the strength.
+# Where neighbouring residuals agree, a penalty pulls a forecast's exponent towards 1, the rate at which a fixed model
+# nears its floor (Bahri et al. 2021). benchmarks/forecasts.py cross-validates the strength.
 _PULL = 2.0
-# So few points cannot tell a misfit from noise, and noise can look like a plateau. Until they show otherwise, the floor
-# is a small share of the lowest error, give or take a wide spread. Both were set with benchmarks/exponents.py.
+# With this few points, noise can look like a plateau, so the floor gets a prior. Its mean and standard deviation are
+# shares of the lowest error, and were set with benchmarks/exponents.py.
 _FEW_POINTS = 6
 _USUAL_FLOOR = 0.1
 _FLOOR_SPREAD = 0.35
@@ -32,8 +32,8 @@ _FLOOR_SPREAD = 0.35
 _USUAL_SCATTER = 0.01
 # The back-test holds out the last doubling, with some slack for runs that stop a step short of their budgets.
 _BACKTEST_REACH = 1.9
-# No form is exactly right, so a tenth of the change that a law predicts outside its data counts as uncertain. Under a
-# plateau, that is a tenth of the change at the slope that its points have.
+# No form is exactly right, so a tenth of the change that a law predicts outside its data counts as uncertain. If it
+# levels off, the change is taken from a straight line through its points instead.
 _FORM_UNCERTAINTY = 0.1
 # A prediction's variance is a sum of rough parts. Their own degrees of freedom, often 1, would make it far too wide.
 _DEGREES_OF_FREEDOM = 6
@@ -56,7 +56,7 @@ def _gradient(theta: np.ndarray, log_x: np.ndarray) -> np.ndarray:
 
 
 class _Pulls(NamedTuple):
-    """How hard a fit is drawn towards an exponent of 1, and towards the usual floor."""
+    """The strengths of two penalties, which pull a fit towards an exponent of 1 and towards the usual floor."""
 
     exponent: float = 0.0
     floor: float = 0.0
@@ -73,7 +73,7 @@ _NO_PULLS = _Pulls()
 
 
 class PointErrors(NamedTuple):
-    """For each point, the variance of ln y over seeds, or NaN, and how much lower more tuning might take it."""
+    """For each point, the variance of ln y over seeds (or NaN), and how far more tuning might lower ln y."""
 
     seed_variance: np.ndarray
     tuning_left: np.ndarray
@@ -214,14 +214,14 @@ class Law:
         return Estimate(log_y, variance, np.full(len(x), _DEGREES_OF_FREEDOM))
 
 
-def _repetition(residuals: np.ndarray) -> float:
-    """Return how many points count as one. Neighbours on a curve err together, like an AR(1) process."""
+def _variance_inflation(residuals: np.ndarray) -> float:
+    """Return the factor by which correlated neighbours inflate a variance, taking the residuals to be AR(1)."""
     correlation = np.clip(residuals[1:] @ residuals[:-1] / max(residuals @ residuals, 1e-300), 0, 0.95)
     return float((1 + correlation) / (1 - correlation))
 
 
 def _influence(theta: np.ndarray, log_x: np.ndarray, pulls: _Pulls = _NO_PULLS) -> tuple[np.ndarray, np.ndarray]:
-    """Return how the parameters follow each point's ln y, as [parameters, points], and the floor's pull."""
+    """Return the parameters' sensitivity to each point's ln y, as [parameters, points], and to the floor's prior."""
     root_weights = np.sqrt(_weights(log_x))
     rows = np.vstack([_gradient(theta, log_x) * root_weights[:, None], pulls.gradient(theta, log_x.shape[1])])
     inverse = np.linalg.pinv(rows, rcond=1e-8)
@@ -229,7 +229,7 @@ def _influence(theta: np.ndarray, log_x: np.ndarray, pulls: _Pulls = _NO_PULLS) 
 
 
 def _scatter(theta: np.ndarray, log_x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
-    """Return the variance of ln y about a law, and how many points count as one."""
+    """Return the variance of ln y about a law, and its residuals' variance inflation."""
     if len(y) <= max(3, len(theta)):
         return np.nan, 1.0
     weights = _weights(log_x)
@@ -239,7 +239,7 @@ def _scatter(theta: np.ndarray, log_x: np.ndarray, y: np.ndarray) -> tuple[float
     leverage = np.einsum("pi,ip->p", gradient, influence)
     # What the squared residuals would sum to under unit noise.
     expected = weights @ (1 - 2 * leverage + np.einsum("pi,ij,pj->p", gradient, influence @ influence.T, gradient))
-    return residuals @ residuals / max(expected, 1e-9), _repetition(residuals[np.lexsort(log_x.T)])
+    return residuals @ residuals / max(expected, 1e-9), _variance_inflation(residuals[np.lexsort(log_x.T)])
 
 
 def _fit(x: np.ndarray, y: np.ndarray, floor: bool, pull: float, point_errors: PointErrors) -> Law:
@@ -249,7 +249,7 @@ def _fit(x: np.ndarray, y: np.ndarray, floor: bool, pull: float, point_errors: P
     y = y / y_scale
     weights = _weights(log_x)
     theta = _solve(log_x, y, floor, weights, _ROBUST_SCALE)
-    noise, repetition = _scatter(theta, log_x, y)
+    noise, inflation = _scatter(theta, log_x, y)
     # A few points may lie on a curve by luck, closer than their seeds allow.
     if np.isfinite(noise) and np.isfinite(point_errors.seed_variance).any():
         noise = max(noise, np.nanmean(point_errors.seed_variance))
@@ -262,12 +262,11 @@ def _fit(x: np.ndarray, y: np.ndarray, floor: bool, pull: float, point_errors: P
             pulls = _Pulls(floor=scatter / _FLOOR_SPREAD)
         theta = _solve(log_x, y, floor, weights, _ROBUST_SCALE, pulls)
     points_influence, floor_influence = _influence(theta, log_x, pulls)
-    covariance = noise * repetition * points_influence @ points_influence.T
+    covariance = noise * inflation * points_influence @ points_influence.T
     covariance += (pulls.floor * _FLOOR_SPREAD) ** 2 * np.outer(floor_influence, floor_influence)
     root_weights = np.sqrt(weights)
-    line = np.linalg.lstsq(np.column_stack([log_x, np.ones(len(y))]) * root_weights[:, None], np.log(y) * root_weights)[
-        0
-    ]
+    design = np.column_stack([log_x, np.ones(len(y))]) * root_weights[:, None]
+    line = np.linalg.lstsq(design, np.log(y) * root_weights)[0]
     return Law(theta, x_scale, y_scale, covariance, noise, x.min(axis=0), slopes=line[:-1])
 
 
@@ -308,9 +307,10 @@ def fit_law(
 
 
 def fit_parameters(x: np.ndarray, y: np.ndarray, floor: bool = True) -> dict[str, float]:
-    """Return the parameters to quote for the points of `fit_law`, without what that does for the sake of predicting.
+    """Return the parameters to quote. Unlike `fit_law`, this applies no penalty or prior to improve predictions.
 
-    Weighting by size bends a joint law's exponents. Along one axis it stays, to keep out what precedes the regime.
+    A joint law weighs its points equally, since weighting by size bends its exponents. A law of one x still weighs by
+    size, since its smallest points often precede the power-law regime.
     """
     x_scale = x.max(axis=0)
     y_scale = float(y.min())

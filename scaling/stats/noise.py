@@ -16,12 +16,12 @@ from scaling.stats.noise_trend import relative_variances
 # Neighbours score within 2 points of a candidate, or within this many standard deviations of a seed if that is more.
 _NEAR_POINTS = 0.02
 _NEAR_DEVIATIONS = 5
-# That standard deviation is the median over this many of the nearest.
+# That standard deviation is the median over this many of the nearest candidates.
 _NEAREST_FOR_DEVIATION = 8
-# Until a pool has these degrees of freedom, the nearest others join it, up to this many times as far.
+# A pool with under `_FEW_DEGREES` degrees of freedom takes in further candidates, up to `_FARTHEST` times as far away.
 _FEW_DEGREES = 6
 _FARTHEST = 4
-# All its neighbours together count as this many degrees of freedom at most, since they are not quite like it.
+# A candidate's neighbours count as this many degrees of freedom at most, since they are not quite like it.
 _BORROWED_DEGREES = 12
 # Contenders are within this many standard errors of the leader on validation data.
 _CONTENDING = 2.5
@@ -188,7 +188,7 @@ class Noise:
     def _luck(self, leader: int, rivals: np.ndarray, seed_variance: float) -> tuple[float, float]:
         """Return how far the leader's validation score flatters it, and what allowing for that adds to its variance.
 
-        Either its contenders are all equal, and their mean is the best guess, or it stands alone, and its own is.
+        This mixes two cases: the contenders are all equal and their mean is the best guess, or the leader's score is.
         """
         rivals = rivals[~self._diverged[rivals] | (rivals == leader)]
         variances = seed_variance * (1 / self.seeds[leader] + 1 / self.seeds[rivals])
@@ -205,9 +205,9 @@ class Noise:
         lead = self.choice[leader] - np.average(self.choice[contenders], weights=self.seeds[contenders])
         p_value = 1 - ndtr(lead / np.sqrt(leader_variance - pooled_variance)) ** count
         chance_equal = p_value / (p_value + _EVEN_ODDS)
-        return chance_equal * lead, chance_equal * (pooled_variance - leader_variance) + chance_equal * (
-            1 - chance_equal
-        ) * lead**2
+        change_from_pooling = chance_equal * (pooled_variance - leader_variance)
+        variance_between_cases = chance_equal * (1 - chance_equal) * lead**2
+        return chance_equal * lead, change_from_pooling + variance_between_cases
 
     def estimate(self, leader: int, rivals: np.ndarray) -> Estimate:
         """Return the true score of a candidate that was chosen from some `rivals`, which include it."""

@@ -7,9 +7,9 @@ import numpy as np
 from scaling.stats.candidates import Candidates
 from scaling.tables.budgets import budget_indices
 
-# What a seed's standard deviation may gain for each unit of shortfall, as a share of that unit.
+# The grid of slopes of a seed's standard deviation against a candidate's shortfall from the best score.
 _SLOPES = np.array([0, 0.02, 0.05, 0.1, 0.2, 0.4])
-# Two slopes and a scale take one more than that to fit.
+# The fit has three parameters, two slopes and a scale, and needs one variance more.
 _FEWEST_VARIANCES = 4
 # A priori, each slope is as likely to be zero as not.
 _LOG_PRIOR = np.log(np.where(_SLOPES == 0, 1, 1 / (len(_SLOPES) - 1)))
@@ -18,7 +18,7 @@ _LOG_PRIOR = np.log(np.where(_SLOPES == 0, 1, 1 / (len(_SLOPES) - 1)))
 def _shortfalls(candidates: Candidates, axis: str) -> np.ndarray:
     """Return [2, candidates]: how far each is below its family's best, and below its best at the same cost and data."""
     points = candidates.points
-    # By its best seed, since a bad one would make a candidate both poor and noisy, and so feign a trend.
+    # Use each candidate's best seed. One bad seed would make its mean both poor and noisy, and so fake a trend.
     best = points["highest"] if candidates.metric.sign > 0 else -points["lowest"]
     same_budget = [points["family"], budget_indices(points[axis].to_numpy(float))]
     if "subset_size" in points:

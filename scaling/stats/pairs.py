@@ -20,7 +20,7 @@ _ROUNDING = 1e-12
 class Multiplier:
     """`family` needs `value` times the cost of `reference` for the same score.
 
-    That is the geometric mean over `score_range`, which both reach. Along it, it runs from `smallest` to `largest`.
+    `value` is the geometric mean over `score_range`, which both reach. `smallest` and `largest` are its extremes there.
     """
 
     family: str
@@ -59,7 +59,7 @@ def _costs_to_reach(curve: Curve, scale: ErrorScale, log_errors: np.ndarray) -> 
 
 
 def multiplier(curves: dict[str, Curve], family: str, reference: str, sampling: SamplingError) -> Multiplier:
-    """Compare two frontiers sideways, naming the one that needs more as the `family`."""
+    """Compare the costs at which two frontiers reach equal scores. The result's `family` is the one that needs more."""
     pair = {name: curves[name] for name in (family, reference)}
     scale = max((curve.scale for curve in pair.values()), key=lambda scale: scale.knee)
     reached = {name: scale.to_log_error(curve.scores) for name, curve in pair.items()}

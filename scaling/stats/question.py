@@ -17,7 +17,7 @@ from scaling.tables.roles import named_roles
 from scaling.tables.table import Table
 
 NO_COST = "none"
-# Where the column `family` goes when another takes its place.
+# The new name of the column `family` when `--by` puts another column in its place.
 OWN_FAMILY = "model family"
 # The runs get a note if one family used this many times the share of its time that another did.
 _UNEQUAL_TIME_USED = 1.25
@@ -61,7 +61,7 @@ def default_cost(table: Table) -> str | None:
 
 
 def at_their_time_budgets(table: Table) -> Table:
-    """Put each run that was given a time at that time. Its own clock varies with what else the machine did."""
+    """Set `train_seconds` to each run's time budget, if it had one. Measured times vary with the machine's load."""
     budgets = _time_budgets(table)
     if budgets.isna().all():
         return table

@@ -19,7 +19,7 @@ _SAMPLED_RUNS = 32
 
 
 def _shared_variance(residuals: np.ndarray) -> float:
-    """Return the variance that [seeds, groups] residuals share. What they do not is in the seeds' own noise."""
+    """Return the variance that [seeds, groups] residuals share. The rest counts as seed noise."""
     seeds = len(residuals)
     squares = (residuals**2).sum()
     if seeds == 1:
@@ -94,7 +94,7 @@ class SamplingError:
         return self._clusters.intraclass_correlation(answers) if self._clusters and answers is not None else 1.0
 
     def variance(self, score: Any, point: pd.Series | None = None) -> Any:
-        """Return the variance of a score: that of a candidate, or else one like those of the table's runs."""
+        """Return a score's variance, from the answers of the candidate `point` if given, or else of typical runs."""
         if self._recorded_variance is not None:
             # As if the images of a group all counted as one.
             return self._recorded_variance * (self.images or 1) / (self.groups or self.images or 1)
@@ -122,7 +122,7 @@ class SamplingError:
     def paired_share(self, one: pd.Series, other: pd.Series) -> float:
         """Return the share of two candidates' summed variances that is left in their difference.
 
-        Models get largely the same images wrong, so it is small. Without their answers on record it is taken as 1.
+        Models get largely the same images wrong, so the share is small. Without their answers on record it is 1.
         """
         first = self._answers(one)
         second = self._answers(other)

@@ -51,7 +51,7 @@ class Trend:
 
 @dataclass(frozen=True)
 class TrendGap:
-    """One line less another. At the same budgets their points are subtracted first, so a shared bend is no scatter."""
+    """The difference of two lines. At equal budgets it is fitted to the points' differences, so shared bends cancel."""
 
     first: Trend
     second: Trend

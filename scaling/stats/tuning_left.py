@@ -8,12 +8,12 @@ from scaling.tables.budgets import budget_indices
 from scaling.tables.metric import Metric
 from scaling.tables.table import Table
 
-# A share of the error. A neighbour that is further behind has failed to train, and says nothing of the next rate.
+# The most log error that an untried learning rate may gain. A rate that is further behind has failed to train.
 _MOST_BEYOND_THE_EDGE = 0.1
 
 
 def _beyond_the_edge(points: pd.DataFrame) -> float:
-    """Where one budget's best rate is the highest or the lowest tried, the next may gain as much as the last did."""
+    """Return the lead of a budget's best learning rate if it is at the edge of the grid: the next may gain as much."""
     if "lr" not in points:
         return 0.0
     by_rate = points.groupby("lr")["log_error"].min().to_numpy()

@@ -24,7 +24,7 @@ _ALIASES = {
 }
 # Alone, "flops" is as often the cost of one image. No image costs this much, and few runs cost less.
 _LEAST_TRAINING_FLOPS = 1e13
-# ViT-g/14 takes half of this for an image. Between the two, the user has to say.
+# ViT-g/14 takes half of this for an image. Between these two limits, the user has to say which FLOPs they are.
 _MOST_INFERENCE_FLOPS = 1e12
 # Below this, a "model size" is more likely a width, or megabytes.
 _LEAST_MODEL_SIZE = 1e5
@@ -65,8 +65,8 @@ def _as_cost(name: str, cells: pd.Series) -> tuple[Cost, pd.Series] | None:
         return cost, values
     if values.median() >= _LEAST_TRAINING_FLOPS:
         return Cost("train_flops", cost.factor), values
-    is_of_an_image = values.median() < _MOST_INFERENCE_FLOPS and "compute" not in words(name)
-    return (Cost("inference_flops", cost.factor), values) if is_of_an_image else None
+    is_per_image = values.median() < _MOST_INFERENCE_FLOPS and "compute" not in words(name)
+    return (Cost("inference_flops", cost.factor), values) if is_per_image else None
 
 
 def _with_costs(table: Table, names: dict[str, str]) -> Table:

@@ -28,6 +28,6 @@ def budget_indices(values: np.ndarray, tolerance: float = SAME_BUDGET) -> np.nda
 
 
 def nominal_budget(cost: float) -> float:
-    """Runs stop a step short, so the budget that was asked for is the round number just above them, if there is one."""
+    """Return the round number just above a cost, if there is one, since runs stop a step short of their budgets."""
     near = float(f"{cost:.2g}")
     return near if 1 <= near / cost <= 1.01 else cost

@@ -68,7 +68,7 @@ class Readings:
                 self.ambiguous = self.ambiguous or cell
 
     def mark(self, elsewhere: set[Mark], delimiter: str) -> Mark:
-        """Settle the decimal mark: by this column, then by the file's others, then by its being a comma file."""
+        """Infer the decimal mark from this column, then from the file's other columns, then from the delimiter."""
         if len(self.proof) == 2:
             raise InputError(
                 f"{shown(self.proof['.'])} has a decimal point and {shown(self.proof[','])} a decimal comma. "

@@ -9,7 +9,7 @@ import pandas as pd
 from scaling.study.units import format_count, format_flops
 
 COSTS = {"flops": "train_flops", "seconds": "train_seconds", "images": "images_seen"}
-# What a model costs in use. A budget in one of these is a limit, and is no length of training.
+# What a model costs at inference. A budget in one of these limits the model, not the length of its training.
 INFERENCE_COSTS = {"params": "params", "inference_flops": "inference_flops", "latency": "latency_seconds"}
 ALL_COSTS = COSTS | INFERENCE_COSTS
 UNITS = {

@@ -21,7 +21,7 @@ _MAX_COLUMNS = 5_000
 _DELIMITERS = ",;\t|"
 # The delimiter and the header are looked for in this many rows.
 _ROWS_TO_SNIFF = 60
-# In these settings of ours, a column of nothing but "none" is no empty column.
+# In these settings, "none" is a real value, even if the whole column holds nothing else.
 _MAY_ALL_BE_NONE = ("augmentation", "positions")
 _NOT_A_NUMBER = ("nan", "-nan", "+nan", "#num!", "tensor(nan)")
 
@@ -47,7 +47,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _header(lines: list[Line]) -> Line | None:
-    """Return the fullest row without numbers, of those above the first row of numbers that is as full."""
+    """Return the row without numbers that has the most filled cells. Stop looking at a row of numbers with as many."""
     header = None
     most_filled = 1
     for line in lines:

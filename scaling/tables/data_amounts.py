@@ -68,7 +68,7 @@ def _amounts(cells: pd.Series) -> pd.Series | None:
     return values if values.max() <= 1 or is_percentages else None
 
 
-class _Candidate(NamedTuple):
+class _AmountColumn(NamedTuple):
     """A column that holds amounts. `is_count` says that it is named like a number of images, and not like a share."""
 
     column: str
@@ -77,7 +77,7 @@ class _Candidate(NamedTuple):
     unit: float | None
 
 
-def _as_candidate(table: Table, column: str, header: str) -> _Candidate | None:
+def _as_amount_column(table: Table, column: str, header: str) -> _AmountColumn | None:
     parts = [word for word in words(header) if word not in ("of", "used")]
     unit = COUNT_UNITS.get(parts[-1]) if len(parts) > 1 else None
     name = "".join(parts[:-1] if unit else parts)
@@ -87,7 +87,7 @@ def _as_candidate(table: Table, column: str, header: str) -> _Candidate | None:
     if not (is_count or is_share) or name in _TOO_GENERAL:
         return None
     values = _amounts(table.rows[column])
-    return None if values is None else _Candidate(column, values * (unit or 1), is_count, unit)
+    return None if values is None else _AmountColumn(column, values * (unit or 1), is_count, unit)
 
 
 def with_data_amounts(table: Table, names: dict[str, str]) -> Table:
@@ -101,7 +101,7 @@ def with_data_amounts(table: Table, names: dict[str, str]) -> Table:
         table = replace(table, rows=rows, renamed={"subset_size": "subset_share"} | renamed)
         names = names | {"subset_share": "subset_share"}
     columns = [column for column in names if column in rows and column != "subset_size"]
-    candidates = [candidate for column in columns if (candidate := _as_candidate(table, column, names[column]))]
+    candidates = [candidate for column in columns if (candidate := _as_amount_column(table, column, names[column]))]
     # One that varies comes first, since a table may also give the size of the whole data set.
     candidates.sort(key=lambda candidate: (candidate.values.nunique() < 2, candidate.column in AMOUNTS))
     sources = dict(table.sources)

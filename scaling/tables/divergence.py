@@ -55,7 +55,7 @@ def _has_failed(rows: pd.DataFrame, settings: np.ndarray, has_loss: pd.Series) -
 def lost_their_loss(table: Table, unfinished: pd.Series) -> pd.Series:
     """Tell which runs diverged: they lack a loss that another seed of their settings has, that far into training.
 
-    A loss that is written as nan or inf is enough. An empty one may only not have been logged, so the run must also
+    A loss that is written as nan or inf is enough. An empty loss may simply not have been logged, so the run must also
     have failed by its other scores, and not be `unfinished` for another cause.
     """
     rows = table.rows
@@ -76,7 +76,7 @@ def lost_their_loss(table: Table, unfinished: pd.Series) -> pd.Series:
         reached = length.where(has_loss & ~unfinished)
         # Seeds of one budget stop up to a step apart.
         others_got_there = reached.groupby(settings).transform("max") * (1 + SAME_BUDGET) >= length
-        it_went_on = length.where(has_loss).groupby(run).transform("max") >= length
+        run_continued = length.where(has_loss).groupby(run).transform("max") >= length
         is_evident = np.isinf(rows[column]) | (_has_failed(rows, settings, has_loss) & ~unfinished)
-        diverged |= ~has_loss & others_got_there & ~it_went_on & is_evident
+        diverged |= ~has_loss & others_got_there & ~run_continued & is_evident
     return diverged

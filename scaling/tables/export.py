@@ -1,4 +1,4 @@
-"""Tables as CSV, Markdown and LaTeX, in which users' text stays text."""
+"""Tables as CSV, Markdown and LaTeX, with users' text escaped."""
 
 import re
 
@@ -39,7 +39,7 @@ def to_markdown(table: pd.DataFrame, caption: str) -> str:
 
 
 def _column_kinds(table: pd.DataFrame) -> str:
-    """Numbers go right and words left. Sentences are wrapped, and share what is left of the line."""
+    """Return the LaTeX column specification: numbers align right, words align left, and long text is wrapped."""
     columns = list(zip(*_rows(table), strict=True))
     is_long = [max(map(len, column[1:]), default=0) > _LONGEST_UNWRAPPED for column in columns]
     share = 0.6 if len(columns) <= 4 else 0.3

@@ -18,7 +18,7 @@ from scaling.tables.roles import guessed_to_be_no_setting, named_roles
 from scaling.tables.table import Table
 
 Codes = np.ndarray
-# Each with the tolerances to try, from loose to tight. The first that the table has in full measures a run's length.
+# The columns that can measure a run's length, with tolerances from loose to tight. The first without gaps is used.
 _LENGTHS = {
     "steps": (0,),
     "train_flops": (SAME_BUDGET, 0.01),
@@ -36,10 +36,10 @@ _SWITCHES = ("true", "false", "yes", "no", "on", "off", "nan")
 
 @dataclass(frozen=True)
 class Grouping:
-    """Numbers for each row. `config` is the same for all lengths and subsets of one choice of settings.
+    """Integer codes for each row. `config` is the same for all lengths and subsets of one choice of settings.
 
     `replicate` is the same for all branches of a trunk, and all runs of a seed. `unknown` columns were ignored.
-    `stems` are the runs' names without their seeds, where only those hold a setting.
+    `stems` are the runs' names without their seeds, if some setting shows only in the names.
     """
 
     config: Codes

@@ -68,7 +68,7 @@ def factor_in(header: str, column: str) -> float | None:
     """Return the size of the unit that a header gives, if it holds our `column`."""
     header = header[:200]
     parts = _words(header)
-    # A unit stands at an end, or before FLOPs. The B of "ViT-B params" is none, and a header "T" is a name.
+    # A unit stands at an end, or before FLOPs. The B of "ViT-B params" is no unit, and nor is a header "T".
     places = {0, len(parts) - 1, *(at - 1 for at, word in enumerate(parts) if re.fullmatch(_OPERATIONS, word))}
     units = _units_of(column) if len(header) > 1 else {}
     factors = [units[word] for at, word in enumerate(parts) if at in places and word in units]

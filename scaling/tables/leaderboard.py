@@ -22,7 +22,7 @@ _SHOWN_BY_DEFAULT = 20
 # Commands take any start of a run's id.
 _ID_SHOWN = 8
 # Runs that agree in these are seeds of one row.
-_ALIKE = ["data_fingerprint", "config_id", "steps", "subset_size"]
+_ROW_KEYS = ["data_fingerprint", "config_id", "steps", "subset_size"]
 # These follow from a model's name, unless they were set.
 _OF_THE_MODEL = ["family", *SHAPE_KEYS, "pretrained", "code_id"]
 _NOT_LISTED = {"seed", "subset_seed", "subset", "max_test_images", *OBSERVING_KEYS, *READING_KEYS, *_OF_THE_MODEL}
@@ -87,7 +87,7 @@ def telling_settings(rows: pd.DataFrame) -> list[str]:
 def list_runs(
     study: str | os.PathLike[str], top: int | None = None, where: Where = None, metric: str | None = None
 ) -> Leaderboard:
-    """Rank a study's settings on validation data, or on that data's counterpart of `metric`. Each data set ranks apart.
+    """Rank a study's settings on the validation counterpart of `metric`, separately for each data set.
 
     Settings with a seed that diverged come last. Without `top`, `rows` has them all and the text shows the first 20.
     """
@@ -101,9 +101,9 @@ def list_runs(
     scores = list(dict.fromkeys([scored.chosen_on, scored.name]))
     rows = table.rows.assign(**{name: table.numbers(name) for name in scores})
     rows = rows.sort_values(scores[0], ascending=scored.choice_sign < 0, kind="stable")
-    groups = rows.groupby(_ALIKE, sort=False)
+    groups = rows.groupby(_ROW_KEYS, sort=False)
     settings = telling_settings(rows)
-    board = rows.drop_duplicates(_ALIKE)[["data_fingerprint", *settings]].reset_index(drop=True)
+    board = rows.drop_duplicates(_ROW_KEYS)[["data_fingerprint", *settings]].reset_index(drop=True)
     board["seeds"] = groups.size().to_numpy()
     board["diverged_seeds"] = groups["diverged_seeds"].max().to_numpy()
     for name in scores:

@@ -1,4 +1,4 @@
-"""Costs that are too small to be in our units, as a model of 16 parameters is."""
+"""Catching costs that are too small to be in our units, such as a model of 16 parameters."""
 
 import shlex
 

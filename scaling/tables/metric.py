@@ -12,7 +12,7 @@ from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES, OF_ONE_CLASS, SCOR
 from scaling.tables.columns import PAPER_METRICS, simplified, words
 from scaling.tables.table import Table
 
-# An accuracy is a fraction to raise, and a score any other amount to raise. An error and a loss are to lower.
+# Higher is better for an accuracy (a fraction) and a score (any other amount). Lower is better for an error or a loss.
 Kind = Literal["accuracy", "score", "error", "loss"]
 
 _SPLITS = {
@@ -154,9 +154,9 @@ def _counterpart(table: Table, name: str, kind: Kind) -> str:
 
 @dataclass(frozen=True)
 class Metric:
-    """The column to report, and the one to choose between runs on. `choice_sign` is to that as `sign` is to this.
+    """`name` is the column to report. Runs are chosen on `chosen_on`, whose `choice_sign` is +1 if higher is better.
 
-    `in_points` says that it is a fraction, which is written in percent and differs by points.
+    `in_points` says that the metric is a fraction: it is written in percent, and its differences in points.
     """
 
     name: str

@@ -17,7 +17,7 @@ from scaling.tables.metric import metric_kind, split_of
 from scaling.tables.spreads import is_spread
 from scaling.tables.table import Table
 
-# `test-set` stands for all that makes another question, such as the data or the resolution.
+# `test-set` covers any condition under which runs cannot be ranked together, such as the data or the resolution.
 Role = Literal["identity", "setting", "seed", "cost", "metric", "state", "test-set"]
 
 SEEDS = ("seed", "subset_seed", "trunk_id")
@@ -147,7 +147,7 @@ def named_roles(table: Table) -> dict[str, Role | None]:
 
 
 def varying_conditions(table: Table) -> list[str]:
-    """Return the test sets and other conditions that tell a table's runs apart, but for those that others imply."""
+    """Return the test sets and other conditions that vary, except those that follow from earlier ones."""
     rows = table.rows
     independent: list[str] = []
     conditions = [column for column, role in named_roles(table).items() if role == "test-set"]

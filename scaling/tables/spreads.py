@@ -10,11 +10,10 @@ _SIGN = r"(?:±|\+/?[-\u2212]|\$?\\pm\$?)"
 _WITH_SIGN = re.compile(rf"\$?({_NUMBER})\s*\(?\s*{_SIGN}\s*{_NUMBER}\)?\$?", re.I)
 _IN_BRACKETS = re.compile(rf"({_NUMBER})\s*[(\[]\s*{_NUMBER}(?:\s*(?:[,;\u2013-]|to)\s*{_NUMBER})?[)\]]", re.I)
 _SPREAD_WORDS = {"std", "stdev", "stddev", "sd", "sem", "se", "stderr", "ci"}
-WAY_OUT = "For an interval and a winner, give a row for each seed."
 
 
 def mean_in(cell: str, is_score: bool) -> str:
-    """Return a cell without its spread. Only after a score are brackets a spread: "224 (256)" may be a setting."""
+    """Return a cell without its spread. Brackets count as one only in a score: "224 (256)" may be a setting."""
     match = _WITH_SIGN.fullmatch(cell) or (is_score and _IN_BRACKETS.fullmatch(cell))
     return match[1].strip() if match else cell
 
@@ -26,4 +25,5 @@ def is_spread(column: str) -> bool:
 
 
 def note_on_spread(column: str) -> str:
-    return f"The spread in {column} is not used, so each row counts as one run. {WAY_OUT}"
+    way_out = "For an interval and a winner, give a row for each seed."
+    return f"The spread in {column} is not used, so each row counts as one run. {way_out}"

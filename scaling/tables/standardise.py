@@ -46,7 +46,7 @@ _PERCENT = re.compile(r"(?P<name>.{1,200}?)(?:\s*%|[\s_,/-]+(?:in )?(?:%|pct|per
 
 
 def _name_and_unit(header: str) -> tuple[str, float | None]:
-    """Take a header apart. A cost under another name than ours stays whole, for `aliases.py` to read."""
+    """Split a header into its name and its unit's factor. A cost under a foreign name is left for `aliases.py`."""
     if (match := _PERCENT.fullmatch(header)) and metric_kind(match["name"]):
         return match["name"], UNITS["percent"]
     if not (match := _BRACKETED.fullmatch(header)):
@@ -161,7 +161,7 @@ def one_name_for_each_data(table: Table) -> Table:
 
 
 def interpret(table: Table) -> Table:
-    """Do what any table needs, even one in our units: find our columns in it, and keep the finished runs."""
+    """Find our columns in a table and keep its finished runs. Even a table that is in our units needs this."""
     table = finished_only(one_name_for_each_data(with_our_columns(table)))
     rows = table.rows
     spreads = [column for column in rows if is_spread(column)]

@@ -32,7 +32,7 @@ def _word(cell: object) -> str:
 
 
 def _states(table: Table) -> pd.Series:
-    """Return why each run has no result, from a column of states or from a flag such as `crashed`, or else ""."""
+    """Return why each run has no result ("" if it has one), from a column of states or a flag such as `crashed`."""
     rows = table.rows
     states = pd.Series("", index=rows.index, dtype=object)
     for column, role in named_roles(table).items():
@@ -84,9 +84,8 @@ def finished_only(table: Table) -> Table:
     note = f"Left out {left_out.sum()} of {len(left_out)} runs that have no result: {counts}."
     if without_loss.any():
         note += " A run counts as diverged where its loss is nan, infinite or empty, and another seed's is not."
-    kept = replace(table.keeping(~left_out), unfinished=table.rows[left_out].assign(state=states[left_out])).noting(
-        note
-    )
+    unfinished = table.rows[left_out].assign(state=states[left_out])
+    kept = replace(table.keeping(~left_out), unfinished=unfinished).noting(note)
     if (states == "diverged").any() and len(kept.rows):
         diverged_seeds = _diverged_seeds(kept, table.rows[states == "diverged"])
         kept = kept.with_rows(kept.rows.assign(diverged_seeds=kept.rows.get("diverged_seeds", 0) + diverged_seeds))

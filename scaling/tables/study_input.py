@@ -40,7 +40,7 @@ def _unlike_scores(bases: Iterable[dict[str, Any]]) -> list[str]:
 
 
 def _versions_of_data(table: Table) -> list[str]:
-    """Name the data that runs know under one name, though they were not trained and scored on the same images."""
+    """Return a note for each data set whose runs share its name but not its fingerprint."""
     if "data_fingerprint" not in table:
         return []
     return [

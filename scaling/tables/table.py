@@ -18,7 +18,7 @@ _MAPS = ("renamed", "not_numbers", "sources", "roles", "factors")
 
 @dataclass(frozen=True)
 class Table:
-    """`rows` has one for each run. `notes` say what was left out, and `studies` are the folders that it came from.
+    """`rows` has a row for each run. `notes` say what was left out, and `studies` are the folders that it came from.
 
     `renamed` maps the file's own column names to ours. `not_numbers` says, for a column of text, which cell made it
     so, and `percentages` are the columns that were written with a percent sign. `sources` maps our columns to those
@@ -38,7 +38,7 @@ class Table:
     factors: Mapping[str, float] = field(default_factory=dict)
 
     def to_frame(self) -> pd.DataFrame:
-        """Return the rows for a user, with the rest in `attrs`. Only this and `from_frame` touch those."""
+        """Return the rows for a user, with the rest in `attrs`. Only this and `from_frame` use `attrs`."""
         frame = self.rows.reset_index(drop=True)
         frame.attrs = {name: list(getattr(self, name)) for name in _LISTS}
         frame.attrs |= {name: getattr(self, name) for name in _MAPS}

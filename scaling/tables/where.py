@@ -30,7 +30,7 @@ _GRAMMAR = "Write a column, one of = != < <= > >=, and a value, as in 'lr>=0.001
 
 
 def _with_sign(key: str) -> str:
-    """End a mapping's key in its comparison. "lr!" is what is left of "lr!=1" when it is split at the "="."""
+    """Add "=" to a mapping's key unless it ends in a comparison. This also turns "lr!" into "lr!="."""
     return key if key.endswith(("=", "<", ">")) else f"{key}="
 
 
