@@ -1,4 +1,4 @@
-"""A model as ONNX. It takes bytes, so that there is no normalisation to get wrong."""
+"""Exporting a model as ONNX. The graph takes uint8 pixels, so its user has no normalisation to get wrong."""
 
 import importlib.util
 import json

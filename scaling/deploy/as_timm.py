@@ -1,4 +1,4 @@
-"""The keys with which timm's own loader opens an export, where its network is a plain timm model."""
+"""The config.json keys that let timm load an export, if its network is a plain timm model."""
 
 import json
 from typing import Any
@@ -15,7 +15,7 @@ _TOLERANCE = 1e-3
 
 
 def _timm_candidate(shape: Architecture) -> tuple[str, dict[str, Any]] | None:
-    """Return a name of timm's, and the arguments that would make it this network."""
+    """Return a timm model name and arguments that may build this network. `_computes_the_same` checks the guess."""
     size = {"img_size": shape.image_size}
     if shape.timm_name:
         name = shape.timm_name.partition(".")[0]
@@ -36,7 +36,7 @@ def _timm_candidate(shape: Architecture) -> tuple[str, dict[str, Any]] | None:
             "class_token": shape.pool == "token",
         }
     if shape.family == "mixer":
-        # timm's Mixers take no other shape than their names'.
+        # timm's Mixers have the fixed shapes that their names stand for.
         return f"mixer_{_MIXER_SIZE_BY_WIDTH.get(shape.width, 'b')}{shape.patch_size}_224", size
     if shape.family == "swin":
         heads = [shape.heads * 2**stage for stage in range(len(shape.stages))]

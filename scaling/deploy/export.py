@@ -16,8 +16,8 @@ from scaling.deploy.staging import require_empty, staging
 from scaling.models.trained import EXPORTED, ModelSpec, load_trained
 from scaling.study.files import write_json
 
-# The very code that prepares images and builds networks here. Of this package they may import only each
-# other, and models/user_code.py, for which an export has a stand-in.
+# An export holds copies of these modules, which prepare images and build networks. They may import only each
+# other from this package, and models/user_code.py, for which an export has a stand-in.
 _COPIED_MODULES = (
     "data/transforms/boxes.py",
     "data/transforms/depth.py",

@@ -1,4 +1,4 @@
-"""What a finished run answers for the images that it did not learn from."""
+"""A finished run's predictions for the images that it did not train on."""
 
 from contextlib import suppress
 from dataclasses import dataclass

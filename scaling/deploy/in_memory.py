@@ -1,4 +1,4 @@
-"""Pictures and arrays as image files, so that they are prepared exactly as files are."""
+"""Encoding PIL images and arrays as image files, so that they are prepared exactly as files are."""
 
 import io
 from typing import Any
@@ -15,7 +15,7 @@ _CHANNELS = (1, 3, 4)
 
 
 def _holds_paths(array: Any) -> bool:
-    """A column of a DataFrame may list files."""
+    """Tell whether an array holds file paths, as a column of a DataFrame may."""
     # NumPy's kinds for objects and for three sorts of string.
     return getattr(getattr(array, "dtype", None), "kind", "f") in "OUST"
 
@@ -25,7 +25,7 @@ def is_in_memory(image: object) -> bool:
 
 
 def one_by_one(images: Any) -> list[Any]:
-    """Return the images in a picture, or in an array of one or of several."""
+    """Split a PIL image, or an array of one or more images, into a list of single images."""
     if isinstance(images, Image.Image) or images.ndim < 3:
         return [images]
     if images.ndim > 3:
@@ -39,7 +39,7 @@ def one_by_one(images: Any) -> list[Any]:
 
 
 def as_file(image: Any, steps: dict[str, Any]) -> bytes:
-    """Return a PNG. Values of more than 8 bits are read on the scale of the model's own, as those of a file are."""
+    """Encode an image as a PNG. Values of more than 8 bits are scaled to the range that the model was trained on."""
     pixels = channels_last(ImageOps.exif_transpose(image) if isinstance(image, Image.Image) else image)
     if pixels.dtype != np.uint8:
         kind = "float" if pixels.dtype.kind in "fb" else "int"

@@ -11,7 +11,7 @@ from scaling.data.transforms.resizing import central_part, normalise
 
 @torch.no_grad()
 def logits_of(network: nn.Module, pixels: list[np.ndarray], config: dict[str, Any]) -> torch.Tensor:
-    """Return [images, classes] for what `as_stored` made of some files."""
+    """Return logits [images, classes] for pixels that `as_stored` has prepared."""
     steps = config["preprocessing"]
     device = next(network.parameters()).device
     images = torch.from_numpy(np.stack(pixels)).to(device).permute(0, 3, 1, 2)
@@ -30,7 +30,7 @@ def probabilities_of(logits: torch.Tensor, config: dict[str, Any]) -> torch.Tens
 
 
 def _label_threshold(highest: float, loss: str) -> float:
-    """Return the probability from which an image has a label, given the `highest` that any class has."""
+    """Return the least probability that counts as a label, given the `highest` of the image's probabilities."""
     if loss == "sigmoid":
         return min(highest, 0.5)
     # A softmax learns to share 1 among an image's labels, so the best one's share stands for certainty.
@@ -42,7 +42,7 @@ def labels_of(logits: torch.Tensor, config: dict[str, Any], top: int | None = No
 
     `labels` maps classes to probabilities: the `top` ones, or for multi-label data those that the image has.
     """
-    # By their logits, as in evaluation, since probabilities can round to equal ones.
+    # Classes are ranked by logit, as in evaluation, because rounding can make two probabilities equal.
     order = logits.sort(dim=1, descending=True, stable=True).indices[:, :top]
     ranked_probabilities = probabilities_of(logits, config).gather(1, order)
     names = config["label_names"]

@@ -46,7 +46,7 @@ class Mistake:
 
 
 def _paths(split: Split, name: str, indices: np.ndarray) -> list[str]:
-    """An image without a file of its own goes by its place in its split, as `open_source` has it."""
+    """Return each image's file path. An image without a file is named by its split and its index there."""
     rows = indices
     while isinstance(split, Selection):
         rows = split.locate(rows)

@@ -69,7 +69,7 @@ def _expand_folders(inputs: list[Any]) -> list[Any]:
 def _pixels(image: Any, steps: dict[str, Any]) -> np.ndarray | str:
     """Return an image's pixels, read as the training images were, or the reason why its file cannot be read."""
     if is_in_memory(image):
-        # It has no path to tell its answer by, so leaving it out would shift the answers after it.
+        # An image in memory has no path to identify its prediction, so skipping it would misalign the later ones.
         try:
             return as_stored(as_file(image, steps), steps)
         except BadImage as error:
@@ -96,7 +96,7 @@ def _batches(files: list[Any], steps: dict[str, Any], quiet: bool) -> Iterator[l
     with ThreadPoolExecutor(usable_cores()) as threads:
         for start in track(starts, "labelling", console=console, transient=True, disable=not shows_bar):
             images = files[start : start + batch_size]
-            # The threads silence Pillow's warnings in turn, and the last would leave all warnings silenced.
+            # Each thread silences Pillow's warnings and restores the filters. If they overlap, warnings stay off.
             with warnings.catch_warnings(action="ignore"):
                 results = list(threads.map(lambda image: _pixels(image, steps), images))
             batch = []
@@ -140,7 +140,7 @@ def predict(
     """Label image files, folders of them, PIL images or arrays, with a study's model, a run, or an export.
 
     Each entry has a `path`, which is None for an image in memory, its likeliest `label`, and that one's `probability`.
-    With `top`, or where the model's data has several labels to an image, `labels` maps some to theirs. A file that
+    With `top`, or for multi-label data, `labels` maps the likeliest classes to their probabilities. A file that
     cannot be read is named in a warning.
     `trust_code` lets a model's stored code run although it was not planned on this machine.
     """

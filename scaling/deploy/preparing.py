@@ -13,7 +13,7 @@ from scaling.data.transforms.images import examine, framed, on_known_scale, shru
 
 
 def as_stored(content: bytes, steps: dict[str, Any]) -> np.ndarray:
-    """Return uint8 [side, side, 3]: at the `stored_size` of a model that learnt from raw pixels, else at its `size`."""
+    """Return uint8 [side, side, 3]. The side is `stored_size` if the model trained on raw pixels, else `size`."""
     size, span, _ = examine(content)
     if span:
         content = on_known_scale(content, steps["ranges"], steps["peaks"])
@@ -27,7 +27,7 @@ def as_stored(content: bytes, steps: dict[str, Any]) -> np.ndarray:
 
 
 def as_input(content: bytes, steps: dict[str, Any]) -> np.ndarray:
-    """Return uint8 [size, size, 3]. Where raw pixels are resized, Pillow may round to the next value from torch's."""
+    """Return uint8 [size, size, 3]. Where raw pixels are resized, Pillow's rounding may differ from torch's by 1."""
     pixels = as_stored(content, steps)
     if not steps["stored_size"]:
         return pixels

@@ -17,7 +17,7 @@ from scaling.study.run import Run
 
 EXPORT_FORMAT = 1
 _REQUIRED_KEYS = ("label_names", "preprocessing", "loss", "several_labels", "precision", "fast_layers")
-# What a record of the data, or an export, means by the steps that it does not name.
+# The defaults for preprocessing steps that a data record or an export leaves out.
 _STORAGE_DEFAULTS: dict[str, Any] = {
     "stored_size": None,
     "stored_whole": False,
@@ -28,7 +28,7 @@ _STORAGE_DEFAULTS: dict[str, Any] = {
 
 
 def _temperature(record: dict[str, Any] | None) -> float:
-    """Models from before calibration have none."""
+    """Return a record's temperature, or 1 for a model that was saved without calibration."""
     value = (record or {}).get("temperature")
     return float(value) if isinstance(value, int | float) and value > 0 else 1.0
 
@@ -37,7 +37,7 @@ def temperature_of(run_dir: Path) -> float:
     return _temperature(read_record(run_dir / CALIBRATION))
 
 
-def _of_export(folder: Path) -> dict[str, Any]:
+def _export_settings(folder: Path) -> dict[str, Any]:
     config = read_record(folder / EXPORTED, export_format=int)
     if config and config["export_format"] > EXPORT_FORMAT:
         raise InputError(f"{folder} was exported by a later version. Upgrade vit-scaling, or use its model.py.")
@@ -49,8 +49,8 @@ def _of_export(folder: Path) -> dict[str, Any]:
     return settings
 
 
-def _data_of(run: Run, folder: Path) -> dict[str, Any]:
-    """Older runs have no record of their data, which must then still be there."""
+def _data_record(run: Run, folder: Path) -> dict[str, Any]:
+    """Return a run's record of its data. Older runs have none, so their data is opened and described again."""
     if record := read_record(folder / DATA, classes=list, storage=dict, several_labels=bool):
         return record
     with suppress(InputError, OSError):
@@ -79,10 +79,10 @@ def settings_for_use(trained: Trained) -> dict[str, Any]:
     """Return a model's classes, preprocessing and calibration, as an export's config.json has them."""
     folder = Path(trained.spec)
     if trained.is_export:
-        return _of_export(folder)
+        return _export_settings(folder)
     shape = trained.architecture
     run = trained.run
-    data: dict[str, Any] = _data_of(run, folder) if run else {"classes": trained.classes}
+    data: dict[str, Any] = _data_record(run, folder) if run else {"classes": trained.classes}
     framing = evaluation_framing(run) if run else Framing(shape.image_size, CENTRAL_SHARE, bicubic=shape.bicubic)
     storage = data.get("storage", {})
     if run and run.config.data in BUILTIN:

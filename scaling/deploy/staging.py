@@ -1,4 +1,4 @@
-"""Filling a folder with an export's files, so that a killed attempt never stands in the way of the next."""
+"""Writing an export's files through a staging folder, so that a killed attempt does not block the next."""
 
 import re
 import shutil
@@ -12,7 +12,8 @@ from scaling.study.claims import IS_POSIX, claim
 from scaling.study.damage import read_record
 from scaling.study.files import PARTIAL
 
-# Inside the export's folder, which may be a mount point or the working directory, and so cannot be renamed into place.
+# The stage is inside the export's folder: that may be a mount point or the working directory, which a rename cannot
+# replace.
 _STAGE = f".export{PARTIAL}"
 _WRITING = "writing"
 _MOVING = "moving"
@@ -27,7 +28,7 @@ _FILES = {
     "model.onnx",
     "model.onnx.data",
 }
-# Earlier versions wrote to a dot and eight of tempfile's characters.
+# Earlier versions staged in a folder named by a dot and eight random characters.
 _EARLIER_STAGE = re.compile(r"\.[a-z0-9_]{8}")
 
 
@@ -39,13 +40,13 @@ def _is_earlier_stage(path: Path) -> bool:
 
 
 def _was_moved_in(path: Path) -> bool:
-    """Tell a file that an attempt had already moved into place when it was killed."""
+    """Tell whether a killed attempt had already moved this file into place."""
     moving = path.parent / _STAGE / _MOVING
     return path.name in _FILES and (moving / EXPORTED).exists() and not (moving / path.name).exists()
 
 
 def require_empty(out: Path) -> None:
-    """Refuse a folder with anything of the user's in it. Hidden entries, such as `.git`, are in nobody's way."""
+    """Refuse a folder that holds any of the user's files. Hidden entries, such as `.git`, are allowed."""
     if not out.exists():
         return
     if out.is_file() or any(not path.name.startswith(".") and not _was_moved_in(path) for path in out.iterdir()):
@@ -80,5 +81,5 @@ def staging(out: Path) -> Iterator[Path]:
         # The config goes last, since it is what makes the folder an export.
         for path in sorted(moving.iterdir(), key=lambda path: path.name == EXPORTED):
             path.rename(out / path.name)
-    # Once the lock is closed, since NFS keeps a file that is open.
+    # The stage is removed after its lock is closed, because NFS does not delete an open file.
     shutil.rmtree(stage, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Attention maps, how far they reach, and where they lead in the end."""
+"""A ViT's attention maps, their mean distance, and attention rollout."""
 
 from collections.abc import Callable, Iterable
 from functools import partial

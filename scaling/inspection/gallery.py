@@ -76,7 +76,7 @@ def _as_table(array: np.ndarray, *axes: str) -> pd.DataFrame:
 
 
 def _framing(trained: Trained) -> Framing:
-    """Frame images as the model is used to: timm crops their centre, and transformers resizes them whole."""
+    """Return the framing that a model expects: timm crops an image's centre, and transformers resizes it whole."""
     if trained.run:
         return evaluation_framing(trained.run)
     shape = trained.architecture

@@ -16,12 +16,12 @@ from scaling.models.outside import any_model
 from scaling.train.devices import default_device, device_name
 
 _TIMING_SECONDS = 0.5
-# ImageNet's, as in the paper's comparison.
+# The number of ImageNet's classes, as in the paper's comparison.
 _CLASSES = 1000
 
 
 class _LiveBytes(TorchDispatchMode):
-    """Follows the tensors that operations return, since the CPU's allocator keeps no count of its own."""
+    """Tracks the bytes of all live tensors and their peak, which the CPU's allocator does not report."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -21,7 +21,7 @@ def first_convolution(network: nn.Module) -> nn.Conv2d | None:
 def filters(network: nn.Module) -> tuple[np.ndarray, bool]:
     """Return up to 28 RGB images [n, size, size, 3], and whether they are principal components.
 
-    They are those of a ViT's patch projection, or else the strongest filters of the first convolution.
+    A ViT gives the principal components of its patch projection. Other networks give their strongest first filters.
     """
     first = first_convolution(network)
     assert first is not None

@@ -67,7 +67,7 @@ def _hybrid_embedding(shape: Architecture, stochastic_depth: float, **options: A
         options["patch_size"] = 1
         return HybridEmbed(trunk, **options)
     resnet = _resnet(shape, preact=False, stochastic_depth=stochastic_depth)
-    # Only its layers: the ViT would call a whole ResNetV2's init_weights, which zeroes standardised kernels.
+    # Take only the ResNet's layers. The ViT would call a ResNetV2's init_weights, which zeroes standardised kernels.
     trunk = nn.Sequential(OrderedDict(stem=resnet.stem, stages=resnet.stages))
     stem_stride = shape.stem_stride or (2 if shape.small_stem else 4)
     stride = stem_stride * 2 ** max(0, len(shape.conv_blocks) - 1)
@@ -147,7 +147,7 @@ def _with_zero_head(network: nn.Module, head_bias: float) -> nn.Module:
 
 
 def _convnext(shape: Architecture, **options: Any) -> nn.Module:
-    # timm's always has four stages, and treats a stride of 2 apart.
+    # timm's ConvNeXt always has four stages and treats a stride of 2 specially, so its stages and stem are replaced.
     count = len(shape.stages)
     stride = shape.stem_stride or 4
     network: Any = ConvNeXt(
@@ -265,7 +265,7 @@ def _from_timm(shape: Architecture, dropout: float, stochastic_depth: float, hea
 
 
 def _call_factory(factory: Any, shape: Architecture) -> Any:
-    """Give a user's factory what it takes of `num_classes` and `image_size`, and `model_args` one by one or whole."""
+    """Call a user's factory with `model_args`, and with `num_classes` and `image_size` if it accepts them."""
     parameters = inspect.signature(factory).parameters
     model_args = json.loads(shape.model_args or "{}")
     if "model_args" in parameters:
@@ -276,14 +276,14 @@ def _call_factory(factory: Any, shape: Architecture) -> Any:
     try:
         return factory(**arguments)
     except TypeError as error:
-        # As torchvision's do, it may hand its keywords on to a class that has no use for the size.
+        # A factory may pass its keywords on to a class that rejects `image_size`, as torchvision's factories do.
         if "image_size" in parameters or "'image_size'" not in str(error):
             raise
         return factory(num_classes=shape.classes, **model_args)
 
 
 def _from_factory(shape: Architecture) -> nn.Module:
-    """Return the user's network as they initialise it, after one pass that wakes lazy layers and finds the last."""
+    """Build a user's network. One forward pass initialises its lazy layers and finds its last layer."""
     with running(shape.factory) as factory:  # type: ignore[arg-type]
         factory = getattr(factory, "network", factory)
         network = _call_factory(factory, shape)

@@ -22,7 +22,7 @@ from scaling.study.run import Architecture
 
 @dataclass(frozen=True)
 class Cost:
-    """The size of a model, and its FLOPs for one image at two per multiply-add, but for the `unknown` operations."""
+    """A model's size, and its FLOPs for one image at two per multiply-add. `unknown` names uncounted operations."""
 
     params: int
     forward_flops: int
@@ -31,7 +31,7 @@ class Cost:
 
     @property
     def train_flops(self) -> int:
-        """Forward and backward, the backward pass counting as two forward ones, as in the paper's Table 6."""
+        """The FLOPs of one training pass. The backward pass counts as two forward passes, as in the paper's Table 6."""
         return 3 * self.forward_flops
 
 
@@ -46,7 +46,7 @@ def _traced(shape: Architecture, device: str) -> Cost:
 
 
 def is_small(shape: Architecture) -> bool:
-    """Tell whether a real forward pass is quicker than the meta device's, whose operations are written in Python."""
+    """Tell whether a model is so small that tracing it is quicker on the CPU than on the meta device."""
     blocks = shape.depth + sum(shape.conv_blocks + shape.stages) + sum(count for _, count, _ in shape.conv_stages)
     grid = shape.image_size // (shape.patch_size or 8)
     conv_width = max((width for width, _, _ in shape.conv_stages), default=4 * shape.conv_width)

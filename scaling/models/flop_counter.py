@@ -25,7 +25,7 @@ _LINEAR_WORDS = re.compile(
     "|median|one_hot|equal|assert|record_function|rand|bernoulli|uniform|floor_divide"
 )
 _LINEAR_NAMES = ("sum", "mean", "var", "var_mean", "std", "max", "min")
-# These outweigh the above: "triangular_solve" has "tri" in it.
+# An operation with one of these words is never linear, although "triangular_solve" also matches "tri".
 _HEAVY_WORDS = re.compile("linalg|trilinear|matrix|triangular|dist|rnn|attention")
 
 

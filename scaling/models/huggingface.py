@@ -17,7 +17,7 @@ from scaling.study.run import Architecture
 _PILLOW_BICUBIC = 3
 _FAMILIES = {"bit": "resnet", "deit": "vit", "convnextv2": "convnext", "swinv2": "swin"}
 # These do not change the network, and so must not change a run's id.
-_NOT_OF_THE_NETWORK = {
+_METADATA_KEYS = {
     "id2label",
     "label2id",
     "num_labels",
@@ -60,7 +60,7 @@ def _timm_weights(weights: dict[str, torch.Tensor]) -> tuple[dict[str, torch.Ten
     return renamed, unused
 
 
-def _input_of(preprocessing: dict[str, Any]) -> dict[str, Any]:
+def _preprocessing_fields(preprocessing: dict[str, Any]) -> dict[str, Any]:
     normalised = preprocessing.get("do_normalize", True)
     return {
         "bicubic": preprocessing.get("resample") == _PILLOW_BICUBIC,
@@ -86,14 +86,14 @@ def _as_timm(repo: str, config: dict[str, Any]) -> tuple[dict[str, Any], dict[st
     return shape, weights, unused
 
 
-def _side(preprocessing: dict[str, Any]) -> int:
+def _image_size(preprocessing: dict[str, Any]) -> int:
     size = preprocessing.get("size", 224)
     if preprocessing.get("do_center_crop"):
         size = preprocessing.get("crop_size") or size
     return min(filter(None, size.values())) if isinstance(size, dict) else size
 
 
-def _by_library(
+def _as_transformers(
     repo: str, config: dict[str, Any], preprocessing: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, torch.Tensor], list[str]]:
     if not (kind := config.get("model_type")):
@@ -124,10 +124,10 @@ def _by_library(
     for name in head & missing:
         weights[f"model.{name}"] = torch.zeros_like(weights[f"model.{name}"])
     patch = config.get("vision_config", config).get("patch_size")
-    network_config = {key: value for key, value in config.items() if key not in _NOT_OF_THE_NETWORK}
+    network_config = {key: value for key, value in config.items() if key not in _METADATA_KEYS}
     shape = {
         "family": _FAMILIES.get(kind, kind),
-        "image_size": _side(preprocessing),
+        "image_size": _image_size(preprocessing),
         "classes": model.config.num_labels,
         "patch_size": patch if isinstance(patch, int) and "convnext" not in kind else None,
         "hf_config": json.dumps(network_config, sort_keys=True),
@@ -144,12 +144,12 @@ def read_model(repo: str) -> tuple[Architecture, dict[str, torch.Tensor], tuple[
         if is_vit and config.get("hidden_act", "gelu") == "gelu" and config.get("qkv_bias", True):
             shape, weights, unused = _as_timm(repo, config)
         else:
-            shape, weights, unused = _by_library(repo, config, preprocessing)
+            shape, weights, unused = _as_transformers(repo, config, preprocessing)
         names = config.get("id2label") or {}
         classes = tuple(names[str(label)] for label in range(len(names)))
         if len(classes) != shape["classes"]:
             classes = ()
-        architecture = Architecture(**shape, **_input_of(preprocessing))
+        architecture = Architecture(**shape, **_preprocessing_fields(preprocessing))
     except InputError:
         raise
     except (OSError, KeyError, ValueError, RuntimeError, safetensors.SafetensorError) as error:

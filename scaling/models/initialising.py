@@ -1,4 +1,4 @@
-"""First weights that let a short run get further: a whitening first layer, and layers that start near the identity."""
+"""Initialisations that speed up a short run: a whitening first layer, and layers that start near the identity."""
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,7 @@ from scaling.errors import InputError
 _WHITENING_FLOOR = 0.1
 # Grey images vary in only a third of the directions of an RGB patch.
 _NO_VARIANCE = 1e-5
-# The random part and the identity's, in the products of queries and keys and of values and outputs. From Trockman and
+# The weights of noise and of the identity in attention's query-key and value-output products. From Trockman and
 # Kolter 2023, arXiv 2305.09828.
 _QUERY_KEY = (0.7, 0.7)
 _VALUE_OUTPUT = (0.4, -0.4)

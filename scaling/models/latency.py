@@ -12,7 +12,7 @@ from torch import nn
 from scaling.models.build import build_model
 from scaling.study.run import Architecture
 
-# The fewest passes that have a true median. A first one, which warms up, is not counted.
+# Three is the fewest passes whose median ignores an outlier. A warm-up pass comes first, and is not counted.
 _REPEATS = 3
 # Every run measures its latency, so the measurement is brief.
 _LATENCY_SECONDS = 0.02
@@ -20,7 +20,7 @@ _LATENCY_SECONDS = 0.02
 
 @torch.no_grad()
 def forward_seconds(network: nn.Module, images: torch.Tensor, at_least: float) -> float:
-    """Return the median time of a pass, over passes that take `at_least` some seconds in all."""
+    """Return the median time of a forward pass, repeating it for `at_least` this many seconds."""
     times: list[float] = []
     while len(times) <= _REPEATS or sum(times[1:]) < at_least:
         start = time.perf_counter()
@@ -42,7 +42,7 @@ def one_thread() -> Iterator[None]:
 
 @cache
 def latency_seconds(shape: Architecture, device: torch.device) -> float:
-    """Return what one image takes in fp32, on a GPU or on one CPU thread."""
+    """Return the seconds of one image's forward pass in fp32, on a GPU or on one CPU thread."""
     with one_thread(), torch.random.fork_rng([]):
         network = build_model(shape).to(device).eval()
         image = torch.zeros(1, 3, shape.image_size, shape.image_size, device=device)

@@ -18,7 +18,7 @@ _BLOCK = re.compile(r"^.*?\.(?:layers?|blocks?)\.\d+\.(?:blocks\.\d+\.)?")
 
 
 def _child_layers(module: nn.Module, prefix: str = "") -> list[list[str]]:
-    """Take each child for a layer, looking inside those that only hold others."""
+    """Return the parameter names of each child module, descending into children that are only containers."""
     layers = [[prefix + name for name, _ in module.named_parameters(recurse=False)]]
     for name, child in module.named_children():
         is_top_sequence = isinstance(child, nn.Sequential) and not prefix
@@ -51,7 +51,7 @@ def layers_of(network: Any) -> list[list[str]]:
 
 
 def frozen_names(network: nn.Module, freeze: str) -> set[str]:
-    """Return the parameters that `body`, a number of first layers, or some names or patterns stand for."""
+    """Return the parameters to freeze. `freeze` is `body`, a number of first layers, or names and patterns."""
     layers = layers_of(network)
     if freeze == "body" or freeze.isdecimal():
         count = len(layers) - 1 if freeze == "body" else int(freeze)

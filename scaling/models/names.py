@@ -74,7 +74,7 @@ def _resnet(conv_width: int, conv_blocks: tuple[int, ...], small_stem: bool = Fa
     return {"conv_width": conv_width, "conv_blocks": conv_blocks, "small_stem": small_stem}
 
 
-def _small(match: re.Match[str], image_size: int, patch_size: int | None) -> tuple[str, Shape]:
+def _small_model(match: re.Match[str], image_size: int, patch_size: int | None) -> tuple[str, Shape]:
     ladder = _LADDERS[match["ladder"].lower()]
     size = match["size"].lower()
     name = f"{ladder}-{size}"
@@ -117,9 +117,9 @@ def _paper_vit(match: re.Match[str], patch_size: int | None) -> tuple[str, Shape
     return f"R{match['layers']}x{factor}+{name}", {"family": "hybrid", **shape, **_resnet(64 * factor, blocks)}
 
 
-def _named(name: str, image_size: int, patch_size: int | None) -> tuple[str, Shape]:
+def _parse_name(name: str, image_size: int, patch_size: int | None) -> tuple[str, Shape]:
     if match := _SMALL_NAME.fullmatch(name):
-        return _small(match, image_size, patch_size)
+        return _small_model(match, image_size, patch_size)
     if match := _RESNET_NAME.fullmatch(name):
         factor = int(match["factor"] or 1)
         shape = {"family": "resnet", **_resnet(64 * factor, _RESNETS[match["layers"]])}
@@ -138,9 +138,9 @@ def _named(name: str, image_size: int, patch_size: int | None) -> tuple[str, Sha
 
 
 def check_name(name: str) -> None:
-    """Refuse a name that is no architecture's, and does not look like a trained model's either."""
+    """Refuse a model name unless it is a known architecture or looks like a trained model or a user's code."""
     if not (":" in name or Path(name).expanduser().exists() or is_later(name.strip()) or find_family(name)):
-        _named(name.strip(), 224, None)
+        _parse_name(name.strip(), 224, None)
 
 
 def _resized_resnet(shape: Shape, width: int | None, depth: int | None) -> Shape:
@@ -153,8 +153,8 @@ def _resized_resnet(shape: Shape, width: int | None, depth: int | None) -> Shape
     }
 
 
-def _stem(name: str, shape: Shape, image_size: int, stride: int | None) -> Shape:
-    """A full-size hybrid's stride is its patch size, and a small one's stem goes no further than a patch."""
+def _stem_setting(name: str, shape: Shape, image_size: int, stride: int | None) -> Shape:
+    """Return the `stem_stride` setting, if any. A full-size hybrid ignores it, and a small one caps it at a patch."""
     if not stride or not (shape["family"] == "resnet" or shape.get("small_stem")):
         return {}
     stride = min(stride, shape.get("patch_size", stride))
@@ -218,8 +218,8 @@ def resolve_model(
         if shape["family"] == "swin":
             _check_transformer(name, shape, image_size)
         return name, Architecture(image_size=image_size, classes=classes, **shape)
-    name, shape = _named(name.strip(), image_size, patch_size)
-    shape |= _stem(name, shape, image_size, stem_stride)
+    name, shape = _parse_name(name.strip(), image_size, patch_size)
+    shape |= _stem_setting(name, shape, image_size, stem_stride)
     if shape["family"] == "resnet":
         shape = _resized_resnet(shape, width, depth)
     else:

@@ -55,7 +55,7 @@ def divisors(number: int) -> list[int]:
 
 
 def step_for_grid(image_size: int, grid: int) -> int:
-    """Return the patch size or stride that divides an image into most nearly `grid` cells a side."""
+    """Return the patch size or stride that comes nearest to cutting an image into `grid` x `grid` cells."""
     return min(divisors(image_size), key=lambda step: abs(image_size // step - grid))
 
 
@@ -68,7 +68,7 @@ def check_step(key: str, step: int, name: str, image_size: int) -> None:
         )
 
 
-def _staged(ladder: str, size: str, image_size: int, step: int | None, overrides: Shape) -> Shape:
+def _staged_shape(ladder: str, size: str, image_size: int, step: int | None, overrides: Shape) -> Shape:
     """Return the shape of a ConvNeXt or a Swin. `step` is the stride of its first layer."""
     name = f"{ladder}-{size}"
     key = "stem_stride" if ladder == "ConvNeXt" else "patch_size"
@@ -105,7 +105,7 @@ def later_shape(name: str, image_size: int, overrides: Shape) -> tuple[str, Shap
     size = match["size"].upper() if len(match["size"]) == 1 else match["size"].lower()
     step = overrides["stem_stride" if ladder == "ConvNeXt" else "patch_size"] or int(match["patch"] or 0)
     if ladder != "Mixer":
-        return f"{ladder}-{size}", _staged(ladder, size, image_size, step, overrides)
+        return f"{ladder}-{size}", _staged_shape(ladder, size, image_size, step, overrides)
     if size not in _MIXERS:
         return None
     if size.isupper():

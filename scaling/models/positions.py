@@ -25,13 +25,13 @@ class GridPositions(nn.Module):
 
 
 class RelativeBias(nn.Module):
-    """What each head adds to an attention logit for the offset between two tokens. It starts by favouring near ones."""
+    """A learned attention bias for each head and offset between two tokens. At first it favours near tokens."""
 
     # Offsets beyond this count alike (Shaw et al. 2018), so that the table suits any resolution.
     REACH = 3
     # The logit lost for each token of distance, from the first head to the last.
     SLOPES = (1.5, 0.5)
-    # The table is kept this much smaller than the logits, so that the rate of the other weights moves it far enough.
+    # The table is stored divided by this gain, so that the shared learning rate moves the bias far enough.
     GAIN = 4
 
     def __init__(self, grid: int, heads: int, prefix_tokens: int) -> None:

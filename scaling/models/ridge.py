@@ -9,7 +9,7 @@ _BIAS_FEATURE = 100.0
 
 
 def ridge(inputs: np.ndarray, targets: np.ndarray, penalty: float = PENALTY) -> np.ndarray:
-    """Return the weights that minimise the summed squared error plus the penalty, through the smaller system."""
+    """Return the ridge weights, solving the primal or the dual system, whichever is smaller."""
     examples, features = inputs.shape
     if features > examples:
         return inputs.T @ np.linalg.solve(inputs @ inputs.T + penalty * np.eye(examples), targets)

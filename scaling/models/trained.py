@@ -35,7 +35,7 @@ EXPORTED = "config.json"
 
 @dataclass(frozen=True)
 class Trained:
-    """An architecture with its weights. `spec` finds it again, and `run` is set where it is one of ours.
+    """An architecture with its weights. `load_trained(spec)` loads it again. `run` is set if it was trained here.
 
     `classes` are the names that a published model comes with.
     """
@@ -223,7 +223,7 @@ def load_trained(model: ModelSpec, *, trust_code: bool = False) -> Trained:
 
 
 def best_of(model: ModelSpec, *, quiet: bool = False) -> str:
-    """Return the folder of the run that a study stands for, and say which that is, or else the model that is named."""
+    """Return the folder of a study's chosen run, and print which run that is. Any other model is returned as is."""
     if not is_study(Path(model).expanduser()):
         return str(model)
     choice = choose_run(Study(Path(model).expanduser()))

@@ -1,6 +1,6 @@
 """Finding and running a user's `FILE.py:NAME` or `MODULE:NAME`.
 
-It always runs from the copy that was taken when the run was planned, so a later edit cannot reach a run that is queued.
+The code runs from a copy taken when the run was planned, so a later edit cannot change a queued run.
 """
 
 import ast
@@ -27,7 +27,7 @@ from scaling.study.trust import record_as_planned, vouching_for
 # Every run's record holds a copy of the code.
 MAX_CODE_BYTES = 2_000_000
 _OUR_FOLDER = Path(__file__).parents[1]
-# Each copy's modules, which are in sys.modules only while it is being called, and where its files came from.
+# For each copy of a user's code: the modules that it has imported, and the folder that it was copied from.
 _modules: dict[str, dict[str, ModuleType]] = {}
 _origins: dict[str, Path] = {}
 
@@ -126,7 +126,7 @@ def find_code(spec: str) -> Code:
 
 @contextmanager
 def blaming_user_code(*codes: Code | None) -> Iterator[None]:
-    """Turn an error inside into one that shows the line of the user's code that led to it."""
+    """Turn an error in the block into an InputError that shows the line of the user's code that led to it."""
     try:
         yield
     except InputError:
@@ -148,7 +148,7 @@ def blaming_user_code(*codes: Code | None) -> Iterator[None]:
 
 @contextmanager
 def running(code: Code) -> Iterator[Any]:
-    """Yield the function or class, with its own modules importable for the block. No stored code runs but here."""
+    """Yield a user's function or class, with its modules importable in the block. Stored code runs only here."""
     require_trusted_code(code)
     folder = copy_folder(code)
     code_modules = _modules.setdefault(folder.name, {})
@@ -175,5 +175,5 @@ def running(code: Code) -> Iterator[Any]:
     finally:
         sys.path.remove(str(folder))
         code_modules.update(take_out())
-        # Left in where the name is free, since torch.compile looks a function's module up there.
+        # The copy's modules stay in sys.modules unless they shadow others, because torch.compile looks them up there.
         sys.modules.update(code_modules | shadowed)

@@ -40,7 +40,7 @@ def copy_folder(code: Code) -> Path:
 
 
 def _ran_here_before_records(code: Code) -> bool:
-    """Earlier versions kept no record, but left a copy of all code that they ran, under its short id."""
+    """Tell whether a version without trust records ran this code here. Those left a copy of it in the cache."""
     sources = dict(code.files)
     stem = code.module.replace(".", "/")
     source = sources.get(f"{stem}.py") or sources.get(f"{stem}/__init__.py")
@@ -63,7 +63,7 @@ def require_trusted_code(code: Code) -> None:
         return
     called = shown(f"{code.module}:{code.name}")
     if code.files:
-        # Written anew, since the copy that lies in a study need not be what its run.json holds.
+        # Write the files afresh for the user to read: a study's own copy may differ from the code in its run.json.
         code.write(copy_folder(code))
         files = listed((copy_folder(code) / path for path, _ in code.files), "and")
         where_to_read = f"Read {harmless(files)}."
@@ -91,8 +91,8 @@ def _arguments(shape: Architecture) -> list[tuple[str, Any]]:
         raise InputError("its model_args or its hf_config is damaged. Copy or train it again.") from None
 
 
-def _reaching_out(shape: Architecture) -> str | None:
-    """Return the first argument that may load a file or reach the network. To a factory, any text may be a file."""
+def _risky_argument(shape: Architecture) -> str | None:
+    """Return the first argument that may load a file or reach the network. For a user's factory, any string may."""
     for key, value in _arguments(shape):
         # The parts of a transformers config note where they came from, and nothing is loaded from there.
         is_text = isinstance(value, str) and key != "_name_or_path"
@@ -108,8 +108,8 @@ def _call_digest(shape: Architecture) -> str:
 
 
 def record_network(shape: Architecture) -> Architecture:
-    """Note that the user has named a network themselves, with its arguments."""
-    if (shape.factory and shape.model_args) or _reaching_out(shape):
+    """Record a network and its arguments as trusted, because the user named them on this machine."""
+    if (shape.factory and shape.model_args) or _risky_argument(shape):
         record_as_planned(_call_digest(shape))
     return shape
 
@@ -118,8 +118,9 @@ def require_trusted_network(shape: Architecture, stored_in: Path) -> None:
     """Refuse an architecture that was read from a file, unless it is harmless or may run here."""
     if shape.factory:
         require_trusted_code(shape.factory)
-    argument = _reaching_out(shape)
-    # Any argument can steer a factory. Earlier versions recorded none, so there numbers and switches have to pass.
+    argument = _risky_argument(shape)
+    # Any argument can change what a factory does. Code from before the trust records has no recorded arguments, so its
+    # numbers and booleans are let through.
     if not argument and shape.factory and shape.model_args and not _ran_here_before_records(shape.factory):
         argument = f"the model_args {shown(shape.model_args)}"
     if argument and not may_run(_call_digest(shape)):

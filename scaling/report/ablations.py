@@ -74,7 +74,7 @@ def _vtab_columns(columns: list[str]) -> dict[str, str]:
 
 
 def _task_columns(columns: list[str], prefix: str, ending: list[str]) -> dict[str, str]:
-    """Return the columns named PREFIX/TASK/ENDING, each with its task. A star marks a synthetic one."""
+    """Map each column named PREFIX/TASK/ENDING to its task's name, with a star if the task is synthetic."""
     names = {}
     for column in columns:
         if not column.startswith(f"{prefix}/"):

@@ -100,7 +100,7 @@ def panels(titles: Sequence[str], share_y: bool = True, most_across: int = 4) ->
 
 
 def label_once(figure: Figure) -> None:
-    """Put the first panel's labels under and beside them all."""
+    """Label a grid of panels with one y label for the figure, and an x label under the lowest panels only."""
     if len(figure.axes) == 1:
         return
     first = figure.axes[0]
@@ -127,7 +127,7 @@ def _widen_flat_axes(figure: Figure) -> None:
 
 
 def _thin_ticks(figure: Figure) -> None:
-    """Drop the x labels that would touch the one before, as only a drawing can tell."""
+    """Drop the x tick labels that would touch the one before. The figure is drawn once to measure them."""
     figure.draw_without_rendering()
     least_gap = figure.dpi / 24
     for axes in figure.axes:
@@ -203,7 +203,7 @@ def in_plot_units(points: pd.DataFrame, axes: Axes) -> pd.DataFrame:
 
 
 def tick_steps(decades: float, steps_above: Mapping[float, Sequence[float]]) -> Sequence[float]:
-    """Return the multiples of each power of ten that get a tick: those for the largest span that `decades` exceeds."""
+    """Return the multiples of each power of ten that get a tick, on an axis that spans so many `decades`."""
     return steps_above[max((span for span in steps_above if decades > span), default=min(steps_above))]
 
 

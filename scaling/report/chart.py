@@ -1,4 +1,4 @@
-"""The page's chart. A family's line joins the very scores that its rankings have."""
+"""The report's interactive chart. A family's line joins the same scores that the rankings show."""
 
 import html
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ from scaling.stats.question import NO_COST
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import INFERENCE_COSTS, with_unit, written
 
-# For each family. Every mark adds its text and its runs' curves to the page.
+# The limit is for each family. Every mark adds its text and its runs' curves to the page.
 _MOST_OTHER_MODELS = 60
 _COST_TICKS = {2.5: (1,), 1.2: (1, 3), 0: (1, 2, 5)}
 Mark = dict[str, Any]

@@ -1,4 +1,4 @@
-"""The exhibits of what an answer of `scaling ask` has recorded: its picks, their tuning, and what mattered."""
+"""Exhibits from a stored answer of `scaling ask`: each family's pick, its tuning, and the settings' effects."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +13,7 @@ from scaling.report.style import metric_name, setting_name
 from scaling.tables.columns import ALL_COSTS, with_unit
 from scaling.tables.metric import metric_kind
 
-# Two rows of three.
+# The tuning figure has at most two rows of three panels.
 _MOST_PANELS = 6
 
 
@@ -68,7 +68,7 @@ class Evidence(BaseModel):
     effects: list[dict[str, Any]]
 
     def picks(self) -> Iterator[tuple[_Finding, _Pick, dict[str, str]]]:
-        """Yield each pick with the cells that say which it is."""
+        """Yield each finding and pick, with the table cells that identify it: budget, subset and family."""
         has_subsets = len({finding.subset for finding in self.answers}) > 1
         for finding in self.answers:
             for pick in finding.ranking:

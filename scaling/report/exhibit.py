@@ -12,7 +12,7 @@ SPREAD = "A point is a mean over seeds, and its bar runs from the lowest seed to
 
 @dataclass(frozen=True)
 class Exhibit:
-    """A figure with the points behind it, or without `draw` a table."""
+    """A figure and the rows that it is drawn from. An exhibit without `draw` is a table."""
 
     name: str
     title: str
@@ -23,9 +23,9 @@ class Exhibit:
 
 @dataclass
 class Section:
-    """`opening` has the answers that go first, as `ranking_of` gives them, and `answers` the sentences that go last.
+    """One section of the page. It begins with the rankings in `opening`, and ends with the sentences in `answers`.
 
-    `explorer` is all that the page's script needs, and `methods` a paragraph for a paper.
+    `explorer` is the data for the page's script, and `methods` is a paragraph for a paper.
     """
 
     title: str

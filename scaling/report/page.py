@@ -120,7 +120,7 @@ def _write_exhibit(exhibit: Exhibit, name: str, out: Path) -> dict[str, Any]:
 
 
 def _download(out: Path, name: str) -> dict[str, str]:
-    """Return a file as a link that holds it, since the page may be sent alone. A large one is only named."""
+    """Return a download link that embeds a file, since the page may be sent alone. A large file is only named."""
     path = out / name
     is_small = path.stat().st_size <= _MOST_EMBEDDED_BYTES
     address = f"data:application/octet-stream;base64,{_base64(path.read_bytes())}" if is_small else ""
@@ -227,7 +227,7 @@ def _render(sections: list[dict[str, Any]], studies: tuple[str, ...], out: Path)
         _text_of("plotly", "package_data/plotly.min.js"),
         "\n".join(_text_of("scaling.report", name) for name in _SCRIPTS),
     ]
-    # The page's content security policy lets only these two run, whatever else finds its way into the page.
+    # The page's content security policy lets only scripts with these two hashes run.
     hashes = [_base64(hashlib.sha256(script.encode()).digest()) for script in scripts]
     galleries = [read_gallery(Path(study)) for study in studies]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)

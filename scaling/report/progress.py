@@ -1,4 +1,4 @@
-"""The page of a search that is under way. It has no figures, so that writing it after each round costs nothing."""
+"""The progress page of a running search. It has no figures, so it is cheap to write after each round."""
 
 import time
 from collections.abc import Mapping, Sequence

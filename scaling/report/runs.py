@@ -1,4 +1,4 @@
-"""The runs of a page: their table, the commands that repeat them, and the learning curves of those that are marks."""
+"""A report's runs: their table, the commands that repeat them, and the learning curves of those in the chart."""
 
 import json
 import re
@@ -67,7 +67,7 @@ def _set_flag(key: str, value: Any) -> str:
 
 
 class RunIndex:
-    """The runs of a page, which it knows by their row numbers: a user's table may have no ids, or repeat them."""
+    """A report's runs, identified by row number, because a user's table may lack ids or repeat them."""
 
     def __init__(self, table: Table) -> None:
         self.table = table
@@ -104,7 +104,7 @@ class RunIndex:
         return " ".join(words)
 
     def rows_of(self, run_ids: list[str]) -> list[int]:
-        """Return the rows of a mark's runs, whose curves the page then holds."""
+        """Return the row numbers of a chart mark's runs, and note that the page needs their learning curves."""
         numbers = [self._row_numbers[run_id] for run_id in run_ids]
         self._marked.update(dict.fromkeys(numbers))
         return numbers
@@ -164,12 +164,11 @@ class RunIndex:
         arguments = [column for column in rows if column.partition(".")[0] in ARGUMENT_KEYS and "." in column]
         settings = [key for key in self._settings if key not in ARGUMENT_KEYS]
         columns = dict.fromkeys([*wanted, *scores[:_MOST_SCORES], *arguments, *settings])
-        return [column for column in columns if column in rows and column != "run_id" and rows[column].notna().any()][
-            :_MOST_COLUMNS
-        ]
+        filled = [column for column in columns if column in rows and column != "run_id" and rows[column].notna().any()]
+        return filled[:_MOST_COLUMNS]
 
     def to_dict(self, first_scores: list[str]) -> dict[str, Any]:
-        """Call this after the marks are made: a very long table is cut to its first rows and the marks' runs."""
+        """Return the runs as the page's JSON. Call it after drawing the charts, whose runs a cut table must keep."""
         count = len(self._ids)
         rows = with_every_argument(self.table).rows
         columns = self._columns(rows, first_scores)

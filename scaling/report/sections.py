@@ -45,13 +45,13 @@ _MOST_LINES = 12
 _TRANSFER_TITLES = {"vtab": "VTAB-1k", "finetune": "fine-tuning", "transfer-1k": "fine-tuning on 1,000 images"}
 
 
-def _has(table: Table, column: str) -> bool:
+def _has_positive(table: Table, column: str) -> bool:
     return column in table and bool((table.rows[column] > 0).any())
 
 
 def _has_sizes(table: Table) -> bool:
     varies = bool(varying(table.rows, ["model", "width", "depth", "model_args"]))
-    return varies and _has(table, "params") and not is_in_doubt(table, "params")
+    return varies and _has_positive(table, "params") and not is_in_doubt(table, "params")
 
 
 def _winners(comparisons: list[Comparison]) -> pd.DataFrame:
@@ -95,7 +95,7 @@ def _best_models(table: Table, metric: Metric) -> pd.DataFrame:
             else:
                 cells[metric_name(score)] = _mean_and_deviation(values)
         for unit, cost in COSTS.items():
-            if _has(table.with_rows(runs), cost):
+            if _has_positive(table.with_rows(runs), cost):
                 cells[f"Cost in {unit}"] = with_unit(runs[cost].mean(), cost)
         columns[family_name(best.family)] = cells
     return pd.DataFrame(columns).rename_axis("Measure").reset_index()
@@ -145,7 +145,7 @@ def _compute_exhibits(table: Table, metric: Metric, cost: str) -> Iterator[Exhib
     yield Exhibit("compute", title, caption, by_cost, partial(figures.compute_figure, cost=cost))
     if cost != "train_flops":
         return
-    if _has(table, "patch_size"):
+    if _has_positive(table, "patch_size"):
         caption = f"Each model at the largest budget that all its patch sizes reach, if they share one. {SPREAD}"
         yield Exhibit("patch-size", "By patch size", caption, points.patch_points(table, metric), figures.patch_figure)
     if table.studies:
@@ -205,7 +205,7 @@ def _overlays(exhibits: list[Exhibit]) -> list[Exhibit]:
 
 
 def _add_answer(section: Section, table: Table, metric: Metric, unit: str, share: float) -> tuple[Comparison, Views]:
-    """Give a section its answer and its explorer."""
+    """Fill in a section's ranking, its sentences and its interactive chart, and return what they are made from."""
     comparison = compare_families(table, metric.name, cost=unit, maximize=metric.sign > 0)
     runs = RunIndex(table)
     views = views_of(table, metric, comparison, runs, share)
@@ -247,7 +247,7 @@ def study_section(
     cost: str | None = None,
     share: float = 1.0,
 ) -> Section:
-    """Describe runs that share their data, stage and resolution. The explorer gets a `share` of a page's work."""
+    """Describe runs with the same data, stage and resolution. `share` is as in `views_of`."""
     if not wanted_metric:
         wanted_metric = next((comparison.metric for comparison in verdicts_of_ask(table)), None)
     metric = Metric.of(table, wanted_metric, maximize)
@@ -260,14 +260,14 @@ def study_section(
 
     exhibits: list[Exhibit] = []
     if unit != NO_COST:
-        # The subset None is the most data, which the map needs only if there are no subsets.
+        # The key None stands for the most data. The winner map uses it only if there are no subsets.
         on_subsets: dict[int | None, list[Comparison]] = {
             subset: rankings for subset, rankings in by_subset.items() if subset
         }
         families = len(comparison.ranking) + len(comparison.unscored)
         exhibits.append(winner_exhibit(on_subsets or by_subset, families))
         exhibits += _compute_exhibits(scored, metric, ALL_COSTS[unit])
-    if _has(scored, "subset_size") and varying(scored.rows, ["subset_size"]):
+    if _has_positive(scored, "subset_size") and varying(scored.rows, ["subset_size"]):
         # They go right after the winner map and the figure against compute.
         exhibits[2:2] = _data_exhibits(scored, metric)
     if unit in COSTS:
@@ -277,7 +277,7 @@ def study_section(
     if unit == "flops" and _has_sizes(table):
         exhibits += size_exhibits(table if is_searched(table) else scored, metric)
     if not section.methods:
-        # A search has its own pairs of runs, which say more of a setting than the best score at each value does.
+        # Only a search has methods. Its paired runs show a setting's effect better than these figures would.
         exhibits += setting_exhibits(table, metric)
     exhibits += evidence
     exhibits += class_exhibits(table, comparison.ranking)

@@ -81,7 +81,7 @@ def _setting_axis(axes: Axes, key: str, values: pd.Series, groups: list[str] | N
     positive = distinct[distinct > 0]
     if len(positive) > 1 and distinct[0] >= 0 and positive[-1] >= 4 * positive[0]:
         if distinct[0] == 0:
-            # A weight decay of 0 still has its place, beside the smallest.
+            # A symlog axis has room for a value of 0, such as no weight decay.
             axes.set_xscale("symlog", linthresh=positive[0], linscale=0.5)
         else:
             axes.set_xscale("log")

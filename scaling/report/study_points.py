@@ -25,7 +25,7 @@ from scaling.tables.read import AnyTable, as_table
 from scaling.tables.roles import SETTINGS
 from scaling.tables.table import Table
 
-# These name a model or follow from it, or only say how it was scored.
+# These columns are not tuned settings: they name a model, follow from it, or say how it was scored.
 _NOT_SEARCHED = {
     "family", "model", "params", "inference_flops", "code_id", "config_id", "heads", "mlp_size", "name", "run_id",
     "width", "depth", "eval_every", "max_val_images", "max_test_images",
@@ -39,7 +39,7 @@ _EXTRAPOLATED_POINTS = 8
 
 
 def tuned_candidates(table: Table, metric: Metric) -> Candidates:
-    """Return the candidates with their scores on the data that they are chosen on, and with their `budget_index`."""
+    """Return the candidates, scored on the metric that they are chosen on, each with its `budget_index`."""
     cost = COSTS.get(default_cost(table) or "")
     if cost == "train_seconds":
         # Measured times differ from run to run, so only times that were set as budgets can group runs.
@@ -56,7 +56,7 @@ def tuned_candidates(table: Table, metric: Metric) -> Candidates:
 
 
 def searched_settings(candidates: Candidates) -> list[str]:
-    """Return the settings that one model was given several values of, the rate first."""
+    """Return the settings that were tried at several values for one model and budget, the learning rate first."""
     points = candidates.points
     keys = []
     for key in varying(points, dict.fromkeys(["lr", *candidates.grouping.settings, *SETTINGS])):
@@ -70,7 +70,7 @@ def points_of_setting(candidates: Candidates, key: str) -> pd.DataFrame:
     points = candidates.points.dropna(subset=key)
     curve = ["family", "budget_index"]
     best = points.loc[points.groupby([*curve, key])["choice"].idxmax()]
-    # Where a family has curves, its lone points are left out. One that has none is shown as untuned.
+    # Drop a budget with one value, unless the family has no other kind: then it is shown as untuned.
     tried = best.groupby(curve)[key].transform("size")
     best = best[(tried > 1) | (tried.groupby(best["family"]).transform("max") == 1)]
     best = best[best.groupby("family")["budget_index"].rank(method="dense", ascending=False) <= _MOST_BUDGETS]

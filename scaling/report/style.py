@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from scaling.families import our_families
 from scaling.printing import one_line
 
-# Our families' colours are Okabe and Ito's, which the common kinds of colour blindness leave apart.
+# The built-in families have Okabe and Ito's colours, which stay distinct under common colour blindness.
 _FAMILIES = {name: family.look for name, family in our_families().items() if family.look}
 # Black, and the darker of Paul Tol's muted colours.
 _SPARE_LOOKS = (
@@ -99,7 +99,7 @@ def family_looks(families: Iterable[str]) -> dict[str, tuple[str, str]]:
     looks = {family: look for family, look in _FAMILIES.items() if family in present}
     free = list(range(len(_SPARE_LOOKS)))
     for family in sorted(present - set(_FAMILIES)):
-        # By its name, so that it keeps its look in a figure that lacks some of the others.
+        # The look follows from the family's name, so that it is kept in a figure that lacks other families.
         wanted = zlib.crc32(one_line(family).encode()) % len(_SPARE_LOOKS)
         free = free or list(range(len(_SPARE_LOOKS)))
         next_free = min(free, key=lambda index: (index - wanted) % len(_SPARE_LOOKS))

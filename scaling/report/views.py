@@ -42,7 +42,7 @@ Key = tuple[str, str, int | None]
 
 
 def budgets_of(contest: Contest) -> list[float]:
-    """Return up to eight budgets that all families were run at, or else that lie within the range of all."""
+    """Return up to eight budgets that every family was run at, or failing that, within every family's range."""
     points = contest.everything.points
     costs = points[contest.axis].astype(float)
     families = points["family"]
@@ -98,7 +98,7 @@ def _costs(table: Table, unit: str) -> list[str]:
 def ranking_of(comparison: Comparison, runs: RunIndex) -> dict[str, Any]:
     """Return a comparison as the page shows it. A caution about one family stands in that family's row.
 
-    `leads` says how far each family is ahead of each below it, for when some are switched off.
+    `leads` holds each family's lead over those below it, which the page shows when families are hidden.
     """
     write = score_format(comparison)
     column = ALL_COSTS.get(comparison.cost)
@@ -140,7 +140,7 @@ def ranking_of(comparison: Comparison, runs: RunIndex) -> dict[str, Any]:
 
 @dataclass
 class Views:
-    """The `choices` of each axis, as values with their names, and the `views` that there was time to make."""
+    """The page's menus (`choices`), and a chart with rankings (`views`) for each combination that was computed."""
 
     choices: dict[str, list[tuple[Any, str]]] = field(default_factory=dict)
     views: list[dict[str, Any]] = field(default_factory=list)
@@ -176,7 +176,7 @@ def _as_ask_gave_it(comparison: Comparison, verdicts: Sequence[Comparison]) -> C
 
 
 def views_of(table: Table, metric: Metric, answer: Comparison, runs: RunIndex, share: float = 1.0) -> Views:
-    """Return the views of a table, within a `share` of a page's work. Those nearest to the answer's are made first."""
+    """Return a table's views, nearest to the answer's first, until they use up a `share` of the page's allowance."""
     tables = {None: table} | on_each_subset(table)
     looks = family_looks(table.rows["family"].dropna())
     verdicts = verdicts_of_ask(table)

@@ -12,7 +12,7 @@ from scaling.train.state import placed_like, saved_buffers, whole_tensor
 
 
 class WeightAverage(pl.Callback):
-    """Keeps an exponential moving average of a `Classifier`'s weights, which take their place when training ends.
+    """Keeps an exponential moving average of a `Classifier`'s weights, and loads it when training ends.
 
     BatchNorm's statistics are averaged too. A run with `weight_average` set gets this callback by itself.
     """
@@ -41,7 +41,7 @@ class WeightAverage(pl.Callback):
         # Corrected as Adam's moments are, or a short run would average mostly its starting weights.
         rate = (1 - self.decay) / (1 - self.decay**self._step)
         torch._foreach_lerp_(list(self._means.values()), self._current(module), rate)
-        # At once, so that the last validation scores the average.
+        # Load the average now, so that the last validation scores it.
         if self._step == module.run.steps:
             self.on_train_end(trainer, module)
 

@@ -1,4 +1,4 @@
-"""Temperature scaling (Guo et al. 2017): one number that divides the logits, so that probabilities come true."""
+"""Temperature scaling (Guo et al. 2017): dividing the logits by one number to calibrate the probabilities."""
 
 import numpy as np
 import torch
@@ -6,9 +6,9 @@ from scipy.interpolate import CubicSpline
 
 from scaling.train.scoring import image_losses
 
-# Losses are summed at these, so that batches and ranks need not keep their logits.
+# Losses are summed at each of these log temperatures, so that batches and ranks need not keep their logits.
 LOG_TEMPERATURES = np.linspace(-5, 3, 25)
-# Of scaled logits at once: 16 MB in fp32.
+# The most scaled logits to hold at once: 16 MB in fp32.
 _MOST_VALUES = 2**22
 
 
@@ -27,7 +27,7 @@ def losses_by_temperature(logits: torch.Tensor, targets: torch.Tensor, loss: str
 
 
 def best_temperature(summed_losses: np.ndarray) -> float:
-    """Return the likeliest temperature. A prior, of a factor e either way, steadies it on a handful of images."""
+    """Return the most probable temperature. A standard normal prior on its log steadies it on few images."""
     if not np.isfinite(summed_losses).all():
         return 1.0
     finer = np.linspace(LOG_TEMPERATURES[0], LOG_TEMPERATURES[-1], 801)

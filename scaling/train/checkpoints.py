@@ -28,7 +28,7 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
     return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
 
 
-def _is_sound(path: Path) -> bool:
+def _is_intact(path: Path) -> bool:
     # torch.load ignores the checksums that torch.save writes.
     try:
         with zipfile.ZipFile(path) as archive:
@@ -38,9 +38,9 @@ def _is_sound(path: Path) -> bool:
 
 
 def newest_checkpoint(study: Study, run: Run) -> Path | None:
-    """Return the furthest sound checkpoint that a run can continue from, setting damaged ones aside."""
+    """Return the furthest intact checkpoint that a run can continue from, setting damaged ones aside."""
     for path in study.checkpoints(run).values():
-        if _is_sound(path):
+        if _is_intact(path):
             return path
         damaged = path.rename(path.with_suffix(".damaged"))
         message = f"{path} is damaged: continuing from the checkpoint before it. It is kept as {damaged.name}."

@@ -15,7 +15,7 @@ from scaling.models.ridge import ridge_classifier
 from scaling.train.data_module import RunData
 from scaling.train.state import placed_like
 
-# It is fitted before every validation, so on few images: the larger of these two counts.
+# The head is fitted before every validation, so it uses few images: the larger of these two counts.
 _FEWEST_IMAGES = 1000
 _IMAGES_PER_CLASS = 10
 

@@ -1,4 +1,4 @@
-"""When a run repays `torch.compile`, and its training pass with or without it."""
+"""Deciding whether `torch.compile` saves a run time, and compiling its training pass."""
 
 import warnings
 from collections.abc import Callable

@@ -38,7 +38,7 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Batches:
-    """A loader that Lightning leaves alone. Into a DataLoader it would put a sampler that pads and splits again."""
+    """An iterable of batches. It is not a DataLoader, to which Lightning would add a sampler that splits it again."""
 
     length: int
     loader: Callable[[], Any]
@@ -50,7 +50,7 @@ class Batches:
         # A generator, so that the loader is made when the first batch is due: by then a resumed run knows its step.
         yield from self.loader()
 
-    # A run's step is all there is to know of its place. Without these, Lightning warns that resuming is inexact.
+    # The step alone decides the next batch, so there is no state. Without these methods, Lightning warns on resuming.
     def state_dict(self) -> dict[str, Any]:
         return {}
 
@@ -60,7 +60,7 @@ class Batches:
 
 def held_out_shares(images: int, batch_size: int, rank: int, world_size: int) -> list[range]:
     """Return one rank's batches of a split. Each image is in one, and every rank has as many batches."""
-    # A last few images, too few to go round, join the batch before.
+    # If the last batch would have fewer images than there are ranks, they join the batch before.
     starts = range(0, max(1, images - world_size + 1), batch_size * world_size)
     return [range(start + rank, stop, world_size) for start, stop in pairwise([*starts, images])]
 
@@ -173,7 +173,7 @@ class RunData(pl.LightningDataModule):
             stream = replace(stream, subset=kept_on(self._device, subset, images_read))
         self._stream = stream
         if self.source.encoded and AUGMENTATIONS[config.augmentation].has_fixed_framing:
-            # The first image may have its whole split decoded, for all runs. That must not count as this one's time.
+            # Loading one image may decode its whole split for all runs. Do that now, before this run is timed.
             subset.load(np.arange(1), evaluation_framing(run))
 
         def epoch() -> Any:
@@ -187,7 +187,7 @@ class RunData(pl.LightningDataModule):
         stream = self._stream
         device = self._device
         count = _PIXELS_AT_ONCE // (self.run.config.batch_size * self.run.architecture.image_size**2)
-        # Painting may round by the size of its batch, and loader processes take one batch each.
+        # Synthetic images may round differently in a larger batch, and loader processes take one batch each.
         if count > 1 and not (self.source.synthetic or self._workers or stream.decode_later):
             for first in steps[::count]:
                 yield from map(Batch._make, stream.several(range(first, min(first + count, steps.stop)), device))

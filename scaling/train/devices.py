@@ -23,7 +23,7 @@ def _driver_version() -> str:
     return f"{version.value // 1000}.{version.value % 1000 // 10}" if version.value else ""
 
 
-def _unusable(cards: int) -> LaunchError:
+def _unusable_gpu_error(cards: int) -> LaunchError:
     built = str(torch.version.cuda)
     driver = _driver_version()
     # A driver runs any build of its own major version, or of an older one.
@@ -59,7 +59,7 @@ def default_device() -> torch.device:
             return torch.device("cuda")
         # This asks the driver's management library, which answers whatever torch was built for.
         if cards := torch.cuda.device_count():
-            raise _unusable(cards)
+            raise _unusable_gpu_error(cards)
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
 
 
@@ -86,12 +86,12 @@ def device_name(device: torch.device) -> str:
 
 
 def sum_dtype(device: torch.device) -> torch.dtype:
-    """Apple's GPUs have no float64. A float32 still counts 16 million images exactly."""
+    """Return the dtype for sums. Apple's GPUs have no float64, and float32 counts 16 million images exactly."""
     return torch.float64 if device.type in ("cpu", "cuda") else torch.float32
 
 
 def allow_tf32(matrices: bool, convolutions: bool) -> tuple[bool, bool]:
-    """Say whether a GPU may round the inputs of its fp32 products to 10 bits, and return what held before."""
+    """Set whether a GPU may use TF32 for fp32 products and convolutions, and return the previous settings."""
     before = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
     torch.backends.cuda.matmul.allow_tf32 = matrices
     torch.backends.cudnn.allow_tf32 = convolutions

@@ -14,7 +14,7 @@ from scaling.train.module import Classifier
 
 
 def train_directly(trainer: Any, module: Classifier) -> None:
-    """Take all of a run's steps but the last, with the Trainer's calls in the Trainer's order, and so the same bits.
+    """Take all of a run's steps but the last. The calls are the Trainer's, in its order, so the result is the same.
 
     The last step is left to the Trainer, so that it ends the epoch and the run as it always does.
     """

@@ -22,7 +22,7 @@ from scaling.train.devices import sum_dtype
 from scaling.train.scoring import mean_scores, right_answers, score_sums
 from scaling.train.tally import Tally, confusions
 
-# Where the images lie in their split, their logits, and their targets.
+# One batch: the images' positions in their split, their logits, and their targets.
 Answers = tuple[slice, torch.Tensor, torch.Tensor]
 # A pretrained model is slow to run again, so its logits are kept: up to 64 MB of them.
 _MOST_KEPT_LOGITS = 2**24
@@ -30,10 +30,10 @@ _MOST_KEPT_LOGITS = 2**24
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`scores` are the accuracy and the loss, which a history has too. Only a result has the `further` scores.
+    """A model's results on one split. `scores` are the accuracy and the loss, and `further` are all other scores.
 
-    For each image there is its `predicted` class, and whether that is `right`. On validation data the `temperature`
-    is the one that fits best.
+    `labels`, `predicted` and `right` have an entry for each image. On validation data, `temperature` is the one that
+    fits best.
     """
 
     scores: Row

@@ -1,4 +1,4 @@
-"""Training one run as our workers do: the public parts, under a Trainer that fits the worker's resources."""
+"""Training one run in a worker: a `Classifier` and its `RunData`, under a Trainer for the worker's resources."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -41,7 +41,7 @@ def fit(run: Run, resources: Resources, callbacks: Iterable[pl.Callback], source
         devices=resources.devices,
         num_nodes=resources.nodes,
         strategy=_strategy(run, resources),
-        # Named, or Lightning would take over process launching and requeueing wherever it sees SLURM's variables.
+        # Without an explicit environment, Lightning takes over launching and requeueing under SLURM.
         plugins=[TorchElasticEnvironment() if resources.ranks > 1 else LightningEnvironment()],
         benchmark=True,
         accumulate_grad_batches=accumulation,

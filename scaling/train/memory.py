@@ -31,7 +31,7 @@ def _blocks(module: nn.Module) -> list[nn.Module]:
 
 @contextmanager
 def _keeping_statistics(block: nn.Module) -> Iterator[None]:
-    """A second pass over a batch must not move BatchNorm's running statistics again."""
+    """Restore BatchNorm's running statistics afterwards, so that recomputing a block does not update them twice."""
     saved = [(buffer, buffer.clone()) for norm in batch_norms(block) for buffer in norm.buffers()]
     try:
         yield
@@ -65,7 +65,7 @@ def lighter(run: Run, resources: Resources, has_batch_norm: bool) -> Resources |
 
 
 def is_crowded() -> bool:
-    """Tell whether other processes hold more of this one's card than it does."""
+    """Tell whether other processes hold more of the GPU's memory than this process does."""
     if not torch.cuda.is_initialized():
         return False
     free, total = torch.cuda.mem_get_info()

@@ -8,11 +8,11 @@ from typing import Any
 import timm.optim
 import torch
 
-# With any other of timm's options, its own step is used.
+# The options that `QuickMuon` supports. A run with any other option uses timm's own Muon.
 QUICK_OPTIONS = {"nesterov", "ns_steps"}
-# Of the Newton-Schulz polynomial, one set for each step: timm's default.
+# The coefficients of the Newton-Schulz polynomial, one set for each step. These are timm's default.
 _COEFFICIENTS = timm.optim.muon._COEFFICIENTS["quintic"]
-# Past this aspect the Gram matrix's form takes fewer FLOPs: about half, for a 3 x 3 convolution. It squares the
+# Past this aspect ratio `_through_gram` takes fewer FLOPs: about half, for a 3 x 3 convolution. It squares the
 # condition number, which fp32 bears for a few steps only.
 _GRAM_ASPECT = 1.5
 _MOST_GRAM_STEPS = 3
@@ -23,7 +23,7 @@ def _normalised(matrices: torch.Tensor) -> torch.Tensor:
 
 
 def _through_gram(x: torch.Tensor, steps: int) -> torch.Tensor:
-    """Each step multiplies x by a polynomial of its Gram matrix, so all of them can be taken on that small square."""
+    """Take the Newton-Schulz steps on the small Gram matrix of x, since each multiplies x by a polynomial of it."""
     gram = torch.bmm(x, x.mT)
     factors: list[torch.Tensor] = []
     for a, b, c in _COEFFICIENTS[:steps]:
@@ -49,7 +49,7 @@ def orthogonalised(matrices: torch.Tensor, steps: int) -> torch.Tensor:
 
 
 class QuickMuon(timm.optim.Muon):
-    """The same updates and the same state. Matrices of one shape are orthogonalised together."""
+    """timm's Muon with the same updates and state, made faster by orthogonalising matrices of one shape together."""
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -81,7 +81,7 @@ class QuickMuon(timm.optim.Muon):
             by_shape[min(matrix.shape), max(matrix.shape)].append((weight, matrix.T if is_tall else matrix, is_tall))
         for (_, columns), entries in by_shape.items():
             steps = orthogonalised(torch.stack([matrix for _, matrix, _ in entries]), group["ns_steps"])
-            # As large as AdamW's steps usually are (arXiv 2502.16982).
+            # This scales the update to the usual size of AdamW's (arXiv 2502.16982).
             rate = group["lr"] * 0.2 * columns**0.5
             for (weight, _, is_tall), step in zip(entries, steps, strict=True):
                 weight.sub_((step.T if is_tall else step).reshape(weight.shape), alpha=rate)

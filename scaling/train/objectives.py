@@ -30,7 +30,7 @@ class Objective(nn.Module):
         super().__init__()
         require(isinstance(run, Run), "an Objective's run", run, "what scaling.plan_run returns")
         self.run = run
-        # Of the training images, under `balance_classes`.
+        # Each class's share of the training images. It is set only under `balance_classes`.
         self.class_shares: torch.Tensor | None = None
 
     def label_losses(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

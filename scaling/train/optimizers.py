@@ -20,11 +20,11 @@ from scaling.study.config import RunConfig
 from scaling.train import state
 from scaling.train.muon import QUICK_OPTIONS, QuickMuon
 
-# torch's own, whose state is kept by the parameters' names, and can be sharded.
+# These optimisers are torch's own. Their state is saved by parameter name, and can be sharded.
 PLAIN = ("adamw", "sgd")
 # Up to this many weights, `clip_gradients` copies all gradients into one tensor.
 _FEW_WEIGHTS = 250_000
-# Lookahead updates its slow weights every 6 steps, so that happens on both sides of the break.
+# The trial in `resumes_exactly` spans one of Lookahead's updates, due every 6 steps, on each side of its break.
 _TRIAL_STEPS = 14
 _TRIAL_BREAK = 7
 
@@ -61,7 +61,7 @@ def _parameter_groups(
         is_outer = not is_kernel or (is_muon and (name == whitened or name.startswith(f"{head}.")))
         by_kind[is_undecayed, is_outer, scales.get(name, 1.0)].append(weight)
     groups = []
-    # These groups and their order must stay: clipping sums in it, and checkpoints keep timm's states by position.
+    # Keep these groups and their order: clipping sums in this order, and checkpoints store timm's state by position.
     for kind in sorted(by_kind):
         is_undecayed, is_outer, scale = kind
         weight_decay = 0.0 if is_undecayed else config.weight_decay
@@ -80,7 +80,7 @@ def make_optimizer(
     head: str = "head",
     whitened: str = "",
 ) -> torch.optim.Optimizer:
-    """Return an optimiser of the unfrozen weights, which decays the kernels only. `scales` are of the rate.
+    """Return an optimiser of the unfrozen weights. Only kernels decay, and `scales` multiply the weights' rates.
 
     `head` names the last layer, and `whitened` the first one's kernel, if it was whitened.
     """
@@ -109,7 +109,7 @@ def make_optimizer(
 def network_optimizer(
     network: nn.Module, weights: Mapping[str, nn.Parameter], config: RunConfig, fused: bool = True
 ) -> torch.optim.Optimizer:
-    """Return the optimiser of a network's `weights`, with any of its objective's."""
+    """Return the optimiser for `weights`, which are the network's and any that its objective has."""
     scales = rate_scales(network, config.layer_decay) if config.layer_decay < 1 else None
     head = head_name(network) if "muon" in config.optimizer else ""
     first = first_convolution(network).weight if config.whiten else None

@@ -12,7 +12,7 @@ _FROM_GLOO = re.compile(r"gloo/transport|Gloo connectFullMesh|Connection (closed
 
 
 def is_lost_peer(error: BaseException) -> bool:
-    """Tell the echo of another rank's death, or of a fault in the network, which is no fault of the run."""
+    """Tell whether an error comes from another rank's death or from the network, and so not from the run itself."""
     if not isinstance(error, RuntimeError) or "out of memory" in str(error):
         return False
     return isinstance(error, dist.DistError) or bool(_FROM_GLOO.search(str(error)))
@@ -27,7 +27,7 @@ def world_size() -> int:
 
 
 def _collective_device() -> torch.device:
-    # Our workers meet over the CPU, which never waits for a GPU. A user's own Trainer may have set up NCCL alone.
+    # Our workers communicate on the CPU, which never waits for a GPU. A user's Trainer may have set up only NCCL.
     return torch.device("cuda" if world_size() > 1 and dist.get_backend() == "nccl" else "cpu")
 
 

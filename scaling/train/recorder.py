@@ -20,7 +20,7 @@ from scaling.train.checkpoints import load_checkpoint, newest_checkpoint, save_c
 from scaling.train.history import Diverged, History, run_data
 from scaling.train.provenance import provenance
 
-# Between writes of status.json, which the progress bars read.
+# The time between writes of status.json, which the progress bars read.
 _STATUS_SECONDS = 1.0
 C = TypeVar("C")
 
@@ -30,7 +30,7 @@ def _find(trainer: Any, kind: type[C]) -> C | None:
 
 
 def _refuse_another_recipe(trainer: Any, run: Run) -> None:
-    """A run's id stands for its result, so a study takes no run that a Trainer would train differently."""
+    """Refuse a Trainer that overrides the run's settings, because the run's id would no longer describe its result."""
     average = _find(trainer, WeightAverage)
     config = run.config
     differences = {
@@ -76,7 +76,7 @@ class StudyRecorder(Checkpoint):
         self._cause = ""
 
     def setup(self, trainer: pl.Trainer, module: Any, stage: str) -> None:
-        """Take the run's trunk, and put back what the study has of the run."""
+        """Lock the run's trunk, register the run, and resume it from the study."""
         if stage != "fit":
             return
         self.run = module.run
@@ -155,7 +155,7 @@ class StudyRecorder(Checkpoint):
                 self._on_history(self._history.progress.history)
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
-        # Here, since by `on_train_end` the averaged or best weights have taken the place of those to continue from.
+        # Save now: by `on_train_end`, the averaged or best weights have replaced those that training resumes from.
         if (
             trainer.should_stop
             or trainer.current_epoch + 1 == trainer.max_epochs

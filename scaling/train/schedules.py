@@ -40,7 +40,7 @@ class Schedule(torch.optim.lr_scheduler.LRScheduler):
         return [rate * group.get("lr_scale", 1.0) for group in self.optimizer.param_groups]
 
     def state_dict(self) -> dict[str, Any]:
-        # Without the config, which would keep a checkpoint from loading with `weights_only=True`.
+        # The config is left out, because a checkpoint that held it would not load with `weights_only=True`.
         return {key: value for key, value in super().state_dict().items() if key != "config"}
 
 

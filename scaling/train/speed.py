@@ -1,4 +1,4 @@
-"""What a device could do at best, to set a run's speed against."""
+"""A device's peak FLOP/s, to compare a run's speed with."""
 
 import time
 from collections.abc import Callable
@@ -43,7 +43,7 @@ def peak_flops(device: torch.device, precision: str) -> float:
     product = _best_rate(2 * size**3, lambda: matrix @ matrix)
     if device.type != "cpu":
         return product
-    # The two come from different libraries, and on AMD's processors the first may reach only half of the second.
+    # Time a convolution too. It uses another library, and on AMD's processors may be twice as fast as a product.
     images = torch.ones(4, 128, 30, 30, dtype=dtype).contiguous(memory_format=torch.channels_last)
     kernels = torch.ones(128, 128, 3, 3, dtype=dtype).contiguous(memory_format=torch.channels_last)
     output_pixels = 4 * 28 * 28

@@ -14,8 +14,8 @@ from torch.utils._pytree import tree_map_only
 from scaling.models.trained import Weights
 from scaling.train import ranks
 
-# The key of an optimiser's state in its own form. No parameter has this name.
-_WHOLE = ""
+# The checkpoint key for an optimiser's whole `state_dict`. No parameter has this name.
+_STATE_DICT_KEY = ""
 
 
 def whole_tensor(tensor: torch.Tensor, keep: bool = True) -> torch.Tensor:
@@ -40,14 +40,14 @@ def load_weights(network: nn.Module, weights: Weights) -> None:
     network.load_state_dict({name: placed_like(weights[name], like) for name, like in network.state_dict().items()})
 
 
-def _by_name(optimizer: torch.optim.Optimizer) -> bool:
+def _is_saved_by_name(optimizer: torch.optim.Optimizer) -> bool:
     return type(optimizer) in (torch.optim.AdamW, torch.optim.SGD)
 
 
 def gather_optimizer(weights: Mapping[str, nn.Parameter], optimizer: torch.optim.Optimizer) -> dict[str, Any]:
-    """Return the optimiser's state, complete on the first rank only: by parameter name, or in its own form."""
-    if not _by_name(optimizer):
-        return {_WHOLE: tree_map_only(torch.Tensor, whole_tensor, optimizer.state_dict())}
+    """Return the optimiser's state, complete on the first rank only: by parameter name, or as its `state_dict`."""
+    if not _is_saved_by_name(optimizer):
+        return {_STATE_DICT_KEY: tree_map_only(torch.Tensor, whole_tensor, optimizer.state_dict())}
     return {
         name: {
             slot: whole_tensor(value, keep=ranks.rank() == 0) for slot, value in optimizer.state.get(weight, {}).items()
@@ -59,14 +59,14 @@ def gather_optimizer(weights: Mapping[str, nn.Parameter], optimizer: torch.optim
 def load_optimizer(
     weights: Mapping[str, nn.Parameter], optimizer: torch.optim.Optimizer, state: dict[str, Any]
 ) -> None:
-    if _by_name(optimizer):
+    if _is_saved_by_name(optimizer):
         for name, weight in weights.items():
             if state[name]:
                 optimizer.state[weight] = {slot: placed_like(value, weight) for slot, value in state[name].items()}
         return
     # The rates are this run's, and the checkpoint may be that of another budget.
     rates = [group["lr"] for group in optimizer.param_groups]
-    optimizer.load_state_dict(tree_map_only(torch.Tensor, torch.clone, state[_WHOLE]))
+    optimizer.load_state_dict(tree_map_only(torch.Tensor, torch.clone, state[_STATE_DICT_KEY]))
     for group, rate in zip(optimizer.param_groups, rates, strict=True):
         group["lr"] = rate
 
@@ -84,7 +84,7 @@ def saved_buffers(network: nn.Module) -> list[tuple[str, torch.Tensor]]:
 
 
 def reseed(seed: int) -> None:
-    """Seed all that a user's layers, or an optimiser, may draw from."""
+    """Seed torch, Python and NumPy, since a user's layers or an optimiser may draw from any of them."""
     torch.manual_seed(seed)
     random.seed(seed)
     np.random.seed(seed % 2**32)

@@ -12,13 +12,13 @@ from scaling.train import ranks
 from scaling.train.devices import sum_dtype
 from scaling.train.scoring import image_losses, right_answers
 
-# Of the calibration error, as in Guo et al. 2017.
-_BINS = 15
+# As in Guo et al. 2017.
+_CALIBRATION_BINS = 15
 # Every pair of 20 classes fits.
 _MOST_CONFUSIONS = 400
 # Each class is two columns of the results table.
 MOST_LISTED_CLASSES = 1000
-# The AUROC comes from histograms, which add up over batches and ranks. They are of asinh(log-odds), up to this far.
+# The AUROC comes from histograms of asinh(log-odds) between -4 and 4, which add up over batches and ranks.
 _ROC_REACH = 4.0
 _ROC_BINS = 2048
 # Each image needs a classes x classes matrix, so with more classes there is no AUROC.
@@ -39,9 +39,8 @@ def macro_f1(labels: np.ndarray, predicted: np.ndarray) -> tuple[float, float]:
     hits = np.bincount(labels[labels == predicted], minlength=classes)
     # As in Agresti's intervals, a class that is always or never right does not count as certain.
     smoothed = (2 * hits + 1) / (mentions + 2) * is_present
-    influences = (2 * (labels == predicted) - smoothed[labels]) / mentions[labels] - smoothed[predicted] / mentions[
-        predicted
-    ]
+    on_true_class = (2 * (labels == predicted) - smoothed[labels]) / mentions[labels]
+    influences = on_true_class - smoothed[predicted] / mentions[predicted]
     variance = (influences**2).sum() + (1 / (mentions[is_present] + 2) ** 2).sum()
     return float((2 * hits / mentions)[is_present].mean()), float(np.sqrt(variance) / is_present.sum())
 
@@ -59,7 +58,7 @@ def macro_auroc(positives: np.ndarray, negatives: np.ndarray) -> tuple[float, fl
     variances = (positive_shares * (negatives_below - areas[:, None]) ** 2).sum(axis=1) / positive_counts
     variances += (negative_shares * (positives_above - areas[:, None]) ** 2).sum(axis=1) / negative_counts
     variances += 1 / (np.minimum(positive_counts, negative_counts) + 2) ** 2 / 4
-    # Every two classes share the pairs of their images, so the areas err together. With two classes they are one.
+    # Two classes share their pairs of images, so the areas' errors are correlated. With two classes they are equal.
     return float(areas.mean()), float(np.sqrt(variances.mean() / max(1, len(areas) - 1)))
 
 
@@ -74,7 +73,7 @@ class Tally:
         self._temperature = temperature
         dtype = sum_dtype(device)
         self._top5 = torch.zeros(1, dtype=dtype, device=device)
-        self._gaps = torch.zeros(_BINS, dtype=dtype, device=device)
+        self._gaps = torch.zeros(_CALIBRATION_BINS, dtype=dtype, device=device)
         self._images = torch.zeros(classes, dtype=dtype, device=device)
         self._right = torch.zeros(classes, dtype=dtype, device=device)
         self._losses = torch.zeros(2, dtype=dtype, device=device)
@@ -97,7 +96,8 @@ class Tally:
         scaled = logits / self._temperature
         confidence = (scaled.softmax(dim=1) if self._loss == "softmax" else scaled.sigmoid()).amax(dim=1).nan_to_num()
         self._top5 += targets.gather(1, logits.topk(min(5, logits.shape[1])).indices).amax(dim=1).sum()
-        self._gaps.index_add_(0, (confidence * _BINS).long().clamp(max=_BINS - 1), (confidence - right).to(self._gaps))
+        bins = (confidence * _CALIBRATION_BINS).long().clamp(max=_CALIBRATION_BINS - 1)
+        self._gaps.index_add_(0, bins, (confidence - right).to(self._gaps))
         self._images += targets.sum(dim=0)
         self._right += right @ targets
         losses = image_losses(logits, targets, self._loss)
@@ -106,7 +106,7 @@ class Tally:
             self._add_to_roc(logits, targets)
 
     def _with_errors(self, labels: np.ndarray, predicted: np.ndarray) -> dict[str, tuple[float, float]]:
-        """Return the scores that are no share of images, each with its standard error."""
+        """Return the loss, the F1 and the AUROC, each with its standard error."""
         mean, mean_square = np.array(ranks.summed(self._losses)) / len(labels)
         scores = {
             "loss": (mean, np.sqrt(max(0, mean_square - mean**2) / len(labels))),
@@ -119,7 +119,7 @@ class Tally:
         return scores
 
     def scores(self, split: str, labels: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Row:
-        """Every rank must call this, with each image's label and its predicted class."""
+        """Return a split's scores, given each image's label and predicted class. Every rank must call this."""
         images = len(labels)
         top5, gaps, counts, right = (
             np.array(ranks.summed(sums)) for sums in (self._top5, self._gaps, self._images, self._right)

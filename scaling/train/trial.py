@@ -1,4 +1,4 @@
-"""One step of a run before any worker starts: to find its mistakes, and its cost where that is not the usual."""
+"""A trial step of a run before any worker starts, to find errors early and to count an unusual step's FLOPs."""
 
 from contextlib import suppress
 
@@ -15,12 +15,12 @@ from scaling.train.objectives import make_objective
 from scaling.train.optimizers import PLAIN, network_optimizer
 from scaling.train.state import own_random_state
 
-# The fewest that BatchNorm trains on.
+# BatchNorm needs at least two images to train.
 _IMAGES = 2
 
 
 def is_usual(run: Run) -> bool:
-    """Tell a run whose step costs three forward passes, and is known to work."""
+    """Tell whether a run needs no trial: its step is known to work, and costs three forward passes."""
     shape = run.architecture
     is_untried = shape.factory or shape.hf_config or (shape.timm_name and not run.start)
     return run.config.objective == "classify" and not run.config.freeze and not is_untried
@@ -63,7 +63,7 @@ def optimizer_cost(run: Run) -> int:
     if run.config.optimizer in PLAIN:
         return 0
     if not (run.architecture.factory or is_small(run.architecture)):
-        # Some optimisers look at their numbers.
+        # Some optimisers read their tensors' values, which the meta device does not have.
         with suppress(Exception):
             return _optimizer_products(run, "meta")
     with one_thread():

@@ -18,7 +18,7 @@ _SET_BY_PROTOCOL = ("data", "model", "recipe", "refit", "max_test_images", "tran
 
 
 def finetune_size(trained: Trained) -> int:
-    """Return the paper's 384 px for a 224 px model, and as much more for a smaller one, in whole patches."""
+    """Return the fine-tuning resolution: 384 / 224 times the model's own, up to 384 px, in whole patches."""
     shape = trained.architecture
     size = shape.image_size
     if has_one_size(shape):
@@ -28,7 +28,7 @@ def finetune_size(trained: Trained) -> int:
 
 
 def _table4(task: Task) -> dict[str, Any]:
-    """Table 4 names five data sets. Their sizes give its steps and rates, and extend them to any other."""
+    """Return the steps and rates of the paper's Table 4, extended from its five data sets to any other by size."""
     images = len(task.source.splits["train"])
     if images < 20_000:
         return {"budget": "500 steps", "lr": list(_RATES)}

@@ -67,7 +67,7 @@ def _record_of(task: Task, protocol: str, test_images: int | None) -> tuple[str,
 def keep_scores(trained: Trained, task: Task, scores: list[Score], overrides: Mapping[str, Any] | None = None) -> None:
     """Store one task's scores with the run, if it is one of ours, so that they become result columns.
 
-    `overrides` are the settings in which fine-tuning left its protocol.
+    `overrides` are the fine-tuning settings that differed from the protocol's.
     """
     if trained.run:
         columns: Row = {score.column: score.accuracy for score in scores}

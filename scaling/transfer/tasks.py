@@ -59,7 +59,7 @@ class Task:
         return f"{prefix}/{self.name}/{shots}shot" if shots else f"{prefix}/{self.name}"
 
     def was_trained_on_by(self, run: Run | None) -> bool:
-        """Tell whether this is a run's own data, perhaps packed or in another size, so that a score is no transfer."""
+        """Tell whether a run trained on this task's data, perhaps packed or resized. Its score is then not transfer."""
         if run is None:
             return False
         same_name = run.data_name.removesuffix("-small") == self.source.name.removesuffix("-small")
