@@ -17,12 +17,12 @@ Out = Annotated[Path, typer.Option(help="The study folder.")]
 
 
 def _conclude(outcome: "scaling.Outcome", may_diverge: bool = False) -> None:
-    """Say how a launch ended, and exit non-zero unless every run finished."""
+    """Say how a launch ended, and exit non-zero unless every run finished or, with `may_diverge`, diverged."""
     show(outcome.headline())
     for line in outcome.problems():
         tell(line)
-    all_ended = outcome.counts.keys() <= {"finished", "diverged"}
-    if not outcome.complete and not (may_diverge and all_ended):
+    accepted_states = {"finished", "diverged"} if may_diverge else {"finished"}
+    if not outcome.counts.keys() <= accepted_states:
         raise typer.Exit(1)
 
 

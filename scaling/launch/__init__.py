@@ -2,5 +2,5 @@
 
 from scaling.study.claims import require_posix
 
-# Its modules name signals and calls that Windows lacks.
+# This package uses signals and calls that Windows lacks.
 require_posix()

@@ -97,7 +97,7 @@ def warm_up() -> None:
         from scaling.launch import worker
 
         worker.preload()
-    # What the collector never visits stays shared between the workers.
+    # The garbage collector never touches frozen objects, so their memory stays shared between the workers.
     gc.freeze()
 
 
@@ -159,7 +159,7 @@ def _server_main(control: int) -> NoReturn:
 
 @contextmanager
 def _stop_signals_blocked() -> Iterator[None]:
-    """Every worker inherits this mask from the server, and looks between steps whether one of them is pending."""
+    """Block the stop signals. A server started in this block inherits the mask, and so do its workers."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield
@@ -198,7 +198,7 @@ def _fork_command(control: Connection) -> int:
 
 
 def may_fork_this_process() -> bool:
-    """Tell whether this is the command, and it cannot yet have used torch."""
+    """Tell whether this process is the `scaling` command on Linux, and has not imported torch yet."""
     return is_our_process() and sys.platform == "linux" and "torch" not in sys.modules
 
 
@@ -236,7 +236,7 @@ class ForkServer:
                     send_handle(self._control, handle, self.pid)
                 return self._control.recv()
             except BaseException as error:
-                # Cut short, an exchange leaves an answer that the next would take for its own.
+                # An interrupted request leaves a reply in the pipe, which the next request would mistake for its own.
                 self.kill()
                 if isinstance(error, EOFError | OSError):
                     raise LaunchError(

@@ -14,7 +14,7 @@ STOP_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.
 STOPPED = 75
 RUN_FAILED = 76
 PEER_LOST = 77
-# Its run needs more of a card's memory: by itself, or because other workers hold most of it.
+# The GPU ran out of memory: because of the run itself, or because other workers hold most of the memory.
 OUT_OF_MEMORY = 78
 CROWDED_OUT = 79
 

@@ -52,7 +52,7 @@ class JobLoop:
     """One rank of a worker, on one job. The first rank decides and records, and the others follow it."""
 
     def __init__(
-        self, job: Job, name: str, stop_requested: Callable[[], bool], is_signalled: Callable[[], bool] = bool
+        self, job: Job, name: str, stop_requested: Callable[[], bool], is_signalled: Callable[[], bool] = lambda: False
     ) -> None:
         self.job = job
         self.name = name
@@ -88,7 +88,7 @@ class JobLoop:
         return self.study.recorded_status(run).state not in ENDED
 
     def _has_open_run(self, runs: list[Run]) -> bool:
-        """Give every rank the first one's answer, since the study may change while they read it."""
+        """Tell whether any of these runs has yet to end. Only the first rank looks, so that all ranks agree."""
         return ranks.from_first(self.is_first_rank and any(map(self._is_open, runs)))
 
     def _take(self, trunk: list[Run]) -> int:
@@ -105,7 +105,7 @@ class JobLoop:
         return 0
 
     def _delete_partial_files(self, trunk: list[Run]) -> None:
-        """Delete the half-written checkpoints and weights of a holder that was killed."""
+        """Delete the half-written checkpoints and weights that a killed worker left on this trunk."""
         for folder in (self.study.trunk_dir(trunk[0]), *map(self.study.run_dir, trunk)):
             for leftover in (*folder.glob(f".*.ckpt.*{PARTIAL}"), *folder.glob(f".weights.*{PARTIAL}")):
                 leftover.unlink()
@@ -140,14 +140,14 @@ class JobLoop:
         return code
 
     def _resources(self, run: Run, shortages: int) -> Resources | None:
-        """Return what a run trains with after running out of memory so often, or None if nothing is left to try."""
+        """Return the lighter resources to use after `shortages` out-of-memory errors, or None if there are none."""
         resources: Resources | None = self.job.resources
         for _ in range(shortages):
             resources = resources and lighter(run, resources, model_cost(run.architecture).has_batch_norm)
         return resources
 
     def _code_for_shortage(self, run: Run) -> int:
-        """Return the code that has the launcher try a run again in a new process, or 0 if that would not help."""
+        """Return the exit code that makes the launcher retry an out-of-memory run, or 0 if a retry would not help."""
         # Supervisors on different nodes could count shortages differently. A probe has no training passes to shrink.
         if self.job.resources.nodes > 1 or run.is_probe:
             return 0
@@ -172,13 +172,13 @@ class JobLoop:
             finished = fit_probe(run, self.study, source, self.job.resources, self.stop_requested)
         else:
             finished = fit(run, resources, [recorder, *probes], source)
-        # Here the probe shares the workers' hardware. The launcher takes any score that is still missing.
+        # Probing here uses the worker's hardware. The launcher later measures any score that is still missing.
         if finished and tasks and ranks.world_size() == 1:
             probe(load_trained(self.study.run_dir(run)), tasks, fast_layers=self.job.resources.fast_layers)
         return finished
 
     def _record_divergence(self, run: Run, trunk: list[Run], error: Diverged) -> None:
-        # Where it was the trunk that diverged, every longer run would take the same steps to the same end.
+        # If the run diverged while on the trunk, every run that shares that step would diverge there too.
         for other in trunk:
             shares_the_step = error.step <= min(run.trunk_steps, other.trunk_steps)
             if other is run or (shares_the_step and self._is_open(other)):

@@ -1,4 +1,4 @@
-"""Taking resolved runs to their end in a study, on this machine or on SLURM."""
+"""Training resolved runs in a study, on this machine or on SLURM."""
 
 import os
 import sys

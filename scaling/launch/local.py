@@ -20,17 +20,17 @@ from scaling.study.run import Run
 
 # Each worker holds a model and its batches, so a large machine gets more than this only through --workers.
 _MOST_CPU_WORKERS = 16
-# A worker can be killed through no fault of its run, so a run only fails when it is there every time.
+# A worker can be killed through no fault of its run, so a run fails only after this many crashes at one checkpoint.
 _CRASHES_PER_RUN = 3
-# Ranks that lose each other so often, without a new checkpoint in between, will not find each other here.
+# The launch gives up when ranks lose their connection this many times without a new checkpoint in between.
 _LOST_PEERS = 10
-# The first asks the workers to save checkpoints. Two more, so that a double tap does not lose those.
+# The first signal asks the workers to save checkpoints. Only the third aborts, so a double Ctrl-C loses nothing.
 _SIGNALS_TO_ABORT = 3
 
 
 @contextmanager
 def collecting(signals: Iterable[signal.Signals]) -> Iterator[list[int]]:
-    """Yield a list that gains these signals as they come. One that is ignored, as under nohup, stays so."""
+    """Yield a list to which these signals are appended as they arrive. An ignored signal (nohup) stays ignored."""
     received: list[int] = []
     on_main_thread = threading.current_thread() is threading.main_thread()
     wanted = [number for number in signals if on_main_thread and signal.getsignal(number) != signal.SIG_IGN]
@@ -69,7 +69,7 @@ def default_workers(resources: Resources) -> int:
 
 
 def _failure_code(codes: list[int | None]) -> int | None:
-    """Return the exit code that says why a worker's ranks failed. A lost peer is only the echo of another failure."""
+    """Return the exit code that says why a worker's ranks failed. Other codes go before PEER_LOST, which they cause."""
     failures = [code for code in codes if code and code != STOPPED]
     if not failures:
         return None
@@ -125,7 +125,7 @@ class Supervisor:
             failure = _failure_code(codes)
             if STOPPED in codes:
                 self.stop()
-            # A rank that stops has agreed on it with the rest, unless the disk is full: then they find it gone.
+            # Ranks normally agree to stop together. On a full disk one stops alone, and the others lose their peer.
             first_rank_stopped = STOPPED in codes and codes[0] is not None
             if failure is None and None in codes and not first_rank_stopped:
                 continue
@@ -160,7 +160,7 @@ class Supervisor:
             self._say(f"{run.title} ran out of memory. It goes on in smaller passes, or recomputing its activations.")
 
     def _record_crash(self, worker: str, code: int) -> None:
-        """Count a crash against the checkpoint that its run will go back to, so that progress is a new start."""
+        """Count a crash, and give up after too many. The count starts again whenever the run saves a checkpoint."""
         study = Study(self.job.study)
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
         run = self._run_of(worker)
@@ -168,7 +168,7 @@ class Supervisor:
         checkpoint = None
         if run:
             checkpoint = run.id, max(study.checkpoints(run), default=0)
-            # A worker has reached a run, so the crashes outside any run were not for good.
+            # A worker has reached a run, so the earlier crashes outside any run were temporary.
             del self._crashes[lost_peer, None]
         self._crashes[lost_peer, checkpoint] += 1
         crashes = self._crashes[lost_peer, checkpoint]

@@ -11,11 +11,11 @@ from scaling.study.timings import Timings, measured_steps
 
 
 def _machine_id(resources: Resources) -> str:
-    """Go by the hardware where it is known, since a container's host name changes, and a cache may be shared."""
+    """Identify this machine by its hardware, since a container's host name changes, and a cache may be shared."""
     import torch
 
     processor = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
-    # The host stands for its cards, since asking for their names would start CUDA.
+    # GPUs are identified by the host's name, since asking for their names would start CUDA.
     cards = platform.node() if visible_gpus() else ""
     description = f"{processor} {usable_cores()} {cards} {resources.devices} {resources.threads}"
     return hashlib.sha256(description.encode()).hexdigest()[:12]

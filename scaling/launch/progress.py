@@ -76,7 +76,8 @@ class Watch:
         if self._first_step is None or left >= self._first_step[1]:
             return "ETA unknown"
         since, left_then = self._first_step
-        return f"ETA {timedelta(seconds=round((time.monotonic() - since) * left / (left_then - left)))}"
+        seconds = (time.monotonic() - since) * left / (left_then - left)
+        return f"ETA {timedelta(seconds=round(seconds))}"
 
     def refresh(self) -> None:
         """Read the open runs' states again, and show what has changed. Wait `pause` seconds before the next call."""

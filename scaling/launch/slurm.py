@@ -18,23 +18,23 @@ from scaling.launch.slurm_file import Cluster
 from scaling.launch.worker_pool import Rendezvous, WorkerPool, visible_gpus
 from scaling.study.files import replacing
 
-# SLURM's default MaxArraySize is 1001. Workers take trunk after trunk, so fewer lose nothing.
+# SLURM's default MaxArraySize is 1001. Each worker takes trunk after trunk, so all runs are still trained.
 _MOST_WORKERS = 256
-# Between calls of squeue, each of which is a request to the cluster's controller.
+# The time between calls of squeue, each of which is a request to the cluster's controller.
 _QUEUE_SECONDS = 5.0
 # Most nodes have at least eight cores for each GPU.
 _LOADERS_PER_GPU = 7
 
 
 def _is_in_grace_time(job_id: str) -> bool:
-    """Tell a job that is pre-empted but still runs. If it exited now, an older SLURM would take it as completed."""
+    """Tell whether a job is pre-empted but still running. If it exited now, an older SLURM would call it completed."""
     details = subprocess.run(["scontrol", "show", "job", job_id], capture_output=True, text=True, check=False).stdout
     return "JobState=RUNNING" in details and bool(re.search(r"\bPreemptTime=\d", details))
 
 
 @dataclass
 class NodeTask:
-    """What runs on each node of an array element: it starts that node's ranks and sees them to their end."""
+    """What runs on each node of an array element: it starts that node's ranks and supervises them until they end."""
 
     job_file: Path
     offline: bool
@@ -66,7 +66,7 @@ class NodeTask:
                     supervisor.stop()
                 supervisor.wait(0.25)
         if time_is_up in signals or (signals and _is_in_grace_time(slurm.job_id)):
-            # Now that the checkpoints are saved, submitit may have it: it calls `checkpoint` and requeues the job.
+            # The checkpoints are saved, so pass the signal on to submitit, which calls `checkpoint` and requeues.
             signal.raise_signal(time_is_up)
 
     def checkpoint(self) -> Any:
@@ -135,7 +135,7 @@ def _is_queued(array_id: str) -> bool:
 
 
 def run_on_slurm(job: Job, watch: Watch, workers: int | None, cluster: Cluster, detach: bool) -> None:
-    """Submit a job, and unless detached follow it until SLURM has nothing of it left."""
+    """Submit a job, and unless detached follow it until it has left SLURM's queue."""
     executor = _executor(job, cluster)
     from submitit.core.utils import FailedJobError
 
@@ -158,10 +158,10 @@ def run_on_slurm(job: Job, watch: Watch, workers: int | None, cluster: Cluster, 
     asked_at = time.monotonic()
     try:
         while not detach:
-            looked_at = time.monotonic()
+            now = time.monotonic()
             watch.refresh()
-            if looked_at - asked_at > _QUEUE_SECONDS:
-                asked_at = looked_at
+            if now - asked_at > _QUEUE_SECONDS:
+                asked_at = now
                 if not _is_queued(array_id):
                     break
             time.sleep(watch.pause)

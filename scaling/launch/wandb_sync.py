@@ -26,11 +26,11 @@ from scaling.study.wandb_client import wandb_client
 
 # The longest that a worker waits for the server to start or finish a run.
 _TIMEOUT_SECONDS = 30
-# A failure that is slow, or that run after run meets, is an outage. Logging then pauses.
+# One slow failure, or several failures in a row, count as an outage. Logging then pauses.
 _SLOW_SECONDS = 2
 _FAILURES_IN_A_ROW = 3
 _PAUSE_SECONDS = 600
-# The server never takes the id of a deleted run again. The client retries until its time is up, and then says this.
+# The server refuses the id of a deleted run. The client retries until it times out, with this text in its error.
 _DELETED = "previously created and deleted"
 _TIMEOUT_AFTER_DELETED = 5
 # The values of WANDB_MODE with which the client talks to its server.
@@ -69,12 +69,14 @@ class WandbSync:
             return "disabled"
         wandb = wandb_client()
         mode = wandb.setup().settings.mode
-        if mode in ("disabled", "offline", "dryrun"):
-            return "disabled" if mode == "disabled" else "offline"
+        if mode == "disabled":
+            return "disabled"
+        if mode in ("offline", "dryrun"):
+            return "offline"
         return "online" if wandb.login(prompt=False, verify=False) else "offline"
 
     def _is_asked_for(self, run: Run) -> bool:
-        # A login is no request: it may be years old, or for another team's work.
+        # Being logged in is not enough to upload: the login may be years old, or for another team's work.
         return self._upload_all or bool(_named_project(run))
 
     def _is_online(self, run: Run) -> bool:
@@ -239,7 +241,7 @@ class WandbSync:
                 self._send(run, rows)
 
     def close(self, run: Run, *, pre_empted: bool = False) -> None:
-        """End a run's W&B run, in whatever state the study says that it is. An agent's always exists."""
+        """Finish a run in W&B with the state that the study records. Under an agent, even one with no rows is sent."""
         with self._guarded(run):
             if self._skips(run) or self.mode == "disabled":
                 return

@@ -41,7 +41,7 @@ def preload() -> None:
 
 
 def keep_freed_memory() -> None:
-    """By default glibc hands large buffers back after every step, and the next step faults them in page by page."""
+    """Stop glibc from returning large buffers after every step, which the next step would fault in page by page."""
     for variable, (option, value) in _MALLOC_OPTIONS.items():
         if platform.libc_ver()[0] == "glibc" and variable not in os.environ:
             ctypes.CDLL(None).mallopt(option, value)
@@ -58,7 +58,7 @@ def prepare_libraries(threads: int) -> None:
 
 
 def _set_up(resources: Resources) -> None:
-    # Optimisers ask at every step whether there is a GPU.
+    # Optimisers ask at every step whether there is a GPU, so that check should not go through NVML.
     os.environ.pop(NVML_CHECK, None)
     keep_freed_memory()
     prepare_libraries(resources.threads)

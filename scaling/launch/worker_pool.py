@@ -44,7 +44,7 @@ def visible_gpus() -> list[str]:
 
 
 def _needs_own_interpreter() -> bool:
-    """A process that was only forked cannot reach the service that compiles for Apple's GPU."""
+    """Tell whether workers must exec: a process that was only forked cannot reach the compiler for Apple's GPU."""
     return sys.platform == "darwin" and bool(visible_gpus())
 
 

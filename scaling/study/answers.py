@@ -1,4 +1,4 @@
-"""The answers that `scaling ask` has left in a study, as far as other commands rely on them."""
+"""The parts of a stored `scaling ask` answer that other commands read."""
 
 import warnings
 from pathlib import Path, PurePath
@@ -46,9 +46,9 @@ class StoredSpend(BaseModel):
 
 
 class StoredAnswer(BaseModel):
-    """An answer.json. The last of its `answers` is that at the largest budget and subset.
+    """An answer.json. The last of its `answers` is the one at the largest budget and subset.
 
-    `answered_at` is in seconds since 1970. Older answers have none, and go by the time of their file.
+    `answered_at` is in seconds since 1970. For an older answer without it, the file's time is used.
     """
 
     answers: list[StoredFinding] = Field(min_length=1)

@@ -12,7 +12,7 @@ class Augmentation(NamedTuple):
 
     @property
     def has_fixed_framing(self) -> bool:
-        """Whether an image is framed alike each time, so that its pixels can be kept. A shift comes after that."""
+        """Whether an image is cropped the same way each time, so that it can be cached. Shifts are applied later."""
         return self.crop in ("whole", "shift")
 
 
@@ -32,5 +32,5 @@ _NAMES = {parts: name for name, parts in AUGMENTATIONS.items()}
 
 
 def with_mirror(name: str, mirror: bool) -> str:
-    """Return the augmentation that is like the named one, but mirrors or does not."""
+    """Return the name of the same augmentation with mirroring turned on or off."""
     return _NAMES[AUGMENTATIONS[name]._replace(mirror=mirror)]

@@ -1,4 +1,4 @@
-"""Which run a study stands for, where it is given as a model. `clean` keeps what is chosen here."""
+"""Choosing the run to use when a user gives a whole study as a model. `clean` keeps these runs' weights."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,15 +11,15 @@ from scaling.study.folder import Study
 from scaling.study.naming import usable_runs
 
 Row = dict[str, Any]
-# Of the runs that an error offers to choose from.
+# The most runs that an error lists as choices.
 _MOST_NAMED = 6
-# A run that only times a backbone is scored on so few images, and its score ranks nothing.
+# A run that only times a backbone is validated on this many images, too few to rank it.
 TIMING_VAL_IMAGES = 4
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A run's `folder`, and the `reason` for it, which follows "it is"."""
+    """The chosen run's `folder`, and the `reason`, worded to complete the sentence "it is ..."."""
 
     folder: Path
     reason: str
@@ -36,14 +36,15 @@ def _with_weights(study: Study, rows: list[Row]) -> list[Row]:
 def _of_answer(study: Study, answer: StoredAnswer, rows: list[Row]) -> Choice:
     finding = answer.answers[-1]
     place = ", at its largest budget and subset" if len(answer.answers) > 1 else ""
-    if has_weights(_folder(study, finding.model_id)):
-        return Choice(_folder(study, finding.model_id), f"the model of the latest answer{place}")
+    folder = _folder(study, finding.model_id)
+    if has_weights(folder):
+        return Choice(folder, f"the model of the latest answer{place}")
     seeds = [row for row in rows if finding.ranking and row["run_id"] in finding.ranking[0].run_ids]
     if kept := _with_weights(study, seeds):
         reason = f"another seed of the latest answer's model{place}, since {finding.model_id} has no weights"
         return Choice(_folder(study, kept[0]["run_id"]), reason)
     raise InputError(
-        f"the model of the latest answer, {_folder(study, finding.model_id)}, has no weights. "
+        f"the model of the latest answer, {folder}, has no weights. "
         f"The same `scaling ask` trains it again. Or name another run, as {study.path}/ID."
     )
 
@@ -53,7 +54,7 @@ def _settings(row: Row) -> list[object]:
 
 
 def _had_less_training(refit: Row, best: Row) -> bool:
-    """Tell a refit that was an experiment on the way, and is no final model."""
+    """Tell whether a refit trained less than the best run, which makes it an experiment and not the final model."""
     return all(float(refit[cost]) < float(best[cost]) for cost in ("images_seen", "train_flops"))
 
 
@@ -103,7 +104,7 @@ def choose_run(study: Study) -> Choice:
 def best_of_families(study: Study, answer: StoredAnswer | None) -> list[Path]:
     """Return, for each family on each set of data, its best run that has weights.
 
-    Those behind `answer` go first, and refits, which have no validation score, go last.
+    The runs that `answer` ranks are preferred. Refits come last, since they have no validation score.
     """
     preferred: set[str] = set()
     model_id = None

@@ -1,4 +1,4 @@
-"""Which process trains a trunk, or writes to a folder.
+"""File locks that let only one process at a time train a trunk or write to a folder.
 
 POSIX record locks reach across NFS, Lustre and GPFS, and the system lifts them when their holder dies, so a
 killed worker leaves nothing stale behind. They belong to a process, which loses one by closing any handle on its
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from scaling.errors import LaunchError
 
-# Probes lock a byte of their own, so that looking at a trunk never makes a claim on it fail.
+# `is_claimed` tests a separate byte, so that its brief lock never makes another process's `claim` fail.
 _CLAIM_BYTE = 0
 _PRESENCE_BYTE = 1
 _TAKEN = (BlockingIOError, PermissionError)
@@ -57,7 +57,7 @@ def claim(trunk_dir: Path) -> Iterator[bool]:
 
 
 def is_claimed(trunk_dir: Path) -> bool:
-    """Tell whether some process holds a trunk. Where that cannot be asked, one may."""
+    """Tell whether some process holds a trunk. Without POSIX locks there is no way to check, so assume so."""
     if not IS_POSIX or (_held and trunk_dir.resolve() in _held):
         return True
     try:

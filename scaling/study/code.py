@@ -1,4 +1,4 @@
-"""A user's own code as a run holds it. Nothing here runs any."""
+"""The copy of a user's code that is stored with a run. This module never executes it."""
 
 import hashlib
 from pathlib import Path, PurePosixPath
@@ -10,7 +10,7 @@ from scaling.study.trust import digest_of
 
 
 class Code(BaseModel):
-    """The function or class `name` of a `module`. `files` are its source, and the user's others that it imports.
+    """The function or class `name` of a `module`. `files` has its source and the user's files that it imports.
 
     An installed package is not copied, and has a hash of the defining file as its `version`.
     """
@@ -37,7 +37,7 @@ class Code(BaseModel):
 
     @property
     def digest(self) -> str:
-        """A hash of all that runs, and too long to forge, which `id` is not."""
+        """A full hash of the code, for deciding whether to trust it. `id` is short enough to be forged."""
         return digest_of(self.module, self.name, self.files, self.version)
 
     def write(self, folder: Path) -> None:

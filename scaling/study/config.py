@@ -27,7 +27,7 @@ def _joined(value: object) -> object:
 
 
 def _as_json(value: object) -> object:
-    """Hold a mapping of arguments as text in one spelling, so that it can be hashed, and be a cell of a table."""
+    """Return a mapping of arguments as JSON with sorted keys, so that it can be hashed and fits in a table's cell."""
     try:
         value = json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
@@ -73,7 +73,7 @@ def _switch_or_auto(value: object) -> object:
 
 
 OBJECTIVES = ("classify", "masked_patch", "distill", "probe")
-# Their values are mappings, which elsewhere only group settings. `model_args.width` sets one entry.
+# These settings take a mapping; under any other key, a mapping groups settings. `model_args.width` sets one entry.
 ARGUMENT_KEYS = ("model_args", "optimizer_args", "objective_args")
 # Far more than real arguments take. It stops YAML's aliases from filling the memory.
 _MOST_ARGUMENT_CHARACTERS = 20_000
@@ -107,16 +107,16 @@ _SYNONYMS = {
 }  # fmt: skip
 _OTHER_NAMES = {synonym: key for key, synonyms in _SYNONYMS.items() for synonym in synonyms}
 _USUAL_GROUPS = {"optimizer", "optim", "model", "data", "dataset", "datamodule", "trainer", "train", "training"}
-# These only resemble ours: another kind of schedule, say, or a warm-up in epochs.
-_ONLY_POINTED_OUT = {"scheduler", "sched", "lr_scheduler", "warmup", "train_size", "base_lr", "backbone", "batch"}
-# Of the next, those whose values are a path, a column's name or other text.
+# These are suggested in errors but never renamed, since they may mean something else, such as a warm-up in epochs.
+_AMBIGUOUS_SYNONYMS = {"scheduler", "sched", "lr_scheduler", "warmup", "train_size", "base_lr", "backbone", "batch"}
+# The READING_KEYS whose values are text, such as a path or a column's name.
 READING_TEXT_KEYS = ("label_file", "image_column", "label_column", "label_separator", "split_column", "group_column")
 # These settle how a source's files are read, and reach a run's id through the data's fingerprint.
 READING_KEYS = (*READING_TEXT_KEYS, "class_depth", "trust_data")
 
 
 class Checked(BaseModel):
-    """A public record, whose wrong arguments are a user's mistakes."""
+    """A model that users construct themselves, so invalid arguments raise InputError and not pydantic's error."""
 
     def __init__(self, **fields: Any) -> None:
         try:
@@ -255,13 +255,13 @@ def is_argument(key: object) -> bool:
 
 
 def our_setting(key: Any, value: Any = None) -> tuple[Any, Any]:
-    """Return a setting under our name, if another tool's name for it can mean nothing else."""
+    """Return a key and value, translated if the key is another tool's unambiguous name for one of our settings."""
     if key in RunConfig.model_fields or is_argument(key):
         return key, value
     *groups, _ = re.split("[./]", str(key).lower())
     word = _last_word(key)
     # The same word in another group, as in teacher.lr or val.batch_size, is another thing.
-    if not _USUAL_GROUPS.issuperset(groups) or word in _ONLY_POINTED_OUT:
+    if not _USUAL_GROUPS.issuperset(groups) or word in _AMBIGUOUS_SYNONYMS:
         return key, value
     name = word if word in RunConfig.model_fields else _OTHER_NAMES.get(word, key)
     if name == "budget" and _unit_in(word) and isinstance(value, int | float):
@@ -270,7 +270,7 @@ def our_setting(key: Any, value: Any = None) -> tuple[Any, Any]:
 
 
 def meant_key(key: object) -> str | None:
-    """Return the setting that a name may stand for: itself, or the one that another tool or a slip calls so."""
+    """Return the setting that a key most likely means, allowing for typos and for other tools' names."""
     known = {name: name for name in RunConfig.model_fields} | _OTHER_NAMES
     matches = difflib.get_close_matches(_last_word(key), known, n=1, cutoff=0.75)
     return known[matches[0]] if matches else None

@@ -24,7 +24,7 @@ LOGITS = "logits.safetensors"
 # Left by `scaling clean`, so that weights which were deleted on purpose are not taken for lost.
 CLEANED = "cleaned"
 DAMAGED = "Damaged: "
-# Of the damaged runs in a warning, which has to fit a few lines.
+# The most damaged runs that a warning names, so that it fits in a few lines.
 _MOST_NAMED = 3
 # Enough of a history's end to hold its last row.
 _TAIL_BYTES = 2**14
@@ -55,7 +55,7 @@ def _lost(path: Path) -> str:
 
 
 def config_damage(run_dir: Path, run: Run | None) -> str:
-    """Say what is wrong with the `run` that was read from a folder. One that is only being made has nothing wrong."""
+    """Describe any damage to a folder's run.json, which was read as `run`. A folder that is still empty has none."""
     if run:
         return "" if run.id == run_dir.name else f"its {CONFIG} is that of another run, {run.id}"
     return _lost(run_dir / CONFIG) if any(not path.name.startswith(".") for path in run_dir.iterdir()) else ""
@@ -82,7 +82,7 @@ def _has_history(run_dir: Path, steps: int) -> bool:
 
 
 def result_damage(run_dir: Path, run: Run, result: dict[str, Any] | None) -> str:
-    """Say what a run has lost since it finished, given what `read_result` made of it. Training it again mends that."""
+    """Describe the file that a finished run has lost, or return "". `result` is what `read_result` returned."""
     if result is None:
         # Another process may have finished it since the first look.
         return _lost(run_dir / RESULT) if (run_dir / RESULT).exists() and not read_result(run_dir) else ""

@@ -65,13 +65,13 @@ def _scores_path(run_dir: Path, name: str) -> Path:
 
 
 def recorded_scores(run_dir: Path, name: str, basis: dict[str, Any]) -> Row:
-    """Return the scores that a run has under a name, if they were taken on this `basis`."""
+    """Return the scores that a run has under a name, if their `basis` (what they depend on) is this one."""
     record = read_record(_scores_path(run_dir, name), basis=dict, columns=dict)
     return record["columns"] if record and record["basis"] == basis else {}
 
 
 def record_scores(run_dir: Path, name: str, basis: dict[str, Any], columns: Row) -> None:
-    """Keep scores that were taken from a finished run. Earlier ones under this name stay if their `basis` agrees."""
+    """Save scores that were measured after a run finished. Earlier ones with the same name and `basis` stay."""
     kept = recorded_scores(run_dir, name, basis)
     write_json(_scores_path(run_dir, name), {"basis": basis, "columns": kept | columns})
 
@@ -137,7 +137,7 @@ class Study:
         return self.path / "trunks" / run.trunk_id
 
     def register(self, runs: Iterable[Run]) -> None:
-        """Add the runs that the study does not have yet, with copies of their code. A family may be named anew."""
+        """Add new runs to the study, with copies of their code. For a run that it has, update only `family`."""
         sources: set[str] = set()
         for run in runs:
             path = self.run_dir(run) / CONFIG
@@ -208,7 +208,7 @@ class Study:
         write_json(self.run_dir(run) / "status.json", asdict(status))
 
     def _add_scores(self, run: Run, result: dict[str, Any]) -> str:
-        """Add the scores that were taken from a run later, and say if any cannot be read."""
+        """Add to `result` the scores measured after the run finished. Describe any unreadable file, or return ""."""
         folder = self.run_dir(run) / "scores"
         result["bases"] = {}
         if not folder.is_dir():
@@ -221,9 +221,9 @@ class Study:
         return next((f"its scores/{name}.json cannot be read" for name in records if name not in sound), "")
 
     def result(self, run: Run) -> dict[str, Any] | None:
-        """Return a finished run's `provenance` and `metrics`, with the scores that were taken from it later.
+        """Return a finished run's `provenance` and `metrics`, including scores that were measured after training.
 
-        `bases` holds what each record of those scores depends on, by its name.
+        `bases` maps the name of each record of such scores to its basis: what the scores depend on.
         """
         if result := read_result(self.run_dir(run)):
             self._add_scores(run, result)
@@ -275,7 +275,7 @@ class Study:
         return {step: path for step, path in steps if path == self.checkpoint_path(run, step)}
 
     def prune_checkpoints(self, siblings: list[Run]) -> None:
-        """Delete the checkpoints that nothing needs, given the runs of one trunk, which the caller holds.
+        """Delete the checkpoints that none of a trunk's runs needs. The caller must hold the trunk's lock.
 
         An unfinished run keeps its newest two, in case one is damaged. The trunk keeps its furthest, for a
         larger budget added later.

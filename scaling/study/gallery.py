@@ -1,4 +1,4 @@
-"""The pictures of a model's mistakes that a study keeps for its report, which reads no data itself."""
+"""Thumbnails of a model's mistakes, stored in the study so that the report need not open the dataset."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -26,7 +26,7 @@ class Confusion(BaseModel):
 
 
 class Gallery(BaseModel):
-    """Of the held-out `images`, the number that a `model` got `wrong`, and its commonest `confusions`."""
+    """A model's commonest confusions. `images` counts the held-out images, and `wrong` its mistakes on them."""
 
     model: str
     images: int

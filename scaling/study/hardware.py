@@ -1,4 +1,4 @@
-"""Hardware that is named and not at hand, such as `8xH100`. Its times are estimates from published peaks."""
+"""Time estimates for hardware that the user only names, such as `8xH100`, from its published peak FLOP/s."""
 
 import re
 

@@ -11,7 +11,7 @@ from scaling.study.answers import StoredAnswer
 from scaling.study.files import read_json, write_json
 
 FORMAT = 2
-# The search trains seed 0. Its picks are tested with seeds from this one on, whose scores it never sees.
+# The search trains seed 0. Its picks are tested with fresh seeds, from this one on, whose scores it never sees.
 FIRST_FRESH_SEED = 7001
 
 
@@ -26,7 +26,7 @@ class Place(NamedTuple):
 
 
 class Trial(BaseModel):
-    """A run that a search chose, and its `reason`. One that the study `had` already costs nothing.
+    """A run that a search chose, and its `reason`. `had` is true if the study had it already, so it cost nothing.
 
     `settings_id` is the same for all spellings and seeds of its settings. The last three fields come from the study:
     the validation `score`, higher being better and NaN if it diverged or `failed`, and the `flops` that it took.
@@ -63,7 +63,7 @@ class Round(BaseModel):
 
 
 class Journal(BaseModel):
-    """`budget` was chosen to suit --spend, and stays. `latencies` are seconds, by the settings' id."""
+    """A search's rounds. `budget` is chosen once, to suit --spend. `latencies` maps a `settings_id` to seconds."""
 
     format: int = FORMAT
     budget: float | None = None
@@ -94,11 +94,11 @@ class Journal(BaseModel):
         return self.setup_seconds + sum(round_.seconds for round_ in self.rounds)
 
     def is_answered_by(self, answer: StoredAnswer) -> bool:
-        """Tell an answer that knows of every round. Each round adds to the time spent."""
+        """Tell whether an answer covers every round. Each round adds time, so comparing the time spent is enough."""
         return math.isclose(answer.spent_seconds, self.seconds)
 
     def agrees_with(self, other: "Journal") -> bool:
-        """Tell whether one journal is the other, carried further."""
+        """Tell whether the shorter journal's trials are the first trials of the longer one."""
         return all(
             ours.model_dump(exclude={"had"}) == theirs.model_dump(exclude={"had"})
             for ours, theirs in zip(self.trials, other.trials, strict=False)
@@ -109,7 +109,7 @@ class Journal(BaseModel):
 
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 names neither families nor runs. Such a search is read and merged, and a new one takes up its runs."""
+    """Convert a journal of format 1, whose trials have no family and no run id."""
 
     def trial(entry: dict[str, Any]) -> dict[str, Any]:
         searched = {key: entry[key] for key in ("lr", "weight_decay", "augmentation")}

@@ -1,4 +1,4 @@
-"""A row for every run of a study. The cache keeps the rows, and each is trusted only while its files are untouched."""
+"""A table with a row for every run of a study. Each row is cached until its run's files change."""
 
 import hashlib
 import json
@@ -18,14 +18,14 @@ from scaling.study.files import cache_dir, replacing
 from scaling.study.folder import Study
 from scaling.study.run import Run
 
-# Beside `Run.row` and any result. `damage` may be there in any state, and `bases` are those of later scores, as JSON.
+# The status columns. A run in any state may have `damage`. `bases` is that of `Study.result`, as JSON.
 ABOUT = ("state", "step", "cause", "damage", "has_result", "bases")
 # Columns that only the cache has: the state of a run's files, and the names of the columns that its row has.
 _SIGNATURE = "(signature)"
 _COLUMNS = "(columns)"
 # As dicts, rows take ten times the memory that they do in Arrow.
 _ROWS_AT_ONCE = 2000
-# A run that is training may be killed without a file changing.
+# The signature of a row that is always read again, since a training run may be killed without a file changing.
 _NEVER_TRUSTED = 0
 
 
@@ -60,7 +60,7 @@ def _row_in(study: Study, name: str) -> dict[str, Any] | None:
 
 
 def _signature(run_dir: str) -> int:
-    """Return a number that changes with a run's files. Adding, replacing or deleting any shows in the folder's own."""
+    """Return a hash that changes with a run's files. The folder's own times show any added or deleted file."""
     names = ["", CONFIG, RESULT, WEIGHTS, HISTORY]
     numbers: list[int] = []
     if os.access(f"{run_dir}/scores", os.F_OK):
@@ -91,7 +91,7 @@ def joined(parts: Iterable[pa.Table]) -> pa.Table:
 
 
 def in_order(rows: pa.Table) -> pa.Table:
-    """Return the columns that these very rows have, so that nothing shows of those that the cache once held."""
+    """Return only the columns that these rows have, dropping any that are left over from earlier cached rows."""
     layouts = rows[_COLUMNS].unique().dictionary_decode().to_pylist()
     names = dict.fromkeys(name for layout in layouts for name in json.loads(layout) if name not in (*ABOUT, _SIGNATURE))
     columns = {}
@@ -105,7 +105,7 @@ def in_order(rows: pa.Table) -> pa.Table:
 
 @cache
 def _version() -> bytes:
-    """Rows that other code made are not trusted."""
+    """Return a hash of this package's source, so that rows cached by another version are not used."""
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).digest()
 
 

@@ -15,7 +15,11 @@ def run_columns(rows: list[dict[str, Any]]) -> list[dict[str, object]]:
         (row["model"], row["budget"], row["subset_size"]) if row["model"] == row["family"] else row["model"]
         for row in rows
     ]
-    varied = [key for key in keys if len(set(zip(kinds, (row[key] for row in rows), strict=True))) > len(set(kinds))]
+    varied = []
+    for key in keys:
+        kinds_with_values = {(kind, row[key]) for kind, row in zip(kinds, rows, strict=True)}
+        if len(kinds_with_values) > len(set(kinds)):
+            varied.append(key)
     table = []
     for row in rows:
         columns = {

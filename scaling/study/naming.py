@@ -38,19 +38,19 @@ def run_folder(path: str | os.PathLike[str]) -> Path:
     is_prefix = not path.exists() and set(path.name.lower()) <= set("0123456789abcdef")
     if not is_prefix:
         return path
-    home = path.parent
-    if home.name == "runs" and not is_study(home):
-        home = home.parent
-    if is_study(home):
-        return home / "runs" / find_id(Study(home), path.name)
+    study = path.parent
+    if study.name == "runs" and not is_study(study):
+        study = study.parent
+    if is_study(study):
+        return study / "runs" / find_id(Study(study), path.name)
     return path
 
 
 def usable_runs(study: Study) -> list[dict[str, Any]]:
     """Return the finished runs from the best on validation data down, and warn of any damage.
 
-    Those that were scored on the test split come first. The others are a search's trials, and its luckiest is no
-    better than its choice.
+    Runs with a test score come first. The others are a search's trials, and a trial with a lucky validation score
+    should not outrank the run that the search chose.
     """
     rows = read_ledger(study)
     for note in damage_notes(study.path, rows):

@@ -1,4 +1,4 @@
-"""What is said beside a test score when the test split is not independent of the training images."""
+"""The warnings shown beside a test score when the test split is not independent of the training images."""
 
 from collections.abc import Mapping
 

@@ -35,7 +35,7 @@ _DEIT = {
 _STAND_INS = {"ResNet200x3": "ResNet152x2"}
 _FAMILY_ROWS = {"vit": "ViT-B/16", "resnet": "ResNet50x1", "hybrid": "R50x1+ViT-B/16"}
 _SCALE_DEPENDENT_KEYS = ("image_size", "batch_size", "warmup_steps")
-# What the named recipes take for granted, and the families' own do otherwise.
+# The named recipes assume these values. They are stated here to override a family's own recipe.
 _PLAIN_TRAINING = {
     "optimizer": "adamw",
     "whiten": False,
@@ -85,6 +85,6 @@ def recipe_settings(recipe: str, model: str, batch_size: int | None) -> dict[str
 
 
 def recipe_for_family(recipe: str, family: str, batch_size: int | None) -> dict[str, Any]:
-    """Return a named recipe's training, in place of a family's own. What depends on the scale stays the family's."""
+    """Return a named recipe's settings for a family, which keeps its own image size, batch size and warm-up."""
     settings = recipe_settings(recipe, _FAMILY_ROWS.get(family, _FAMILY_ROWS["vit"]), batch_size)
     return _PLAIN_TRAINING | {key: value for key, value in settings.items() if key not in _SCALE_DEPENDENT_KEYS}

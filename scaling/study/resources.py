@@ -44,7 +44,7 @@ class Resources(Checked):
         return max(1, min(wanted, batch_size // (2 * self.ranks)))
 
     def loaders(self, wanted: bool) -> int:
-        """Return the loading processes for each device: as the user set, or where `wanted` one for each spare core."""
+        """Return the number of loading processes per device. The default is one per spare core if `wanted`, else 0."""
         if self.loader_workers is not None:
             return self.loader_workers
         spare_cores = max(0, usable_cores() // self.devices - 1)

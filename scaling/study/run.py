@@ -18,7 +18,7 @@ FAMILY_KEYS = ("mlp_ratio", "conv_width", "stages", "growth", "block", "downsamp
 # These enter the id through what they resolve to, so that two spellings of one run are one run.
 _RESOLVED_KEYS = {"data", "model", "budget", "recipe", "subset", "image_size", "pre_logits", *SHAPE_KEYS, *READING_KEYS}
 _RESOLVED_KEYS |= {"pretrained", "model_args", "teacher", "mirror", *FAMILY_KEYS}
-# These watch a run without changing it.
+# These add logs or scores to a run, and do not change its training.
 OBSERVING_KEYS = {"log_every", "transfer", "probe_in_training"}
 # These say how a run is listed and counted.
 DESCRIBING_KEYS = {"family", "uncounted_flops"}
@@ -29,7 +29,7 @@ SEARCH_LABEL = "scaling-ask"
 class Architecture(BaseModel):
     """The shape of a network. The fields of a part that it lacks stay at their defaults.
 
-    Ids leave those out, so like `UNSTATED` they are part of the study format.
+    Run ids leave out fields at their defaults, so these defaults, like `UNSTATED`, are part of the study format.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
@@ -114,20 +114,20 @@ class Run(Checked):
     steps: int
     params: int
     flops_per_image: int
-    # Of one step of the optimiser, where that has matrix products.
+    # FLOPs per optimiser step, for an optimiser that uses matrix products.
     optimizer_flops: int = 0
-    # Of one image. Older runs have none on record.
+    # FLOPs of one image's forward pass. It is 0 in older records.
     forward_flops: int = 0
-    # Its model is a family, whose recipe gave what the sweep did not.
+    # True if `model` names a family, whose recipe filled in the settings that the sweep left out.
     from_recipe: bool = False
-    # For fine-tuning: where the first weights are, and what they are.
+    # For fine-tuning: the location and the fingerprint of the initial weights.
     start: str = ""
     start_fingerprint: str = ""
     teacher_fingerprint: str = ""
     objective_code: Code | None = None
-    # Where the optimiser does not, a branch would differ from the same budget trained alone.
+    # Whether the optimiser resumes exactly. If not, a branch would differ from the same budget trained alone.
     resumes_exactly: bool = True
-    # BatchNorm normalises each piece of a batch by itself. For such a network: the devices, and the passes of each.
+    # BatchNorm normalises each piece of a batch by itself. For such a network: (devices, passes per device).
     batch_split: tuple[int, int] = (1, 1)
     sweep: str = ""
     project: str = ""
@@ -163,7 +163,7 @@ class Run(Checked):
 
     @property
     def is_probe(self) -> bool:
-        """Whether it takes no steps, but fits a head to the features of a trained model."""
+        """Whether this run only fits a head to a trained model's features, in place of taking training steps."""
         return self.config.objective == "probe"
 
     @property
@@ -236,11 +236,11 @@ class Run(Checked):
         return f"{self.label} n={self.subset_size} {config.budget} lr={config.lr:.3g} seed={config.seed}"
 
     def changed(self, **fields: Any) -> "Run":
-        """Return another run. A copy would keep this one's cached ids."""
+        """Return this run with some fields replaced. `model_copy` would wrongly keep the cached ids."""
         return Run.model_validate({name: getattr(self, name) for name in Run.model_fields} | fields)
 
     def sweep_keys(self) -> dict[str, Any]:
-        """Return the settings that give this run again. A recipe would fill in any that were left out."""
+        """Return the sweep settings that reproduce this run. Defaults are stated where a recipe would replace them."""
         keys = self.config.model_dump(
             mode="json", exclude_defaults=not self.from_recipe, exclude_none=True, exclude={"recipe"}
         )

@@ -21,7 +21,7 @@ _SIZES = ("params", "inference_flops", "subset_size", "steps", "epochs", "train_
 _ALWAYS_SHOWN = ("batch_size", "optimizer", "lr", "weight_decay", "schedule", "seed")
 
 
-def _written(value: Any) -> Any:
+def _formatted(value: Any) -> Any:
     if isinstance(value, float) or (type(value) is int and value >= 10**7):
         return f"{value:.4g}"
     if isinstance(value, tuple):
@@ -31,7 +31,7 @@ def _written(value: Any) -> Any:
 
 def _pairs(values: dict[str, Any]) -> list[str]:
     width = max(map(len, values), default=0)
-    return [f"{key:{width}}  {_written(value)}" for key, value in values.items() if _written(value) is not None]
+    return [f"{key:{width}}  {_formatted(value)}" for key, value in values.items() if _formatted(value) is not None]
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,7 +74,7 @@ class RunDetails(Printable):
         validated = [row for row in self.history if "val/accuracy" in row]
         rows = sorted([*spaced, *validated[evenly(len(validated), _CURVE_ROWS)]], key=lambda row: row["step"])
         keys = ("step", "lr", "train/loss", "val/accuracy")
-        by_step = {row["step"]: {key: _written(row.get(key)) for key in keys} for row in rows}
+        by_step = {row["step"]: {key: _formatted(row.get(key)) for key in keys} for row in rows}
         return aligned(list(by_step.values())).splitlines()
 
     def summary(self) -> str:
@@ -120,7 +120,7 @@ class RunDifferences(Printable):
     def summary(self) -> str:
         first, second = (run.run_id for run in self.runs)
         rows = [
-            {"differs in": key, first: _written(one), second: _written(other)}
+            {"differs in": key, first: _formatted(one), second: _formatted(other)}
             for part in self.differences.values()
             for key, (one, other) in part.items()
         ]

@@ -20,7 +20,7 @@ CLASS_ACCURACY = "test/class_accuracy/"
 CLASS_IMAGES = "test/class_images/"
 VAL_CLASS_ACCURACY = "val/class_accuracy/"
 OF_ONE_CLASS = (CLASS_ACCURACY, VAL_CLASS_ACCURACY, CLASS_IMAGES)
-# Scores that are taken from a finished run. None of them has a validation score of its own to be chosen on.
+# The columns of scores that are measured after a run has finished. They have no validation counterpart.
 SCORE_PREFIXES = ("fewshot/", "probe/", "finetune/", "vtab/", "transfer/", "attention/")
 
 
@@ -31,7 +31,7 @@ def vtab_tasks() -> dict[str, dict[str, str]]:
 
 
 def group_means(scores: Mapping[str, float], groups: Mapping[str, str]) -> dict[str, float]:
-    """Return the mean of each group whose tasks all have scores, and if that is every group the two overall means."""
+    """Return the mean of each group whose tasks all have scores. If every group has a mean, add two overall means."""
     members = defaultdict(list)
     for task, group in groups.items():
         members[group].append(task)

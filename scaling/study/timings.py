@@ -15,15 +15,15 @@ from scaling.study.run import Run
 _MOST_KEPT = 300
 # The time of a shorter run is mostly that of its first steps, which warm up.
 _FEWEST_STEPS = 20
-# A CPU takes so long over such a step that a few are enough to time it.
+# A step with more FLOPs than this is so slow on a CPU that a few steps are enough to time it.
 SLOW_STEP_FLOPS = 3e9
-# Of a result, these differ between two trainings that are otherwise the same bit for bit.
+# The metrics that differ between two trainings that are otherwise the same bit for bit.
 TIMED_METRICS = ("train_seconds", "images_per_second", "data_wait_share", "mfu", "latency_seconds")
-# Building a model and saving its results.
+# The time that each run takes to build its model and save its results.
 RUN_SECONDS = 0.3
-# What scoring an image takes of the time for training on it.
+# The time to score an image, as a share of the time to train on it.
 _SCORING_SHARE = 0.3
-# Importing the libraries and planning.
+# The time that a command takes to import the libraries and plan.
 START_SECONDS = 15
 
 
@@ -69,7 +69,7 @@ class Step(NamedTuple):
 
 
 def measured_steps(study: Study, runs: Iterable[Run]) -> dict[Step, float]:
-    """Return the seconds a step of the runs that have finished. The longest run of each kind counts."""
+    """Return the seconds per step of the finished runs. Of several runs with the same `Step`, the longest is used."""
     measured = {}
     for run in sorted(runs, key=lambda run: run.steps):
         result = study.result(run)
@@ -83,12 +83,12 @@ def _cache_path(machine: str) -> Path:
 
 
 class Timings:
-    """Seconds a step: a guess, corrected by how far off it was for the `measured` steps that are most alike."""
+    """Estimates seconds per step: `Step.guess`, corrected by its error on the most similar `measured` steps."""
 
     def __init__(self, measured: dict[Step, float], on_gpu: bool) -> None:
         self.measured = measured
         self.on_gpu = on_gpu
-        self._known: dict[Step, float] = {}
+        self._estimates: dict[Step, float] = {}
 
     @classmethod
     def kept(cls, machine: str, on_gpu: bool) -> "Timings":
@@ -106,16 +106,17 @@ class Timings:
 
     def step_seconds(self, run: Run) -> float:
         step = Step.of(run)
-        if step not in self._known:
+        if step not in self._estimates:
             # Inverse distance weighting, in which the nearest steps count for almost all.
             weights = {other: (0.2 + step.distance(other)) ** -3 for other in self.measured}
             offsets = (
                 weights[other] * math.log(seconds / other.guess(self.on_gpu))
                 for other, seconds in self.measured.items()
             )
-            self._known[step] = step.guess(self.on_gpu) * math.exp(sum(offsets) / (sum(weights.values()) or 1))
-        return self._known[step]
+            self._estimates[step] = step.guess(self.on_gpu) * math.exp(sum(offsets) / (sum(weights.values()) or 1))
+        return self._estimates[step]
 
     def scoring_seconds(self, run: Run, images: float) -> float:
+        # _SCORING_SHARE is for the usual case, in which training on an image costs three forward passes.
         passes = run.flops_per_image / (run.inference_flops or run.flops_per_image / 3)
         return _SCORING_SHARE * 3 / passes * images * self.step_seconds(run) / run.config.batch_size

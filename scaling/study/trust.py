@@ -1,6 +1,6 @@
-"""What may run here: code that was planned on this machine, and any other only while the user says so.
+"""Which stored code may run: code that was planned on this machine, and other code only with --trust-code.
 
-A study's own files cannot vouch for it, so the record is in the cache. It goes by a whole SHA-256 of everything that
+A study's own files cannot vouch for it, so the record is in the cache. Its key is a full SHA-256 of everything that
 would run, since the short ids of runs and of code could be forged.
 """
 
@@ -27,7 +27,7 @@ def _record(digest: str) -> Path:
 
 
 def record_as_planned(digest: str) -> None:
-    """Note that the user has named this themselves."""
+    """Record that the user named this code themselves, so that it may run on this machine from now on."""
     _accepted.add(digest)
     if not _record(digest).exists():
         _record(digest).parent.mkdir(parents=True, exist_ok=True)
@@ -42,7 +42,7 @@ def may_run(digest: str) -> bool:
 
 
 def accepted_so_far() -> frozenset[str]:
-    """Return all that this process has planned or let run. Its workers get this, and may have another cache."""
+    """Return the digests that this process has planned or let run, for its workers, whose cache may differ."""
     return frozenset(_accepted)
 
 

@@ -1,7 +1,7 @@
 """What a setting means where a run's id, or its stored record, does not state it.
 
-These are part of the study format, and never change. Defaults are another thing: they fill in a sweep file, and may
-improve. A new setting gets a row here with the value that describes how runs were trained before it existed.
+These values are part of the study format and never change, unlike `RunConfig`'s defaults, which fill in a sweep
+file. A new setting gets a row here with the value that describes how runs were trained before it existed.
 """
 
 from typing import Any

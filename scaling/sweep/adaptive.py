@@ -8,7 +8,7 @@ from typing import Any
 
 from scaling.errors import InputError, shown, suggestion
 
-# 1 where more is better, and -1 where less is.
+# Each score's direction: 1 where more is better, and -1 where less is.
 _SCORES = {
     "accuracy": 1,
     "loss": -1,
@@ -20,7 +20,7 @@ _SCORES = {
 _SPELLINGS = {"acc": "accuracy", "top1": "accuracy", "top5": "top5_accuracy"}
 _HALVING_KEYS = ("type", "min_iter", "max_iter", "s", "eta", "strict")
 _USUAL_RUNGS = 2
-# With W&B's eta of 3, the first of so many rungs is already under a six-thousandth of the budget.
+# With W&B's eta of 3, the first of this many rungs is already under a six-thousandth of the budget.
 _MOST_RUNGS = 8
 
 
@@ -49,7 +49,7 @@ class Halving:
 
 
 def goal_of(metric: Any) -> tuple[str, int]:
-    """Return the result that a bayes search goes by, with 1 if more is better and -1 if less is."""
+    """Return the metric that a bayes search optimises, with 1 if more is better and -1 if less is."""
     metric = metric if isinstance(metric, Mapping) else {"name": metric}
     spelling = str(metric.get("name") or "val/accuracy")
     split, _, name = re.sub(r"[/.-]", "_", spelling.lower()).partition("_")

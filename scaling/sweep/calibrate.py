@@ -18,7 +18,7 @@ from scaling.study.timings import SLOW_STEP_FLOPS
 # A timing run logs `_TIMINGS` rows, and the median of the gaps between them is its time.
 _TIMINGS = 6
 _STEPS = 60
-# One step for each row, where steps are slow.
+# The length of a timing run whose steps are slow: one step for each row.
 _BRIEF_STEPS = 6
 _SPEED_KEYS = {
     "data", "model", "image_size", "augmentation", "batch_size", "optimizer", "optimizer_args", "precision",
@@ -34,7 +34,7 @@ def _timing_run(run: Run, steps: int) -> Run:
         # Scoring would take longer than these few steps.
         settings |= {"max_val_images": 2, "max_test_images": 0}
     config = RunConfig(**settings, budget=f"{steps} steps", lr=1e-6, schedule="linear", log_every=steps // _TIMINGS)
-    # Only what is stated, so that the rest does not follow today's defaults, and an earlier timing is found again.
+    # Unset keys take UNSTATED's values and not today's defaults, so that an earlier timing keeps its id.
     changes = {
         "config": config.model_dump(exclude_unset=True),
         "steps": steps,
@@ -45,9 +45,9 @@ def _timing_run(run: Run, steps: int) -> Run:
 
 
 class Calibration:
-    """Seconds per step, by kind of run. Ask for all of them, call `measure`, then ask again.
+    """Seconds per step for time budgets. Call `step_seconds` for every run, then `measure`, then call it again.
 
-    With `brief`, for a CPU, a slow step is timed a few times only.
+    `brief` is for a CPU: it times a slow run over only a few steps.
     """
 
     def __init__(self, folder: Path, brief: bool = False) -> None:

@@ -40,7 +40,7 @@ def check_values(settings: Iterable[tuple[str, Any]], problems: Problems) -> Non
 
 
 def check_draws(key: str, distribution: Distribution, draws: Iterable[Any], problems: Problems) -> None:
-    """Say once, and of the distribution that the user wrote, that it draws values which a setting cannot take."""
+    """Report the first draw that the setting cannot take, as a problem with the distribution that the user wrote."""
     for draw in draws:
         name, value = our_setting(key, draw)
         if name not in RunConfig.model_fields or not (cause := _problem_with(name, value)):
@@ -68,7 +68,7 @@ def _advice_for_whole_numbers(distribution: Distribution) -> str:
 
 
 def check_required(keys: Iterable[object], problems: Problems) -> None:
-    """A required key that is only misspelt has had its message already, and gets no second one."""
+    """Report the required keys that are missing. A misspelt one is skipped, since it has been reported already."""
     meant = {meant_key(key) for key in keys}
     for key in _REQUIRED:
         if key not in meant:
@@ -98,7 +98,7 @@ def _unused(document: Mapping[str, Any]) -> Iterator[str]:
 
 
 def warn_of_unused(document: Mapping[str, Any], name: str) -> None:
-    """Say which of the keys that only W&B's agents follow would have made a difference."""
+    """Warn that `program`, `command` or `metric` is ignored here, where a W&B agent would have acted on it."""
     if unused := list(_unused(document)):
         warnings.warn(
             f"{name}: not used here: {', '.join(unused)}. Runs are trained by vit-scaling with the settings under "

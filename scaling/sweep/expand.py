@@ -34,7 +34,7 @@ class Request:
 
 
 def _located_in(place: str) -> AbstractContextManager[None]:
-    """Name a sweep's file in its errors. One that came as a dict has none."""
+    """Put the sweep file's name in front of errors. A sweep that came as a dict has no file to name."""
     return located(place) if place else nullcontext()
 
 

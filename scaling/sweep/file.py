@@ -16,10 +16,10 @@ from scaling.sweep.checks import check_draws, check_required, check_values, warn
 from scaling.sweep.parameters import Choice, Distribution, Parameter, parse_parameter
 from scaling.sweep.yaml_input import parse_yaml, read_mapping
 
-# Far past any real sweep. They stop a slip or a YAML alias from filling the memory.
+# Far past any real sweep. They stop a typo or a YAML alias from filling the memory.
 MAX_RUNS = 100_000
 MAX_NESTING = 8
-# A fault that none of these draws shows is still found when its run is resolved.
+# Only this many draws are checked up front. A bad later draw is still found when its run is resolved.
 _DRAWS_CHECKED = 100
 _TOP_KEYS = (
     "name", "description", "method", "metric", "parameters", "run_cap", "project", "entity",
@@ -73,7 +73,7 @@ def _deeper(depth: int, most: int = MAX_NESTING) -> int:
 
 
 def _as_path(data: Any) -> Any:
-    """Write images that are in memory to the cache, since workers are other processes."""
+    """Write in-memory images to the cache, where workers can read them, and return the path. Other data is kept."""
     if isinstance(data, Mapping):
         parts = list(data.values())
     elif isinstance(data, list | tuple):
@@ -129,7 +129,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def _is_group(key: object, parameter: Parameter) -> bool:
-    """A key whose values are mappings only names a group of settings that change together."""
+    """Tell whether a key is only a name for settings that change together: all of its values are mappings."""
     return (
         not is_argument(key)
         and isinstance(parameter, Choice)
@@ -229,7 +229,7 @@ class Sweep:
 
     @property
     def _axes(self) -> dict[str, Parameter]:
-        # A group may be named after one of its settings, and its others still hold when that one is replaced.
+        # An override replaces a parameter. If a group has the same name, it is renamed, to keep its other settings.
         return {
             f"{key} group" if key in self.overrides else key: axis
             for key, axis in self.parameters.items()
@@ -246,7 +246,7 @@ class Sweep:
             points = _grid(self._axes | self.overrides, self.run_cap)
         else:
             _check_size((self.run_cap or 0) * math.prod(len(axis.grid(MAX_RUNS)) for axis in self.overrides.values()))
-            # Each draw meets every value of an override, as `--set 'seed=[0, 1]'` needs to give intervals.
+            # Each draw is run with every value of an override, so `--set 'seed=[0, 1]'` gives each draw both seeds.
             draws = draws or self.draws(0, self.run_cap or 0)
             points = (draw | override for draw in draws for override in _grid(self.overrides, None))
         for point in points:
@@ -333,7 +333,7 @@ def _check_overrides(overrides: Mapping[str, Choice], problems: Problems) -> Non
 def read_sweep(source: Path | Mapping[str, Any], overrides: Mapping[str, Any], whole: bool = False) -> Sweep:
     """Read a sweep file or dict, and refuse it with all its problems. An override replaces a parameter.
 
-    One that is to be `whole` must have all the settings that a run needs.
+    With `whole`, the sweep must also set data, model and budget.
     """
     if isinstance(source, Path):
         document = read_mapping(source)

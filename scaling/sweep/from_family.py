@@ -1,4 +1,4 @@
-"""The settings of a run whose model is a family: its recipe's, under those that the sweep gives."""
+"""The settings of a run whose model is a family. The family's recipe fills in what the sweep leaves out."""
 
 import json
 import math
@@ -17,7 +17,7 @@ from scaling.study.units import Budget, parse_budget
 
 # These belong to the recipe's optimiser, and would be wrong or refused under another.
 _OPTIMIZER_KEYS = ("optimizer_args", "momentum")
-# And these to its augmentation.
+# These belong to the recipe's augmentation.
 _AUGMENTATION_KEYS = ("max_shift", "mixup")
 # A model has at most one of these, and it has to divide the image size.
 _STRIDE_KEYS = ("patch_size", "stem_stride")
@@ -27,7 +27,7 @@ _MOST_FLOPS = 1e30
 
 
 def flops_for(budget: Budget, images: int, batch: int | None) -> float:
-    """Return the FLOPs at which a recipe trains for as long as a budget in FLOPs, images, epochs or steps."""
+    """Convert a budget in images, epochs or steps to the FLOPs at which the recipes would train for that long."""
     amount = float(budget.amount)
     if budget.unit == "flops":
         return min(max(amount, _FEWEST_FLOPS), _MOST_FLOPS)
@@ -48,7 +48,7 @@ def flops_for(budget: Budget, images: int, batch: int | None) -> float:
 
 
 def _fitted_together(recipe: Settings, config: RunConfig) -> Settings:
-    """Move the recipe's image size or its patch, so that the one that the sweep gives goes with the other."""
+    """If the sweep sets only one of the image size and the patch size (or stride), adjust the other to fit it."""
     key = next((key for key in _STRIDE_KEYS if key in recipe), None)
     if key is None or "image_size" not in recipe:
         return recipe

@@ -51,7 +51,7 @@ def idle_keys(
         idle += ["subset_seed", "stratified"]
 
     idle.append("whiten" if is_finetune else "freeze")
-    # A fine-tune can start only from a probe, and nothing else can.
+    # `init: probe` applies only to fine-tuning, and the other values only to training from scratch.
     if is_finetune != (config.init == "probe"):
         idle.append("init")
     if shape.is_ours or is_finetune:

@@ -14,7 +14,7 @@ from scaling.models.ridge import ridge_classifier
 from scaling.study.damage import read_record
 from scaling.study.files import cache_dir, write_json
 
-# The built-in sets say so themselves.
+# The answer is known for the built-in sets.
 SAFE_TO_MIRROR = {
     "fashion-mnist-small": True,
     "fashion-mnist": True,
@@ -35,11 +35,11 @@ _SIDE = 32
 _FILTERS = 48
 _KERNEL = 5
 _CELLS = 3
-# In standard errors. Harm is sought in every pair of classes, so that chance alone would often reach two.
-_TOLD_APART = 2
-_HARMED = 3
-# A mirror that turns one class into another takes all of their separation. Shadows that always fall one way take up to
-# 0.3 of it between EuroSAT's classes, whose labels a mirror keeps.
+# Thresholds in standard errors. Harm needs 3, since among all pairs of classes chance alone would often reach 2.
+_SEPARATION_ERRORS = 2
+_HARM_ERRORS = 3
+# The share of two classes' separation that mirroring may remove. It removes all if it turns one class into the other.
+# On EuroSAT, where mirroring is safe, it removes up to 0.3, since shadows always fall the same way.
 _TOLERATED_LOSS = 1 / 3
 
 
@@ -84,8 +84,8 @@ def passes_mirror_check(source: Source) -> bool:
     mirrored = _features(val_images.flip(3)) @ weights + bias
     separation, error = _separations(mirrored, members)
     loss, loss_error = _separations(upright - mirrored, members)
-    is_harmed = (loss > _HARMED * loss_error) & (loss > _TOLERATED_LOSS * (separation + loss))
-    return bool((separation > _TOLD_APART * error).all() and not is_harmed.any())
+    is_harmed = (loss > _HARM_ERRORS * loss_error) & (loss > _TOLERATED_LOSS * (separation + loss))
+    return bool((separation > _SEPARATION_ERRORS * error).all() and not is_harmed.any())
 
 
 def is_safe_to_mirror(data: str, source: Source) -> bool:

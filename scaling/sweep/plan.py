@@ -30,7 +30,7 @@ def scheduled_flops(trunk: list[Run]) -> int:
 
 
 def _checkpoint_bytes(run: Run) -> int:
-    """Count 4 bytes for a weight, for each of its optimiser's moments, and under early stopping for its best value."""
+    """Count float32 copies of the weights, the optimiser's moments and, with early stopping, the best weights."""
     copies = 2 if run.config.optimizer == "sgd" else 3
     if run.config.early_stopping:
         copies += 1
@@ -83,14 +83,14 @@ class Plan(Printable):
 
     @property
     def disk_bytes(self) -> int:
-        """What the finished study keeps: each run's weights and history, and the end of each shared trunk."""
+        """The size of the finished study: each run's weights and history, and the end of each shared trunk."""
         # About 70 bytes a row in history.csv and 1,000 in W&B's file.
         kept = sum(4 * run.params + 1100 * (run.steps // run.config.log_every) + 20_000 for run in self.runs)
         return kept + sum(_checkpoint_bytes(trunk[-1]) for trunk in group_by_trunk(self.runs) if trunk[-1].trunk_steps)
 
     @property
     def disk_bytes_per_worker(self) -> int:
-        """What a worker needs on top while it trains: two checkpoints, and a third being written."""
+        """The extra space that a worker needs while it trains: two checkpoints, and a third being written."""
         return 3 * max(map(_checkpoint_bytes, self.runs), default=0)
 
     def summary(self) -> str:

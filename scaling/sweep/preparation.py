@@ -50,7 +50,7 @@ class Preparation:
         augmentation = config.augmentation
         if augmentation == "auto":
             augmentation = "shift" if image_size <= SMALL_IMAGE else "mild_crop"
-        # Inception crops roam over a photograph, and are scored on its centre. They cannot span a long strip.
+        # Inception crops train on random parts of an image and score its centre, which misses most of a long strip.
         suits_inception = np.mean(self._aspect_ratios > _ELONGATED_ASPECT) < _MAX_ELONGATED_SHARE
         if is_our_choice and AUGMENTATIONS[augmentation].crop == "inception" and not suits_inception:
             augmentation = "mild_crop"

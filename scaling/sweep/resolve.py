@@ -37,7 +37,7 @@ from scaling.train.optimizers import resumes_exactly
 from scaling.train.trial import is_usual, optimizer_cost, step_cost
 from scaling.transfer.tasks import expand_tasks, tasks_by_protocol
 
-# A budget past this is a slip in its unit or its exponent.
+# A budget past this is a typo in its unit or its exponent.
 MAX_STEPS = 10**9
 # One CPU core's speed on a small network. From there, four timings reach the size that suits a GPU.
 _FIRST_GUESS_FLOPS_A_SECOND = 2e10
@@ -87,7 +87,7 @@ def _with_named_recipe(settings: Mapping[str, Any], family: Family | None) -> Ma
 
 
 def _with_probe_settings(settings: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A probe reads each image once, as it is."""
+    """Fix the settings of a probe, which reads each image once and without augmentation."""
     config = parse_config(settings)
     if config.objective == "probe":
         return {**settings, "budget": "1 epochs", "freeze": "body", "augmentation": "none", "mirror": False}
@@ -112,7 +112,7 @@ def _for_new_task(trained: Trained, config: RunConfig, classes: int) -> Architec
 
 
 def _open(data: str, options: DataOptions, trusted: bool) -> tuple[str, Source] | InputError:
-    """Return a refusal too, so that it is kept, and the files are not read again for every run."""
+    """Open a source. An error is returned, not raised, so that it is cached and the files are read only once."""
     try:
         source = open_source(data, **vars(options))
         source.warn()
@@ -255,7 +255,7 @@ class Resolver:
     def _one_step(
         self, config: RunConfig, family: Family | None, names_augmentation: bool, labels: Mapping[str, str]
     ) -> Run:
-        """Return a run with all but its length settled."""
+        """Return a run that is fully resolved except for its length, which is set to one step."""
         data, source = self.open(config)
         if not family and is_code(config.model):
             config = _with_size_as_arguments(config, self.size_arguments(config.model))
@@ -276,8 +276,7 @@ class Resolver:
         }
         resolved |= self.preparation(data, source).settings(config, shape.image_size, names_augmentation)
         if "start" in fields and not config.family:
-            pretraining = self.trained(config.model).run
-            if pretraining:
+            if pretraining := self.trained(config.model).run:
                 resolved["family"] = pretraining.config.family
             elif shape.family == "other" and shape.timm_name:
                 resolved["family"] = timm_family(shape.timm_name)
@@ -314,7 +313,7 @@ class Resolver:
     def _by_recipe(
         self, family: Family, settings: Mapping[str, Any], names_augmentation: bool, labels: Mapping[str, str]
     ) -> Run:
-        """Return one step of what a family's recipe makes of a run's budget and data."""
+        """Return the run that a family's recipe chooses for this budget and data, with its length set to one step."""
         config = parse_config(settings)
         budget = parse_budget(config.budget)
         _, source = self.open(config)

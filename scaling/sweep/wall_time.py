@@ -10,7 +10,7 @@ from scaling.study.run import Run
 from scaling.study.timings import RUN_SECONDS, START_SECONDS, Step, Timings
 from scaling.study.units import format_duration
 
-# Steps this near to a timed one are of the same data and family, and within a factor of about five.
+# A step within this `Step.distance` of a timed one has the same data, and sizes within a factor of about five.
 _NEAR = 2.9
 # With less of the time backed by timings, the estimate is called a guess.
 _MOSTLY_MEASURED = 0.8
@@ -18,7 +18,7 @@ _MOSTLY_MEASURED = 0.8
 
 @dataclass(frozen=True)
 class WallTime:
-    """`measured` is the share of the time that is for runs like those that this machine has trained."""
+    """A plan's estimated duration. `measured` is the share of it that rests on timings of similar runs here."""
 
     seconds: float
     workers: int
@@ -71,7 +71,7 @@ def makespan(lengths: Sequence[float], workers: int) -> float:
 def wall_time(
     trunks: Sequence[Sequence[Run]], held_out: Mapping[str, tuple[int, int]], timings: Timings, workers: int
 ) -> WallTime:
-    """Each trunk is one worker's job. `held_out` counts val and test images."""
+    """Estimate a plan's duration, with each trunk on one worker. `held_out` counts validation and test images."""
     lengths = [_trunk_seconds(trunk, held_out, timings) for trunk in trunks]
     steps = [Step.of(trunk[0]) for trunk in trunks]
     near = {step for step in set(steps) if any(step.distance(other) < _NEAR for other in timings.measured)}
