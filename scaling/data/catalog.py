@@ -1,4 +1,4 @@
-"""From the value of `data:` to a source: a name, `hf:REPO`, or a path whose kind is recognised."""
+"""Opens the source that a value of `data:` names: a built-in data set, `hf:REPO`, or a path."""
 
 import os
 import tempfile

@@ -31,13 +31,13 @@ _TITLE_PIXELS = 24
 
 @dataclass(frozen=True)
 class DataReport:
-    """`splits` counts the images as they came, and `used` as runs get them, with validation and test cut out.
+    """What `scaling data check` reports about a source.
 
-    `duplicates` counts, for two splits, the images of the second that have an exact or a near copy in the first.
-    Of the test images, `leaked_images` have a copy in another split, and `shared_group_images` more have their group
-    there. They lie in `test_groups` groups.
-    `imbalance` is the largest training class over the smallest that has images. `doubts` would stop a run, and
-    `left_out` counts the other files by kind.
+    `splits` counts the images of each split as supplied, and `used` after missing splits are cut from train.
+    `duplicates` counts, for each pair of splits, the images of the second with an exact or near copy in the first.
+    `leaked_images` test images have a copy in another split, and another `shared_group_images` share a group with one.
+    `imbalance` is the size of the largest training class over that of the smallest non-empty one. `doubts` are signs of
+    a misreading, which would stop a run. `left_out` counts unused files by kind.
     """
 
     name: str

@@ -1,6 +1,6 @@
-"""Counting the images that a source holds twice, and what its test split has in common with the others.
+"""Counting duplicate images, and the test images that overlap with other splits.
 
-A source without relations is searched here, for byte-for-byte copies only.
+A source that has `relations` already knows its copies. Any other is searched here, for byte-for-byte copies only.
 """
 
 from collections.abc import Iterator
@@ -39,12 +39,12 @@ def _all_digests(split: Split) -> np.ndarray:
 
 
 def can_search(source: Source) -> bool:
-    """Generated splits have seeds of their own, and are too large to search."""
+    """Tell whether a source can be searched for copies. A generated one is too large."""
     return not isinstance(source.splits["train"], GeneratedSplit)
 
 
 def _also_in(split: Split, other: Split) -> np.ndarray:
-    """Mark the images of a split that another holds too. Only the first's digests are kept in memory."""
+    """Mark the images of `split` that are also in `other`. Only the digests of `split` are kept in memory."""
     distinct, inverse = np.unique(_all_digests(split), return_inverse=True)
     seen = np.zeros(len(distinct), bool)
     for indices in _chunks(other):
@@ -68,7 +68,7 @@ def copies_across_splits(source: Source) -> dict[str, int]:
 
 
 def _exact_leaks(source: Source) -> np.ndarray:
-    """Mark the test images that are training images too. Every run asks, so the answer is kept."""
+    """Mark the test images that are also training images. Every run needs this, so it is cached on disk."""
     if not can_search(source):
         return np.zeros(len(source.test), bool)
     path = cache_dir() / "leaks" / f"{source.fingerprint}.bool"
@@ -79,7 +79,7 @@ def _exact_leaks(source: Source) -> np.ndarray:
 
 
 class Overlap(NamedTuple):
-    """For each test image: its group, and whether another split has a copy of it, or else an image of its group."""
+    """For each test image: its group, and whether another split holds a copy of it or only shares its group."""
 
     groups: np.ndarray
     is_copy: np.ndarray

@@ -11,7 +11,7 @@ _ROLES = {"train": TRAIN, "val": VAL, "test": TEST}
 
 
 def groups_of(source: Source, indices: dict[str, np.ndarray]) -> np.ndarray:
-    """Number the groups of the images at `indices`, from 0, one split after the other. Related images share one."""
+    """Return a group number from 0 for each image in `indices`, split after split. Related images share a number."""
     if source.relations is None:
         return np.arange(sum(map(len, indices.values())))
     rows = np.concatenate([source.rows(_ROLES[split])[split_indices] for split, split_indices in indices.items()])
@@ -19,7 +19,7 @@ def groups_of(source: Source, indices: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def fold_of_each(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Return each image's fold. A group stays in one, and each has about its share of every class."""
+    """Return each image's fold. Groups are kept whole, and folds are stratified by class."""
     from sklearn.model_selection import StratifiedGroupKFold
 
     count = int(groups.max()) + 1

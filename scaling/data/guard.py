@@ -1,4 +1,4 @@
-"""Saying in one line how data was read, and stopping at what is almost surely a misreading."""
+"""A one-line summary of how a source was read, and checks that stop a run on data that seems misread."""
 
 import re
 
@@ -78,7 +78,7 @@ def doubts_about(source: Source) -> list[str]:
     elif (labels == labels[0]).all():
         common = listed((classes[label] for label in labels[0][:5] if label >= 0), "and")
         doubts.append(f"all training images have the same labels ({common}), so any model would score 100%. {layouts}")
-    # By itself, "train" may be the railway's.
+    # A single class called "train" may mean the vehicle.
     splits = [name for name in classes if plain_split(name)]
     if len(splits) > 1 or (splits and len(classes) < 30 and splits[0].lower() != "train"):
         doubts.append(f"the classes {listed(splits[:4], 'and')} are named like splits. {layouts}")

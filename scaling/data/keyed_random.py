@@ -58,7 +58,7 @@ def permute(indices: np.ndarray, size: int, seed: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Draws:
-    """The random numbers of some samples. A sample's numbers depend on the seed and its own position alone."""
+    """Random numbers for a batch of samples. A sample's numbers depend only on the seed and its position."""
 
     seed: int
     positions: np.ndarray

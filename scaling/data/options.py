@@ -1,4 +1,4 @@
-"""What a user can say about their data, where its files could be read in two ways."""
+"""The options that say how to read a user's files, where more than one reading is possible."""
 
 import shlex
 from dataclasses import dataclass, fields
@@ -30,11 +30,11 @@ class DataOptions:
 
 
 def is_none(value: str | None) -> bool:
-    """Tell whether an option was switched off, as opposed to left open."""
+    """Tell whether the user set an option to "none", which differs from leaving it unset."""
     return value is not None and value.strip().lower() == NONE
 
 
 def option(key: str, value: object) -> str:
-    """Write an option both as a sweep and as `scaling data` take it."""
+    """Show how to set an option, both with `--set` and as a flag of `scaling data`."""
     quoted = shlex.quote(str(value))
     return f"--set {key}={quoted} (for `scaling data`, --{key.replace('_', '-')} {quoted})"

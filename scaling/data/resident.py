@@ -16,7 +16,7 @@ _CHUNK = 65_536
 
 @dataclass(frozen=True)
 class Resident:
-    """A split with all that its `load` returns in `loaded`."""
+    """A split that is loaded in advance: `loaded` holds the result of `whole.load` for every image."""
 
     whole: Split
     loaded: torch.Tensor
@@ -35,9 +35,9 @@ class Resident:
 
 
 def kept_on(device: torch.device, split: Split, images_read: int) -> Split:
-    """Return a split of pixels or scenes, held on a device if it fits and a run reads it at least once over.
+    """Return the split held on `device`, if it fits there and the run reads at least one epoch of it.
 
-    Image files cannot be held: what is loaded from them depends on the crop.
+    The split must be raw pixels or synthetic scenes. What is loaded from image files depends on the crop.
     """
     unused = Framing(0)
     if images_read < len(split) or len(split) * split.load(np.arange(1), unused).nbytes > _MOST_BYTES:

@@ -14,7 +14,7 @@ from scaling.data.keyed_random import key, permute
 from scaling.data.transforms.framing import Framing
 from scaling.errors import InputError, ScalingWarning
 
-# A split that is cut from the training images takes a tenth, up to a size that already scores to half a point.
+# A split cut from the training images takes a tenth, up to a size at which accuracy is known to half a point.
 _HELD_OUT_SHARE = 0.1
 HELD_OUT_LIMIT = 10_000
 TRAIN, VAL, TEST = range(3)
@@ -61,7 +61,7 @@ class PixelSplit:
 
 @dataclass(frozen=True)
 class Selection:
-    """Some of a split's images: `locate` maps indices here to indices there."""
+    """A subset of a split. `locate` maps indices in the subset to indices in the `whole` split."""
 
     whole: Split
     size: int
@@ -150,11 +150,11 @@ class Joined:
 
 @dataclass(frozen=True)
 class Relations:
-    """A value for each image of a source, through the splits that it came with in their order.
+    """How a source's images are related. Each array has a value for every image of the supplied splits, in order.
 
-    `roles` is TRAIN, VAL or TEST, as runs use it. Related images have one number in `groups`, and exact copies, near
-    copies and augmented siblings one in `copies`. `shares_group` marks the test images whose patient, video or the like
-    is in another split too.
+    `roles` is the split that runs use an image in: TRAIN, VAL or TEST. Related images share a number in `groups`.
+    Exact, near and augmented copies share a number in `copies`. `shares_group` marks the test images whose patient,
+    video or other group also occurs in another split.
     """
 
     roles: np.ndarray
@@ -165,11 +165,11 @@ class Relations:
 
 @dataclass(frozen=True)
 class Source:
-    """A data set. `splits` holds what it came with; `train`, `val` and `test` are what runs use.
+    """A data set. `splits` holds the supplied splits; `train`, `val` and `test` are what runs use.
 
-    Choices need one held-out split and reports another. A source with just one is reported on it, whatever its name,
-    as ImageNet's validation split is. What is missing is cut from the training split, as its `relations` say. Built-in
-    sets and packs of format 1 have none, and are cut at random, always at the same place.
+    If only one held-out split is supplied, it becomes `test` whatever its name, as ImageNet's validation split does.
+    Missing splits are cut from the training split, following `relations`. Built-in sets and packs of format 1 have no
+    relations, and are cut at random with a fixed seed.
 
     `fingerprint` covers the images, their labels and the cut, and `images_fingerprint` leaves out the cut.
     """
@@ -193,7 +193,7 @@ class Source:
     is_unchanged: Callable[[], bool] = field(default=lambda: True, compare=False, repr=False)
 
     def has_images_of(self, fingerprint: str) -> bool:
-        """Tell whether a run's data were these images and labels, though a release may have cut them elsewhere."""
+        """Tell whether a run's `fingerprint` is of these images and labels, even if their splits were cut elsewhere."""
         return fingerprint in (self.fingerprint, self.images_fingerprint)
 
     @cached_property
@@ -243,7 +243,7 @@ class Source:
         return self._used[2]
 
     def warn(self) -> None:
-        """Name whatever of the source is left out."""
+        """Warn of the source's notes and of its unreadable files."""
         notes = list(self.notes)
         if self.bad_files:
             named = "; ".join(f"{name} ({cause})" for name, cause in self.bad_files[:10])

@@ -16,7 +16,7 @@ from scaling.study.run import Run
 
 
 class Piece(TypedDict):
-    """One device's share of a batch, or one of several under gradient accumulation, as it leaves the loader."""
+    """The part of a batch that one device takes in one forward pass, as it leaves the loader."""
 
     number: int
     loaded: torch.Tensor
@@ -47,7 +47,7 @@ def sample_indices(positions: np.ndarray, size: int, seed: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class BatchStream:
-    """Cuts every global batch into `pieces`, numbered on through the run: step = number // pieces."""
+    """Cuts every global batch into `pieces`. Pieces are numbered across the whole run: step = number // pieces."""
 
     run: Run
     subset: Split
@@ -78,7 +78,7 @@ class BatchStream:
         return {"number": number, "loaded": loaded, "labels": torch.from_numpy(self.subset.labels(indices))}
 
     def several(self, steps: range, device: torch.device) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """Yield what `load` and `finish` give for some steps of one piece each."""
+        """Prepare several one-piece steps at once, and yield the batch that `load` and `finish` give for each."""
         config = self.run.config
         draws = Draws(config.seed, np.arange(steps.start * config.batch_size, steps.stop * config.batch_size))
         indices = sample_indices(draws.positions, len(self.subset), draws.seed)

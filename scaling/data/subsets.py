@@ -58,7 +58,7 @@ def _stratified_indices(train: Split, classes: int, size: int, seed: int) -> Ite
 def _stratified(source: Source, size: int, seed: int) -> Split:
     train = source.train
     if isinstance(train, GeneratedSplit):
-        # Its labels go round in turn, so whole rounds are stratified as they are.
+        # Each cycle of its labels has every class once, so a subset of whole cycles is stratified.
         cycle = train.cycle
         rounds = len(train) // cycle
 

@@ -31,7 +31,7 @@ class Groups:
             self.reserved[members[0]] = True
 
     def by_class(self, order: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield each class that some groups hold, with those that hold it, in the order in which they were given."""
+        """Yield each class that occurs in the groups `order`, with the groups that contain it, in that order."""
         columns = self.counts[order].tocsc()
         columns.sort_indices()
         for label in np.flatnonzero(np.diff(columns.indptr)).tolist():
@@ -59,7 +59,7 @@ def _quotas(counts: np.ndarray, size: int) -> np.ndarray:
 
 
 def _near_quotas(groups: Groups, candidates: np.ndarray) -> list[int]:
-    """Take, in turn, each group that brings the classes' counts nearer to their quotas, as chi-square measures it."""
+    """Choose candidate groups greedily: each one that lowers the chi-square distance to the classes' quotas."""
     totals = groups.counts.sum(axis=0)
     size = round(held_out_size(len(groups.of_image)) * totals.sum() / len(groups.of_image))
     shortfall = _quotas(np.where(groups.counts[candidates].sum(axis=0) > 0, totals, 0), size).tolist()
@@ -101,7 +101,7 @@ def _one_split(groups: Groups, candidates: np.ndarray, later_splits: int) -> np.
 
 
 def cut(groups: Groups, splits: int, last_choice: np.ndarray) -> list[np.ndarray]:
-    """Return the images of each of some held-out splits. The first has the first choice.
+    """Return the image indices of each of `splits` held-out splits. Earlier splits choose their groups first.
 
     The groups of the images marked `last_choice` are held out only where no others will do.
     """

@@ -1,9 +1,9 @@
-"""The words by which a column, a folder or a file says that it names a group of images."""
+"""Recognising the names of columns, folders and files that identify a group of images, such as a patient."""
 
 from scaling.data.readers.names import words
 
-# The largest first, since a patient's lesions must stay together too. A cut that cannot keep the first of these
-# columns whole is refused.
+# Larger units come first: keeping a patient whole also keeps their lesions whole. A cut is refused if it cannot keep
+# the groups of the first such column whole.
 _SUBJECTS = (
     "group",
     "patient",
@@ -73,7 +73,7 @@ def _word_of(column: str) -> str | None:
 
 
 def group_rank(column: str) -> int | None:
-    """Tell a column of groups by its name. Where not all can be kept whole, the lowest rank goes first."""
+    """Return a group column's priority (lowest is kept whole first), or None if the name is not of a group."""
     word = _word_of(column)
     return _ALL.index(word) if word else None
 
@@ -87,12 +87,12 @@ def may_be_label(column: str) -> bool:
 
 
 def names_a_group(folder: str) -> bool:
-    """Tell a folder such as `patient007` or `video_ant3`."""
+    """Tell whether a folder's name has a group word and a number, as `patient007` and `video_ant3` do."""
     return any(map(str.isdecimal, folder)) and any(word in _ALL for word in words(folder))
 
 
 def are_ids(folders: list[str]) -> bool:
-    """Tell folders that all name groups, if only as `p01` and `p02` do."""
+    """Tell whether all the folders name groups. Abbreviations such as `p01` and `p02` count."""
     are_abbreviated = {words(folder.lower()) for folder in folders} in ({("p",)}, {("s",)}, {("v",)}, {("id",)})
     return are_abbreviated or all(map(names_a_group, folders))
 

@@ -14,7 +14,7 @@ def linked(images: int, pairs: np.ndarray) -> np.ndarray:
 
 
 def pairs_of(codes: np.ndarray) -> np.ndarray:
-    """Return pairs that link the images with one code. A negative code is none."""
+    """Return [2, links] pairs that link each image to the first with the same code. Negative codes are skipped."""
     coded = np.flatnonzero(codes >= 0)
     _, firsts, values = np.unique(codes[coded], return_index=True, return_inverse=True)
     return np.stack([coded, coded[firsts[values]]])

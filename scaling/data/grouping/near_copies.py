@@ -21,20 +21,20 @@ from scaling.data.keyed_random import Draws, key, permute
 _SURE_DISTANCE = 0.08
 # A crop or a shift of 5% moves a photograph by up to this.
 _POSSIBLE_DISTANCE = 0.5
-# Most of Fashion-MNIST's images have a stranger so near, so such a pair must also be of one class, and isolated: within
-# this share of the distance to the crowd, which is each one's neighbour of this rank.
+# Most of Fashion-MNIST's images have an unrelated one that near, so such a pair must also share a class and be within
+# _ISOLATION_SHARE of the crowd distance, which is an image's distance to its neighbour of rank _CROWD_RANK.
 _ISOLATION_SHARE = 0.45
 _CROWD_RANK = 32
 # Among images that are all alike, copies are those within this share of the usual distance.
-_FAR_NEARER = 0.3
+_SHARE_OF_USUAL_DISTANCE = 0.3
 # Up to this many images are all compared.
-_ALL_PAIRS = 2048
+_ALL_PAIRS_LIMIT = 2048
 # More are compared within the leaves of random projection trees. A pair that one tree parts meets in another.
 _LEAF_SIZE = 256
 _TREES = 4
 _PROJECTIONS = 32
-# So few images of a rare class may well all be copies of one.
-_FEW = 4
+# Up to this many images of a rare class may well all be copies of one picture.
+_SMALL_GROUP = 4
 # The chance that two unrelated images pass for isolated, which is high where pictures vary in only a few ways.
 _FALSE_MATCH_CHANCE = 1e-5
 # Signatures become floats this many at a time, which bounds the memory.
@@ -70,7 +70,7 @@ def _projected(signatures: np.ndarray) -> np.ndarray:
 
 def _leaves(signatures: np.ndarray) -> Iterator[np.ndarray]:
     """Yield sets of similar images. Two near copies are almost surely together in one of them."""
-    if len(signatures) <= _ALL_PAIRS:
+    if len(signatures) <= _ALL_PAIRS_LIMIT:
         yield np.arange(len(signatures))
         return
     points = _projected(signatures)
@@ -87,9 +87,9 @@ def _leaves(signatures: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _isolation(signatures: np.ndarray) -> float:
-    """Return the share of the distance to the crowd within which a neighbour is a copy.
+    """Return how near a neighbour must be to count as a copy, as a share of the crowd distance.
 
-    Among pictures that vary in d dimensions, a stranger lies within a share s of it with a chance of about s^d.
+    Among pictures that vary in d dimensions, an unrelated one lies within a share s with a chance of about s^d.
     """
     step = math.ceil(len(signatures) / _LEAF_SIZE)
     sample = signatures[::step].astype(np.float64)
@@ -101,7 +101,7 @@ def _isolation(signatures: np.ndarray) -> float:
 def _reach(crowd_distance: np.ndarray, isolation: float) -> np.ndarray:
     """Return the distance within which a neighbour of the same class is a copy.
 
-    Photographs have their crowd at about 1. Where it is nearer, as among shirts, look-alikes are common too.
+    Photographs have a crowd distance of about 1. Where it is less, as among shirts, look-alikes are common too.
     """
     return np.clip(isolation * crowd_distance * np.minimum(crowd_distance, 1) ** 2, _SURE_DISTANCE, _POSSIBLE_DISTANCE)
 
@@ -129,7 +129,7 @@ def _close_pairs(signatures: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray
         return np.empty((2, 0), np.int64), np.empty(0)
     links = np.concatenate(pairs, axis=1)
     link_distances = np.concatenate(lengths)
-    # A later tree may have found an image a nearer crowd.
+    # A later tree may have lowered an image's crowd distance.
     kept = link_distances < _reach(crowd_distance, isolation)[links].min(axis=0)
     return links[:, kept], link_distances[kept]
 
@@ -141,9 +141,9 @@ def _usual_distance(signatures: np.ndarray, members: np.ndarray) -> float:
 
 
 def _link_limits(signatures: np.ndarray, labels: np.ndarray, groups: np.ndarray, longest: np.ndarray) -> np.ndarray:
-    """Return the distance below which each group's links hold, given the `longest` that it has.
+    """Return, for each group, the distance below which its links are kept. `longest` is each group's longest link.
 
-    There is a limit only for a group that holds much of a class, and so may be how the class looks.
+    Only a group that holds much of a class gets a limit, since its images may be alike just by being of that class.
     """
     class_sizes = np.bincount(labels)
     classes = np.split(np.argsort(labels, kind="stable"), np.cumsum(class_sizes))
@@ -151,14 +151,12 @@ def _link_limits(signatures: np.ndarray, labels: np.ndarray, groups: np.ndarray,
     cell_groups, cell_labels = np.divmod(cells, len(class_sizes))
     shares = counts / class_sizes[cell_labels]
     limits = np.full(len(groups), np.inf)
-    for cell in np.flatnonzero((shares > 1 / 4) & (counts > _FEW)):
+    for cell in np.flatnonzero((shares > 1 / 4) & (counts > _SMALL_GROUP)):
         group = cell_groups[cell]
         of_class = classes[cell_labels[cell]]
-        limits[group] = min(limits[group], _FAR_NEARER * _usual_distance(signatures, of_class))
-        if (
-            shares[cell] > 1 / 2
-            and _usual_distance(signatures, of_class[groups[of_class] == group]) > _POSSIBLE_DISTANCE
-        ):
+        limits[group] = min(limits[group], _SHARE_OF_USUAL_DISTANCE * _usual_distance(signatures, of_class))
+        members = of_class[groups[of_class] == group]
+        if shares[cell] > 1 / 2 and _usual_distance(signatures, members) > _POSSIBLE_DISTANCE:
             # A chain of unlike images through most of a class loses its weakest links.
             limits[group] = min(limits[group], 0.9 * longest[group])
     return limits

@@ -1,4 +1,4 @@
-"""From all that is known of a source's images to their groups, and to the splits that runs use."""
+"""Grouping a source's related images, and assigning each image to train, val or test."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,16 +15,16 @@ from scaling.errors import InputError
 
 # Ties that cross, such as patients and sites, can chain nearly all the images into one group.
 _LARGEST_GROUP_SHARE = 0.9
-# Patients have blank or look-alike slices in common. Such copies may cost a cut this share of the images that it could
-# hold out. Beyond it they are taken for a chain, and whole patients count for more.
+# Blank or look-alike slices can link different patients as copies. Those links are dropped if they would cost more
+# than this share of the images that could be held out.
 _LOSS_TO_COPIES = 0.25
-# With fewer groups in a test split there is hardly an interval.
+# A confidence interval over fewer test groups than this is hardly usable.
 _FEWEST_TEST_GROUPS = 3
 
 
 @dataclass(frozen=True)
 class Clues:
-    """A row for each image of a source, through its splits in their order. `columns` are those that name groups."""
+    """The evidence for grouping, with a row for each image in split order. `columns` are those that name groups."""
 
     split_sizes: dict[str, int]
     labels: np.ndarray
@@ -36,7 +36,7 @@ class Clues:
 
 @dataclass
 class Findings:
-    """What there is to tell: the ties that were `kept_together` in a cut, and `notes`."""
+    """What to tell the user: the names of the ties that a cut `kept_together`, and other `notes`."""
 
     kept_together: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -70,9 +70,9 @@ def _repeats(codes: np.ndarray) -> bool:
 
 
 class _Grouping:
-    """Groups that start as those of the copies and grow tie by tie, for as long as the splits can still be cut.
+    """Merges groups of images, starting from the copies and adding ties while the splits can still be cut.
 
-    A cut does not divide the `whole` groups, which `training` has for the training split.
+    `whole` numbers the groups that a cut must not divide, and `training` holds those of the training split.
     """
 
     def __init__(self, roles: np.ndarray, labels: np.ndarray, copies: np.ndarray) -> None:
@@ -99,7 +99,7 @@ class _Grouping:
 
     @property
     def related(self) -> np.ndarray:
-        """The groups that intervals are over."""
+        """The groups that confidence intervals treat as independent units."""
         groups = self.copies
         for tie in self.ties:
             if tie.precaution:
@@ -107,7 +107,7 @@ class _Grouping:
             larger = joined(groups, tie.codes)
             before = len(np.unique(groups[self._is_test]))
             after = len(np.unique(larger[self._is_test]))
-            # The one hospital that a given test split comes from is its setting, and its patients are the sample.
+            # If a supplied test split comes from one hospital, the units are its patients and not the hospital.
             is_setting = after < _FEWEST_TEST_GROUPS <= before < self._is_test.sum() and not tie.required
             if not is_setting:
                 groups = larger
@@ -131,7 +131,7 @@ class _Grouping:
         # The groups of copies, each divided by the tie's codes.
         copies_within = np.unique(copies * (tie.codes.max() + 2) + tie.codes + 1, return_inverse=True)[1]
         has_copy_across = np.bincount(copies)[copies] > np.bincount(copies_within)[copies_within]
-        # Where most images have a copy across it, the tie holds versions of the same pictures.
+        # If most images have a copy in another of the tie's groups, those groups are versions of the same pictures.
         if has_copy_across.any() and not tie.precaution and (tie.required or has_copy_across.mean() < 1 / 2):
             unchained = self._with(tie, copies_within)
             looser = self._of_training(unchained)
@@ -149,7 +149,7 @@ class _Grouping:
         return True
 
     def kept_together(self) -> list[str]:
-        """Name what holds any training images together."""
+        """Return the names of the ties, and "copies", that link at least two training images."""
         kinds = [*((tie.name, tie.codes) for tie in self.ties), ("copies", self.copies)]
         names = list(dict.fromkeys(name for name, codes in kinds if _repeats(codes[self._is_train])))
         inner_folders = [name for name in names if name.startswith(FOLDERS)][:-1]

@@ -1,4 +1,4 @@
-"""A picture in 288 bytes, which hardly change when it is resized, saved again, brightened or mirrored."""
+"""Signatures: 288-byte summaries of pictures, which hardly change with resizing, compression or brightness."""
 
 import numpy as np
 from PIL import Image
@@ -16,7 +16,7 @@ _SMALLEST_SIDE = 12
 
 
 def thumbnail(picture: Image.Image) -> bytes:
-    """Return the whole frame of an RGB picture, squashed to a small square. That of a tiny one is blank."""
+    """Squash a whole RGB picture to a small square. A picture too small to compare gets a blank one."""
     if max(picture.size) < _SMALLEST_SIDE:
         return bytes(3 * THUMBNAIL_SIDE**2)
     return picture.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR, reducing_gap=4).tobytes()
@@ -33,7 +33,7 @@ def _coarse(planes: np.ndarray) -> np.ndarray:
 
 
 def signatures(thumbnails: list[bytes]) -> np.ndarray:
-    """Return int8 [images, 2 * HALF]. The cosine of two is their pictures' correlation, and a blank one is all 0."""
+    """Return int8 [images, 2 * HALF]. Cosine similarity is the pictures' correlation, and a blank picture is all 0."""
     pixels = np.frombuffer(b"".join(thumbnails), np.uint8).reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3)
     red, green, blue = (_centred(pixels[..., channel].astype(np.float32)) for channel in range(3))
     grey = (red + 2 * green + blue) / 4

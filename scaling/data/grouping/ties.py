@@ -32,19 +32,20 @@ _KERAS = re.compile(r"(aug(?:mented)?_[1-9]\d*)_\d+", re.I)
 _CHANGED_BEFORE = re.compile(rf"(?:(?:{_CHANGES})\d*(?: of)?[ _-])+(.+)", re.I)
 _ANY_CHANGE = re.compile(rf"\.rf\.|{_CHANGES}", re.I)
 _GROUP_IN_NAME = re.compile(rf"(?<![a-z])({'|'.join(IN_FILE_NAMES)})[ _-]?(\d+)[^\d].*\d", re.I)
-# Fewer folders than train, val and test are kinds of images, such as day and night, unless their names say otherwise.
+# Fewer folders than this are taken for kinds of images, such as day and night, unless their names are ids.
 _FEWEST_FOLDERS = 3
 FOLDERS = "folders such as"
 # Class folders may hold a few images that a table labels otherwise.
-_PURE = 0.9
+_LEAST_PURITY = 0.9
 
 
 @dataclass(frozen=True)
 class Tie:
-    """Images with the same code belong together, and -1 is no code. Messages say "groups of" and then `name`.
+    """One way to group images, such as by patient. Images with the same code belong together, and -1 means no group.
 
-    A tie that is `named` says in a word that it is a group, and one that is `required` stops a cut that cannot keep it
-    whole. A `precaution` is kept whole in a cut, but is no evidence that its images are related.
+    `name` follows "groups of" in messages. A tie is `named` if a word such as "patient" shows that it is a group. A cut
+    that cannot keep a `required` tie whole is refused. A `precaution` is kept whole in a cut, but is no evidence that
+    its images are related.
     """
 
     name: str
@@ -117,24 +118,20 @@ def siblings_by_name(paths: Paths, labels: np.ndarray) -> np.ndarray:
     is_copy = np.array([source is not None for source in sources])
     # Without a `leaf` beside them, `leaf_crop_1` and `leaf_crop_2` are more likely two leaves than copies of one.
     has_original = np.isin(codes, codes[~is_copy])
-    is_numbered = np.array(
-        [
-            ".rf." in stem or bool(re.search(r"\d", source or stem))
-            for stem, source in zip(paths.stems, sources, strict=True)
-        ]
-    )
+    names = zip(paths.stems, sources, strict=True)
+    is_numbered = np.array([".rf." in stem or bool(re.search(r"\d", source or stem)) for stem, source in names])
     return np.where(np.isin(codes, codes[is_copy & (has_original | is_numbered)]), codes, -1)
 
 
 def _are_classes(codes: np.ndarray, labels: np.ndarray) -> bool:
-    """Tell a level of folders in which each class has a folder of its own."""
+    """Tell whether a level of folders only repeats the labels, with one folder for each class."""
     cells = pd.DataFrame({"folder": codes, "label": labels})[codes >= 0].value_counts().reset_index()
     commonest = cells.drop_duplicates("folder")
-    return bool(commonest["label"].is_unique and commonest["count"].sum() >= _PURE * cells["count"].sum())
+    return bool(commonest["label"].is_unique and commonest["count"].sum() >= _LEAST_PURITY * cells["count"].sum())
 
 
 def _is_counted_anew(names: Sequence[str], codes: np.ndarray, labels: np.ndarray) -> bool:
-    """Tell names such as clip1 and clip2 that start again in every class, and so need not be the same clip in each."""
+    """Tell whether numbered names restart in every class, so that clip1 need not be the same clip in each."""
     if any(map(names_a_person, names)):
         return False
     numbers = [re.findall(r"\d{1,9}", name) for name in names]
@@ -172,7 +169,7 @@ def folder_ties(paths: Paths, labels: np.ndarray) -> list[Tie]:
         if len(names) >= outer_names:
             levels.append(list(_by_name(title, list(names), codes, labels, named)))
         else:
-            # Every patient has a study1.
+            # Inner names repeat (every patient has a study1), so the whole path identifies the group.
             whole = _codes([folder[: depth + 1] if depth < len(folder) else None for folder in paths.folders])
             levels.append([Tie(title, whole[paths.folder_of], named)])
         outer_names = max(outer_names, len(names))
@@ -181,7 +178,7 @@ def folder_ties(paths: Paths, labels: np.ndarray) -> list[Tie]:
 
 
 def file_name_ties(paths: Paths, labels: np.ndarray) -> list[Tie]:
-    """Return the tie of names such as `patient12_slice3`, which hold a group and then count within it."""
+    """Return the ties from file names such as `patient12_slice3`, which have a group and then a number within it."""
     matches = map(_GROUP_IN_NAME.search, paths.stems)
     codes, names = pd.factorize(pd.Series([match and match[1].lower() + match[2] for match in matches], dtype=object))
     if len(names) < 2:

@@ -1,4 +1,4 @@
-"""Images that are numbers already: an .npz file as MedMNIST has it, NumPy arrays, or a torch Dataset."""
+"""Reading images from arrays: an .npz file such as MedMNIST's, NumPy arrays, or a torch Dataset."""
 
 import io
 import os
@@ -47,7 +47,7 @@ def channels_last(image: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Split:
-    """`images` are arrays, or with no `labels` a Dataset's items. `groups` has a value for each image, by name."""
+    """One split's arrays. Without `labels`, `images` is a Dataset. `groups` maps a name to a value for each image."""
 
     images: Any
     labels: Any = None

@@ -1,4 +1,4 @@
-"""Giving each image its labels and its split, from what the tables and the folders say. A table wins."""
+"""Giving each image its labels and its split, from the tables and the folders. Tables override folders."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -31,10 +31,10 @@ class Row:
 
 @dataclass
 class Assignment:
-    """`rows` cover the splits that tables mention. The others are as their folders have them.
+    """The labels and splits of images. `rows` cover the splits that tables mention, and the rest follow their folders.
 
-    `from_folders` maps the names of class folders to labels, and leaves out those that are no classes.
-    `moved` says that a table puts some image in another split than its folders do.
+    `from_folders` maps the name of each class folder to its label. `moved` is set if a table puts some image in another
+    split than its folders do.
     """
 
     rows: list[Row] = field(default_factory=list)
@@ -77,7 +77,7 @@ def _labels(tables: list[LabelTable], notes: list[str]) -> dict[str, tuple[tuple
 
 
 def _split_of(entry: Entry, table: LabelTable, table_splits: set[str | None], finder: ImageFinder) -> tuple[int, str]:
-    """Return how much weight a row's split has, and that split: by a column, its table's name, or its folders."""
+    """Return a row's split and its priority: 2 if from a column, 1 if from the table's name, 0 if from folders."""
     if entry.split:
         return 2, entry.split
     by_folder = finder.split(entry.path)
@@ -99,7 +99,7 @@ def _places(tables: list[LabelTable], finder: ImageFinder) -> dict[str, list[tup
                 weights[entry.path] = weight
                 places[entry.path] = [(split, table, entry)]
             elif weight == weights[entry.path] and all(split != earlier for earlier, _, _ in places[entry.path]):
-                # In two lists, or on two rows, it is the data's own leak, which is kept and reported.
+                # An image that one table, or two lists, put in two splits is a leak in the data. It is kept.
                 _, first_table, _ = places[entry.path][0]
                 if first_table is not table and not (table.is_list and first_table.is_list):
                     raise _disagreement(entry.path, first_table, table, "splits")
@@ -107,8 +107,8 @@ def _places(tables: list[LabelTable], finder: ImageFinder) -> dict[str, list[tup
     return places
 
 
-def _refuse_few(rows: list[Row], folders: dict[str, str], finder: ImageFinder) -> None:
-    """A table that contradicts the folders, and on a few of their images only, may be about something else."""
+def _refuse_partial_tables(rows: list[Row], folders: dict[str, str], finder: ImageFinder) -> None:
+    """Refuse tables that contradict the folders and cover under half of the images. They may not be labels at all."""
     splits = {finder.split(row.path) for row in rows if row.path in folders}
     covered = sum(row.path in folders for row in rows)
     total = sum(finder.split(path) in splits for path in folders)
@@ -132,7 +132,7 @@ def _rows(tables: list[LabelTable], finder: ImageFinder, notes: list[str]) -> li
 def _folders_in_table_words(
     rows: list[Row], names: dict[str, str], table_word: dict[str, str] | None
 ) -> dict[str, str]:
-    """Keep the folders that are one of the table's classes: by `table_word` where the two agree, or else by name."""
+    """Map folder names to the table's classes, by `table_word` or else by name, and drop folders with no match."""
     if not any(row.split == "train" for row in rows):
         return names
     table_word = table_word or {label: label for row in rows for label in row.labels}
@@ -150,7 +150,7 @@ def _add_groups(rows: list[Row], tables: list[LabelTable]) -> None:
 def assign(
     tables: list[LabelTable], folders: dict[str, str], finder: ImageFinder, chosen: bool, notes: list[str]
 ) -> Assignment:
-    """`folders` has the class folder of each image that lies in one. `chosen` tables were named by the user."""
+    """Combine tables with `folders`, which maps images to class folders. `chosen` tables were named by the user."""
     notes += [note for table in tables for note in table.notes]
     rows = _rows(tables, finder, notes)
 
@@ -165,7 +165,7 @@ def assign(
     moved = any(row.split != folder_split(row.path) for row in rows)
     has_training_list = any(table.is_list and table.split in ("train", None) for table in tables)
     if not agree and not (chosen or has_training_list):
-        _refuse_few(rows, folders, finder)
+        _refuse_partial_tables(rows, folders, finder)
 
     # One side's words become the classes, and the other's are translated.
     names = {name: composed(name) for name in set(folders.values())}

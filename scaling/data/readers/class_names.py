@@ -13,7 +13,7 @@ NUMBER = re.compile(r"-?\d{1,9}(?:\.0+)?")
 
 
 def composed(name: str) -> str:
-    """Return the usual one of a name's Unicode forms. macOS writes file names in another."""
+    """Return a name in Unicode's composed form (NFC). macOS decomposes file names."""
     return unicodedata.normalize("NFC", name)
 
 
@@ -24,7 +24,7 @@ def sorted_classes(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(map(composed, names)))
 
 
-def _loosely(name: str) -> str:
+def _loose_spelling(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold().rstrip(" .,;:\0"))
 
 
@@ -32,14 +32,14 @@ def lookalikes(classes: Iterable[str]) -> list[list[str]]:
     """Return the groups of names that differ only in letter case, spaces or a closing mark."""
     groups = defaultdict(list)
     for name in classes:
-        groups[_loosely(name)].append(name)
+        groups[_loose_spelling(name)].append(name)
     return [names for names in groups.values() if len(names) > 1]
 
 
 def one_spelling(counts: Counter[str], notes: list[str]) -> dict[str, str]:
     """Map each typed label to the commonest of its spellings. The letters `a` and `A` stay two classes."""
     spelling = {name: name for name in counts}
-    groups = [names for names in lookalikes(counts) if len(_loosely(names[0])) > 1]
+    groups = [names for names in lookalikes(counts) if len(_loose_spelling(names[0])) > 1]
     for names in groups:
         spelling |= dict.fromkeys(names, max(names, key=counts.__getitem__))
     if typed := [names for names in groups if len(set(map(composed, names))) > 1]:
@@ -74,9 +74,10 @@ def read_class_names(files: FileTree, path: str) -> dict[int, str]:
 def number_labels(
     labels: dict[str, str], training: set[str], named: dict[int, str], as_they_are: bool
 ) -> tuple[list[str] | None, dict[str, int]]:
-    """Return the classes, and each label's number. `labels` gives each one's first place, and `named` a classes.txt.
+    """Return the class names, or None if they are just numbers, and each label's class number.
 
-    Numbers stay `as_they_are` if that leaves few classes empty, and are else numbered anew from 0.
+    `labels` maps each label to where it first occurs, for messages, and `named` is the content of a classes.txt. With
+    `as_they_are`, numeric labels keep their values if that leaves few classes empty. Otherwise they count from 0.
     """
     values = {label: int(float(label)) for label in labels if NUMBER.fullmatch(label)}
     if len(values) < len(labels):

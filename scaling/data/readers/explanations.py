@@ -81,7 +81,7 @@ def origin_of_splits(labelling: Labelling) -> str:
 
 
 def doubts_about_splits(labelling: Labelling) -> list[str]:
-    """A split file that could not be used would put the data's test images into training."""
+    """Flag files that seem to list splits but were not used, since their test images would be trained on."""
     used = {table.path for table in labelling.tables}
     unused = [path for path in labelling.other_files if path not in used][:10_000]
     names = {path: PurePosixPath(path).stem for path in unused if path.count("/") < 3}

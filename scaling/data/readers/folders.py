@@ -1,4 +1,4 @@
-"""What a tree of folders says by itself: which are splits, which are classes, and which only hold or wrap others."""
+"""Working out from a tree of folders alone which are splits, which are classes, and which only wrap others."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -28,7 +28,7 @@ class Place:
 
 @dataclass
 class Tree:
-    """`beside` are the images that lie next to the splits or the classes, in none of them."""
+    """The folders that hold images. Those `beside` are in no split or class, and a `problem` is an ambiguity."""
 
     places: list[Place] = field(default_factory=list)
     beside: list[Place] = field(default_factory=list)
@@ -36,12 +36,10 @@ class Tree:
 
 
 def _split_folders(folders: list[Folder]) -> dict[Folder, str]:
-    """Return those of some sibling folders that are splits. `train` among other classes is the railway's."""
+    """Return the sibling folders that are splits, with the split of each. A lone `train` may be a class."""
     named = {folder: split_in(folder.name) for folder in folders}
-    for other_words in sorted(
-        {other_words for split, other_words in named.values() if split},
-        key=lambda other_words: (len(other_words), other_words),
-    ):
+    wordings = {other_words for split, other_words in named.values() if split}
+    for other_words in sorted(wordings, key=lambda wording: (len(wording), wording)):
         splits = {folder: split for folder, (split, others) in named.items() if split and others == other_words}
         # Beside train, a train_extra or a train2 is something else.
         usual = {split_named(folder.name) for folder in splits}
@@ -65,7 +63,7 @@ def _names(folder: Folder) -> set[str]:
 
 
 def _inner_names(folders: list[Folder]) -> list[str]:
-    """Return the names below some folders, if those could be classes: a few that recur, and no images beside them."""
+    """Return the subfolders' names if they could be classes: they are few, recur, and have no images beside them."""
     names = sorted(set.union(*map(_names, folders)))
     recur = sum(len(folder.filled) for folder in folders) >= 2 * len(names) and len(names) < len(folders)
     are_splits = any(_split_folders(folder.filled) for folder in folders)
@@ -74,7 +72,7 @@ def _inner_names(folders: list[Folder]) -> list[str]:
 
 
 def _rival_classes(folders: list[Folder]) -> list[str]:
-    """Return the names below some folders, if those could be the classes as well as the folders could."""
+    """Return the subfolders' names if they are as likely to be the classes as the folders' own names are."""
     inner = [_names(folder) for folder in folders]
     names = sorted(set.intersection(*inner))
     mostly_shared = len(folders) > 1 and len(names) > max(1, max(map(len, inner)) / 2) and not are_storage(names)
@@ -87,7 +85,7 @@ def _rival_classes(folders: list[Folder]) -> list[str]:
 
 
 def _are_groups_above_classes(folders: list[Folder]) -> bool:
-    """Tell PATIENT/CLASS from CLASS/VIDEO, where the names leave no doubt."""
+    """Tell whether the names clearly show a layout such as PATIENT/CLASS, and not CLASS/VIDEO."""
     outer = [folder.name for folder in folders]
     inner = sorted(set.union(*map(_names, folders)))
     if len(inner) < 2 or any(folder.images or _split_folders(folder.filled) for folder in folders):
@@ -105,7 +103,7 @@ def _are_groups_above_classes(folders: list[Folder]) -> bool:
 
 
 def _innermost_groups(folder: Folder) -> list[Folder]:
-    """Return the folders in one, or under SITE/PATIENT and the like the innermost that are ids."""
+    """Return the subfolders, or the deepest level of ids where ids are nested, as in SITE/PATIENT."""
     folders = folder.filled
     while are_ids([sub.name for sub in folders]) and not any(sub.images for sub in folders):
         below = [inner for sub in folders for inner in sub.filled]

@@ -36,7 +36,7 @@ _LINES_PER_PART = 4096
 
 
 class _Classes(NamedTuple):
-    """`names` is None where the classes are only numbers. `numbers` is by label, and `file` a classes.txt."""
+    """Class `names` (None if they are just numbers), each label's number, and the classes.txt `file`, if any."""
 
     names: list[str] | None
     numbers: dict[str, int]
@@ -51,7 +51,7 @@ def _first_mentions(labelling: Labelling) -> dict[str, str]:
 
 
 def _stated_classes(labelling: Labelling, training_labels: set[str]) -> list[str]:
-    """Return the training folders' names where the tables keep to those, and else the names of any one-hot columns."""
+    """Return the training folders' names if the tables use no other labels, or else those of any one-hot columns."""
     assignment = labelling.assignment
     folders = {place.label for place in labelling.tree.places if place.label and place.is_training}
     by_tables = any(row.labelled_by_table for row in assignment.rows if row.split == "train")
@@ -62,7 +62,7 @@ def _stated_classes(labelling: Labelling, training_labels: set[str]) -> list[str
 
 
 def _classes_from_labels(labelling: Labelling, mentions: dict[str, str], training_labels: set[str]) -> _Classes:
-    """Labels that are numbers get their names from a classes.txt, or from a column of words beside them."""
+    """Derive the classes from the labels. Numbers take their names from a classes.txt or from another column."""
     tables = labelling.tables
     folders = [*(table.path.removesuffix(PurePosixPath(table.path).name) for table in tables), ""]
     file = next(filter(labelling.files.has, (f"{folder}classes.txt" for folder in folders)), None)
@@ -97,7 +97,7 @@ def _row_samples(files: FileTree, numbers: dict[str, int], rows: list[Row]) -> I
 
 
 def _row_parts(files: FileTree, rows: list[Row], numbers: dict[str, int]) -> list[Part]:
-    """Rows keep the order of their list if they have one, and else take that of their paths."""
+    """Cut rows into parts: in the order of their list if all come from one, or else sorted by path."""
     read = partial(_row_samples, files, numbers)
     table = rows[0].table
     if not (table and table.is_list and all(row.table is table for row in rows)):

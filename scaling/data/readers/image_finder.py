@@ -37,7 +37,7 @@ def _key(path: str) -> str:
 
 
 def _folders_agree(cell: str, path: str) -> bool:
-    """Tell whether one's folders end with the other's, as where a table was written on another machine."""
+    """Tell whether the folders of either path end with those of the other, as in a table from another machine."""
     path_folders, cell_folders = (f"/{composed(text).lower().lstrip('/')}".rpartition("/")[0] for text in (path, cell))
     return path_folders.endswith(cell_folders) or cell_folders.endswith(path_folders)
 
@@ -56,7 +56,7 @@ def as_path(cell: str) -> str:
 
 
 class ImageFinder:
-    """`splits` gives the split of each image whose folders name one. Only its whole path finds one of the `masks`."""
+    """Finds the images that cells name. `splits` has the split of each image. `masks` match by full path only."""
 
     def __init__(self, files: FileTree, splits: dict[str, str], masks: list[str]) -> None:
         self.files = files
@@ -77,7 +77,7 @@ class ImageFinder:
 
     @cached_property
     def _by_folder_and_key(self) -> dict[str, list[str]]:
-        """Each of a thousand classes may have a 1.jpg."""
+        """Images by folder and name, since every class folder may have a 1.jpg."""
         index = defaultdict(list)
         folder_key = cache(_folder_key)
         for key, paths in self._by_key.items():
@@ -88,9 +88,10 @@ class ImageFinder:
     @cached_property
     def _innermost(self) -> dict[str, list[Folder]]:
         index = defaultdict(list)
-        for folder in (folder for folder in self.files.top.walk() if folder.prefix and folder.images):
-            index[_with_folder(folder.prefix[:-1])].append(folder)
-            index[_key(folder.name)].append(folder)
+        for folder in self.files.top.walk():
+            if folder.prefix and folder.images:
+                index[_with_folder(folder.prefix[:-1])].append(folder)
+                index[_key(folder.name)].append(folder)
         return index
 
     def inside(self, cell: str) -> list[str]:

@@ -8,8 +8,8 @@ from scaling.errors import InputError, located
 
 KAGGLE_IMAGES = "ILSVRC/Data/CLS-LOC"
 KAGGLE_LABELS = "LOC_val_solution.csv"
-_DEVKIT = "ILSVRC2012_validation_ground_truth.txt"
-_IN_ORDER = (_DEVKIT, "imagenet_2012_validation_synset_labels.txt")
+_DEVKIT_LABELS = "ILSVRC2012_validation_ground_truth.txt"
+_IN_ORDER = (_DEVKIT_LABELS, "imagenet_2012_validation_synset_labels.txt")
 _MAY_BE_IN_ORDER = ("val_labels.txt", "val.txt", "test_labels.txt", "test.txt")
 
 
@@ -28,7 +28,7 @@ def is_imagenets(path: str) -> bool:
 
 
 def is_in_order(path: str) -> bool:
-    """Tell a file that names no images, and has a class on each line in their order."""
+    """Tell by its name whether a file may hold just one class per line, in the order of the images."""
     return is_imagenets(path) or PurePosixPath(path).name.lower() in _MAY_BE_IN_ORDER
 
 
@@ -38,7 +38,7 @@ def labels_in_order(files: FileTree, path: str, split: str, images: list[str]) -
     lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
     if len(lines) != len(images):
         raise InputError(f"{path} has {len(lines)} labels for {len(images)} images. Restore the missing ones.")
-    synsets = _devkit_synsets(files, path) if path.endswith(_DEVKIT) else {}
+    synsets = _devkit_synsets(files, path) if path.endswith(_DEVKIT_LABELS) else {}
     entries = [
         Entry(image, (synsets.get(name, name),), None, (), line)
         for image, (line, name) in zip(images, lines, strict=True)

@@ -84,7 +84,7 @@ def _from_structure(cell: str, column: str) -> tuple[str, ...]:
 
 
 def _as_vectors(cells: set[str]) -> dict[str, tuple[str, ...]] | None:
-    """Read cells such as `[0, 1, 0]` as the places of their ones, if all are such and equally long."""
+    """If all cells are equally long vectors such as `[0, 1, 0]`, return the positions of the ones in each."""
     if not all(re.fullmatch(r"\[\s*[01](\.0*)?([\s,]+[01](\.0*)?)+\s*\]", cell) for cell in cells):
         return None
     vectors = {cell: [float(mark) for mark in re.split(r"[\s,]+", cell[1:-1].strip())] for cell in cells}
@@ -94,7 +94,7 @@ def _as_vectors(cells: set[str]) -> dict[str, tuple[str, ...]] | None:
 
 
 def _minus_one_is_a_class(labels: set[str]) -> bool:
-    """Among -1 and 1, or -2 to 2, it is one. Beside 0, 1, 2 it marks an image that has no label."""
+    """Tell whether -1 is a class, as among -1 and 1 or from -2 to 2. Beside 0, 1, 2 it means no label."""
     others = labels - MISSING - MINUS_ONE
     if not others or not all(map(NUMBER.fullmatch, others)):
         return False

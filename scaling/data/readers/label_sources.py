@@ -41,7 +41,7 @@ def is_predictions(name: str) -> bool:
 
 
 def _from_a_model(name: str, cells: list[str]) -> tuple[list[bool], bool] | None:
-    """Tell which rows a column marks as a model's, and whether it says so outright. None if it marks no such rows."""
+    """Return which rows a column marks as a model's output and whether explicitly, or None if it marks none."""
     name_words = set(words(name))
     values = set(cells)
     if name_words & _CONFIDENCE_WORDS and "" in values:
@@ -82,7 +82,7 @@ def _chosen_rows(columns: Columns, choice: SourceChoice) -> list[bool] | None:
 def rows_to_use(
     columns: Columns, roles: Roles, images: list[str], labels: list[tuple[str, ...]], choice: SourceChoice | None
 ) -> tuple[list[bool] | None, str]:
-    """Tell which rows hold true labels, or None if all do, with a note on those that do not."""
+    """Return a mask of the rows with true labels (None to use all), and a note about the rows left out."""
     if choice:
         return _chosen_rows(columns, choice), ""
     label_names = ",".join(columns.names[place] for place in roles.labels)

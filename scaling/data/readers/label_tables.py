@@ -41,9 +41,11 @@ class Entry(NamedTuple):
 
 @dataclass
 class LabelTable:
-    """`is_list` marks one whose paths start at the source and that is named for just its split, or was given alone.
+    """What one table says about the images.
 
-    `classes` are those of one-hot columns, `names` the words for numbers, and `missing` the images not found.
+    `is_list` is set if its paths start at the source, and it is named like train.txt or was given as the data.
+    `classes` are the names of one-hot columns, `names` maps numeric labels to words, and `missing` images were not
+    found.
     """
 
     path: str
@@ -135,7 +137,7 @@ def _labels(columns: Columns, roles: Roles, table: LabelTable, separator: str | 
 
 
 class TableReader:
-    """`folders` gives the class folder of each image that has one."""
+    """Reads a source's label tables. `folders` maps each image in a class folder to that folder's name."""
 
     def __init__(self, finder: ImageFinder, folders: dict[str, str], options: DataOptions) -> None:
         self.finder = finder
@@ -162,7 +164,7 @@ class TableReader:
         return self._by_folder(read(lambda cell: bool(finder.inside(cell))))
 
     def _counts_something_else(self, table: TableText, split: str | None) -> bool:
-        """Tell a short table of numbers, such as the classes', that only happen to be the names of images."""
+        """Tell whether a table's numbers only happen to match image names, as in a short table of class ids."""
         numbered = all(row.cell(table.image).isdecimal() for row in table.rows[:50] if table.image < len(row.cells))
         few = len(table.rows) < self.finder.files.top.count / 5
         about_classes = is_label_name(table.names[table.image])
@@ -279,7 +281,7 @@ class TableReader:
         check_meanings(split_column or "", self._split_cells, meanings)
 
     def read(self, paths: list[str], alone: bool = False) -> list[LabelTable]:
-        """Return those of some files that name images."""
+        """Read the files at `paths`, and return the tables among them that name images."""
         tables: list[LabelTable] = []
         for path in sorted(paths, key=_reading_order):
             with located(path):

@@ -18,9 +18,9 @@ from scaling.errors import InputError, listed, shown
 
 @dataclass
 class Labelling:
-    """An image is labelled by a row of the `assignment`, or lies in one of the `class_folders`, or is left out.
+    """How a source's images are labelled: by a row of the `assignment`, or by lying in one of the `class_folders`.
 
-    `other_files` are no images. Of those, `table_paths` may have held labels, and `tables` do.
+    `other_files` are the files that are not images. `table_paths` were tried as label tables, and `tables` are in use.
     """
 
     files: FileTree
@@ -107,7 +107,7 @@ def _read_tables(labelling: Labelling, options: DataOptions, is_alone: bool, not
             f"no column of {listed(paths)} names an image under {files.root}. Give the folder that holds "
             f"both as the data, with {option('label_file', 'PATH')}."
         )
-    # One without labels, splits or groups only lists what is there.
+    # A table without labels, splits or groups adds nothing.
     labelling.tables = [t for t in tables if t.has_labels or t.split or t.split_column or t.group_columns]
     labelling.assignment = assign(labelling.tables, folder_labels, finder, bool(options.label_file), notes)
 
@@ -125,7 +125,7 @@ def label_tree(files: FileTree, options: DataOptions, notes: list[str]) -> Label
 
 
 def label_by_one_table(files: FileTree, path: str, options: DataOptions, notes: list[str]) -> Labelling:
-    """The user named this table as the data, so the folders around it say nothing."""
+    """Label images from a table that the user gave as the data, ignoring the class folders around it."""
     labelling = Labelling(files, Tree(), [], [], table_paths=[path], tables=[], assignment=Assignment())
     _read_tables(labelling, options, is_alone=True, notes=notes)
     rows = labelling.assignment.rows

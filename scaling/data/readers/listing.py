@@ -1,6 +1,6 @@
-"""What a reader of files hands on: a source's images in a fixed order, in parts that can be read side by side.
+"""What every reader returns: a source's images in a fixed order, in parts that can be read in parallel.
 
-A source's fingerprint covers its parts one by one, so where a reader cuts them never changes.
+A source's fingerprint depends on where its parts begin and end, so a reader must never change that.
 """
 
 from collections import Counter
@@ -40,11 +40,12 @@ Part = Callable[[], Iterable[Sample]]
 
 @dataclass
 class Listing:
-    """A source's parts by split. Without `classes`, they are numbered up to the highest label.
+    """A source's parts by split. Without `classes`, the classes are numbered up to the highest label.
 
-    `labels_from` and `splits_from` end the words "classes from" and "split by". `left_out` counts files by kind,
-    and `missing` names those that a table lists but are absent, with why. `doubts` stop a run until the user overrules
-    them. `raw_side` is set where the samples are square `pixels`, and `group_column` is the user's option.
+    `labels_from` and `splits_from` complete the phrases "classes from" and "split by". `left_out` counts unused files
+    by kind, and `missing` has the name and the cause for each file that a table lists in vain. `doubts` stop a run
+    until the user overrules them. `raw_side` is set if the samples are square `pixels`, and `group_column` is the
+    user's option.
     """
 
     root: Path

@@ -1,4 +1,4 @@
-"""Telling segmentation masks from images, so that they are not taken for a class or for more of one."""
+"""Telling segmentation masks from images, so that they do not become a class or examples of one."""
 
 import re
 
@@ -18,7 +18,7 @@ def _masked_stem(path: str) -> str:
 
 
 def _holds_masks(folder: Folder, parent: Folder) -> bool:
-    """A class may be called `mask` too, so they must lie beside their images, or be named after them."""
+    """Tell whether a folder holds masks. A class may be called `mask` too, so matching images are also required."""
     if not is_masks(folder.name):
         return False
     siblings = [other for other in parent.filled if not is_masks(other.name)]

@@ -27,7 +27,7 @@ def words(name: str) -> tuple[str, ...]:
 
 
 def split_named(name: str) -> str | None:
-    """Return the split that a name is the usual word for."""
+    """Return the split if the whole name is a usual word for one, such as `training` or `valid`."""
     return _SPLIT_WORDS.get(name.lower())
 
 
@@ -73,7 +73,7 @@ def is_storage(name: str) -> bool:
 
 
 def are_storage(names: list[str]) -> bool:
-    """Tell folders that only share images out, such as `images_001` and `images_002`, from classes."""
+    """Tell whether sibling folders only divide up the files, as `images_001` and `images_002` do."""
     alike = len({words(name) for name in names}) == 1 and not (_STORAGE | _PIECES).isdisjoint(words(names[0]))
     return all(map(is_storage, names)) or (alike and len(names) > 1 and not {"class", "label"} & set(words(names[0])))
 

@@ -132,7 +132,7 @@ def _split_column(path: Path, label: str | None) -> str | None:
 
 
 def _row_splits(files: dict[Path, str], options: DataOptions, listing: Listing) -> dict[Path, list[str]] | None:
-    """Return each row's split, where a column of splits has a say in it. A row left out has ""."""
+    """Return each row's split ("" to leave it out), or None if no column changes the splits of the files."""
     first = next(iter(files))
     with _opened(first) as file:
         names = file.schema_arrow.names
@@ -175,7 +175,7 @@ def parquet_listing(root: Path, files: list[Path], options: DataOptions) -> List
     listing.classes = _classes(splits.get("train", []), _label_columns(options))
     listing.splits_from = "file names" if len(splits) > 1 else ""
     numbers = {name: number for number, name in enumerate(listing.classes or ())}
-    file_splits = {path: split for split in sorted(splits, key="train".__ne__) for path in splits[split]}
+    file_splits = {path: split for split in sorted(splits, key=lambda name: name != "train") for path in splits[split]}
     row_splits = _row_splits(file_splits, options, listing)
     for path, file_split in file_splits.items():
         for split in sorted(set(row_splits[path]) - {""}) if row_splits else [file_split]:

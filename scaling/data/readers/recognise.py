@@ -21,12 +21,12 @@ from scaling.errors import InputError, listed
 
 # Shards and archives are looked for this many folders deep.
 _SHARD_DEPTH = 3
-# Beside shards or an archive, so few images are a data set's illustrations.
+# Fewer images than this beside shards or an archive are taken for illustrations.
 _FEW_IMAGES = 20
 # Five full parts hold the most files that are watched, and each of three splits may end in a short one.
 _MOST_WATCHED_PARTS = 5 + 3
-# The way out, for files of a known kind that is not read.
-_POINTERS = {
+# What to tell the user about files of a known format that is not read, by a pattern for their names.
+_ADVICE = {
     r"(data_batch_\d|test_batch)(\.bin)?|batches\.meta.*|cifar-10-.*": (
         "these are CIFAR's pickled batches, and nothing is ever unpickled. Use `data: cifar10`"
     ),
@@ -42,9 +42,9 @@ def _unknown(paths: list[str]) -> InputError:
     names = [PurePosixPath(path).name.lower() for path in paths[:10_000]]
     kinds = Counter(PurePosixPath(name).suffix or "other" for name in names).most_common(5)
     holds = listed((f"{count:,} {kind}" for kind, count in kinds), "and") + " files" if kinds else "no files"
-    pointers = (text for pattern, text in _POINTERS.items() if any(re.fullmatch(pattern, name) for name in names))
+    advice = (text for pattern, text in _ADVICE.items() if any(re.fullmatch(pattern, name) for name in names))
     usual = f"it holds {holds}, and no images. Convert them to PNG or JPEG, or see docs/data.md for the layouts"
-    return InputError(f"{next(pointers, usual)}.")
+    return InputError(f"{next(advice, usual)}.")
 
 
 def _refuse_options(options: DataOptions, kind: str, taken: tuple[str, ...] = ()) -> None:

@@ -1,20 +1,20 @@
-"""A column of splits, in a table, in parquet or among arrays: telling one, and what its values mean."""
+"""Recognising a column of splits, and working out which split each of its values means."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
 from scaling.data.options import option
-from scaling.data.readers.names import MISSING, plain_split, split_in, split_named, words
+from scaling.data.readers.names import MISSING, SPLITS, plain_split, split_in, split_named, words
 from scaling.errors import InputError, listed, shown
 
-# A column with this many values holds no splits, unless it is called just that.
+# A column with this many distinct values holds no splits, unless its name is "split".
 _MOST_VALUES = 12
 # Clothes have a usage too, and a scan has a phase, so under these names the values must look like splits.
 _WEAK_NAMES = {"set", "subset", "usage", "phase", "dataset"}
 
 
 def speaks_of_splits(name: str) -> bool:
-    """Tell a name such as `split_id`, `list_eval_partition` or `train_test`, which is about all splits and not one."""
+    """Tell whether a name is about splits in general, as `split_id`, `list_eval_partition` and `train_test` are."""
     name_words = set(words(name))
     mentioned = set(map(split_named, name_words)) - {None}
     says_so = not name_words.isdisjoint(("split", "splits", "datasplit", "splitname", "partition", "partitions"))
@@ -46,13 +46,13 @@ def column_and_meanings(wanted: str | None) -> tuple[str | None, dict[str, str]]
 
 
 def ask_for_meanings(column: str, cells: Sequence[str], cause: str) -> InputError:
-    """Numbers follow no rule: CelebA trains on its 0, and CUB on its 1."""
+    """Return an error that asks which split each value means. Codes vary: CelebA trains on 0, and CUB on 1."""
     counts = Counter(cell for cell in cells if cell.lower() not in MISSING)
     values = sorted(counts, key=lambda value: (counts[value] < max(counts.values()), value))[:_MOST_VALUES]
     guess = {value: split for value in values if (split := plain_split(value))}
     unknown = [value for value in values if value not in guess]
     lacking = [split for split in ("train", "test", "val") if split not in guess.values()][: len(unknown)]
-    guess |= dict(zip(unknown, sorted(lacking, key=("train", "val", "test").index), strict=False))
+    guess |= dict(zip(unknown, sorted(lacking, key=SPLITS.index), strict=False))
     example = f"{column}:" + ",".join(f"{value}={split}" for value, split in guess.items())
     return InputError(
         f"{cause}. It has {listed((f'{counts[value]:,} of {shown(value)}' for value in values), 'and')}. Say what each "
@@ -75,7 +75,7 @@ def splits_of(
 
 
 def check_meanings(column: str, values: set[str], meanings: dict[str, str]) -> None:
-    """A mistyped value would leave its split out."""
+    """Refuse a meaning for a value that never occurs, since a mistyped value would leave its split out."""
     if unknown := [value for value in meanings if value not in values]:
         known = listed(map(shown, sorted(values)[:_MOST_VALUES]))
         raise InputError(f"split_column: {column} is never {shown(unknown[0])}. Use {known}.")

@@ -44,7 +44,7 @@ def _records(document: Any) -> list[Record]:
 
 
 def _under_keys(document: Record) -> list[Record]:
-    """Read an object of lists, each of which holds the images of a split, those of a class, or all of them."""
+    """Read an object that holds lists of images. A list's key may be its split or its class."""
     records = []
     for key, inner in document.items():
         for record in _records(inner):

@@ -15,7 +15,7 @@ from scaling.errors import InputError, listed
 
 _YES = {"1", "1.0", "1.00", "true", "yes", "y", "x"}
 _NO = {"0", "0.0", "0.00", "false", "no", "n", ""}
-# In this order one is preferred, among columns that say the same.
+# Among equivalent columns, the one whose name comes first here is the label.
 _LABEL_NAMES = ("label", "labels", "class", "classes", "classname", "category", "target", "predictionstring")
 _LABEL_WORDS = {"label", "labels", "class", "classes", "category", "categories", "target", "targets", "tags"}
 _LABEL_WORDS |= {"choice", "choices"}
@@ -33,7 +33,7 @@ _MOST_OFFERED = 40
 
 @dataclass
 class Roles:
-    """Places of columns. With `hot`, each of the `labels` is a class. `names` has words for a label of numbers."""
+    """The columns' roles, by index. With `hot`, each of the `labels` is a class. `names` names numeric labels."""
 
     labels: list[int]
     hot: bool = False
@@ -61,7 +61,7 @@ def one_to_one(first: list[str], second: list[str]) -> bool:
 
 
 class Columns:
-    """The columns of a table's rows whose images exist. `folders` has the class folder of each, or None."""
+    """Works out the roles of a table's columns. `folders` has the class folder of each row's image, or None."""
 
     def __init__(self, table: TableText, folders: list[str | None], classes: set[str]) -> None:
         self.table = table
@@ -76,13 +76,13 @@ class Columns:
     def cells(self, place: int) -> list[str]:
         return [row.cell(place) for row in self._rows]
 
-    def _say_the_same(self, places: list[int]) -> bool:
+    def _are_equivalent(self, places: list[int]) -> bool:
         return all(one_to_one(self.cells(places[0]), self.cells(place)) for place in places[1:])
 
     def _is_named_as_no_label(self, place: int) -> bool:
         return not _NO_LABEL_WORDS.isdisjoint(words(self.names[place]))
 
-    def _plain(self, place: int) -> str:
+    def _plain_name(self, place: int) -> str:
         return "".join(words(self.names[place]))
 
     def _is_binary(self, place: int) -> bool:
@@ -95,7 +95,7 @@ class Columns:
             raise InputError(f"{key}: {wanted} is the column that names the images. Give another.")
         return [] if place is None else [place]
 
-    def _flag(self, place: int) -> str | None:
+    def _flagged_split(self, place: int) -> str | None:
         """Return the split of a column of yes and no, such as `is_valid` or `test`."""
         name = words(self.names[place])
         if name[:1] in (("is",), ("in",)):
@@ -104,20 +104,20 @@ class Columns:
 
     def _split_columns(self) -> list[int]:
         binary = {place for place in self.free if self._is_binary(place)}
-        # Among the columns of one class each, there may be a train or a banana split.
+        # One-hot columns are named for classes, which may be "train" or "banana split".
         classes = binary if len(binary) > 2 and not any(map(is_label_name, self.names)) else set()
         classes = {
-            place for place in classes if self._plain(place) != "split" and words(self.names[place])[:1] != ("is",)
+            place for place in classes if self._plain_name(place) != "split" and words(self.names[place])[:1] != ("is",)
         }
         return [
             place
             for place in self.free
-            if place not in classes and self._plain(place) not in (*_LABEL_NAMES, "y")
-            if self._flag(place) or holds_splits(self.names[place], self._values[place])
+            if place not in classes and self._plain_name(place) not in (*_LABEL_NAMES, "y")
+            if self._flagged_split(place) or holds_splits(self.names[place], self._values[place])
         ]
 
     def _flagged_splits(self, places: list[int]) -> list[str | None]:
-        flags = list(map(self._flag, places))
+        flags = list(map(self._flagged_split, places))
         rest = "test" if "train" in flags else "train"
         marks = zip(*map(self.cells, places), strict=True)
         splits = [next((flag for flag, cell in zip(flags, row, strict=True) if is_yes(cell)), rest) for row in marks]
@@ -132,15 +132,17 @@ class Columns:
         likely = self._split_columns()
         wanted, meanings = column_and_meanings(option_value)
         if is_none(wanted):
-            return [place for place in likely if self._flag(place) or any(map(plain_split, self._values[place]))], None
+            return [
+                place for place in likely if self._flagged_split(place) or any(map(plain_split, self._values[place]))
+            ], None
         used = self._chosen(wanted, "split_column") if wanted else likely
         if not used:
             return likely, None
         taken = list(dict.fromkeys(used + likely))
         name = self.names[used[0]]
-        if not meanings and all(map(self._flag, used)):
+        if not meanings and all(map(self._flagged_split, used)):
             return taken, self._flagged_splits(used)
-        if not self._say_the_same(used):
+        if not self._are_equivalent(used):
             names = listed(self.names[place] for place in used[:8])
             raise InputError(f"{names} could be the split. Choose, as in {option('split_column', name)}.")
         return taken, splits_of(name, self.cells(used[0]), meanings, lambda at: f"line {self._rows[at].number}")
@@ -161,7 +163,7 @@ class Columns:
         counts = [sum(map(is_yes, row)) for row in zip(*map(self.cells, places), strict=True)]
         return len(places) > 1 and max(counts) == 1 and sum(counts) >= 0.9 * len(counts)
 
-    def _ask(self, places: list[int], together: list[int]) -> InputError:
+    def _ambiguous_label_error(self, places: list[int], together: list[int]) -> InputError:
         described = [
             f"{self.names[place]} ({', '.join(sorted(self._values[place])[:3])[:40]}, ...)" for place in places[:8]
         ]
@@ -175,11 +177,11 @@ class Columns:
         return InputError(message)
 
     def _one_label(self, places: list[int], together: list[int]) -> Roles:
-        """Take one of some columns, if they all say the same."""
+        """Choose the label among columns that are equivalent, or ask the user if they differ."""
         order = {name: rank for rank, name in enumerate((*_LABEL_NAMES, "y"))}
-        places = sorted(places, key=lambda place: order.get(self._plain(place), len(order)))
-        if not self._say_the_same(places):
-            raise self._ask(places, together)
+        places = sorted(places, key=lambda place: order.get(self._plain_name(place), len(order)))
+        if not self._are_equivalent(places):
+            raise self._ambiguous_label_error(places, together)
         return self._with_names(places[0])
 
     def _with_names(self, place: int) -> Roles:
@@ -187,7 +189,7 @@ class Columns:
             return all(map(NUMBER.fullmatch, self._values[other] - {""}))
 
         worded = (other for other in self.free if not is_numbers(other) and self._is_categorical(other))
-        same = (other for other in worded if self._say_the_same([place, other]))
+        same = (other for other in worded if self._are_equivalent([place, other]))
         return Roles([place], names=next(same, None) if is_numbers(place) else None)
 
     def _without_header(self) -> Roles:
@@ -199,13 +201,17 @@ class Columns:
                 return Roles(self.free, hot=True)
             # A list of one image's labels has no repeats, and is all names or all numbers.
             kinds = {bool(NUMBER.fullmatch(cell)) for place in self.free for cell in self._values[place]}
-            if len(kinds) > 1 or any(len(set(row)) < len(row) for row in rows) or not all(map(self._few, self.free)):
-                few = [place for place in self.free if self._few(place)]
+            if (
+                len(kinds) > 1
+                or any(len(set(row)) < len(row) for row in rows)
+                or not all(map(self._values_recur, self.free))
+            ):
+                few = [place for place in self.free if self._values_recur(place)]
                 return self._one_label(few, self.free) if few else Roles([])
         return Roles(self.free)
 
-    def _few(self, place: int) -> bool:
-        """Tell a column whose values recur, as labels do in any but a very short table."""
+    def _values_recur(self, place: int) -> bool:
+        """Tell whether a column's values recur, as labels do in any but a very short table."""
         return len(self._values[place]) < len(self._rows) or len(self._rows) < 20
 
     def _labels(self, groups: list[int]) -> Roles:
@@ -216,7 +222,7 @@ class Columns:
         named = [place for place in self.free if self.names[place]]
         binary = [place for place in named if self._is_binary(place)]
         if by_name := self._named_as_labels(named):
-            are_synonyms = set(map(self._plain, by_name)) == {"label", "target"}
+            are_synonyms = set(map(self._plain_name, by_name)) == {"label", "target"}
             if len(by_name) > 1 and set(by_name) <= set(binary) and not are_synonyms:
                 return Roles(by_name, hot=True)
             return self._one_label(by_name, [])
@@ -226,7 +232,7 @@ class Columns:
         others = [place for place in plausible if place not in hot and self._is_categorical(place)]
         if len(hot) > 1 and not others:
             return Roles(hot, hot=True)
-        candidates = others + hot or [place for place in plausible if self._few(place)]
+        candidates = others + hot or [place for place in plausible if self._values_recur(place)]
         if not candidates and not any(self._folders):
             candidates = groups
         return self._one_label(candidates, hot) if candidates else Roles([])
@@ -235,7 +241,7 @@ class Columns:
         labels = [
             place
             for place in places
-            if self._plain(place) in _LABEL_NAMES
+            if self._plain_name(place) in _LABEL_NAMES
             or (is_label_name(self.names[place]) and not self._is_named_as_no_label(place))
         ]
         if labels or "x" in map(str.lower, self.names):
@@ -248,9 +254,8 @@ class Columns:
         places = [place for name in names for place in self._chosen(name, "label_column")]
         if len(names) == 1:
             return self._with_names(places[0]) if places else Roles([])
-        return Roles(
-            places, hot=all(self._values[place] <= _YES | _NO | MISSING or self._is_binary(place) for place in places)
-        )
+        hot = all(self._values[place] <= _YES | _NO | MISSING or self._is_binary(place) for place in places)
+        return Roles(places, hot=hot)
 
     def roles(self, options: DataOptions) -> Roles:
         taken, splits = self._splits(options.split_column)
@@ -261,10 +266,8 @@ class Columns:
             groups = self._chosen(options.group_column, "group_column")
             self.free = [place for place in self.free if place not in groups]
         roles = self._chosen_labels(options.label_column) if options.label_column else self._labels(groups)
-        groups = [
-            place for place in groups if place not in (*roles.labels, roles.names) and not is_none(options.group_column)
-        ]
+        if not is_none(options.group_column):
+            roles.groups = tuple(place for place in groups if place not in (*roles.labels, roles.names))
         roles.splits = splits
-        roles.groups = tuple(groups)
         roles.split_column = self.names[taken[0]] if splits else ""
         return roles

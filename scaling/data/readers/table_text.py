@@ -1,6 +1,6 @@
-"""The text of a label table as columns: CSV, TSV, JSON lines, or a plain list of a path and its labels on each line.
+"""Parsing a label table into columns: CSV, TSV, JSON, or a plain list with a path and its labels on each line.
 
-A file is one if a column of it names images. That column also shows the separator, and where the header is.
+A file counts as a table if one of its columns names images. That column also reveals the separator and the header.
 """
 
 import re
@@ -87,7 +87,7 @@ def _list_cells(line: str) -> list[str]:
 
 
 def _list_lines(text: str) -> Iterator[Line]:
-    """Paths and class names may have spaces in them, so those divide cells only where the table shows columns."""
+    """Parse a plain list. Paths and class names may contain spaces, so spaces divide only what looks like columns."""
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines:
         return
@@ -162,7 +162,7 @@ def _best_reading(path: str, text: str, is_image: IsImage) -> tuple[str, list[Li
 
 
 def _image_column(table: TableText, counts: dict[int, int]) -> int:
-    """Where images are numbered, any column of numbers may seem to name some."""
+    """Choose the column that names the images. If their names are numbers, any numeric column may seem to."""
     first_rows = table.rows[:_FIRST_ROWS]
     places = preferred(
         sorted(place for place in counts if counts[place] >= 0.8 * max(counts.values())),

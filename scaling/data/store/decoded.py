@@ -1,7 +1,7 @@
-"""What a process keeps of the image files that it has decoded.
+"""Each process's cache of decoded image files.
 
-A few photographs are shown thousands of times, and decoding one takes longer than a small model's step. A search also
-goes back and forth between resolutions, and opens its data anew for each round.
+A small data set is shown thousands of times, and decoding a photograph takes longer than a small model's step. A search
+also goes back and forth between resolutions, and reopens its data for each round.
 """
 
 from collections.abc import Callable
@@ -21,21 +21,21 @@ _BYTES_PER_PIXEL = 4
 
 
 class Decoded:
-    """A cache for one split of so many `images`. What it gives is what decoding again would give, bit for bit."""
+    """The cache of one split. It returns exactly the pixels that decoding again would give."""
 
     def __init__(self, images: int) -> None:
         self._images = images
         self._pictures: dict[tuple[int, int], Image.Image] = {}
         self._picture_bytes = 0
-        self._framed = lru_cache(_REMEMBERED_FRAMINGS)(self._nothing_framed)
+        self._framed = lru_cache(_REMEMBERED_FRAMINGS)(self._empty_frames)
 
-    def _nothing_framed(self, framing: Framing) -> tuple[np.ndarray, np.ndarray]:
+    def _empty_frames(self, framing: Framing) -> tuple[np.ndarray, np.ndarray]:
         return np.empty((self._images, 3, framing.size, framing.size), np.uint8), np.zeros(self._images, bool)
 
     def pictures(
         self, indices: np.ndarray, sizes: np.ndarray, shrinks: np.ndarray, read: Callable[[np.ndarray], list[bytes]]
     ) -> list[Image.Image]:
-        """Return the pictures at `indices`, each up to its shrink smaller. `read` gives the files not yet cached."""
+        """Return the pictures at `indices`, each up to `shrinks` times smaller. `read` gives the uncached files."""
         keys = list(zip(indices.tolist(), map(jpeg_reduction, sizes.tolist(), shrinks.tolist()), strict=True))
         missing = [position for position, key in enumerate(keys) if key not in self._pictures]
         new = {}
@@ -53,7 +53,7 @@ class Decoded:
     def framed(
         self, indices: np.ndarray, framing: Framing, frame: Callable[[np.ndarray, Framing], np.ndarray]
     ) -> np.ndarray:
-        """Return what `frame` makes of some images, under a framing that draws nothing at random."""
+        """Return `frame(indices, framing)`, from the cache where possible. The framing must not be random."""
         if self._images * 3 * framing.size**2 > REMEMBERED_BYTES:
             return frame(indices, framing)
         pixels, is_known = self._framed(framing)

@@ -30,14 +30,14 @@ from scaling.study.files import cache_dir, read_json, write_json
 
 # Raised whenever some files come to be read differently, so that no older index is trusted.
 _READERS_VERSION = 4
-# A source of more parts takes long enough to say why.
+# Indexing more parts than this is slow enough to tell the user about.
 _ANNOUNCED_PARTS = 16
 _CURRENT = "current.json"
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A recognised source: what to watch, and how to list it, which is only needed for a new index."""
+    """A recognised source: the paths to `watch` for changes, and a function that lists it for a new index."""
 
     watch: Watch
     listing: Callable[[], Listing]
@@ -103,7 +103,7 @@ def _records(root: str, part: Part) -> Iterator[Record | Skipped]:
 
 
 def write_listing(listing: Listing, name: str, folder: Path) -> None:
-    """Read and check a listing's images into a store, which points to those that are files."""
+    """Check a listing's images and write them as a store. Images that are files are referred to, not copied."""
     parts: dict[str, list[RecordPart]] = {
         split: [partial(_records, str(listing.root), part) for part in split_parts]
         for split, split_parts in listing.parts.items()
@@ -172,7 +172,7 @@ def indexed(path: Path, options: DataOptions, recognise: Callable[[], Layout], r
 
 @contextmanager
 def _without_collector() -> Iterator[None]:
-    """A listing is millions of small objects without cycles, which the collector would walk again and again."""
+    """Pause the garbage collector, which would repeatedly walk the millions of small objects in a listing."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

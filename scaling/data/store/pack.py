@@ -65,7 +65,7 @@ def _how_it_was_converted(source: Source) -> dict[str, Any]:
 
 
 def _same_relations(source: Source) -> Relate | None:
-    """A pack has its source's images in their order, and so its groups and its cut."""
+    """Reuse the source's groups and cut, which hold for the pack since it keeps the images in their order."""
     relations = source.relations
     if relations is None:
         return None

@@ -1,4 +1,4 @@
-"""A store's record of how its images are related, and the clues from which that is worked out while it is written."""
+"""Reading and writing a store's `Relations`, and the clues (thumbnails, paths, columns) that they are found from."""
 
 from collections.abc import Sequence
 from dataclasses import asdict

@@ -187,7 +187,7 @@ class StoredSplit:
 
     @cached_property
     def _square_side(self) -> int | None:
-        """The side of its images, if they are small and equal squares in the cache's index, and fit in memory."""
+        """The images' side, if this is an index of small squares of one size that fit in memory, or else None."""
         side = int(self.sizes(np.arange(1))[0, 0])
         if not self._is_index or side > LARGEST_SIDE or 3 * side**2 * len(self) > REMEMBERED_BYTES:
             return None

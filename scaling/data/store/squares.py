@@ -14,12 +14,12 @@ from scaling.study.claims import exclusively
 from scaling.study.files import replacing
 
 LARGEST_SIDE = 64
-# As many as stay in a core's cache.
+# This many pictures fit in a core's cache.
 _AT_ONCE = 64
 
 
 def _decode_all(read: Callable[[np.ndarray], list[bytes]], images: int, shrink: float) -> np.ndarray:
-    """Return [images, side, side, 3], or nothing if they differ in size, since only a JPEG is decoded smaller."""
+    """Return [images, side, side, 3], or a 1-D placeholder if sizes differ, since only JPEGs are decoded smaller."""
     chunks = np.array_split(np.arange(images), -(-images // _AT_ONCE))
     pictures = [np.asarray(decode(content, shrink)) for chunk in chunks for content in read(chunk)]
     return np.stack(pictures) if len({picture.shape for picture in pictures}) == 1 else np.zeros(1, np.uint8)
@@ -28,7 +28,7 @@ def _decode_all(read: Callable[[np.ndarray], list[bytes]], images: int, shrink: 
 def decoded_squares(
     stem: Path, read: Callable[[np.ndarray], list[bytes]], images: int, side: int, shrink: float
 ) -> np.ndarray | None:
-    """Return all of a split's pictures, as `decode` gives them for a `shrink`. They are kept in a file named so."""
+    """Return all of a split's pictures, or None if they decode to different sizes. `stem` names the cache file."""
     path = stem.with_name(f"{stem.name}-{jpeg_reduction((side, side), shrink)}.npy")
     if not path.exists():
         with exclusively(path.parent):
@@ -41,7 +41,7 @@ def decoded_squares(
 
 
 def _resized_chunk(pictures: np.ndarray, box: tuple[float, ...], size: int, method: Image.Resampling) -> np.ndarray:
-    """Pillow resizes a square across and then down. So they lie one below another first, and then side by side."""
+    """Resize many squares in two passes, as Pillow does one: across in a tall strip, then down in a wide strip."""
     count, side = pictures.shape[:2]
     left, top, right, bottom = box
     column = Image.fromarray(pictures.reshape(count * side, side, 3))

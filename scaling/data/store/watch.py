@@ -23,7 +23,7 @@ def signature(paths: list[str]) -> str:
 
 @dataclass(frozen=True)
 class Watch:
-    """A change in the `data` calls for a new index. One in the `folders` only calls for another look."""
+    """Paths to watch. A change in `data` needs a new index, and one in `folders` only a new scan of the source."""
 
     data: list[str]
     folders: list[str]

@@ -1,4 +1,4 @@
-"""Writing a store: part by part, in parallel, and so that an interrupted one carries on where it stopped."""
+"""Writing a store in parallel parts, so that an interrupted write can resume."""
 
 import hashlib
 import os
@@ -50,14 +50,14 @@ class Record:
 
 @dataclass(frozen=True)
 class Skipped:
-    """An image that is left out: for a `cause`, or with none because it has no label."""
+    """An image that is left out. An empty `cause` means that it has no label."""
 
     name: str
     cause: str = ""
 
 
 RecordPart = Callable[[], Iterable[Record | Skipped]]
-# From the files of clues of each split, and the classes.
+# Finds a store's relations, given each split's clue files and the class names.
 Relate = Callable[[dict[str, list[Path]], list[str]], tuple[Relations, Findings]]
 
 
@@ -117,7 +117,7 @@ def _shards(items: Iterable[Record | Skipped], left_out: _LeftOut) -> Iterator[l
 
 
 def _extremes(spans: list[Span]) -> list[Span]:
-    """Return two spans for each kind of deep image: from its lowest value to the lowest peak, and to the highest."""
+    """Reduce the spans of each kind of deep image to two: those ending at the lowest and at the highest peak."""
     extremes = []
     for kind in USUAL_RANGES:
         if of_kind := [span for span in spans if span[0] == kind]:

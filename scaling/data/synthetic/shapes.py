@@ -77,10 +77,11 @@ def _count_scene(draws: Draws, labels: np.ndarray) -> list[np.ndarray]:
 def _factor_scene(
     field: int, low: float, high: float, classes: int, draws: Draws, labels: np.ndarray
 ) -> list[np.ndarray]:
-    """One object, with one of its numbers in the label's band of a range. Only a diamond shows its angle plainly."""
+    """One object whose `field` encodes the label: the range from `low` to `high` has a band for each class."""
     item = _objects(draws, "item", (0.3, 0.42) if field == _ANGLE else (0.14, 0.22))
     item[:, field] = _between((labels + _between(draws.uniform("band")[0], 0.1, 0.9)) / classes, low, high)
     if field == _ANGLE:
+        # Only a diamond shows its angle plainly.
         item[:, FIELDS.index("tips") : FIELDS.index("inner") + 1] = OUTLINES["diamond"]
     if field == _RADIUS:
         item[:, _RADIUS] = 0.45 / item[:, _RADIUS]
@@ -90,7 +91,7 @@ def _factor_scene(
 
 @dataclass(frozen=True)
 class GeneratedSplit:
-    """Images that are drawn when asked for. Labels go round in turn, every `cycle` images."""
+    """Images that are drawn on demand. An image's label is its index modulo `cycle`."""
 
     seed: int
     size: int

@@ -16,7 +16,7 @@ from scaling.study.run import Run
 
 
 def evaluation_framing(run: Run) -> Framing:
-    """After Inception crops, which enlarge objects, pre-training is scored on the paper's central 224 of 256."""
+    """Return the framing for evaluation: the central 224 of 256 after Inception crops, which enlarge objects."""
     shape = run.architecture
     squash = bool(run.config.squash)
     zoomed = AUGMENTATIONS[run.config.augmentation].crop == "inception" and not squash
@@ -61,7 +61,7 @@ def one_hot(labels: torch.Tensor, classes: int) -> torch.Tensor:
 
 
 def moved(config: RunConfig, pixels: torch.Tensor, draws: Draws, alternating: np.ndarray | None = None) -> torch.Tensor:
-    """Shift and mirror framed uint8 pixels, as far as an augmentation does. `alternating` says which to mirror."""
+    """Apply the augmentation's shift and mirror to uint8 pixels. `alternating`, if given, says which to mirror."""
     crop, mirror, _ = AUGMENTATIONS[config.augmentation]
     padding = int(pixels.shape[-1] * config.max_shift) if crop == "shift" else 0
     flips = alternating if mirror and alternating is not None else mirror

@@ -1,4 +1,4 @@
-"""Resizing parts of images of any sizes all at once. A GPU would take longer to start a kernel for each."""
+"""Cropping and resizing images of different sizes as one batch, since a GPU kernel for each image is slower."""
 
 import numpy as np
 import torch
@@ -47,7 +47,7 @@ def _resized_group(images: list[torch.Tensor], boxes: np.ndarray, size: int, bic
 
 
 def resized_parts(images: list[torch.Tensor], boxes: np.ndarray, size: int, bicubic: bool) -> torch.Tensor:
-    """Return uint8 [images, 3, size, size] of uint8 [3, height, width] images and their boxes in whole pixels."""
+    """Crop uint8 [3, height, width] images to whole-pixel `boxes`, and resize to uint8 [images, 3, size, size]."""
     longest = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
     order = np.argsort(-longest, kind="stable")
     groups = []

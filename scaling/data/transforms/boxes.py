@@ -4,7 +4,7 @@ import numpy as np
 
 
 def central_sides(widths: np.ndarray, heights: np.ndarray, keep: float, squash: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sides of a square that is `keep` of the short side across, or with `squash` of each side."""
+    """Return the width and height of the central crop: `keep` of the short side, or with `squash` of each side."""
     side = np.minimum(widths, heights) * keep
     return (widths * keep, heights * keep) if squash else (side, side)
 
@@ -17,7 +17,7 @@ def placed(
     across: np.ndarray | float = 0.5,
     down: np.ndarray | float = 0.5,
 ) -> np.ndarray:
-    """Return [images, 4] boxes of some sides, by default in the centre: left, top, right, bottom."""
+    """Return [images, 4] boxes (left, top, right, bottom) of a `width` and `height`, centred by default."""
     left = (widths - width) * across
     top = (heights - height) * down
     return np.stack([left, top, np.minimum(left + width, widths), np.minimum(top + height, heights)], axis=1)

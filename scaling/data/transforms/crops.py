@@ -42,7 +42,7 @@ def cropped(picture: Image.Image, full_size: np.ndarray, box: np.ndarray, framin
 
 
 class Crops:
-    """Files with their upright `sizes` and the `boxes` to cut. Like a tensor, it is sent to a device with `to`."""
+    """Image files that are still to be decoded and cropped. `to` does both, and can be called as on a tensor."""
 
     def __init__(self, contents: list[bytes], sizes: np.ndarray, boxes: np.ndarray, framing: Framing) -> None:
         self.contents = contents

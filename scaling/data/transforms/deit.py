@@ -37,7 +37,7 @@ def _solarize_add(pixels: torch.Tensor) -> torch.Tensor:
 
 
 def _operations(sign: int) -> list[Callable[[torch.Tensor], torch.Tensor]]:
-    """Return the fifteen operations of timm's `rand-m9-inc1`, turned one way or the other."""
+    """Return the fifteen operations of timm's `rand-m9-inc1`, with `sign` as the direction of each."""
     level = sign * _LEVEL
     enhancers = (ops.adjust_saturation, ops.adjust_contrast, ops.adjust_brightness, ops.adjust_sharpness)
     return [
@@ -81,7 +81,7 @@ def _boxes(
 
 
 def erase(images: torch.Tensor, draws: Draws) -> torch.Tensor:
-    """Cover 2% to a third of every fourth image, or so, with one random colour."""
+    """Cover 2% to a third of an image with one random colour, in a random quarter of the images."""
     chance, area, aspect, down, across, *colour = draws.uniform("erase", 8)
     area = np.where(chance < _CHANCE_OF_ERASING, 0.02 + area * (1 / 3 - 0.02), 0)
     # Log-uniform from 0.3 to 1 / 0.3.
@@ -114,6 +114,5 @@ def mix(images: torch.Tensor, targets: torch.Tensor, draws: Draws) -> tuple[torc
     partner_weights = _boxes(images, down - side / 2, across - side / 2, side, side).to(images.dtype)
     partner_weights += to_device(share * ~is_cutmix, images, images.dtype)[:, None, None, None]
     partners = _neighbours(images)
-    return images.lerp(images[partners], partner_weights), targets.lerp(
-        targets[partners], partner_weights.mean(dim=(2, 3))
-    )
+    partner_shares = partner_weights.mean(dim=(2, 3))
+    return images.lerp(images[partners], partner_weights), targets.lerp(targets[partners], partner_shares)

@@ -1,19 +1,19 @@
-"""Bringing images of more than 8 bits, or of floats, to bytes. One scale serves a whole data set."""
+"""Converting deep images, which hold floats or more than 8 bits, to bytes. One scale serves a whole data set."""
 
 import numpy as np
 
-# What files get unless their values call for another.
+# The default values for black and white, by kind of deep image.
 USUAL_RANGES = {"int": (0.0, 65535.0), "float": (0.0, 255.0)}
 # Two more bits multiply every value by four, so a new image that is off by three times is on another scale.
 _OTHER_SCALE = 3
 
 
 class UnknownScale(Exception):
-    """An image whose values could stand for several brightnesses. The message says which, and what to do."""
+    """An image whose values do not show which of them are black and white. The message says what to do."""
 
 
 def value_range(low: float, high: float, floats: bool) -> tuple[float, float]:
-    """Return the values that are to be black and white, given those that a data set spans."""
+    """Return the values that stand for black and white, given a data set's lowest and highest values."""
     if not floats and low >= 0 and high < 2**16:
         # A camera of 10, 12 or 14 bits is saved in 16.
         return 0.0, next((2.0**bits - 1 for bits in (8, 10, 12, 14) if high < 2**bits), 65535.0)
@@ -25,7 +25,7 @@ def value_range(low: float, high: float, floats: bool) -> tuple[float, float]:
 
 
 def span_of(values: np.ndarray) -> tuple[float, float]:
-    """Return the values that an image spans, but for a few hot or dead pixels."""
+    """Return an image's lowest and highest values, ignoring a few hot or dead pixels."""
     # A sample is enough. Its step is odd, so that it does not keep to the same few columns of an even width.
     step = max(1, values.size // 50_000) | 1
     values = values.ravel()[::step]
@@ -36,7 +36,7 @@ def span_of(values: np.ndarray) -> tuple[float, float]:
 
 
 def _evident_range(values: np.ndarray, kind: str) -> tuple[float, float]:
-    """Return the range that one image shows by itself, where it can be on no other."""
+    """Return the values for black and white if the image alone makes them clear, or else raise UnknownScale."""
     low, high = span_of(values)
     if low >= 0 and kind == "float" and high <= 1:
         return 0.0, 1.0

@@ -24,7 +24,7 @@ _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b
 # EXIF's tag, and those of its values that swap the width and the height.
 _ORIENTATION = 0x0112
 _SIDEWAYS = (5, 6, 7, 8)
-# That of packs. Another would change their pixels.
+# The quality of the JPEGs in packs. Changing it would change their pixels.
 _JPEG_QUALITY = 92
 # Twice the side of the thumbnails by which near copies are found.
 _SMALLEST_PREVIEW = 32
@@ -41,7 +41,7 @@ Span = tuple[str, float, float]
 
 
 class Examined(NamedTuple):
-    """A picture's upright width and height, the span of its values if it is deep, and whether white would hide it."""
+    """A picture's upright size, its `span` if it is deep, and whether a white background would hide it."""
 
     size: tuple[int, int]
     span: Span | None = None
@@ -117,7 +117,7 @@ def _deep_kind(image: Image.Image) -> str | None:
 
 
 def with_8_bits(content: bytes, ranges: dict[str, tuple[float, float]]) -> bytes:
-    """Return a file of deep integers or of floats as one of bytes, given the `ranges` of those kinds."""
+    """Convert a deep image file to 8 bits, if `ranges` gives black and white for its kind ("int" or "float")."""
     image = _open(content)
     span = ranges.get(_deep_kind(image) or "")
     if span is None:
@@ -129,7 +129,7 @@ def with_8_bits(content: bytes, ranges: dict[str, tuple[float, float]]) -> bytes
 
 
 def on_known_scale(content: bytes, ranges: dict[str, tuple[float, float]], peaks: dict[str, list[float]]) -> bytes:
-    """Return a deep image as one of bytes, for a model whose own deep images had these `ranges` and `peaks`."""
+    """Convert a deep image file to 8 bits, on the scale of training images with these `ranges` and `peaks`."""
     image = _open(content)
     kind = _deep_kind(image) or ""
     try:
@@ -170,7 +170,7 @@ def examine(content: bytes) -> Examined:
 
 
 def examine_with_preview(content: bytes) -> tuple[Examined, Image.Image]:
-    """Also return the picture in RGB, perhaps smaller."""
+    """Return what `examine` does, and the picture in RGB, which may be decoded smaller."""
     try:
         with warnings.catch_warnings(action="ignore"):
             image = _open(content)
@@ -181,7 +181,7 @@ def examine_with_preview(content: bytes) -> tuple[Examined, Image.Image]:
                 return Examined(size), _upright(image, shrink=min(8, min(size) / _SMALLEST_PREVIEW))
             if image.format == "PNG" and image.mode in ("RGB", "L"):
                 image.load()
-                # Only metadata, of which some follows the pixels, could turn it.
+                # Only metadata could rotate the picture, and some of it is read only after the pixels.
                 if image.info.keys() <= {"dpi", "gamma", "srgb", "Software"}:
                     return Examined(image.size), as_rgb(image)
             kind = _deep_kind(image)
@@ -238,7 +238,7 @@ def as_jpeg(image: Image.Image) -> tuple[bytes, tuple[int, int]]:
 
 
 def shrunk(content: bytes, width: int, height: int, short_side: int) -> tuple[bytes, tuple[int, int]]:
-    """Return a JPEG whose short side is at most `short_side`. One that already is so stays byte for byte."""
+    """Return a JPEG whose short side is at most `short_side`, and its size. A small plain JPEG is left unchanged."""
     shrink = max(1, min(width, height) / short_side)
     if shrink == 1 and is_plain_jpeg(content):
         return content, (width, height)
