@@ -1,4 +1,4 @@
-"""What `ask` found, and how it is said."""
+"""The answer of `ask`, and its printed summary."""
 
 import shlex
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from scaling.tables.columns import ALL_COSTS, with_unit
 if TYPE_CHECKING:
     import pandas as pd
 
-_STOPS = {
+_STOP_REASONS = {
     "decided": "the answer is decided",
     "test set": "the held-out images are too few to say more",
     "spend": "the spend allows no more",
@@ -30,11 +30,11 @@ _MOST_PLACES = 3
 
 @dataclass(frozen=True)
 class Pick:
-    """A family's best `settings`, as sweep keys, and their evidence. `brief` has the main ones, and those changed.
+    """A family's best `settings`, as sweep keys. `brief` has the main ones, and those that differ from the recipe.
 
-    `validation` is their score in the search, and `recipe_validation` that of the recipe. `neighbours` differ from them
-    in one `key`. A family that is not `tuned` may have a `remaining_gain`, which is None where it is not known.
-    `search_scores` are those of all the settings tried here, in their order.
+    `validation` is their score in the search, and `recipe_validation` is the recipe's. Each of the `neighbours` differs
+    from them in one `key`. `remaining_gain` is what more tuning may add, or None if that is not known. `search_scores`
+    has the score of everything tried at this budget and subset, in the order tried.
     """
 
     settings: dict[str, Any]
@@ -60,7 +60,7 @@ class Pick:
 class Finding:
     """The answer at one budget and subset, with each family's pick.
 
-    `model` is the folder of the leader's best run, and `obstacle` says what keeps an undecided answer so.
+    `model` is the folder of the leader's best run, and `obstacle` says why an answer is still undecided.
     """
 
     comparison: Comparison
@@ -171,14 +171,14 @@ class Answer(Printable):
 
     @property
     def stopped(self) -> str:
-        return max((finding.stopped for finding in self.answers), key=list(_STOPS).index)
+        return max((finding.stopped for finding in self.answers), key=list(_STOP_REASONS).index)
 
     @property
     def warnings(self) -> list[str]:
         return self.in_words(self.cautions)
 
     def in_words(self, cautions: list[Caution]) -> list[str]:
-        """Say each caution once, with the places that it holds at unless that is all of them."""
+        """Word each caution once, and name the budgets and subsets where it holds unless it holds at all."""
         names = {(each.comparison.budget, each.subset): each.place for each in self.answers}
         places: dict[str, list[str]] = {}
         for caution in cautions:
@@ -259,7 +259,7 @@ class Answer(Printable):
         return as_html(verdicts, self.to_frame(), [*self.warnings, f"The report: {self.report}", self.advice])
 
     def sections(self, growth: dict[str, list[str]]) -> dict[str, list[str]]:
-        """Return all but the paths, as lines under headings. The largest budget and subset come first."""
+        """Return the summary without its file paths, as lines under headings, largest budget and subset first."""
         sections = {self.heading(finding): finding.lines() for finding in reversed(self.answers)}
         spent = f"{format_flops(self.spent_flops)} FLOPs and {format_duration(self.spent_seconds)}"
         sections |= {
@@ -269,7 +269,7 @@ class Answer(Printable):
             "The search": [
                 f"It started from {self.recipe}.",
                 f"{self.runs} runs took {spent}; {self.trained_now} of them trained now.",
-                f"It stopped because {_STOPS[self.stopped]}.",
+                f"It stopped because {_STOP_REASONS[self.stopped]}.",
                 *self.notes,
                 f"{self._method} Related images count as one group.",
             ],

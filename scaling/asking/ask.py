@@ -36,7 +36,7 @@ _MOST_REPORT_SECONDS = 20
 
 
 def _opened(runs: "Runs", out: Path) -> "Setup | Pretrained":
-    """Backbones alone, with no budget to hold equal, are asked about as under `--pretrained`."""
+    """Open the question. Naming only pretrained models, and no budget, is the same as `--pretrained`."""
     from scaling.asking.pretrained import Pretrained
     from scaling.asking.setup import Setup
     from scaling.models.trained import is_trained

@@ -33,7 +33,7 @@ class Asked(ABC):
         self.tolerance = self.score.usual_tolerance if question.tolerance is None else question.tolerance
 
     def open_journal(self, compared: Sequence[str]) -> None:
-        """Find the question's folder. `compared` has a name for each entrant, which changes when that does."""
+        """Find the question's folder and read its journal. `compared` has the identity of each model compared."""
         name = self.question.folder_name(self.runs.source.fingerprint, self.subsets, compared, self.score.name)
         self.folder = self.out / "asks" / name
         self.journal = Journal.read(self.folder / JOURNAL)
@@ -46,7 +46,7 @@ class Asked(ABC):
         return [Caution("data changed", {"data": self.runs.source.name})] if has_changed else []
 
     def latency(self, run: Run) -> float:
-        """It is measured once and kept, so that a restart allows the same models."""
+        """Return a network's seconds per image. The journal keeps it, so that a restart allows the same models."""
         key = run.architecture.model_dump_json(exclude_defaults=True, exclude={"factory": {"files"}})
         if key not in self.journal.latencies:
             self.journal.latencies[key] = latency_seconds(run.architecture, default_device())
@@ -65,7 +65,7 @@ class Asked(ABC):
         return table.with_rows(table.rows.drop(columns="stage").assign(sweep=SEARCH_LABEL, family=families))
 
     def notes(self) -> list[str]:
-        """Return what was chosen for the user."""
+        """Return sentences that tell the user what was chosen for them."""
         notes = []
         if self.score.is_lopsided and not self.question.metric:
             notes.append("The classes are lopsided, so the score is balanced accuracy. --metric sets another.")
@@ -75,15 +75,15 @@ class Asked(ABC):
 
     @abstractmethod
     def prepare(self, spend: float) -> None:
-        """Check the journal, and refuse a question that what there is to `spend` on training cannot answer."""
+        """Check the journal, and refuse the question if `spend` buys too little training to answer it."""
 
     @abstractmethod
     def read_evidence(self, study: Study) -> None:
-        """Use what the study has already, once the journal's runs have their scores."""
+        """Take account of what the study already holds. The journal's runs have their scores by now."""
 
     @abstractmethod
     def learn_speed(self, study: Study) -> None:
-        """Take the speed from the latest rounds."""
+        """Update the estimate of training speed from the latest rounds."""
 
     @abstractmethod
     def next_round(self, spend: float, left: float) -> Round | None:
@@ -95,4 +95,4 @@ class Asked(ABC):
 
     @abstractmethod
     def purpose(self, chosen: Round) -> str:
-        """Return the words that follow "4 runs"."""
+        """Return the words that follow "4 runs" in a round's progress line, such as "with fresh seeds"."""

@@ -1,4 +1,4 @@
-"""The pretrained backbones that are compared, and which of them, at which resolution, a cost for an image affords."""
+"""The pretrained backbones that are compared, and the choice of backbone and resolution for some FLOPs per image."""
 
 import math
 from collections.abc import Sequence
@@ -13,19 +13,19 @@ from scaling.stats.caution import Caution
 
 # FLOPs for one image. From the fourth to the eighth, they take ConvNeXt-T and ViT-S from 96 px to 224.
 COSTS = (0.3e9, 0.7e9, 1.2e9, 1.7e9, 3e9, 4.7e9, 6.8e9, 9.3e9, 36e9, 1e12)
-# Past this cost a backbone is larger, and no finer.
+# Past this cost, more FLOPs buy a larger backbone and not a higher resolution.
 LAST_FINER_COST = 9.3e9
-# Above it, a backbone gains little for its cost unless it is fine-tuned there.
+# Above this resolution, a backbone gains little for its cost unless it is fine-tuned there.
 _USUAL_SIDE = 224
 _LEAST_SIDE = 64
-_LIKE_COST = 1.4
-# A CNN's whole stride.
+_SIMILAR_COST_RATIO = 1.4
+# A CNN's total stride, in pixels.
 _SIDE_STEP = 32
 
 
 @dataclass(frozen=True)
 class Backbone:
-    """A `model` that may be given images of some `sides`, and takes about so many `flops` at the last."""
+    """A pretrained `model`, the image `sides` that it accepts, and its `flops` per image at the largest side."""
 
     model: str
     flops: float
@@ -39,8 +39,8 @@ def _published(name: str, flops: float, least_side: int) -> Backbone:
     return Backbone(f"timm:{name}", flops, range(least_side, _USUAL_SIDE + 1, _SIDE_STEP))
 
 
-# From the least wanted to the most. Each kind's last two learnt ImageNet-21k, so the same data, at the same cost: those
-# of Liu et al. 2022 and of Steiner et al. 2021. The others stand in at a lower cost, or offline.
+# The preferred backbones come last. Each kind's last two match the other kind's in cost and in pre-training data
+# (ImageNet-21k; Liu et al. 2022 and Steiner et al. 2021). The others stand in at a lower cost, or offline.
 DEFAULTS = {
     ANY_CNN: (
         _published("resnet18.a1_in1k", 3.6e9, 64),
@@ -65,7 +65,7 @@ class Choice(NamedTuple):
 
 @dataclass
 class Lineup:
-    """The `backbones` of one family, the most wanted last. `identity` changes when they do."""
+    """The `backbones` of one family, with the preferred one last. `identity` changes when they do."""
 
     family: str
     identity: str
@@ -73,14 +73,14 @@ class Lineup:
     left_out: dict[str, str] = field(default_factory=dict)
 
     def at(self, cost: float) -> Choice | None:
-        """Return the most wanted backbone that a cost affords, as fine as it can be, or else the cheapest of all."""
+        """Return the preferred backbone within `cost`, at the highest resolution that fits, or else the cheapest."""
         usable = [backbone for backbone in self.backbones if backbone.model not in self.left_out]
         choices = [Choice(each.model, side, each.flops_at(side)) for each in usable for side in each.sides]
         affordable = [choice for choice in choices if choice.flops <= 1.03 * cost]
         return affordable[-1] if affordable else min(choices, key=lambda choice: choice.flops, default=None)
 
     def fetch(self, model: str, runs: Runs) -> bool:
-        """Download a backbone unless it is here, and tell whether it can be had."""
+        """Download a backbone unless it is cached, and tell whether it is available."""
         try:
             runs.resolve.trained(model)
         except InputError as error:
@@ -93,14 +93,14 @@ class Lineup:
 
 
 def choices_at(lineups: Sequence[Lineup], cost: float) -> dict[str, Choice]:
-    """Return each family's backbone. Where one has lost its larger ones, the others keep to a like cost."""
-    dearest = [choice.flops for each in lineups if each.left_out and (choice := each.at(cost))]
-    limit = min([cost, *(_LIKE_COST * flops for flops in dearest)])
+    """Return each family's backbone. If some of one family's are unavailable, the others keep to a similar cost."""
+    fallback_flops = [choice.flops for each in lineups if each.left_out and (choice := each.at(cost))]
+    limit = min([cost, *(_SIMILAR_COST_RATIO * flops for flops in fallback_flops)])
     return {each.family: choice for each in lineups if (choice := each.at(limit))}
 
 
 def fetched_choices(lineups: Sequence[Lineup], cost: float, runs: Runs) -> dict[str, Choice]:
-    """Return the same, among the backbones whose weights can be had."""
+    """Return `choices_at`, after downloading the weights and leaving out the backbones that are unavailable."""
     while choices := choices_at(lineups, cost):
         if all(each.fetch(choices[each.family].model, runs) for each in lineups if each.family in choices):
             return choices
@@ -124,13 +124,13 @@ def _named(model: str, runs: Runs) -> Lineup:
     return Lineup(family, trained.fingerprint, [Backbone(model, run.forward_flops, sides)])
 
 
-def _kept_to(lineup: Lineup, sides: list[int]) -> Lineup:
+def _limited_to_sides(lineup: Lineup, sides: list[int]) -> Lineup:
     backbones = [Backbone(each.model, each.flops_at(max(sides)), sorted(sides)) for each in lineup.backbones]
     return Lineup(lineup.family, lineup.identity, backbones)
 
 
 def lineups_of(runs: Runs) -> list[Lineup]:
-    """Return one for each entry of `--models`: a kind's default backbones, or the one that is named."""
+    """Return a lineup for each entry of `--models`: a kind's default backbones, or the one backbone named."""
     lineups = {}
     for model in runs.question.models:
         if kind := _KINDS.get(model.lower()):
@@ -147,4 +147,4 @@ def lineups_of(runs: Runs) -> list[Lineup]:
         if families.count(lineup.family) > 1:
             lineup.family = model.lower()
     sides = runs.question.settings.get("image_size")
-    return [_kept_to(lineup, sides) if sides else lineup for lineup in lineups.values()]
+    return [_limited_to_sides(lineup, sides) if sides else lineup for lineup in lineups.values()]

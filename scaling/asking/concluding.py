@@ -27,7 +27,7 @@ from scaling.tables.columns import COSTS
 _MAIN_KEYS = ("model", "width", "depth", "image_size", "patch_size", "stem_stride", "freeze", "optimizer", "lr")
 # Past this share of a run's time, loading is worth a warning.
 _MOSTLY_LOADING = 0.6
-# CIFAR's photographs are about the smallest. Under so many images, the ViT paper's fine-tuning is at its shortest.
+# CIFAR's photographs are about the smallest. The ViT paper uses its shortest fine-tuning under 20,000 images.
 _PHOTO_SIDE = 32
 _FEW_PHOTOS = 20_000
 
@@ -80,9 +80,9 @@ def _obstacle(setup: Setup, verdict: Verdict) -> str:
         return ""
     if comparison.verdict == NOTHING_LEARNT:
         return "Raise --budget, or check the labels with `scaling data check`."
-    # Enough to tune, by the plan of a spend of that size.
-    tested = setup.runs.price(verdict.trials) * len(setup.entrants) / len(verdict.trials) * len(setup.search.goals)
-    more = f'--spend "{as_typed(max(2 * question.spend, 16 * tested), question.spend_unit)}"'
+    # The suggested spend buys 16 runs of each family at each goal, and is at least twice the present one.
+    one_each = setup.runs.price(verdict.trials) * len(setup.entrants) / len(verdict.trials) * len(setup.search.goals)
+    more = f'--spend "{as_typed(max(2 * question.spend, 16 * one_each), question.spend_unit)}"'
     if not (errors := verdict.errors):
         return f"There are too few seeds for an interval. {more} adds more."
     units = setup.score.units_a_point
@@ -100,7 +100,7 @@ def _obstacle(setup: Setup, verdict: Verdict) -> str:
 
 
 def _with_crossings(setup: Setup, verdict: Verdict, verdicts: Sequence[Verdict]) -> Comparison:
-    """Add what the other budgets and subsets say."""
+    """Return a verdict's comparison, with the crossovers and multipliers found across budgets and across subsets."""
     comparison = verdict.comparison
     for axis, same in (("subset_size", "budget"), (COSTS[setup.question.budget_unit], "subset")):
         line = [other for other in verdicts if getattr(other.goal, same) == getattr(verdict.goal, same)]
@@ -123,9 +123,8 @@ def _runs_on(setup: Setup, subset: int, verdicts: Sequence[Verdict]) -> list[Tri
 def _finding(setup: Setup, tunings: Sequence[Tuning], verdict: Verdict, verdicts: Sequence[Verdict]) -> Finding:
     comparison = _with_crossings(setup, verdict, verdicts)
     if len(verdicts) > 1 and verdict.goal.budget == verdicts[-1].goal.budget:
-        comparison = replace(
-            comparison, growth=growth_of(setup.contest(_runs_on(setup, verdict.goal.subset, verdicts)))
-        )
+        contest = setup.contest(_runs_on(setup, verdict.goal.subset, verdicts))
+        comparison = replace(comparison, growth=growth_of(contest))
     about_tuning = [caution for tuning in tunings for caution in _about_tuning(setup, tuning, verdict.goal)]
     leaders = (trial for trial in verdict.trials if trial.run_id in comparison.ranking[0].run_ids)
     model = max(leaders, key=lambda trial: trial.score)

@@ -40,7 +40,7 @@ def _only_difference(tuning: Tuning, first: Trial, second: Trial) -> str | None:
 
 
 def _direction(tuning: Tuning, key: str, first: Trial, second: Trial) -> str | None:
-    """Return which way the second run leaves the recipe, or None if it is not the further from it."""
+    """Return "up" or "down" ("" for an unordered key) if `second` is further from the recipe than `first`, or None."""
     values = tuning.entrant.space[key]
     origin = tuning.origin(first.place)[key]
     if not is_ordered(values):
@@ -52,7 +52,7 @@ def _direction(tuning: Tuning, key: str, first: Trial, second: Trial) -> str | N
 
 
 def effects_of(tuning: Tuning, sign: int) -> Iterator[Effect]:
-    """`sign` turns a score back into the metric's own terms."""
+    """Yield an effect for each pair of runs that differ in one setting. `sign` is -1 for a loss, and else 1."""
     for place in tuning.places:
         scored = [trial for trial in tuning.at(place) if math.isfinite(trial.score)]
         for first, second in permutations(scored, 2):

@@ -100,7 +100,7 @@ class Entrant:
 
     @property
     def identity(self) -> str:
-        """What changes when the user's code or a model's weights do."""
+        """A text that changes when the user's code or the model's weights do."""
         code = [code.id for code in self.sample.codes]
         return json.dumps([self.name, self.sample.config.model, code, self.sample.start_fingerprint])
 
@@ -143,7 +143,7 @@ class Entrant:
         source = self.runs.source
         shape = self.sample.architecture
         space = {key: values for key, values in TRAINING_SPACE.items() if key not in ("whiten", "init")}
-        # Only those that mirror where that is safe, and that crop hard only on many photographs.
+        # Hard crops are offered only on many large images, and mirroring only where it is safe.
         kinds = ["shift", "none", "mild_crop"]
         if source.image_size >= 128 and len(source.train) >= 100_000:
             kinds += ["crop", "deit_no_flip"]
@@ -175,16 +175,16 @@ class Entrant:
         return space | {key: Choice(*values) for key, values in self.runs.question.listed.items()}
 
     def repaired(self, settings: Settings, before: Settings) -> Settings:
-        """Return settings that go together, after a change from those `before`."""
+        """Return `settings`, adjusted to be consistent with each other. `before` has them before the last change."""
         if not self.family and not self.sample.start and "recipe" not in self.runs.question.fixed:
-            # A family's recipe adds these by itself.
+            # A family's recipe adds Muon's settings by itself. Other models get them here.
             settings = {key: value for key, value in settings.items() if key not in SMALL_MUON}
             if (self.runs.common | settings).get("optimizer") == "muon":
-                settings |= self._without_set(SMALL_MUON)
+                settings |= self._without_fixed(SMALL_MUON)
         return self._in_whole_patches(settings, before)
 
     def _in_whole_patches(self, settings: Settings, before: Settings) -> Settings:
-        """A new patch size keeps the patches a side, where the resolution is free to follow."""
+        """Make the image a whole number of patches. A new patch size keeps the grid, if the resolution may vary."""
         whole = self.runs.common | settings
         key = next((key for key in _STEP_KEYS if whole.get(key)), None)
         if key is None or "image_size" not in whole:
@@ -217,7 +217,7 @@ class Entrant:
         trial.settings_id = settings_id(run)
         return trial if run.steps >= FEWEST_STEPS and self.is_quick_enough(run) else None
 
-    def _read(self, run: Run, stated_values: Settings) -> Settings:
+    def _values_in_space(self, run: Run, stated_values: Settings) -> Settings:
         """Return a run's value for each key of the space, with those of a `--set` list moved onto that list."""
         shape = run.architecture
         values = {}
@@ -237,9 +237,9 @@ class Entrant:
 
     def _from_family(self, place: Place) -> Settings:
         where = self.runs.place_keys(place)
-        start = self._read(self.runs.exact([self._keys(where)])[0], {})
+        start = self._values_in_space(self.runs.exact([self._keys(where)])[0], {})
         if chosen := {key: start[key] for key in self.runs.question.listed}:
-            start = self._read(self.runs.exact([self._keys(chosen | where)])[0], chosen) | chosen
+            start = self._values_in_space(self.runs.exact([self._keys(chosen | where)])[0], chosen) | chosen
         return start
 
     def _steps(self, settings: Settings, place: Place) -> tuple[float, float]:
@@ -250,7 +250,7 @@ class Entrant:
         return steps, steps * run.step_flops
 
     def _sized(self, settings: Settings, key: str, place: Place, wanted_steps: Callable[[float], float]) -> Settings:
-        """Move one key until the budget buys about the steps that suit its FLOPs."""
+        """Move one key until the budget buys about `wanted_steps`, which is a function of the run's FLOPs."""
 
         def miss(candidate: Settings) -> float:
             steps, flops = self._steps(candidate, place)
@@ -273,7 +273,7 @@ class Entrant:
         return best
 
     def reshaped(self, before: Settings, key: str, value: int, place: Place) -> Settings:
-        """Return another layout at the size that costs what `before` did, so that it is judged apart from its size."""
+        """Change a resolution, patch, stride or depth, and resize the model so that a step costs as much as before."""
         settings = self.repaired(before | {key: value}, before)
         if key in _STEP_KEYS and value < before[key]:
             # A finer patch is tried on the same pixels.
@@ -283,30 +283,29 @@ class Entrant:
         steps, _ = self._steps(before, place)
         return self._sized(settings, self.size_key, place, lambda _: steps)
 
-    def _without_set(self, settings: Settings) -> Settings:
+    def _without_fixed(self, settings: Settings) -> Settings:
         return {key: value for key, value in settings.items() if key not in self.runs.question.fixed}
 
-    def _on_lists(self, settings: Settings) -> Settings:
+    def _completed(self, settings: Settings) -> Settings:
         """Return settings with a value for every key of the space, and only values that `--set` allows."""
-        settings = self._without_set(settings)
+        settings = self._without_fixed(settings)
         run = self.runs.estimate(self._keys(self._first_values() | settings) | {"budget": "1 steps"})
-        return settings | self._read(run, self._first_values())
+        return settings | self._values_in_space(run, self._first_values())
 
     def _from_scratch(self, place: Place) -> Settings:
         """Give a network that has no recipe the families' training, and a size and resolution to suit the budget."""
         question = self.runs.question
         source = self.runs.source
-        start = self._on_lists({})
+        start = self._completed({})
         flops = max(1e6, self._steps(start, place)[1])
         if "recipe" not in question.fixed:
             side = resnet.recipe(flops, place.subset, source.image_size, len(source.classes))["image_size"]
             training = training_settings(flops, place.subset, side)
             # The first two are for our own layers, and `repaired` adds the others.
             dropped = ["whiten", "stochastic_depth", *SMALL_MUON]
-            training["augmentation"] = with_mirror(
-                training["augmentation"], AUGMENTATIONS[self.sample.config.augmentation].mirror
-            )
-            start = self._on_lists({key: value for key, value in training.items() if key not in dropped})
+            mirrors = AUGMENTATIONS[self.sample.config.augmentation].mirror
+            training["augmentation"] = with_mirror(training["augmentation"], mirrors)
+            start = self._completed({key: value for key, value in training.items() if key not in dropped})
             smaller = self.repaired(start | {"image_size": side}, start)
             if self.size_key and isinstance(self.space.get("image_size"), Log) and self.trial(smaller, place):
                 start = smaller
@@ -317,7 +316,7 @@ class Entrant:
 
     def _pretrained(self, place: Place) -> list[Settings]:
         usual = {} if "recipe" in self.runs.question.fixed else _PRETRAINED
-        starts = [self._on_lists(usual | tuning) for tuning in (_PROBE, _FINE_TUNE)]
+        starts = [self._completed(usual | tuning) for tuning in (_PROBE, _FINE_TUNE)]
         if "image_size" not in self.space:
             return starts
         sides = self.space["image_size"]
@@ -351,8 +350,8 @@ class Entrant:
 
 def entrants_of(runs: Runs, score: Score, latency: Callable[[Run], float]) -> list[Entrant]:
     """Return the entrants under their families' names, or under their own where two share a family."""
-    distinct = (Entrant(model, runs, score, latency) for model in runs.question.models)
-    entrants = list({entrant.identity + entrant.sample.config_id: entrant for entrant in distinct}.values())
+    requested = (Entrant(model, runs, score, latency) for model in runs.question.models)
+    entrants = list({entrant.identity + entrant.sample.config_id: entrant for entrant in requested}.values())
     names = [entrant.name for entrant in entrants]
     for entrant in entrants:
         if names.count(entrant.name) > 1 and not find_family(entrant.model):

@@ -1,4 +1,4 @@
-"""Settings that come from a study's files, and may be someone else's: its other runs, and its journal."""
+"""Reading settings from a study's other runs and from its journal. Someone else may have written either."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,27 +20,27 @@ from scaling.study.units import parse_budget
 from scaling.study.unstated import UNSTATED
 from scaling.tables.budgets import SAME_BUDGET
 
-_OF_SCORING = {"eval_every", "max_val_images", "max_test_images", "seed", "refit"}
+_SCORING_KEYS = {"eval_every", "max_val_images", "max_test_images", "seed", "refit"}
 # None of these can name code, a file or an address.
-_PLAIN_KEYS = sorted(
-    {*UNSTATED, *SHAPE_KEYS, *FAMILY_KEYS, "image_size", "pre_logits"} - {"objective", "objective_args", *_OF_SCORING}
+_SAFE_KEYS = sorted(
+    {*UNSTATED, *SHAPE_KEYS, *FAMILY_KEYS, "image_size", "pre_logits"} - {"objective", "objective_args", *_SCORING_KEYS}
 )
-_NOT_OF_THE_RESULT = {*_OF_SCORING, *OBSERVING_KEYS, *DESCRIBING_KEYS, *READING_KEYS, "recipe", "mirror"}
+_KEYS_THAT_MAY_DIFFER = {*_SCORING_KEYS, *OBSERVING_KEYS, *DESCRIBING_KEYS, *READING_KEYS, "recipe", "mirror"}
 _MOST_RUNS = 300
 
 
-def _is_plain(entrant: Entrant, key: str, value: Any) -> bool:
+def _is_safe(entrant: Entrant, key: str, value: Any) -> bool:
     if key == "model":
         # Without a colon it is one of our names, or a folder, whose code is checked when it is loaded.
         return ":" not in str(value)
     values = entrant.space.get(key)
-    if key in _PLAIN_KEYS or values is None:
-        return key in _PLAIN_KEYS
+    if key in _SAFE_KEYS or values is None:
+        return key in _SAFE_KEYS
     return type(value) in (int, float) or (isinstance(values, Choice) and value in values)
 
 
 def check_journal(trials: Iterable[Trial], entrants: Sequence[Entrant], path: Path) -> None:
-    """Refuse a journal that names what the user's command does not."""
+    """Refuse a journal with a family that the command does not name, or with a setting that may run code."""
     by_name = {entrant.name: entrant for entrant in entrants}
     for trial in trials:
         if trial.family not in by_name:
@@ -49,14 +49,14 @@ def check_journal(trials: Iterable[Trial], entrants: Sequence[Entrant], path: Pa
             )
         entrant = by_name[trial.family]
         for key, value in trial.settings.items():
-            if not (trusts_all() or _is_plain(entrant, key, value) or value == entrant.starts(trial.place)[0].get(key)):
+            if not (trusts_all() or _is_safe(entrant, key, value) or value == entrant.starts(trial.place)[0].get(key)):
                 raise InputError(
                     f"{path} sets {shown(key)} to {shown(value)}, which this command does not, and which may run code. "
                     "Read that file. Then pass --trust-code, or delete it: the search starts anew, and its runs count."
                 )
 
 
-def _is_of(entrant: Entrant, run: Run) -> bool:
+def _belongs_to(entrant: Entrant, run: Run) -> bool:
     def origin(other: Run) -> tuple[object, ...]:
         return (
             [code.id for code in other.codes],
@@ -79,21 +79,21 @@ def _settings_of(entrant: Entrant, run: Run, place: Place) -> Settings | None:
     question = entrant.runs.question
     start = entrant.starts(place)[0]
     recipe = entrant.runs.estimate(entrant.runs.keys(Trial(family=entrant.name, settings=start, place=place)))
-    stated = {*question.fixed, *entrant.named_recipe()} - entrant.space.keys() - _NOT_OF_THE_RESULT
+    stated = {*question.fixed, *entrant.named_recipe()} - entrant.space.keys() - _KEYS_THAT_MAY_DIFFER
     if any(value_in(run, key) != value_in(recipe, key) for key in stated):
         return None
     settings = {key: value for key in {**start, **entrant.space} if (value := value_in(run, key)) is not None}
     limited = [key for key in (*question.listed, "augmentation") if key in entrant.space]
     if any(settings.get(key) != start[key] and settings.get(key) not in entrant.space[key] for key in limited):  # type: ignore[operator]
         return None
-    for key in _PLAIN_KEYS:
+    for key in _SAFE_KEYS:
         follows_length = key == "warmup_steps" and run.from_recipe
         if key not in settings and value_in(run, key) != value_in(recipe, key) and not follows_length:
             settings[key] = value_in(run, key)
     if run.config.model != recipe.config.model:
         settings["model"] = run.config.model
-    is_plain = all(_is_plain(entrant, key, value) or value == start.get(key) for key, value in settings.items())
-    return settings if is_plain else None
+    is_safe = all(_is_safe(entrant, key, value) or value == start.get(key) for key, value in settings.items())
+    return settings if is_safe else None
 
 
 def other_runs(
@@ -104,11 +104,8 @@ def other_runs(
     unit = runs.question.budget_unit
     scored = []
     for run in study.runs():
-        if (
-            run.id in journal_ids
-            or run.config.seed >= FIRST_FRESH_SEED
-            or run.data_fingerprint != runs.source.fingerprint
-        ):
+        is_other_data = run.data_fingerprint != runs.source.fingerprint
+        if run.id in journal_ids or run.config.seed >= FIRST_FRESH_SEED or is_other_data:
             continue
         val_images = min(len(runs.source.val), run.config.max_val_images or math.inf)
         value = (study.result(run) or {"metrics": {}})["metrics"].get(score.column("val"))
@@ -121,9 +118,9 @@ def other_runs(
         is_there = nearest.subset == run.subset_size and abs(budget / nearest.budget - 1) <= SAME_BUDGET
         place = nearest if is_there else Place(float(f"{budget:.2g}"), run.subset_size)
         for entrant in entrants:
-            if not _is_of(entrant, run) or not (settings := _settings_of(entrant, run, nearest)):
+            if not _belongs_to(entrant, run) or not (settings := _settings_of(entrant, run, nearest)):
                 continue
-            # What may become a pick must give this very run again.
+            # A run may become a pick only if its settings resolve to that same run again.
             again = entrant.trial(settings, place) if is_there else None
             if not is_there or (again and again.settings_id == settings_id(run)):
                 yield Trial(

@@ -20,7 +20,7 @@ from scaling.train.scoring import image_losses
 
 
 class HeldOutScores:
-    """Some runs' scores on the images of some splits, which all of them have held out. Higher is better."""
+    """Bootstrapped scores of named groups of seeds, on `splits` that all of them held out. Higher is better."""
 
     def __init__(self, asked: Asked, runs: dict[str, list[Run]], splits: list[str]) -> None:
         source = asked.runs.source

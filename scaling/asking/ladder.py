@@ -1,4 +1,8 @@
-"""The places that a search climbs: a budget where none is given, the goals that the spend reaches, and a scout."""
+"""Choosing the budgets that a search trains at.
+
+A place is a budget and a subset size. The goals are the places that the answer reports on, and the scout is a cheaper
+place where the search starts.
+"""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -12,17 +16,17 @@ from scaling.study.journal import Place, Trial
 from scaling.study.units import format_duration
 
 _ROUND_BUDGETS = [float(f"{digit}e{power}") for power in range(6, 27) for digit in (1, 1.5, 2, 3, 5, 7)]
-_A_DECADE = 6
-# A chosen budget leaves the spend of so many final models for each family. A further subset needs fewer.
-# In minutes, a small run is far less efficient than a larger one, so fewer and larger ones give better models.
-_MODELS_A_FAMILY = {"flops": 16, "seconds": 6}
+_BUDGETS_PER_DECADE = 6
+# Without --budget, one is chosen so that the spend buys this many models per family, and fewer for each further subset.
+# A spend in time buys fewer and larger models, since a small run uses its time far less efficiently.
+_MODELS_PER_FAMILY = {"flops": 16, "seconds": 6}
 _FOR_A_FURTHER_SUBSET = 5 / 8
 # A run of fewer steps says little about a longer one.
-_TELLING_STEPS = 40
-# The search starts at the first of these shares of the lowest budget that has so many steps.
+_USEFUL_STEPS = 40
+# The scout's budget is the first of these shares of the lowest budget that buys `_USEFUL_STEPS`.
 _SCOUT_SHARES = (1 / 8, 1 / 4)
-# FLOPs a second that no core, and no card, gets past in training.
-_BEST_SPEEDS = {False: 2e11, True: 2e15}
+# Upper bounds on training FLOPs per second, for a CPU core (False) and a GPU (True).
+_PEAK_SPEEDS = {False: 2e11, True: 2e15}
 
 
 def refuse_endless(question: Question, on_gpu: bool, devices: int) -> None:
@@ -30,7 +34,7 @@ def refuse_endless(question: Question, on_gpu: bool, devices: int) -> None:
     flag, amount, unit = "--spend", question.spend, question.spend_unit
     if question.budgets:
         flag, amount, unit = "--budget", question.budgets[0], question.budget_unit
-    seconds = amount / devices / _BEST_SPEEDS[on_gpu]
+    seconds = amount / devices / _PEAK_SPEEDS[on_gpu]
     if unit == "flops" and seconds > YEAR_SECONDS:
         raise InputError(
             f'{flag} "{as_typed(amount, unit)}" would take this hardware over {format_duration(seconds)}. Lower it, or '
@@ -71,7 +75,7 @@ class Ladder:
 
     def _affordable_budget(self, spend: float) -> float:
         subsets = 1 + _FOR_A_FURTHER_SUBSET * (len(self._subsets) - 1)
-        models = round(_MODELS_A_FAMILY[self._question.spend_unit] * subsets)
+        models = round(_MODELS_PER_FAMILY[self._question.spend_unit] * subsets)
 
         def is_small_enough(at: int) -> bool:
             recipes = self._recipes(_ROUND_BUDGETS[at], self._subsets[-1:]) if at < len(_ROUND_BUDGETS) else None
@@ -80,15 +84,15 @@ class Ladder:
         if self._question.spend_unit == "flops":
             at = max(0, bisect_right(_ROUND_BUDGETS, spend / models / len(self._entrants)) - 1)
         else:
-            at = 2 * _A_DECADE
-            while is_small_enough(at + _A_DECADE):
-                at += _A_DECADE
+            at = 2 * _BUDGETS_PER_DECADE
+            while is_small_enough(at + _BUDGETS_PER_DECADE):
+                at += _BUDGETS_PER_DECADE
             for stride in (3, 1, 1):
                 at += stride if is_small_enough(at + stride) else 0
-        return next(budget for budget in _ROUND_BUDGETS[at:] if self._recipes(budget, self._subsets, _TELLING_STEPS))
+        return next(budget for budget in _ROUND_BUDGETS[at:] if self._recipes(budget, self._subsets, _USEFUL_STEPS))
 
     def choose_budget(self, spend: float) -> float:
-        """Return a round budget that leaves a spend enough for a search. A time is turned into FLOPs by timing."""
+        """Return a round budget, small enough that `spend` pays for a search. A spend in time needs timings first."""
         budget = self._affordable_budget(spend)
         for _ in range(3 if self._question.spend_unit == "seconds" else 0):
             self.time_recipes(timed := budget)
@@ -110,7 +114,7 @@ class Ladder:
                 )
 
     def goals(self, budgets: Sequence[float], spend: float, reached: float) -> tuple[list[Place], dict[float, float]]:
-        """Return the goals, and the spend that each budget left out would need. Those up to `reached` stay."""
+        """Return the goals, and the spend that each budget left out would need. Budgets up to `reached` are kept."""
         self._refuse_tiny(budgets[0])
         unit = self._question.spend_unit
         kept = []
@@ -118,7 +122,7 @@ class Ladder:
         recipes = []
         for budget in budgets:
             recipes += self._recipes(budget, self._subsets)
-            # One seed of each recipe is an answer. A further budget must not cost the others their intervals.
+            # The lowest budget needs one seed of each recipe. A further one must leave two for all, for intervals.
             needed = self._price(recipes, 1 if budget == budgets[0] else 2)
             if budget <= reached or needed <= spend:
                 kept.append(budget)
@@ -136,5 +140,5 @@ class Ladder:
     def scout(self, lowest_budget: float) -> Place | None:
         """Return a cheap place for first tries, if every family can train there."""
         budgets = (lowest_budget * share for share in _SCOUT_SHARES)
-        budget = next((each for each in budgets if self._recipes(each, self._subsets[-1:], _TELLING_STEPS)), None)
+        budget = next((each for each in budgets if self._recipes(each, self._subsets[-1:], _USEFUL_STEPS)), None)
         return Place(budget, self._subsets[-1]) if budget else None

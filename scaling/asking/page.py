@@ -70,7 +70,7 @@ def _on_validation(contest: Contest, budget: float) -> Comparison:
 
 
 def _views(answer: Answer, tested: Table, searched: Table, runs: RunIndex) -> Views:
-    """On test data, the rankings are the answer's own. On validation data they are those of the search's runs."""
+    """Return the explorer's rankings: the answer's own on test data, and the search's runs' on validation data."""
     views = Views()
     looks = family_looks(searched.rows["family"])
     first = answer.answers[0].comparison
@@ -90,12 +90,12 @@ def _views(answer: Answer, tested: Table, searched: Table, runs: RunIndex) -> Vi
 def _against_data_and_compute(tested: Table, last: Finding) -> Iterator[Exhibit]:
     cost = COSTS[last.comparison.cost]
     metric = last.comparison.metric
-    dearest = tested.keeping(tested.rows[cost] >= tested.rows[cost].max() * (1 - SAME_BUDGET))
-    if dearest.rows["subset_size"].nunique() > 1:
+    at_top_budget = tested.keeping(tested.rows[cost] >= tested.rows[cost].max() * (1 - SAME_BUDGET))
+    if at_top_budget.rows["subset_size"].nunique() > 1:
         caption = f"Each family's chosen settings on each subset, at the largest budget that was trained. {SPREAD}"
-        rows = points.data_points(dearest, metric)
+        rows = points.data_points(at_top_budget, metric)
         yield Exhibit("data", "Against the amount of data", caption, rows, figures.data_figure)
-    if len(dearest.rows) < len(tested.rows):
+    if len(at_top_budget.rows) < len(tested.rows):
         caption = f"Each family's chosen settings at each budget, on the largest subset. {SPREAD}"
         rows = points.compute_points(tested.keeping(tested.rows["subset_size"] == last.subset), metric, cost)
         yield Exhibit("compute", "Against compute", caption, rows, partial(figures.compute_figure, cost=cost))

@@ -27,23 +27,24 @@ from scaling.sweep.wall_time import makespan
 from scaling.tables.columns import with_unit
 from scaling.train.probing import USUAL_FOLDS
 
-# Features may take this share of what is left, and those of a larger backbone the second, so that it can be fine-tuned.
+# The share of the remaining spend that probes may take. Past `LAST_FINER_COST` it is small, to allow for fine-tuning.
 _SHARE_FOR_FEATURES = 0.85
 _SHARE_FOR_LARGER = 0.1
-# Work that was done is done again only at so many times its cost.
+# Probes or fine-tunes are redone only if the new ones can cost at least this many times as much.
 _WORTH_REDOING = 2.5
-# Under so many validation images a score is not good to a point. The folds' work grows with images x classes.
+# With fewer validation images a score is uncertain by over a point, so probes are cross-validated, unless that is too
+# much work: it grows with images x classes.
 _FEW_VAL_IMAGES = 1000
 _MOST_FOLDED_LOGITS = 1_000_000
 _TIMED_IMAGES = 32
-# Until a timing has run: the FLOPs a second of a core and of a card, and loading a photograph.
+# Guesses until a timing has run: FLOPs per second of a CPU core (False) and a GPU (True), and loading one photograph.
 _GUESSED_SPEEDS = {False: 5e10, True: 1e13}
 _GUESSED_LOADING_SECONDS = 0.003
 # Loading a backbone, fitting a head, and saving.
 _RUN_SECONDS = 6
 # A step takes this many times as long as the forward pass alone.
 _STEP_PASSES = 3.6
-# AdamW's, with the layer-wise decay of ConvNeXt's and BEiT's fine-tuning. The first rate is tried if only one can be.
+# AdamW, with the layer-wise decay of ConvNeXt's and BEiT's fine-tuning. A small spend tries only the first rate.
 _FINE_TUNE: Settings = {
     "init": "probe",
     "optimizer": "adamw",
@@ -75,7 +76,7 @@ _CHOSEN_KEYS = {
 
 
 class Pretrained(Asked):
-    """A trial's place has the FLOPs that one image may cost, where a search from scratch has a budget."""
+    """A question about pretrained backbones. Here a place's `budget`, also called its cost, is FLOPs per image."""
 
     def __init__(self, runs: Runs, out: Path) -> None:
         super().__init__(runs, out)
@@ -94,19 +95,20 @@ class Pretrained(Asked):
         val_images = self.score.effective_images(source, runs.held_out_images("val")) or len(source.val)
         is_affordable = len(source.train) * len(source.classes) <= _MOST_FOLDED_LOGITS
         self._has_folds = val_images < _FEW_VAL_IMAGES and is_affordable
-        # For each family: the seconds to load an image, and those of a FLOP.
+        self._probe_images = self.subsets[-1] + (runs.held_out_images("val") if self._has_folds else 0)
+        # For each family: the seconds to load an image, and the seconds per FLOP.
         guess = _GUESSED_LOADING_SECONDS * source.encoded, 1 / _GUESSED_SPEEDS[runs.timings.on_gpu]
         self._speeds = {lineup.family: guess for lineup in self.lineups}
-        self._is_timed = question.spend_unit == "seconds"
+        self._spend_is_time = question.spend_unit == "seconds"
 
     def _seconds(self, family: str, choice: Choice, images: float, passes: float = 1) -> float:
-        loading, of_a_flop = self._speeds[family]
-        return images * (loading + passes * choice.flops * of_a_flop)
+        loading, seconds_per_flop = self._speeds[family]
+        return images * (loading + passes * choice.flops * seconds_per_flop)
 
     def _price(self, cost: float, trained: float, scored: float, passes: float, runs: int = 1) -> float:
-        """Return what some runs of each family take of the spend, if they train on and score so many images."""
+        """Return the spend of `runs` runs per family, each training on `trained` images and scoring `scored`."""
         choices = choices_at(self.lineups, cost)
-        if not self._is_timed:
+        if not self._spend_is_time:
             return runs * trained * min(3, passes) * sum(choice.flops for choice in choices.values())
         lengths = [
             _RUN_SECONDS + self._seconds(family, choice, trained, passes) + self._seconds(family, choice, scored)
@@ -115,9 +117,8 @@ class Pretrained(Asked):
         return makespan(lengths * runs, self.runs.workers)
 
     def _probe_price(self, cost: float) -> float:
-        return self._price(
-            cost, self.subsets[-1] + self.runs.held_out_images("val"), self.runs.held_out_images("test"), 1
-        )
+        trained = self.subsets[-1] + self.runs.held_out_images("val")
+        return self._price(cost, trained, self.runs.held_out_images("test"), passes=1)
 
     def _most_images(self, cost: float, passes: float) -> float:
         """Return how many images `--budget` lets one model train on."""
@@ -136,12 +137,11 @@ class Pretrained(Asked):
         return all(self.latency(run) <= limit for run in runs)
 
     def _affordable_cost(self, left: float) -> float | None:
-        """Return the most that an image may cost. Where that buys nothing more than a lower cost, it is the lower."""
+        """Return the most FLOPs per image that `left` affords, or the lowest cost that gives the same backbones."""
         best = None
         for cost in COSTS:
             share = _SHARE_FOR_FEATURES if cost <= LAST_FINER_COST else _SHARE_FOR_LARGER
-            images = self.subsets[-1] + (self.runs.held_out_images("val") if self._has_folds else 0)
-            if self._probe_price(cost) > share * left or self._most_images(cost, 1) < images:
+            if self._probe_price(cost) > share * left or self._most_images(cost, 1) < self._probe_images:
                 break
             if not self._is_quick_enough(cost):
                 break
@@ -177,15 +177,15 @@ class Pretrained(Asked):
 
     @property
     def _cost_record(self) -> Path:
-        """Where the cache says at which cost it has the features for such a question."""
+        """The cache file that records the FLOPs per image at which this data's features were last computed."""
         shown = [self.question.settings.get(key) for key in ("image_size", "squash", "subset_seed")]
         limits = [self.question.budgets, self.question.max_latency]
         key = [self.runs.source.fingerprint, self.subsets[-1], [each.identity for each in self.lineups], shown, limits]
         return cache_dir() / "features" / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.json"
 
     def _cached_cost(self) -> float | None:
-        # A spend in FLOPs must end alike on every machine.
-        record = read_record(self._cost_record, cost=float) if self._is_timed else None
+        # A spend in FLOPs ignores the cache, so that it gives the same answer on every machine.
+        record = read_record(self._cost_record, cost=float) if self._spend_is_time else None
         return record["cost"] if record and record["cost"] in COSTS else None
 
     def _refusal(self, left: float) -> InputError:
@@ -194,8 +194,7 @@ class Pretrained(Asked):
         if not self._is_quick_enough(least):
             return InputError("no backbone meets --max-latency here, even at its lowest resolution. Raise the limit.")
         if self._probe_price(least) <= _SHARE_FOR_FEATURES * left:
-            images = self.subsets[-1] + (self.runs.held_out_images("val") if self._has_folds else 0)
-            enough = 1.1 * question.budgets[0] * images / self._most_images(least, 1)
+            enough = 1.1 * question.budgets[0] * self._probe_images / self._most_images(least, 1)
             return InputError(
                 "--budget is what one model may cost, and is too small for one pass of a backbone over the images. "
                 f'Give --budget "{as_typed(enough, question.budget_unit)}" or more, or none.'
@@ -214,11 +213,11 @@ class Pretrained(Asked):
 
     @property
     def cost(self) -> float | None:
-        """That of the latest probes."""
+        """The FLOPs per image of the latest probes, or None before the first."""
         return max((trial.place.budget for trial in self.journal.trials if trial.is_fresh), default=None)
 
     def _first_probes(self, left: float) -> Round | None:
-        """Return the round that starts on a higher cost, if the spend is worth one."""
+        """Return a round of timings or probes, if there are no probes yet or the spend affords much larger ones."""
         reached = self.cost
         cost = None if reached else self._cached_cost()
         if not cost:
@@ -246,14 +245,14 @@ class Pretrained(Asked):
         return [dict(zip(options, values, strict=True)) for values in itertools.product(*options.values())]
 
     def _fine_tuning_plan(self, place: Place, left: float) -> tuple[list[Settings], int] | None:
-        """Return the variants and the images that each trains on, leaving as much for the fresh seeds."""
+        """Return the variants and the images that each trains on, leaving enough of `left` for the fresh seeds."""
         scored = self.runs.held_out_images("val") + self.runs.held_out_images("test") / 2
         most = min(
             max(_MOST_EPOCHS * place.subset, _FEWEST_STEPS * _BATCH_SIZE / 3),
             self._most_images(place.budget, _STEP_PASSES),
         )
         fewest = min(_FEWEST_EPOCHS * place.subset, _FEWEST_STEPS * _BATCH_SIZE)
-        # Several rates are worth more than the second half of the length.
+        # Several rates at half the length are preferred to one rate at the full length.
         for rates, seeds, least in ((len(_RATES), 2, max(fewest, most / 2)), (1, 1, fewest)):
             variants = self._variants(rates)
             images = most
@@ -318,7 +317,7 @@ class Pretrained(Asked):
     def next_round(self, spend: float, left: float) -> Round | None:
         if chosen := self._first_probes(left):
             return chosen
-        # These read the features of the largest subset.
+        # The smaller subsets' probes come second, since they reuse the features of the largest subset.
         if lacking := [goal.subset for goal in self.goals if not self.trials_at(goal)]:
             return Round(kind="seeds", trials=self._probes(self.goals[0].budget, lacking))
         with suppress(OSError):
@@ -343,7 +342,7 @@ class Pretrained(Asked):
         return f"to {verb} {listed(models, 'and')}"
 
     def prepare(self, spend: float) -> None:
-        """A journal may be someone else's, and must name no model or key that this command does not."""
+        """Refuse a journal that names a model or key that this command does not: it may be someone else's."""
         models = {(each.family, backbone.model) for each in self.lineups for backbone in each.backbones}
         for trial in self.journal.trials:
             settings = trial.settings

@@ -84,7 +84,7 @@ def _cautions(asked: Pretrained, scored: HeldOutScores, leader: Standing, picks:
 
 
 def _comparison(asked: Pretrained, goal: Place, runs: dict[str, list[Run]], picks: dict[str, Pick]) -> Comparison:
-    """Where every pick is a cross-validated probe, each image of the data has been held out once, and all count."""
+    """Rank the picks on the test images, or on all images if every pick is a cross-validated probe."""
     is_pooled = all(seeds[0].config.folds for seeds in runs.values())
     scored = HeldOutScores(asked, runs, ["train", "val", "test"] if is_pooled else ["test"])
     ranked = sorted(runs, key=lambda family: -scored.score(family).value)
@@ -133,14 +133,14 @@ def _finding(asked: Pretrained, goal: Place) -> tuple[Finding, list[Trial]]:
         pick = asked.pick(goal, family)
         if not finished_runs(asked, asked.tested(pick)):
             pick = asked.trials_at(goal, family)[0]
-        tested += asked.tested(pick)
+        seeds = asked.tested(pick)
+        tested += seeds
         picks[family] = _pick(asked, pick, tested[-1])
-        if finished := finished_runs(asked, asked.tested(pick)):
+        if finished := finished_runs(asked, seeds):
             runs[family] = finished
     if not runs:
         raise LaunchError(f"no backbone gave finite features. `scaling status {asked.out}` says more.")
     comparison = _comparison(asked, goal, runs, picks)
-    is_decided = comparison.verdict in (WINNER, WITHIN_TOLERANCE, ALONE)
     more = f'--spend "{as_typed(4 * asked.question.spend, asked.question.spend_unit)}"'
     was_fine_tuned = any(not trial.is_fresh for trial in asked.trials_at(goal))
     obstacle = ""
@@ -150,7 +150,7 @@ def _finding(asked: Pretrained, goal: Place) -> tuple[Finding, list[Trial]]:
         obstacle = f"The spend left too little to fine-tune. {more} may buy that, or a higher resolution."
     elif was_fine_tuned and all(pick.is_probe for pick in picks.values()):
         obstacle = "No fine-tune clearly beat its probe on the validation images."
-    if is_decided:
+    if comparison.verdict in (WINNER, WITHIN_TOLERANCE, ALONE):
         stopped = "decided"
     elif all(pick.tuned for pick in picks.values()):
         stopped = "test set"

@@ -16,7 +16,7 @@ from scaling.tables.columns import with_unit
 
 @dataclass(frozen=True, repr=False)
 class Preview(Printable):
-    """Each family's `recipes`, and the runs of each in the `rounds`. Tuning or a verdict may end a search sooner."""
+    """Each family's starting `recipes`, and the planned `rounds`. A search may stop sooner, once tuned or decided."""
 
     data: list[str]
     metric: str
@@ -56,10 +56,9 @@ def _time_basis(hardware: NamedHardware | None) -> str:
     return "on this machine: an estimate, since nothing was timed"
 
 
-def _of_backbones(asked: Pretrained, hardware: NamedHardware | None) -> Preview:
-    question = asked.question
+def _of_backbones(asked: Pretrained, spend: float, hardware: NamedHardware | None) -> Preview:
     runs = asked.runs
-    probes = asked.planned_probes(question.spend - (START_SECONDS if question.spend_unit == "seconds" else 0))
+    probes = asked.planned_probes(spend)
     resolved = [runs.estimate(runs.keys(trial)) for trial in probes]
     cost = with_unit(max(run.forward_flops for run in resolved), "inference_flops")
     recipes = [
@@ -81,11 +80,10 @@ def _of_backbones(asked: Pretrained, hardware: NamedHardware | None) -> Preview:
 
 
 def preview(setup: Setup | Pretrained, hardware: NamedHardware | None) -> Preview:
+    spend = setup.question.spend - (START_SECONDS if setup.question.spend_unit == "seconds" else 0)
     if isinstance(setup, Pretrained):
-        return _of_backbones(setup, hardware)
-    question = setup.question
+        return _of_backbones(setup, spend, hardware)
     runs = setup.runs
-    spend = question.spend - (START_SECONDS if question.spend_unit == "seconds" else 0)
     setup.prepare(spend)
     search = setup.search
     tunings = search.tunings()

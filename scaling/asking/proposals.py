@@ -11,19 +11,19 @@ from scaling.optimize.chooser import most_promising
 from scaling.optimize.steps import Point, alternatives, carried, is_ordered
 from scaling.study.journal import Place, Trial
 
-# Candidates start from so many of the best settings here, and as many from other places.
+# Candidates start from this many of the best settings at the place itself, and as many from other places.
 _PARENTS = 4
 _RANDOM_PAIRS = 150
-# Most changes to a recipe make it worse. This is in the scores' deviations, for each choice that was never tried.
-_UNTRIED_CHOICE = 0.5
+# Most changes to a recipe make it worse, so each untried choice lowers a forecast by this many standard deviations.
+_UNTRIED_HANDICAP = 0.5
 
 
 def _parents(tuning: Tuning, place: Place) -> list[Point]:
-    """Return the best settings so far. Those of other places are moved as the recipe would move them."""
+    """Return the best settings so far. Those of other places keep their offsets from that place's recipe."""
     entrant = tuning.entrant
     origin = tuning.origin(place)
     elsewhere = [t for t in tuning.measured if t.place != place and "model" not in t.settings and np.isfinite(t.score)]
-    # The nearest place that has been searched.
+    # The nearest place first, and within it the best score.
     elsewhere.sort(key=lambda trial: (place.distance(trial.place), -trial.score))
     if elsewhere and elsewhere[0].place in tuning.places:
         elsewhere.insert(0, tuning.pick(elsewhere[0].place))
@@ -69,7 +69,7 @@ def _chosen(tuning: Tuning, place: Place, accept: Callable[[Trial | None], bool]
         surrogate,
         incumbents=points[: len(parents)],
         candidates=points[len(parents) :],
-        handicaps=_UNTRIED_CHOICE * untried,
+        handicaps=_UNTRIED_HANDICAP * untried,
         accept=lambda at: accept(tuning.entrant.trial(candidates[at], place, "the chooser expects most of it")),
     )
 
@@ -101,7 +101,7 @@ def proposals(
     if is_first_visit and tuning.measured:
         add([entrant.trial(_parents(tuning, place)[0], place, "the best of the nearest place, moved here")], count)
     elif is_goal and len(missing) <= runs_left < len(missing) + 2 * count:
-        # Any earlier, and a later pick would need neighbours of its own.
+        # Neighbours wait for the last runs: the pick may still change, and a new pick needs its own.
         add(missing, count)
     if not tuning.measured:
         add((trial for _, trial in tuning.first_tries(place)), count)
@@ -110,5 +110,6 @@ def proposals(
         add((trial for _, trial in tuning.first_tries(place)), count - 1 or 1)
     if len(chosen) < count:
         promising = _chosen(tuning, place, lambda trial: bool(trial and is_affordable(trial)) and accept(trial))
+        # Drawing from the iterator calls `accept`, which adds to `chosen`.
         list(islice(promising, count - len(chosen)))
     return chosen

@@ -104,7 +104,7 @@ def _metric(typed: str | None) -> str | None:
 
 @dataclass(frozen=True)
 class Question:
-    """Without `budgets`, a `metric` or a `tolerance`, they are chosen. `settings` has each `--set` key's values."""
+    """The checked flags. `ask` chooses missing `budgets`, `metric` and `tolerance`. `settings` has `--set`'s lists."""
 
     data: str
     spend: float
@@ -177,7 +177,7 @@ class Question:
         return {key: values for key, values in self.settings.items() if len(values) > 1}
 
     def folder_name(self, fingerprint: str, subsets: Sequence[int], models: Sequence[str], metric: str) -> str:
-        """Return a hash of what makes it another question. The spend and the tolerance do not."""
+        """Return a hash that identifies the question. The spend and the tolerance are no part of it."""
         settings = {key: value for key, value in self.settings.items() if key not in READING_KEYS}
         identity = [fingerprint, sorted(models), self.budgets, self.budget_unit, subsets, self.max_latency, settings]
         return hashlib.sha256(json.dumps([*identity, metric], sort_keys=True).encode()).hexdigest()[:12]

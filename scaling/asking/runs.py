@@ -21,18 +21,18 @@ from scaling.sweep.calibrate import Calibration
 from scaling.sweep.resolve import Resolver
 from scaling.sweep.wall_time import makespan
 
-# More would cost a small run more time than they take off its noise.
+# Scoring more validation images would slow a small run for little less noise.
 _MOST_VAL_IMAGES = 5000
 _NEVER = 10**9
-# Of a round's wall time over its runs' timings, before any round has shown it.
+# A round's wall time over the time that its runs' timings predict. This guess holds until a round is measured.
 USUAL_SLOWDOWN = 1.2
 
 
 def settings_id(run: Run) -> str:
-    """Return what is the same for all runs of one choice of settings, however they are seeded and scored."""
+    """Return an id that all runs of the same settings share, however they are seeded and scored."""
     ignored: Settings = {"eval_every": None, "max_val_images": None, "max_test_images": None}
     if run.from_recipe:
-        # It follows from the length.
+        # A recipe derives its warm-up from the run's length.
         ignored["warmup_steps"] = 0
     return run.changed(config=run.config.model_copy(update=ignored)).config_id
 
@@ -65,7 +65,6 @@ class Runs:
         self.common |= question.fixed
         # The keys that say which model each family's trials are of.
         self.models: dict[str, Settings] = {}
-        # Wall time over what the timings alone would make of the latest rounds.
         self.slowdown = USUAL_SLOWDOWN
         self._calibration = Calibration(out / "calibration", brief=not timings.on_gpu)
         self._measured: dict[Step, float] = {}
@@ -119,7 +118,7 @@ class Runs:
             self.learn_timings(study, list(study.runs()))
 
     def _images_loaded(self, runs: Sequence[Run]) -> list[int]:
-        """A worker decodes a file once and keeps it, unless it is cropped at random or the files are too many."""
+        """Count each run's image loads. A worker keeps decoded files, unless they are cropped or too many."""
         counts = []
         workers_to_fill = self.workers
         for run in runs:
@@ -133,7 +132,7 @@ class Runs:
         return counts
 
     def learn_timings(self, study: Study, runs: Sequence[Run]) -> None:
-        """Keep loading apart from the steps: a short run on photographs is mostly its first decoding of them."""
+        """Learn step and loading times apart, since a short run on photographs is mostly decoding them."""
         results = [(run, result["metrics"]) for run in runs if (result := study.result(run))]
         if not self.launcher or not results:
             return

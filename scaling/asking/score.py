@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from scaling.data.source import Source, class_counts
 from scaling.errors import InputError, shown, suggestion
 
-# Classes are lopsided where one has this many times the images of another. The added images keep a tiny data set
-# from being so by chance.
+# Classes are lopsided where one has this many times the images of another. A few images are added to both counts, so
+# that a tiny data set is not lopsided by chance.
 _LOPSIDED = 3
 _ADDED_IMAGES = 3
-# Where the trainer stops recording these scores.
+# The trainer does not record these scores for more classes.
 _MOST_CLASSES = {"auroc": 100, "recall": 1000}
 
 
 @dataclass(frozen=True)
 class Score:
-    """`name` is as `--metric` has it."""
+    """A metric. `name` is spelled as in `--metric`, and `is_lopsided` tells that the classes are imbalanced."""
 
     name: str
     is_lopsided: bool
@@ -40,7 +40,7 @@ class Score:
         return cls(name, is_lopsided)
 
     def effective_images(self, source: Source, scored: int) -> float | None:
-        """Return how many images a plain accuracy would need to be as noisy as this is on the validation split."""
+        """Return the images on which accuracy is as noisy as this metric on `scored` validation images."""
         if self.name in ("loss", "accuracy"):
             return scored if self.name == "accuracy" else None
         counts = class_counts(source.val, len(source.classes)) * scored / len(source.val)
@@ -57,7 +57,7 @@ class Score:
 
     @property
     def units_a_point(self) -> float:
-        """A tolerance is in points, except that of a loss."""
+        """The score's units in one unit of `--tolerance`, which is in percentage points except for a loss."""
         return 1 if self.name == "loss" else 0.01
 
     @property
@@ -66,7 +66,7 @@ class Score:
 
     @property
     def wants_balance(self) -> bool:
-        """Whether it counts a rare class as much as a common one, so that training should too."""
+        """Whether training should balance the classes: they are lopsided, and the metric weighs them equally."""
         return self.is_lopsided and self.name not in ("accuracy", "loss")
 
     def write(self, value: float) -> str:

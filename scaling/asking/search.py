@@ -19,30 +19,29 @@ if TYPE_CHECKING:
 
 # Runs for each family in a round: few enough to learn between rounds, and enough to keep the workers busy.
 ROUND_SIZE = 4
-# Seeds are kept this share of the spend, and at least the two for each pick that give an interval.
+# This share of the spend is set aside for fresh seeds, and at least the two per pick that an interval needs.
 _SHARE_FOR_SEEDS = 0.2
 _FEWEST_SEEDS = 2
-# A pick starts with up to so many seeds, and an open verdict doubles them up to the second.
+# A pick starts with up to `FIRST_SEEDS`. While the verdict is undecided they are doubled, up to `MOST_SEEDS`.
 FIRST_SEEDS = 4
 MOST_SEEDS = 32
-# A budget's share of the search grows as its price to this power, so one that is a tenth as dear gets four times the
-# runs.
+# A budget's share of the search grows as its price to this power: a tenth of the price gets four times the runs.
 _SHARE_POWER = 0.4
 # Past so many runs at a place, only a family that is not tuned goes on.
 _ENOUGH_RUNS = 30
-# The chooser's runs may cost this many times the recipe's, which they only can in time.
-_DEAREST = 2.5
+# The chooser's runs may cost up to this many times the recipe's. Prices differ that much only where time is counted.
+_MOST_PRICE_RATIO = 2.5
 
 
 def plan_runs(prices: Sequence[float], allowance: float, has_scout: bool) -> list[int]:
-    """Return the runs that each family gets at each budget. `prices` are of one for all, from the cheapest up."""
+    """Return each family's runs at each budget. `prices` has the cost of one run per family, cheapest budget first."""
     counts: list[int] = []
     for at in reversed(range(len(prices))):
         price = prices[at]
         fair = allowance * price**_SHARE_POWER / sum(each**_SHARE_POWER for each in prices[: at + 1]) / price
-        # One run would be the recipe alone, which chooses nothing.
         count = int(fair + 1e-9)
         if fair < 2:
+            # One run would be the recipe alone, which chooses nothing.
             count = 2 if fair >= 1.3 and allowance >= 2 * price else 0
         counts.insert(0, count)
         allowance -= count * price
@@ -51,10 +50,10 @@ def plan_runs(prices: Sequence[float], allowance: float, has_scout: bool) -> lis
 
 @dataclass
 class Search:
-    """Which entrant wins at each of the `goals`? The `scout` is a cheaper place, where the search starts.
+    """A search for the entrant that wins at each of the `goals`. It starts at the `scout`, which is cheaper.
 
     `tolerance` is in the score's own units. `price` gives what a round takes of the spend, and `judge` compares some
-    fresh seeds' test scores. `evidence` has the runs that others chose.
+    fresh seeds' test scores. `evidence` has the study's runs that this search did not choose.
     """
 
     entrants: Sequence["Entrant"]
@@ -127,11 +126,11 @@ class Search:
         if left < 1 or (is_goal and is_late and not tuning.why_not_tuned(place)):
             return []
         count = math.ceil(left / math.ceil(left / self.round_size))
-        dearest = _DEAREST * self.price([tuning.recipe(place)])
-        return proposals(tuning, place, count, left, is_goal, lambda trial: self.price([trial]) <= dearest)
+        price_limit = _MOST_PRICE_RATIO * self.price([tuning.recipe(place)])
+        return proposals(tuning, place, count, left, is_goal, lambda trial: self.price([trial]) <= price_limit)
 
     def _search_round(self, tunings: Sequence[Tuning], allowance: float) -> list[Trial]:
-        """Return runs at the lowest budget that has any due. Every family that is not finished gets as many."""
+        """Return the runs due at the lowest budget that has any. All unfinished families are planned equally many."""
         levels: dict[float, list[tuple[Tuning, Place]]] = {}
         for place in self.places:
             for tuning in tunings:
@@ -184,7 +183,7 @@ class Search:
         return Verdict(goal, searched, trials, self.judge(trials, goal, searched))
 
     def _more_seeds(self, tunings: Sequence[Tuning], left: float) -> list[Trial]:
-        """Double the contenders' seeds where that may decide. Each look costs power, so a few are not worth one."""
+        """Double the contenders' seeds where that may decide. Each look costs power, so add at least a quarter."""
         trials: list[Trial] = []
         for goal in self.goals:
             verdict = self.verdict(tunings, goal)

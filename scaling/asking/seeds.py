@@ -11,9 +11,9 @@ from scaling.stats.decision import ALONE, CLEAR_LEVEL, WINNER, WITHIN_TOLERANCE,
 from scaling.study.journal import FIRST_FRESH_SEED, Place, Trial
 
 Stop = Literal["decided", "test set", "spend"]
-# Seeds stop where even endless ones would decide less often than this.
+# No seeds are added if even unlimited seeds have less than this chance of deciding the verdict.
 _WORTH_TRYING = 0.2
-_CLEAR = float(ndtri((1 + CLEAR_LEVEL) / 2))
+_CLEAR_Z = float(ndtri((1 + CLEAR_LEVEL) / 2))
 
 
 def fresh_seeds(pick: Trial, numbers: range, reason: str) -> list[Trial]:
@@ -43,14 +43,14 @@ class Verdict:
         tuning = self.searched.tuning_error.get(self.comparison.ranking[1].family, 0.0)
         return {"seeds": margin.seed_error, "tuning": tuning, "test set": margin.test_error}
 
-    def _chance_to_decide(self, lasting_error: float, with_gains: bool) -> float:
-        """Return how often endless seeds would decide, given the error that they leave."""
+    def _chance_to_decide(self, lasting_error: float) -> float:
+        """Return the chance that unlimited seeds would decide. `lasting_error` is what seeds cannot reduce."""
         margin = self.comparison.margin
         if not margin or not self.errors:
             return 0.0
         gains = [self.searched.remaining_gain.get(each.family, 0) for each in self.comparison.ranking[:2]]
-        needed = _CLEAR * lasting_error - (self.comparison.tolerance or 0)
-        leads = (margin.value - gains[1], -margin.value - gains[0]) if with_gains else (margin.value, -margin.value)
+        needed = _CLEAR_Z * lasting_error - (self.comparison.tolerance or 0)
+        leads = (margin.value - gains[1], -margin.value - gains[0])
         return float(sum(ndtr((lead - needed) / max(self.errors["seeds"], 1e-9)) for lead in leads))
 
     @property
@@ -58,14 +58,13 @@ class Verdict:
         if self.is_decided or not (errors := self.errors):
             return False
         lasting = math.hypot(look_penalty(1) * errors["test set"], errors["tuning"])
-        return self._chance_to_decide(lasting, with_gains=True) >= _WORTH_TRYING and errors["seeds"] > lasting / 4
+        return self._chance_to_decide(lasting) >= _WORTH_TRYING and errors["seeds"] > lasting / 4
 
     @property
     def stop(self) -> Stop:
-        """Why no more is trained, if nothing is."""
+        """The reason to give if the search ends with this verdict."""
         if self.is_decided:
             return "decided"
-        errors = self.errors
-        if not errors or self.searched.remaining_gain:
+        if not self.errors or self.searched.remaining_gain or self.wants_seeds:
             return "spend"
-        return "spend" if self.wants_seeds else "test set"
+        return "test set"

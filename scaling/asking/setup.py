@@ -1,5 +1,6 @@
 """A question about families: its entrants, the places that it is asked at, and the search among them."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from scaling.study.journal import Place, Round, Trial
 from scaling.tables.columns import COSTS, with_unit
 from scaling.tables.metric import Metric
 
-# The slowdown goes by so many of the latest rounds, and by a guess that counts as so many seconds of them.
+# The slowdown is measured on the latest rounds, mixed with `USUAL_SLOWDOWN` at a weight of `_GUESS_SECONDS`.
 _LATEST_ROUNDS = 2
 _GUESS_SECONDS = 2
 
@@ -48,7 +49,7 @@ class Setup(Asked):
         reached = max((max(budgets[0], trial.place.budget) for trial in journal.trials), default=0)
         goals, left_out = ladder.goals(budgets, spend, reached)
         if question.is_timed and not journal.rounds and goals[-1].budget > budgets[0]:
-            # Its seeds take most of what is set aside, and small runs say little about their speed.
+            # The largest budget's seeds take most of the time set aside, and small runs say little about their speed.
             ladder.time_recipes(goals[-1].budget)
         for budget, needed in left_out.items():
             figures = {"budget": self.budget_words(budget), "spend": as_typed(needed, question.spend_unit)}
@@ -64,7 +65,7 @@ class Setup(Asked):
             rounds=journal.rounds,
             # Time that was set aside cannot be saved for later, as FLOPs can.
             first_seeds=2 * FIRST_SEEDS if question.spend_unit == "seconds" else FIRST_SEEDS,
-            round_size=max(ROUND_SIZE, -(-self.runs.workers // len(self.entrants))),
+            round_size=max(ROUND_SIZE, math.ceil(self.runs.workers / len(self.entrants))),
         )
 
     def budget_words(self, budget: float) -> str:

@@ -21,20 +21,20 @@ _LOG_RANGE = math.log(100)
 _NEIGHBOUR_STEPS = 3
 # With fewer settings tried, the search's progress says nothing of what is left to gain.
 _FEWEST_TO_JUDGE = 8
-# A search that had far to go ends further from the best. This share of its gain is allowed for that.
+# A search that gained much ends further from the best, so this share of its gain counts towards the tuning error.
 _UNTRIED_SHARE = 0.15
-# What seeds alone do to a small run's accuracy: those of the recipes on CIFAR-10 spread by about this much.
+# The spread of a small run's accuracy between seeds, as seen for the recipes on CIFAR-10.
 _SEED_NOISE = 0.004
 # A recipe that diverges has its rate divided by these in turn.
-_CALMER = (4, 16, 64)
+_LR_DIVISORS = (4, 16, 64)
 _GRID_KEYS = ("image_size", "patch_size", "stem_stride")
-# These change what an image costs, which the size then makes up for.
+# These change the cost per image, so the model is resized to make up for it.
 _LAYOUT_KEYS = (*_GRID_KEYS, "depth")
 
 
 @dataclass(frozen=True)
 class Neighbour:
-    """The pick with one `key` higher or lower. It has no `trial` where nothing lies beyond."""
+    """The pick with one `key` higher or lower. `trial` is None where no such run can be trained."""
 
     key: str
     side: str
@@ -51,14 +51,14 @@ def _mean_over_seeds(trials: Sequence[Trial]) -> list[Trial]:
 
 @lru_cache(maxsize=256)
 def _surrogate(points: tuple[tuple[float, ...], ...], scores: bytes, noise: float) -> Surrogate:
-    """Every round asks again about the places that it has left behind."""
+    """Fit a surrogate. It is cached because every round asks again about places that have no new runs."""
     return Surrogate(np.array(points), np.frombuffer(scores), noise)
 
 
 class Tuning:
-    """`trials` are all that bear on the family, in their order. `places` are where it is searched.
+    """One family's search. `trials` are all of its runs, in order, and `places` are where it is searched.
 
-    A score is a share of about so many `val_images`, if it is a share.
+    `val_images` is the effective size of the validation split, or None if the score is a loss.
     """
 
     def __init__(
@@ -97,20 +97,23 @@ class Tuning:
         return sorted(sound, key=lambda trial: -trial.score)
 
     def _pick(self, place: Place) -> Trial:
-        """Return the best of what was measured here, if the recipe was too, and else the recipe."""
+        """Return the best run at a place. Until the recipe has run there, return the recipe.
+
+        If no run there is usable, return the recipe, at a lower learning rate if it diverged.
+        """
         recipe = self.recipe(place)
-        lost = self._unstable | {(t.place, t.settings_id) for t in self.measured if t.diverged}
+        diverged_settings = self._unstable | {(t.place, t.settings_id) for t in self.measured if t.diverged}
         if recipe.run_id and self.best_first(place):
             return self._best_measured(place)
         pick = recipe
-        for divisor in _CALMER if "lr" in self.entrant.space else ():
-            if (place, pick.settings_id) in lost:
+        for divisor in _LR_DIVISORS if "lr" in self.entrant.space else ():
+            if (place, pick.settings_id) in diverged_settings:
                 lr = stepped(self.entrant.space["lr"], recipe.settings["lr"], -round(math.log2(divisor)))
                 pick = self.entrant.trial(recipe.settings | {"lr": lr}, place) or pick
         return pick
 
     def _best_measured(self, place: Place) -> Trial:
-        """The highest of many noisy scores is mostly the luckiest, so the surrogate smooths them first.
+        """Choose by the surrogate's smoothed scores, since the highest of many noisy scores is mostly the luckiest.
 
         The pick still scores no less than the recipe, or than any of its own neighbours.
         """
@@ -129,7 +132,7 @@ class Tuning:
             pick = best
 
     def step_from(self, centre: Trial, key: str, steps: int, reason: str) -> Trial | None:
-        """Return the first run that differs from another, some steps along a key or a little further."""
+        """Return `centre` moved `steps` along a key, or a little further if that gives no new run that can train."""
         for extra in range(_NEIGHBOUR_STEPS):
             value = stepped(self.entrant.space[key], centre.settings[key], steps + extra * int(np.sign(steps)))
             if key in _LAYOUT_KEYS and key != self.entrant.size_key:
@@ -183,7 +186,6 @@ class Tuning:
         for key in dict.fromkeys([*self._bracketed_keys, *self.entrant.main_keys]):
             if key not in pick.settings:
                 continue
-            values = self.entrant.space[key]
             tried = [t for t in self.measured if key in t.settings and "model" not in t.settings and not t.failed]
             if key in two_sided:
                 (offset,) = self._offsets(key, [pick])
@@ -194,24 +196,25 @@ class Tuning:
                         reason = f"a {'higher' if direction > 0 else 'lower'} {key} has not been tried"
                         if trial := self.step_from(pick, key, steps, reason):
                             yield key, trial
-            elif all(t.settings[key] == self.origin(t.place)[key] for t in tried):
-                yield from ((key, trial) for trial in self._another(pick, key, is_ordered(values)))
+            else:
+                is_unvaried = all(t.settings[key] == self.origin(t.place)[key] for t in tried)
+                if is_unvaried and (trial := self._try_another_value(pick, key)):
+                    yield key, trial
 
-    def _another(self, pick: Trial, key: str, ordered: bool) -> list[Trial]:
+    def _try_another_value(self, pick: Trial, key: str) -> Trial | None:
         reason = f"another {key} has not been tried"
-        if ordered:
+        if is_ordered(self.entrant.space[key]):
             trials = (self.step_from(pick, key, direction, reason) for direction in (1, -1))
         else:
             values = alternatives(self.entrant.space[key], pick.settings[key])
             changed = (self.entrant.repaired(pick.settings | {key: value}, pick.settings) for value in values)
             trials = (self.entrant.trial(settings, pick.place, reason) for settings in changed)
-        first = next((trial for trial in trials if trial and trial.settings_id != pick.settings_id), None)
-        return [first] if first else []
+        return next((trial for trial in trials if trial and trial.settings_id != pick.settings_id), None)
 
     def last_gain(self, place: Place) -> float:
         """Return by how much the pick beats all that the first half of the search at a place had found."""
         scores = np.nan_to_num([trial.score for trial in self.at(place)], nan=-np.inf, neginf=-np.inf)
-        first_half = scores[: -(-len(scores) // 2)].max(initial=-np.inf)
+        first_half = scores[: math.ceil(len(scores) / 2)].max(initial=-np.inf)
         return float(self.pick(place).score - first_half) if np.isfinite(first_half) else math.inf
 
     def why_not_tuned(self, place: Place) -> str:
@@ -240,7 +243,7 @@ class Tuning:
         return max(gains)
 
     def remaining_gain(self, place: Place) -> float:
-        """A family that is not tuned may gain as much again as its search has gained so far."""
+        """Estimate what more tuning may gain: as much again as the search has gained so far."""
         pick = self.pick(place)
         if not pick.run_id or len(self.measured) < _FEWEST_TO_JUDGE:
             return math.inf
@@ -248,7 +251,7 @@ class Tuning:
         return max(self._tolerance, min(headroom, self._gain_so_far(place)))
 
     def relative_score(self, trial: Trial) -> float:
-        """Return a score less that of the recipe at its place, or of the best there."""
+        """Return a trial's score minus the recipe's at its place, or minus the best there if the recipe has none."""
         recipe = self.recipe(trial.place).score if trial.place in self.places else math.nan
         if math.isfinite(recipe):
             return trial.score - recipe
@@ -256,7 +259,7 @@ class Tuning:
 
     def fit(self, place: Place, others: Sequence[Point]) -> tuple[Surrogate, np.ndarray]:
         """Return a surrogate of the runs nearest to a place, and the coordinates of other settings at that place."""
-        # Not those of higher goals, so that climbing on changes no pick below.
+        # Runs at higher goals are left out, so that training them changes no pick at a lower one.
         usable = [
             pair
             for pair in self._with_scores
@@ -274,10 +277,11 @@ class Tuning:
         return _surrogate(known, scores, self.noise([trial for trial, _ in nearest])), points[len(nearest) :]
 
     def noise(self, trials: Sequence[Trial]) -> float:
-        """Models get largely the same images wrong, so about half of the binomial variance is a run's own."""
+        """Return the standard deviation of a run's score by luck, or 0 if it is not known."""
         best = max((trial.score for trial in trials if math.isfinite(trial.score)), default=None)
         if best is None or not self._val_images:
             return 0.0
+        # Models get largely the same images wrong, so about half of the binomial variance is a run's own.
         share = (best * self._val_images + 1) / (self._val_images + 2)
         return math.sqrt(_SEED_NOISE**2 + share * (1 - share) / self._val_images / 2)
 

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from scaling.optimize.coordinates import coordinates
 from scaling.optimize.surrogate import MOST_RUNS, Surrogate
 
-# The candidates whose covariance is worked out. It is more than any round takes.
+# Covariances are computed for only this many candidates, which is more than any round takes.
 _SHORTLISTED = 250
 
 

@@ -1,9 +1,9 @@
-"""Anyone's settings as points, for the surrogate."""
+"""Turning settings of any kind into numeric coordinates for the surrogate."""
 
 import numpy as np
 import pandas as pd
 
-# The commonest values of a setting that get a coordinate each.
+# Only this many of a setting's commonest values get a coordinate each.
 _MAX_CATEGORIES = 24
 
 
@@ -17,7 +17,7 @@ def is_geometric(values: np.ndarray) -> bool:
     if not len(positive) or values.min() < 0 or positive.max() < 2.5 * positive.min():
         return False
     distinct = np.unique(positive)
-    # Spread by steps, half of them lie above the middle of their range.
+    # Evenly spaced numbers would have their median at the middle of their range.
     return bool(len(distinct) < 5 or np.median(distinct) < 0.4 * (distinct[0] + distinct[-1]))
 
 

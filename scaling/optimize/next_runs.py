@@ -59,7 +59,7 @@ class NextRuns(Printable):
 
 
 def _length(table: Table, budget: str | float | None) -> tuple[Table, str | None, float | None]:
-    """Return the table, its column of lengths, and the length to propose. A measured runtime is not one."""
+    """Return the table, its column of training lengths, and the length to propose, which is never a measured time."""
     if budget is not None or (is_ours(table) and default_cost(table) == "seconds"):
         amount, unit = budget_and_cost(table, budget, None)
         if unit not in COSTS:

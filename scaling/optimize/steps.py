@@ -1,4 +1,4 @@
-"""Moving through a space in steps, from wherever the search stands. Positions count from a point of reference."""
+"""Stepping through a search space, and measuring how many steps apart two settings are."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -61,7 +61,7 @@ def carried(space: Space, point: Point, origin: Point, target: Point) -> Point:
 
 
 def positions(space: Space, points: Sequence[Point], origins: Sequence[Point]) -> np.ndarray:
-    """Return [points, coordinates]: how each point differs from its origin. A key that it lacks does not."""
+    """Return [points, coordinates]: how each point differs from its origin. A missing key is no difference."""
     columns = []
     for key, values in space.items():
         pairs = [(origin[key], (origin | point)[key]) for point, origin in zip(points, origins, strict=True)]

@@ -31,7 +31,7 @@ def is_ours(table: Table) -> bool:
 
 
 class Keys:
-    """A table of ours gives sweep keys. Any other gives its own `settings`, as it spells them."""
+    """Turns rows into keys: sweep keys for a table of ours, and for any other its `settings` in its own spelling."""
 
     def __init__(self, table: Table, settings: list[str]) -> None:
         self.table = table

@@ -63,7 +63,7 @@ def _values(column: str, cells: pd.Series) -> list[Any]:
     is_whole = bool((seen % 1 == 0).all())
     more = _more_by_factors(seen, cells, is_whole) if len(seen) == 1 or is_geometric(seen) else _more_by_steps(seen)
     added = np.round(more) if is_whole else np.array([float(f"{value:.2g}") for value in more])
-    # What has always been positive, or a share, may have to be.
+    # A setting that was never negative, or never above 1, may be invalid beyond that.
     if seen.min() >= 0:
         added = added[added > 0]
     if seen.max() <= 1 and column not in ("lr", "weight_decay"):

@@ -36,7 +36,7 @@ class Stopped(Exception):
 
 
 class Adaptive:
-    """Runs one such sweep. `train` raises `Stopped` if it is interrupted."""
+    """Runs one adaptive sweep. `train` raises `Stopped` if it is interrupted."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class Adaptive:
         return surrogate.forecast(points)[0]
 
     def _halve(self, runs: list[Run]) -> None:
-        """Train runs rung by rung. Among rivals, those go on that the surrogate expects most of at the full length."""
+        """Train runs rung by rung. Among rivals, those with the best forecast at the full length go on."""
         halving = self.sweep.halving
         assert halving
         for entered, rung in zip(self._entered, range(halving.rungs, 0, -1), strict=True):
@@ -96,14 +96,14 @@ class Adaptive:
             forecasts = dict(zip(entered, self._forecasts(list(entered.values())), strict=True))
             rivals = defaultdict(list)
             for run_id in sorted(entered, key=lambda run_id: -forecasts[run_id]):
-                rivals[_rivalry(entered[run_id])].append(run_id)
+                rivals[_rival_group(entered[run_id])].append(run_id)
             kept = {run_id for ranked in rivals.values() for run_id in ranked[: math.ceil(len(ranked) / halving.eta)]}
             dropped = {run.id for run in judged} - kept
             runs = [run for run in runs if run.id not in dropped]
         self._train_and_note(runs)
 
     def _scores(self, runs: Sequence[list[Run]]) -> list[float]:
-        """Return each point's mean score, higher being better. One that may have been stopped has its forecast."""
+        """Return each point's mean score, higher being better. Under halving, forecasts stand in for the scores."""
         all_runs = [run for point_runs in runs for run in point_runs]
         metric, sign = self.sweep.goal
         values = (
@@ -124,7 +124,7 @@ class Adaptive:
         return [pool[index] for index in chosen]
 
     def run(self, planned: Plan) -> None:
-        """`planned` has all the runs of a grid or of a random search, or random ones in place of those of bayes."""
+        """Train the sweep. A grid or a random search takes its runs from `planned`, and bayes chooses its own."""
         if self.sweep.method != "bayes":
             self._halve(list(planned.runs))
             return
@@ -159,7 +159,7 @@ def _described(run: Run) -> Point:
     return settings | {"length": round(math.log2(run.train_flops))}
 
 
-def _rivalry(run: Run) -> tuple[object, ...]:
+def _rival_group(run: Run) -> tuple[object, ...]:
     """Early scores favour small models, so a run competes only with those within a factor of four in cost."""
     family = run.config.family or run.architecture.family
     return family, run.config.budget, run.subset_size, run.data_fingerprint, round(math.log(run.flops_per_image, 4))

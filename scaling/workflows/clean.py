@@ -25,7 +25,7 @@ _UNFINISHED = "not finished"
 
 @dataclass(frozen=True, repr=False)
 class Cleaning(Printable):
-    """The `checkpoints` and `weights` that go, with their bytes. `kept` counts the runs that keep theirs, by reason."""
+    """The `checkpoints` and `weights` to delete, as bytes by path. `kept` counts the spared runs, by reason."""
 
     study: str
     deleted: bool
@@ -68,7 +68,7 @@ class _Cleaner:
         self.study = study
         self.chosen = chosen
         self.cleaning = cleaning
-        # Listed first: a run that finishes after this has no reason on record, and must not be taken for unneeded.
+        # States are read before reasons, or a run that finished in between would seem to have no reason to stay.
         self.states = {run.id: study.recorded_status(run).state for run in study.runs()}
         self.reasons = reasons_to_keep(study, chosen)
         # An interrupted search goes back to its trunks.
@@ -83,7 +83,7 @@ class _Cleaner:
         study = self.study
         cleaning = self.cleaning
         states = {run.id: self.states.get(run.id, "pending") for run in runs}
-        # One that diverged would only do so again.
+        # A run that diverged needs no checkpoint: it would only diverge again.
         ended = [run for run in chosen if states[run.id] in ("finished", "diverged")]
         cleaning.kept.update([_UNFINISHED] * (len(chosen) - len(ended)))
         folders = [study.run_dir(run) for run in ended]
@@ -127,7 +127,7 @@ class _Cleaner:
 def clean_study(study: str | os.PathLike[str], where: Where = None, *, yes: bool = False) -> Cleaning:
     """Find the checkpoints and weights that nothing needs, and with `yes` delete them.
 
-    With `where`, those of the finished runs that match. Without, those of all runs. `keeping.py` says which stay.
+    `where` limits this to the finished runs that match. `keeping.py` says which weights stay.
     """
     opened = Study(study)
     cleaning = Cleaning(str(study), yes)

@@ -82,10 +82,10 @@ def _lacks_scores(study: Study, run: Run) -> bool:
 
 
 def reasons_to_keep(study: Study, chosen: set[str] | None) -> dict[str, str]:
-    """Return why each run that needs its weights does, by its id. `chosen` are those that the user wants cleaned."""
+    """Return the reason to keep each needed run's weights, by run id. `chosen` are the runs to be cleaned."""
     runs = list(study.runs())
     reasons: dict[str, str] = {}
-    # A filter can match an answer's model by the way. One that matches nothing else means it.
+    # A filter may match an answer's model by accident, so that model is spared unless it is the only match.
     spares_answers = chosen is None or len(chosen) > 1
     if spares_answers:
         reasons |= dict.fromkeys(_candidates(study, runs), _CANDIDATE)

@@ -23,7 +23,7 @@ from scaling.workflows.merge_searches import Searches
 
 Folder = str | os.PathLike[str]
 _MISSING = (0,)
-# Of the conflicts in a summary, which should fit on a screen.
+# A summary lists only this many conflicts, so that it fits on a screen.
 _MOST_LISTED = 20
 
 
@@ -31,8 +31,8 @@ _MOST_LISTED = 20
 class Merged(Printable):
     """How many runs were `added`, `completed` from a further copy, or `known` already.
 
-    A run of the `conflicts` has another result in its `source` than the one that is `kept`. The runs and searches that
-    are `busy` were under way in `out`, and were left alone.
+    `conflicts` lists the runs whose result in a source differs from the one kept. `busy` lists the runs and searches
+    that were under way in `out`, and so were left alone.
     """
 
     out: str

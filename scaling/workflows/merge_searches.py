@@ -37,7 +37,7 @@ class _Answer:
         return self.stored.runs, self.stored.answered_at
 
     def write(self, folder: Path, study: Path) -> None:
-        """Write it with its paths in `study`, so that it outlives its source."""
+        """Write the answer to `folder`, with its paths pointing into `study`, so that it outlives its source."""
         if (self.folder / ANSWER_SWEEP).is_file():
             with replacing(folder / ANSWER_SWEEP) as partial:
                 shutil.copyfile(self.folder / ANSWER_SWEEP, partial)
@@ -116,7 +116,7 @@ class Searches:
         return notes, busy
 
     def _merge_latest(self, before: "Searches") -> None:
-        """Make the question that was answered last the study's own, with the furthest answer that it has."""
+        """Make the furthest answer of the most recently answered question the merged study's own answer."""
         if not self.latest:
             return
         is_newer = not before.latest or self.latest.stored.answered_at > before.latest.stored.answered_at

@@ -85,7 +85,7 @@ def _plan_train_and_score(
 def _split(
     sweeps: Sweeps, overrides: Mapping[str, Any] | None, one_round_flag: str | None
 ) -> tuple[list[Request], list[tuple[Sweep, str]]]:
-    """Return the runs that are known now, and the sweeps that choose theirs later, which `one_round_flag` rules out."""
+    """Return the requests of the fixed sweeps, and the adaptive sweeps. A `one_round_flag` forbids the latter."""
     read = read_sweeps(sweeps, overrides or {})
     adaptive = [(sweep, place) for sweep, place in read if sweep.is_adaptive]
     if adaptive and one_round_flag:

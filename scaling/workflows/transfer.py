@@ -27,7 +27,7 @@ from scaling.workflows.planning import plan_with_timings
 
 @dataclass(frozen=True)
 class _Case:
-    """One model on one task, and the settings that are still in the running for it."""
+    """One model on one task, and the fine-tuning settings to choose among."""
 
     trained: Trained
     task: Task
