@@ -59,7 +59,7 @@ def parse_json(text: str, first_line: int = 1) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         number = first_line + getattr(error, "lineno", 1) - 1
-        cause = getattr(error, "msg", "it is nested too deeply")
+        cause = getattr(error, "msg", "it is nested too deeply, or has too long a number")
         raise Malformed(f"line {number} is not JSON ({cause}). Write one object on each line, or one list.") from None
 
 

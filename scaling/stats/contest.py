@@ -241,7 +241,7 @@ class Contest:
         point_errors = PointErrors(curve.covariance.diagonal() / errors**2, self.tuning_left(family, costs))
         log_error = fit_law(costs[:, None], errors, point_errors=point_errors).predict(np.array([[budget]]))
         error = float(np.exp(log_error.value[0]))
-        score = 1 - error if self.metric.kind == "accuracy" else error
+        score = curve.scale.score(error)
         on_the_law = Estimate(score, error**2 * log_error.variance[0], log_error.degrees_of_freedom[0])
         return on_the_law.widened(last.variance, last.degrees_of_freedom)
 

@@ -59,7 +59,7 @@ def _fit_lines(fit: FitResult) -> Iterator[str]:
     if fit.reading:
         yield f"Read as: {fit.reading}."
     yield from fit.left_out
-    if not any("Left out" in note for note in fit.left_out):
+    if not any(note.startswith(("Left out", "Skipped")) for note in fit.left_out):
         yield "Nothing was left out."
 
 
@@ -100,7 +100,7 @@ def _prediction_line(prediction: Prediction) -> str:
 
 def _requirement_line(requirement: Requirement) -> str:
     if requirement.x is None:
-        return f"{requirement.y:g} is never reached: it lies beyond the law's floor."
+        return f"{requirement.y:g} is never reached under this law."
     interval = bracketed(requirement.low, requirement.high, "{:.4g}".format)
     if not interval:
         interval = " (perhaps never)" if requirement.low else " (no interval)"

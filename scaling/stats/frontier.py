@@ -48,13 +48,16 @@ class ErrorScale:
     def error(self, scores: Any) -> np.ndarray:
         return self._perfect_score - self.metric.sign * np.asarray(scores, float)
 
+    def score(self, errors: Any) -> Any:
+        return self.metric.sign * (self._perfect_score - errors)
+
     def to_log_error(self, scores: Any) -> np.ndarray:
         ratio = self.error(scores) / self.knee
         return np.where(ratio > 1, np.log(np.maximum(ratio, 1)), ratio - 1)
 
     def from_log_error(self, log_errors: Any) -> np.ndarray:
         errors = self.knee * np.where(log_errors > 0, np.exp(log_errors), np.add(log_errors, 1))
-        return self.metric.sign * (self._perfect_score - errors)
+        return self.score(errors)
 
     def slope(self, scores: Any) -> np.ndarray:
         """Return how far a score moves for a unit of log error."""

@@ -83,7 +83,7 @@ def finished_only(table: Table) -> Table:
     counts = listed((f"{count} {state}" for state, count in sorted(Counter(states[left_out]).items())), "and")
     note = f"Left out {left_out.sum()} of {len(left_out)} runs that have no result: {counts}."
     if without_loss.any():
-        note += " A run counts as diverged where its loss is nan, infinite or empty, and another seed's is not."
+        note += " A run counts as diverged where its loss shows that it failed, and another seed's does not."
     unfinished = table.rows[left_out].assign(state=states[left_out])
     kept = replace(table.keeping(~left_out), unfinished=unfinished).noting(note)
     if (states == "diverged").any() and len(kept.rows):

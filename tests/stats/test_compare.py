@@ -95,6 +95,14 @@ def test_it_says_when_there_is_no_crossing_when_it_extrapolates_and_when_nothing
         compare_families(table, budget="1e9 flops")
 
 
+def test_a_negative_score_that_rises_is_extrapolated_on_its_own_side_of_zero():
+    flops = np.repeat(1e15 * 2.0 ** np.arange(6), 2)
+    reward = -100 * (flops / 1e15) ** -0.2 + np.tile([0.1, -0.1], 6)
+    runs = pd.DataFrame({"family": "vit", "seed": [0, 1] * 6, "train_flops": flops, "reward": reward})
+    (standing,) = compare_families(runs, "reward", budget=1e17, maximize=True).ranking
+    assert standing.value == pytest.approx(-100 * 100**-0.2, rel=0.05)
+
+
 def test_a_small_test_split_is_warned_about(table):
     # At the leader's 82% of 20 images, the binomial standard error is 8.6 points.
     assert "only 20 images. Its own standard error, about 8.6 points" in words(
