@@ -86,6 +86,10 @@ def listed(items: Iterable[object], last: str = "or") -> str:
     return f"{', '.join(head)} {last} {tail}" if head else tail
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def suggestion(word: object, choices: Iterable[str]) -> str:
     """Name the closest choice to a misspelt word, or all of them where none is close."""
     by_lower = {choice.lower(): choice for choice in choices}

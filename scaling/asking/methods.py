@@ -78,7 +78,7 @@ def _spend(setup: Setup, findings: Sequence[Finding]) -> str:
     return (
         f"Tuning took {listed(parts, 'and')}. A family counts as tuned where its pick beats a neighbour on each side "
         "in size and in learning rate, and the second half of its search gained no more than "
-        f"{setup.score.write_gap(setup.search.tolerance)}."
+        f"{setup.score.write_gap(setup.search.tolerance, decimals=2)}."
     )
 
 

@@ -143,16 +143,17 @@ def _finding(asked: Pretrained, goal: Place) -> tuple[Finding, list[Trial]]:
     comparison = _comparison(asked, goal, runs, picks)
     more = f'--spend "{as_typed(4 * asked.question.spend, asked.question.spend_unit)}"'
     was_fine_tuned = any(not trial.is_fresh for trial in asked.trials_at(goal))
+    lacks_fine_tuning = not was_fine_tuned and asked.question.fixed.get("freeze") != "body"
     obstacle = ""
     if comparison.verdict == NOTHING_LEARNT:
         obstacle = "Check the labels with `scaling data check`."
-    elif not was_fine_tuned and asked.question.fixed.get("freeze") != "body":
+    elif lacks_fine_tuning:
         obstacle = f"The spend left too little to fine-tune. {more} may buy that, or a higher resolution."
     elif was_fine_tuned and all(pick.is_probe for pick in picks.values()):
         obstacle = "No fine-tune clearly beat its probe on the validation images."
     if comparison.verdict in (WINNER, WITHIN_TOLERANCE, ALONE):
         stopped = "decided"
-    elif all(pick.tuned for pick in picks.values()):
+    elif all(pick.tuned for pick in picks.values()) and not lacks_fine_tuning:
         stopped = "test set"
     else:
         stopped = "spend"

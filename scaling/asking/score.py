@@ -72,5 +72,5 @@ class Score:
     def write(self, value: float) -> str:
         return f"{value:.4g}" if self.name == "loss" else f"{value:.1%}"
 
-    def write_gap(self, gap: float) -> str:
-        return f"{gap:.2g}" if self.name == "loss" else f"{100 * gap:.1f} points"
+    def write_gap(self, gap: float, decimals: int = 1) -> str:
+        return f"{gap:.2g}" if self.name == "loss" else f"{100 * gap:.{decimals}f} points"

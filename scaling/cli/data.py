@@ -37,7 +37,8 @@ def _report_lines(report: "scaling.DataReport") -> Iterator[str]:
     multi_label = ", several to an image" if report.multi_label else ""
     yield f"Classes: {len(report.classes):,} ({names}){multi_label}"
     yield f"Images: {_counts(report.splits)}. Runs use {_counts(report.used)}, at {report.image_size} px by default."
-    yield f"Imbalance: {report.imbalance:.3g} ({min(report.class_counts):,} to {max(report.class_counts):,} a class)"
+    counts = [count for count in report.class_counts if count]
+    yield f"Imbalance: {report.imbalance:.3g} ({min(counts):,} to {max(counts):,} a class)"
 
     test_images = report.used["test"]
     if report.test_groups < test_images:

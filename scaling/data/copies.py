@@ -68,13 +68,13 @@ def copies_across_splits(source: Source) -> dict[str, int]:
 
 
 def _exact_leaks(source: Source) -> np.ndarray:
-    """Mark the test images that are also training images. Every run needs this, so it is cached on disk."""
+    """Mark the test images that are also training or validation images. Every run asks, so it is cached."""
     if not can_search(source):
         return np.zeros(len(source.test), bool)
-    path = cache_dir() / "leaks" / f"{source.fingerprint}.bool"
+    path = cache_dir() / "leaks" / f"{source.fingerprint}-train-val.bool"
     if not path.exists():
         with replacing(path) as partial:
-            _also_in(source.test, source.train).tofile(partial)
+            (_also_in(source.test, source.train) | _also_in(source.test, source.val)).tofile(partial)
     return np.fromfile(path, bool)
 
 

@@ -43,7 +43,9 @@ class Outcome(Printable):
             if status.state in ("failed", "diverged")
         ]
         if self.counts["failed"]:
-            lines.append("Each failed run's folder has its error.log. Add --retry-failed to try them again.")
+            lines.append(
+                "A run that raised an error has an error.log in its folder. Add --retry-failed to try them again."
+            )
         if not self.ended:
             lines.append("Run the same command again to continue.")
         return lines

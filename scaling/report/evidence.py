@@ -132,7 +132,7 @@ def _neighbours_exhibit(evidence: Evidence) -> Exhibit:
 
 def _tuning_exhibit(evidence: Evidence) -> Exhibit:
     last = evidence.answers[-1]
-    is_loss = metric_kind(last.chosen_on) != "accuracy"
+    is_loss = metric_kind(last.chosen_on) in ("loss", "error")
     findings = [finding for finding in evidence.answers if finding.subset == last.subset]
     parts = [pd.DataFrame()]
     for finding in findings[-_MOST_PANELS:]:
@@ -176,7 +176,7 @@ def _effects_exhibit(evidence: Evidence) -> Exhibit:
     caption = (
         "What moving one setting away from the recipe did to the validation score. Each faint mark is a pair of runs "
         "with the same budget and subset that differ in that alone, and the full mark is their mean. Noise alone "
-        "would leave nine pairs in ten within the grey band. Many pairs are from the search's smallest budget. The CSV "
+        "would leave nine pairs in ten within the grey band. Pairs come from every budget of the search. The CSV "
         "has each pair's budget."
     )
     return Exhibit("effects", "Which settings mattered", caption, rows, figures.effects_figure)

@@ -44,7 +44,7 @@ def tuning_figure(points: pd.DataFrame) -> Figure:
 def effects_figure(points: pd.DataFrame) -> Figure:
     """The change in the score for each setting, from the largest down, with a panel for each family."""
     looks = family_looks(points["family"])
-    in_points = metric_kind(points["metric"].iloc[0]) == "accuracy"
+    in_points = metric_kind(points["metric"].iloc[0]) != "loss"
     if in_points:
         points = points.assign(change=100 * points["change"], noise=100 * points["noise"])
     with panels(list(map(family_name, looks)), share_y=False, most_across=2) as (figure, grid):

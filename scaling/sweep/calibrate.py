@@ -23,7 +23,7 @@ _BRIEF_STEPS = 6
 _SPEED_KEYS = {
     "data", "model", "image_size", "augmentation", "batch_size", "optimizer", "optimizer_args", "precision",
     "loss", "clip_norm", "dropout", "stochastic_depth", "objective", "objective_args", "teacher", "freeze", "whiten",
-    *READING_KEYS,
+    "mixup", *READING_KEYS,
 }  # fmt: skip
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from scaling.errors import counted
 from scaling.printing import Printable, aligned
 from scaling.study.listing import run_columns
 from scaling.study.run import FAMILY_KEYS, SHAPE_KEYS, Run
@@ -30,9 +31,9 @@ def scheduled_flops(trunk: list[Run]) -> int:
 
 
 def _checkpoint_bytes(run: Run) -> int:
-    """Count float32 copies of the weights, the optimiser's moments and, with early stopping, the best weights."""
+    """Count float32 copies of the weights, the optimiser's moments and any best or averaged weights."""
     copies = 2 if run.config.optimizer == "sgd" else 3
-    if run.config.early_stopping:
+    if run.config.early_stopping or run.config.weight_average:
         copies += 1
     return 4 * run.params * copies
 
@@ -106,7 +107,7 @@ class Plan(Printable):
             lines += ["What the recipes chose, with the sweep's own keys:", *recipes, ""]
         lines += self.data
         lines.append(
-            f"{len(rows):,} runs: {format_flops(self.flops_scheduled)} FLOPs with shared trunks, "
+            f"{counted(len(rows), 'run')}: {format_flops(self.flops_scheduled)} FLOPs with shared trunks, "
             f"{self.flops_scheduled / self.flops_standalone:.0%} of the "
             f"{format_flops(self.flops_standalone)} that they would cost alone."
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from scaling.errors import listed
+from scaling.errors import counted, listed
 from scaling.printing import Printable
 from scaling.study.claims import claim, is_claimed
 from scaling.study.damage import CLEANED, WEIGHTS
@@ -43,9 +43,13 @@ class Cleaning(Printable):
     def summary(self) -> str:
         kinds = []
         if self.checkpoints:
-            kinds.append(f"{len(self.checkpoints):,} checkpoints ({format_bytes(sum(self.checkpoints.values()))})")
+            kinds.append(
+                f"{counted(len(self.checkpoints), 'checkpoint')} ({format_bytes(sum(self.checkpoints.values()))})"
+            )
         if self.weights:
-            kinds.append(f"the weights of {len(self.weights):,} runs ({format_bytes(sum(self.weights.values()))})")
+            kinds.append(
+                f"the weights of {counted(len(self.weights), 'run')} ({format_bytes(sum(self.weights.values()))})"
+            )
         what = listed(kinds, "and")
         size = format_bytes(self.freed_bytes)
         if not self.checkpoints and not self.weights:

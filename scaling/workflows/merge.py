@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from scaling.errors import InputError
+from scaling.errors import InputError, counted
 from scaling.printing import Printable
 from scaling.study.claims import claim
 from scaling.study.damage import CLEANED, CONFIG, RESULT, has_weights, read_result, read_run
@@ -51,7 +51,8 @@ class Merged(Printable):
         ]
         if self.conflicts:
             lines.append(
-                f"{len(self.conflicts):,} runs conflict. The first result stays, and the other is in its source:"
+                f"The results of {counted(len(self.conflicts), 'run')} conflict. "
+                "The first stays, and the other is in its source:"
             )
         lines += [
             "  {run_id}: {column} is {kept:.6g}, and {other:.6g} in {source}".format(**conflict)

@@ -198,3 +198,14 @@ def test_an_image_under_two_classes_is_reported(tmp_path):
     shutil.copy(tmp_path / "bee/bee1.png", tmp_path / "bee/again.png")
     report = check_source(tmp_path)
     assert (report.under_two_classes, "such as ant and cat" in report.notes[0]) == (1, True)
+
+
+@pytest.mark.parametrize("label_file", ["pseudo_labels.csv", "../labels.csv"])
+def test_an_edit_of_a_named_table_is_noticed_wherever_it_lies(tmp_path, label_file):
+    folder = write(tmp_path / "data", IMAGES)
+    images = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    (folder / label_file).touch()
+    for classes in (("ant", "bee"), ("apple", "berry")):
+        rows = [f"{image},{classes[number % 2]}\n" for number, image in enumerate(images)]
+        (folder / label_file).write_text("".join(["path,label\n", *rows]))
+        assert open_source(folder, label_file=label_file).classes == classes

@@ -67,7 +67,7 @@ def _matching(files: FileTree, other_files: list[str], pattern: str) -> list[str
     raise InputError(f"label_file: there is no {shown(pattern)}. Give a path from the data's folder: {known}.")
 
 
-def _table_paths(files: FileTree, other_files: list[str], label_file: str | None) -> list[str]:
+def find_tables(files: FileTree, other_files: list[str], label_file: str | None) -> list[str]:
     """`label_file` is a path, `none`, or patterns with commas between them. By default any table may hold labels."""
     if not label_file:
         return table_files(other_files)
@@ -116,7 +116,7 @@ def label_tree(files: FileTree, options: DataOptions, notes: list[str]) -> Label
     other_files = files.top.other_paths()
     masks = remove_masks(files.top)
     tree = read_tree(files.top, options.class_depth)
-    table_paths = _table_paths(files, other_files, options.label_file)
+    table_paths = find_tables(files, other_files, options.label_file)
     by_folders = Assignment(from_folders={place.label: place.label for place in tree.places if place.label})
     labelling = Labelling(files, tree, masks, other_files, table_paths, tables=[], assignment=by_folders)
     if table_paths:

@@ -11,6 +11,7 @@ from scaling.data.readers.file_tree import FileTree, Folder, ZipTree
 from scaling.data.readers.image_files import image_listing
 from scaling.data.readers.imagenet import KAGGLE_IMAGES, KAGGLE_LABELS
 from scaling.data.readers.label_tables import table_files
+from scaling.data.readers.labelling import find_tables
 from scaling.data.readers.listing import Listing
 from scaling.data.readers.parquets import parquet_listing
 from scaling.data.readers.table_text import TABLE_SUFFIXES
@@ -125,6 +126,9 @@ def recognise(path: Path, options: DataOptions) -> Layout:
             return layout
     if not files.top.count and not table_files(others):
         raise _unknown(others)
+    if options.label_file:
+        # A table that the user names may lie anywhere, and have any name.
+        watch.data.extend(f"{path}/{table}" for table in find_tables(files, others, options.label_file))
     return Layout(watch, partial(_folder_listing, files, options))
 
 
