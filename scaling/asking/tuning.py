@@ -27,6 +27,8 @@ _UNTRIED_SHARE = 0.15
 _SEED_NOISE = 0.004
 # A recipe that diverges has its rate divided by these in turn.
 _LR_DIVISORS = (4, 16, 64)
+# The standard error of the difference between two runs, in those of one.
+_CLEAR_GAIN = math.sqrt(2)
 _GRID_KEYS = ("image_size", "patch_size", "stem_stride")
 # These change the cost per image, so the model is resized to make up for it.
 _LAYOUT_KEYS = (*_GRID_KEYS, "depth")
@@ -115,10 +117,13 @@ class Tuning:
     def _best_measured(self, place: Place) -> Trial:
         """Choose by the surrogate's smoothed scores, since the highest of many noisy scores is mostly the luckiest.
 
-        The pick still scores no less than the recipe, or than any of its own neighbours.
+        Most changes to a recipe make it worse, so a rival must beat it by more than the noise. The pick also scores no
+        less than any of its own neighbours.
         """
         ranked = self.best_first(place)
-        eligible = [trial for trial in ranked if not trial.score < self.recipe(place).score] or ranked
+        recipe = self.recipe(place)
+        needed = recipe.score + _CLEAR_GAIN * self.noise(ranked)
+        eligible = [trial for trial in ranked if trial == recipe or not trial.score < needed] or ranked
         pick = eligible[0]
         if len(eligible) > 1:
             surrogate, points = self.fit(place, [trial.settings for trial in eligible])

@@ -21,6 +21,8 @@ _NARROW_WEIGHTS = 4096
 _WIDE_CHANNELS = 64
 # A depthwise 7 x 7 convolution becomes a matrix on grids that are no larger than its kernel.
 _FEW_CELLS = 49
+# The dense form of a 3 x 3 convolution is built anew at each step, which a wider one would not repay.
+_MOST_DENSE_CHANNELS = 192
 # Narrower attention heads are padded to this width, for sequences of more than _FEW_TOKENS.
 _LEAST_HEAD = 16
 _FEW_TOKENS = 32
@@ -167,6 +169,30 @@ class DepthwiseConv(nn.Conv2d):
         return mixed.transpose(0, 1).unflatten(2, (height, width))
 
 
+class LastStageConv(nn.Conv2d):
+    """On a grid of 2 x 2 cells a 3 x 3 kernel lies mostly on padding, and one dense product is quicker on a CPU."""
+
+    def __init__(self, plain: nn.Conv2d) -> None:
+        super().__init__(plain.in_channels, plain.out_channels, 3, padding=1, bias=False, device="meta")
+        self.weight = plain.weight
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.device.type != "cpu" or x.shape[2:] != (2, 2):
+            return super().forward(x)
+        taps = _taps(3, 2, 2).to(self.weight.dtype).view(9, 4, 4)
+        matrix = torch.einsum("tab,oit->boai", taps, self.weight.flatten(2)).reshape(4 * self.out_channels, -1)
+        mixed = F.linear(x.permute(0, 2, 3, 1).flatten(1), matrix)
+        return mixed.unflatten(1, (2, 2, -1)).permute(0, 3, 1, 2)
+
+
+def _is_narrow_three_by_three(layer: Any) -> bool:
+    if type(layer) is not nn.Conv2d or layer.groups > 1 or layer.bias is not None:
+        return False
+    geometry = layer.kernel_size, layer.padding, layer.stride, layer.dilation, layer.padding_mode
+    is_narrow = max(layer.in_channels, layer.out_channels) <= _MOST_DENSE_CHANNELS
+    return is_narrow and geometry == ((3, 3), (1, 1), (1, 1), (1, 1), "zeros")
+
+
 def _is_plain_depthwise(layer: Any) -> bool:
     if type(layer) is not nn.Conv2d or not layer.groups == layer.in_channels == layer.out_channels > 1:
         return False
@@ -215,4 +241,5 @@ def speed_up(network: nn.Module) -> nn.Module:
     _replace(network, _is_plain_conv, partial(FastConv, channels_last=wide))
     _replace(network, _can_join, JoinedBottleneck)
     _replace(network, _is_plain_depthwise, DepthwiseConv)
+    _replace(network, _is_narrow_three_by_three, LastStageConv)
     return network.train(network.training)

@@ -227,9 +227,18 @@ def test_relative_positions_start_local_and_inspection_sees_the_true_attention(p
     assert centre[3, 3] > centre[3, 4] == centre[2, 3] > centre[0, 0]
 
 
-@pytest.mark.parametrize("keys", [{}, {"pool": "token"}, {"width": 24, "heads": 3}])
-def test_the_fast_layers_keep_relative_positions(keys):
-    plain = scaling.build_model(run_of("vit", image_size=28, patch_size=4, depth=2, **keys).architecture).double()
+@pytest.mark.parametrize(
+    ("family", "keys"),
+    [
+        ("vit", {"patch_size": 4}),
+        ("vit", {"patch_size": 4, "pool": "token"}),
+        ("vit", {"patch_size": 4, "width": 24, "heads": 3}),
+        # Its last stage has 2 x 2 cells.
+        ("resnet", {"stem_stride": 4, "stages": 2}),
+    ],
+)
+def test_the_fast_layers_give_a_recipes_logits_and_gradients(family, keys):
+    plain = scaling.build_model(run_of(family, image_size=28, depth=2, **keys).architecture).double()
     for weight in plain.head.parameters():
         nn.init.normal_(weight)
     images = torch.randn(3, 3, 28, 28, dtype=torch.float64)
