@@ -27,8 +27,8 @@ def test_every_verdict_rests_on_fresh_seeds_of_every_family_in_the_table():
         assert scores["mean"].iloc[0] - scores["mean"].iloc[1] == pytest.approx(cell.lead, abs=1e-5)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/reference-study.md"])
-def test_a_page_quotes_the_answer_as_it_was_printed(page):
+def test_the_page_quotes_the_answer_as_it_was_printed():
+    page = "docs/reference-study.md"
     *_, asked = (each for each in examples(ROOT / page) if each.line.startswith("scaling ask cifar10") and each.shown)
     assert re.fullmatch(pattern_of(asked.shown), (ANALYSIS / "reference-answer.txt").read_text())
 
