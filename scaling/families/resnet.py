@@ -15,15 +15,20 @@ from scaling.families.convolutions import (
 from scaling.families.family import Family, Settings
 from scaling.families.space import Choice
 from scaling.families.tokens import DEPTH, IMAGE_SIZE
-from scaling.families.training import between, flops_per_image, images_seen, pooling, size_of, training_settings
+from scaling.families.training import (
+    DEARER_FOR_TIME,
+    EFFICIENT_SIZE,
+    between,
+    flops_per_image,
+    images_seen,
+    in_larger_batches,
+    pooling,
+    size_of,
+    training_settings,
+)
 
 # From this size on its last cells see the whole image, so that it can average them.
 _DEEP_SIZE = 2
-# Under a budget in time, a network up to this size is so much dearer than the shared rule says, with a larger batch.
-# These were measured on CIFAR-10 on a CPU, at 15 and at 120 seconds.
-_EFFICIENT_SIZE = 20
-_DEARER = 1.6
-_QUICK_BATCH = 128
 # A CPU's convolutions pad their channels to whole vectors.
 _VECTOR = 8
 
@@ -64,7 +69,7 @@ def _shape(budget: float, images: int, side: int, classes: int, for_time: bool) 
     }
     halvings = _halvings(grid, trunk)
     # From 1e11 to 1e13 FLOPs it is best a fifth dearer than the shared rule says.
-    dearer = _DEARER if for_time else between(size, {4: 1.2, PUBLISHED_SIZE: 1})
+    dearer = DEARER_FOR_TIME if for_time else between(size, {4: 1.2, PUBLISHED_SIZE: 1})
     width = trunk_width(dearer * flops_per_image(budget, images), trunk, grid, depth, halvings)
     if for_time:
         width = _VECTOR * max(1, round(width / _VECTOR))
@@ -80,13 +85,10 @@ def recipe(budget: float, images: int, side: int, classes: int) -> Settings:
 
 def recipe_for_time(budget: float, images: int, side: int, classes: int) -> Settings:
     """A small network gets through its FLOPs up to three times as fast with wider layers and fewer steps."""
-    if size_of(budget, images) > _EFFICIENT_SIZE:
+    if size_of(budget, images) > EFFICIENT_SIZE:
         return recipe(budget, images, side, classes)
     shape = _shape(budget, images, side, classes, for_time=True)
-    training = _training(budget, images, shape["image_size"])
-    if training["batch_size"] < _QUICK_BATCH and images >= 100 * _QUICK_BATCH:
-        training |= {"batch_size": _QUICK_BATCH, "lr": float(f"{1.3 * training['lr']:.2g}")}
-    return training | shape
+    return in_larger_batches(_training(budget, images, shape["image_size"]), images) | shape
 
 
 def layers(settings: Settings) -> Settings:

@@ -66,7 +66,13 @@ def rounded_width(width: float) -> int:
 
 
 def patch_recipe(
-    budget: float, images: int, side: int, classes: int, depths: dict[float, int], mixing_products: float
+    budget: float,
+    images: int,
+    side: int,
+    classes: int,
+    depths: dict[float, int],
+    mixing_products: float,
+    dearer: float = 1,
 ) -> Settings:
     """Return the recipe of equal blocks on patches, given their `depths` at some sizes.
 
@@ -77,7 +83,7 @@ def patch_recipe(
     depth = DEPTH.nearest(between(size, dict(depths)))
     ratio = mlp_ratio(size)
     hidden = grid**2 * depth * (mixing_products + 2 * ratio)
-    width = rounded_width(width_for(flops_per_image(budget, images), hidden, outer=3 * (patch * grid) ** 2))
+    width = rounded_width(width_for(dearer * flops_per_image(budget, images), hidden, outer=3 * (patch * grid) ** 2))
     return training_settings(budget, images, patch * grid) | {
         "image_size": patch * grid,
         "patch_size": patch,

@@ -38,6 +38,11 @@ _MANY_PHOTOS = 100_000
 _PHOTO_SIDE = 128
 # The recipes of 90 epochs and more have RandAugment, Mixup and stochastic depth, and shorter ones have none.
 _LONG_EPOCHS = 50
+# Under a budget in time, a network up to this size is made so much dearer, with a larger batch, since it then gets
+# through its FLOPs faster. These were measured on CIFAR-10 on a CPU, at 15 and at 120 seconds.
+EFFICIENT_SIZE = 20
+DEARER_FOR_TIME = 1.6
+_QUICK_BATCH = 128
 # airbench's three iterations, where they are a real share of the FLOPs, and else Muon's usual five.
 SMALL_MUON: Settings = {"optimizer_args": {"nesterov": True, "ns_steps": 3}, "momentum": 0.85}
 _USUAL_MUON: Settings = {"optimizer_args": {"nesterov": True, "ns_steps": 5}, "momentum": 0.95}
@@ -136,3 +141,13 @@ def training_settings(budget: float, images: int, side: int) -> Settings:
         "whiten": True,
         "precision": "fp32" if is_small else "bf16",
     }
+
+
+def in_larger_batches(training: Settings, images: int) -> Settings:
+    """Return the training of a small network under a budget in time, where a larger batch runs faster."""
+    if training["batch_size"] >= _QUICK_BATCH or images < 100 * _QUICK_BATCH:
+        return training
+    lr = 1.3 * training["lr"]
+    # Rate x decay x steps stays as it was, over half the steps of a dearer network.
+    decay = training["weight_decay"] * 2 * DEARER_FOR_TIME / 1.3
+    return training | {"batch_size": _QUICK_BATCH, "lr": float(f"{lr:.2g}"), "weight_decay": float(f"{decay:.2g}")}
