@@ -8,7 +8,7 @@ import pytest
 from search import GOAL, KINDS, SCOUT, START, Kind, Surface, new_search, run, surfaces
 
 from scaling.asking.search import plan_runs
-from scaling.stats.decision import NOT_TUNED, WINNER, Searched, decide
+from scaling.stats.decision import CLEAR_LEVEL, NOT_TUNED, WINNER, Searched, decide
 from scaling.stats.estimate import KNOWN, Estimate
 
 QUIET = Kind(seed_noise=0.001, val_images=100_000)
@@ -127,7 +127,7 @@ def test_looking_again_and_again_keeps_false_winners_rare(test_error):
                     if way == "allowed for"
                     else gap.widened(test_error**2)
                 )
-                if decide(["a", "b"], lambda *_, gap=gap: gap, None, True).verdict == WINNER:
+                if decide(["a", "b"], lambda *_, gap=gap: gap, None, True, CLEAR_LEVEL).verdict == WINNER:
                     false[way] += 1 / studies
                     break
     assert false["allowed for"] <= 0.05

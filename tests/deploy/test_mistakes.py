@@ -49,7 +49,7 @@ def test_mislabelled_images_are_listed_with_their_files_and_shown_in_the_report(
 
 
 def test_only_a_run_with_held_out_images_has_mistakes(study, tmp_path):
-    with pytest.raises(InputError, match="no finished run"):
+    with pytest.raises(InputError, match="not a finished run"):
         scaling.mistakes(scaling.export_model(study, tmp_path / "export"))
     with pytest.raises(InputError, match="Drop --training"):
         scaling.mistakes(study, training=True)
