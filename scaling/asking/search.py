@@ -67,6 +67,8 @@ class Search:
     evidence: Sequence[Trial] = ()
     round_size: int = ROUND_SIZE
     first_seeds: int = FIRST_SEEDS
+    # What may be spent beyond the spend on the seeds that an interval needs.
+    overrun: float = 0.0
 
     @property
     def places(self) -> list[Place]:
@@ -160,7 +162,7 @@ class Search:
         for count in range(self.first_seeds, 0, -1):
             trials = self._seeds_up_to(picks, count, "a fresh seed of the pick")
             # One seed is trained even if time has run short, since without it there would be no answer.
-            if count == 1 or self.price(trials) <= left:
+            if count == 1 or self.price(trials) <= left + (self.overrun if count == _FEWEST_SEEDS else 0):
                 break
         return trials or self._second_seeds(tunings, left)
 

@@ -26,6 +26,8 @@ from scaling.tables.metric import Metric
 # The slowdown is measured on the latest rounds, mixed with `USUAL_SLOWDOWN` at a weight of `_GUESS_SECONDS`.
 _LATEST_ROUNDS = 2
 _GUESS_SECONDS = 2
+# A round can take longer than its forecast. Ending this much late is better than having no interval.
+_OVERRUN_SHARE = 0.06
 
 
 class Setup(Asked):
@@ -65,6 +67,7 @@ class Setup(Asked):
             rounds=journal.rounds,
             # Time that was set aside cannot be saved for later, as FLOPs can.
             first_seeds=2 * FIRST_SEEDS if question.spend_unit == "seconds" else FIRST_SEEDS,
+            overrun=_OVERRUN_SHARE * question.spend if question.spend_unit == "seconds" else 0,
             round_size=max(ROUND_SIZE, math.ceil(self.runs.workers / len(self.entrants))),
         )
 

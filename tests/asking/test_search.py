@@ -132,3 +132,12 @@ def test_looking_again_and_again_keeps_false_winners_rare(test_error):
                     break
     assert false["allowed for"] <= 0.05
     assert false["ignored"] > 0.08
+
+
+@pytest.mark.parametrize(("overrun", "seeds"), [(0, 1), (1, 2)])
+def test_the_seed_that_gives_an_interval_may_overrun_the_spend(overrun, seeds):
+    search = new_search(surfaces(QUIET, 0.08, 0))
+    search.overrun = overrun * GOAL.budget
+    # Two seeds of both families cost four budgets.
+    chosen = search.next_round(spend=20 * GOAL.budget, left=3.5 * GOAL.budget)
+    assert Counter(trial.family for trial in chosen.trials) == {"first": seeds, "second": seeds}
