@@ -17,6 +17,7 @@ SMALLER = {
     r"--subset=\{\S+\}": "--subset={10,all}",
     r'--budget "\S+ flops"': '--budget "5e8 flops"',
     r'(ask cifar10-jpeg.*--spend) "\S+ flops"': r'\1 "3e10 flops" --set batch_size=8',
+    r'--spend "2 hours"': '--spend "8e9 flops" --set batch_size=8',
     r'--spend "1e17 flops"': '--spend "1e12 flops"',
     r'(ask .*--pretrained --spend) "\d+ minutes"': r'\1 "2e11 flops"',
     r'--spend "\d+ minutes"': '--budget "5e8 flops" --spend "8e9 flops" --set batch_size=8',
