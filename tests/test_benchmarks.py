@@ -11,7 +11,7 @@ SMALL = {
     "careful_user": "digits --minutes 0.7 --out studies/careful-user-test",
     "data": "--rows 1000",
     "exponents": "--studies 2",
-    "grouping": "2000",
+    "grouping": "10000",
     "intervals": "lead --studies 40",
     "large_study": "--runs 75",
     "loading": "--rounds 1",
