@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from scaling.asking.effects import Effect
-from scaling.errors import listed
+from scaling.errors import counted, listed
 from scaling.families import family_name
 from scaling.printing import Printable, aligned, as_html, under_headings
 from scaling.stats.caution import Caution
@@ -102,7 +102,7 @@ class Finding:
             score += f" ({write(standing.low)} to {write(standing.high)})"
         if pick.is_probe:
             return f"{family_name(standing.family)}: {score}, as a linear probe: {pick.words}"
-        parts = [score, "1 seed" if standing.seeds == 1 else f"{standing.seeds} seeds"]
+        parts = [score, counted(standing.seeds, "seed")]
         if standing.diverged_seeds:
             parts.append(f"and {standing.diverged_seeds} that diverged")
         if pick.settings.get("freeze") == "body":

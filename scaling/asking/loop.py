@@ -9,7 +9,7 @@ from pathlib import Path
 from scaling.asking.answer import Answer
 from scaling.asking.asked import Asked
 from scaling.asking.watching import show_progress
-from scaling.errors import InputError, LaunchError
+from scaling.errors import InputError, LaunchError, counted
 from scaling.families import family_name
 from scaling.launch.launcher import Launcher
 from scaling.study.answers import JOURNAL
@@ -188,7 +188,7 @@ class Loop:
             runs = self._resolve(chosen.trials)
             for trial, run in zip(chosen.trials, runs, strict=True):
                 trial.had = self._study.result(run) is not None
-            count = "1 run" if len(runs) == 1 else f"{len(runs)} runs"
+            count = counted(len(runs), "run")
             self._tell(f"Round {len(rounds) + 1}: {count} {asked.purpose(chosen)}. {self._standing()}")
             chosen.seconds = self._clock.lap() - unbooked_setup_seconds
             self._journal.setup_seconds += unbooked_setup_seconds

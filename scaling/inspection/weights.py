@@ -6,6 +6,8 @@ import torch.nn.functional as F
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
+from scaling.errors import counted
+
 # As many as the paper shows.
 COMPONENTS = 28
 
@@ -63,7 +65,7 @@ def tensor_shapes(vit: VisionTransformer, image: torch.Tensor) -> list[tuple[str
         *shapes,
         ("projected to tokens", tuple(embedding(image[None]).shape[1:])),
         ("with class token" if vit.num_prefix_tokens else "with positions", tuple(tokens.shape[1:])),
-        ("after 1 block" if len(vit.blocks) == 1 else f"after {len(vit.blocks)} blocks", tuple(tokens.shape[1:])),
+        (f"after {counted(len(vit.blocks), 'block')}", tuple(tokens.shape[1:])),
         ("class token" if vit.global_pool == "token" else "mean token", tuple(vit.pool(tokens).shape[1:])),
         ("logits", tuple(vit.forward_head(tokens).shape[1:])),
     ]

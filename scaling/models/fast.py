@@ -185,19 +185,24 @@ class LastStageConv(nn.Conv2d):
         return mixed.unflatten(1, (2, 2, -1)).permute(0, 3, 1, 2)
 
 
-def _is_narrow_three_by_three(layer: Any) -> bool:
-    if type(layer) is not nn.Conv2d or layer.groups > 1 or layer.bias is not None:
+def _keeps_its_grid(layer: Any, kernel: int) -> bool:
+    """Tell a plain convolution with this square kernel, a stride of 1, and the zero padding that keeps its size."""
+    if type(layer) is not nn.Conv2d:
         return False
     geometry = layer.kernel_size, layer.padding, layer.stride, layer.dilation, layer.padding_mode
-    is_narrow = max(layer.in_channels, layer.out_channels) <= _MOST_DENSE_CHANNELS
-    return is_narrow and geometry == ((3, 3), (1, 1), (1, 1), (1, 1), "zeros")
+    return geometry == ((kernel, kernel), (kernel // 2, kernel // 2), (1, 1), (1, 1), "zeros")
+
+
+def _is_narrow_three_by_three(layer: Any) -> bool:
+    if not _keeps_its_grid(layer, 3) or layer.groups > 1 or layer.bias is not None:
+        return False
+    return max(layer.in_channels, layer.out_channels) <= _MOST_DENSE_CHANNELS
 
 
 def _is_plain_depthwise(layer: Any) -> bool:
-    if type(layer) is not nn.Conv2d or not layer.groups == layer.in_channels == layer.out_channels > 1:
+    if not _keeps_its_grid(layer, 7) or layer.bias is None:
         return False
-    geometry = layer.kernel_size, layer.padding, layer.stride, layer.dilation, layer.padding_mode
-    return geometry == ((7, 7), (3, 3), (1, 1), (1, 1), "zeros") and layer.bias is not None
+    return layer.groups == layer.in_channels == layer.out_channels > 1
 
 
 def _can_join(block: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from scaling.errors import counted
 from scaling.families import family_name
 from scaling.report.canvas import axis_name, tick_steps
 from scaling.report.runs import RunIndex
@@ -37,7 +38,7 @@ def _title(model: str, cost: float, contest: Contest) -> str:
 
 
 def _seeds(count: int) -> str:
-    return "1 seed" if count == 1 else f"{count} seeds"
+    return counted(count, "seed")
 
 
 def _ranked_mark(standing: Standing, budget: float, contest: Contest, runs: RunIndex) -> Mark:

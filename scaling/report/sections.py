@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from scaling.errors import counted
 from scaling.families import family_name
 from scaling.report import ablations, figures, points
 from scaling.report.chart import interval_words
@@ -252,7 +253,7 @@ def study_section(
         wanted_metric = next((comparison.metric for comparison in verdicts_of_ask(table)), None)
     metric = Metric.of(table, wanted_metric, maximize)
     unit = cost_named(cost) if cost else default_cost(table) or NO_COST
-    section = Section(title, "1 run." if len(table.rows) == 1 else f"{len(table.rows):,} runs.")
+    section = Section(title, f"{counted(len(table.rows), 'run')}.")
     comparison, views = _add_answer(section, table, metric, unit, share)
     by_subset = {key[2]: rankings for key, rankings in views.comparisons.items() if key[:2] == (metric.name, unit)}
     # Only runs with this score decide which figures can be drawn. A search's tuning runs have no test score.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import pandas as pd
 
+from scaling.errors import counted
 from scaling.stats.candidates import DIALS, Candidates, without_patch
 from scaling.stats.caution import Caution
 from scaling.stats.sampling_error import SamplingError
@@ -156,7 +157,7 @@ def cautions_about_test_split(sampling: SamplingError, accuracy: float, best: pd
     elif sampling.images < sampling.split_images:
         size = f"{sampling.split_images:,.0f} images, in classes so uneven that this score is as noisy as on {size}"
     if sampling.groups:
-        groups = "1 group" if sampling.groups == 1 else f"{sampling.groups} groups"
+        groups = counted(sampling.groups, "group")
         size = f"{groups} of related images ({size})"
     yield Caution("small test split", {"size": size, "points": float(100 * sampling.variance(accuracy, best) ** 0.5)})
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import safetensors
 
-from scaling.errors import InputError, listed
+from scaling.errors import InputError, counted, listed
 from scaling.study.files import read_json
 from scaling.study.run import Run
 
@@ -96,7 +96,7 @@ def damage_note(study: object, causes: dict[str, str], left_out: int) -> str:
     named = [f"{run_id} ({cause})" for run_id, cause in list(causes.items())[:_MOST_NAMED]]
     if len(causes) > _MOST_NAMED:
         named.append(f"{len(causes) - _MOST_NAMED:,} more")
-    runs = "1 run" if len(causes) == 1 else f"{len(causes):,} runs"
+    runs = counted(len(causes), "run")
     fate = f"{left_out:,} of them left out" if left_out else "their scores still count"
     return (
         f"{DAMAGED}{runs} of {study}, {fate}: {listed(named, 'and')}. "

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from scaling.errors import counted
 from scaling.study.hardware import NamedHardware
 from scaling.study.run import Run
 from scaling.study.timings import RUN_SECONDS, START_SECONDS, Step, Timings
@@ -33,7 +34,7 @@ class WallTime:
             basis = "from its earlier runs"
         else:
             basis = "a guess until it has trained runs like these"
-        workers = "1 worker" if self.workers == 1 else f"{self.workers} workers"
+        workers = counted(self.workers, "worker")
         return f"Time: about {format_duration(self.seconds)} on this machine with {workers}, {basis}."
 
 

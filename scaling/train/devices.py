@@ -9,7 +9,7 @@ from contextlib import suppress
 import torch
 from torch import nn
 
-from scaling.errors import LaunchError
+from scaling.errors import LaunchError, counted
 
 # Lightning sets this on import. With it, `torch.cuda.is_available` only counts cards, and slowly.
 NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
@@ -34,7 +34,7 @@ def _unusable_gpu_error(cards: int) -> LaunchError:
         )
     else:
         way_out = f"it was built for CUDA {built}, and the driver does not start. See what `nvidia-smi` says"
-    gpus = "1 GPU" if cards == 1 else f"{cards} GPUs"
+    gpus = counted(cards, "GPU")
     return LaunchError(
         f"this machine has {gpus}, but torch {torch.__version__} cannot use any: {way_out}. "
         "To use the CPU, set CUDA_VISIBLE_DEVICES to nothing."

@@ -18,7 +18,10 @@ _SET_BY_PROTOCOL = ("data", "model", "recipe", "refit", "max_test_images", "tran
 
 
 def finetune_size(trained: Trained) -> int:
-    """Return the fine-tuning resolution: 384 / 224 times the model's own, up to 384 px, in whole patches."""
+    """Return the fine-tuning resolution, in whole patches.
+
+    The paper raises it from 224 to 384 px. A smaller model's grows in the same proportion, and none is lowered.
+    """
     shape = trained.architecture
     size = shape.image_size
     if has_one_size(shape):

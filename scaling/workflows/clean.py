@@ -62,7 +62,7 @@ class Cleaning(Printable):
                 "Results stay, but a larger budget then starts anew, and a run without weights cannot predict.",
             ]
         for reason, count in self.kept.items():
-            runs = "1 run" if count == 1 else f"{count:,} runs"
+            runs = counted(count, "run")
             lines.append(f"Kept, as {reason}: {runs}.")
         return "\n".join(lines)
 
