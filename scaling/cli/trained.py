@@ -54,6 +54,9 @@ def transfer(
     ] = None,
     protocol: Annotated[str, typer.Option(help="fewshot, finetune or vtab.")] = "fewshot",
     shots: Annotated[list[int] | None, typer.Option(min=1, help="Images a class. [default: 1, 5, 10, 25]")] = None,
+    features: Annotated[
+        int | None, typer.Option(min=1, help="Probe this many principal components of every model. [default: all]")
+    ] = None,
     max_test_images: Annotated[
         int | None, typer.Option(min=1, help="Score only this many test images, drawn from all classes.")
     ] = None,
@@ -74,6 +77,7 @@ def transfer(
         tasks or "suite",
         protocol,
         shots=shots or SHOTS,
+        features=features,
         max_test_images=max_test_images,
         overrides=overrides_of(assignments),
         out=out,

@@ -1,11 +1,15 @@
 """The paper's few-shot probe of frozen features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from scaling.data.keyed_random import key, permute
 from scaling.data.source import Source, capped_indices
+from scaling.errors import InputError
 from scaling.models.ridge import ridge_classifier
 from scaling.train.features import Extractor
 
@@ -14,6 +18,8 @@ SHOTS = (1, 5, 10, 25)
 SEEDS = (0, 1, 2)
 # Images are taken this many at a time, which bounds the memory for a large split.
 _CHUNK = 16_384
+# Principal components are found on this many training images, whose labels are not used for it.
+_PCA_IMAGES = 2000
 
 
 def support_set(source: Source, shots: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -46,18 +52,37 @@ def probe_predictions(support: np.ndarray, labels: np.ndarray, queries: np.ndarr
     return np.concatenate([(chunk @ weights + bias).argmax(axis=1) for chunk in chunks])
 
 
+def _reduction(extractor: Extractor, source: Source, width: int | None) -> Callable[[np.ndarray], np.ndarray]:
+    """Return the function that reduces features to their first `width` principal components, or leaves them whole."""
+    if width is None:
+        return np.asarray
+    indices = capped_indices(source.train, _PCA_IMAGES)
+    sample = extractor.features(source.train, indices, f"{source.fingerprint} train").values
+    images, features = sample.shape
+    if width > features:
+        raise InputError(f"--features {width} is more than a model has. Give {features} or fewer.")
+    if width >= images:
+        raise InputError(f"--features {width} is too many for {images} images of {source.name}. Give fewer.")
+    return make_pipeline(StandardScaler(), PCA(width, svd_solver="full")).fit(sample.astype(np.float64)).transform
+
+
 def fewshot_accuracies(
-    extractor: Extractor, source: Source, shots: Sequence[int] = SHOTS, max_test_images: int | None = None
+    extractor: Extractor,
+    source: Source,
+    shots: Sequence[int] = SHOTS,
+    max_test_images: int | None = None,
+    width: int | None = None,
 ) -> dict[int, list[float]]:
-    """Return the test accuracy for each number of shots and each seed."""
+    """Return the test accuracy for each number of shots and each seed, from `width` features or from all."""
     train = source.train
+    reduced = _reduction(extractor, source, width)
     test_indices = capped_indices(source.test, max_test_images)
-    queries = extractor.features(source.test, test_indices, f"{source.fingerprint} test").values
+    queries = reduced(extractor.features(source.test, test_indices, f"{source.fingerprint} test").values)
     truth = source.test.labels(test_indices)
     accuracies: dict[int, list[float]] = {count: [] for count in shots}
     for seed in SEEDS:
         indices, ranks = support_set(source, max(shots), seed)
-        support = extractor.features(train, indices, f"{source.fingerprint} train").values
+        support = reduced(extractor.features(train, indices, f"{source.fingerprint} train").values)
         labels = train.labels(indices)
         for count in shots:
             in_support = ranks < count

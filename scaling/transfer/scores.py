@@ -116,6 +116,7 @@ def probe(
         loaders = Resources().loaders(wanted=device.type == "cuda" and task.source.encoded)
         extractor = Extractor(network.eval, framing, device, name, loaders)
         test_images = task.test_images(max_test_images)
+        by_shots = fewshot_accuracies(extractor, task.source, shots, max_test_images, task.features)
         scores = [
             score_of(
                 trained,
@@ -126,7 +127,7 @@ def probe(
                 std=stdev(accuracies),
                 test_images=test_images,
             )
-            for count, accuracies in fewshot_accuracies(extractor, task.source, shots, max_test_images).items()
+            for count, accuracies in by_shots.items()
         ]
         keep_scores(trained, task, scores)
         all_scores += scores

@@ -22,7 +22,10 @@ _VTAB_WRITING = ("svhn",)
 
 @dataclass(frozen=True)
 class Task:
+    """A source to score on. With `features`, a probe reads only that many, and its scores get columns of their own."""
+
     data: str
+    features: int | None = None
 
     @cached_property
     def source(self) -> Source:
@@ -32,7 +35,8 @@ class Task:
 
     @property
     def name(self) -> str:
-        return re.sub(r"[^\w.+-]+", "_", self.source.name)
+        name = re.sub(r"[^\w.+-]+", "_", self.source.name)
+        return f"{name}-{self.features}d" if self.features else name
 
     @property
     def is_vtab(self) -> bool:

@@ -136,6 +136,7 @@ def evaluate_transfer(
     protocol: str = "fewshot",
     *,
     shots: Sequence[int] = SHOTS,
+    features: int | None = None,
     max_test_images: int | None = None,
     overrides: Mapping[str, Any] | None = None,
     out: Folder | None = None,
@@ -148,6 +149,7 @@ def evaluate_transfer(
 ) -> list[Score]:
     """Score a run folder, every finished run of a study, `timm:NAME` or `hf:REPO` on some tasks.
 
+    With `features`, the probe reads that many principal components, so that a wide model has no advantage.
     Our runs keep their scores as result columns. Fine-tuning runs go to the study `out`: by default `transfer/` in
     the model's own study, or else one in the cache. `overrides` change their settings, and a list is chosen from.
     """
@@ -155,12 +157,15 @@ def evaluate_transfer(
         raise InputError(f"unknown protocol {shown(protocol)}. {suggestion(protocol, PROTOCOLS)}")
     if protocol == "fewshot" and overrides:
         raise InputError("the few-shot probe trains nothing, so --set has no effect. Use --protocol finetune or vtab.")
-    if min(shots, default=0) < 1 or (max_test_images is not None and max_test_images < 1):
-        raise InputError("shots and max_test_images are counts. Give numbers from 1 up.")
+    if protocol != "fewshot" and features is not None:
+        raise InputError("fine-tuning trains the whole model, so --features has no effect. Use --protocol fewshot.")
+    if not shots or any(count is not None and count < 1 for count in (*shots, features, max_test_images)):
+        raise InputError("shots, features and max_test_images are counts. Give numbers from 1 up.")
     specs = model_specs(model)
     expanded = expand_tasks([tasks] if isinstance(tasks, str) else tasks)
     if protocol == "fewshot":
         fast_layers = (resources or Resources()).fast_layers
+        expanded = [replace(task, features=features) for task in expanded]
         scores: list[Score] = []
         for spec in specs:
             trained = load_trained(spec, trust_code=trust_code)

@@ -83,8 +83,8 @@ def test_features_are_computed_once_for_each_weights_and_preprocessing(folders):
     assert np.abs(first).max() <= 1  # They come after the pre-logits tanh.
 
 
-def by_the_book(folder):
-    """The paper's 10-shot probe on digits, written out."""
+def by_the_book(folder, components=None):
+    """The paper's 10-shot probe on digits, written out, perhaps on the features' first principal components."""
     network = load_trained(folder).network()
     source = open_source("digits")
     accuracies = []
@@ -94,15 +94,37 @@ def by_the_book(folder):
         pixels = split.render(split.load(indices, Framing(28)), Framing(28))
         return network(pixels / 127.5 - 1).detach().double().numpy(), split.labels(indices)[:, 0]
 
+    def reduced(features):
+        if not components:
+            return features
+        sample, _ = read(source.train, capped_indices(source.train, 2000))
+        scale = np.where(sample.std(0) > 0, sample.std(0), 1)
+        directions = np.linalg.svd((sample - sample.mean(0)) / scale, full_matrices=False).Vh[:components]
+        return features / scale @ directions.T
+
     queries, truth = read(source.test, capped_indices(source.test, 200))
+    queries = reduced(queries)
     for seed in range(3):
         support, labels = read(source.train, support_set(source, 10, seed)[0])
+        support = reduced(support)
         x, asked = (
             np.c_[(f - support.mean(0)) / (support.std(0) + 1e-5), np.full(len(f), 100)] for f in (support, queries)
         )
         solution = np.linalg.inv(x.T @ x + 1024 * np.eye(x.shape[1])) @ x.T @ (2 * np.eye(10)[labels] - 1)
         accuracies.append(np.mean((asked @ solution).argmax(1) == truth))
     return np.mean(accuracies)
+
+
+def test_a_probe_at_equal_width_reads_principal_components_into_a_column_of_its_own(folders, tmp_path):
+    folder = folders["BiT-nano"]
+    probe = ("transfer", folder, "--tasks", "digits", "--shots", 10, "--max-test-images", 200)
+    command(*probe)
+    command(*probe, "--features", 6)
+    row = scaling.read_table(tmp_path / "study").set_index("model").loc["BiT-nano"]
+    assert row["fewshot/digits-6d/10shot"] == pytest.approx(by_the_book(folder, components=6))
+    assert row["fewshot/digits/10shot"] == pytest.approx(by_the_book(folder))
+    with pytest.raises(scaling.InputError, match="--features 900 is more than a model has"):
+        evaluate_transfer(folder, "digits", features=900)
 
 
 def test_a_study_is_probed_afterwards_and_its_own_data_is_not_called_transfer(folders, tmp_path):
