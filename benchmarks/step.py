@@ -21,8 +21,8 @@ from scaling.models.cost import model_cost
 from scaling.models.fast import speed_up
 from scaling.study.folder import Study
 from scaling.study.resources import usable_cores
-from scaling.sweep.file import parse_overrides
 from scaling.sweep.resolve import Resolver
+from scaling.sweep.settings import parse_overrides
 from scaling.train.speed import peak_flops
 
 MODELS = [f"{family}-{size}" for size in ("nano", "midi") for family in ("ViT", "BiT", "Hybrid")]

@@ -3,21 +3,18 @@
 import json
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
-from typing import Any
 
 from scaling.asking.runs import Runs, settings_id
 from scaling.asking.score import Score
+from scaling.asking.spaces import function_sizes, search_space, value_in
 from scaling.errors import InputError, located
 from scaling.families import find_family, resnet
-from scaling.families.family import Family, Settings
-from scaling.families.space import Choice, Log
-from scaling.families.tokens import PATCH_SIZE
-from scaling.families.training import SMALL_MUON, TRAINING_SPACE, images_seen, training_settings
+from scaling.families.family import Settings
+from scaling.families.space import Log
+from scaling.families.tokens import STRIDE_KEYS
+from scaling.families.training import SMALL_MUON, images_seen, training_settings
 from scaling.models.other_families import divisors
-from scaling.models.trained import has_one_size
-from scaling.models.user_code import is_code
 from scaling.optimize.steps import is_ordered, stepped, steps_between
 from scaling.study.augmentations import AUGMENTATIONS, with_mirror
 from scaling.study.journal import Place, Trial
@@ -25,14 +22,13 @@ from scaling.study.recipes import recipe_for_family, recipe_settings
 from scaling.study.run import Run
 
 _OTHER_NAMES = {"bit": "resnet", "cnn": "resnet", "mlp-mixer": "mixer"}
-_STEP_KEYS = ("patch_size", "stem_stride")
 # What experts change first. A family is not tuned until each of these that it has was tried at another value.
 _MAIN_KEYS = (
     "optimizer",
     "freeze",
     "image_size",
     "pool",
-    *_STEP_KEYS,
+    *STRIDE_KEYS,
     "depth",
     "augmentation",
     "weight_decay",
@@ -43,29 +39,10 @@ _MAIN_KEYS = (
 FEWEST_STEPS = 12
 # One pixel of 24, for a search that turns shifts on.
 _FIRST_SHIFT = 0.042
-_SIZES_WITHOUT_A_DEFAULT = {"width": 32, "depth": 2}
 # Rules of thumb. A pretrained model has few steps, and so a small batch.
 _PRETRAINED = {"batch_size": 16, "warmup_steps": 5, "weight_decay": 0.01, "optimizer": "adamw"}
 _PROBE = {"freeze": "body", "lr": 0.01, "layer_decay": 1.0}
 _FINE_TUNE = {"freeze": "none", "lr": 0.001, "layer_decay": 0.75}
-_PRETRAINED_SPACE: dict[str, Log | Choice] = {
-    "freeze": Choice("body", "none"),
-    "layer_decay": Choice(0.6, 0.75, 1.0),
-    "batch_size": Log(8, 4096, multiple_of=8, step=2),
-}
-_LEAST_PRETRAINED_SIDE = 64
-_MOST_ENLARGED = 4
-
-
-def value_in(run: Run, key: str) -> Any:
-    """Return a sweep key's value in a run, or None where it has none."""
-    whole, _, name = key.partition(".")
-    if key in ("width", "depth") and run.architecture.factory:
-        whole, name = "model_args", key
-    value = getattr(run.config, whole)
-    if name:
-        return json.loads(value or "{}").get(name)
-    return (value or "none") if key == "freeze" else value
 
 
 def _nearest(options: list[float], value: float) -> float:
@@ -90,7 +67,7 @@ class Entrant:
             self.family = runs.resolve.family(self.model)
             # A short run, for what does not depend on the budget.
             self.sample = runs.estimate(self._keys(self._first_values()) | {"budget": "1000 steps"})
-            self.space = self._space()
+            self.space = search_space(self.model, self.sample, runs, self.named_recipe())
         self.name = self.sample.config.family or self.sample.architecture.family
         users_keys = [key for key in self.space if key.startswith("model_args.") or key in runs.question.listed]
         ordered_keys = [key for key in users_keys if key.startswith("model_args.") and is_ordered(self.space[key])]
@@ -101,78 +78,22 @@ class Entrant:
     @property
     def identity(self) -> str:
         """A text that changes when the user's code or the model's weights do."""
-        code = [code.id for code in self.sample.codes]
+        code = [code.id for code in self.sample.user_code]
         return json.dumps([self.name, self.sample.config.model, code, self.sample.start_fingerprint])
 
     def _keys(self, settings: Settings) -> Settings:
         return self.runs.common | self.model_keys | settings
 
-    def _function_sizes(self) -> dict[str, int]:
-        if self.family or not is_code(self.model):
-            return {}
-        defaults = self.runs.resolve.size_arguments(self.model)
-        sizes = {key: value if type(value) is int else _SIZES_WITHOUT_A_DEFAULT[key] for key, value in defaults.items()}
-        return {key: value for key, value in sizes.items() if not self._is_set(key)}
-
     def _first_values(self) -> Settings:
-        return self._function_sizes() | {key: values[0] for key, values in self.runs.question.listed.items()}
-
-    def _is_set(self, key: str) -> bool:
-        set_keys = {name.removeprefix("model_args.") for name in self.runs.question.settings}
-        arguments = self.runs.question.fixed.get("model_args") or {}
-        set_keys.update(json.loads(arguments) if isinstance(arguments, str) else arguments)
-        return key.removeprefix("model_args.") in set_keys
+        return function_sizes(self.model, self.runs) | {
+            key: values[0] for key, values in self.runs.question.listed.items()
+        }
 
     def named_recipe(self) -> Settings:
         recipe = self.runs.question.fixed.get("recipe")
         if recipe and self.family:
             return recipe_for_family(recipe, self.family.name, None)
         return recipe_settings(recipe, self.sample.config.model, None) if recipe else {}
-
-    def _family_space(self, family: Family) -> dict[str, Log | Choice]:
-        if family.layers:
-            return dict(family.space) | {key: TRAINING_SPACE[key] for key in ("whiten", "init")}
-        space = {"whiten": TRAINING_SPACE["whiten"]}
-        for name, values in family.space.items():
-            key = name if name in ("width", "depth", "image_size") else f"model_args.{name}"
-            is_whole = isinstance(values, Log) and type(value_in(self.sample, key)) is int
-            space[key] = replace(values, multiple_of=values.multiple_of or 1) if is_whole else values  # type: ignore[type-var, union-attr]
-        return space
-
-    def _space(self) -> dict[str, Log | Choice]:
-        source = self.runs.source
-        shape = self.sample.architecture
-        space = {key: values for key, values in TRAINING_SPACE.items() if key not in ("whiten", "init")}
-        # Hard crops are offered only on many large images, and mirroring only where it is safe.
-        kinds = ["shift", "none", "mild_crop"]
-        if source.image_size >= 128 and len(source.train) >= 100_000:
-            kinds += ["crop", "deit_no_flip"]
-        mirrors = AUGMENTATIONS[self.sample.config.augmentation].mirror
-        space["augmentation"] = Choice(*(with_mirror(kind, mirrors) for kind in kinds))
-        sides = Log(4, source.image_size, multiple_of=1, step=1.3)
-        if self.family:
-            space |= self._family_space(self.family)
-            if self.family.layers or "image_size" not in space:
-                space["image_size"] = sides
-        elif self.sample.start:
-            space = {key: space[key] for key in ("lr", "weight_decay", "augmentation")} | _PRETRAINED_SPACE
-            if not has_one_size(shape):
-                least = min(_LEAST_PRETRAINED_SIDE, shape.image_size)
-                most = min(shape.image_size, max(least, _MOST_ENLARGED * source.image_size))
-                space["image_size"] = Log(least, most, multiple_of=shape.patch_size or 1, step=1.3)
-        else:
-            space["image_size"] = sides
-            for key, default in self._function_sizes().items():
-                unit = math.gcd(default, 2) if key == "width" else 1
-                space[key] = Log(unit, 16384 if key == "width" else 256, multiple_of=unit)
-            if shape.is_ours and "/" not in self.model:
-                space["patch_size" if shape.patch_size else "stem_stride"] = PATCH_SIZE
-        # A named recipe keeps all that it states, but for the two settings that its authors tuned.
-        stated = self.named_recipe().keys() - {"lr", "weight_decay"}
-        if self.runs.question.fixed.get("recipe"):
-            stated |= {"optimizer", "mixup", "label_smoothing"}
-        space = {key: values for key, values in space.items() if key not in stated and not self._is_set(key)}
-        return space | {key: Choice(*values) for key, values in self.runs.question.listed.items()}
 
     def repaired(self, settings: Settings, before: Settings) -> Settings:
         """Return `settings`, adjusted to be consistent with each other. `before` has them before the last change."""
@@ -186,7 +107,7 @@ class Entrant:
     def _in_whole_patches(self, settings: Settings, before: Settings) -> Settings:
         """Make the image a whole number of patches. A new patch size keeps the grid, if the resolution may vary."""
         whole = self.runs.common | settings
-        key = next((key for key in _STEP_KEYS if whole.get(key)), None)
+        key = next((key for key in STRIDE_KEYS if whole.get(key)), None)
         if key is None or "image_size" not in whole:
             return settings
         step = whole[key]
@@ -223,7 +144,7 @@ class Entrant:
         values = {}
         for key, allowed in self.space.items():
             value = value_in(run, key)
-            if value is None and key in _STEP_KEYS:
+            if value is None and key in STRIDE_KEYS:
                 value = shape.patch_size if key == "patch_size" else shape.first_stride
             if key == "max_shift" and AUGMENTATIONS[run.config.augmentation].crop != "shift":
                 value = _FIRST_SHIFT
@@ -275,7 +196,7 @@ class Entrant:
     def reshaped(self, before: Settings, key: str, value: int, place: Place) -> Settings:
         """Change a resolution, patch, stride or depth, and resize the model so that a step costs as much as before."""
         settings = self.repaired(before | {key: value}, before)
-        if key in _STEP_KEYS and value < before[key]:
+        if key in STRIDE_KEYS and value < before[key]:
             # A finer patch is tried on the same pixels.
             settings = self.repaired(before | {key: value}, before | {key: value})
         if settings == before or self.size_key not in settings or not self.trial(settings, place):

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from scaling.asking.entrants import Entrant, value_in
+from scaling.asking.entrants import Entrant
 from scaling.asking.runs import settings_id
 from scaling.asking.score import Score
+from scaling.asking.spaces import value_in
 from scaling.errors import InputError, shown
 from scaling.families.family import Settings
 from scaling.families.space import Choice
@@ -59,7 +60,7 @@ def check_journal(trials: Iterable[Trial], entrants: Sequence[Entrant], path: Pa
 def _belongs_to(entrant: Entrant, run: Run) -> bool:
     def origin(other: Run) -> tuple[object, ...]:
         return (
-            [code.id for code in other.codes],
+            [code.id for code in other.user_code],
             other.start_fingerprint,
             other.teacher_fingerprint,
             other.config.objective,

@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from scaling.asking.asked import Asked
-from scaling.asking.backbones import COSTS, LAST_FINER_COST, Choice, choices_at, fetched_choices, lineups_of
+from scaling.asking.backbone_prices import STEP_PASSES, Prices
+from scaling.asking.backbones import COSTS, LAST_FINER_COST, choices_at, fetched_choices, lineups_of
 from scaling.asking.held_out_scores import beats
 from scaling.asking.question import as_typed
 from scaling.asking.runs import Runs
@@ -23,7 +24,6 @@ from scaling.study.damage import read_record
 from scaling.study.files import cache_dir, write_json
 from scaling.study.folder import Study
 from scaling.study.journal import FIRST_FRESH_SEED, Place, Round, Trial
-from scaling.sweep.wall_time import makespan
 from scaling.tables.columns import with_unit
 from scaling.train.probing import USUAL_FOLDS
 
@@ -37,13 +37,6 @@ _WORTH_REDOING = 2.5
 _FEW_VAL_IMAGES = 1000
 _MOST_FOLDED_LOGITS = 1_000_000
 _TIMED_IMAGES = 32
-# Guesses until a timing has run: FLOPs per second of a CPU core (False) and a GPU (True), and loading one photograph.
-_GUESSED_SPEEDS = {False: 5e10, True: 1e13}
-_GUESSED_LOADING_SECONDS = 0.003
-# Loading a backbone, fitting a head, and saving.
-_RUN_SECONDS = 6
-# A step takes this many times as long as the forward pass alone.
-_STEP_PASSES = 3.6
 # AdamW, with the layer-wise decay of ConvNeXt's and BEiT's fine-tuning. A small spend tries only the first rate.
 _FINE_TUNE: Settings = {
     "init": "probe",
@@ -96,38 +89,12 @@ class Pretrained(Asked):
         is_affordable = len(source.train) * len(source.classes) <= _MOST_FOLDED_LOGITS
         self._has_folds = val_images < _FEW_VAL_IMAGES and is_affordable
         self._probe_images = self.subsets[-1] + (runs.held_out_images("val") if self._has_folds else 0)
-        # For each family: the seconds to load an image, and the seconds per FLOP.
-        guess = _GUESSED_LOADING_SECONDS * source.encoded, 1 / _GUESSED_SPEEDS[runs.timings.on_gpu]
-        self._speeds = {lineup.family: guess for lineup in self.lineups}
+        self._prices = Prices(self.lineups, runs)
         self._spend_is_time = question.spend_unit == "seconds"
-
-    def _seconds(self, family: str, choice: Choice, images: float, passes: float = 1) -> float:
-        loading, seconds_per_flop = self._speeds[family]
-        return images * (loading + passes * choice.flops * seconds_per_flop)
-
-    def _price(self, cost: float, trained: float, scored: float, passes: float, runs: int = 1) -> float:
-        """Return the spend of `runs` runs per family, each training on `trained` images and scoring `scored`."""
-        choices = choices_at(self.lineups, cost)
-        if not self._spend_is_time:
-            return runs * trained * min(3, passes) * sum(choice.flops for choice in choices.values())
-        lengths = [
-            _RUN_SECONDS + self._seconds(family, choice, trained, passes) + self._seconds(family, choice, scored)
-            for family, choice in choices.items()
-        ]
-        return makespan(lengths * runs, self.runs.workers)
 
     def _probe_price(self, cost: float) -> float:
         trained = self.subsets[-1] + self.runs.held_out_images("val")
-        return self._price(cost, trained, self.runs.held_out_images("test"), passes=1)
-
-    def _most_images(self, cost: float, passes: float) -> float:
-        """Return how many images `--budget` lets one model train on."""
-        if not self.question.budgets:
-            return math.inf
-        choices = choices_at(self.lineups, cost)
-        if self.question.budget_unit == "flops":
-            return self.question.budgets[0] / max(min(3, passes) * choice.flops for choice in choices.values())
-        return self.question.budgets[0] / max(self._seconds(*pair, 1, passes) for pair in choices.items())
+        return self._prices.of_runs(cost, trained, self.runs.held_out_images("test"), passes=1)
 
     def _is_quick_enough(self, cost: float) -> bool:
         limit = self.question.max_latency
@@ -141,7 +108,7 @@ class Pretrained(Asked):
         best = None
         for cost in COSTS:
             share = _SHARE_FOR_FEATURES if cost <= LAST_FINER_COST else _SHARE_FOR_LARGER
-            if self._probe_price(cost) > share * left or self._most_images(cost, 1) < self._probe_images:
+            if self._probe_price(cost) > share * left or self._prices.most_images(cost, 1) < self._probe_images:
                 break
             if not self._is_quick_enough(cost):
                 break
@@ -194,7 +161,7 @@ class Pretrained(Asked):
         if not self._is_quick_enough(least):
             return InputError("no backbone meets --max-latency here, even at its lowest resolution. Raise the limit.")
         if self._probe_price(least) <= _SHARE_FOR_FEATURES * left:
-            enough = 1.1 * question.budgets[0] * self._probe_images / self._most_images(least, 1)
+            enough = 1.1 * question.budgets[0] * self._probe_images / self._prices.most_images(least, 1)
             return InputError(
                 "--budget is what one model may cost, and is too small for one pass of a backbone over the images. "
                 f'Give --budget "{as_typed(enough, question.budget_unit)}" or more, or none.'
@@ -249,7 +216,7 @@ class Pretrained(Asked):
         scored = self.runs.held_out_images("val") + self.runs.held_out_images("test") / 2
         most = min(
             max(_MOST_EPOCHS * place.subset, _FEWEST_STEPS * _BATCH_SIZE / 3),
-            self._most_images(place.budget, _STEP_PASSES),
+            self._prices.most_images(place.budget, STEP_PASSES),
         )
         fewest = min(_FEWEST_EPOCHS * place.subset, _FEWEST_STEPS * _BATCH_SIZE)
         # Several rates at half the length are preferred to one rate at the full length.
@@ -258,7 +225,8 @@ class Pretrained(Asked):
             images = most
             while images >= least:
                 prices = (
-                    self._price(place.budget, images, scored, _STEP_PASSES, runs) for runs in (len(variants), seeds)
+                    self._prices.of_runs(place.budget, images, scored, STEP_PASSES, runs)
+                    for runs in (len(variants), seeds)
                 )
                 if sum(prices) <= left:
                     return variants, int(images)
@@ -301,7 +269,8 @@ class Pretrained(Asked):
         for pick, run in untested:
             scored = self.runs.held_out_images("val") + self.runs.held_out_images("test")
             prices = (
-                self._price(place.budget, run.images_seen, scored, _STEP_PASSES, n) for n in range(2, _MOST_SEEDS + 1)
+                self._prices.of_runs(place.budget, run.images_seen, scored, STEP_PASSES, n)
+                for n in range(2, _MOST_SEEDS + 1)
             )
             seeds = fresh_seeds(pick, range(1 + sum(price <= left for price in prices)), "it beat its probe")
             if "folds" in self.trials_at(place, pick.family)[0].settings and not run.config.early_stopping:
@@ -363,10 +332,8 @@ class Pretrained(Asked):
     def learn_speed(self, study: Study) -> None:
         for trial in self.journal.trials:
             run = self.stored_run(trial)
-            if run and run.is_probe and trial.family in self._speeds and (result := study.result(run)):
-                seconds = 1 / result["metrics"]["images_per_second"]
-                loading = seconds * result["metrics"]["data_wait_share"]
-                self._speeds[trial.family] = loading, (seconds - loading) / run.forward_flops
+            if run and run.is_probe and (result := study.result(run)):
+                self._prices.learn(trial.family, run, result["metrics"])
 
     def notes(self) -> list[str]:
         return [*super().notes(), "The cost of pre-training is not counted."]

@@ -11,7 +11,7 @@ from scaling.errors import InputError, listed, located, shown
 from scaling.families import ANY_CNN, PAPER_FAMILIES
 from scaling.study.config import ARGUMENT_KEYS, READING_KEYS, check_key, check_value, our_setting
 from scaling.study.units import Budget, format_flops, parse_budget, parse_latency
-from scaling.sweep.file import plain
+from scaling.sweep.settings import plain
 
 MAX_GOALS = 24
 MAX_FAMILIES = 12

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from scaling.families.tokens import STRIDE_KEYS
 from scaling.optimize.steps import Point, alternatives, is_ordered, positions, stepped, steps_between
 from scaling.optimize.surrogate import MOST_RUNS, Surrogate
 from scaling.study.journal import Place, Trial
@@ -29,7 +30,7 @@ _SEED_NOISE = 0.004
 _LR_DIVISORS = (4, 16, 64)
 # The standard error of the difference between two runs, in those of one.
 _CLEAR_GAIN = math.sqrt(2)
-_GRID_KEYS = ("image_size", "patch_size", "stem_stride")
+_GRID_KEYS = ("image_size", *STRIDE_KEYS)
 # These change the cost per image, so the model is resized to make up for it.
 _LAYOUT_KEYS = (*_GRID_KEYS, "depth")
 

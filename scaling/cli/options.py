@@ -44,7 +44,7 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def overrides_of(assignments: list[str] | None) -> dict[str, Any]:
-    from scaling.sweep.file import parse_overrides
+    from scaling.sweep.settings import parse_overrides
 
     return parse_overrides(assignments or ())
 

@@ -179,7 +179,7 @@ def train(
 ) -> None:
     """Train one run. W&B agents call this."""
     from scaling.launch.wandb_sync import under_agent
-    from scaling.sweep.file import flatten, read_settings
+    from scaling.sweep.settings import flatten, read_settings
 
     settings = read_settings(params) if params else {}
     settings |= flatten(overrides_of(assignments))

@@ -54,7 +54,7 @@ def stored_logits(folder: Path) -> dict[str, torch.Tensor]:
 def _computed_logits(folder: Path, run: Run, source: Source, indices: dict[str, np.ndarray]) -> dict[str, torch.Tensor]:
     device = default_device()
     network = load_trained(folder).network()
-    if not run.codes:
+    if not run.user_code:
         speed_up(network)
     network.to(device)
     framing = evaluation_framing(run)

@@ -95,5 +95,5 @@ def settings_for_use(trained: Trained) -> dict[str, Any]:
         "temperature": temperature_of(folder) if run else 1.0,
         "several_labels": data.get("several_labels", False),
         "precision": run.config.precision if run else "fp32",
-        "fast_layers": bool(run and not run.codes and resources.get("fast_layers", True)),
+        "fast_layers": bool(run and not run.user_code and resources.get("fast_layers", True)),
     }

@@ -34,8 +34,8 @@ _UNIT_SIZE = _SMALL_BUDGET / _SMALL_IMAGES_SEEN
 _GPU_BUDGET = 1e15
 # Inception crops and DeiT's distortions were tuned on ImageNet's photographs. They can cut a small sign out of other
 # images, so they are kept for data that is like at least a tenth of it.
-_MANY_PHOTOS = 100_000
-_PHOTO_SIDE = 128
+MANY_PHOTOS = 100_000
+PHOTO_SIDE = 128
 # The recipes of 90 epochs and more have RandAugment, Mixup and stochastic depth, and shorter ones have none.
 _LONG_EPOCHS = 50
 # Under a budget in time, a network up to this size is made so much dearer, with a larger batch, since it then gets
@@ -100,7 +100,7 @@ def pooling(features: int, classes: int, size: float, images: int) -> str:
 
 def _augmentation(epochs: float, images: int, side: int) -> Settings:
     """The more often an image is seen, the more it is changed. The check of the data may take the mirror away."""
-    if images >= _MANY_PHOTOS and side >= _PHOTO_SIDE:
+    if images >= MANY_PHOTOS and side >= PHOTO_SIDE:
         return {"augmentation": "deit" if epochs > _LONG_EPOCHS else "inception"}
     # One pixel of 32 at 9 epochs, and the customary four at 230.
     shift = round(min(0.125, 0.02 * math.log2(max(1, epochs / 3))), 3)

@@ -1,9 +1,8 @@
 """The families of a table on one metric and one cost, ready to be ranked at any budget."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import combinations, permutations
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -23,9 +22,10 @@ from scaling.stats.cautions import (
 )
 from scaling.stats.comparison import Comparison, Margin, Standing
 from scaling.stats.decision import NOTHING_LEARNT, WINNER, Decision, Searched, decide
-from scaling.stats.estimate import LEVEL, Estimate, known
+from scaling.stats.estimate import LEVEL, Estimate
 from scaling.stats.frontier import Frontier
 from scaling.stats.law import PointErrors, fit_law
+from scaling.stats.leads import Entry, Leads
 from scaling.stats.noise import Noise
 from scaling.stats.question import NO_COST, entrants, with_cost
 from scaling.stats.sampling_error import SamplingError
@@ -39,8 +39,6 @@ from scaling.tables.table import Table
 MAX_FAMILIES = 12
 # A saturating law has three parameters, and takes one more point to show its scatter.
 _POINTS_TO_EXTRAPOLATE = 4
-# Two pairs leave one degree of freedom, and could never decide.
-_FEWEST_PAIRS = 3
 # The column that holds every run's cost under `--cost none`.
 _NO_COST_COLUMN = "no cost"
 
@@ -48,95 +46,6 @@ _NO_COST_COLUMN = "no cost"
 def in_metric_units(tolerance: float, metric: Metric) -> float:
     """Convert a tolerance as a user gives it, which is in points for an accuracy."""
     return tolerance / 100 if metric.in_points else float(tolerance)
-
-
-@dataclass(frozen=True)
-class _Entry:
-    """A family at the budget: its best candidate within it, and its score there with the seeds' error alone."""
-
-    frontier: Frontier
-    best: pd.Series
-    basis: str
-    estimate: Estimate
-
-    def standing(self, sampling: SamplingError) -> Standing:
-        best = self.best
-        ends = sampling.added_to(self.estimate, best).interval()
-        low, high = np.clip(ends, 0, 1) if self.frontier.metric.in_points else ends
-        return Standing(
-            family=str(best["family"]),
-            value=float(self.estimate.value),
-            low=known(low),
-            high=known(high),
-            basis=self.basis,
-            model=best["label"],
-            model_value=float(best["value"]),
-            model_cost=float(best[self.frontier.axis]),
-            lr=float(best["lr"]) if pd.api.types.is_number(best.get("lr")) and pd.notna(best["lr"]) else None,
-            seeds=int(best["seeds"]),
-            run_ids=best["run_ids"].split("; "),
-            diverged_seeds=int(best["diverged_seeds"]),
-        )
-
-
-def _paired_gap(one: _Entry, other: _Entry) -> Estimate | None:
-    """Return the gap between two entries with a paired standard error, or None if their seeds cannot be paired."""
-    if any(entry.basis != "measured" or entry.best["diverged_seeds"] for entry in (one, other)):
-        return None
-    ours, theirs = (entry.frontier.family.scores_by_seed(entry.best.name) for entry in (one, other))
-    differences = ours - theirs
-    if len(differences) < _FEWEST_PAIRS or differences.isna().any():
-        return None
-    gap = one.estimate.value - other.estimate.value
-    # What was taken off for the luck of the chosen settings is itself uncertain.
-    luck = gap - differences.mean()
-    return Estimate(gap, differences.var() / len(differences) + luck**2, len(differences) - 1)
-
-
-class _Leads:
-    """How far each entry is ahead of each other, with the errors from the seeds and from the test images.
-
-    Under `pair_seeds`, runs of one seed are compared with each other wherever they can be.
-    """
-
-    def __init__(self, entries: dict[str, _Entry], sampling: SamplingError, sign: int, pair_seeds: bool) -> None:
-        self._entries = entries
-        self._test_degrees = sampling.degrees_of_freedom
-        self._sign = sign
-        self._test_variances: dict[tuple[str, str], float] = {}
-        self._paired_gaps: dict[tuple[str, str], Estimate] = {}
-        for name, over in permutations(entries, 2):
-            one = entries[name]
-            other = entries[over]
-            unpaired = sampling.variance(one.estimate.value) + sampling.variance(other.estimate.value)
-            self._test_variances[name, over] = sampling.paired_share(one.best, other.best) * unpaired
-            if pair_seeds and (gap := _paired_gap(one, other)):
-                self._paired_gaps[name, over] = gap
-
-    def _over_seeds(self, name: str, over: str) -> Estimate:
-        return self._paired_gaps.get((name, over)) or self._entries[name].estimate - self._entries[over].estimate
-
-    def lead(self, name: str, over: str, searched: Searched | None = None) -> Estimate:
-        """Return a gap that is positive where `name` is better, whichever way the metric points."""
-        gap = self._over_seeds(name, over)
-        test_variance = self._test_variances[name, over]
-        if searched:
-            gap = searched.allowing(gap, test_variance, over, self._test_degrees)
-        else:
-            gap = gap.widened(test_variance, self._test_degrees)
-        return replace(gap, value=self._sign * gap.value)
-
-    def margin(self, name: str, over: str) -> Margin:
-        gap = self.lead(name, over)
-        low, high = gap.known_interval()
-        return Margin(
-            value=float(gap.value),
-            low=low,
-            high=high,
-            seed_error=known(np.sqrt(self._over_seeds(name, over).variance)),
-            test_error=known(np.sqrt(self._test_variances[name, over])),
-            paired_seeds=int(self._entries[name].best["seeds"]) if (name, over) in self._paired_gaps else 0,
-        )
 
 
 def _shared_budget(frontiers: dict[str, Frontier]) -> tuple[float, list[Caution]]:
@@ -212,7 +121,7 @@ class Contest:
     def _about_the_study(self) -> list[Caution]:
         return list(cautions_about_study(self.candidates, self.by))
 
-    def _about_the_ranking(self, ranking: list[Standing], entries: dict[str, _Entry]) -> Iterator[Caution]:
+    def _about_the_ranking(self, ranking: list[Standing], entries: dict[str, Entry]) -> Iterator[Caution]:
         yield from cautions_about_test_split(self.sampling, ranking[0].value, entries[ranking[0].family].best)
         best_run = max(ranking, key=lambda standing: self.metric.sign * standing.model_value)
         if best_run is not ranking[0] and any(standing.basis != "measured" for standing in ranking):
@@ -245,24 +154,24 @@ class Contest:
         on_the_law = Estimate(score, error**2 * log_error.variance[0], log_error.degrees_of_freedom[0])
         return on_the_law.widened(last.variance, last.degrees_of_freedom)
 
-    def _enter(self, family: str, budget: float) -> _Entry:
+    def _enter(self, family: str, budget: float) -> Entry:
         frontier = self.frontiers[family]
         limit = self.limit(budget)
         best, estimate = frontier.best_within(limit, self.noise)
         # An inference limit has to be met by a real model, so its score is never interpolated.
         if self.unit in INFERENCE_COSTS or frontier.x[frontier.x <= limit].max() >= budget * (1 - SAME_BUDGET):
-            return _Entry(frontier, best, "measured", estimate)
+            return Entry(frontier, best, "measured", estimate)
         if budget > frontier.highest:
-            return _Entry(frontier, best, "extrapolated", self._extrapolate(family, estimate, budget))
+            return Entry(frontier, best, "extrapolated", self._extrapolate(family, estimate, budget))
         between = self.curves[family].at(np.array([budget]))
         estimate = Estimate(between.value[0], between.variance[0], between.degrees_of_freedom[0])
-        return _Entry(frontier, best, "interpolated", estimate)
+        return Entry(frontier, best, "interpolated", estimate)
 
     def standing(self, family: str, budget: float) -> Standing:
         """Return what a ranking at a budget would say of one family, which must have a run within it."""
         return self._enter(family, budget).standing(self.sampling)
 
-    def _entries(self, budget: float) -> dict[str, _Entry]:
+    def _entries(self, budget: float) -> dict[str, Entry]:
         limit = self.limit(budget)
         fitting = [name for name, frontier in self.frontiers.items() if frontier.x.min() <= limit]
         if not fitting:
@@ -272,7 +181,7 @@ class Contest:
             )
         return {name: self._enter(name, budget) for name in fitting}
 
-    def _unscored(self, entries: dict[str, _Entry]) -> dict[str, str]:
+    def _unscored(self, entries: dict[str, Entry]) -> dict[str, str]:
         """Return the families that have no entry, each with the cause."""
         causes = dict(self._absent)
         for name, frontier in self.frontiers.items():
@@ -299,7 +208,7 @@ class Contest:
         ranking = [entries[name].standing(self.sampling) for name in ranked]
 
         # The values of one setting share their order of images, and often their first weights. Families do not.
-        leads = _Leads(entries, self.sampling, metric.sign, pair_seeds=self.by not in ("family", "model"))
+        leads = Leads(entries, self.sampling, metric.sign, pair_seeds=self.by not in ("family", "model"))
         margins: dict[str, dict[str, Margin]] = {}
         for name, over in combinations(ranked, 2):
             margins.setdefault(name, {})[over] = leads.margin(name, over)

@@ -143,7 +143,7 @@ class Study:
             path = self.run_dir(run) / CONFIG
             known = read_run(self.run_dir(run))
             if not known or known.id != run.id:
-                for code in run.codes:
+                for code in run.user_code:
                     code.write(self.path / "code" / code.id)
                 write_json(path, run.model_dump(mode="json"))
             elif run.config.family and known.config.family != run.config.family:

@@ -171,7 +171,7 @@ class Run(Checked):
         return self.config.schedule == "wsd" and self.resumes_exactly and not self.is_probe
 
     @property
-    def codes(self) -> list[Code]:
+    def user_code(self) -> list[Code]:
         """The user's own code that it runs."""
         return [code for code in (self.architecture.factory, self.objective_code) if code]
 
@@ -210,7 +210,7 @@ class Run(Checked):
     @property
     def inference_flops(self) -> int | None:
         config = self.config
-        is_three_passes = config.objective == "classify" and not config.freeze and not self.codes
+        is_three_passes = config.objective == "classify" and not config.freeze and not self.user_code
         return self.forward_flops or (self.flops_per_image // 3 if is_three_passes else None)
 
     @property
@@ -287,7 +287,7 @@ class Run(Checked):
             "sweep": self.sweep,
             "trunk_id": self.trunk_id,
             "config_id": self.config_id,
-            "code_id": "+".join(code.id for code in self.codes) or None,
+            "code_id": "+".join(code.id for code in self.user_code) or None,
             "data_fingerprint": self.data_fingerprint,
         }
         return leading | settings | origin

@@ -11,8 +11,9 @@ from scaling.errors import Problems, ScalingWarning, located
 from scaling.study.resources import Resources
 from scaling.study.run import FAMILY_KEYS, Run
 from scaling.sweep.calibrate import Calibration
-from scaling.sweep.file import Sweep, SweepPath, find_sweep, read_sweep
+from scaling.sweep.file import SweepPath, find_sweep, read_sweep
 from scaling.sweep.plan import Plan
+from scaling.sweep.runs import Sweep
 
 Sweeps = SweepPath | Mapping[str, Any] | Iterable[SweepPath | Mapping[str, Any]]
 _ONLY_FOR = {

@@ -10,6 +10,7 @@ from scipy.optimize import brentq
 from scaling.errors import InputError, listed, shown
 from scaling.families.family import Family, Settings
 from scaling.families.space import Choice
+from scaling.families.tokens import STRIDE_KEYS
 from scaling.families.training import batch_size, images_seen, training_settings
 from scaling.models.other_families import divisors
 from scaling.study.config import RunConfig, parse_config
@@ -19,8 +20,6 @@ from scaling.study.units import Budget, parse_budget
 _OPTIMIZER_KEYS = ("optimizer_args", "momentum")
 # These belong to the recipe's augmentation.
 _AUGMENTATION_KEYS = ("max_shift", "mixup")
-# A model has at most one of these, and it has to divide the image size.
-_STRIDE_KEYS = ("patch_size", "stem_stride")
 # The bracket for the root finder, wider than any real budget.
 _FEWEST_FLOPS = 1e6
 _MOST_FLOPS = 1e30
@@ -49,7 +48,7 @@ def flops_for(budget: Budget, images: int, batch: int | None) -> float:
 
 def _fitted_together(recipe: Settings, config: RunConfig) -> Settings:
     """If the sweep sets only one of the image size and the patch size (or stride), adjust the other to fit it."""
-    key = next((key for key in _STRIDE_KEYS if key in recipe), None)
+    key = next((key for key in STRIDE_KEYS if key in recipe), None)
     if key is None or "image_size" not in recipe:
         return recipe
     stride = getattr(config, key)

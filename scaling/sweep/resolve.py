@@ -1,7 +1,5 @@
 """From a run's settings to a resolved run: its model traced, its subset counted, its budget in steps."""
 
-import inspect
-import json
 import math
 import warnings
 from collections.abc import Callable, Mapping
@@ -15,7 +13,6 @@ from scaling.data.guard import guard, how_it_was_read
 from scaling.data.options import DataOptions
 from scaling.data.source import Source
 from scaling.errors import InputError, ScalingWarning, listed, located
-from scaling.families import find_family
 from scaling.families.family import Family
 from scaling.families.training import warmup_steps
 from scaling.models.cost import model_cost
@@ -23,8 +20,8 @@ from scaling.models.flop_counter import Count
 from scaling.models.names import family_architecture, resolve_model
 from scaling.models.outside import any_model, timm_family
 from scaling.models.trained import Trained, best_of, has_one_size, is_trained, load_trained
-from scaling.models.user_code import find_code, is_code, running
-from scaling.study.config import OBJECTIVES, RunConfig, check_value, parse_config
+from scaling.models.user_code import find_code, is_code
+from scaling.study.config import OBJECTIVES, RunConfig, parse_config
 from scaling.study.recipes import recipe_for_family, recipe_settings
 from scaling.study.resources import Resources
 from scaling.study.run import FAMILY_KEYS, SHAPE_KEYS, Architecture, Run
@@ -33,6 +30,7 @@ from scaling.study.unstated import UNSTATED
 from scaling.sweep.from_family import flops_for, with_recipe
 from scaling.sweep.idle_keys import idle_keys
 from scaling.sweep.preparation import Preparation
+from scaling.sweep.users_model import family_named, size_arguments, with_size_as_arguments
 from scaling.train.optimizers import resumes_exactly
 from scaling.train.trial import is_usual, optimizer_cost, step_cost
 from scaling.transfer.tasks import expand_tasks, tasks_by_protocol
@@ -44,33 +42,6 @@ _FIRST_GUESS_FLOPS_A_SECOND = 2e10
 _MOST_TIMINGS = 4
 
 StepTimer = Callable[[Run], float | None]
-
-
-def _family(model: str) -> Family | None:
-    """Return the family that a model's name stands for: one of ours, or a `Family` in a user's file."""
-    if not is_code(model):
-        return find_family(model)
-    with running(find_code(model)) as named:
-        return named if isinstance(named, Family) else None
-
-
-def _size_arguments(model: str) -> dict[str, Any]:
-    """Return which of `width` and `depth` a user's function takes, with their defaults."""
-    with running(find_code(model)) as function:
-        parameters = inspect.signature(function).parameters
-    return {key: parameters[key].default for key in ("width", "depth") if key in parameters}
-
-
-def _with_size_as_arguments(config: RunConfig, takes: Mapping[str, Any]) -> RunConfig:
-    arguments = json.loads(config.model_args or "{}")
-    for key in ("width", "depth"):
-        value = getattr(config, key)
-        if value and key not in takes:
-            message = f"{config.model} has no argument {key}, so that key does not change it. Use model_args.NAME."
-            warnings.warn(message, ScalingWarning, stacklevel=2)
-        elif value and arguments.setdefault(key, value) != value:
-            raise InputError(f"{key} is {value}, and model_args.{key} is {arguments[key]}. Keep one of them.")
-    return config.model_copy(update={"model_args": check_value("model_args", arguments)})
 
 
 def _with_named_recipe(settings: Mapping[str, Any], family: Family | None) -> Mapping[str, Any]:
@@ -152,8 +123,8 @@ class Resolver:
         self._model = cache(any_model)
         self._code = cache(find_code)
         self._best = cache(best_of)
-        self.family = cache(_family)
-        self.size_arguments = cache(_size_arguments)
+        self.family = cache(family_named)
+        self.size_arguments = cache(size_arguments)
         self._optimizer_costs: dict[object, int] = {}
         self._step_costs: dict[object, Count] = {}
 
@@ -258,7 +229,7 @@ class Resolver:
         """Return a run that is fully resolved except for its length, which is set to one step."""
         data, source = self.open(config)
         if not family and is_code(config.model):
-            config = _with_size_as_arguments(config, self.size_arguments(config.model))
+            config = with_size_as_arguments(config, self.size_arguments(config.model))
         name, fields = self._network(config, source, family)
         if "probe" in (config.objective, config.init) and "start" not in fields:
             raise InputError(f"a probe reads the features of a trained model, and {name} is not one. Take timm:NAME.")

@@ -23,7 +23,7 @@ def _strategy(run: Run, resources: Resources) -> Strategy | str:
         return ModelParallelStrategy(data_parallel_size=resources.ranks, tensor_parallel_size=1)
     # Other people's networks may have parameters that a step does not reach.
     return DDPStrategy(
-        gradient_as_bucket_view=True, find_unused_parameters=bool(run.codes) or not run.architecture.is_ours
+        gradient_as_bucket_view=True, find_unused_parameters=bool(run.user_code) or not run.architecture.is_ours
     )
 
 

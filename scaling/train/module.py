@@ -48,7 +48,7 @@ def new_network(run: Run, *, with_start: bool = True) -> nn.Module:
     """Return a run's network as it is before the first step."""
     config = run.config
     seed = key("weights", config.seed)
-    if run.codes:
+    if run.user_code:
         state.reseed(seed)
     else:
         torch.manual_seed(seed)
@@ -67,7 +67,7 @@ def new_network(run: Run, *, with_start: bool = True) -> nn.Module:
 def _may_use_any_generator(run: Run) -> bool:
     """Tell whether a step runs code that is not ours, and so may draw from Python's or NumPy's random numbers."""
     architecture = run.architecture
-    if run.codes or architecture.hf_config or (architecture.timm_name and not run.start):
+    if run.user_code or architecture.hf_config or (architecture.timm_name and not run.start):
         return True
     return run.config.objective != "classify" or run.config.optimizer not in (*PLAIN, "muon")
 
@@ -91,7 +91,7 @@ class Classifier(pl.LightningModule):
         objective = make_objective(network, self.run)
         config = self.run.config
         # The fast layers preserve only the logits, and know only our own and timm's blocks.
-        fast = self.resources.fast_layers and not self.run.codes and objective.trains_head
+        fast = self.resources.fast_layers and not self.run.user_code and objective.trains_head
         self.network = speed_up(network) if fast else network
         self.objective = objective
         if self.resources.recompute:
@@ -191,7 +191,7 @@ class Classifier(pl.LightningModule):
         # By default convolutions round to TF32 and matrix products do not, so fp32 would mean less for one family.
         self._tf32_before = allow_tf32(precision == "tf32", precision == "tf32")
         # FSDP shards only contiguous weights, and a user's own layers may count on contiguous images.
-        if not isinstance(self.trainer.strategy, ModelParallelStrategy) and not self.run.codes:
+        if not isinstance(self.trainer.strategy, ModelParallelStrategy) and not self.run.user_code:
             self._layout = memory_format_for(self.network, self.trainer.strategy.root_device, precision)
         if self._layout == torch.channels_last:
             for layer in self.network.modules():

@@ -60,7 +60,7 @@ class Probe:
         self._device = device
         self._indices = scored_indices(run, source)
         self._folds = run.config.folds or (USUAL_FOLDS if run.config.refit else None)
-        is_fast = resources.fast_layers and not run.codes
+        is_fast = resources.fast_layers and not run.user_code
 
         def load_network() -> nn.Module:
             network = backbone_of(run)

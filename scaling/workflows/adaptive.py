@@ -18,8 +18,9 @@ from scaling.optimize.chooser import fit_to_settings, next_points
 from scaling.study.folder import Study
 from scaling.study.run import OBSERVING_KEYS, Run
 from scaling.sweep.expand import Request, requests_at
-from scaling.sweep.file import Sweep, flatten
 from scaling.sweep.plan import Plan
+from scaling.sweep.runs import Sweep
+from scaling.sweep.settings import flatten
 
 Point = dict[str, Any]
 # The points that a search draws at random, before it has scores. No later round is smaller.

@@ -17,8 +17,9 @@ from scaling.study.run import Run
 from scaling.study.trust import trusting
 from scaling.sweep.calibrate import Calibration
 from scaling.sweep.expand import Request, Sweeps, make_plan, read_sweeps, requests_of
-from scaling.sweep.file import Sweep, plain
 from scaling.sweep.plan import Plan, group_by_trunk
+from scaling.sweep.runs import Sweep
+from scaling.sweep.settings import plain
 from scaling.sweep.wall_time import wall_time
 
 

@@ -22,8 +22,9 @@ from scaling.study.run import Run
 from scaling.study.trust import trusting
 from scaling.sweep.calibrate import Calibration
 from scaling.sweep.expand import Request, Sweeps, make_plan, read_sweeps, requests_at, requests_of
-from scaling.sweep.file import Sweep, flatten, plain
 from scaling.sweep.plan import Plan, group_by_trunk
+from scaling.sweep.runs import Sweep
+from scaling.sweep.settings import flatten, plain
 from scaling.workflows.planning import plan_with_timings
 
 

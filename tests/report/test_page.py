@@ -15,7 +15,7 @@ from pictures import encoded, picture, pixels_of, put
 from simulated import FAMILIES, grid
 
 import scaling
-from scaling.sweep.file import parse_overrides
+from scaling.sweep.settings import parse_overrides
 from scaling.tables.cells import unguarded
 from scaling.tables.read import as_table
 from scaling.tables.where import select

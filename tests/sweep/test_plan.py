@@ -12,8 +12,9 @@ from scaling import InputError, ScalingWarning, plan_sweeps
 from scaling.study.config import READING_KEYS, RunConfig
 from scaling.study.run import FAMILY_KEYS, OBSERVING_KEYS
 from scaling.study.units import format_flops, parse_budget, subset_size
-from scaling.sweep.file import parse_overrides, read_sweep, shipped_sweeps
+from scaling.sweep.file import read_sweep, shipped_sweeps
 from scaling.sweep.resolve import Resolver
+from scaling.sweep.settings import parse_overrides
 
 
 def settings_of(tmp_path, text):
