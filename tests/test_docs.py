@@ -33,6 +33,9 @@ def workspace(tmp_path):
     """A folder with what the pages take their reader to have."""
     for name in ("photos", "new", "insects", "cifar10-jpeg"):
         write_folders(tmp_path / name)
+    # One wrong label, so that even a perfect model makes a mistake.
+    right, wrong, *_ = sorted(tmp_path.glob("photos/test/*"))
+    min(right.iterdir()).rename(wrong / "misfiled.png")
     write_imagenet(tmp_path / "ilsvrc")
     (tmp_path / "analysis").symlink_to(ROOT / "analysis")
     return tmp_path

@@ -8,6 +8,7 @@ import typer
 import scaling
 from scaling.cli.options import Overrides, Slurm, TrustCode, Workers, overrides_of, with_hardware_flags
 from scaling.cli.output import AsJson, show, show_json, show_result, show_table, tell
+from scaling.errors import counted
 
 commands = typer.Typer()
 
@@ -191,4 +192,4 @@ def train(
 @commands.command()
 def sync(study: Path) -> None:
     """Upload to W&B the finished runs that it does not have, such as those trained offline."""
-    show(f"Sent {scaling.sync_study(study)} runs to W&B.")
+    show(f"Sent {counted(scaling.sync_study(study), 'run')} to W&B.")

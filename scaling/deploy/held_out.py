@@ -12,7 +12,7 @@ from scaling.data.source import Source
 from scaling.data.transforms.augment import evaluation_framing
 from scaling.data.transforms.resizing import normalise
 from scaling.deploy.labelling import probabilities_of
-from scaling.deploy.settings import temperature_of
+from scaling.deploy.settings import had_fast_layers, temperature_of
 from scaling.models.fast import speed_up
 from scaling.models.trained import load_trained
 from scaling.study.damage import LOGITS
@@ -54,7 +54,7 @@ def stored_logits(folder: Path) -> dict[str, torch.Tensor]:
 def _computed_logits(folder: Path, run: Run, source: Source, indices: dict[str, np.ndarray]) -> dict[str, torch.Tensor]:
     device = default_device()
     network = load_trained(folder).network()
-    if not run.user_code:
+    if had_fast_layers(folder, run):
         speed_up(network)
     network.to(device)
     framing = evaluation_framing(run)

@@ -75,6 +75,12 @@ def _preprocessing(framing: Framing, storage: dict[str, Any]) -> dict[str, Any]:
     return steps
 
 
+def had_fast_layers(folder: Path, run: Run) -> bool:
+    """Tell whether a run was scored with our faster layers, which round a little differently."""
+    resources = (read_result(folder) or {}).get("provenance", {}).get("resources", {})
+    return not run.user_code and resources.get("fast_layers", True)
+
+
 def settings_for_use(trained: Trained) -> dict[str, Any]:
     """Return a model's classes, preprocessing and calibration, as an export's config.json has them."""
     folder = Path(trained.spec)
@@ -87,7 +93,6 @@ def settings_for_use(trained: Trained) -> dict[str, Any]:
     storage = data.get("storage", {})
     if run and run.config.data in BUILTIN:
         storage = storage | {"stored_whole": True}
-    resources = (read_result(folder) or {}).get("provenance", {}).get("resources", {})
     return {
         "label_names": list(data.get("classes") or map(str, range(shape.classes))),
         "preprocessing": _preprocessing(framing, storage),
@@ -95,5 +100,5 @@ def settings_for_use(trained: Trained) -> dict[str, Any]:
         "temperature": temperature_of(folder) if run else 1.0,
         "several_labels": data.get("several_labels", False),
         "precision": run.config.precision if run else "fp32",
-        "fast_layers": bool(run and not run.user_code and resources.get("fast_layers", True)),
+        "fast_layers": bool(run and had_fast_layers(folder, run)),
     }

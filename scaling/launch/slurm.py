@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from scaling.errors import InputError, LaunchError, shown
+from scaling.errors import InputError, LaunchError, counted, shown
 from scaling.launch.job import Job
 from scaling.launch.local import Supervisor, collecting, hardware_line
 from scaling.launch.progress import Watch
@@ -153,7 +153,8 @@ def run_on_slurm(job: Job, watch: Watch, workers: int | None, cluster: Cluster, 
     if job.resources.ranks > 1:
         devices += "s"
     watch.say(
-        f"Submitted SLURM job {array_id} with {len(jobs)} workers, each on {devices}. Logs: {job.study / 'slurm'}"
+        f"Submitted SLURM job {array_id} with {counted(len(jobs), 'worker')}, each on {devices}. "
+        f"Logs: {job.study / 'slurm'}"
     )
     asked_at = time.monotonic()
     try:

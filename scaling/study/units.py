@@ -156,7 +156,7 @@ def format_duration(seconds: float) -> str:
     units = (("days", 86400), ("hours", 3600), ("minutes", 60))
     name, size = next(((name, size) for name, size in units if seconds >= 2 * size), ("seconds", 1))
     rounded = float(f"{seconds / size:.2g}")
-    return f"{rounded:,g} {name}"
+    return "1 second" if rounded == 1 else f"{rounded:,g} {name}"
 
 
 def format_bytes(size: float) -> str:

@@ -26,8 +26,8 @@ from scaling.train.speed import peak_flops
 class Diverged(Exception):
     """The loss is no longer a number."""
 
-    def __init__(self, step: int) -> None:
-        super().__init__(f"the loss was not finite at step {step}; lower lr, or lengthen warmup_steps")
+    def __init__(self, step: int, cause: str = "") -> None:
+        super().__init__(cause or f"the loss was not finite at step {step}; lower lr, or lengthen warmup_steps")
         self.step = step
 
 

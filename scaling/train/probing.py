@@ -87,7 +87,7 @@ class Probe:
             ranks.any_rank(True)  # Used only as a barrier.
         features = self._extractor.features(split, indices, split_key)
         if not np.isfinite(features.values).all():
-            raise Diverged(step=0)
+            raise Diverged(0, "the model's features are not finite; probe another model")
         return features
 
     def _labels(self, *names: str) -> np.ndarray:

@@ -56,7 +56,7 @@ def test_without_an_account_it_logs_offline_and_syncs_later_without_duplicates(t
     assert "Sent 0 runs" in command("sync", out, env=server.environment()).stdout
 
     (score,) = evaluate_transfer(out, "digits", shots=[1])
-    assert "Sent 1 runs" in command("sync", out, env=server.environment()).stdout
+    assert "Sent 1 run to" in command("sync", out, env=server.environment()).stdout
     assert json.loads(server.runs[run.id]["summary"])["fewshot/digits/1shot"] == score.accuracy
     assert steps(server.history(run.id)) == steps(history)
 
