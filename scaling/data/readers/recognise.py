@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import partial
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from scaling.data.options import DataOptions
@@ -24,8 +25,6 @@ from scaling.errors import InputError, listed
 _SHARD_DEPTH = 3
 # Fewer images than this beside shards or an archive are taken for illustrations.
 _FEW_IMAGES = 20
-# Five full parts hold the most files that are watched, and each of three splits may end in a short one.
-_MOST_WATCHED_PARTS = 5 + 3
 # What to tell the user about files of a known format that is not read, by a pattern for their names.
 _ADVICE = {
     r"(data_batch_\d|test_batch)(\.bin)?|batches\.meta.*|cifar-10-.*": (
@@ -90,9 +89,9 @@ def _containers(root: Path, paths: list[str], options: DataOptions, folders: lis
 
 def _one_table(path: Path, options: DataOptions) -> Layout:
     listing = image_listing(FileTree(path.parent), options, path.name)
-    parts = [part for split_parts in listing.parts.values() for part in split_parts]
+    samples = (sample for parts in listing.parts.values() for part in parts for sample in part())
     # The images of a short table are watched one by one, and so are missing ones, which may turn up.
-    images = [sample.file for part in parts for sample in part()] if len(parts) <= _MOST_WATCHED_PARTS else []
+    images = [sample.file for sample in islice(samples, WATCHED_FILES + 1)]
     if len(images) > WATCHED_FILES:
         images = []
     names = [path.name, "classes.txt", *images, *(name for name, _ in listing.missing[:1000])]
