@@ -14,19 +14,20 @@ from scaling.errors import InputError, listed, shown
 
 @dataclass(slots=True)
 class Row:
-    """An image in a split. One that only its folder labels has no `table` and no `entry`."""
+    """An image in a split. One that only its folder labels has no `table`, and no `line` or `rank` in one."""
 
     path: str
     labels: tuple[str, ...]
     split: str
     table: LabelTable | None = None
-    entry: Entry | None = None
+    line: int = 0
+    rank: int = 0
     labelled_by_table: bool = False
     groups: tuple[tuple[str, str], ...] = ()
 
     @property
     def place(self) -> str:
-        return f"{self.table.path}: line {self.entry.line}" if self.table and self.entry else self.path
+        return f"{self.table.path}: line {self.line}" if self.table else self.path
 
 
 @dataclass
@@ -87,24 +88,29 @@ def _split_of(entry: Entry, table: LabelTable, table_splits: set[str | None], fi
     return 0, by_folder or "train"
 
 
-def _places(tables: list[LabelTable], finder: ImageFinder) -> dict[str, list[tuple[str, LabelTable, Entry]]]:
-    """Return each image's splits, with the table and the row that put it in each."""
-    places: dict[str, list[tuple[str, LabelTable, Entry]]] = {}
-    weights: dict[str, int] = {}
+def _rows(tables: list[LabelTable], finder: ImageFinder, notes: list[str]) -> list[Row]:
+    """Return a row for each image in each of its splits. Only the splits of the highest priority count."""
+    labels = _labels(tables, notes)
     table_splits = {table.split for table in tables}
+    rows: dict[str, list[Row]] = {}
+    # Each image's highest priority so far, and the first table to give it.
+    highest: dict[str, tuple[int, LabelTable]] = {}
     for table in tables:
         for entry in table.entries:
-            weight, split = _split_of(entry, table, table_splits, finder)
-            if weight > weights.get(entry.path, -1):
-                weights[entry.path] = weight
-                places[entry.path] = [(split, table, entry)]
-            elif weight == weights[entry.path] and all(split != earlier for earlier, _, _ in places[entry.path]):
+            path = entry.path
+            priority, split = _split_of(entry, table, table_splits, finder)
+            image_labels = labels[path][0] if path in labels else ()
+            row = Row(path, image_labels, split, table, entry.line, entry.rank, labelled_by_table=path in labels)
+            earlier_priority, earlier_table = highest.get(path, (-1, table))
+            if priority > earlier_priority:
+                highest[path] = priority, table
+                rows[path] = [row]
+            elif priority == earlier_priority and all(split != earlier.split for earlier in rows[path]):
                 # An image that one table, or two lists, put in two splits is a leak in the data. It is kept.
-                _, first_table, _ = places[entry.path][0]
-                if first_table is not table and not (table.is_list and first_table.is_list):
-                    raise _disagreement(entry.path, first_table, table, "splits")
-                places[entry.path].append((split, table, entry))
-    return places
+                if earlier_table is not table and not (table.is_list and earlier_table.is_list):
+                    raise _disagreement(path, earlier_table, table, "splits")
+                rows[path].append(row)
+    return [row for image_rows in rows.values() for row in image_rows]
 
 
 def _refuse_partial_tables(rows: list[Row], folders: dict[str, str], finder: ImageFinder) -> None:
@@ -118,15 +124,6 @@ def _refuse_partial_tables(rows: list[Row], folders: dict[str, str], finder: Ima
             f"{listed(tables[:4], 'and')} labels only {covered:,} of the {total:,} images, and not as their folders "
             f"do. Pass {option('label_file', tables[0])} to use just those, or none to use the folder names."
         )
-
-
-def _rows(tables: list[LabelTable], finder: ImageFinder, notes: list[str]) -> list[Row]:
-    labels = _labels(tables, notes)
-    rows = []
-    for path, places in _places(tables, finder).items():
-        image_labels = labels[path][0] if path in labels else ()
-        rows += [Row(path, image_labels, split, table, entry, path in labels) for split, table, entry in places]
-    return rows
 
 
 def _folders_in_table_words(

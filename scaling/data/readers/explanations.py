@@ -109,10 +109,10 @@ def _note_other_files(labelling: Labelling, class_file: str | None, listing: Lis
 
 
 def _note_unlabelled_images(labelling: Labelling, listing: Listing) -> None:
-    read_whole = {id(place) for place in labelling.class_folders}
+    read_whole = set(labelling.class_folders)
     by_split: dict[str | None, list[str]] = defaultdict(list)
-    for place in (*labelling.tree.places, *labelling.tree.beside):
-        if id(place) not in read_whole:
+    for place in labelling.tree.all_places:
+        if place not in read_whole:
             by_split[place.split] += [path for path in place.folder.paths() if path not in labelling.row_paths]
     for split, paths in by_split.items():
         if not paths:

@@ -34,6 +34,10 @@ class Tree:
     beside: list[Place] = field(default_factory=list)
     problem: str = ""
 
+    @property
+    def all_places(self) -> list[Place]:
+        return self.places + self.beside
+
 
 def _split_folders(folders: list[Folder]) -> dict[Folder, str]:
     """Return the sibling folders that are splits, with the split of each. A lone `train` may be a class."""

@@ -104,8 +104,8 @@ def _row_parts(files: FileTree, rows: list[Row], numbers: dict[str, int]) -> lis
         return in_parts(read, sorted(rows, key=lambda row: row.path.split("/")))
     step = max(_LINES_PER_PART, math.ceil(table.length / _LIST_PARTS))
     pieces: list[list[Row]] = [[] for _ in range(0, table.length, step)]
-    for rank, row in sorted(((row.entry.rank, row) for row in rows if row.entry), key=lambda pair: pair[0]):
-        pieces[min(rank // step, len(pieces) - 1)].append(row)
+    for row in sorted(rows, key=lambda row: row.rank):
+        pieces[min(row.rank // step, len(pieces) - 1)].append(row)
     return [partial(read, piece) for piece in pieces]
 
 

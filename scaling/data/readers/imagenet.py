@@ -3,7 +3,9 @@
 from pathlib import PurePosixPath
 
 from scaling.data.readers.file_tree import FileTree, ZipTree
+from scaling.data.readers.folders import Tree
 from scaling.data.readers.label_tables import Entry, LabelTable
+from scaling.data.readers.names import split_in
 from scaling.errors import InputError, located
 
 KAGGLE_IMAGES = "ILSVRC/Data/CLS-LOC"
@@ -27,12 +29,7 @@ def is_imagenets(path: str) -> bool:
     return PurePosixPath(path).name in _IN_ORDER
 
 
-def is_in_order(path: str) -> bool:
-    """Tell by its name whether a file may hold just one class per line, in the order of the images."""
-    return is_imagenets(path) or PurePosixPath(path).name.lower() in _MAY_BE_IN_ORDER
-
-
-def labels_in_order(files: FileTree, path: str, split: str, images: list[str]) -> LabelTable:
+def _labels_in_order(files: FileTree, path: str, split: str, images: list[str]) -> LabelTable:
     with located(path):
         text = files.text(path)
     lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
@@ -44,3 +41,17 @@ def labels_in_order(files: FileTree, path: str, split: str, images: list[str]) -
         for image, (line, name) in zip(images, lines, strict=True)
     ]
     return LabelTable(path, split, len(lines), False, entries)
+
+
+def tables_in_order(files: FileTree, tree: Tree, paths: list[str], tables: list[LabelTable]) -> list[LabelTable]:
+    """Label a flat held-out folder from a file that has only a class on each line, in the order of the images."""
+    paths = [path for path in paths if is_imagenets(path) or PurePosixPath(path).name.lower() in _MAY_BE_IN_ORDER]
+    in_order = []
+    for split in ("val", "test"):
+        lists = [path for path in paths if split_in(PurePosixPath(path).stem)[0] == split]
+        if not lists or any(table.split == split for table in tables):
+            continue
+        flat = [place for place in tree.all_places if place.split == split and not place.label]
+        if images := [path for place in flat for path in place.folder.paths()]:
+            in_order.append(_labels_in_order(files, lists[-1], split, images))
+    return in_order

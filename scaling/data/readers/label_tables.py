@@ -187,8 +187,8 @@ class TableReader:
 
     def _image(self, cell: str, folder: str, split: str | None, row: Line) -> str:
         """Return the image that a row's cell names, or "" if there is none."""
-        if (path := self.finder.directly(cell, folder)) or not self.finder.files.is_listed or not cell:
-            return path or ""
+        if not cell or not self.finder.files.is_listed:
+            return self.finder.directly(cell, folder) or ""
         paths = self.finder.search(cell, folder, split)
         if len(paths) > 1:
             # Another cell of its row, such as its class or its split, may be its folder.

@@ -9,10 +9,9 @@ from scaling.data.readers.assignment import Assignment, assign
 from scaling.data.readers.file_tree import FileTree
 from scaling.data.readers.folders import Place, Tree, read_tree
 from scaling.data.readers.image_finder import ImageFinder
-from scaling.data.readers.imagenet import is_imagenets, is_in_order, labels_in_order
+from scaling.data.readers.imagenet import is_imagenets, tables_in_order
 from scaling.data.readers.label_tables import LabelTable, TableReader, table_files
 from scaling.data.readers.masks import remove_masks
-from scaling.data.readers.names import split_in
 from scaling.errors import InputError, listed, shown
 
 
@@ -77,31 +76,18 @@ def find_tables(files: FileTree, other_files: list[str], label_file: str | None)
     return [path for pattern in patterns for path in _matching(files, other_files, pattern.strip())]
 
 
-def _tables_in_order(files: FileTree, tree: Tree, paths: list[str], tables: list[LabelTable]) -> list[LabelTable]:
-    """Label a flat held-out folder, as ImageNet's is, from a file that has only a class on each line."""
-    in_order = []
-    for split in ("val", "test"):
-        lists = [path for path in paths if is_in_order(path) and split_in(PurePosixPath(path).stem)[0] == split]
-        if not lists or any(table.split == split for table in tables):
-            continue
-        flat = [place for place in (*tree.places, *tree.beside) if place.split == split and not place.label]
-        if images := [path for place in flat for path in place.folder.paths()]:
-            in_order.append(labels_in_order(files, lists[-1], split, images))
-    return in_order
-
-
 def _read_tables(labelling: Labelling, options: DataOptions, is_alone: bool, notes: list[str]) -> None:
     files = labelling.files
     tree = labelling.tree
     paths = labelling.table_paths
-    contents = [(place, place.folder.paths()) for place in (*tree.places, *tree.beside)]
+    contents = [(place, place.folder.paths()) for place in tree.all_places]
     folder_splits = {path: place.split for place, images in contents if place.split for path in images}
     folder_labels = {path: place.label for place, images in contents if place.label for path in images}
     finder = ImageFinder(files, folder_splits, labelling.masks)
 
     reader = TableReader(finder, folder_labels, options)
     tables = reader.read([path for path in paths if not is_imagenets(path)], is_alone)
-    tables += _tables_in_order(files, tree, paths, tables)
+    tables += tables_in_order(files, tree, paths, tables)
     if (is_alone or options.label_file) and not tables:
         raise InputError(
             f"no column of {listed(paths)} names an image under {files.root}. Give the folder that holds "

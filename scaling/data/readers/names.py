@@ -9,8 +9,8 @@ SPLITS = ("train", "val", "test")
 MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>", "?", "-", "-1", "-1.0"}
 _SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
-_OTHER_SPLIT_WORDS = {"trainval": "train", "trn": "train", "eval": "val", "evaluation": "val", "validate": "val"}
-_OTHER_SPLIT_WORDS |= {"tst": "test", "holdout": "test"}
+_ALL_SPLIT_WORDS = _SPLIT_WORDS | {"trainval": "train", "trn": "train", "tst": "test", "holdout": "test"}
+_ALL_SPLIT_WORDS |= dict.fromkeys(("eval", "evaluation", "validate"), "val")
 # Nobody calls a class by one of these.
 _STORAGE = {"images", "image", "imgs", "img", "jpg", "jpgs", "jpeg", "jpegs", "png", "pngs", "data", "dataset", "files"}
 _PIECES = {"part", "batch", "shard", "chunk", "fold", "archive", "folder", "upload", "set"}
@@ -33,10 +33,9 @@ def split_named(name: str) -> str | None:
 
 def split_in(name: str) -> tuple[str | None, tuple[str, ...]]:
     """Return the split that a name mentions, and its other words that mean something: `seg_train_set` has seg."""
-    known = _SPLIT_WORDS | _OTHER_SPLIT_WORDS
     parts = " ".join(words(name)).replace("train val", "trainval").replace("hold out", "holdout").split()
-    splits = {known[word] for word in parts if word in known}
-    others = tuple(word for word in parts if word not in known and word not in _FILLERS)
+    splits = {_ALL_SPLIT_WORDS[word] for word in parts if word in _ALL_SPLIT_WORDS}
+    others = tuple(word for word in parts if word not in _ALL_SPLIT_WORDS and word not in _FILLERS)
     return (splits.pop() if len(splits) == 1 else None), others
 
 

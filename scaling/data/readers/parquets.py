@@ -15,7 +15,7 @@ from scaling.data.options import DataOptions, is_none, option
 from scaling.data.readers.class_names import class_number, sorted_classes
 from scaling.data.readers.listing import Listing, Sample
 from scaling.data.readers.names import by_split
-from scaling.data.readers.split_columns import check_meanings, column_and_meanings, holds_splits, splits_of
+from scaling.data.readers.split_columns import check_meanings, column_and_meanings, holds_splits, splits_by_value
 from scaling.errors import InputError, listed, shown
 
 _IMAGE_COLUMNS = ("image", "img", "jpg", "jpeg", "png", "webp")
@@ -32,21 +32,24 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
         raise InputError(f"{path} cannot be read as parquet ({str(error)[:200]}). Download it again.") from None
 
 
-def _column(file: pq.ParquetFile, choices: tuple[str, ...]) -> str | None:
+def _column(file: pq.ParquetFile, wanted: str | None, usual: tuple[str, ...] = ()) -> str | None:
+    """Return the `wanted` column, whatever its case. If none is wanted, return the first of the `usual` ones."""
     names = {name.lower(): name for name in file.schema_arrow.names}
-    return next((names[choice.lower()] for choice in choices if choice.lower() in names), None)
+    if wanted:
+        return names.get(wanted.lower())
+    return next((names[name] for name in usual if name in names), None)
 
 
 def _as_list(label: Any) -> list[Any]:
     return [item for item in (label if isinstance(label, list) else [label]) if item is not None]
 
 
-def _classes(files: list[Path], label_columns: tuple[str, ...]) -> list[str] | None:
+def _classes(files: list[Path], label_column: str | None) -> list[str] | None:
     """Return the class names that the files declare, or that their labels spell out."""
     names: set[str] = set()
     for path in files:
         with _opened(path) as file:
-            if not (column := _column(file, label_columns)):
+            if not (column := _column(file, label_column, _LABEL_COLUMNS)):
                 raise InputError(
                     f"{path} has the columns {listed(file.schema_arrow.names[:20], 'and')}, and no labels. "
                     f"Name their column, as in {option('label_column', file.schema_arrow.names[-1])}."
@@ -64,31 +67,23 @@ def _classes(files: list[Path], label_columns: tuple[str, ...]) -> list[str] | N
     return sorted_classes(names)
 
 
-def _image_columns(options: DataOptions) -> tuple[str, ...]:
-    return (options.image_column,) if options.image_column else _IMAGE_COLUMNS
-
-
-def _label_columns(options: DataOptions) -> tuple[str, ...]:
-    return (options.label_column,) if options.label_column else _LABEL_COLUMNS
-
-
-def _group_columns(file: pq.ParquetFile, options: DataOptions) -> list[str]:
-    if options.group_column:
-        return [] if is_none(options.group_column) else list(filter(None, [_column(file, (options.group_column,))]))
-    label = _column(file, _label_columns(options))
-    return [name for name in file.schema_arrow.names if group_rank(name) is not None and name != label]
+def _group_columns(file: pq.ParquetFile, wanted: str | None, label: str | None) -> list[str]:
+    if not wanted:
+        return [name for name in file.schema_arrow.names if group_rank(name) is not None and name != label]
+    column = _column(file, wanted)
+    return [column] if column and not is_none(wanted) else []
 
 
 def _samples(
     root: Path, path: Path, numbers: dict[str, int], options: DataOptions, keep: list[bool] | None
 ) -> Iterator[Sample]:
     with _opened(path) as file:
-        image_column = _column(file, _image_columns(options))
+        image_column = _column(file, options.image_column, _IMAGE_COLUMNS)
         if image_column is None:
             raise InputError(f"{path} has no image column. Name it, as in {option('image_column', 'NAME')}.")
-        label_column = _column(file, _label_columns(options))
-        path_column = _column(file, _PATH_COLUMNS)
-        groups = _group_columns(file, options)
+        label_column = _column(file, options.label_column, _LABEL_COLUMNS)
+        path_column = _column(file, None, _PATH_COLUMNS)
+        groups = _group_columns(file, options.group_column, label_column)
         columns = list(dict.fromkeys(filter(None, (image_column, label_column, path_column, *groups))))
         batches = file.iter_batches(256, columns=columns, use_threads=False)
         for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
@@ -109,9 +104,9 @@ def _samples(
             )
 
 
-def _cells(path: Path, column: str | None) -> list[str]:
+def _cells(path: Path, column: str) -> list[str]:
     with _opened(path) as file:
-        if not (column and (name := _column(file, (column,)))):
+        if not (name := _column(file, column)):
             return [""] * file.metadata.num_rows
         return ["" if cell is None else str(cell) for cell in file.read([name], use_threads=False)[0].to_pylist()]
 
@@ -121,13 +116,12 @@ def _check_column(key: str, wanted: str | None, names: list[str]) -> None:
         raise InputError(f"{key}: the files have no column {shown(wanted)}. Use {listed(names[:20])}.")
 
 
-def _split_column(path: Path, label: str | None) -> str | None:
-    with _opened(path) as file:
-        simple = [
-            field.name
-            for field in file.schema_arrow
-            if pa.types.is_integer(field.type) or ("string" in str(field.type) and not pa.types.is_nested(field.type))
-        ]
+def _split_column(path: Path, schema: pa.Schema, label: str | None) -> str | None:
+    simple = [
+        field.name
+        for field in schema
+        if pa.types.is_integer(field.type) or ("string" in str(field.type) and not pa.types.is_nested(field.type))
+    ]
     return next((name for name in simple if name != label and holds_splits(name, set(_cells(path, name)))), None)
 
 
@@ -135,33 +129,30 @@ def _row_splits(files: dict[Path, str], options: DataOptions, listing: Listing) 
     """Return each row's split ("" to leave it out), or None if no column changes the splits of the files."""
     first = next(iter(files))
     with _opened(first) as file:
-        names = file.schema_arrow.names
-        label = _column(file, _label_columns(options))
+        schema = file.schema_arrow
+        label = _column(file, options.label_column, _LABEL_COLUMNS)
     listing.labels_from = f"column {label}"
     column, meanings = column_and_meanings(options.split_column)
-    _check_column("group_column", options.group_column, names)
-    _check_column("split_column", column, names)
+    _check_column("group_column", options.group_column, schema.names)
+    _check_column("split_column", column, schema.names)
     if is_none(column):
         return None
     # In files that are split already, such a column tells of the data that they were made from.
     if not column and len(set(files.values())) == 1:
-        column = _split_column(first, label)
+        column = _split_column(first, schema, label)
     if not column:
         return None
     cells_of = {path: _cells(path, column) for path in files}
     cells = [cell for path in files for cell in cells_of[path]]
-    by_file = [files[path] for path in files for _ in cells_of[path]]
     check_meanings(column, set(cells), meanings)
-    by_cell = splits_of(column, cells, meanings, lambda at: f"row {at}")
-    splits = [
-        split or ("" if cell else file_split) for split, cell, file_split in zip(by_cell, cells, by_file, strict=True)
-    ]
-    if splits == by_file:
+    meanings = meanings or splits_by_value(column, cells, lambda at: f"row {at}")
+    # A row with an empty cell stays in the split of its file.
+    splits = {path: [meanings.get(cell, "") if cell else files[path] for cell in cells_of[path]] for path in files}
+    if all(split == files[path] for path in files for split in splits[path]):
         return None
     listing.splits_from = f"column {column}"
-    listing.left_out.update("images without a split" for split in splits if not split)
-    rows = iter(splits)
-    return {path: [next(rows) for _ in cells_of[path]] for path in files}
+    listing.left_out.update("images without a split" for path in files for split in splits[path] if not split)
+    return splits
 
 
 def parquet_listing(root: Path, files: list[Path], options: DataOptions) -> Listing:
@@ -172,7 +163,7 @@ def parquet_listing(root: Path, files: list[Path], options: DataOptions) -> List
             raise InputError(
                 f"{root} holds several versions of the data: {listed(folders[:8], 'and')}. Give one folder."
             )
-    listing.classes = _classes(splits.get("train", []), _label_columns(options))
+    listing.classes = _classes(splits.get("train", []), options.label_column)
     listing.splits_from = "file names" if len(splits) > 1 else ""
     numbers = {name: number for number, name in enumerate(listing.classes or ())}
     file_splits = {path: split for split in sorted(splits, key=lambda name: name != "train") for path in splits[split]}

@@ -61,17 +61,13 @@ def ask_for_meanings(column: str, cells: Sequence[str], cause: str) -> InputErro
     )
 
 
-def splits_of(
-    column: str, cells: Sequence[str], meanings: dict[str, str], place: Callable[[int], str]
-) -> list[str | None]:
-    """Return each cell's split, or None where it has none. `place` names a cell in a message."""
-    if meanings:
-        return [meanings.get(cell) for cell in cells]
-    splits = {value: split_in(value)[0] for value in set(cells)}
+def splits_by_value(column: str, cells: Sequence[str], place: Callable[[int], str]) -> dict[str, str]:
+    """Return the split that each value names, or ask the user. `place` names a cell in a message."""
+    splits = {value: split for value in set(cells) if (split := split_in(value)[0])}
     for at, cell in enumerate(cells):
-        if not splits[cell] and cell.lower() not in MISSING:
+        if cell not in splits and cell.lower() not in MISSING:
             raise ask_for_meanings(column, cells, f"{place(at)}: {column} is {shown(cell)}, which names no split")
-    return [splits[cell] for cell in cells]
+    return splits
 
 
 def check_meanings(column: str, values: set[str], meanings: dict[str, str]) -> None:

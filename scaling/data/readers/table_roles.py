@@ -9,7 +9,7 @@ from scaling.data.options import DataOptions, is_none, option
 from scaling.data.readers.class_names import NUMBER
 from scaling.data.readers.label_cells import MINUS_ONE
 from scaling.data.readers.names import MISSING, plain_split, words
-from scaling.data.readers.split_columns import ask_for_meanings, column_and_meanings, holds_splits, splits_of
+from scaling.data.readers.split_columns import ask_for_meanings, column_and_meanings, holds_splits, splits_by_value
 from scaling.data.readers.table_text import TableText
 from scaling.errors import InputError, listed
 
@@ -145,7 +145,9 @@ class Columns:
         if not self._are_equivalent(used):
             names = listed(self.names[place] for place in used[:8])
             raise InputError(f"{names} could be the split. Choose, as in {option('split_column', name)}.")
-        return taken, splits_of(name, self.cells(used[0]), meanings, lambda at: f"line {self._rows[at].number}")
+        cells = self.cells(used[0])
+        meanings = meanings or splits_by_value(name, cells, lambda at: f"line {self._rows[at].number}")
+        return taken, [meanings.get(cell) for cell in cells]
 
     def _is_categorical(self, place: int) -> bool:
         values = self._values[place]
