@@ -19,7 +19,7 @@ from timm.models.swin_transformer import SwinTransformer
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
-from scaling.models.convnet import convolutional_trunk
+from scaling.models.convnet import convolutional_body
 from scaling.models.from_transformers import TransformersClassifier
 from scaling.models.positions import replace_positions
 from scaling.models.user_code import running
@@ -33,7 +33,13 @@ def _group_norm(channels: int, **options: Any) -> GroupNormAct:
     return GroupNormAct(channels, math.gcd(32, channels // 2), **options)
 
 
+def _mlp_ratio(shape: Architecture) -> float:
+    # timm truncates width * ratio, which without the half could fall one short in floating point.
+    return (shape.mlp_size + 0.5) / shape.width
+
+
 def _resnet(shape: Architecture, *, preact: bool, stochastic_depth: float) -> ResNetV2:
+    """Return a ResNet without a classifier: BiT's with `preact`, and a hybrid's without."""
     conv: Any = partial(StdConv2d if preact or shape.small_stem else StdConv2dSame, eps=1e-8)
     network = ResNetV2(
         layers=list(shape.conv_blocks),
@@ -63,22 +69,24 @@ def _resnet(shape: Architecture, *, preact: bool, stochastic_depth: float) -> Re
 
 def _hybrid_embedding(shape: Architecture, stochastic_depth: float, **options: Any) -> HybridEmbed:
     if shape.conv_stages:
-        trunk, _, _ = convolutional_trunk(shape, stochastic_depth)
+        body, _, _ = convolutional_body(shape, stochastic_depth)
         options["patch_size"] = 1
-        return HybridEmbed(trunk, **options)
+        return HybridEmbed(body, **options)
     resnet = _resnet(shape, preact=False, stochastic_depth=stochastic_depth)
     # Take only the ResNet's layers. The ViT would call a ResNetV2's init_weights, which zeroes standardised kernels.
-    trunk = nn.Sequential(OrderedDict(stem=resnet.stem, stages=resnet.stages))
+    body = nn.Sequential(OrderedDict(stem=resnet.stem, stages=resnet.stages))
     stem_stride = shape.stem_stride or (2 if shape.small_stem else 4)
     stride = stem_stride * 2 ** max(0, len(shape.conv_blocks) - 1)
     patch_size = options.pop("patch_size")
     if not shape.small_stem:
-        return HybridEmbed(trunk, patch_size=patch_size // stride, **options)
-    # No trunk has a stride of 7, so a small hybrid averages its feature map down to the token grid.
+        return HybridEmbed(body, patch_size=patch_size // stride, **options)
+    # A patch size such as 7 is no multiple of the ResNet's stride, so a small hybrid averages its feature map down to
+    # the token grid. The windows are as wide as it takes for the last one to end at the map's edge.
     cells = math.ceil(shape.image_size / stride)
     grid = shape.image_size // patch_size
-    trunk.add_module("pool", nn.AvgPool2d(kernel_size=cells - (grid - 1) * (cells // grid), stride=cells // grid))
-    return HybridEmbed(trunk, patch_size=1, **options)
+    pool_stride = cells // grid
+    body.add_module("pool", nn.AvgPool2d(kernel_size=cells - (grid - 1) * pool_stride, stride=pool_stride))
+    return HybridEmbed(body, patch_size=1, **options)
 
 
 def _classifier(features: int, shape: Architecture, bias: float) -> nn.Module:
@@ -124,10 +132,10 @@ def classifier_of(network: Any) -> nn.Module:
 @torch.no_grad()
 def set_head(network: nn.Module, weight: torch.Tensor, bias: torch.Tensor) -> None:
     """Make a network's logits a linear function of its features, with `weight` [classes, features]."""
-    first, *others = classifiers_of(_with_zero_head(network, 0))
-    # The heads are averaged and the others are zero, so the first makes up for them.
-    for parameter, values in zip(first.parameters(), (weight, bias), strict=False):
-        parameter.copy_((1 + len(others)) * values.reshape(parameter.shape))
+    heads = classifiers_of(_with_zero_head(network, head_bias=0))
+    # The logits are the mean of the heads. All but the first stay zero, so the first is scaled up by their number.
+    for parameter, values in zip(heads[0].parameters(), (weight, bias), strict=False):
+        parameter.copy_(len(heads) * values.reshape(parameter.shape))
 
 
 def head_name(network: nn.Module) -> str:
@@ -147,13 +155,14 @@ def _with_zero_head(network: nn.Module, head_bias: float) -> nn.Module:
 
 
 def _convnext(shape: Architecture, **options: Any) -> nn.Module:
-    # timm's ConvNeXt always has four stages and treats a stride of 2 specially, so its stages and stem are replaced.
+    # timm's ConvNeXt always has four stages, so any spare ones are built with one block and then cut off. It also
+    # treats a stride of 2 specially, so its stem is replaced.
     count = len(shape.stages)
     stride = shape.stem_stride or 4
     network: Any = ConvNeXt(
         depths=(*shape.stages, 1, 1, 1)[:4],
         dims=tuple(shape.width * 2 ** min(stage, count - 1) for stage in range(4)),
-        # The published 1e-6 would keep the blocks of a short run switched off.
+        # The published layer scale of 1e-6 would keep the blocks of a short run switched off.
         ls_init_value=1e-6 if count == 4 else 1.0,
         **options,
     )
@@ -173,26 +182,28 @@ def _swin(shape: Architecture, grid: int, **options: Any) -> nn.Module:
         window = 4
     else:
         window = 8
-    ratio = shape.mlp_size / shape.width or 4
+    ratio = shape.mlp_size / shape.width if shape.mlp_size else 4
     return SwinTransformer(depths=shape.stages, num_heads=heads, window_size=window, mlp_ratio=ratio, **options)
 
 
-def _later_family(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
+def _convnext_swin_or_mixer(
+    shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float
+) -> nn.Module:
     options: dict[str, Any] = {"num_classes": shape.classes, "drop_rate": dropout, "drop_path_rate": stochastic_depth}
-    tokens: dict[str, Any] = {"img_size": shape.image_size, "patch_size": shape.patch_size, "embed_dim": shape.width}
+    patching: dict[str, Any] = {"img_size": shape.image_size, "patch_size": shape.patch_size, "embed_dim": shape.width}
     grid = shape.image_size // (shape.patch_size or shape.stem_stride or 4)
-    shrink = 2 ** max(0, len(shape.stages) - 1)
+    downsampling = 2 ** max(0, len(shape.stages) - 1)
     network: Any
     if shape.family == "convnext":
         network = _convnext(shape, **options)
-        cells = (grid // shrink) ** 2
+        cells = (grid // downsampling) ** 2
     elif shape.family == "swin":
-        network = _swin(shape, grid, **tokens, **options)
-        cells = math.ceil(grid / shrink) ** 2
+        network = _swin(shape, grid, **patching, **options)
+        cells = math.ceil(grid / downsampling) ** 2
     else:
         # The token-mixing MLP is half the width, as published.
-        ratios = (0.5, (shape.mlp_size + 0.5) / shape.width)
-        network = MlpMixer(num_blocks=shape.depth, mlp_ratio=ratios, **tokens, **options)
+        ratios = (0.5, _mlp_ratio(shape))
+        network = MlpMixer(num_blocks=shape.depth, mlp_ratio=ratios, **patching, **options)
         cells = grid**2
     if shape.pool == "flat":
         # Only ConvNeXt has its last norm inside its head.
@@ -203,7 +214,7 @@ def _later_family(shape: Architecture, dropout: float, stochastic_depth: float, 
 
 
 def _convnet(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
-    network, channels, grid = convolutional_trunk(shape, stochastic_depth)
+    network, channels, grid = convolutional_body(shape, stochastic_depth)
     if shape.pool == "flat":
         network.head = _flat_head(channels * grid**2, shape, head_bias, dropout)
     else:
@@ -229,8 +240,7 @@ def _vit(shape: Architecture, dropout: float, stochastic_depth: float, head_bias
         embed_dim=shape.width,
         depth=shape.depth,
         num_heads=shape.heads,
-        # timm truncates width * ratio, which can fall one short in floating point.
-        mlp_ratio=(shape.mlp_size + 0.5) / shape.width,
+        mlp_ratio=_mlp_ratio(shape),
         global_pool="" if shape.pool == "flat" else shape.pool,
         class_token=shape.pool == "token",
         fc_norm=False,
@@ -269,6 +279,7 @@ def _call_factory(factory: Any, shape: Architecture) -> Any:
     parameters = inspect.signature(factory).parameters
     model_args = json.loads(shape.model_args or "{}")
     if "model_args" in parameters:
+        # The factory takes them as one dict, and not as keywords.
         model_args = {"model_args": model_args}
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     sizes = {"num_classes": shape.classes, "image_size": shape.image_size}
@@ -285,13 +296,14 @@ def _call_factory(factory: Any, shape: Architecture) -> Any:
 def _from_factory(shape: Architecture) -> nn.Module:
     """Build a user's network. One forward pass initialises its lazy layers and finds its last layer."""
     with running(shape.factory) as factory:  # type: ignore[arg-type]
+        # A `Family` has its factory in `network`.
         factory = getattr(factory, "network", factory)
         network = _call_factory(factory, shape)
         if not isinstance(network, nn.Module):
             raise TypeError(f"{factory.__name__} returned a {type(network).__name__}. Return a torch.nn.Module")
-        called: list[str] = []
+        called_layers: list[str] = []
         hooks = [
-            layer.register_forward_hook(lambda *_, name=name: called.append(name))
+            layer.register_forward_hook(lambda *_, name=name: called_layers.append(name))
             for name, layer in network.named_modules()
             if isinstance(layer, nn.Linear | nn.Conv2d)
         ]
@@ -302,8 +314,8 @@ def _from_factory(shape: Architecture) -> nn.Module:
     if not isinstance(logits, torch.Tensor) or logits.shape != (2, shape.classes):
         output = list(logits.shape) if isinstance(logits, torch.Tensor) else f"a {type(logits).__name__}"
         raise ValueError(f"for 2 images the network gives {output}. Make it return logits [2, {shape.classes}]")
-    if called and not hasattr(network, "get_classifier"):
-        network.classifier_name = called[-1]  # type: ignore[assignment]
+    if called_layers and not hasattr(network, "get_classifier"):
+        network.classifier_name = called_layers[-1]  # type: ignore[assignment]
     return network.train()
 
 
@@ -322,7 +334,7 @@ def build_model(
     elif shape.timm_name:
         network = _from_timm(shape, dropout, stochastic_depth, head_bias)
     elif shape.family in ("convnext", "swin", "mixer"):
-        network = _later_family(shape, dropout, stochastic_depth, head_bias)
+        network = _convnext_swin_or_mixer(shape, dropout, stochastic_depth, head_bias)
     elif shape.conv_stages and not shape.heads:
         network = _convnet(shape, dropout, stochastic_depth, head_bias)
     elif shape.family == "resnet":

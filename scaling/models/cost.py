@@ -19,6 +19,12 @@ from scaling.models.outside import any_model
 from scaling.models.user_code import blaming_user_code
 from scaling.study.run import Architecture
 
+# The largest model that `is_small`.
+_SMALL_WIDTH = 144
+_SMALL_BLOCKS = 9
+_SMALL_GRID = 32
+_SMALL_IMAGE_SIZE = 256
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -48,10 +54,14 @@ def _traced(shape: Architecture, device: str) -> Cost:
 def is_small(shape: Architecture) -> bool:
     """Tell whether a model is so small that tracing it is quicker on the CPU than on the meta device."""
     blocks = shape.depth + sum(shape.conv_blocks + shape.stages) + sum(count for _, count, _ in shape.conv_stages)
+    # A network without patches counts as having patches of 8 px.
     grid = shape.image_size // (shape.patch_size or 8)
     conv_width = max((width for width, _, _ in shape.conv_stages), default=4 * shape.conv_width)
+    # An MLP counts as a quarter of its size, and the head as a tenth of its classes.
     widest = max(shape.width, conv_width, shape.mlp_size // 4, shape.classes // 10)
-    return shape.is_ours and widest <= 144 and blocks <= 9 and grid <= 32 and shape.image_size <= 256
+    has_few_weights = widest <= _SMALL_WIDTH and blocks <= _SMALL_BLOCKS
+    has_small_input = grid <= _SMALL_GRID and shape.image_size <= _SMALL_IMAGE_SIZE
+    return shape.is_ours and has_few_weights and has_small_input
 
 
 @cache

@@ -50,11 +50,12 @@ def _is_linear(operation: Any) -> bool:
 
 def _convolution_backward(gradient: Any, x: Any, weight: Any, *options: Any, **_: Any) -> int:
     """Each of the two gradients costs what the forward pass does. torch's own formula forgets the groups."""
-    transposed = options[4]
-    needs_input_gradient, needs_weight_gradient, _needs_bias_gradient = options[7]
+    _bias_sizes, _stride, _padding, _dilation, transposed, _output_padding, _groups, output_mask = options
+    needs_input_gradient, needs_weight_gradient, _needs_bias_gradient = output_mask
     return conv_flop_count(x, weight, gradient, transposed) * (needs_input_gradient + needs_weight_gradient)
 
 
+# torch calls a formula with the shapes of an operation's tensors.
 _FORMULAS: dict[Any, Callable[..., int]] = {
     aten.convolution_backward: _convolution_backward,
     aten.mv: lambda matrix, *_, **__: 2 * math.prod(matrix),
@@ -65,6 +66,8 @@ _FORMULAS: dict[Any, Callable[..., int]] = {
 
 @dataclass
 class Count:
+    """`unknown` names the operations that may be costly but have no formula, and so are not in `flops`."""
+
     flops: int = 0
     unknown: set[str] = field(default_factory=set)
 

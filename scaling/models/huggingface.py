@@ -15,6 +15,7 @@ from scaling.models.hub import hub_file
 from scaling.study.run import Architecture
 
 _PILLOW_BICUBIC = 3
+# The model types whose family has another name here.
 _FAMILIES = {"bit": "resnet", "deit": "vit", "convnextv2": "convnext", "swinv2": "swin"}
 # These do not change the network, and so must not change a run's id.
 _METADATA_KEYS = {
@@ -29,6 +30,7 @@ _METADATA_KEYS = {
     "dtype",
     "problem_type",
 }
+# The start of a weight's name in a transformers ViT, and in timm's.
 _TIMM_NAMES = {
     r"embeddings\.cls_token": "cls_token",
     r"embeddings\.position_embeddings": "pos_embed",
@@ -54,6 +56,7 @@ def _timm_weights(weights: dict[str, torch.Tensor]) -> tuple[dict[str, torch.Ten
             renamed[re.sub(f"^{rule}", _TIMM_NAMES[rule], name)] = weight.float()
         else:
             unused.append(key)
+    # timm keeps the query, key and value in one matrix.
     for query in [name for name in renamed if ".attn.query." in name]:
         parts = [renamed.pop(query.replace("query", part)) for part in ("query", "key", "value")]
         renamed[query.replace("query", "qkv")] = torch.cat(parts)
@@ -71,7 +74,9 @@ def _preprocessing_fields(preprocessing: dict[str, Any]) -> dict[str, Any]:
 
 def _as_timm(repo: str, config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, torch.Tensor], list[str]]:
     weights, unused = _timm_weights(safetensors.torch.load_file(hub_file(repo, "model.safetensors")))
-    weights = {"head.weight": torch.zeros(1, config["hidden_size"]), "head.bias": torch.zeros(1)} | weights
+    # A model that was saved without a classifier gets one of a single class.
+    weights.setdefault("head.weight", torch.zeros(1, config["hidden_size"]))
+    weights.setdefault("head.bias", torch.zeros(1))
     shape = {
         "family": "vit",
         "image_size": config["image_size"],
@@ -90,6 +95,7 @@ def _image_size(preprocessing: dict[str, Any]) -> int:
     size = preprocessing.get("size", 224)
     if preprocessing.get("do_center_crop"):
         size = preprocessing.get("crop_size") or size
+    # A size is a number, or a dict such as {"height": 224, "width": 224} or {"shortest_edge": 224}.
     return min(filter(None, size.values())) if isinstance(size, dict) else size
 
 
@@ -123,13 +129,15 @@ def _as_transformers(
     weights = {f"model.{name}": weight for name, weight in model.state_dict().items()}
     for name in head & missing:
         weights[f"model.{name}"] = torch.zeros_like(weights[f"model.{name}"])
-    patch = config.get("vision_config", config).get("patch_size")
+    patch_size = config.get("vision_config", config).get("patch_size")
+    # ConvNeXt's config calls the stride of its stem a patch_size.
+    has_patches = isinstance(patch_size, int) and "convnext" not in kind
     network_config = {key: value for key, value in config.items() if key not in _METADATA_KEYS}
     shape = {
         "family": _FAMILIES.get(kind, kind),
         "image_size": _image_size(preprocessing),
         "classes": model.config.num_labels,
-        "patch_size": patch if isinstance(patch, int) and "convnext" not in kind else None,
+        "patch_size": patch_size if has_patches else None,
         "hf_config": json.dumps(network_config, sort_keys=True),
     }
     return shape, weights, sorted(loading_info["unexpected_keys"])

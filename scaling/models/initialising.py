@@ -8,7 +8,7 @@ from scaling.errors import InputError
 
 # Directions with less variance than this share of the mean are amplified less, since they are mostly noise.
 _WHITENING_FLOOR = 0.1
-# Grey images vary in only a third of the directions of an RGB patch.
+# Directions below this share of the mean variance are dropped. In grey images, two thirds of them do not vary.
 _NO_VARIANCE = 1e-5
 # The weights of noise and of the identity in attention's query-key and value-output products. From Trockman and
 # Kolter 2023, arXiv 2305.09828.
@@ -40,8 +40,10 @@ def whiten(layer: nn.Conv2d, images: torch.Tensor, in_pairs: bool) -> None:
     filters = (directions / scales).T[varies].flip(0)
     filter_count = (layer.out_channels + 1) // 2 if in_pairs else layer.out_channels
     # A layer with more filters than there are directions gets random mixtures of them.
-    draws = torch.randn(max(0, filter_count - len(filters)), len(filters), generator=torch.Generator().manual_seed(0))
-    filters = torch.cat([filters, F.normalize(draws.double(), dim=1) @ filters])[:filter_count]
+    mixture_count = max(0, filter_count - len(filters))
+    draws = torch.randn(mixture_count, len(filters), generator=torch.Generator().manual_seed(0))
+    mixtures = F.normalize(draws.double(), dim=1) @ filters
+    filters = torch.cat([filters, mixtures])[:filter_count]
     if in_pairs:
         filters = torch.cat([filters, -filters])[: layer.out_channels]
     layer.weight.copy_(filters.view_as(layer.weight))
@@ -51,8 +53,10 @@ def whiten(layer: nn.Conv2d, images: torch.Tensor, in_pairs: bool) -> None:
 
 def _factors(width: int, noise: float, identity: float) -> tuple[torch.Tensor, torch.Tensor]:
     """Return two matrices whose product is some noise plus a multiple of the identity, the largest parts first."""
-    left, values, right = torch.linalg.svd(noise * torch.randn(width, width) / width**0.5 + identity * torch.eye(width))
-    return left * values.sqrt(), values.sqrt()[:, None] * right
+    product = noise * torch.randn(width, width) / width**0.5 + identity * torch.eye(width)
+    left, singular_values, right = torch.linalg.svd(product)
+    roots = singular_values.sqrt()
+    return left * roots, roots[:, None] * right
 
 
 def _mimic_trained_attention(attention: nn.Module) -> None:
@@ -68,15 +72,16 @@ def _mimic_trained_attention(attention: nn.Module) -> None:
     values.copy_(right.view_as(values))
 
 
+def _is_hidden_and_spatial(layer: nn.Conv2d) -> bool:
+    """Tell whether a convolution reads more than the three colours, with a kernel that has a centre and neighbours."""
+    return layer.in_channels > 3 and all(side % 2 == 1 and side > 1 for side in layer.kernel_size)
+
+
 @torch.no_grad()
 def start_near_identity(network: nn.Module) -> None:
     """Make each spatial convolution pass its input on, and each attention look at similar tokens."""
     for layer in network.modules():
-        if (
-            isinstance(layer, nn.Conv2d)
-            and layer.in_channels > 3
-            and all(side % 2 and side > 1 for side in layer.kernel_size)
-        ):
+        if isinstance(layer, nn.Conv2d) and _is_hidden_and_spatial(layer):
             nn.init.dirac_(layer.weight[: layer.in_channels], groups=layer.groups)
         elif all(hasattr(layer, name) for name in ("qkv", "proj", "num_heads")):
             _mimic_trained_attention(layer)

@@ -17,6 +17,11 @@ from scaling.models.from_transformers import TransformersClassifier
 _BLOCK = re.compile(r"^.*?\.(?:layers?|blocks?)\.\d+\.(?:blocks\.\d+\.)?")
 
 
+def _block_prefix(name: str) -> str:
+    match = _BLOCK.match(name)
+    return match[0] if match else ""
+
+
 def _child_layers(module: nn.Module, prefix: str = "") -> list[list[str]]:
     """Return the parameter names of each child module, descending into children that are only containers."""
     layers = [[prefix + name for name, _ in module.named_parameters(recurse=False)]]
@@ -38,11 +43,11 @@ def layers_of(network: Any) -> list[list[str]]:
         depth_of = group_parameters(network, network.group_matcher(coarse=False), reverse=True)
         by_depth = defaultdict(list)
         for name in names:
-            # Our 2-D position embeddings belong with the patch embedding.
+            # `replace_positions` puts the 2-D position embeddings in `pos_drop`. They go with the patch embedding.
             by_depth[0 if name.startswith("pos_drop.") else depth_of[name]].append(name)
         layers = [by_depth[depth] for depth in sorted(by_depth)]
     elif isinstance(network, TransformersClassifier):
-        layers = [list(block) for _, block in groupby(names, lambda name: _BLOCK.findall(name)[:1])]
+        layers = [list(block) for _, block in groupby(names, _block_prefix)]
     else:
         layers = _child_layers(network)
     body = set(names) - set(head)
@@ -83,8 +88,9 @@ def freeze_layers(network: nn.Module, freeze: str | None) -> None:
 
 
 def rate_scales(network: nn.Module, layer_decay: float) -> dict[str, float]:
-    """Return each parameter's share of the rate: 1 in the head, and `layer_decay` times less in each layer below."""
-    return {name: layer_decay**down for down, layer in enumerate(reversed(layers_of(network))) for name in layer}
+    """Return each parameter's share of the rate: 1 in the head, times `layer_decay` for each layer below it."""
+    from_head = reversed(layers_of(network))
+    return {name: layer_decay**distance for distance, layer in enumerate(from_head) for name in layer}
 
 
 def batch_norms(network: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:

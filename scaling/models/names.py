@@ -6,7 +6,16 @@ from pathlib import Path
 from scaling.errors import InputError, listed, shown, suggestion
 from scaling.families import find_family
 from scaling.families.family import Family
-from scaling.models.other_families import LATER_NAMES, Shape, check_step, divisors, is_later, later_shape, step_for_grid
+from scaling.models.other_families import (
+    OTHER_FAMILY_NAMES,
+    Shape,
+    check_stride,
+    divisors,
+    is_other_family,
+    other_family_shape,
+    round_up,
+    stride_for_grid,
+)
 from scaling.study.config import RunConfig
 from scaling.study.run import Architecture
 
@@ -22,7 +31,7 @@ _TRANSFORMERS = {
 # The blocks in each stage, by the number of layers.
 _RESNETS = {"26": (2, 2, 2, 2), "50": (3, 4, 6, 3), "101": (3, 4, 23, 3), "152": (3, 8, 36, 3), "200": (3, 24, 36, 3)}
 
-# The ladders for 28-64 px. A transformer is (width, depth, heads), and a ResNet (stem width, blocks by stage).
+# The small models, for 28-64 px. A transformer is (width, depth, heads), and a ResNet (stem width, blocks by stage).
 _SMALL_VITS = {"nano": (32, 2, 2), "micro": (48, 3, 3), "mini": (96, 4, 3), "midi": (192, 6, 6)}
 _SMALL_RESNETS = {"nano": (8, (1, 1)), "micro": (16, (1, 1, 1)), "mini": (32, (2, 2, 2)), "midi": (64, (3, 3, 3))}
 _SMALL_HYBRIDS = {
@@ -31,10 +40,10 @@ _SMALL_HYBRIDS = {
     "mini": ((32, (2,)), (96, 3, 3)),
     "midi": ((64, (3,)), (192, 4, 6)),
 }
-_LADDERS = {"vit": "ViT", "bit": "BiT", "resnet": "BiT", "hybrid": "Hybrid"}
+_SERIES = {"vit": "ViT", "bit": "BiT", "resnet": "BiT", "hybrid": "Hybrid"}
 
 MODEL_NAMES = (
-    *(f"{ladder}-{size}" for ladder in ("ViT", "BiT", "Hybrid") for size in _SMALL_VITS),
+    *(f"{series}-{size}" for series in ("ViT", "BiT", "Hybrid") for size in _SMALL_VITS),
     "ViT-Ti/16",
     "ViT-S/32",
     "ViT-S/16",
@@ -54,15 +63,19 @@ MODEL_NAMES = (
     "R50x1+ViT-B/16",
     "R50x1+ViT-L/32",
     "R50x1+ViT-L/16",
-    *LATER_NAMES,
+    *OTHER_FAMILY_NAMES,
 )
+
+# The stem's channels in the paper's ResNets, before a name's factor such as x2.
+_STEM_WIDTH = 64
 
 _PATCH = r"(?:[/_](?P<patch>[1-9]\d{0,3}))?"
 _RESNET = rf"(?:BiT-)?R(?:esNet)?-?(?P<layers>{'|'.join(_RESNETS)})(?:x(?P<factor>[1-9]))?"
-_SMALL_NAME = re.compile(rf"(?P<ladder>{'|'.join(_LADDERS)})-(?P<size>{'|'.join(_SMALL_VITS)}){_PATCH}", re.I)
+_SMALL_NAME = re.compile(rf"(?P<series>{'|'.join(_SERIES)})-(?P<size>{'|'.join(_SMALL_VITS)}){_PATCH}", re.I)
 _RESNET_NAME = re.compile(_RESNET, re.I)
+# As in ViT-B/16, R50x1+ViT-B/16 or R+Ti/16. "-gap" is global average pooling in place of the class token.
 _VIT_NAME = re.compile(
-    rf"(?P<trunk>(?:{_RESNET}|R)\+)?(?P<vit>ViT-)?(?P<size>Ti|S|B|L|H){_PATCH}(?P<gap>-gap(?:-norep)?)?", re.I
+    rf"(?P<hybrid>(?:{_RESNET}|R)\+)?(?P<vit>ViT-)?(?P<size>Ti|S|B|L|H){_PATCH}(?P<gap>-gap(?:-norep)?)?", re.I
 )
 
 
@@ -70,27 +83,27 @@ def _transformer(width: int, depth: int, heads: int, mlp_size: int = 0) -> Shape
     return {"width": width, "depth": depth, "heads": heads, "mlp_size": mlp_size or 4 * width}
 
 
-def _resnet(conv_width: int, conv_blocks: tuple[int, ...], small_stem: bool = False) -> Shape:
+def _resnet(conv_width: int, conv_blocks: tuple[int, ...], *, small_stem: bool = False) -> Shape:
     return {"conv_width": conv_width, "conv_blocks": conv_blocks, "small_stem": small_stem}
 
 
 def _small_model(match: re.Match[str], image_size: int, patch_size: int | None) -> tuple[str, Shape]:
-    ladder = _LADDERS[match["ladder"].lower()]
+    series = _SERIES[match["series"].lower()]
     size = match["size"].lower()
-    name = f"{ladder}-{size}"
-    if ladder == "BiT":
+    name = f"{series}-{size}"
+    if series == "BiT":
         return name, {"family": "resnet", **_resnet(*_SMALL_RESNETS[size], small_stem=True)}
     grid = 4 if size == "nano" else 8
-    patch_size = patch_size or int(match["patch"] or 0) or step_for_grid(image_size, grid)
-    if ladder == "ViT":
+    patch_size = patch_size or int(match["patch"] or 0) or stride_for_grid(image_size, grid)
+    if series == "ViT":
         return name, {"family": "vit", "patch_size": patch_size, **_transformer(*_SMALL_VITS[size])}
     if patch_size < 2:
         raise InputError(f"{name} halves the image in its stem, so patch_size cannot be 1. Use 2 or more.")
-    trunk, transformer = _SMALL_HYBRIDS[size]
+    resnet, transformer = _SMALL_HYBRIDS[size]
     return name, {
         "family": "hybrid",
         "patch_size": patch_size,
-        **_resnet(*trunk, small_stem=True),
+        **_resnet(*resnet, small_stem=True),
         **_transformer(*transformer),
     }
 
@@ -102,19 +115,21 @@ def _paper_vit(match: re.Match[str], patch_size: int | None) -> tuple[str, Shape
     patch_size = patch_size or int(match["patch"] or (14 if size == "H" else 16))
     name = f"ViT-{size}/{patch_size}"
     shape = {"patch_size": patch_size, "pool": "avg" if match["gap"] else "token", **_transformer(*_TRANSFORMERS[size])}
-    if not match["trunk"]:
+    if not match["hybrid"]:
         return name, {"family": "vit", **shape}
     if patch_size not in (16, 32):
         raise InputError(f"a full-size hybrid has no patch_size {patch_size}. Use 16 or 32, or a Hybrid-* model.")
     if not match["layers"]:
         # The reference code's R+Ti/16 is the stem alone, followed by patches of 8 feature cells: a stride of 32.
-        return f"R+{name}", {"family": "hybrid", **shape, **_resnet(64, ()), "patch_size": 2 * patch_size}
+        shape["patch_size"] = 2 * patch_size
+        return f"R+{name}", {"family": "hybrid", **shape, **_resnet(_STEM_WIDTH, ())}
     blocks: tuple[int, ...] = _RESNETS[match["layers"]]
     if patch_size == 16:
         # As in the paper, the last stage's blocks move into the third, which leaves a stride of 16.
         blocks = (*blocks[:2], sum(blocks[2:]))
     factor = int(match["factor"] or 1)
-    return f"R{match['layers']}x{factor}+{name}", {"family": "hybrid", **shape, **_resnet(64 * factor, blocks)}
+    resnet = _resnet(_STEM_WIDTH * factor, blocks)
+    return f"R{match['layers']}x{factor}+{name}", {"family": "hybrid", **shape, **resnet}
 
 
 def _parse_name(name: str, image_size: int, patch_size: int | None) -> tuple[str, Shape]:
@@ -122,9 +137,9 @@ def _parse_name(name: str, image_size: int, patch_size: int | None) -> tuple[str
         return _small_model(match, image_size, patch_size)
     if match := _RESNET_NAME.fullmatch(name):
         factor = int(match["factor"] or 1)
-        shape = {"family": "resnet", **_resnet(64 * factor, _RESNETS[match["layers"]])}
+        shape = {"family": "resnet", **_resnet(_STEM_WIDTH * factor, _RESNETS[match["layers"]])}
         return f"ResNet{match['layers']}x{factor}", shape
-    if (match := _VIT_NAME.fullmatch(name)) and (match["trunk"] or match["vit"]):
+    if (match := _VIT_NAME.fullmatch(name)) and (match["hybrid"] or match["vit"]):
         return _paper_vit(match, patch_size)
     # Imported here, so that a sweep of known names is checked before torch has loaded.
     import timm
@@ -139,14 +154,14 @@ def _parse_name(name: str, image_size: int, patch_size: int | None) -> tuple[str
 
 def check_name(name: str) -> None:
     """Refuse a model name unless it is a known architecture or looks like a trained model or a user's code."""
-    if not (":" in name or Path(name).expanduser().exists() or is_later(name.strip()) or find_family(name)):
+    if not (":" in name or Path(name).expanduser().exists() or is_other_family(name.strip()) or find_family(name)):
         _parse_name(name.strip(), 224, None)
 
 
 def _resized_resnet(shape: Shape, width: int | None, depth: int | None) -> Shape:
     stages = len(shape["conv_blocks"])
     if width and width % 8:
-        raise InputError(f"a ResNet's width must be a multiple of 8, and {width} is not. Use {width + -width % 8}.")
+        raise InputError(f"a ResNet's width must be a multiple of 8, and {width} is not. Use {round_up(width, 8)}.")
     return shape | {
         "conv_width": width or shape["conv_width"],
         "conv_blocks": (depth,) * stages if depth else shape["conv_blocks"],
@@ -155,27 +170,30 @@ def _resized_resnet(shape: Shape, width: int | None, depth: int | None) -> Shape
 
 def _stem_setting(name: str, shape: Shape, image_size: int, stride: int | None) -> Shape:
     """Return the `stem_stride` setting, if any. A full-size hybrid ignores it, and a small one caps it at a patch."""
-    if not stride or not (shape["family"] == "resnet" or shape.get("small_stem")):
+    takes_stride = shape["family"] == "resnet" or shape.get("small_stem")
+    if not (stride and takes_stride):
         return {}
     stride = min(stride, shape.get("patch_size", stride))
-    if stride == (2 if shape["small_stem"] else 4):
+    default_stride = 2 if shape["small_stem"] else 4
+    if stride == default_stride:
+        # Left unset, so that stating the default does not change a run's id.
         return {}
-    check_step("stem_stride", stride, name, image_size)
+    check_stride("stem_stride", stride, name, image_size)
     return {"stem_stride": stride}
 
 
 def _check_transformer(name: str, shape: Shape, image_size: int) -> None:
     width = shape["width"]
     heads = shape["heads"]
-    check_step("patch_size", shape["patch_size"], name, image_size)
+    check_stride("patch_size", shape["patch_size"], name, image_size)
     if shape.get("positions") in ("sincos", "relative") and width % 4:
         raise InputError(
-            f"{shape['positions']} positions need a width that is a multiple of 4. Use {width + -width % 4}."
+            f"{shape['positions']} positions need a width that is a multiple of 4. Use {round_up(width, 4)}."
         )
     if width % heads:
         raise InputError(
             f"width {width} does not split into the {heads} heads of {name}. "
-            f"Use width {width + -width % heads}, or set heads to {listed(divisors(width)[:6])}."
+            f"Use width {round_up(width, heads)}, or set heads to {listed(divisors(width)[:6])}."
         )
 
 
@@ -183,10 +201,11 @@ def family_architecture(family: Family, config: RunConfig, classes: int) -> Arch
     """Return the network of a family that is made of our own layers, for settings that its recipe has filled in."""
     assert family.layers and config.image_size
     shape = family.layers(config.model_dump())
-    if "heads" in shape:
+    has_attention = "heads" in shape
+    if has_attention:
         _check_transformer(family.name, shape, config.image_size)
     for key in ("patch_size", "stem_stride"):
-        check_step(key, shape.get(key, 1), family.name, config.image_size)
+        check_stride(key, shape.get(key, 1), family.name, config.image_size)
     return Architecture(
         family=family.name, image_size=config.image_size, classes=classes, pre_logits=config.pre_logits, **shape
     )
@@ -212,9 +231,9 @@ def resolve_model(
     `width` and `depth` are the transformer's. In a ResNet they are the stem's channels and the blocks per stage.
     """
     sizes = {"width": width, "depth": depth, "heads": heads, "mlp_size": mlp_size}
-    steps = {"patch_size": patch_size, "stem_stride": stem_stride}
-    if later := later_shape(name.strip(), image_size, sizes | steps):
-        name, shape = later
+    strides = {"patch_size": patch_size, "stem_stride": stem_stride}
+    if name_and_shape := other_family_shape(name.strip(), image_size, sizes | strides):
+        name, shape = name_and_shape
         if shape["family"] == "swin":
             _check_transformer(name, shape, image_size)
         return name, Architecture(image_size=image_size, classes=classes, **shape)
@@ -223,7 +242,9 @@ def resolve_model(
     if shape["family"] == "resnet":
         shape = _resized_resnet(shape, width, depth)
     else:
-        overrides = sizes | {"mlp_size": mlp_size or 4 * (width or 0), "pool": pool, "positions": positions}
+        overrides = sizes | {"pool": pool, "positions": positions}
+        if width and not mlp_size:
+            overrides["mlp_size"] = 4 * width
         shape |= {key: value for key, value in overrides.items() if value}
         _check_transformer(name, shape, image_size)
     return name, Architecture(image_size=image_size, classes=classes, pre_logits=pre_logits, **shape)

@@ -38,7 +38,7 @@ def any_model(
         return name, record_network(Architecture(family=code.name.lower(), factory=code, **common))
     if not spec.startswith("timm:"):
         return resolve_model(spec, image_size=image_size, classes=classes, **shape)
-    # What follows a dot names weights.
+    # In timm's names, what follows a dot is the tag of some weights, which an untrained model does not need.
     name = spec.removeprefix("timm:").partition(".")[0]
     if not timm.is_model(name):
         way_out = suggestion(name, timm.list_models())

@@ -40,13 +40,16 @@ class RelativeBias(nn.Module):
         distances = torch.cartesian_prod(steps, steps).norm(dim=1)
         self.table = nn.Parameter(-torch.linspace(*self.SLOPES, heads)[:, None] * distances / self.GAIN)
         cells = torch.cartesian_prod(torch.arange(grid), torch.arange(grid))
-        rows, columns = ((cells[:, None] - cells).clamp(-self.REACH, self.REACH) + self.REACH).unbind(2)
+        offsets = (cells[:, None] - cells).clamp(-self.REACH, self.REACH)
+        rows, columns = (offsets + self.REACH).unbind(2)
+        # For each pair of tokens, the entry of `table` that holds their offset.
         self.register_buffer("entries", rows * len(steps) + columns, persistent=False)
         self.prefix_tokens = prefix_tokens
 
     def forward(self) -> torch.Tensor:
-        """Return [heads, tokens, tokens]."""
-        return F.pad(self.GAIN * self.table[:, self.get_buffer("entries")], (self.prefix_tokens, 0) * 2)
+        """Return [heads, tokens, tokens]. A prefix token, such as the class token, has no bias."""
+        bias = self.GAIN * self.table[:, self.get_buffer("entries")]
+        return F.pad(bias, (self.prefix_tokens, 0, self.prefix_tokens, 0))
 
 
 def _add_relative_bias(attention: Any, inputs: tuple[torch.Tensor], options: dict[str, Any]) -> Any:
@@ -56,19 +59,22 @@ def _add_relative_bias(attention: Any, inputs: tuple[torch.Tensor], options: dic
 def replace_positions(vit: VisionTransformer, kind: str) -> None:
     """Swap a ViT's learned 1-D embedding for `none`, `sincos`, `learned_2d`, or `relative`, which has sincos too."""
     assert vit.pos_embed is not None
-    fixed = torch.zeros_like(vit.pos_embed)
+    fixed_embedding = torch.zeros_like(vit.pos_embed)
     prefix = vit.num_prefix_tokens
     grid = vit.patch_embed.grid_size[0]
     if kind in ("sincos", "relative"):
-        fixed[0, prefix:] = build_sincos2d_pos_embed([grid, grid], vit.embed_dim, device=fixed.device)
+        fixed_embedding[0, prefix:] = build_sincos2d_pos_embed(
+            [grid, grid], vit.embed_dim, device=fixed_embedding.device
+        )
     del vit.pos_embed
-    vit.register_buffer("pos_embed", fixed, persistent=False)
+    vit.register_buffer("pos_embed", fixed_embedding, persistent=False)
     if kind == "relative":
         for block in vit.blocks:
             attention: Any = block.get_submodule("attn")
             attention.relative_bias = RelativeBias(grid, attention.num_heads, prefix)
             attention.register_forward_pre_hook(_add_relative_bias, with_kwargs=True)
     if kind == "learned_2d":
+        # timm calls `pos_drop` just after it has added `pos_embed`, which is now zero.
         vit.pos_drop = nn.Sequential(GridPositions(grid, vit.embed_dim, prefix), vit.pos_drop)  # type: ignore[assignment]
 
 

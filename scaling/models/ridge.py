@@ -17,7 +17,10 @@ def ridge(inputs: np.ndarray, targets: np.ndarray, penalty: float = PENALTY) -> 
 
 
 def ridge_classifier(features: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return weights [width, classes] and a bias, fitted on standardised features [images, width] and padded labels."""
+    """Return weights [width, classes] and a bias for features [images, width], which are standardised for the fit.
+
+    `labels` has a row for each image, padded with -1.
+    """
     features = features.astype(np.float64)
     mean = features.mean(axis=0)
     deviation = features.std(axis=0) + 1e-5

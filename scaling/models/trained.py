@@ -30,6 +30,7 @@ from scaling.study.trust import trusting, vouching_for
 
 Weights = dict[str, torch.Tensor]
 ModelSpec = str | os.PathLike[str]
+# The file that marks a folder as an export, and describes its network.
 EXPORTED = "config.json"
 
 
@@ -63,6 +64,7 @@ class Trained:
 
     def body(self) -> Weights:
         """Return the weights without the head: the classifier, and any pre-logits layer before it."""
+        # The network is built only for the names of its layers.
         with (
             torch.random.fork_rng([]),
             torch.device("meta" if self.architecture.is_ours else "cpu"),
@@ -101,7 +103,7 @@ def _timm_classes(network: nn.Module) -> tuple[str, ...]:
     return tuple(map(names.index_to_description, range(names.num_classes())))
 
 
-def _from_timm(name: str) -> tuple[Architecture, Weights, tuple[str, ...]]:
+def _pretrained_timm_network(name: str) -> Any:
     if not timm.is_model(name):
         raise InputError("timm has no such model. `timm.list_models(pretrained=True)` lists those that it has.")
     try:
@@ -113,21 +115,25 @@ def _from_timm(name: str) -> tuple[Architecture, Weights, tuple[str, ...]]:
         raise InputError("timm has no weights for it. Set pretrained to false, or choose another model.")
     overlay = {}
     if published.hf_hub_id and not published.hf_hub_filename:
-        overlay = {
-            "file": str(hub_file(published.hf_hub_id.partition("@")[0], "model.safetensors")),
-            "custom_load": False,
-        }
+        # `hub_file` fetches the weights in timm's place, since it does not wait long on a machine without internet.
+        repo = published.hf_hub_id.partition("@")[0]
+        overlay = {"file": str(hub_file(repo, "model.safetensors")), "custom_load": False}
     try:
         with torch.random.fork_rng([]):
-            network: Any = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
+            return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
     except Exception as error:  # A failed download can be any of the hub client's errors.
         raise InputError(
             f"its weights could not be loaded ({str(error).strip().splitlines()[0]}). Download them again, or copy "
             "the Hugging Face cache from a machine with internet."
         ) from None
+
+
+def _from_timm(name: str) -> tuple[Architecture, Weights, tuple[str, ...]]:
+    network = _pretrained_timm_network(name)
     config = timm.data.resolve_model_data_config(network)
     is_vit = isinstance(network, VisionTransformer)
     if not network.num_classes:
+        # A model that was published without a classifier gets one of a single class.
         network.reset_classifier(1)
         for weight in classifier_of(network).parameters():
             nn.init.zeros_(weight)
@@ -201,6 +207,7 @@ def _from_run(folder: Path) -> Trained:
     require_trusted_network(run.architecture, folder / CONFIG)
     weights = _weights_in(folder / WEIGHTS, "Run its sweep again.")
     if run.is_probe:
+        # A probe stores only its head.
         network = backbone_of(run)
         set_head(network, weights["weight"], weights["bias"])
         weights = dict(network.state_dict())
@@ -254,6 +261,7 @@ def adapt_weights(network: nn.Module, body: Weights) -> None:
             prefix = 0 if network.no_embed_class else network.num_prefix_tokens
             body[name] = resize_positions(weight, expected[name].shape[1], prefix)
         elif name.startswith("pos_drop."):
+            # These are the rows and the columns of `GridPositions`.
             body[name] = resize_grid(weight, *expected[name].shape[:2])
         if name in expected and body[name].shape != expected[name].shape:
             raise InputError(f"the trained model's {name} fits only its own image size. Remove image_size.")

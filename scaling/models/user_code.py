@@ -45,10 +45,12 @@ def _files_of(root: Path, module: str) -> list[Path]:
 
 
 def _imports(tree: ast.AST, package: tuple[str, ...]) -> Iterator[str]:
+    """Yield the absolute dotted name of all that a file in `package` imports."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
+            # `level` counts the dots of a relative import: one is `package`, two its parent.
             base = list(package[: len(package) - node.level + 1]) if node.level else []
             if node.module:
                 base.append(node.module)
@@ -58,9 +60,10 @@ def _imports(tree: ast.AST, package: tuple[str, ...]) -> Iterator[str]:
 def _sources(root: Path, module: str) -> tuple[tuple[str, str], ...]:
     """Return the path and the text of a module, and of every file under `root` that it imports."""
     sources: dict[str, str] = {}
-    waiting = _files_of(root, module)
+    queue = _files_of(root, module)
     size = 0
-    for path in waiting:
+    # The queue grows while it is read: each file adds those that it imports.
+    for path in queue:
         name = path.relative_to(root).as_posix()
         if name in sources:
             continue
@@ -76,7 +79,7 @@ def _sources(root: Path, module: str) -> tuple[tuple[str, str], ...]:
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} cannot be read as Python ({error}). Save it as UTF-8.") from None
         for imported in _imports(tree, path.relative_to(root).parts[:-1]):
-            waiting += _files_of(root, imported)
+            queue += _files_of(root, imported)
     return tuple(sorted(sources.items()))
 
 
@@ -95,16 +98,18 @@ def _locate(where: str) -> tuple[Path | None, str]:
         return root, ".".join(path.relative_to(root).with_suffix("").parts)
     if where == "__main__":
         raise InputError("workers cannot import a script or a notebook. Move the code to a file, as in net.py:build.")
-    top = where.partition(".")[0]
-    spec = top.isidentifier() and (
-        PathFinder.find_spec(top, [str(Path.cwd()), *sys.path]) or importlib.util.find_spec(top)
+    top_name = where.partition(".")[0]
+    module_spec = top_name.isidentifier() and (
+        PathFinder.find_spec(top_name, [str(Path.cwd()), *sys.path]) or importlib.util.find_spec(top_name)
     )
-    if not spec:
+    if not module_spec:
         raise InputError(f"there is no module {shown(where)}. Install it, or give its file, as in net.py:build.")
-    home = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or "")).resolve()
+    # A package's folder, or a plain module's file.
+    package_folders = module_spec.submodule_search_locations or ()
+    home = Path(next(iter(package_folders), module_spec.origin or "")).resolve()
     libraries = (Path(sysconfig.get_path(name)).resolve() for name in ("purelib", "platlib", "stdlib"))
-    installed = "site-packages" in home.parts or home == _OUR_FOLDER or any(map(home.is_relative_to, libraries))
-    return None if installed else home.parent, where
+    is_installed = "site-packages" in home.parts or home == _OUR_FOLDER or any(map(home.is_relative_to, libraries))
+    return (None if is_installed else home.parent), where
 
 
 def find_code(spec: str) -> Code:
@@ -112,8 +117,10 @@ def find_code(spec: str) -> Code:
     where, _, name = (part.strip() for part in spec.rpartition(":"))
     root, module = _locate(where)
     if root is None:
+        # An installed module is not copied. A hash of its file stands for its version.
         code = Code(module=module, name=name)
         with vouching_for([code.digest]), running(code) as definition:
+            # A `Family` has its factory in `network`.
             factory = inspect.unwrap(getattr(definition, "network", definition))
             source = Path(inspect.getsourcefile(factory) or "").read_bytes()
         code = Code(module=module, name=name, version=hashlib.sha256(source).hexdigest()[:12])
@@ -154,12 +161,12 @@ def running(code: Code) -> Iterator[Any]:
     code_modules = _modules.setdefault(folder.name, {})
     top_names = {Path(path).parts[0].removesuffix(".py") for path, _ in code.files}
 
-    def take_out() -> dict[str, ModuleType]:
+    def unload_modules() -> dict[str, ModuleType]:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in top_names}
 
     code.write(folder)
     # Two versions of a file may be in one sweep, and the user may have imported a third.
-    shadowed = take_out()
+    shadowed = unload_modules()
     sys.modules.update(code_modules)
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
@@ -168,12 +175,12 @@ def running(code: Code) -> Iterator[Any]:
             module = importlib.import_module(code.module)
             definition = getattr(module, code.name, None)
             if not (callable(definition) or isinstance(definition, Family)):
-                known = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == code.module]
-                way_out = suggestion(code.name, known[:40]) if known else "Define it there."
+                names = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == code.module]
+                way_out = suggestion(code.name, names[:40]) if names else "Define it there."
                 raise InputError(f"{code.module} has no function or class {shown(code.name)}. {way_out}")
             yield definition
     finally:
         sys.path.remove(str(folder))
-        code_modules.update(take_out())
+        code_modules.update(unload_modules())
         # The copy's modules stay in sys.modules unless they shadow others, because torch.compile looks them up there.
         sys.modules.update(code_modules | shadowed)

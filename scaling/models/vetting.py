@@ -1,4 +1,7 @@
-"""Refusing a stored network that would run code, load files or reach the network, unless it may run here."""
+"""Refusing a stored network that would run code, load files or reach the network, unless the user trusts it.
+
+A network is trusted if the user named it on this machine ("planned" it), or passes --trust-code. See `study/trust.py`.
+"""
 
 import ast
 import json

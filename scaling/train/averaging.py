@@ -26,9 +26,10 @@ class WeightAverage(pl.Callback):
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         self._step = module.steps_done
-        buffers = {name: buffer for name, buffer in saved_buffers(module.network) if buffer.is_floating_point()}
+        buffers = {name: buffer for name, buffer in saved_buffers(module.network).items() if buffer.is_floating_point()}
         self._buffer_names = list(buffers)
         weights = dict(module.network.named_parameters()) | buffers
+        # A resumed run has its means already, on the CPU. A new one starts them at its weights.
         self._means = {
             name: placed_like(self._means.get(name, weight).detach(), weight) for name, weight in weights.items()
         }
@@ -36,21 +37,21 @@ class WeightAverage(pl.Callback):
     @torch.no_grad()
     def on_train_batch_end(self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
         if module.steps_done == self._step:
-            return
+            return  # Gradients are still accumulating.
         self._step = module.steps_done
         # Corrected as Adam's moments are, or a short run would average mostly its starting weights.
         rate = (1 - self.decay) / (1 - self.decay**self._step)
-        torch._foreach_lerp_(list(self._means.values()), self._current(module), rate)
+        torch._foreach_lerp_(list(self._means.values()), self._live_weights(module), rate)
         # Load the average now, so that the last validation scores it.
         if self._step == module.run.steps:
             self.on_train_end(trainer, module)
 
     @torch.no_grad()
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
-        for weight, mean in zip(self._current(module), self._means.values(), strict=True):
+        for weight, mean in zip(self._live_weights(module), self._means.values(), strict=True):
             weight.copy_(mean)
 
-    def _current(self, module: Any) -> list[torch.Tensor]:
+    def _live_weights(self, module: Any) -> list[torch.Tensor]:
         return [*module.network.parameters(), *map(module.network.get_buffer, self._buffer_names)]
 
     def state_dict(self) -> Weights:

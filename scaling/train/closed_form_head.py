@@ -16,7 +16,7 @@ from scaling.train.data_module import RunData
 from scaling.train.state import placed_like
 
 # The head is fitted before every validation, so it uses few images: the larger of these two counts.
-_FEWEST_IMAGES = 1000
+_MIN_IMAGES = 1000
 _IMAGES_PER_CLASS = 10
 
 
@@ -25,7 +25,7 @@ def fit_head(module: Any, data: RunData) -> None:
     """Fit the head on a few of the run's training images. Every rank computes the same one."""
     run = module.run
     head = classifier_of(module.network)
-    count = min(run.subset_size, max(_FEWEST_IMAGES, _IMAGES_PER_CLASS * run.architecture.classes))
+    count = min(run.subset_size, max(_MIN_IMAGES, _IMAGES_PER_CLASS * run.architecture.classes))
     split = shuffled(data.subset, key("head"), 0, count)
     framing = evaluation_framing(run)
     head_inputs: list[torch.Tensor] = []
@@ -35,8 +35,10 @@ def fit_head(module: Any, data: RunData) -> None:
             module(normalise(split.render(loaded, framing)))
     features = torch.cat(head_inputs)
     if not features.isfinite().all():
+        # The run has diverged, which its scores will show.
         return
     weights, bias = ridge_classifier(features.numpy(), split.labels(np.arange(count)), run.architecture.classes)
+    # Not strict, since a head may have no bias.
     for parameter, fitted in zip(head.parameters(), (weights.T, bias), strict=False):
         value = torch.tensor(fitted, dtype=parameter.dtype).reshape(parameter.shape)
         parameter.copy_(placed_like(value, parameter))

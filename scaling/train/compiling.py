@@ -14,9 +14,10 @@ from scaling.study.units import parse_budget
 
 Forward = Callable[[torch.Tensor], torch.Tensor]
 
-# Estimates, not measurements: compiling takes about a minute and saves about a fifth, and an uncompiled step reaches
-# a third of a card's peak or else waits for Python to launch its kernels.
+# These are estimates, not measurements.
+# Compiling takes about a minute and saves about a fifth of the time, so a run must be this long to repay it.
 _REPAYING_SECONDS = 300
+# An uncompiled ("eager") step reaches this share of a card's peak, unless it waits for Python to launch its kernels.
 _EAGER_SHARE_OF_PEAK = 1 / 3
 _SHORTEST_EAGER_STEP_SECONDS = 0.005
 
@@ -24,7 +25,9 @@ _SHORTEST_EAGER_STEP_SECONDS = 0.005
 def repays_compiling(run: Run, steps: int, resources: Resources, gpu_peak_flops: float) -> bool:
     """Tell whether the `steps` that a run has left on a GPU are enough to repay compiling."""
     # A time budget's steps were timed uncompiled, and compiling would shorten each family's time by another share.
-    if parse_budget(run.config.budget).unit == "seconds" or (resources.strategy == "fsdp" and resources.ranks > 1):
+    if parse_budget(run.config.budget).unit == "seconds":
+        return False
+    if resources.strategy == "fsdp" and resources.ranks > 1:
         return False
     step_seconds = run.step_flops / (resources.ranks * gpu_peak_flops * _EAGER_SHARE_OF_PEAK)
     return steps * max(step_seconds, _SHORTEST_EAGER_STEP_SECONDS) >= _REPAYING_SECONDS
@@ -43,7 +46,7 @@ def can_compile(device: torch.device) -> bool:
     return True
 
 
-def compiled(network: nn.Module, cuda_graphs: bool) -> Forward:
+def compiled(network: nn.Module, *, cuda_graphs: bool) -> Forward:
     """Return a network's training pass, compiled on first use. The network itself stays as it is, for evaluation.
 
     CUDA graphs overwrite their last outputs, so they suit only gradients that are used before the next pass.

@@ -58,8 +58,8 @@ class Batches:
         pass
 
 
-def held_out_shares(images: int, batch_size: int, rank: int, world_size: int) -> list[range]:
-    """Return one rank's batches of a split. Each image is in one, and every rank has as many batches."""
+def held_out_ranges(images: int, batch_size: int, rank: int, world_size: int) -> list[range]:
+    """Return the indices in each of a rank's batches. Each image is in one batch, and all ranks have as many."""
     # If the last batch would have fewer images than there are ranks, they join the batch before.
     starts = range(0, max(1, images - world_size + 1), batch_size * world_size)
     return [range(start + rank, stop, world_size) for start, stop in pairwise([*starts, images])]
@@ -132,8 +132,12 @@ class RunData(pl.LightningDataModule):
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
 
     @property
-    def _ranks(self) -> tuple[int, int]:
-        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+    def _rank(self) -> int:
+        return self.trainer.global_rank if self.trainer else 0
+
+    @property
+    def _world_size(self) -> int:
+        return self.trainer.world_size if self.trainer else 1
 
     @property
     def _pieces(self) -> int:
@@ -141,7 +145,7 @@ class RunData(pl.LightningDataModule):
         return self.trainer.accumulate_grad_batches * self.trainer.world_size if self.trainer else 1
 
     @property
-    def _step(self) -> int:
+    def _steps_done(self) -> int:
         # Our module can also continue from a study's checkpoints, of which the Trainer knows nothing.
         return getattr(self.trainer.lightning_module, "steps_done", self.trainer.global_step) if self.trainer else 0
 
@@ -153,23 +157,28 @@ class RunData(pl.LightningDataModule):
     def _loader(self, load: Callable[[int], Any], numbers: range) -> Any:
         return make_loader(load, numbers, self._workers, self._device)
 
+    def _training_split(self) -> Split:
+        config = self.run.config
+        if config.refit:
+            return Joined(self.subset, capped(self.source.val, config.max_val_images))
+        return self.subset
+
     def train_dataloader(self) -> Batches:
         run = self.run
         config = run.config
         pieces = self._pieces
-        rank, world_size = self._ranks
+        rank = self._rank
+        world_size = self._world_size
         if pieces > 1 and config.batch_size < 2 * pieces:
             raise InputError(
                 f"batch_size {config.batch_size} is the whole batch, and {pieces} shares of it would not have two "
                 "images each. Raise it, or lower the Trainer's devices or accumulate_grad_batches."
             )
-        subset = self.subset
-        if config.refit:
-            subset = Joined(subset, capped(self.source.val, config.max_val_images))
+        subset = self._training_split()
         decode_later = self.resources.decode == "gpu" and self._device.type != "mps"
         stream = BatchStream(run, subset, pieces, decode_later=decode_later)
         if self._device.type != "cpu" and not self.source.encoded:
-            images_read = (run.steps - self._step) * config.batch_size // world_size
+            images_read = (run.steps - self._steps_done) * config.batch_size // world_size
             stream = replace(stream, subset=kept_on(self._device, subset, images_read))
         self._stream = stream
         if self.source.encoded and AUGMENTATIONS[config.augmentation].has_fixed_framing:
@@ -177,8 +186,10 @@ class RunData(pl.LightningDataModule):
             subset.load(np.arange(1), evaluation_framing(run))
 
         def epoch() -> Any:
-            last = min(self._step + self.epoch_steps, run.steps)
-            return self._loader(stream.load, range(self._step * pieces + rank, last * pieces, world_size))
+            first_step = self._steps_done
+            end_step = min(first_step + self.epoch_steps, run.steps)
+            # Pieces are numbered through the whole run, and the ranks take them in turn.
+            return self._loader(stream.load, range(first_step * pieces + rank, end_step * pieces, world_size))
 
         return Batches(self.epoch_steps * pieces // world_size, epoch)
 
@@ -186,29 +197,32 @@ class RunData(pl.LightningDataModule):
         """Yield the whole batches of some steps on the device, once a Trainer has made the training loader."""
         stream = self._stream
         device = self._device
-        count = _PIXELS_AT_ONCE // (self.run.config.batch_size * self.run.architecture.image_size**2)
+        steps_at_once = _PIXELS_AT_ONCE // (self.run.config.batch_size * self.run.architecture.image_size**2)
         # Synthetic images may round differently in a larger batch, and loader processes take one batch each.
-        if count > 1 and not (self.source.synthetic or self._workers or stream.decode_later):
-            for first in steps[::count]:
-                yield from map(Batch._make, stream.several(range(first, min(first + count, steps.stop)), device))
+        needs_single_steps = self.source.synthetic or self._workers or stream.decode_later
+        if steps_at_once > 1 and not needs_single_steps:
+            for start in steps[::steps_at_once]:
+                stop = min(start + steps_at_once, steps.stop)
+                for images, targets in stream.several(range(start, stop), device):
+                    yield Batch(images, targets)
             return
         for piece in self._loader(stream.load, steps):
             yield Batch(*stream.finish(move_data_to_device(piece, device)))
 
-    def _load_held_out(self, name: str, shares: list[range], number: int) -> dict[str, Any]:
+    def _load_held_out(self, name: str, batch_ranges: list[range], number: int) -> dict[str, Any]:
         split = self.held_out[name]
-        share = shares[number]
-        # Sharded weights need every rank in every pass. With more ranks than images, some get one without a target.
-        indices = np.array(share or [0])
-        labels = torch.from_numpy(split.labels(indices))[: len(share)]
+        batch = batch_ranges[number]
+        # Sharded weights need every rank in every pass, so a rank with an empty batch gets image 0 without its label.
+        indices = np.array(batch or [0])
+        labels = torch.from_numpy(split.labels(indices))[: len(batch)]
         loaded = split.load(indices, evaluation_framing(self.run))
-        return {"split": name, "loaded": loaded, "labels": labels, "places": (share.start, share.stop, share.step)}
+        return {"split": name, "loaded": loaded, "labels": labels, "positions": (batch.start, batch.stop, batch.step)}
 
     def held_out_batches(self, name: str) -> Batches:
         """Return this rank's batches of `val` or `test`, as they are before `on_after_batch_transfer`."""
-        shares = held_out_shares(len(self.held_out[name]), self.held_out_batch_size, *self._ranks)
-        load = partial(self._load_held_out, name, shares)
-        return Batches(len(shares), partial(self._loader, load, range(len(shares))))
+        batch_ranges = held_out_ranges(len(self.held_out[name]), self.held_out_batch_size, self._rank, self._world_size)
+        load = partial(self._load_held_out, name, batch_ranges)
+        return Batches(len(batch_ranges), partial(self._loader, load, range(len(batch_ranges))))
 
     def val_dataloader(self) -> Batches | list[Any]:
         return self.held_out_batches("val") if "val" in self.held_out else []
@@ -218,7 +232,8 @@ class RunData(pl.LightningDataModule):
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Batch:
         """Draw, crop and augment what a loader gave, on the device that it has reached."""
-        if "split" not in batch:
+        is_training_batch = "split" not in batch
+        if is_training_batch:
             return Batch(*self._stream.finish(batch))
         pixels = self.held_out[batch["split"]].render(batch["loaded"], evaluation_framing(self.run))
         return Batch(normalise(pixels), one_hot(batch["labels"], self.run.architecture.classes))

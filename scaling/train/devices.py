@@ -20,6 +20,7 @@ def _driver_version() -> str:
     version = ctypes.c_int()
     with suppress(OSError):
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    # The driver gives 1000 * major + 10 * minor.
     return f"{version.value // 1000}.{version.value % 1000 // 10}" if version.value else ""
 
 
@@ -42,6 +43,7 @@ def _unusable_gpu_error(cards: int) -> LaunchError:
 
 
 def _cuda_starts() -> bool:
+    """Try to start CUDA, which torch does only while `NVML_CHECK` is unset."""
     nvml_check = os.environ.pop(NVML_CHECK, None)
     try:
         return torch.cuda.is_available()
@@ -105,5 +107,5 @@ def memory_format_for(network: nn.Module, device: torch.device, precision: str) 
     that layout in every layer.
     """
     has_group_norm = any(isinstance(layer, nn.GroupNorm) for layer in network.modules())
-    suits = device.type == "cuda" and precision != "fp32" and not has_group_norm
-    return torch.channels_last if suits else torch.contiguous_format
+    prefers_channels_last = device.type == "cuda" and precision != "fp32" and not has_group_norm
+    return torch.channels_last if prefers_channels_last else torch.contiguous_format

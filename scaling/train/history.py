@@ -18,7 +18,7 @@ from scaling.study.folder import Row
 from scaling.train import ranks, state
 from scaling.train.data_module import RunData
 from scaling.train.devices import sum_dtype
-from scaling.train.evaluation import Answers, Evaluation, Finished, evaluate, metrics_of_test
+from scaling.train.evaluation import BatchLogits, Evaluation, Finished, evaluate, metrics_of_test
 from scaling.train.schedules import is_validation_step, learning_rate
 from scaling.train.speed import peak_flops
 
@@ -35,7 +35,8 @@ class Diverged(Exception):
 class Progress:
     """All that a run has to remember besides its weights and its optimiser.
 
-    `unlogged_loss` is the sum of the steps' losses since the last row of `history`.
+    `waiting_seconds` are the part of `seconds` spent between steps, waiting for a batch. `unlogged_loss` is the sum of
+    the steps' losses since the last row of `history`.
     """
 
     step: int = 0
@@ -64,16 +65,16 @@ def evaluate_now(trainer: pl.Trainer, module: Any, split: str, temperature: floa
     """Score the current weights on `val` or `test`, at any moment."""
     data = run_data(trainer, module)
 
-    def answers() -> Iterator[Answers]:
+    def batch_logits() -> Iterator[BatchLogits]:
         for loaded in data.held_out_batches(split):
             images, targets = trainer.strategy.batch_to_device(loaded)
-            yield slice(*loaded["places"]), module(images), targets
+            yield slice(*loaded["positions"]), module(images), targets
 
     data.check_unchanged()
     module.network.eval()
     module.prepare_scoring()
     labels = data.held_out[split].labels(np.arange(len(data.held_out[split])))
-    evaluation = evaluate(answers(), split, labels, module.run, data.source.classes, module.device, temperature)
+    evaluation = evaluate(batch_logits(), split, labels, module.run, data.source.classes, module.device, temperature)
     module.network.train()
     return evaluation
 
@@ -87,14 +88,14 @@ class History(pl.Callback):
 
     def __init__(self) -> None:
         self.progress = Progress()
-        # At most one entry, keyed by its step.
+        # At most one entry, keyed by its step. It spares `finish` from scoring the same weights again.
         self._latest_validation: dict[int, Evaluation] = {}
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         run_data(trainer, module)  # Raises if the data is not the run's own.
         # The saved loss is a sum over all ranks, so only one of them takes it back.
-        carried = self.progress.unlogged_loss if trainer.is_global_zero else 0.0
-        self._unlogged_loss = torch.tensor([carried], dtype=sum_dtype(module.device), device=module.device)
+        restored_loss = self.progress.unlogged_loss if trainer.is_global_zero else 0.0
+        self._unlogged_loss = torch.tensor([restored_loss], dtype=sum_dtype(module.device), device=module.device)
         self._device = module.device
         self._first_step = module.steps_done
         self._start_clock()
@@ -128,6 +129,7 @@ class History(pl.Callback):
         self._unlogged_loss += outputs["share"]
         run = module.run
         step = module.steps_done
+        # Under gradient accumulation, only a step's last pass advances `steps_done`.
         if step > self.progress.step:
             self.progress.step = step
             if module.is_compiled and step == self._first_step + 1 and step < run.steps:
@@ -136,12 +138,12 @@ class History(pl.Callback):
             validate = step == run.steps or is_validation_step(step, run.config.eval_every)
             if validate or step % run.config.log_every == 0:
                 with self.off_the_clock():
-                    self._add_row(trainer, module, validate)
+                    self._add_row(trainer, module, validate=validate)
             if step == run.steps and self.progress.best_weights:
                 state.load_weights(module.network, self.progress.best_weights)
         self._idle_since = time.perf_counter()
 
-    def _add_row(self, trainer: Any, module: Any, validate: bool) -> None:
+    def _add_row(self, trainer: Any, module: Any, *, validate: bool) -> None:
         run = module.run
         progress = self.progress
         logged_step = progress.history[-1]["step"] if progress.history else 0
@@ -155,8 +157,9 @@ class History(pl.Callback):
         }
         self._unlogged_loss.zero_()
         if validate and not run.config.refit:
-            self._latest_validation = {progress.step: evaluate_now(trainer, module, "val")}
-            row |= self._latest_validation[progress.step].scores
+            validation = evaluate_now(trainer, module, "val")
+            self._latest_validation = {progress.step: validation}
+            row |= validation.scores
         if validate and math.isfinite(row["train/loss"]):
             for callback in trainer.callbacks:
                 if hasattr(callback, "history_columns"):
@@ -171,38 +174,47 @@ class History(pl.Callback):
         if self.progress.best_weights:
             state.load_weights(module.network, self.progress.best_weights)
 
-    def finish(self, trainer: pl.Trainer, module: Any) -> Finished:
-        """Return a finished run's result. This is the one time that its test split is scored."""
+    def _training_metrics(self, trainer: pl.Trainer, module: Any) -> Row:
+        """Return the last training loss, and the run's speed. `mfu` is the share of the devices' peak FLOP/s."""
         run = module.run
-        config = run.config
-        last = self.progress.history[-1]
-        seconds = last["train_seconds"]
-        peak = trainer.world_size * peak_flops(module.device, config.precision)
+        last_row = self.progress.history[-1]
+        seconds = last_row["train_seconds"]
+        peak = trainer.world_size * peak_flops(module.device, run.config.precision)
         metrics = {
             "train_seconds": seconds,
-            "train/loss": last["train/loss"],
+            "train/loss": last_row["train/loss"],
             "images_per_second": run.images_seen / seconds,
             "mfu": run.train_flops / seconds / peak,
             "data_wait_share": self.progress.waiting_seconds / seconds,
         }
-        if trainer.is_global_zero and module.device_mesh is None:
-            # It takes a second copy of the weights, for which a full card may have no room.
+        is_sharded = module.device_mesh is not None
+        if trainer.is_global_zero and not is_sharded:
+            # Timing takes a second copy of the weights, for which a full card may have no room.
             with suppress(torch.OutOfMemoryError), state.own_random_state():
                 metrics["latency_seconds"] = latency_seconds(run.architecture, module.device)
+        return metrics
+
+    def finish(self, trainer: pl.Trainer, module: Any) -> Finished:
+        """Return a finished run's result. This is the one time that its test split is scored."""
+        run = module.run
+        config = run.config
+        metrics = self._training_metrics(trainer, module)
         evaluations = {}
         # A refit trains on the validation images, so it has no validation scores.
         if not config.refit:
-            best = self.progress.best_row()
-            kept = best if config.early_stopping else last
+            best_row = self.progress.best_row()
+            last_row = self.progress.history[-1]
+            kept_row = best_row if config.early_stopping else last_row
             metrics |= {
-                "best_step": best["step"],
-                "val/accuracy": kept["val/accuracy"],
-                "val/loss": kept["val/loss"],
-                "val/best_accuracy": best["val/accuracy"],
-                "val/final_accuracy": last["val/accuracy"],
+                "best_step": best_row["step"],
+                "val/accuracy": kept_row["val/accuracy"],
+                "val/loss": kept_row["val/loss"],
+                "val/best_accuracy": best_row["val/accuracy"],
+                "val/final_accuracy": last_row["val/accuracy"],
             }
-            evaluations["val"] = self._latest_validation.get(int(kept["step"])) or evaluate_now(trainer, module, "val")
-            metrics |= evaluations["val"].further
+            kept_step = int(kept_row["step"])
+            evaluations["val"] = self._latest_validation.get(kept_step) or evaluate_now(trainer, module, "val")
+            metrics |= evaluations["val"].extra_scores
         temperature = config.temperature or (evaluations["val"].temperature if evaluations else 1.0)
         data = run_data(trainer, module)
         if "test" in data.held_out:

@@ -73,14 +73,14 @@ def _fit(
     return rescaled_weights.detach() * scales
 
 
-def _shares(targets: torch.Tensor, is_fitted: torch.Tensor, balance: bool) -> torch.Tensor:
-    """Return [images, models] weights that sum to 1 for each model. With `balance`, all classes weigh the same."""
-    weights = is_fitted.float()
+def _loss_shares(targets: torch.Tensor, is_included: torch.Tensor, balance: bool) -> torch.Tensor:
+    """Return each image's share of each model's loss, as [images, models]. With `balance`, classes count equally."""
+    shares = is_included.float()
     if balance:
-        class_counts = (targets.T @ weights).clamp(min=1)
+        class_counts = (targets.T @ shares).clamp(min=1)
         label_shares = targets / targets.sum(dim=1, keepdim=True)
-        weights = weights * (label_shares @ (1 / class_counts))
-    return weights / weights.sum(dim=0)
+        shares = shares * (label_shares @ (1 / class_counts))
+    return shares / shares.sum(dim=0)
 
 
 def _summed_losses(logits: torch.Tensor, targets: torch.Tensor, loss: str, shares: torch.Tensor) -> np.ndarray:
@@ -89,6 +89,14 @@ def _summed_losses(logits: torch.Tensor, targets: torch.Tensor, loss: str, share
     for rows in torch.arange(len(logits)).split(_ROWS_AT_ONCE):
         sums += (losses_by_temperature(logits[rows], targets[rows], loss, len(logits)) @ shares[rows]).cpu().numpy()
     return sums
+
+
+def _principal_axes(centred: torch.Tensor) -> torch.Tensor:
+    """Return the matrix that takes centred features to their principal components, scaled to a mean variance of 1."""
+    covariance = (centred.T @ centred).cpu().double() / len(centred)
+    variances, directions = torch.linalg.eigh(covariance)
+    scale = variances.mean().clamp(min=1e-12).sqrt()
+    return (directions / scale).float().to(centred.device)
 
 
 def fit_logistic(
@@ -103,17 +111,18 @@ def fit_logistic(
 
     `held_out_by` names for each image the model that holds it out, or is `NEVER_HELD_OUT`.
     """
-    # The inputs are the features' principal components, scaled to a mean variance of 1.
     mean = features.mean(dim=0)
     centred = features - mean
-    variances, directions = torch.linalg.eigh((centred.T @ centred).cpu().double() / len(features))
-    rotation = (directions / variances.mean().clamp(min=1e-12).sqrt()).float().to(features.device)
+    rotation = _principal_axes(centred)
+    # The last input is a constant 1. Its weight is the bias, which has no penalty.
     inputs = torch.nn.functional.pad(centred @ rotation, (0, 1), value=1)
-    # The last input is the constant one, and a bias has no penalty.
     is_penalised = torch.nn.functional.pad(torch.ones_like(mean), (0, 1))
-    shares = _shares(targets, is_fitted, balance)
+    shares = _loss_shares(targets, is_fitted, balance)
     held_out = held_out_by != NEVER_HELD_OUT
-    held_out_shares = _shares(targets[held_out], held_out[held_out, None], balance)[:, 0]
+    held_out_targets = targets[held_out]
+    # The held-out images are scored together, as if one model included them all.
+    all_included = torch.ones(len(held_out_targets), 1, dtype=torch.bool, device=held_out.device)
+    held_out_shares = _loss_shares(held_out_targets, all_included, balance)[:, 0]
 
     def held_out_logits(weights: torch.Tensor) -> torch.Tensor:
         logits = torch.zeros_like(targets)
@@ -126,8 +135,8 @@ def fit_logistic(
     for penalty in _PENALTIES:
         with torch.enable_grad():
             weights = _fit(inputs, targets, shares, loss, penalty * is_penalised, weights)
-        losses = _summed_losses(held_out_logits(weights)[held_out], targets[held_out], loss, held_out_shares)
-        # At its best temperature, since a strong penalty also shrinks the logits.
+        losses = _summed_losses(held_out_logits(weights)[held_out], held_out_targets, loss, held_out_shares)
+        # A penalty is judged at its best temperature, since a strong penalty also shrinks the logits.
         held_out_loss = losses.min()
         attempts.append(_Attempt(held_out_loss, penalty, weights))
         # Stop once two weaker penalties in a row have done worse.
@@ -135,7 +144,7 @@ def fit_logistic(
             break
     _, penalty, weights = min(attempts, key=lambda attempt: attempt.held_out_loss)
     logits = held_out_logits(weights)
-    unweighted_losses = _summed_losses(logits[held_out], targets[held_out], loss, torch.ones_like(held_out_shares))
+    unweighted_losses = _summed_losses(logits[held_out], held_out_targets, loss, torch.ones_like(held_out_shares))
     temperature = best_temperature(unweighted_losses)
     calibrated = weights[:, 0] / temperature
     train_loss = float(image_losses(inputs @ calibrated, targets, loss) @ shares[:, 0])

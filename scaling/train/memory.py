@@ -57,6 +57,7 @@ def lighter(run: Run, resources: Resources, has_batch_norm: bool) -> Resources |
     """Return resources under which a run needs less memory and keeps its id, or None if there are none."""
     passes = resources.accumulation(run.config.batch_size)
     images_per_pass = math.ceil(run.config.batch_size / (resources.ranks * passes))
+    # A pass keeps at least two images.
     halved = resources.model_copy(update={"micro_batch": max(2, math.ceil(images_per_pass / 2))})
     # BatchNorm normalises each pass by itself, so smaller passes would make another run.
     if not has_batch_norm and halved.accumulation(run.config.batch_size) > passes:
@@ -69,4 +70,6 @@ def is_crowded() -> bool:
     if not torch.cuda.is_initialized():
         return False
     free, total = torch.cuda.mem_get_info()
-    return total - free > 2 * torch.cuda.memory_reserved()
+    reserved_here = torch.cuda.memory_reserved()
+    used_by_others = total - free - reserved_here
+    return used_by_others > reserved_here

@@ -1,4 +1,7 @@
-"""The LightningModule that trains every family."""
+"""The LightningModule that trains every family.
+
+A step's batch is cut into *pieces*: one for each pass of gradient accumulation on each rank.
+"""
 
 import math
 import warnings
@@ -28,15 +31,15 @@ from scaling.train.averaging import WeightAverage
 from scaling.train.closed_form_head import fit_head
 from scaling.train.compiling import Forward, can_compile, compiled, repays_compiling
 from scaling.train.data_module import Batch, RunData
-from scaling.train.devices import allow_tf32, memory_format_for, sum_dtype
+from scaling.train.devices import allow_tf32, memory_format_for
 from scaling.train.history import History
 from scaling.train.memory import recompute_activations
 from scaling.train.objectives import make_objective
-from scaling.train.optimizers import PLAIN, clip_gradients, network_optimizer
+from scaling.train.optimizers import TORCH_OPTIMIZERS, clip_gradients, network_optimizer
 from scaling.train.probing import Probe
-from scaling.train.recorder import StudyRecorder
+from scaling.train.recorder import StudyRecorder, find_callback
 from scaling.train.schedules import Schedule
-from scaling.train.scoring import default_head_bias, mean_scores, score_sums
+from scaling.train.scoring import default_head_bias, mean_scores, score_sums, zero_score_sums
 from scaling.train.speed import peak_flops
 
 # The sample for `whiten`: enough to estimate a patch's covariance, and under a thousandth of a run of 1e11 FLOPs.
@@ -45,7 +48,7 @@ _MIN_WHITENING_IMAGES = 128
 
 
 def new_network(run: Run, *, with_start: bool = True) -> nn.Module:
-    """Return a run's network as it is before the first step."""
+    """Return a run's network as it is before the first step. `with_start` loads any pre-trained weights."""
     config = run.config
     seed = key("weights", config.seed)
     if run.user_code:
@@ -67,9 +70,15 @@ def new_network(run: Run, *, with_start: bool = True) -> nn.Module:
 def _may_use_any_generator(run: Run) -> bool:
     """Tell whether a step runs code that is not ours, and so may draw from Python's or NumPy's random numbers."""
     architecture = run.architecture
-    if run.user_code or architecture.hf_config or (architecture.timm_name and not run.start):
+    is_untrained_timm_model = architecture.timm_name and not run.start
+    if run.user_code or architecture.hf_config or is_untrained_timm_model:
         return True
-    return run.config.objective != "classify" or run.config.optimizer not in (*PLAIN, "muon")
+    return run.config.objective != "classify" or run.config.optimizer not in (*TORCH_OPTIMIZERS, "muon")
+
+
+def _is_block(module_name: str) -> bool:
+    parent = module_name.rpartition(".")[0]
+    return parent == "blocks" or parent.endswith(".blocks")
 
 
 class Classifier(pl.LightningModule):
@@ -90,9 +99,10 @@ class Classifier(pl.LightningModule):
         network = new_network(self.run)
         objective = make_objective(network, self.run)
         config = self.run.config
-        # The fast layers preserve only the logits, and know only our own and timm's blocks.
-        fast = self.resources.fast_layers and not self.run.user_code and objective.trains_head
-        self.network = speed_up(network) if fast else network
+        # `speed_up` knows only our own and timm's blocks. It keeps the logits as they are, but not the values inside
+        # the network, which an objective that trains no head may read.
+        uses_fast_layers = self.resources.fast_layers and not self.run.user_code and objective.trains_head
+        self.network = speed_up(network) if uses_fast_layers else network
         self.objective = objective
         if self.resources.recompute:
             recompute_activations(self.network)
@@ -115,7 +125,7 @@ class Classifier(pl.LightningModule):
         return dict(self.network.named_parameters()) | dict(self.objective.named_parameters(prefix="(objective)"))
 
     def prepare_scoring(self) -> None:
-        """Make the network the one that would be saved now. Every rank must call this."""
+        """Give all ranks the same buffers, and fit a head if the objective trains none. Every rank must call this."""
         state.share_buffers(self.network)
         if self.objective.trains_head:
             return
@@ -137,17 +147,15 @@ class Classifier(pl.LightningModule):
     def configure_callbacks(self) -> list[pl.Callback]:
         """Add what the run's settings call for, so that no Trainer leaves it out."""
         config = self.run.config
-        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-        if self._norms and config.freeze != "body":
-            self._adopt_batch_split(self.trainer)
-
-        def has(kind: type) -> bool:
-            return any(isinstance(callback, kind) for callback in callbacks)
-
+        trainer = self.trainer
+        trains_batch_norm = self._norms and config.freeze != "body"
+        if trains_batch_norm:
+            self._adopt_batch_split(trainer)
         needed: list[pl.Callback] = []
-        if config.weight_average and not has(WeightAverage):
+        if config.weight_average and not find_callback(trainer, WeightAverage):
             needed.append(WeightAverage(config.weight_average))
-        if (config.early_stopping or has(StudyRecorder)) and not has(History):
+        needs_history = config.early_stopping or find_callback(trainer, StudyRecorder) is not None
+        if needs_history and not find_callback(trainer, History):
             needed.append(History())
         return needed
 
@@ -159,8 +167,9 @@ class Classifier(pl.LightningModule):
         patches_per_image = (shape.image_size // layer.kernel_size[0]) ** 2
         patch_dimensions = layer.weight[0].numel()
         image_count = math.ceil(_PATCHES_PER_DIMENSION * patch_dimensions / max(1, patches_per_image))
-        is_activated = bool(shape.conv_width) and not shape.linear_stem
-        whiten(layer, data.some_images(max(image_count, _MIN_WHITENING_IMAGES)), in_pairs=is_activated)
+        images = data.some_images(max(image_count, _MIN_WHITENING_IMAGES))
+        stem_has_activation = bool(shape.conv_width) and not shape.linear_stem
+        whiten(layer, images, in_pairs=stem_has_activation)
 
     def _set_class_shares(self, data: object) -> None:
         if not isinstance(data, RunData):
@@ -169,8 +178,7 @@ class Classifier(pl.LightningModule):
         counts = class_counts(data.subset, self.run.architecture.classes).clip(min=0.5)
         self.objective.class_shares = torch.tensor(counts / counts.sum(), dtype=torch.float32)
 
-    def _start_from_probe(self, data: object) -> None:
-        """Start the head from a linear probe."""
+    def _start_head_from_probe(self, data: object) -> None:
         # A random head's large first gradients would distort the features (Kumar et al., arXiv 2202.10054).
         if not isinstance(data, RunData):
             raise InputError("init: probe reads the run's own images. Fit with RunData(run), or remove init.")
@@ -182,17 +190,20 @@ class Classifier(pl.LightningModule):
         if stage == "fit":
             data = getattr(self.trainer, "datamodule", None)
             if config.init == "probe" and not self.steps_done:
-                self._start_from_probe(data)
+                self._start_head_from_probe(data)
             if config.whiten and not self.steps_done:
                 self._whiten(data)
             if config.balance_classes:
                 self._set_class_shares(data)
-        precision = config.precision
         # By default convolutions round to TF32 and matrix products do not, so fp32 would mean less for one family.
-        self._tf32_before = allow_tf32(precision == "tf32", precision == "tf32")
+        is_tf32 = config.precision == "tf32"
+        self._tf32_before = allow_tf32(matrices=is_tf32, convolutions=is_tf32)
+        self._set_memory_layout()
+
+    def _set_memory_layout(self) -> None:
         # FSDP shards only contiguous weights, and a user's own layers may count on contiguous images.
         if not isinstance(self.trainer.strategy, ModelParallelStrategy) and not self.run.user_code:
-            self._layout = memory_format_for(self.network, self.trainer.strategy.root_device, precision)
+            self._layout = memory_format_for(self.network, self.trainer.strategy.root_device, self.run.config.precision)
         if self._layout == torch.channels_last:
             for layer in self.network.modules():
                 if isinstance(layer, nn.Conv2d):
@@ -206,7 +217,7 @@ class Classifier(pl.LightningModule):
         if self.device_mesh is not None and not isinstance(self.network, FSDPModule):
             check_sharding(self.run)
             mesh = self.device_mesh["data_parallel"]
-            blocks = [layer for name, layer in self.network.named_modules() if name.split(".")[-2:-1] == ["blocks"]]
+            blocks = [layer for name, layer in self.network.named_modules() if _is_block(name)]
             for block in blocks:
                 fully_shard(block, mesh=mesh)
             fully_shard(self.network, mesh=mesh, reshard_after_forward=True)
@@ -214,7 +225,7 @@ class Classifier(pl.LightningModule):
     def configure_optimizers(self) -> Any:
         # Under fp16's loss scaling a fused optimiser unscales the gradients itself, after they have been clipped.
         fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
-        optimizer = network_optimizer(self.network, self.trained_weights(), self.run.config, fused)
+        optimizer = network_optimizer(self.network, self.trained_weights(), self.run.config, fused=fused)
         schedule = Schedule(optimizer, self.run.config, self.run.steps, self.steps_done)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
@@ -225,15 +236,18 @@ class Classifier(pl.LightningModule):
         self.steps_done = checkpoint["steps_done"]
 
     def _wants_compiling(self) -> bool:
-        if self.resources.compile != "auto" or self.device.type != "cuda" or self.resources.recompute:
+        if self.resources.compile != "auto":
             return self.resources.compile == "on"
-        steps = self.run.steps - self.steps_done
+        if self.device.type != "cuda" or self.resources.recompute:
+            return False
+        steps_left = self.run.steps - self.steps_done
         peak = peak_flops(self.device, self.run.config.precision)
-        return ranks.from_first(repays_compiling(self.run, steps, self.resources, peak)) and can_compile(self.device)
+        # A peak that is measured may differ between ranks, so the first rank decides for all.
+        repays = ranks.from_first(repays_compiling(self.run, steps_left, self.resources, peak))
+        return repays and can_compile(self.device)
 
     def on_train_start(self) -> None:
         passes = self.trainer.accumulate_grad_batches
-        # A batch is cut into pieces: one for each accumulation pass on each rank.
         self._pieces = passes * self.trainer.world_size
         for norm, momentum in zip(self._norms, self._norm_momenta, strict=True):
             if momentum and passes > 1:
@@ -258,6 +272,7 @@ class Classifier(pl.LightningModule):
             return network(images.to(self.dtype))
 
     def _targets(self, labels: torch.Tensor) -> torch.Tensor:
+        """Return [n, classes] targets. `RunData` gives those already, and a user's loader may give class numbers."""
         if labels.is_floating_point():
             return labels
         return one_hot(labels.long().view(len(labels), -1), self.run.architecture.classes)
@@ -319,8 +334,8 @@ class Classifier(pl.LightningModule):
         self.trainer.should_stop |= self.steps_done >= self.run.steps
 
     def on_train_end(self) -> None:
-        on_purpose = self.trainer.should_stop or self.trainer.fast_dev_run  # type: ignore[attr-defined]
-        if self.steps_done < self.run.steps and not on_purpose:
+        stopped_on_purpose = self.trainer.should_stop or self.trainer.fast_dev_run  # type: ignore[attr-defined]
+        if self.steps_done < self.run.steps and not stopped_on_purpose:
             warnings.warn(
                 f"the Trainer's limit ended training at step {self.steps_done:,} of {self.run.steps:,}, before the "
                 "learning rate had come down. Raise max_epochs or max_steps, or plan the run with a smaller budget.",
@@ -330,7 +345,7 @@ class Classifier(pl.LightningModule):
 
     def on_validation_epoch_start(self) -> None:
         self.prepare_scoring()
-        self._sums = torch.zeros(3, dtype=sum_dtype(self.device), device=self.device)
+        self._sums = zero_score_sums(self.device)
 
     def validation_step(self, batch: Any, index: int) -> None:
         images, labels = batch

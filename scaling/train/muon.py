@@ -15,7 +15,9 @@ _COEFFICIENTS = timm.optim.muon._COEFFICIENTS["quintic"]
 # Past this aspect ratio `_through_gram` takes fewer FLOPs: about half, for a 3 x 3 convolution. It squares the
 # condition number, which fp32 bears for a few steps only.
 _GRAM_ASPECT = 1.5
-_MOST_GRAM_STEPS = 3
+_MAX_GRAM_STEPS = 3
+# An orthogonalised update is scaled to this root mean square, which is usual for AdamW's (arXiv 2502.16982).
+_UPDATE_RMS = 0.2
 
 
 def _normalised(matrices: torch.Tensor) -> torch.Tensor:
@@ -37,7 +39,7 @@ def _through_gram(x: torch.Tensor, steps: int) -> torch.Tensor:
 def orthogonalised(matrices: torch.Tensor, steps: int) -> torch.Tensor:
     """Return [matrices, rows, columns], no taller than wide, with all singular values brought near to 1."""
     _, rows, columns = matrices.shape
-    if steps <= _MOST_GRAM_STEPS and columns > _GRAM_ASPECT * rows:
+    if steps <= _MAX_GRAM_STEPS and columns > _GRAM_ASPECT * rows:
         return _through_gram(_normalised(matrices), steps)
     # Most CPUs emulate bf16, at a tenth of the speed of fp32.
     x = _normalised(matrices if matrices.is_cpu else matrices.bfloat16())
@@ -74,17 +76,18 @@ class QuickMuon(timm.optim.Muon):
         torch._foreach_lerp_(updates, gradients, 1 - group["momentum"])
         if group["nesterov"]:
             updates = torch._foreach_lerp(gradients, updates, group["momentum"])
+        # A tall matrix is transposed, and so is batched with the wide ones of the same sides.
         by_shape = defaultdict(list)
         for weight, update in zip(weights, updates, strict=True):
             matrix = update.flatten(1)
             is_tall = len(matrix) > matrix.shape[1]
-            by_shape[min(matrix.shape), max(matrix.shape)].append((weight, matrix.T if is_tall else matrix, is_tall))
+            wide_matrix = matrix.T if is_tall else matrix
+            by_shape[wide_matrix.shape].append((weight, wide_matrix, is_tall))
         for (_, columns), entries in by_shape.items():
-            steps = orthogonalised(torch.stack([matrix for _, matrix, _ in entries]), group["ns_steps"])
-            # This scales the update to the usual size of AdamW's (arXiv 2502.16982).
-            rate = group["lr"] * 0.2 * columns**0.5
-            for (weight, _, is_tall), step in zip(entries, steps, strict=True):
-                weight.sub_((step.T if is_tall else step).reshape(weight.shape), alpha=rate)
+            directions = orthogonalised(torch.stack([matrix for _, matrix, _ in entries]), group["ns_steps"])
+            rate = group["lr"] * _UPDATE_RMS * columns**0.5
+            for (weight, _, is_tall), direction in zip(entries, directions, strict=True):
+                weight.sub_((direction.T if is_tall else direction).reshape(weight.shape), alpha=rate)
 
     def _adam_step(self, weights: list[Any], group: dict[str, Any]) -> None:
         beta1, beta2 = group["betas"]

@@ -16,6 +16,9 @@ from scaling.models.user_code import running
 from scaling.study.run import Run
 from scaling.train.scoring import image_losses
 
+# `MaskedPatch` predicts each channel's mean at one of this many levels, which makes 512 colours.
+_COLOUR_LEVELS = 8
+
 
 class Objective(nn.Module):
     """Subclass this and override `losses`. Further arguments of `__init__` come from `objective_args`.
@@ -40,8 +43,8 @@ class Objective(nn.Module):
             return image_losses(logits, targets, config.loss, config.label_smoothing)
         self.class_shares = self.class_shares.to(logits.device)
         shares = self.class_shares
-        # The loss supplies how common each class is, so the network does not learn it (Menon et al. 2021, arXiv
-        # 2007.07314). Smoothing towards even shares would then push it towards the rare classes.
+        # Logit adjustment (Menon et al. 2021, arXiv 2007.07314): the classes' prior is added to the logits, so the
+        # network does not learn it. Smoothing is towards that prior too, or it would favour the rare classes.
         smoothed = targets.lerp(shares * targets.sum(dim=1, keepdim=True), config.label_smoothing)
         prior = shares.log() if config.loss == "softmax" else shares.logit()
         return image_losses(logits + prior, smoothed, config.loss)
@@ -49,6 +52,11 @@ class Objective(nn.Module):
     def losses(self, network: Any, images: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """Return [n] losses, for images [n, 3, size, size] in [-1, 1] and targets [n, classes]."""
         return self.label_losses(network(images), targets)
+
+
+def _token_index(positions: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+    """Return the index that gathers whole tokens at `positions` [n, count] from `tokens` [n, patches, width]."""
+    return positions[..., None].expand(-1, -1, tokens.shape[2])
 
 
 class MaskedPatch(Objective):
@@ -65,28 +73,40 @@ class MaskedPatch(Objective):
         self.grid = network.patch_embed.grid_size[0]
         if not 0 < share <= 1 or self.grid < 2:
             raise InputError("masked_patch needs a share above 0 and up to 1, and several patches to an image.")
-        self.chosen = max(1, round(share * self.grid**2))
+        self.corrupted_count = max(1, round(share * self.grid**2))
         self.mask = nn.Parameter(0.02 * torch.randn(network.embed_dim))
-        self.colours = nn.Linear(network.embed_dim, 512)
+        self.colours = nn.Linear(network.embed_dim, _COLOUR_LEVELS**3)
+
+    def _corrupt(self, tokens: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+        """Of the tokens at `positions`, 80% become the mask, 10% another patch of the image, and 10% stay."""
+        count, patches, _ = tokens.shape
+        draws = torch.rand(count, self.corrupted_count, 1, device=tokens.device)
+        other_positions = (positions + torch.randint_like(positions, 1, patches)) % patches
+        other_tokens = tokens.gather(1, _token_index(other_positions, tokens))
+        index = _token_index(positions, tokens)
+        unmasked = torch.where(draws < 0.9, other_tokens, tokens.gather(1, index))
+        return tokens.scatter(1, index, torch.where(draws < 0.8, self.mask.to(tokens.dtype), unmasked))
+
+    def _patch_colours(self, images: torch.Tensor) -> torch.Tensor:
+        """Return [n, patches]: the number of each patch's mean colour."""
+        means = F.adaptive_avg_pool2d(images.float(), self.grid).flatten(2)
+        levels = ((means + 1) / 2 * _COLOUR_LEVELS).long().clamp(0, _COLOUR_LEVELS - 1)
+        red, green, blue = levels.unbind(1)
+        return _COLOUR_LEVELS**2 * red + _COLOUR_LEVELS * green + blue
 
     def losses(self, network: Any, images: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        # The network's layers are called one by one, which skips the hook that normalises its input.
         scale = getattr(network, "input_scale", 1)
         shift = getattr(network, "input_shift", 0)
         tokens = network.patch_embed(images * scale + shift)
-        count, patches, width = tokens.shape
-        places = torch.rand(count, patches, device=images.device).argsort(dim=1)[:, : self.chosen]
-        index = places[..., None].expand(-1, -1, width)
-        # 80% become the mask, 10% another patch of the image, and 10% stay.
-        draws = torch.rand(count, self.chosen, 1, device=images.device)
-        other_places = (places + torch.randint_like(places, 1, patches)) % patches
-        others = tokens.gather(1, other_places[..., None].expand_as(index))
-        unmasked = torch.where(draws < 0.9, others, tokens.gather(1, index))
-        tokens = tokens.scatter(1, index, torch.where(draws < 0.8, self.mask.to(tokens.dtype), unmasked))
+        count, patches, _ = tokens.shape
+        random_order = torch.rand(count, patches, device=images.device).argsort(dim=1)
+        positions = random_order[:, : self.corrupted_count]
+        tokens = self._corrupt(tokens, positions)
         tokens = network.norm(network.blocks(network.norm_pre(network._pos_embed(tokens))))
-        logits = self.colours(tokens[:, network.num_prefix_tokens :].gather(1, index))
-        # Each channel's mean goes from [-1, 1] to one of 8 levels, which makes 512 colours.
-        levels = ((F.adaptive_avg_pool2d(images.float(), self.grid) + 1) * 4).long().clamp(0, 7).flatten(2)
-        colours = (64 * levels[:, 0] + 8 * levels[:, 1] + levels[:, 2]).gather(1, places)
+        patch_tokens = tokens[:, network.num_prefix_tokens :]
+        logits = self.colours(patch_tokens.gather(1, _token_index(positions, patch_tokens)))
+        colours = self._patch_colours(images).gather(1, positions)
         return F.cross_entropy(logits.float().transpose(1, 2), colours, reduction="none").mean(dim=1)
 
 
@@ -121,18 +141,19 @@ class Distill(Objective):
 BUILT_IN = {"classify": Objective, "masked_patch": MaskedPatch, "distill": Distill}
 
 
-def _instantiate(kind: Any, network: nn.Module, run: Run) -> Objective:
-    if not (inspect.isclass(kind) and issubclass(kind, Objective)):
+def _instantiate(objective_class: Any, network: nn.Module, run: Run) -> Objective:
+    if not (inspect.isclass(objective_class) and issubclass(objective_class, Objective)):
         raise InputError(
             f"objective {run.config.objective} is not a subclass of scaling.Objective. Derive it from that."
         )
     arguments = json.loads(run.config.objective_args or "{}")
     try:
-        inspect.signature(kind).bind(network, run, **arguments)
+        inspect.signature(objective_class).bind(network, run, **arguments)
     except TypeError as error:
-        takes = listed(list(inspect.signature(kind).parameters)[2:], "and")
-        raise InputError(f"objective_args: {error}. After network and run, {kind.__name__} takes {takes}.") from None
-    return kind(network, run, **arguments)
+        takes = listed(list(inspect.signature(objective_class).parameters)[2:], "and")
+        name = objective_class.__name__
+        raise InputError(f"objective_args: {error}. After network and run, {name} takes {takes}.") from None
+    return objective_class(network, run, **arguments)
 
 
 def make_objective(network: nn.Module, run: Run) -> Objective:
@@ -142,8 +163,8 @@ def make_objective(network: nn.Module, run: Run) -> Objective:
     if run.objective_code is None:
         objective = _instantiate(BUILT_IN[run.config.objective], network, run)
     else:
-        with running(run.objective_code) as kind:
-            objective = _instantiate(kind, network, run)
+        with running(run.objective_code) as objective_class:
+            objective = _instantiate(objective_class, network, run)
     if not objective.trains_head:
         network.get_submodule(head_name(network)).requires_grad_(False)
     return objective

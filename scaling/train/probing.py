@@ -25,6 +25,7 @@ from scaling.train.history import Diverged
 from scaling.train.logistic import NEVER_HELD_OUT, Head, fit_logistic
 from scaling.train.provenance import provenance
 
+# The folds of cross-validation where a probe needs some and its settings give none.
 USUAL_FOLDS = 5
 # Bounds the targets and the losses by temperature that are in memory.
 _SCORED_AT_ONCE = 1024
@@ -59,18 +60,19 @@ class Probe:
         self._source = source
         self._device = device
         self._indices = scored_indices(run, source)
+        # A refit learns from the validation images too, so only folds can hold images out.
         self._folds = run.config.folds or (USUAL_FOLDS if run.config.refit else None)
-        is_fast = resources.fast_layers and not run.user_code
+        uses_fast_layers = resources.fast_layers and not run.user_code
 
         def load_network() -> nn.Module:
             network = backbone_of(run)
-            return (speed_up(network) if is_fast else network).to(device)
+            return (speed_up(network) if uses_fast_layers else network).to(device)
 
         self._extractor = Extractor(
             load_network,
             evaluation_framing(run),
             device,
-            features_name(run.start_fingerprint, run.architecture, is_fast),
+            features_name(run.start_fingerprint, run.architecture, uses_fast_layers),
             resources.loaders(wanted=device.type == "cuda" and source.encoded),
             should_stop,
         )
@@ -131,11 +133,11 @@ class Probe:
             slice(start + ranks.rank(), start + _SCORED_AT_ONCE, ranks.world_size())
             for start in range(0, len(labels), _SCORED_AT_ONCE)
         ]
-        answers = ((rows, logits[rows], self._targets(labels[rows])) for rows in batches)
-        return evaluate(answers, name, labels, self._run, self._source.classes, self._device)
+        batch_logits = ((rows, logits[rows], self._targets(labels[rows])) for rows in batches)
+        return evaluate(batch_logits, name, labels, self._run, self._source.classes, self._device)
 
     def finish(self) -> Finished:
-        """Fit and score it. Under `folds`, the validation scores are over the training and validation images."""
+        """Fit and score the head. Under `folds`, the validation scores are over the training and validation images."""
         run = self._run
         # A probe's time is what its features took when they were computed. Fitting the head is small, and not counted.
         loading_seconds, forward_seconds = self._train_and_val.seconds[: run.epoch_images].sum(axis=0)
@@ -143,11 +145,13 @@ class Probe:
         head = self.head
         train_logits, val_logits = head.held_out_logits.tensor_split([run.subset_size])
         logits = {"train": train_logits, "val": val_logits} if self._folds else {"val": val_logits}
-        val = self._evaluate("val", torch.cat(list(logits.values())), self._labels(*logits.keys()))
-        row: Row = {"step": run.steps, "images_seen": run.images_seen, "train_flops": run.train_flops}
+        held_out_splits = list(logits)
+        val = self._evaluate("val", torch.cat(list(logits.values())), self._labels(*held_out_splits))
+        spent: Row = {"step": run.steps, "images_seen": run.images_seen, "train_flops": run.train_flops}
         metrics = {"train_seconds": seconds, "train/loss": head.train_loss, **val.scores}
-        history = [row | metrics]
-        metrics |= val.further | {"images_per_second": run.epoch_images / seconds}
+        history = [spent | metrics]
+        metrics |= val.extra_scores
+        metrics["images_per_second"] = run.epoch_images / seconds
         metrics["data_wait_share"] = float(loading_seconds) / seconds
         test = None
         if "test" in self._indices:

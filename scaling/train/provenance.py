@@ -27,9 +27,9 @@ def software() -> dict[str, Any]:
     }
 
 
-def provenance(device: torch.device, resources: Resources, compiled: bool) -> dict[str, Any]:
+def provenance(device: torch.device, resources: Resources, *, compiled: bool) -> dict[str, Any]:
     name = device_name(device)
     if device.type == "cpu":
         name += f" ({resources.threads} thread)"
-    used = resources.model_dump() | {"compile": "on" if compiled else "off"}
-    return software() | {"hardware": f"{resources.ranks} x {name}", "resources": used}
+    resources_used = resources.model_dump() | {"compile": "on" if compiled else "off"}
+    return software() | {"hardware": f"{resources.ranks} x {name}", "resources": resources_used}

@@ -1,4 +1,7 @@
-"""The callback that keeps a run in a study folder."""
+"""The callback that keeps a run in a study folder.
+
+Runs that differ only in length share a *trunk*: their steps before the cool-down, and the checkpoints of those steps.
+"""
 
 import os
 import time
@@ -25,13 +28,13 @@ _STATUS_SECONDS = 1.0
 C = TypeVar("C")
 
 
-def _find(trainer: Any, kind: type[C]) -> C | None:
+def find_callback(trainer: Any, kind: type[C]) -> C | None:
     return next((callback for callback in trainer.callbacks if isinstance(callback, kind)), None)
 
 
 def _refuse_another_recipe(trainer: Any, run: Run) -> None:
     """Refuse a Trainer that overrides the run's settings, because the run's id would no longer describe its result."""
-    average = _find(trainer, WeightAverage)
+    average = find_callback(trainer, WeightAverage)
     config = run.config
     differences = {
         "precision": trainer.precision not in ("32-true", f"{config.precision}-mixed"),
@@ -72,8 +75,8 @@ class StudyRecorder(Checkpoint):
         self._siblings = siblings
         self._should_stop = should_stop
         self._on_history = on_history
-        self._claims = ExitStack()
-        self._cause = ""
+        self._lock = ExitStack()
+        self._stop_cause = ""
 
     def setup(self, trainer: pl.Trainer, module: Any, stage: str) -> None:
         """Lock the run's trunk, register the run, and resume it from the study."""
@@ -81,22 +84,23 @@ class StudyRecorder(Checkpoint):
             return
         self.run = module.run
         study = self.study
-        run_data(trainer, module)
+        run_data(trainer, module)  # Raises if the data is not the run's own.
         _refuse_another_recipe(trainer, self.run)
-        won = trainer.is_global_zero and self._claims.enter_context(claim(study.trunk_dir(self.run)))
-        if not ranks.from_first(won):
+        has_lock = trainer.is_global_zero and self._lock.enter_context(claim(study.trunk_dir(self.run)))
+        if not ranks.from_first(has_lock):
             raise InputError(f"another process is training this run's trunk in {study.path}. Wait until it has ended.")
-        known = study.runs() if self._siblings is None else self._siblings
-        self.siblings = list({run.id: run for run in (*known, self.run) if run.trunk_id == self.run.trunk_id}.values())
+        other_runs = study.runs() if self._siblings is None else self._siblings
+        runs_by_id = {run.id: run for run in (*other_runs, self.run)}
+        self.siblings = [run for run in runs_by_id.values() if run.trunk_id == self.run.trunk_id]
         if trainer.is_global_zero:
             study.register([self.run])
-        self._history = _find(trainer, History) or History()
-        self._average = _find(trainer, WeightAverage)
+        self._history = find_callback(trainer, History) or History()
+        self._average = find_callback(trainer, WeightAverage)
         self._optimizer_state = None
-        self._resume(module, trainer.is_global_zero)
+        self._resume(module, is_first_rank=trainer.is_global_zero)
         self._step = self._saved_step = module.steps_done
 
-    def _resume(self, module: Any, is_first_rank: bool) -> None:
+    def _resume(self, module: Any, *, is_first_rank: bool) -> None:
         """Load the run's finished weights or its furthest checkpoint. The first rank decides which, for all."""
         if ranks.from_first(is_first_rank and self.study.recorded_status(self.run).state == "finished"):
             module.network.load_state_dict(load_trained(self.study.run_dir(self.run)).weights)
@@ -126,8 +130,8 @@ class StudyRecorder(Checkpoint):
             self._optimizer_state = None
         self._saved_at = self._reported_at = time.monotonic()
         # A shorter budget that has yet to finish will want to branch off here.
-        waiting = [run for run in self.siblings if self.study.recorded_status(run).state != "finished"]
-        self._branch_steps = {run.trunk_steps for run in waiting if run.trunk_steps <= self.run.trunk_steps}
+        unfinished = [run for run in self.siblings if self.study.recorded_status(run).state != "finished"]
+        self._branch_steps = {run.trunk_steps for run in unfinished if run.trunk_steps <= self.run.trunk_steps}
         self._report(Status("running", self._step, worker=self.worker))
 
     def _report(self, status: Status) -> None:
@@ -136,18 +140,19 @@ class StudyRecorder(Checkpoint):
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
         if module.steps_done == self._step:
-            return
+            return  # Gradients are still accumulating.
         if module.steps_done == self.run.steps:
             self._finish(trainer, module)
             return
         self._step = module.steps_done
         now = time.monotonic()
-        asked = bool(self._should_stop and self._should_stop())
-        stop, due = ranks.any_rank(asked, now - self._saved_at >= module.resources.checkpoint_seconds)
-        if stop or due or self._step in self._branch_steps:
+        is_asked_to_stop = bool(self._should_stop and self._should_stop())
+        is_time_to_save = now - self._saved_at >= module.resources.checkpoint_seconds
+        must_stop, must_save = ranks.any_rank(is_asked_to_stop, is_time_to_save)
+        if must_stop or must_save or self._step in self._branch_steps:
             self._save(trainer, module)
-        trainer.should_stop |= stop
-        self._cause = "stopped by a signal" if stop else "stopped by its Trainer"
+        trainer.should_stop |= must_stop
+        self._stop_cause = "stopped by a signal" if must_stop else "stopped by its Trainer"
         if now - self._reported_at >= _STATUS_SECONDS:
             self._reported_at = now
             self._report(Status("running", self._step, worker=self.worker))
@@ -164,15 +169,15 @@ class StudyRecorder(Checkpoint):
             self._save(trainer, module)
 
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
-        self._report(Status("interrupted", self._saved_step, self._cause))
+        self._report(Status("interrupted", self._saved_step, self._stop_cause))
 
     def on_exception(self, trainer: pl.Trainer, module: Any, exception: BaseException) -> None:
         if isinstance(exception, Diverged):
             self._report(Status("diverged", exception.step, str(exception)))
-        self._claims.close()
+        self._lock.close()
 
     def teardown(self, trainer: pl.Trainer, module: Any, stage: str) -> None:
-        self._claims.close()
+        self._lock.close()
 
     def _save(self, trainer: pl.Trainer, module: Any) -> None:
         if self._step in (self._saved_step, self.run.steps) or not self.run.resumes_exactly:
@@ -196,8 +201,8 @@ class StudyRecorder(Checkpoint):
         finished = self._history.finish(trainer, module)
         weights = state.gather_weights(module.network)
         if ranks.rank() == 0:
-            used = module.resources.model_copy(update={"devices": trainer.num_devices, "nodes": trainer.num_nodes})
-            origin = provenance(module.device, used, module.is_compiled)
+            resources = module.resources.model_copy(update={"devices": trainer.num_devices, "nodes": trainer.num_nodes})
+            origin = provenance(module.device, resources, compiled=module.is_compiled)
             finished.record(self.study, self.run, run_data(trainer, module).source, weights, origin)
             self.study.prune_checkpoints(self.siblings)
         self._step = self.run.steps

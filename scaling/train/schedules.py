@@ -17,6 +17,7 @@ def learning_rate(config: RunConfig, step: int, total_steps: int) -> float:
     # Warm-up multiplies the decay and ignores the budget, so that all budgets agree until they cool down.
     warmup = min(1.0, (step + 1) / max(1, config.warmup_steps))
     if config.schedule == "wsd":
+        # Warm-up, stable, decay: the rate holds until the cool-down, and then falls linearly.
         cooldown_steps = total_steps - cooldown_start(total_steps, config.cooldown_fraction)
         decay = min(1.0, (total_steps - step) / (cooldown_steps + 1))
     else:
@@ -48,5 +49,8 @@ def is_validation_step(step: int, eval_every: int | None) -> bool:
     """Validate every `eval_every` steps, or else twice per doubling: at 64, 96, 128, 192, 256 and so on."""
     if eval_every:
         return step % eval_every == 0
-    # A quarter of the next power of two: 32 from step 64 on, and 64 from step 128 on.
-    return step >= _FIRST_VALIDATION and step % (1 << (step.bit_length() - 2)) == 0
+    if step < _FIRST_VALIDATION:
+        return False
+    # The interval is 32 from step 64 on, 64 from step 128 on, and so on.
+    last_power_of_two = 2 ** (step.bit_length() - 1)
+    return step % (last_power_of_two // 2) == 0

@@ -33,13 +33,18 @@ def right_answers(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
 def score_sums(logits: torch.Tensor, targets: torch.Tensor, loss: str) -> torch.Tensor:
     """Return the number of images, how many are right, and the sum of their losses.
 
-    Logits beyond the last target belong to a stand-in image, and do not count.
+    A rank with no images to score passes logits of a stand-in image and no targets. Those logits do not count.
     """
     logits = logits[: len(targets)]
     right = right_answers(logits, targets).sum()
     images = torch.full_like(right, len(targets))
     summed_loss = image_losses(logits, targets, loss).sum()
     return torch.stack([images, right, summed_loss]).to(sum_dtype(logits.device))
+
+
+def zero_score_sums(device: torch.device) -> torch.Tensor:
+    """Return the `score_sums` of no images, to which each batch's are added."""
+    return torch.zeros(3, dtype=sum_dtype(device), device=device)
 
 
 def mean_scores(sums: Sequence[float], split: str) -> Row:

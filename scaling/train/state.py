@@ -18,13 +18,15 @@ from scaling.train import ranks
 _STATE_DICT_KEY = ""
 
 
-def whole_tensor(tensor: torch.Tensor, keep: bool = True) -> torch.Tensor:
+def whole_tensor(tensor: torch.Tensor, *, keep: bool = True) -> torch.Tensor:
+    """Return a CPU copy of a tensor that may be sharded, or without `keep` an empty tensor."""
     # Every rank takes part in gathering a sharded tensor, even one that has no use for the copy.
     whole = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
     return whole.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) if keep else torch.empty(0)
 
 
 def placed_like(value: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """Return a copy of `value` that is on the device of `like`, and sharded as that is."""
     if value.ndim == 0:
         return value.to(like.device, copy=True)
     if isinstance(like, DTensor):
@@ -73,14 +75,15 @@ def load_optimizer(
 
 def share_buffers(network: nn.Module) -> None:
     """Give every rank the first one's buffers, such as BatchNorm's statistics, which are the ones that are saved."""
-    if ranks.world_size() > 1 and (buffers := dict(saved_buffers(network))):
-        for name, value in ranks.from_first({name: buffer.cpu() for name, buffer in buffers.items()}).items():
+    if ranks.world_size() > 1 and (buffers := saved_buffers(network)):
+        first_rank_buffers = ranks.from_first({name: buffer.cpu() for name, buffer in buffers.items()})
+        for name, value in first_rank_buffers.items():
             buffers[name].copy_(value)
 
 
-def saved_buffers(network: nn.Module) -> list[tuple[str, torch.Tensor]]:
+def saved_buffers(network: nn.Module) -> dict[str, torch.Tensor]:
     saved = network.state_dict().keys()
-    return [(name, buffer) for name, buffer in network.named_buffers() if name in saved]
+    return {name: buffer for name, buffer in network.named_buffers() if name in saved}
 
 
 def reseed(seed: int) -> None:

@@ -12,7 +12,7 @@ from scaling.models.user_code import blaming_user_code
 from scaling.study.run import Run
 from scaling.train.module import new_network
 from scaling.train.objectives import make_objective
-from scaling.train.optimizers import PLAIN, network_optimizer
+from scaling.train.optimizers import TORCH_OPTIMIZERS, network_optimizer
 from scaling.train.state import own_random_state
 
 # BatchNorm needs at least two images to train.
@@ -32,7 +32,8 @@ def step_cost(run: Run) -> Count:
     with own_random_state(), torch.enable_grad(), blaming_user_code(shape.factory, run.objective_code):
         network = new_network(run, with_start=False)
         objective = make_objective(network, run)
-        # The usual count has a gradient for the first layer's input too. Frozen layers spare it.
+        # The usual price of three forward passes includes a gradient for the images, so this count does too. A run
+        # with frozen layers is counted without it, or the backward pass would have to go through them.
         images = torch.rand(_IMAGES, 3, shape.image_size, shape.image_size, requires_grad=not run.config.freeze)
         targets = torch.nn.functional.one_hot(torch.arange(_IMAGES) % shape.classes, shape.classes).float()
         with counting() as count:
@@ -60,7 +61,7 @@ def _optimizer_products(run: Run, device: str) -> int:
 
 def optimizer_cost(run: Run) -> int:
     """Return the FLOPs of the matrix products in one step of a run's optimiser."""
-    if run.config.optimizer in PLAIN:
+    if run.config.optimizer in TORCH_OPTIMIZERS:
         return 0
     if not (run.architecture.factory or is_small(run.architecture)):
         # Some optimisers read their tensors' values, which the meta device does not have.

@@ -12,7 +12,7 @@ from scaling import ScalingWarning, build_model
 from scaling.data.catalog import open_source
 from scaling.data.stream import BatchStream
 from scaling.study.folder import Study
-from scaling.train.data_module import held_out_shares
+from scaling.train.data_module import held_out_ranges
 from scaling.train.module import new_network
 from scaling.train.schedules import is_validation_step, learning_rate
 from scaling.train.scoring import image_losses, mean_scores, score_sums
@@ -46,7 +46,7 @@ def test_losses_match_their_definitions():
 @pytest.mark.parametrize("world", [1, 2, 3, 4, 7])
 def test_five_images_with_one_right_score_a_fifth_on_any_number_of_ranks(world):
     targets = F.one_hot(torch.tensor([0, 1, 1, 1, 1])).float()
-    shares = [held_out_shares(5, 2, rank, world) for rank in range(world)]
+    shares = [held_out_ranges(5, 2, rank, world) for rank in range(world)]
     assert len({len(batches) for batches in shares}) == 1
     sums = sum(
         score_sums(torch.tensor([[1.0, 0]]).expand(len(batch) or 1, -1), targets[list(batch)], "softmax")
@@ -58,7 +58,7 @@ def test_five_images_with_one_right_score_a_fifth_on_any_number_of_ranks(world):
 
 @given(images=st.integers(1, 300), batch_size=st.integers(1, 40), world=st.integers(1, 9))
 def test_every_held_out_image_is_scored_once(images, batch_size, world):
-    shares = [held_out_shares(images, batch_size, rank, world) for rank in range(world)]
+    shares = [held_out_ranges(images, batch_size, rank, world) for rank in range(world)]
     assert sorted(image for batches in shares for batch in batches for image in batch) == list(range(images))
 
 
