@@ -27,8 +27,9 @@ def aligned(rows: Sequence[Mapping[str, object]]) -> str:
     """Return columns that are never wrapped or cut, so that they can be searched and piped."""
     if not rows:
         return ""
-    lines = [list(map(one_line, rows[0]))]
-    lines += [["-" if cell is None else one_line(cell) for cell in row.values()] for row in rows]
+    header = [one_line(name) for name in rows[0]]
+    body = [["-" if cell is None else one_line(cell) for cell in row.values()] for row in rows]
+    lines = [header, *body]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 

@@ -17,6 +17,7 @@ def is_our_process() -> bool:
 
 
 def prepare_process() -> None:
+    """Make the process-wide changes that a library must not make in a user's script: to warnings, output and gc."""
     global _prepared
     _prepared = True
     warnings.showwarning = lambda message, *_, **__: print(harmless(f"warning: {message}"), file=sys.stderr)

@@ -31,6 +31,10 @@ from scaling.startup import is_our_process, prepare_process
 # Libraries read these once, on import, so each setting of them needs a server of its own.
 _READ_ON_IMPORT = ("HF_", "HUGGING", "LD_", "PYTHON", "PYTORCH_", "TORCH", "XDG_")
 
+_STDOUT = 1
+_STDERR = 2
+
+# The servers of this process, by the values of those variables.
 _servers: dict[frozenset[tuple[str, str]], "ForkServer"] = {}
 _parent_only: weakref.WeakSet[Connection] = weakref.WeakSet()
 
@@ -60,7 +64,7 @@ atexit.register(_kill_servers)
 
 @contextmanager
 def _without_starting_cuda() -> Iterator[None]:
-    # Some libraries ask on import whether there is a GPU. Asked this way, torch answers without starting CUDA.
+    # Some libraries ask on import whether there is a GPU. With this variable, torch answers without starting CUDA.
     name = "PYTORCH_NVML_BASED_CUDA_CHECK"
     was_set = name in os.environ
     os.environ.setdefault(name, "1")
@@ -113,12 +117,13 @@ def _worker_main(channel: int) -> NoReturn:
 
 
 def _fork_worker(control: Connection, environment: dict[str, str], folder: str, new_interpreter: bool) -> int:
+    """Fork a worker's process, and return its id. The launcher sends its channel for jobs and its stderr next."""
     channel = recv_handle(control)
     stderr = recv_handle(control)
 
     def become_worker() -> int:
-        os.dup2(stderr, 1)
-        os.dup2(stderr, 2)
+        os.dup2(stderr, _STDOUT)
+        os.dup2(stderr, _STDERR)
         os.close(stderr)
         os.environ.clear()
         os.environ.update(environment)
@@ -172,10 +177,11 @@ def _spawn_server(control: Connection) -> subprocess.Popen[bytes]:
     with _stop_signals_blocked():
         return subprocess.Popen(
             _python_calling(_server_main, control.fileno()),
+            # Without this, macOS kills a forked child that uses Objective-C.
             env={"OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES"} | os.environ,
             pass_fds=[control.fileno()],
             stdin=subprocess.DEVNULL,
-            stdout=2,
+            stdout=_STDERR,
         )
 
 
@@ -192,7 +198,7 @@ def _fork_command(control: Connection) -> int:
     with _stop_signals_blocked():
         pid = os.fork()
         if pid == 0:
-            os.dup2(2, 1)
+            os.dup2(_STDERR, _STDOUT)
             _run_and_exit(lambda: _serve_requests(control))
     return pid
 
@@ -225,6 +231,7 @@ class ForkServer:
             return not self._control.closed and not (self._warm and self._control.poll())
 
     def _ask(self, request: tuple[Any, ...] | None, *handles: int) -> Any:
+        """Wait until the server is warm. Then send it any request, with file descriptors, and return its reply."""
         with self._lock:
             try:
                 if not self._warm:
@@ -248,12 +255,12 @@ class ForkServer:
     def wait_until_warm(self) -> None:
         self._ask(None)
 
-    def fork(self, environment: dict[str, str], new_interpreter: bool = False) -> tuple[int, Connection]:
+    def fork(self, environment: dict[str, str], *, new_interpreter: bool) -> tuple[int, Connection]:
         """Start one process of a worker, and return its id and the connection on which it takes jobs."""
         launcher_end, worker_end = Pipe()
         request = ("fork", environment, str(Path.cwd()), new_interpreter)
         with worker_end:
-            pid = self._ask(request, worker_end.fileno(), 2)
+            pid = self._ask(request, worker_end.fileno(), _STDERR)
         return pid, _kept_from_children(launcher_end)
 
     def reap(self, pid: int) -> int:

@@ -1,4 +1,8 @@
-"""What a launcher hands to its workers, and how they answer."""
+"""What a launcher hands to its workers, and how they answer.
+
+A *worker* trains one run at a time, with a process, or *rank*, for each of its devices. A *trunk* is the runs that
+differ only in length, and so share their first steps. A *shortage* is a GPU's running out of memory.
+"""
 
 import signal
 from pathlib import Path
@@ -13,6 +17,7 @@ STOP_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.
 # A worker's exit codes. When nothing is left to take, it answers 0 and waits for the next job.
 STOPPED = 75
 RUN_FAILED = 76
+# A rank lost its connection to another rank of its worker.
 PEER_LOST = 77
 # The GPU ran out of memory: because of the run itself, or because other workers hold most of the memory.
 OUT_OF_MEMORY = 78

@@ -49,7 +49,11 @@ def _cause(error: Exception) -> str:
 
 
 class JobLoop:
-    """One rank of a worker, on one job. The first rank decides and records, and the others follow it."""
+    """One rank of a worker, on one job. The first rank decides and records, and the others follow it.
+
+    `stop_requested` tells of any request to stop, and `is_signalled` only of one that came as a signal. The methods
+    that return an int give 0 to go on, or else the code with which the process must exit.
+    """
 
     def __init__(
         self, job: Job, name: str, stop_requested: Callable[[], bool], is_signalled: Callable[[], bool] = lambda: False
@@ -69,7 +73,7 @@ class JobLoop:
             self.on_trunk[run.trunk_id][run.id] = run
 
     def work(self) -> int:
-        """Make one pass over the job's trunks, and return 0, or the code with which the process must exit."""
+        """Make one pass over the job's trunks."""
         try:
             for trunk in self.job.trunks:
                 if self._has_open_run(trunk) and (code := self._take(trunk)):
@@ -92,13 +96,16 @@ class JobLoop:
         return ranks.from_first(self.is_first_rank and any(map(self._is_open, runs)))
 
     def _take(self, trunk: list[Run]) -> int:
-        with claim(self.study.trunk_dir(trunk[0])) if self.is_first_rank else nullcontext(False) as won:
-            if not ranks.from_first(won):
+        """Lock a trunk and train its open runs, unless another worker holds it."""
+        lock = claim(self.study.trunk_dir(trunk[0])) if self.is_first_rank else nullcontext(False)
+        with lock as is_locked:
+            if not ranks.from_first(is_locked):
                 return 0
             if self.is_first_rank:
                 self._delete_partial_files(trunk)
             for run in trunk:
-                if ranks.any_rank(self.stop_requested())[0]:
+                [must_stop] = ranks.any_rank(self.stop_requested())
+                if must_stop:
                     return STOPPED
                 if self._has_open_run([run]) and (code := self._train(run, trunk)):
                     return code
@@ -130,8 +137,10 @@ class JobLoop:
                 raise
             if isinstance(error, torch.OutOfMemoryError) and (code := self._code_for_shortage(run)):
                 return code
-            # The other ranks are now out of step, and a device may be in any state: the launcher starts afresh.
-            code = RUN_FAILED if ranks.world_size() > 1 or default_device().type != "cpu" else 0
+            # After an error, other ranks are out of step and a GPU may be in any state, so the launcher must replace
+            # the worker. Only a single process on the CPU can go on.
+            can_go_on = ranks.world_size() == 1 and default_device().type == "cpu"
+            code = 0 if can_go_on else RUN_FAILED
             self._record_failure(run, error)
         if self.wandb:
             self.wandb.close(run, pre_empted=code == STOPPED and self.is_signalled())
@@ -156,6 +165,7 @@ class JobLoop:
         return CROWDED_OUT if is_crowded() else OUT_OF_MEMORY
 
     def _fit_and_probe(self, run: Run) -> bool:
+        """Train a run and score it on its few-shot tasks. Return False if it was stopped before its end."""
         resources = self._resources(run, self.job.shortages.get(run.trunk_id, 0)) or self.job.resources
         recorder = StudyRecorder(
             self.study.path,

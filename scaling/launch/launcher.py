@@ -50,11 +50,11 @@ class Launcher:
         return Timings({}, self.cluster.has_gpus) if self.cluster else machine_timings(self.resources)
 
     def _sync_wandb(self, study: Study, finished: list[Run], waiting: list[Run]) -> None:
-        """Say where W&B gets these runs, even when quiet, and log the finished ones that it lacks."""
+        """Say where W&B gets these runs, even when quiet, and log the finished runs that it lacks."""
         sync = WandbSync(study)
         nodes_are_offline = self.cluster and self.cluster.offline
-        logged_from_here = finished if nodes_are_offline else finished + waiting
-        for line in sync.notices(logged_from_here):
+        runs_to_log = finished if nodes_are_offline else finished + waiting
+        for line in sync.notices(runs_to_log):
             if line not in self._printed_notices:
                 self._printed_notices.add(line)
                 print(harmless(line), file=sys.stderr)
@@ -92,7 +92,7 @@ class Launcher:
         if self.retry_failed:
             _reopen_failed(study, runs)
         trunks = self._longest_first(group_by_trunk(runs))
-        with Watch(study, trunks, self.quiet, self.standing) as watch:
+        with Watch(study, trunks, quiet=self.quiet, standing=self.standing) as watch:
             finished = [run for run in runs if watch.statuses[run.id].state == "finished"]
             unfinished = [run for run in runs if watch.statuses[run.id].state != "finished"]
             open_trunks = watch.open_trunks()
@@ -107,11 +107,11 @@ class Launcher:
                     trusted=accepted_so_far(),
                 )
                 if self.cluster:
-                    run_on_slurm(job, watch, self.workers, self.cluster, self.detach)
+                    run_on_slurm(job, watch, self.workers, self.cluster, detach=self.detach)
                 else:
                     run_locally(job, watch, self.workers, self.pool)
                     keep_timings(study, unfinished, self.resources)
-        return Outcome(study.path, tuple((run, study.status(run)) for run in runs), len(finished))
+        return Outcome(study.path, tuple((run, study.status(run)) for run in runs), finished_before=len(finished))
 
 
 def _reopen_failed(study: Study, runs: list[Run]) -> None:

@@ -69,7 +69,10 @@ def default_workers(resources: Resources) -> int:
 
 
 def _failure_code(codes: list[int | None]) -> int | None:
-    """Return the exit code that says why a worker's ranks failed. Other codes go before PEER_LOST, which they cause."""
+    """Return the exit code that says why a worker's ranks failed, or None if none did.
+
+    When one rank fails, the others exit with PEER_LOST, so any other code is nearer to the cause.
+    """
     failures = [code for code in codes if code and code != STOPPED]
     if not failures:
         return None
@@ -92,9 +95,11 @@ class Supervisor:
         self.size = size
         self.rendezvous = rendezvous
         self._say = say
+        # The slots that stay empty, because their card has no room for another worker.
         self._retired: set[int] = set()
         self.stopping = False
         self._busy: dict[int, WorkerProcesses] = {}
+        # By whether a peer was lost, and by the run and checkpoint that the worker was at (None outside any run).
         self._crashes: Counter[object] = Counter()
 
     def __enter__(self) -> Self:
@@ -127,7 +132,8 @@ class Supervisor:
                 self.stop()
             # Ranks normally agree to stop together. On a full disk one stops alone, and the others lose their peer.
             first_rank_stopped = STOPPED in codes and codes[0] is not None
-            if failure is None and None in codes and not first_rank_stopped:
+            is_still_working = None in codes and failure is None and not first_rank_stopped
+            if is_still_working:
                 continue
             del self._busy[slot]
             if self.stopping or failure is not None:
@@ -155,7 +161,8 @@ class Supervisor:
 
     def _record_shortage(self, worker: WorkerProcesses) -> None:
         if run := self._run_of(worker.name):
-            # A worker that took the job earlier has an earlier count.
+            # Count on from what this worker was told. It may have taken the job before the last shortage, and then
+            # has not tried the lighter resources that followed from that.
             self.job.shortages[run.trunk_id] = worker.job.shortages.get(run.trunk_id, 0) + 1
             self._say(f"{run.title} ran out of memory. It goes on in smaller passes, or recomputing its activations.")
 
@@ -197,12 +204,13 @@ def run_locally(job: Job, watch: Watch, workers: int | None, pool: WorkerPool) -
     """Train until every run has ended, here or under another launcher, or until a signal comes."""
     if job.resources.nodes > 1:
         raise InputError("a run on several nodes needs SLURM. Set nodes in the --slurm file.")
-    size = default_workers(job.resources)
-    waiting = False
+    default_size = default_workers(job.resources)
+    is_waiting = False
     if pool.is_empty:
         watch.say(hardware_line())
     fork_server().wait_until_warm()
-    with collecting(STOP_SIGNALS) as signals, Supervisor(job, pool, workers or size, say=watch.say) as supervisor:
+    supervisor = Supervisor(job, pool, workers or default_size, say=watch.say)
+    with collecting(STOP_SIGNALS) as signals, supervisor:
         while len(signals) < _SIGNALS_TO_ABORT:
             if signals and not supervisor.stopping:
                 watch.say("Stopping: saving checkpoints. Press Ctrl-C twice more to stop without them.")
@@ -212,9 +220,9 @@ def run_locally(job: Job, watch: Watch, workers: int | None, pool: WorkerPool) -
             if not busy:
                 if supervisor.stopping or not watch.open_trunks():
                     return
-                free = sum(not is_claimed(watch.study.trunk_dir(trunk[0])) for trunk in watch.open_trunks())
-                if not free and not waiting:
+                free_trunks = sum(not is_claimed(watch.study.trunk_dir(trunk[0])) for trunk in watch.open_trunks())
+                if not free_trunks and not is_waiting:
                     watch.say("Waiting for runs that another launcher holds.")
-                waiting = not free
-                supervisor.start(free)
+                is_waiting = not free_trunks
+                supervisor.start(free_trunks)
             supervisor.wait(watch.pause)

@@ -1,4 +1,4 @@
-"""The machine that local workers run on, and its kept timings."""
+"""The machine that local workers run on, and the times for a step that earlier runs measured on it."""
 
 import hashlib
 import platform

@@ -24,10 +24,11 @@ class Watch:
         self.trunks = trunks
         self._standing = standing
         self.statuses = {run.id: study.status(run) for trunk in trunks for run in trunk}
-        # A trunk's earlier progress is in its checkpoints, and not in the status of a budget added since.
+        # A run that was added to a trained trunk has step 0 in its status, though it starts from a checkpoint.
         self._resume_steps = {run.id: max(study.checkpoints(run), default=0) for trunk in trunks for run in trunk}
-        self._total = self._flops_left()
+        self._total_flops = self._flops_left()
         self.pause = _SHORTEST_PAUSE
+        # The time at which a run was first seen training, and the FLOPs that were left then.
         self._first_step: tuple[float, int] | None = None
         self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
         self._bars = Progress(
@@ -40,7 +41,7 @@ class Watch:
             auto_refresh=False,
             disable=quiet or not self._console.is_terminal,
         )
-        self._overall = self._bars.add_task("starting workers", total=self._total, note="")
+        self._overall = self._bars.add_task("starting workers", total=self._total_flops, note="")
         self._run_bars: dict[str, TaskID] = {}
 
     def __enter__(self) -> "Watch":
@@ -58,25 +59,30 @@ class Watch:
         return [trunk for trunk in self.trunks if any(self.statuses[run.id].state not in ENDED for run in trunk)]
 
     def _flops_left(self) -> int:
-        left = 0
+        """Return the FLOPs still to train. The steps that a run shares with a shorter run of its trunk count once."""
+        flops = 0
         for trunk in self.trunks:
-            shared = 0
+            shared_steps = 0
             for run in trunk:
                 status = self.statuses[run.id]
                 if status.state not in ENDED:
-                    left += run.step_flops * (run.steps - max(status.step, self._resume_steps[run.id], shared))
+                    start_step = max(status.step, self._resume_steps[run.id], shared_steps)
+                    flops += run.step_flops * (run.steps - start_step)
                 if status.state not in ("failed", "diverged"):
-                    shared = run.trunk_steps
-        return left
+                    shared_steps = run.trunk_steps
+        return flops
 
-    def _eta(self, left: int) -> str:
+    def _eta(self, flops_left: int) -> str:
         # The rate is taken from the first step on, since starting the workers happens only once.
         if self._first_step is None and any(status.state == "running" for status in self.statuses.values()):
-            self._first_step = time.monotonic(), left
-        if self._first_step is None or left >= self._first_step[1]:
+            self._first_step = time.monotonic(), flops_left
+        if self._first_step is None:
             return "ETA unknown"
-        since, left_then = self._first_step
-        seconds = (time.monotonic() - since) * left / (left_then - left)
+        began, flops_left_then = self._first_step
+        flops_done = flops_left_then - flops_left
+        if flops_done <= 0:
+            return "ETA unknown"
+        seconds = (time.monotonic() - began) * flops_left / flops_done
         return f"ETA {timedelta(seconds=round(seconds))}"
 
     def refresh(self) -> None:
@@ -92,14 +98,14 @@ class Watch:
             self._show_bar(run, status)
             if status.state in ENDED:
                 just_ended.append(run)
-        left = self._flops_left()
-        eta = self._eta(left)
+        flops_left = self._flops_left()
+        eta = self._eta(flops_left)
         if self._standing is None:
             for number, run in enumerate(just_ended, ended_before + 1):
                 self.say(f"[{number}/{total}] {run.title}: {self._outcome(run)}  ({eta})")
         self._bars.update(
             self._overall,
-            completed=self._total - left,
+            completed=self._total_flops - flops_left,
             description=f"{ended_before + len(just_ended)}/{total} runs",
             note=f"{eta}  {self._standing or ''}".strip(),
             refresh=True,

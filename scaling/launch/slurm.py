@@ -22,8 +22,10 @@ from scaling.study.files import replacing
 _MOST_WORKERS = 256
 # The time between calls of squeue, each of which is a request to the cluster's controller.
 _QUEUE_SECONDS = 5.0
-# Most nodes have at least eight cores for each GPU.
+# Most nodes have at least eight cores for each GPU, and training takes one.
 _LOADERS_PER_GPU = 7
+# submitit gives up on a job that has met its time limit this often. Its default is 3.
+_MOST_REQUEUES = 1000
 
 
 def _is_in_grace_time(job_id: str) -> bool:
@@ -58,13 +60,13 @@ class NodeTask:
         with (
             collecting({signal.SIGTERM, signal.SIGUSR1, time_is_up}) as signals,
             WorkerPool() as pool,
-            Supervisor(job, pool, 1, rendezvous) as supervisor,
+            Supervisor(job, pool, size=1, rendezvous=rendezvous) as supervisor,
         ):
-            supervisor.start(1)
+            supervisor.start(wanted=1)
             while supervisor.poll():
                 if signals:
                     supervisor.stop()
-                supervisor.wait(0.25)
+                supervisor.wait(seconds=0.25)
         if time_is_up in signals or (signals and _is_in_grace_time(slurm.job_id)):
             # The checkpoints are saved, so pass the signal on to submitit, which calls `checkpoint` and requeues.
             signal.raise_signal(time_is_up)
@@ -79,8 +81,10 @@ def _loaders(job: Job, cluster: Cluster) -> int:
     """Return the cores that each device needs for loading. Only image files on a GPU need any."""
     from scaling.data.catalog import source_of
 
-    if job.resources.loader_workers is not None or not cluster.has_gpus:
-        return job.resources.loader_workers or 0
+    if job.resources.loader_workers is not None:
+        return job.resources.loader_workers
+    if not cluster.has_gpus:
+        return 0
     configs = {trunk[0].data_fingerprint: trunk[0].config for trunk in job.trunks}
     reads_image_files = any(source_of(config).encoded for config in configs.values())
     return _LOADERS_PER_GPU if reads_image_files else 0
@@ -95,15 +99,15 @@ def _executor(job: Job, cluster: Cluster) -> Any:
     class Executor(submitit.SlurmExecutor):
         @classmethod
         def affinity(cls) -> int:
-            """Do without SLURM until something is submitted, so that a dry run works anywhere."""
+            """Tell submitit that SLURM is here, or it would refuse to make an executor for a dry run elsewhere."""
             return 1
 
     folder = job.study / "slurm"
     if "%" in str(folder) or not str(folder).isprintable():
         raise InputError(f"SLURM cannot write logs to {shown(str(folder))}. Choose an --out without % or line breaks.")
-    executor = Executor(folder, max_num_timeout=1000)
-    cores = job.resources.devices * (job.resources.threads + _loaders(job, cluster))
-    cores = cluster.options.get("cpus_per_task", cores)
+    executor = Executor(folder, max_num_timeout=_MOST_REQUEUES)
+    cores_per_device = job.resources.threads + _loaders(job, cluster)
+    cores = cluster.options.get("cpus_per_task", job.resources.devices * cores_per_device)
     parameters = {"job_name": "vit-scaling", "cpus_per_task": cores, "wckey": None} | cluster.options
     parameters["additional_parameters"] = {"requeue": True} | cluster.options.get("additional_parameters", {})
     executor.update_parameters(
@@ -134,7 +138,20 @@ def _is_queued(array_id: str) -> bool:
     return bool(answer.stdout.strip()) if answer.returncode == 0 else "Invalid job id" not in answer.stderr
 
 
-def run_on_slurm(job: Job, watch: Watch, workers: int | None, cluster: Cluster, detach: bool) -> None:
+def _follow(array_id: str, watch: Watch) -> None:
+    """Show the runs' progress until the array has left SLURM's queue."""
+    asked_at = time.monotonic()
+    while True:
+        now = time.monotonic()
+        watch.refresh()
+        if now - asked_at > _QUEUE_SECONDS:
+            asked_at = now
+            if not _is_queued(array_id):
+                return
+        time.sleep(watch.pause)
+
+
+def run_on_slurm(job: Job, watch: Watch, workers: int | None, cluster: Cluster, *, detach: bool) -> None:
     """Submit a job, and unless detached follow it until it has left SLURM's queue."""
     executor = _executor(job, cluster)
     from submitit.core.utils import FailedJobError
@@ -156,16 +173,9 @@ def run_on_slurm(job: Job, watch: Watch, workers: int | None, cluster: Cluster, 
         f"Submitted SLURM job {array_id} with {counted(len(jobs), 'worker')}, each on {devices}. "
         f"Logs: {job.study / 'slurm'}"
     )
-    asked_at = time.monotonic()
     try:
-        while not detach:
-            now = time.monotonic()
-            watch.refresh()
-            if now - asked_at > _QUEUE_SECONDS:
-                asked_at = now
-                if not _is_queued(array_id):
-                    break
-            time.sleep(watch.pause)
+        if not detach:
+            _follow(array_id, watch)
     except KeyboardInterrupt:
         watch.say(f"The jobs go on. Stop them with `scancel {array_id}`.")
         return

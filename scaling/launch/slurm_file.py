@@ -10,12 +10,12 @@ from scaling.errors import InputError, located, shown, suggestion
 from scaling.study.resources import Resources
 from scaling.sweep.yaml_input import read_mapping
 
-_NUMBERS = ("time", "nodes", "gpus_per_node", "cpus_per_task", "signal_delay_s", "array_parallelism")
-_WORDS = (
+_NUMBER_KEYS = ("time", "nodes", "gpus_per_node", "cpus_per_task", "signal_delay_s", "array_parallelism")
+_TEXT_KEYS = (
     "job_name", "partition", "account", "qos", "constraint", "gres", "mem", "mem_per_cpu", "mem_per_gpu",
     "exclude", "nodelist", "comment", "dependency", "mail_type", "mail_user", "wckey",
 )  # fmt: skip
-_KEYS = (*_NUMBERS, *_WORDS, "exclusive", "offline", "setup", "additional_parameters")
+_KEYS = (*_NUMBER_KEYS, *_TEXT_KEYS, "exclusive", "offline", "setup", "additional_parameters")
 _SUBMITIT_NAMES = {"timeout_min": "time", "name": "job_name"}
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)")
 
@@ -43,23 +43,35 @@ class Cluster:
         return requested.model_copy(update={"nodes": self.options.get("nodes", 1), "devices": devices})
 
 
-def _word(key: object, value: object) -> object:
+def _single_line(key: object, value: object) -> object:
     # A line break would end the #SBATCH comment, and what follows would run.
     if not isinstance(value, str | int | float) or not str(value).isprintable():
         raise InputError(f"{key} cannot be {shown(value)}. Give one line of text.")
     return value
 
 
-def _option(key: str, value: Any) -> Any:
+def _whole_number(key: str, value: Any) -> int:
+    """Return the value of one of the `_NUMBER_KEYS`. A time is in minutes, rounded up."""
     if key == "time" and (clock := _CLOCK.fullmatch(str(value))):
         days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
         return (days * 24 + hours) * 60 + minutes + (1 if seconds else 0)
-    if key in _NUMBERS and isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}", value):
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}", value):
         value = int(value)
-    least = 0 if key == "gpus_per_node" else 1
-    if key in _NUMBERS and (type(value) is not int or value < least):
+    minimum = 0 if key == "gpus_per_node" else 1
+    if type(value) is not int or value < minimum:
         wanted = "minutes, or [D-]HH:MM:SS" if key == "time" else "a whole number above 0"
         raise InputError(f"{key} cannot be {shown(value)}. Give {wanted}.")
+    return value
+
+
+def _option(key: str, value: Any) -> Any:
+    """Check the value of a key, and return it as submitit takes it."""
+    if key in _NUMBER_KEYS:
+        return _whole_number(key, value)
+    if key in _TEXT_KEYS:
+        if isinstance(value, bool):
+            raise InputError(f"{key} cannot be {value}. Give its value, or leave it out.")
+        return _single_line(key, value)
     if key in ("exclusive", "offline") and not isinstance(value, bool):
         raise InputError(f"{key} cannot be {shown(value)}. Give true or false.")
     if key == "setup" and not (isinstance(value, list) and all(isinstance(line, str) for line in value)):
@@ -67,10 +79,8 @@ def _option(key: str, value: Any) -> Any:
     if key == "additional_parameters":
         if not (isinstance(value, dict) and all(re.fullmatch(r"[a-z][a-z_-]*", str(name)) for name in value)):
             raise InputError("additional_parameters maps sbatch options to values, as in {reservation: mine}.")
-        return {name: _word(name, setting) for name, setting in value.items()}
-    if key in _WORDS and isinstance(value, bool):
-        raise InputError(f"{key} cannot be {value}. Give its value, or leave it out.")
-    return _word(key, value) if key in _WORDS else value
+        return {name: _single_line(name, setting) for name, setting in value.items()}
+    return value
 
 
 def read_cluster(path: str | os.PathLike[str]) -> Cluster:
@@ -89,5 +99,5 @@ def read_cluster(path: str | os.PathLike[str]) -> Cluster:
         if "time" not in options:
             raise InputError("time is not set. Add the limit for each job, in minutes; longer runs are requeued.")
     offline = options.pop("offline", False)
-    # To sbatch, `mem: 0` is all of a node's memory.
-    return Cluster({key: value for key, value in options.items() if value or key in _WORDS}, offline)
+    # An option that is 0, false or empty is left out. A text key stays, since `mem: 0` asks for all of a node's memory.
+    return Cluster({key: value for key, value in options.items() if value or key in _TEXT_KEYS}, offline)

@@ -2,7 +2,8 @@
 
 A run goes online only where the user asks for that: by naming a project, through an agent, with WANDB_MODE, or with
 `scaling sync`. Online, rows are sent as they come, skipping those that the server has. Offline, a run is written once,
-whole, when it has finished, so that syncing cannot send a row twice. `wandb.json` records that a run is logged.
+whole, when it has finished, so that syncing cannot send a row twice. `wandb.json` records that a run is logged,
+and its *address*: its id, project and entity in W&B.
 """
 
 import os
@@ -32,6 +33,7 @@ _FAILURES_IN_A_ROW = 3
 _PAUSE_SECONDS = 600
 # The server refuses the id of a deleted run. The client retries until it times out, with this text in its error.
 _DELETED = "previously created and deleted"
+# After one deleted run more are likely, so the wait for that error is cut to this many seconds.
 _TIMEOUT_AFTER_DELETED = 5
 # The values of WANDB_MODE with which the client talks to its server.
 _ONLINE_MODES = ("online", "shared", "run")
@@ -58,7 +60,7 @@ class WandbSync:
         self._upload_all = upload_all or under_agent() or os.environ.get("WANDB_MODE") in _ONLINE_MODES
         self._failures_in_a_row = 0
         self._paused_until = 0.0
-        self._met_deleted = False
+        self._has_met_deleted_run = False
         self._wandb_run: Any = None
         self._sent_rows = 0
 
@@ -113,6 +115,7 @@ class WandbSync:
 
     @contextmanager
     def _guarded(self, run: Run) -> Iterator[None]:
+        """Turn any error into a warning, give up on logging this run, and pause all logging if it is an outage."""
         began = time.monotonic()
         try:
             yield
@@ -162,7 +165,7 @@ class WandbSync:
 
     def take_new_id(self, run: Run) -> dict[str, str | None]:
         address = self._address(run) | {"id": f"{run.id}-{uuid.uuid4().hex[:6]}"}
-        self._record(run, address, None)
+        self._write_record(run, address, result=None)
         return address
 
     def _start(self, run: Run) -> None:
@@ -171,21 +174,20 @@ class WandbSync:
             for unfinished in self.study.path.glob(f"wandb/offline-run-*-{run.id}"):
                 shutil.rmtree(unfinished)
         address = self._address(run)
+        timeout = _TIMEOUT_AFTER_DELETED if self._has_met_deleted_run else _TIMEOUT_SECONDS
         try:
-            self._wandb_run = self._init(
-                run, address, _TIMEOUT_AFTER_DELETED if self._met_deleted else _TIMEOUT_SECONDS
-            )
+            self._wandb_run = self._init(run, address, timeout)
         except Exception as error:
             if _DELETED not in str(error) or under_agent():
                 raise
             self._wandb_run = self._init(run, self.take_new_id(run))
-            self._met_deleted = True
+            self._has_met_deleted_run = True
         # W&B renumbers its own step when it syncs, so charts use our axes.
         self._wandb_run.define_metric("*", step_metric="train_flops")
         self._sent_rows = 0
         if online:
             address = {"id": self._wandb_run.id, "project": self._wandb_run.project, "entity": self._wandb_run.entity}
-        self._record(run, address, None)
+        self._write_record(run, address, result=None)
 
     def _new_address(self, run: Run) -> dict[str, str | None]:
         return {
@@ -207,7 +209,7 @@ class WandbSync:
     def record(self, run: Run) -> dict[str, Any]:
         return read_record(self.study.run_dir(run) / "wandb.json", address=dict) or {}
 
-    def _record(self, run: Run, address: dict[str, str | None], result: dict[str, Any] | None) -> None:
+    def _write_record(self, run: Run, address: dict[str, str | None], result: dict[str, Any] | None) -> None:
         record = {
             "address": address,
             "mode": self._mode_of(run),
@@ -264,7 +266,7 @@ class WandbSync:
             self._wandb_run.finish(exit_code=0 if result else 1)
             self._wandb_run = None
             self._failures_in_a_row = 0
-            self._record(run, self._address(run), result)
+            self._write_record(run, self._address(run), result)
 
     def catch_up(self, runs: Iterable[Run], *, again: bool = False) -> None:
         """Log the finished runs that a crash or an outage left out, or with `again` all of them."""
@@ -278,13 +280,13 @@ def _renew_deleted(sync: WandbSync, runs: list[Run]) -> None:
     records = [(run, record["address"]) for run in runs if (record := sync.record(run)).get("mode") == "online"]
     for entity, project in {(address["entity"], address["project"]) for _, address in records}:
         try:
-            known = {remote.id for remote in wandb_client().Api().runs(f"{entity}/{project}", per_page=500)}
+            ids_on_server = {remote.id for remote in wandb_client().Api().runs(f"{entity}/{project}", per_page=500)}
         except ValueError as error:
             if "Could not find project" not in str(error):
                 raise
-            known = set()
+            ids_on_server = set()
         for run, address in records:
-            if (address["entity"], address["project"]) == (entity, project) and address["id"] not in known:
+            if (address["entity"], address["project"]) == (entity, project) and address["id"] not in ids_on_server:
                 sync.take_new_id(run)
 
 
@@ -304,6 +306,6 @@ def sync_study(folder: str | os.PathLike[str]) -> int:
         raise ConnectionError(f"W&B could not be reached: {error}") from None
     missing = [run for run in runs if sync.is_behind(run)]
     sync.catch_up(missing, again=True)
-    if left := sum(map(sync.is_behind, missing)):
-        raise ConnectionError(f"W&B took {len(missing) - left} of {len(missing)} runs. The warnings say why.")
+    if still_missing := sum(map(sync.is_behind, missing)):
+        raise ConnectionError(f"W&B took {len(missing) - still_missing} of {len(missing)} runs. The warnings say why.")
     return len(missing)

@@ -1,7 +1,7 @@
 """The life of one process of a worker: it is forked, sets itself up, and takes job after job.
 
-The stop signals are blocked from the start, and it looks between steps whether one is pending. No handler ever runs,
-in this process or in its loaders, so none can cut into a collective or a checkpoint.
+The stop signals are blocked from the start, and the process checks between steps whether one is pending. No handler
+ever runs, in this process or in its loaders, so none can cut into a collective or a checkpoint.
 """
 
 import ctypes
@@ -27,8 +27,10 @@ from scaling.train import ranks
 from scaling.train.devices import NVML_CHECK, allow_tf32, check_kernels
 from scaling.train.provenance import software
 
-# The options of glibc's mallopt, by the variables with which a user would set them.
-_MALLOC_OPTIONS = {"MALLOC_TRIM_THRESHOLD_": (-1, 2**30), "MALLOC_MMAP_THRESHOLD_": (-3, 2**28)}
+# Two options of glibc's mallopt, numbered as in <malloc.h>. Free memory at the top of the heap goes back to the system
+# once it passes the first. A buffer larger than the second gets its own mapping, which goes back when it is freed.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def preload() -> None:
@@ -42,9 +44,14 @@ def preload() -> None:
 
 def keep_freed_memory() -> None:
     """Stop glibc from returning large buffers after every step, which the next step would fault in page by page."""
-    for variable, (option, value) in _MALLOC_OPTIONS.items():
-        if platform.libc_ver()[0] == "glibc" and variable not in os.environ:
-            ctypes.CDLL(None).mallopt(option, value)
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    # glibc reads these variables itself, and a user's own setting stays.
+    if "MALLOC_TRIM_THRESHOLD_" not in os.environ:
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+    if "MALLOC_MMAP_THRESHOLD_" not in os.environ:
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**28)
 
 
 def prepare_libraries(threads: int) -> None:
@@ -54,11 +61,12 @@ def prepare_libraries(threads: int) -> None:
         logging.getLogger(library).setLevel(logging.ERROR)
     threadpool_limits(threads)
     torch.set_num_threads(threads)
-    allow_tf32(False, False)
+    allow_tf32(matrices=False, convolutions=False)
 
 
 def _set_up(resources: Resources) -> None:
-    # Optimisers ask at every step whether there is a GPU, so that check should not go through NVML.
+    # Importing Lightning sets this variable, which makes `torch.cuda.is_available` ask NVML, NVIDIA's management
+    # library. That is slow, and optimisers call it at every step.
     os.environ.pop(NVML_CHECK, None)
     keep_freed_memory()
     prepare_libraries(resources.threads)
@@ -70,18 +78,20 @@ def _set_up(resources: Resources) -> None:
 
 
 def _next_job(launcher: Connection) -> tuple[str, str] | None:
+    """Wait for this worker's name and its next job as JSON. Return None if the launcher says to exit, or has died."""
     try:
         message = launcher.recv()
     except (EOFError, ConnectionError):
         return None
-    # A Ctrl-C at the user's prompt, between jobs, reaches this process too.
+    # Discard the signals that came while this process was idle, or they would stop the new job at once. A Ctrl-C at
+    # the user's prompt, between jobs, reaches this process too.
     for number in STOP_SIGNALS & signal.sigpending():
         signal.sigwait({number})
     return message
 
 
 def _is_signalled() -> bool:
-    # A blocked signal is kept even if it is ignored, as SIGHUP is under nohup.
+    # A blocked signal stays pending even if it is set to be ignored, as SIGHUP is under nohup. Those do not count.
     return any(signal.getsignal(number) != signal.SIG_IGN for number in STOP_SIGNALS & signal.sigpending())
 
 
@@ -112,7 +122,7 @@ def serve(launcher: Connection) -> int:
             code = PEER_LOST
         if not code:
             with suppress(OSError):
-                launcher.send(0)
+                launcher.send(0)  # Ready for the next job.
     # A forked process ends without the exit hooks that would stop W&B's service.
     if "wandb" in sys.modules:
         with suppress(Exception):

@@ -32,6 +32,7 @@ def free_local_address() -> Rendezvous:
 
 
 def visible_gpus() -> list[str]:
+    """Return the GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them. Apple's GPU counts as one."""
     import torch
 
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -58,7 +59,7 @@ class Rank:
 
     def __init__(self, server: ForkServer, environment: dict[str, str]) -> None:
         self._server = server
-        self.pid, self.connection = server.fork(environment, _needs_own_interpreter())
+        self.pid, self.connection = server.fork(environment, new_interpreter=_needs_own_interpreter())
         self.code: int | None = 0
 
     def send(self, message: object) -> None:
@@ -88,7 +89,7 @@ class WorkerProcesses:
 
     def __init__(self, slot: int, resources: Resources, rendezvous: Rendezvous | None) -> None:
         address = rendezvous or free_local_address()
-        # The same on all of its nodes, so that each can tell which run it was training.
+        # A run's status names its worker. The name is the same on all of a worker's nodes, so each can find that run.
         self.name = f"{address.host}:{address.port}" if rendezvous else uuid.uuid4().hex[:12]
         environment = dict(os.environ) | {
             "OMP_NUM_THREADS": str(resources.threads),
@@ -114,6 +115,7 @@ class WorkerProcesses:
         return all(rank.poll() == 0 and not rank.connection.closed for rank in self.ranks)
 
     def give(self, job: Job) -> None:
+        # The supervisor goes on counting shortages in `job`. This copy keeps the counts that the worker was given.
         self.job = job.model_copy(update={"shortages": dict(job.shortages)})
         message = self.name, job.model_dump_json()
         for rank in self.ranks:
@@ -141,6 +143,7 @@ class WorkerPool:
     """
 
     def __init__(self) -> None:
+        # By slot, which is a worker's number on this machine: what it was started with, and the worker.
         self._workers: dict[int, tuple[object, WorkerProcesses]] = {}
 
     def __enter__(self) -> Self:

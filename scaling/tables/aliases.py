@@ -37,7 +37,7 @@ def is_optuna(rows: pd.DataFrame) -> bool:
 
 
 def split_prefix(column: str, optuna: bool) -> tuple[str, str]:
-    """Return a tool's prefix, such as `params`, and the rest of a column's name."""
+    """Return a tool's prefix, such as `params`, and the rest of a column's name. `optuna` is from `is_optuna`."""
     match = _PREFIX.match(column) or (optuna and _OPTUNA_PREFIX.match(column))
     return (match[1].lower(), column[match.end() :]) if match else ("", column)
 
@@ -59,7 +59,7 @@ def _as_cost(name: str, cells: pd.Series) -> tuple[Cost, pd.Series] | None:
     values = cells * cost.factor if cost.factor else cells
     if cost.column in TIMES and not cost.factor and simplified(name) not in _IN_SECONDS:
         return None
-    if "size" in words(name) and not values.median() >= _LEAST_MODEL_SIZE:
+    if "size" in words(name) and (values.isna().all() or values.median() < _LEAST_MODEL_SIZE):
         return None
     if cost.column != SOME_FLOPS:
         return cost, values
@@ -70,6 +70,7 @@ def _as_cost(name: str, cells: pd.Series) -> tuple[Cost, pd.Series] | None:
 
 
 def _with_costs(table: Table, names: dict[str, str]) -> Table:
+    """Add each cost that the table has under another name. `names` gives each column's name without a tool's prefix."""
     rows = table.rows
     sources = dict(table.sources)
     factors = dict(table.factors)
@@ -85,13 +86,16 @@ def _with_costs(table: Table, names: dict[str, str]) -> Table:
     return replace(table, rows=rows, sources=sources, factors=factors)
 
 
-def _stands_in(ours: str, name: str, cells: pd.Series) -> bool:
-    """Tell whether a column, whose simplified name is `name`, can serve as the column `ours`."""
-    is_text = not pd.api.types.is_numeric_dtype(cells)
-    if name not in (simplified(ours), *_ALIASES[ours]) or is_text != (ours in ("family", "model", "name")):
+def _stands_in(our_column: str, name: str, cells: pd.Series) -> bool:
+    """Tell whether a column, whose simplified name is `name`, can serve as `our_column`."""
+    if name not in (simplified(our_column), *_ALIASES[our_column]):
         return False
-    # scikit-learn's test_size is a share.
-    return not (ours == "test/images" and cells.max() <= 1)
+    is_number = pd.api.types.is_numeric_dtype(cells)
+    if our_column in ("family", "model", "name"):
+        return not is_number
+    if is_number and our_column == "test/images" and cells.max() <= 1:
+        return False  # scikit-learn's test_size is a share.
+    return is_number
 
 
 def _from_names(rows: pd.DataFrame) -> dict[str, pd.Series]:
@@ -119,14 +123,14 @@ def with_our_columns(table: Table) -> Table:
     sources = dict(table.sources)
     optuna = is_optuna(rows)
     names = {column: split_prefix(column, optuna)[1] for column in rows if column not in _ALIASES}
-    for ours in _ALIASES:
-        if ours in rows:
+    for our_column in _ALIASES:
+        if our_column in rows:
             continue
         # Our own name, in any spelling, comes before its aliases.
-        for column in sorted(names, key=lambda column: simplified(names[column]) != simplified(ours)):
-            if _stands_in(ours, simplified(names[column]), rows[column]):
-                rows = rows.assign(**{ours: rows[column]})
-                sources[ours] = column
+        for column in sorted(names, key=lambda column: simplified(names[column]) != simplified(our_column)):
+            if _stands_in(our_column, simplified(names[column]), rows[column]):
+                rows = rows.assign(**{our_column: rows[column]})
+                sources[our_column] = column
                 break
     table = replace(table, rows=rows.assign(**_from_names(rows)), sources=sources)
     return with_data_amounts(_with_costs(table, names), names)

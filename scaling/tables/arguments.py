@@ -45,6 +45,7 @@ def with_argument(table: Table, name: str) -> Table:
 
 
 def with_every_argument(table: Table) -> Table:
+    """Add a column for each entry of each mapping, up to `_MOST_ARGUMENTS` for one mapping."""
     for mapping in (mapping for mapping in ARGUMENT_KEYS if mapping in table):
         keys = sorted({key for cell in table.rows[mapping].unique() for key in arguments_in(cell) if key})
         for key in keys[:_MOST_ARGUMENTS]:

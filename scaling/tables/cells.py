@@ -10,9 +10,11 @@ Mark = Literal[".", ","]
 
 MISSING = frozenset({"", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none", "#div/0!", "#value!"})
 _SUFFIXES = {"": 1.0, "%": 0.01, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
+_TOO_LONG_FOR_A_NUMBER = 60
 
 
 def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
+    """Match a number whose digits are grouped as in 1,234,567, as in India's 12,34,567, or not at all."""
     in_thousands = rf"[1-9]\d{{0,2}}(?:[{grouping} '\u2019]\d{{3}})+"
     in_lakhs = rf"[1-9]\d?(?:[{grouping}]\d\d)+[{grouping}]\d{{3}}"
     whole = rf"(?:{in_thousands}|{in_lakhs}|\d+)"
@@ -37,7 +39,7 @@ def unguarded(cell: str) -> str:
 
 def read_number(text: str, mark: Mark, suffixes: bool) -> float | None:
     """Return a cell's value under one decimal mark, or None. With `suffixes`, 86M is a number too."""
-    match = _PATTERNS[mark].fullmatch(text.translate(_TIDY).lower()) if len(text) < 60 else None
+    match = _PATTERNS[mark].fullmatch(text.translate(_TIDY).lower()) if len(text) < _TOO_LONG_FOR_A_NUMBER else None
     if not match or (match["suffix"].isalpha() and not suffixes):
         return None
     grouping = "," if mark == "." else "."
@@ -50,6 +52,7 @@ class Readings:
 
     def __init__(self, cells: Iterable[str], suffixes: bool) -> None:
         self.values: dict[Mark, dict[str, float]] = {".": {}, ",": {}}
+        # The first cell that is a number under neither mark. Reading stops there.
         self.not_number: str | None = None
         # For each mark, a cell that only it can read.
         self.proof: dict[Mark, str] = {}
@@ -67,16 +70,17 @@ class Readings:
             elif read["."] != read[","]:
                 self.ambiguous = self.ambiguous or cell
 
-    def mark(self, elsewhere: set[Mark], delimiter: str) -> Mark:
+    def mark(self, marks_of_other_columns: set[Mark], delimiter: str) -> Mark:
         """Infer the decimal mark from this column, then from the file's other columns, then from the delimiter."""
         if len(self.proof) == 2:
             raise InputError(
                 f"{shown(self.proof['.'])} has a decimal point and {shown(self.proof[','])} a decimal comma. "
                 "Write both the same way."
             )
-        evidence = set(self.proof) or elsewhere
+        evidence = set(self.proof) or marks_of_other_columns
         if len(evidence) == 1:
             return next(iter(evidence))
+        # A file that is split by commas is unlikely to have decimal commas, so 1.234 in it is a decimal.
         if self.ambiguous is None or (delimiter == "," and "," not in self.ambiguous):
             return "."
         raise InputError(

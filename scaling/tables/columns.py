@@ -1,4 +1,4 @@
-"""Our columns, and how the name of anyone's column is taken apart."""
+"""Our columns, which are those of a study's table, and how the name of anyone's column is taken apart."""
 
 import re
 from collections.abc import Iterable
@@ -8,6 +8,7 @@ import pandas as pd
 
 from scaling.study.units import format_count, format_flops
 
+# What a run costs to train: the name that a user gives, and its column.
 COSTS = {"flops": "train_flops", "seconds": "train_seconds", "images": "images_seen"}
 # What a model costs at inference. A budget in one of these limits the model, not the length of its training.
 INFERENCE_COSTS = {"params": "params", "inference_flops": "inference_flops", "latency": "latency_seconds"}
@@ -21,7 +22,7 @@ UNITS = {
     "images_seen": "images seen",
     "subset_size": "training images",
 }
-# How much data a run had: in images, or else as a share or in a unit of the table's own. The largest counts.
+# How much data a run had: in images, or else as a share or in a unit of the table's own.
 AMOUNTS = ("subset_size", "data_amount")
 # Runs that differ in one of these answer different questions, and are never averaged or ranked together.
 CONDITIONS = ("data", "origin", "data_fingerprint", "stage")

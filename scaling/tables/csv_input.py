@@ -25,6 +25,7 @@ _ROWS_TO_SNIFF = 60
 _MAY_ALL_BE_NONE = ("augmentation", "positions")
 _NOT_A_NUMBER = ("nan", "-nan", "+nan", "#num!", "tensor(nan)")
 
+# From a header to what its cells may hold. See `column_kind` in `standardise.py`.
 ColumnKind = Callable[[str], str]
 
 
@@ -47,17 +48,19 @@ def _is_number(cell: str) -> bool:
 
 
 def _header(lines: list[Line]) -> Line | None:
-    """Return the row without numbers that has the most filled cells. Stop looking at a row of numbers with as many."""
+    """Return the header: of the rows above the data that hold no number, the one with the most filled cells."""
     header = None
-    most_filled = 1
+    header_width = 1  # A row of one cell is a title.
     for line in lines:
-        filled = sum(map(bool, line.cells))
+        width = sum(map(bool, line.cells))
         if any(map(_is_number, line.cells)):
-            if header and filled >= most_filled > 2:
+            # The data starts at a row with numbers that is as wide as the header. Two cells are too few to go by:
+            # they may be a label and its value, above the real header.
+            if header_width > 2 and width >= header_width:
                 break
-        elif filled > most_filled:
+        elif width > header_width:
             header = line
-            most_filled = filled
+            header_width = width
     return header
 
 
@@ -82,8 +85,8 @@ def _cells(lines: Iterable[Line], delimiter: str, header: Line, notes: list[str]
     """Return the rows below the header as text, indexed by line number."""
     names = header.cells
     refuse_too_many_columns(len(names))
-    if twice := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
-        raise InputError(f"line {header.number}: two columns are named {shown(twice[0])}. Rename or remove one.")
+    if repeated := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
+        raise InputError(f"line {header.number}: two columns are named {shown(repeated[0])}. Rename or remove one.")
     rows = {}
     for number, cells in lines:
         if number <= header.number or cells == names:
@@ -93,7 +96,8 @@ def _cells(lines: Iterable[Line], delimiter: str, header: Line, notes: list[str]
                 f"line {number} has {len(cells)} cells, and the header {len(names)}. Name every column, and put "
                 f"quotes around any cell that holds {delimiter!r}."
             )
-        if sum(map(bool, cells)) == 1 or cells[0].startswith("#") or cells[0].lower() in ("total", "sum", "average"):
+        is_remark = sum(map(bool, cells)) == 1 or cells[0].startswith("#")
+        if is_remark or cells[0].lower() in ("total", "sum", "average"):
             notes.append(f"Skipped line {number}, which is a remark or a total: {shown(delimiter.join(cells))}.")
             continue
         rows[number] = cells + [""] * (len(names) - len(cells))
@@ -124,7 +128,7 @@ def read_cells(rows: Iterable[list[str]], column_kind: ColumnKind) -> Table:
     lines = list(_trimmed(Line(number, cells) for number, cells in enumerate(rows, 1)))
     if not (header := _header(lines[:_ROWS_TO_SNIFF])):
         raise InputError("no header was found. The table needs a row of column names.")
-    return _typed(lines, header, ",", column_kind, None)
+    return _typed(lines, header, ",", column_kind, decimal=None)
 
 
 def _in_the_headers_unit(header: str, values: dict[str, float]) -> dict[str, float]:
@@ -134,6 +138,7 @@ def _in_the_headers_unit(header: str, values: dict[str, float]) -> dict[str, flo
 
 
 def _without_spreads(cells: pd.Series, kind: str, notes: list[str]) -> pd.Series:
+    """Return a column's text with `93.2 ± 0.2` as `93.2`, and with a loss of `nan` as `inf`."""
     means = {cell: mean_in(cell, is_score=kind in ("score", "loss")) for cell in cells.unique()}
     if any(mean != cell for cell, mean in means.items()):
         notes.append(note_on_spread(cells.name))
@@ -150,11 +155,11 @@ def _typed(lines: Iterable[Line], header: Line, delimiter: str, column_kind: Col
     may_be_numbers = [name for name in cells if column_kind(name) != "text"]
     for name in may_be_numbers:
         cells[name] = _without_spreads(cells[name], column_kind(name), notes)
-    filled = {name: [cell for cell in cells[name].unique() if cell.lower() not in MISSING] for name in cells}
+    distinct = {name: [cell for cell in cells[name].unique() if cell.lower() not in MISSING] for name in cells}
     readings = {
-        name: Readings(filled[name], suffixes=column_kind(name) == "count")
+        name: Readings(distinct[name], suffixes=column_kind(name) == "count")
         for name in may_be_numbers
-        if filled[name] or name not in _MAY_ALL_BE_NONE
+        if distinct[name] or name not in _MAY_ALL_BE_NONE
     }
     proven_marks = {mark for reading in readings.values() if reading.not_number is None for mark in reading.proof}
 
@@ -167,11 +172,11 @@ def _typed(lines: Iterable[Line], header: Line, delimiter: str, column_kind: Col
             with located(f"column {shown(name)}"):
                 mark = reading.mark({decimal} if decimal else proven_marks, delimiter)
             columns[name] = cells[name].map(_in_the_headers_unit(name, reading.values[mark])).astype(float)
-            if any(cell.endswith("%") for cell in filled[name]):
+            if any(cell.endswith("%") for cell in distinct[name]):
                 percentages.append(name)
             continue
         # Our own CSV files put an apostrophe before text that a spreadsheet would run as a formula.
-        texts = {cell: unguarded(cell) for cell in filled[name]}
+        texts = {cell: unguarded(cell) for cell in distinct[name]}
         # Among words, "none" is a value, as in `augmentation: none`.
         columns[name] = cells[name].map(texts | {"none": "none"})
         if reading:

@@ -16,6 +16,7 @@ from scaling.tables.columns import AMOUNTS, words
 from scaling.tables.header_units import COUNT_UNITS
 from scaling.tables.table import Table
 
+# These patterns match a header's words run together, such as `numtrainsamples` or `labelfraction`.
 _DATA = "(data|dataset|set|subset|subsample|train|trainset|training|labell?ed)"
 _ITEMS = "(samples?|examples?|images|imgs)"
 _SHARE = "(fraction|frac|pct|perc|percent|percentage|share|ratio|portion|proportion)"
@@ -42,7 +43,9 @@ def _amount(cell: object) -> tuple[float, bool]:
         return np.inf, False
     if ratio := re.fullmatch(r"(\d{1,9})\s*/\s*([1-9]\d{0,8})", text):
         return int(ratio[1]) / int(ratio[2]), True
-    text = re.sub(r"(?<=\d)[, ](?=\d{3}(?!\d))|\s*(images|samples|examples)$", "", text).replace(",", ".")
+    thousands_separator = r"(?<=\d)[, ](?=\d{3}(?!\d))"
+    noun = r"\s*(images|samples|examples)$"
+    text = re.sub(f"{thousands_separator}|{noun}", "", text).replace(",", ".")
     number, is_percentage = re.subn(r"\s*(%|pct|percent)$", "", text)
     value = float(parse_count(number)) / (100 if is_percentage else 1)
     return value, bool(is_percentage) or value < 1
@@ -58,7 +61,8 @@ def _amounts(cells: pd.Series) -> pd.Series | None:
         return None
     values = cells.map({cell: value for cell, (value, _) in parsed.items()}).astype(float)
     # 0, 1, 2 are the numbers of different subsets, and not their sizes.
-    if values.min() == 0 or (len(parsed) > 1 and set(values.dropna()) == set(range(1, len(parsed) + 1))):
+    counts_from_one = len(parsed) > 1 and set(values.dropna()) == set(range(1, len(parsed) + 1))
+    if values.min() == 0 or counts_from_one:
         return None
     if not any(is_share for _, is_share in parsed.values()):
         return values
@@ -90,15 +94,28 @@ def _as_amount_column(table: Table, column: str, header: str) -> _AmountColumn |
     return None if values is None else _AmountColumn(column, values * (unit or 1), is_count, unit)
 
 
+def _with_shares_renamed(table: Table) -> Table:
+    """Rename a `subset_size` that holds shares to `subset_share`."""
+    rows = table.rows.rename(columns={"subset_size": "subset_share"})
+    renamed = {header: name.replace("subset_size", "subset_share") for header, name in table.renamed.items()}
+    return replace(table, rows=rows, renamed={"subset_size": "subset_share"} | renamed)
+
+
+def _counts_images(header: str, values: pd.Series) -> bool:
+    """Tell whether a column that is named like a count has the values of one, and not those of a share."""
+    may_be_percentage = words(header)[-1] in ("subset", "subsample", "amount")
+    highest_share = _HIGHEST_PERCENTAGE if may_be_percentage else 1
+    return highest_share < values.max() < np.inf and "%" not in header
+
+
 def with_data_amounts(table: Table, names: dict[str, str]) -> Table:
     """Add `subset_size` and `data_amount` from the columns that hold them. `names` are without any tool's prefix."""
     rows = table.rows
     if "config_id" in rows and "subset_size" in rows:
-        return table
+        return table  # It comes from a study.
     if "subset_size" in rows and pd.api.types.is_numeric_dtype(rows["subset_size"]) and rows["subset_size"].max() <= 1:
-        rows = rows.rename(columns={"subset_size": "subset_share"})
-        renamed = {theirs: ours.replace("subset_size", "subset_share") for theirs, ours in table.renamed.items()}
-        table = replace(table, rows=rows, renamed={"subset_size": "subset_share"} | renamed)
+        table = _with_shares_renamed(table)
+        rows = table.rows
         names = names | {"subset_share": "subset_share"}
     columns = [column for column in names if column in rows and column != "subset_size"]
     candidates = [candidate for column in columns if (candidate := _as_amount_column(table, column, names[column]))]
@@ -106,19 +123,18 @@ def with_data_amounts(table: Table, names: dict[str, str]) -> Table:
     candidates.sort(key=lambda candidate: (candidate.values.nunique() < 2, candidate.column in AMOUNTS))
     sources = dict(table.sources)
     factors = dict(table.factors)
-    taken = {"subset_size"} & set(rows)
+    filled_targets = {"subset_size"} & set(rows)
     for column, values, is_count, unit in candidates:
-        least = _HIGHEST_PERCENTAGE if words(names[column])[-1] in ("subset", "subsample", "amount") else 1
-        is_images = is_count and least < values.max() < np.inf and "%" not in names[column]
-        ours = "subset_size" if is_images and "subset_size" not in taken else "data_amount"
-        is_copy = ours == "data_amount" and "subset_size" in rows and values.equals(rows["subset_size"].astype(float))
-        if is_copy:
+        is_images = is_count and _counts_images(names[column], values)
+        target = "subset_size" if is_images and "subset_size" not in filled_targets else "data_amount"
+        if target == "data_amount" and "subset_size" in rows and values.equals(rows["subset_size"].astype(float)):
+            # The column only repeats `subset_size`.
             sources.setdefault("subset_size", column)
-        elif ours not in taken:
-            taken.add(ours)
-            rows = rows.assign(**{ours: values})
-            if column != ours:
-                sources[ours] = column
+        elif target not in filled_targets:
+            filled_targets.add(target)
+            rows = rows.assign(**{target: values})
+            if column != target:
+                sources[target] = column
             if unit:
                 factors[column] = unit
     return replace(table, rows=rows, sources=sources, factors=factors)

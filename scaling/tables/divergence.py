@@ -5,30 +5,30 @@ import pandas as pd
 
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import AMOUNTS, varying
-from scaling.tables.grouping import codes_of, joined
+from scaling.tables.grouping import codes_of_columns, joined
 from scaling.tables.metric import metric_kind
 from scaling.tables.roles import named_roles
 from scaling.tables.table import Table
 
 _PROGRESS = ("step", "epoch")
 _LENGTHS = ("steps", "train_flops", "images_seen", "epochs")
-# Seeds differ by a few points. A run that diverged is at chance: at most half, where its siblings have 2/3 or more.
-_COLLAPSED = 0.75
+# A run with less than this share of its siblings' accuracy has collapsed. Seeds differ by only a few points, but a run
+# that diverged is at chance, 1/2 at most, which is under this share of any accuracy above 2/3.
+_COLLAPSED_SHARE = 0.75
 
 
 def settings_codes(table: Table, runs: pd.DataFrame, diverged: pd.DataFrame) -> np.ndarray:
     """Number `runs` by their settings and data, going only by the columns that some `diverged` run recorded."""
     roles = named_roles(table)
-    columns = [
-        column
-        for column, role in roles.items()
-        if role in ("setting", "test-set", None) and diverged[column].notna().any()
-    ]
-    # A column of unknown role that differs from run to run is a measurement.
-    columns = [column for column in columns if roles[column] or len(table.rows[column].unique()) <= len(table.rows) / 2]
-    return joined(
-        np.zeros(len(runs), int), *(codes_of(runs[column]) for column in (*columns, *AMOUNTS) if column in runs)
-    )
+
+    def may_be_setting(column: str) -> bool:
+        if roles[column] is None:
+            # A column of unknown role that differs from run to run is a measurement.
+            return len(table.rows[column].unique()) <= len(table.rows) / 2
+        return roles[column] in ("setting", "test-set")
+
+    columns = [column for column in roles if diverged[column].notna().any() and may_be_setting(column)]
+    return codes_of_columns(runs, (column for column in (*columns, *AMOUNTS) if column in runs))
 
 
 def length_column(rows: pd.DataFrame) -> str | None:
@@ -48,11 +48,21 @@ def _has_failed(rows: pd.DataFrame, settings: np.ndarray, has_loss: pd.Series) -
         accuracy = rows[column]
         if metric_kind(column) == "error":
             accuracy = (1 if accuracy.max() <= 1 else 100) - accuracy
-        failed |= accuracy < _COLLAPSED * accuracy.where(has_loss).groupby(settings).transform("median")
+        failed |= accuracy < _COLLAPSED_SHARE * accuracy.where(has_loss).groupby(settings).transform("median")
     return failed
 
 
-def lost_their_loss(table: Table, unfinished: pd.Series) -> pd.Series:
+def _run_codes(table: Table, settings: np.ndarray) -> np.ndarray:
+    """Number the rows by the run that they come from. A learning curve has many rows for one run."""
+    rows = table.rows
+    if seeds := [column for column, role in named_roles(table).items() if role == "seed"]:
+        return joined(settings, codes_of_columns(rows, seeds))
+    if varying(rows, _PROGRESS):
+        return joined(settings, codes_of_columns(rows, varying(rows, ["name"])))
+    return np.arange(len(rows))
+
+
+def diverged_by_loss(table: Table, unfinished: pd.Series) -> pd.Series:
     """Tell which runs diverged: they lack a loss that another seed of their settings has, that far into training.
 
     A loss that is written as nan or inf is enough. An empty loss may simply not have been logged, so the run must also
@@ -63,12 +73,9 @@ def lost_their_loss(table: Table, unfinished: pd.Series) -> pd.Series:
     losses = [column for column in _scores(rows, "loss") if not np.isfinite(rows[column]).all()]
     if not losses or "diverged_seeds" in rows:
         return diverged
-    seeds = [column for column, role in named_roles(table).items() if role == "seed"]
-    is_curve = bool(varying(rows, _PROGRESS))
-    settings = settings_codes(table, rows, rows[~np.isfinite(rows[losses]).all(axis=1)])
-    run = joined(settings, *(codes_of(rows[column]) for column in seeds or varying(rows, ["name"])))
-    if not seeds and not is_curve:
-        run = np.arange(len(rows))
+    lacks_a_loss = ~np.isfinite(rows[losses]).all(axis=1)
+    settings = settings_codes(table, rows, rows[lacks_a_loss])
+    run = _run_codes(table, settings)
     length_name = length_column(rows)
     length = pd.to_numeric(rows[length_name], errors="coerce").fillna(0) if length_name else pd.Series(0.0, rows.index)
     for column in losses:

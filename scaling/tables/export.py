@@ -20,8 +20,8 @@ _LONGEST_UNWRAPPED = 28
 def to_csv(table: AnyTable) -> str:
     """Write CSV, with an apostrophe before any text that a spreadsheet would run. `read_table` takes it off again."""
     rows = table if isinstance(table, pd.DataFrame) else as_table(table).rows
-    text = [column for column in rows if not pd.api.types.is_numeric_dtype(rows[column])]
-    safe = rows.assign(**{column: rows[column].map(guarded) for column in text}).rename(columns=guarded)
+    text_columns = [column for column in rows if not pd.api.types.is_numeric_dtype(rows[column])]
+    safe = rows.assign(**{column: rows[column].map(guarded) for column in text_columns}).rename(columns=guarded)
     return safe.to_csv(index=False, lineterminator="\n")
 
 
@@ -42,6 +42,7 @@ def _column_kinds(table: pd.DataFrame) -> str:
     """Return the LaTeX column specification: numbers align right, words align left, and long text is wrapped."""
     columns = list(zip(*_rows(table), strict=True))
     is_long = [max(map(len, column[1:]), default=0) > _LONGEST_UNWRAPPED for column in columns]
+    # The wrapped columns divide this share of the line between them.
     share = 0.6 if len(columns) <= 4 else 0.3
     kinds = []
     for column, wraps in zip(columns, is_long, strict=True):

@@ -26,18 +26,20 @@ def read_spreadsheet(path: Path, sheet: str, column_kind: ColumnKind) -> Table:
             size = sum(part.file_size for part in archive.infolist())
         if size > MAX_BYTES:
             raise InputError(f"unpacked, it is larger than the limit of {MAX_BYTES // 10**6} MB. Save it as parquet.")
-        sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False, engine="openpyxl")
+        sheets = pd.read_excel(
+            path, sheet_name=None, header=None, dtype=object, keep_default_na=False, engine="openpyxl"
+        )
     except InputError:
         raise
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise InputError(f"it cannot be read as a workbook ({str(error)[:200]}). Save it again as .xlsx.") from None
-    filled = {name: cells for name, cells in sheets.items() if len(cells)}
-    if sheet and sheet not in filled:
-        raise InputError(f"it has no sheet {shown(sheet)} with anything on it. {suggestion(sheet, filled)}")
-    if not sheet and len(filled) > 1:
-        example = shown(f"{path.name}#{next(iter(filled))}")
-        raise InputError(f"it has the sheets {listed(map(shown, filled), 'and')}. Name one, as in {example}.")
-    cells = filled[sheet] if sheet else next(iter(filled.values()), pd.DataFrame())
+    filled_sheets = {name: cells for name, cells in sheets.items() if len(cells)}
+    if sheet and sheet not in filled_sheets:
+        raise InputError(f"it has no sheet {shown(sheet)} with anything on it. {suggestion(sheet, filled_sheets)}")
+    if not sheet and len(filled_sheets) > 1:
+        example = shown(f"{path.name}#{next(iter(filled_sheets))}")
+        raise InputError(f"it has the sheets {listed(map(shown, filled_sheets), 'and')}. Name one, as in {example}.")
+    cells = filled_sheets[sheet] if sheet else next(iter(filled_sheets.values()), pd.DataFrame())
     return read_cells(([_as_text(cell) for cell in row] for row in cells.itertuples(index=False)), column_kind)
 
 
@@ -52,11 +54,14 @@ def read_parquet(path: Path) -> Table:
     while any(str(field.type).startswith("struct") for field in content.schema):
         content = content.flatten()
     rows = content.to_pandas(ignore_metadata=True)
-    return _flat(rows.drop(columns=rows.filter(regex=r"^__index_level_").columns))
+    return _plain_table(rows.drop(columns=rows.filter(regex=r"^__index_level_").columns))
 
 
-def _flat(rows: pd.DataFrame) -> Table:
-    """Return rows that are numbered from 1, with lists as text and very large integers as floats."""
+def _plain_table(rows: pd.DataFrame) -> Table:
+    """Return a table whose rows are numbered from 1, with plain cells.
+
+    Lists become text, very large integers become floats, and scores that were written as text become numbers.
+    """
     refuse_too_many_columns(len(rows.columns))
     for column in (column for column in rows if rows[column].dtype == object):
         kind = pd.api.types.infer_dtype(rows[column])
@@ -79,4 +84,4 @@ def read_json(path: Path) -> Table:
     records = parse_json(text) if text.lstrip().startswith("[") else [record for _, record in json_lines(text)]
     if not records or not all(isinstance(record, dict) for record in records):
         raise InputError('it does not hold an object for each run. Write them as in {"model": "vit", "acc": 0.9}.')
-    return _flat(pd.json_normalize(records, max_level=8))
+    return _plain_table(pd.json_normalize(records, max_level=8))

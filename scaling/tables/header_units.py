@@ -40,6 +40,7 @@ _NAMES = {
     "tokens": "(total|train|training)?tokens(seen)?",
 }
 _FILLERS = {"n", "num", "number", "no", "of", "in", "count"}
+# A unit with no break after it, as in `mparams`.
 _JOINED_UNIT = re.compile(rf"^({'|'.join(COUNT_UNITS)})(?=({_OPERATIONS}|params)$)")
 _POWER_OF_TEN = re.compile(r"(?:[x\u00d7*]\s*)?(?<![\d.])(?:1e\+?|10\s*(?:\^|\*\*)\s*)(\d\d?)(?!\d)", re.I)
 _PETAFLOP_DAYS = re.compile(r"(?<![a-z])(pf|(p|peta)flops?(/s)?)[ _-]?days?", re.I)
@@ -69,9 +70,10 @@ def factor_in(header: str, column: str) -> float | None:
     header = header[:200]
     parts = _words(header)
     # A unit stands at an end, or before FLOPs. The B of "ViT-B params" is no unit, and nor is a header "T".
-    places = {0, len(parts) - 1, *(at - 1 for at, word in enumerate(parts) if re.fullmatch(_OPERATIONS, word))}
+    before_operations = [place - 1 for place, word in enumerate(parts) if re.fullmatch(_OPERATIONS, word)]
+    unit_places = {0, len(parts) - 1, *before_operations}
     units = _units_of(column) if len(header) > 1 else {}
-    factors = [units[word] for at, word in enumerate(parts) if at in places and word in units]
+    factors = [units[word] for place, word in enumerate(parts) if place in unit_places and word in units]
     factors += [10.0 ** int(power) for power in _POWER_OF_TEN.findall(header)]
     if _PETAFLOP_DAYS.search(header):
         factors.append(MULTIPLES["p"] * TIME_UNITS["day"])
@@ -93,6 +95,7 @@ def cost_in(header: str) -> Cost | None:
             continue
         if re.fullmatch(pattern, name):
             factor = factor_in(header, column)
-            is_macs = factor is None and re.search("mac|madd", name)
-            return Cost(column, _FLOPS_IN_A_MAC if is_macs else factor)
+            if factor is None and re.search("mac|madd", name):
+                factor = _FLOPS_IN_A_MAC
+            return Cost(column, factor)
     return None

@@ -80,8 +80,25 @@ class Leaderboard(Printable):
 def telling_settings(rows: pd.DataFrame) -> list[str]:
     """Return the model, and the other settings that tell some of our runs apart."""
     listed_keys = [key for key in RunConfig.model_fields if key not in _NOT_LISTED]
-    overridden = [key for key in varying(rows, _OF_THE_MODEL) if rows.groupby("model")[key].nunique(False).max() > 1]
+    model_keys = varying(rows, _OF_THE_MODEL)
+    overridden = [key for key in model_keys if rows.groupby("model")[key].nunique(dropna=False).max() > 1]
     return list(dict.fromkeys(["model", *overridden, *varying(rows, ["data", "subset_size", *listed_keys])]))
+
+
+def _over_seeds(rows: pd.DataFrame, settings: list[str], scores: list[str]) -> pd.DataFrame:
+    """Return a row for each group of seeds, with its scores' means and spreads, and its ids in the order of `rows`."""
+    groups = rows.groupby(_ROW_KEYS, sort=False)
+    board = rows.drop_duplicates(_ROW_KEYS)[["data_fingerprint", *settings]].reset_index(drop=True)
+    board["seeds"] = groups.size().to_numpy()
+    board["diverged_seeds"] = groups["diverged_seeds"].max().to_numpy()
+    for name in scores:
+        board[name] = groups[name].mean().to_numpy()
+    for name in scores:
+        board[f"{name}/std"] = groups[name].std().to_numpy()
+    ids_by_group = rows["run_id"].to_numpy(object)[np.argsort(groups.ngroup(), kind="stable")]
+    group_ends = np.cumsum(board["seeds"].to_numpy())
+    board["run_ids"] = [ids.tolist() for ids in np.split(ids_by_group, group_ends[:-1])]
+    return board
 
 
 def list_runs(
@@ -97,23 +114,19 @@ def list_runs(
     if table.rows.empty:
         raise InputError(" ".join([f"{study} has no finished run.", *table.notes, "`scaling status` shows them all."]))
     table = select(table, where)
-    scored = Metric.of(table, metric)
-    scores = list(dict.fromkeys([scored.chosen_on, scored.name]))
+    ranking = Metric.of(table, metric)
+    scores = list(dict.fromkeys([ranking.chosen_on, ranking.name]))
     rows = table.rows.assign(**{name: table.numbers(name) for name in scores})
-    rows = rows.sort_values(scores[0], ascending=scored.choice_sign < 0, kind="stable")
-    groups = rows.groupby(_ROW_KEYS, sort=False)
+    rows = rows.sort_values(ranking.chosen_on, ascending=ranking.choice_sign < 0, kind="stable")
     settings = telling_settings(rows)
-    board = rows.drop_duplicates(_ROW_KEYS)[["data_fingerprint", *settings]].reset_index(drop=True)
-    board["seeds"] = groups.size().to_numpy()
-    board["diverged_seeds"] = groups["diverged_seeds"].max().to_numpy()
-    for name in scores:
-        board[name] = groups[name].mean().to_numpy()
-    for name in scores:
-        board[f"{name}/std"] = groups[name].std().to_numpy()
-    ids_by_group = rows["run_id"].to_numpy(object)[np.argsort(groups.ngroup(), kind="stable")]
-    board["run_ids"] = [ids.tolist() for ids in np.split(ids_by_group, np.cumsum(board["seeds"].to_numpy())[:-1])]
-    order = [-scored.choice_sign * board[scores[0]], board["diverged_seeds"] > 0, board["data_fingerprint"]]
-    board = board.iloc[np.lexsort(order)]
+    board = _over_seeds(rows, settings, scores)
+    # lexsort sorts by its last key first.
+    sort_keys = [
+        -ranking.choice_sign * board[ranking.chosen_on],
+        board["diverged_seeds"] > 0,
+        board["data_fingerprint"],
+    ]
+    board = board.iloc[np.lexsort(sort_keys)]
     board.insert(0, "rank", board.groupby("data_fingerprint").cumcount() + 1)
     kept = board[board["rank"] <= (top or len(board))].drop(columns="data_fingerprint")
     records = kept.astype(object).where(kept.notna(), None).to_dict("records")

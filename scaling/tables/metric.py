@@ -28,11 +28,12 @@ _KINDS: dict[Kind, str] = {
 }
 _PATTERNS = {kind: re.compile(rf"\b({pattern})\b") for kind, pattern in _KINDS.items()}
 _JOINED_SPLIT = re.compile(r"^(test|validation|valid|val|eval|train)(?=acc|loss|err|top)")
+SPREAD_WORDS = {"std", "stdev", "stddev", "sd", "sem", "se", "stderr", "ci"}
 # With one of these, `loss_weight`, `grad_acc`, `acc_std` or `neg_log_loss` is not what its other word says.
-_NOT_SCORES = {"weight", "scale", "coef", "grad", "steps", "fn", "type", "std", "sd", "sem", "stderr", "ci", "var"}
-_NOT_SCORES |= {"stdev", "stddev", "se"}
+_NOT_SCORES = {"weight", "scale", "coef", "grad", "steps", "fn", "type", "var", *SPREAD_WORDS}
 _REVERSED = {"neg", "negative", "minus", "gap", "drop", "delta", "diff"}
-_METRIC_NAMES = ("metric", "metricname", "measure", "tag", "key", "variable")
+# A long table has all its scores in a column `value`, and their metrics' names in one of these columns.
+_METRIC_NAME_COLUMNS = ("metric", "metricname", "measure", "tag", "key", "variable")
 
 
 def _sign(kind: Kind | None) -> int:
@@ -69,25 +70,23 @@ def metric_kind(name: str) -> Kind | None:
 
 
 def _scores(table: Table) -> list[str]:
-    """Return the columns of numbers that have any. In our tables, `loss` and `precision` are text."""
-    rows = table.rows
-    numeric = (
-        column
-        for column in rows
-        if pd.api.types.is_numeric_dtype(rows[column]) or (metric_kind(column) and split_of(column))
-    )
-    return [
-        column
-        for column in numeric
-        if (metric_kind(column) or simplified(column) == "value") and rows[column].notna().any()
-    ]
+    """Return the columns that are named like scores and are not empty."""
+
+    def is_score(column: str) -> bool:
+        if pd.api.types.is_numeric_dtype(table.rows[column]):
+            return bool(metric_kind(column)) or simplified(column) == "value"
+        # `val/loss` with a bad cell is text, and still a score. Our settings `loss` and `precision` are not.
+        return bool(metric_kind(column) and split_of(column))
+
+    return [column for column in table.rows if is_score(column) and table.rows[column].notna().any()]
 
 
 def _default(table: Table) -> str:
     """Prefer an accuracy to other scores, and test data to validation data. Never take a training score."""
     scores = [column for column in _scores(table) if split_of(column) != "train"]
-    if ours := next((column for column in ("test/accuracy", "imagenet") if column in scores), None):
-        return ours
+    for column in ("test/accuracy", "imagenet"):
+        if column in scores:
+            return column
 
     def rank(column: str) -> tuple[object, ...]:
         """Each entry counts only where those before it tie, and False comes first."""
@@ -98,7 +97,7 @@ def _default(table: Table) -> str:
             ("test", "val", None).index(split_of(column)),
             "5" in words(column),  # Top-1 before top-5.
             kind != "accuracy",
-            len(words(column)) > 3 or "balanced" in words(column),
+            len(words(column)) > 3 or "balanced" in words(column),  # A plain score before a variant of it.
             column != "val/accuracy",
         )
 
@@ -112,44 +111,61 @@ def _default(table: Table) -> str:
     return best[0]
 
 
+def _kind_in_long_table(table: Table) -> Kind | None:
+    """Return the kind of the one metric that a column such as `metric` names in every row, if there is one."""
+    for column in table.rows:
+        if simplified(column) not in _METRIC_NAME_COLUMNS:
+            continue
+        names = table.rows[column].dropna().unique()
+        if len(names) == 1 and (kind := metric_kind(str(names[0]))):
+            # Such values may be percentages. `_kind` calls them accuracies again if they are fractions.
+            return "score" if kind == "accuracy" else kind
+    return None
+
+
+def _holds_fractions(table: Table, name: str) -> bool:
+    return bool(table.numbers(name).dropna().between(0, 1).all())
+
+
 def _kind(table: Table, name: str, maximize: bool | None) -> Kind | None:
-    kind = metric_kind(name)
-    # In a long table, another column says what the values are.
-    for column in (column for column in table.rows if kind is None and simplified(column) in _METRIC_NAMES):
-        if len(names := table.rows[column].dropna().unique()) == 1:
-            kind = metric_kind(str(names[0]))
-            kind = "score" if kind == "accuracy" else kind
+    """Return a column's kind. The user's `maximize` overrules its name."""
+    kind = metric_kind(name) or _kind_in_long_table(table)
     if maximize is not None and (kind is None or maximize != (_sign(kind) > 0)):
         kind = "score" if maximize else "loss"
-    is_fraction = (
-        kind == "score" and not name.startswith(SCORE_PREFIXES) and table.numbers(name).dropna().between(0, 1).all()
-    )
-    return "accuracy" if is_fraction else kind
+    if kind == "score" and not name.startswith(SCORE_PREFIXES) and _holds_fractions(table, name):
+        return "accuracy"
+    return kind
+
+
+def _validation_columns(table: Table, name: str, kind: Kind) -> list[str]:
+    """Return the columns that could stand for a test metric on validation data, from the closest match down."""
+
+    def without_split(column: str) -> list[str]:
+        return [word.replace("accuracy", "acc") for word in _words(column) if word not in _SPLITS]
+
+    if name.startswith(CLASS_ACCURACY):
+        of_the_class = VAL_CLASS_ACCURACY + name.removeprefix(CLASS_ACCURACY)
+        same_metric = [of_the_class] if of_the_class in table else []
+    else:
+        validation = [column for column in table.rows if split_of(column) == "val"]
+        same_metric = [column for column in validation if without_split(column) == without_split(name)]
+    standard = "val/loss" if kind == "loss" else "val/accuracy"
+    validation_scores = [column for column in _scores(table) if split_of(column) == "val"]
+    same_kind = [column for column in validation_scores if metric_kind(column) == metric_kind(standard)]
+    return [*same_metric, standard] if standard in same_kind else same_metric + same_kind[:1]
 
 
 def _counterpart(table: Table, name: str, kind: Kind) -> str:
     """Return the column that holds a metric on validation data for every family, or else the metric's own."""
     if split_of(name) != "test" and not name.startswith(SCORE_PREFIXES):
         return name
-
-    def without_split(column: str) -> list[str]:
-        return [word.replace("accuracy", "acc") for word in _words(column) if word not in _SPLITS]
-
-    reported = table.rows[table.numbers(name).notna()]
-    families = reported["family"].fillna("") if "family" in reported else [0] * len(reported)
-    same_metric = [
-        column for column in reported if split_of(column) == "val" and without_split(column) == without_split(name)
-    ]
-    usual = "val/loss" if kind == "loss" else "val/accuracy"
-    same_kind = [
-        column for column in _scores(table) if split_of(column) == "val" and metric_kind(column) == metric_kind(usual)
-    ]
-    if name.startswith(CLASS_ACCURACY):
-        same_metric = [
-            column for column in reported if column == VAL_CLASS_ACCURACY + name.removeprefix(CLASS_ACCURACY)
-        ]
-    options = [*same_metric, usual] if usual in same_kind else same_metric + same_kind[:1]
-    return next((column for column in options if reported[column].notna().groupby(families).any().all()), name)
+    scored_rows = table.rows[table.numbers(name).notna()]
+    families = scored_rows["family"].fillna("") if "family" in scored_rows else [0] * len(scored_rows)
+    for column in _validation_columns(table, name, kind):
+        family_has_it = scored_rows[column].notna().groupby(families).any()
+        if family_has_it.all():
+            return column
+    return name
 
 
 @dataclass(frozen=True)
@@ -176,8 +192,8 @@ class Metric:
             raise InputError(f"{name} could be better when higher or when lower. Pass --maximize or --minimize.")
         chosen_on = _counterpart(table, name, kind)
         sign = _sign(kind if metric_kind(chosen_on) == metric_kind(name) else metric_kind(chosen_on))
-        in_points = kind == "accuracy" or (kind == "error" and table.numbers(name).dropna().between(0, 1).all())
-        return cls(name, kind, chosen_on, sign, bool(in_points))
+        in_points = kind == "accuracy" or (kind == "error" and _holds_fractions(table, name))
+        return cls(name, kind, chosen_on, sign, in_points)
 
     @staticmethod
     def column_in(table: Table, name: str | None) -> str:
@@ -187,7 +203,7 @@ class Metric:
 
     @staticmethod
     def has_direction(table: Table, name: str) -> bool:
-        return _kind(table, name, None) is not None
+        return _kind(table, name, maximize=None) is not None
 
     @property
     def sign(self) -> int:

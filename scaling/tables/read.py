@@ -23,24 +23,25 @@ AnyTable: TypeAlias = TableSource | pd.DataFrame | Table
 _WORKBOOKS = (".xlsx", ".xlsm")
 
 
-def _read_file(source: str, column_kind: ColumnKind, decimal: Mark | None) -> Table:
+def _read_file(source: str, kind_of: ColumnKind, decimal: Mark | None) -> Table:
     path = Path(source)
     sheet = ""
     if not path.exists():
+        # A workbook's sheet is named as in results.xlsx#final.
         name, _, sheet = source.rpartition("#")
         path = Path(name)
     suffix = path.suffix.lower()
     if not path.is_file() or (sheet and suffix not in _WORKBOOKS):
         raise InputError("no such table. Give a study folder, a file, paper, or wandb://ENTITY/PROJECT.")
     if suffix in _WORKBOOKS:
-        return read_spreadsheet(path, sheet, column_kind)
+        return read_spreadsheet(path, sheet, kind_of)
     if suffix in (".parquet", ".pq"):
         return read_parquet(path)
     if suffix in (".jsonl", ".ndjson", ".json"):
         return read_json(path)
     if suffix in (".xls", ".ods", ".numbers", ".pkl", ".pickle"):
         raise InputError(f"{suffix} files are not read. Save it as .xlsx, as 'CSV UTF-8' or as parquet.")
-    table = read_csv(path, column_kind, decimal)
+    table = read_csv(path, kind_of, decimal)
     return unfold_chart(table) if is_chart_export(table) else table
 
 

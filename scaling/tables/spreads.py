@@ -3,13 +3,12 @@
 import re
 
 from scaling.tables.columns import words
-from scaling.tables.metric import metric_kind
+from scaling.tables.metric import SPREAD_WORDS, metric_kind
 
 _NUMBER = r"[+\-\u2212]?\d[\d.,]{0,30}(?:e[+-]?\d+)?\s?%?"
 _SIGN = r"(?:±|\+/?[-\u2212]|\$?\\pm\$?)"
 _WITH_SIGN = re.compile(rf"\$?({_NUMBER})\s*\(?\s*{_SIGN}\s*{_NUMBER}\)?\$?", re.I)
 _IN_BRACKETS = re.compile(rf"({_NUMBER})\s*[(\[]\s*{_NUMBER}(?:\s*(?:[,;\u2013-]|to)\s*{_NUMBER})?[)\]]", re.I)
-_SPREAD_WORDS = {"std", "stdev", "stddev", "sd", "sem", "se", "stderr", "ci"}
 
 
 def mean_in(cell: str, is_score: bool) -> str:
@@ -20,8 +19,10 @@ def mean_in(cell: str, is_score: bool) -> str:
 
 def is_spread(column: str) -> bool:
     """Tell a column such as `test_acc_std` or `SD`, but not `init_std`."""
-    rest = [word for word in words(column) if word not in _SPREAD_WORDS]
-    return len(rest) < len(words(column)) and (not rest or "score" in rest or bool(metric_kind(" ".join(rest))))
+    rest = [word for word in words(column) if word not in SPREAD_WORDS]
+    if len(rest) == len(words(column)):
+        return False
+    return not rest or "score" in rest or bool(metric_kind(" ".join(rest)))
 
 
 def note_on_spread(column: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from scaling.errors import listed
 from scaling.study.damage import read_run
@@ -24,7 +25,10 @@ _LEADING = ("run_id", *_MODEL_COLUMNS, "data", "subset_size", "images_seen", "tr
 
 
 def _unlike_scores(bases: Iterable[dict[str, Any]]) -> list[str]:
-    """Name the scores that share their columns, but were not taken in the same way from every run."""
+    """Name the scores that share their columns, but were not taken in the same way from every run.
+
+    `bases` has a mapping for each run, from a score's name to its *basis*: the settings with which it was taken.
+    """
     first: dict[str, dict[str, Any]] = {}
     differences: dict[str, set[str]] = defaultdict(set)
     for run_bases in bases:
@@ -51,55 +55,63 @@ def _versions_of_data(table: Table) -> list[str]:
     ]
 
 
-def study_results(folder: str | os.PathLike[str], runs: Iterable[Run] | None = None) -> Table:
-    """Return one row per finished run, of all or of some `runs`: its settings, then its metrics."""
-    study = Study(folder)
-    if runs is None:
-        rows = read_ledger(study)
-    else:
-        rows = in_order(joined(as_arrow(row_of(study, run) for run in {run.id: run for run in runs}.values())))
-    bases = filter(None, map(json.loads, rows["bases"].unique().to_pylist()))
-    notes = [*damage_notes(folder, rows), *_unlike_scores(bases)]
-    table = rows.to_pandas()
+def _results_frame(ledger: pa.Table) -> pd.DataFrame:
+    """Return the ledger's runs with a results table's columns, types and order."""
+    table = ledger.to_pandas()
     table["state"] = table["state"].mask(table["has_result"], "finished")
+    # A run whose settings are lost has no trunk_id.
     table = table[table["trunk_id"].notna()] if "trunk_id" in table else table[:0]
     table = table.drop(columns=[column for column in ABOUT if column != "state"])
     table = table.reindex(columns=list(dict.fromkeys([*_LEADING, *table, "state"]))).assign(diverged_seeds=0)
-    # The paper's budgets pass 2**63.
+    # The paper's budgets pass 2**63, so no integer column can hold them.
     table["train_flops"] = table["train_flops"].astype(float)
     for column in table.columns.intersection(["patch_size", "stem_stride", "heads", "mlp_size", "eval_every"]):
         table[column] = table[column].astype("Int64")
     order = ["data", "family", "model", "patch_size", "subset_size", "train_flops", "seed"]
-    table = table.sort_values(order, kind="stable", ignore_index=True)
-    finished = finished_only(one_name_for_each_data(Table(table, tuple(notes), studies=(str(folder),))))
+    return table.sort_values(order, kind="stable", ignore_index=True)
+
+
+def study_results(folder: str | os.PathLike[str], runs: Iterable[Run] | None = None) -> Table:
+    """Return one row per finished run, of all or of some `runs`: its settings, then its metrics."""
+    study = Study(folder)
+    if runs is None:
+        ledger = read_ledger(study)
+    else:
+        distinct_runs = {run.id: run for run in runs}.values()
+        ledger = in_order(joined(as_arrow(row_of(study, run) for run in distinct_runs)))
+    bases = filter(None, map(json.loads, ledger["bases"].unique().to_pylist()))
+    notes = (*damage_notes(folder, ledger), *_unlike_scores(bases))
+    table = Table(_results_frame(ledger), notes, studies=(str(folder),))
+    finished = finished_only(one_name_for_each_data(table))
     kept = finished.rows.drop(columns="state").reset_index(drop=True)
     # The empty cells of the unfinished runs had made these floats.
     counts = [column for column in ("best_step", "test/images") if column in kept and kept[column].notna().all()]
     return finished.with_rows(kept.astype(dict.fromkeys(counts, int))).noting(*_versions_of_data(finished))
 
 
+def _run_folders(table: Table, run_id: str) -> list[Path]:
+    """Return where a run would be in each of the table's studies. An id that could be a path is none of ours."""
+    return [Path(study) / "runs" / run_id for study in table.studies] if run_id.isalnum() else []
+
+
 def right_answers(table: Table, run_id: str) -> np.ndarray | None:
     """Return which test images a run got right, if it is in one of the table's studies and has them on record."""
-    if not run_id.isalnum():
-        return None
-    records = (read_right_answers(Path(study) / "runs" / run_id) for study in table.studies)
+    records = map(read_right_answers, _run_folders(table, run_id))
     return next((answers for answers in records if answers is not None), None)
 
 
 def groups_of_test(table: Table, run_id: str) -> list[int] | None:
     """Return the group of each test image of a run, if it is in one of the table's studies and has any on record."""
-    if not run_id.isalnum():
-        return None
-    records = (read_test_groups(Path(study) / "runs" / run_id) for study in table.studies)
+    records = map(read_test_groups, _run_folders(table, run_id))
     return next(filter(None, records), None)
 
 
 def study_histories(folder: str | os.PathLike[str], run_ids: set[str] | None = None) -> pd.DataFrame:
     """Return the logged rows of all runs, or of those named, with a `run_id` column."""
     study = Study(folder)
-    named = (name for name in study.run_ids() if run_ids is None or name in run_ids)
-    chosen = filter(None, (read_run(study.path / "runs" / name) for name in named))
-    rows = [{"run_id": run.id} | row for run in chosen for row in study.history(run)]
+    requested_ids = (name for name in study.run_ids() if run_ids is None or name in run_ids)
+    readable_runs = filter(None, (read_run(study.path / "runs" / name) for name in requested_ids))
+    rows = [{"run_id": run.id} | row for run in readable_runs for row in study.history(run)]
     table = pd.DataFrame(rows, columns=None if rows else ["run_id"])
     table = table.reindex(columns=list(dict.fromkeys(["run_id", *HISTORY_COLUMNS, *table])))
     return table.astype({"train_flops": float})
@@ -112,6 +124,7 @@ def study_status(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """
     ledger = read_ledger(Study(folder))
     names = ledger.column_names
+    # A run's settings are the ledger's columns up to data_fingerprint.
     settings = names[: names.index("data_fingerprint") + 1] if "data_fingerprint" in names else ["run_id"]
     rows = ledger.select([*settings, "state", "step", "cause", "damage"]).to_pylist()
     for row in rows:
@@ -119,6 +132,6 @@ def study_status(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
         row["cause"] = row["cause"] or damage
         if row.get("train_flops"):
             row["train_flops"] = int(row["train_flops"])
-    known = [row for row in rows if row.get("trunk_id")]
-    known.sort(key=lambda row: (row["model"], row["subset_size"], row["trunk_id"], row["steps"]))
-    return known + [row for row in rows if not row.get("trunk_id")]
+    with_settings = [row for row in rows if row.get("trunk_id")]
+    with_settings.sort(key=lambda row: (row["model"], row["subset_size"], row["trunk_id"], row["steps"]))
+    return with_settings + [row for row in rows if not row.get("trunk_id")]

@@ -18,23 +18,26 @@ _MAPS = ("renamed", "not_numbers", "sources", "roles", "factors")
 
 @dataclass(frozen=True)
 class Table:
-    """`rows` has a row for each run. `notes` say what was left out, and `studies` are the folders that it came from.
-
-    `renamed` maps the file's own column names to ours. `not_numbers` says, for a column of text, which cell made it
-    so, and `percentages` are the columns that were written with a percent sign. `sources` maps our columns to those
-    that they were filled in from, `roles` are the ones that the user gave, and `unfinished` has the runs left out.
-    `factors` are the sizes of the units that the file's columns had, by our names.
-    """
+    """A row for each run, and what the later steps and their messages need to know of where it came from."""
 
     rows: pd.DataFrame
+    # Sentences for the user on what was left out.
     notes: tuple[str, ...] = ()
+    # The study folders that the rows came from.
     studies: tuple[str, ...] = ()
+    # From the file's own column names to ours.
     renamed: Mapping[str, str] = field(default_factory=dict)
+    # For a column that was read as text, a sentence on the cell that made it so.
     not_numbers: Mapping[str, str] = field(default_factory=dict)
+    # The columns that were written with a percent sign.
     percentages: tuple[str, ...] = ()
+    # From each of our columns that was filled in to the column that it was copied from.
     sources: Mapping[str, str] = field(default_factory=dict)
+    # The roles that the user gave to columns.
     roles: Mapping[str, str] = field(default_factory=dict)
+    # The runs that were left out of `rows`, for having no result.
     unfinished: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # The size of the unit that a column had in the file, by its name in `rows`.
     factors: Mapping[str, float] = field(default_factory=dict)
 
     def to_frame(self) -> pd.DataFrame:
@@ -42,14 +45,12 @@ class Table:
         frame = self.rows.reset_index(drop=True)
         frame.attrs = {name: list(getattr(self, name)) for name in _LISTS}
         frame.attrs |= {name: getattr(self, name) for name in _MAPS}
-        unfinished = self.unfinished
-        # The user may drop a family's rows, so only the families that have none are remembered.
-        unfinished = (
-            unfinished[~unfinished["family"].isin(frame["family"])] if "family" in unfinished else pd.DataFrame()
-        )
-        frame.attrs["unfinished"] = (
-            unfinished.filter(["family", "state", *CONDITIONS]).drop_duplicates().to_dict("records")
-        )
+        frame.attrs["unfinished"] = []
+        if "family" in self.unfinished:
+            # The user may drop a family's rows, so only the families that have none are remembered.
+            without_results = self.unfinished[~self.unfinished["family"].isin(frame["family"])]
+            summary = without_results.filter(["family", "state", *CONDITIONS]).drop_duplicates()
+            frame.attrs["unfinished"] = summary.to_dict("records")
         return frame
 
     @classmethod
@@ -78,14 +79,17 @@ class Table:
 
     def column(self, name: str) -> str:
         """Return the table's own spelling of a column's name."""
-        renamed = {simplified(old): new for old, new in self.renamed.items() if new in self}
-        known = renamed | {simplified(column): column for column in self.rows}
-        if name not in self and simplified(name) not in known:
+        if name in self:
+            return name
+        # A column's present name goes before another column's name in the file.
+        spellings = {simplified(old): new for old, new in self.renamed.items() if new in self}
+        spellings |= {simplified(column): column for column in self.rows}
+        if simplified(name) not in spellings:
             raise InputError(
                 f"the table has no column {shown(name)}. {suggestion(name, map(str, self.rows.columns[:60]))} "
                 f"If it goes by another name, pass --column {name}=THAT_NAME."
             )
-        return name if name in self else known[simplified(name)]
+        return spellings[simplified(name)]
 
     def numbers(self, column: str) -> pd.Series:
         """Return a column as floats, with NaN where a cell is empty or infinite."""

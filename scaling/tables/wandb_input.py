@@ -9,7 +9,8 @@ from scaling.errors import InputError
 from scaling.study.wandb_client import wandb_client
 from scaling.tables.table import Table
 
-_SERIES = re.compile(r"(?P<run>.+) - (?P<metric>.+?)(?P<twin>__MIN|__MAX)?")
+# Beside each series, a chart exports the two edges of its band.
+_SERIES = re.compile(r"(?P<run>.+) - (?P<metric>.+?)(?P<band_edge>__MIN|__MAX)?")
 
 
 def is_chart_export(table: Table) -> bool:
@@ -22,7 +23,7 @@ def unfold_chart(table: Table) -> Table:
     series: dict[str, dict[str, Any]] = {}
     for name in table.rows.columns[1:]:
         match = _SERIES.fullmatch(name)
-        if match and not match["twin"] and match["metric"] not in ("_step", axis):
+        if match and not match["band_edge"] and match["metric"] not in ("_step", axis):
             series.setdefault(match["run"], {})[match["metric"]] = table.numbers(name).to_numpy()
     if not series:
         raise InputError("this chart export holds no metric. Export a chart that shows one.")
@@ -37,6 +38,7 @@ def unfold_chart(table: Table) -> Table:
 
 
 def _scalars(values: Any, prefix: str = "", depth: int = 0) -> dict[str, Any]:
+    """Flatten nested mappings to dotted keys, without W&B's own keys, which start with an underscore."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         if hasattr(value, "items") and depth < 4:
