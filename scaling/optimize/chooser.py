@@ -39,16 +39,19 @@ def most_promising(
     handicaps = np.broadcast_to(handicaps, len(candidates))
     best = surrogate.forecast(incumbents)[0].max()
     mean, deviation = surrogate.forecast(candidates)
-    rows = np.argsort(-_expected_improvement(mean - handicaps, deviation**2, best), kind="stable")[:_SHORTLISTED]
+    improvements = _expected_improvement(mean - handicaps, deviation**2, best)
+    rows = np.argsort(-improvements, kind="stable")[:_SHORTLISTED]
     mean, covariance = surrogate.joint_forecast(candidates[rows])
     mean = mean - handicaps[rows]
     is_open = np.ones(len(rows), bool)
     while is_open.any():
-        choice = int(np.argmax(np.where(is_open, _expected_improvement(mean, covariance.diagonal(), best), -1)))
+        improvements = _expected_improvement(mean, covariance.diagonal(), best)
+        choice = int(np.argmax(np.where(is_open, improvements, -1)))
         is_open[choice] = False
         if accept(int(rows[choice])):
             yield int(rows[choice])
             best = max(best, mean[choice])
+            # Condition on a run at the choice. As it scores its forecast, only the covariance changes.
             column = covariance[:, choice]
             covariance = covariance - np.outer(column, column) / (column[choice] + surrogate.noise_variance)
 
@@ -59,8 +62,8 @@ def fit_to_settings(
     """Return a surrogate for any kind of settings, and the coordinates of the `tried` ones and of some `others`."""
     points = coordinates(pd.DataFrame([*tried, *others], dtype=object))
     values = np.array(scores, float)
-    best = np.argsort(-np.nan_to_num(values, nan=-np.inf), kind="stable")[:MOST_RUNS]
-    return Surrogate(points[best], values[best]), points[: len(tried)], points[len(tried) :]
+    best_runs = np.argsort(-np.nan_to_num(values, nan=-np.inf), kind="stable")[:MOST_RUNS]
+    return Surrogate(points[best_runs], values[best_runs]), points[: len(tried)], points[len(tried) :]
 
 
 @threadpool_limits.wrap(1)

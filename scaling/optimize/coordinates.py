@@ -5,6 +5,14 @@ import pandas as pd
 
 # Only this many of a setting's commonest values get a coordinate each.
 _MAX_CATEGORIES = 24
+# Numbers can be geometric only if the largest is at least this many times the smallest.
+_MIN_GEOMETRIC_RATIO = 2.5
+# Evenly spaced numbers have their median at 0.5 of the sum of their ends. Geometric ones have it below this share.
+_GEOMETRIC_MEDIAN_SHARE = 0.4
+# With fewer distinct numbers than this, the ratio alone decides.
+_MIN_VALUES_FOR_MEDIAN = 5
+# On a log scale, a zero stands this many times below the smallest positive value.
+_ZERO_FACTOR = 5
 
 
 def is_number(cells: pd.Series) -> bool:
@@ -14,11 +22,12 @@ def is_number(cells: pd.Series) -> bool:
 def is_geometric(values: np.ndarray) -> bool:
     """Tell whether some numbers were spread by factors, as rates are, and not by steps."""
     positive = values[values > 0]
-    if not len(positive) or values.min() < 0 or positive.max() < 2.5 * positive.min():
+    if not len(positive) or values.min() < 0 or positive.max() < _MIN_GEOMETRIC_RATIO * positive.min():
         return False
     distinct = np.unique(positive)
-    # Evenly spaced numbers would have their median at the middle of their range.
-    return bool(len(distinct) < 5 or np.median(distinct) < 0.4 * (distinct[0] + distinct[-1]))
+    if len(distinct) < _MIN_VALUES_FOR_MEDIAN:
+        return True
+    return bool(np.median(distinct) < _GEOMETRIC_MEDIAN_SHARE * (distinct[0] + distinct[-1]))
 
 
 def _ordered(cells: pd.Series) -> np.ndarray:
@@ -26,15 +35,15 @@ def _ordered(cells: pd.Series) -> np.ndarray:
     values = cells.to_numpy(float, na_value=np.nan)
     finite = values[np.isfinite(values)]
     if is_geometric(finite):
-        # A zero lies one large step below the smallest positive value.
-        values = np.log(np.maximum(values, finite[finite > 0].min() / 5))
+        values = np.log(np.maximum(values, finite[finite > 0].min() / _ZERO_FACTOR))
     return np.nan_to_num((values - np.nanmin(values)) / (np.nanmax(values) - np.nanmin(values)), nan=0.5)
 
 
 def indicators(cells: pd.Series) -> list[np.ndarray]:
-    """Return a coordinate for each value of a setting with no order. Two values lie half of a range apart."""
+    """Return one-hot coordinates for a setting with no order, scaled so that any two values lie 0.5 apart."""
     names = cells.map(str)
     values = names.value_counts().index[:_MAX_CATEGORIES]
+    # Two values need only one coordinate, and a single value needs none.
     if len(values) <= 2:
         return [0.5 * (names == value).to_numpy() for value in values[1:]]
     return [0.5 / np.sqrt(2) * (names == value).to_numpy() for value in values]

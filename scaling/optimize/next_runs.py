@@ -38,12 +38,16 @@ MAX_FAMILIES = 24
 _SEEDS = 3
 # Those seeds take at most this share of the runs, so that most still explore.
 _MAX_SHARE_FOR_SEEDS = 1 / 3
+# A family is a contender if its best forecast and the best of all overlap, within this many standard deviations each.
+_CONTENDING_DEVIATIONS = 2
+# A new learning rate is over this factor from the best. Less than about a doubling would be lost in the noise.
+_MIN_RATE_FACTOR = 1.9
 # A hundredfold in length or in data counts as much as the whole range of a setting.
 _LOG_RANGE = np.log(100)
 # The family of every run, in a table that names none.
 _ONE_FAMILY = "all"
 # These columns differ between runs without changing what is trained.
-_NO_CHOICE = {"config_id", "eval_every", "max_val_images", "max_test_images"}
+_NOT_SETTINGS = {"config_id", "eval_every", "max_val_images", "max_test_images"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,23 +92,31 @@ class _FamilyBest(NamedTuple):
     pool: pd.DataFrame
 
 
+def _with_cost_and_size(candidates: Candidates, rows: pd.DataFrame, axis: str | None) -> pd.DataFrame:
+    """Return the candidates' points, with the `row` of each one's first run, its `cost` and its `size` of data."""
+    _, first_runs = np.unique(candidates.grouping.candidate, return_index=True)
+    points = candidates.points.assign(row=first_runs)
+    points["cost"] = rows[axis].to_numpy(float)[points["row"]] if axis else 1.0
+    # A run that does not state its subset is taken to have had the largest.
+    sizes = pd.Series(points.get("subset_size", 1), points.index, float)
+    points["size"] = sizes.fillna(sizes.max()).fillna(1).clip(lower=1)
+    return points
+
+
 class _Planner:
     """Chooses rows of `frame`, which has the table's settings, then those that diverged, and then the pool.
 
-    The first `known` rows have results. The pool holds the runs that could be proposed, at the target `length` of
-    training and `size` of data. `seeds` counts each configuration's runs there.
+    The pool starts at row `pool_start`. It holds the runs that could be proposed, at the target `length` of training
+    and `size` of data. `seeds` counts each configuration's runs at that target. `coordinates` has the surrogate's input
+    for each row of `frame`.
     """
 
     def __init__(self, table: Table, candidates: Candidates, axis: str | None, length: float | None) -> None:
         self.rows = table.rows.reset_index(drop=True)
-        _, first_runs = np.unique(candidates.grouping.candidate, return_index=True)
-        points = candidates.points.assign(row=first_runs)
-        points["cost"] = self.rows[axis].to_numpy(float)[points["row"]] if axis else 1.0
-        sizes = pd.Series(points.get("subset_size", 1), points.index, float)
-        points["size"] = sizes.fillna(sizes.max()).fillna(1).clip(lower=1)
+        points = _with_cost_and_size(candidates, self.rows, axis)
         self.length = length or float(points["cost"].max())
         self.size = float(points["size"].max())
-        self.with_most_data = self.rows.loc[points["row"][points["size"].idxmax()]]
+        self.run_with_most_data = self.rows.loc[points["row"][points["size"].idxmax()]]
         # The families take turns, best first, so that each keeps its best runs where the surrogate cannot take all.
         rank = points.groupby("family")["choice"].rank(method="first", ascending=False)
         points = points.loc[rank.sort_values(kind="stable").index]
@@ -116,9 +128,9 @@ class _Planner:
         pool = pool_of(seen[:MOST_RUNS], self.free, self.settings)
         frame = pd.concat([seen[self.settings].astype(object), diverged, pool], ignore_index=True)
         frame["config"] = config_names(frame, self.settings)
-        self.known = len(seen) + len(diverged)
-        frame["tried"] = frame["config"].isin(frame["config"][: self.known])
-        frame["diverged"] = frame["config"].isin(frame["config"][len(seen) : self.known])
+        self.pool_start = len(seen) + len(diverged)
+        frame["tried"] = frame["config"].isin(frame["config"][: self.pool_start])
+        frame["diverged"] = frame["config"].isin(frame["config"][len(seen) : self.pool_start])
         self.frame = frame
         at_target = ((points["cost"] / self.length - 1).abs() <= SAME_BUDGET) & (points["size"] == self.size)
         configs = frame["config"][: len(seen)].to_numpy()
@@ -127,9 +139,9 @@ class _Planner:
         # A shorter run, or one on less data, informs the surrogate from a distance along these two coordinates.
         shortfalls = np.zeros((len(frame), 2))
         shortfalls[: len(seen)] = np.log(points[["cost", "size"]] / [self.length, self.size]) / _LOG_RANGE
-        self.points = np.hstack([coordinates(frame[self.settings]), shortfalls[:, shortfalls.any(axis=0)]])
+        self.coordinates = np.hstack([coordinates(frame[self.settings]), shortfalls[:, shortfalls.any(axis=0)]])
         scores = np.append(points["choice"], np.full(len(diverged), np.nan))
-        self.surrogate = Surrogate(self.points[: self.known][:MOST_RUNS], scores[:MOST_RUNS])
+        self.surrogate = Surrogate(self.coordinates[: self.pool_start][:MOST_RUNS], scores[:MOST_RUNS])
 
     def _rates_past_the_edge(self, best: _FamilyBest) -> Iterator[_Proposal]:
         """Yield a step past the learning rates tried, if a family's best settings lie at an end of them."""
@@ -140,13 +152,13 @@ class _Planner:
         differs_only_in_rate = other_settings == other_settings[best.row]
         rates = pool["lr"].astype(float)
         best_rate = rates[best.row]
-        known = self.frame[: self.known]
-        tried = known["lr"][known["family"] == pool["family"][best.row]].astype(float)
+        trained = self.frame[: self.pool_start]
+        tried_rates = trained["lr"][trained["family"] == pool["family"][best.row]].astype(float)
         for side, sign in (("highest", 1), ("lowest", -1)):
-            # Less than a doubling would be lost in the noise.
-            is_far = (rates / best_rate) ** sign > 1.9
+            is_far = (rates / best_rate) ** sign > _MIN_RATE_FACTOR
             distances = sign * (rates - best_rate)[is_far & differs_only_in_rate]
-            if (sign * (tried - best_rate)).max() <= 0 and len(distances):
+            is_at_edge = (sign * (tried_rates - best_rate)).max() <= 0
+            if is_at_edge and len(distances):
                 yield _Proposal(int(distances.idxmin()), f"its best is at the {side} lr tried")
 
     def _family_bests(self, pool: pd.DataFrame) -> list[_FamilyBest]:
@@ -155,7 +167,7 @@ class _Planner:
         for _, family_pool in pool.groupby("family"):
             tried = family_pool.index[family_pool["tried"]].to_numpy()
             if len(tried):
-                mean, deviation = self.surrogate.forecast(self.points[tried])
+                mean, deviation = self.surrogate.forecast(self.coordinates[tried])
                 index = (mean - deviation).argmax()
                 bests.append(_FamilyBest(int(tried[index]), mean[index], deviation[index], family_pool))
         return sorted(bests, key=lambda best: -best.mean)
@@ -163,7 +175,7 @@ class _Planner:
     def _for_a_verdict(self, pool: pd.DataFrame, count: int) -> list[_Proposal]:
         """Return the runs without which a comparison of the families is unfair, or has no interval."""
         bests = self._family_bests(pool)
-        score_to_beat = max((best.mean - 2 * best.deviation for best in bests), default=0)
+        score_to_beat = max((best.mean - _CONTENDING_DEVIATIONS * best.deviation for best in bests), default=0)
         runs = []
         more_seeds = []
         for best in bests:
@@ -175,37 +187,51 @@ class _Planner:
             # A family that is far behind may only have the wrong rate.
             new_rates = list(self._rates_past_the_edge(best))
             runs += new_rates
-            if seeds and not new_rates and best.mean + 2 * best.deviation >= score_to_beat:
+            is_contender = best.mean + _CONTENDING_DEVIATIONS * best.deviation >= score_to_beat
+            if is_contender and seeds and not new_rates:
                 more_seeds.append([_Proposal(best.row, "its best has too few seeds")] * (_SEEDS - seeds))
         in_turn = [run for turn in zip_longest(*more_seeds) for run in turn if run]
         runs += in_turn[: round(count * _MAX_SHARE_FOR_SEEDS)]
         return runs[:count]
 
+    def _most_promising(self, pool: pd.DataFrame, proposals: list[_Proposal]) -> Iterator[_Proposal]:
+        """Return the settings that are not yet trained at the target or proposed, the most promising first."""
+        is_trained = pool["config"].map(self.seeds) > 0
+        is_proposed = pool.index.isin([proposal.row for proposal in proposals])
+        rows = pool.index[~is_trained & ~is_proposed].to_numpy()
+        incumbents = pool.index[pool["tried"]] if pool["tried"].any() else np.arange(self.pool_start)
+        promising = most_promising(self.surrogate, self.coordinates[incumbents], self.coordinates[rows])
+        return (_Proposal(int(rows[index]), "it may be better") for index in promising)
+
+    def _more_seeds(self, pool: pd.DataFrame) -> Iterator[_Proposal]:
+        """Yield the few settings with the best forecasts in turn, without end."""
+        if pool.empty:
+            return
+        means, _ = self.surrogate.forecast(self.coordinates[pool.index])
+        best_rows = pool.index[np.argsort(-means, kind="stable")[:_SEEDS]]
+        for row in cycle(best_rows):
+            yield _Proposal(int(row), "another seed")
+
     def choose(self, count: int) -> list[_Proposal]:
-        """Return the runs that a verdict needs, and then those that promise most."""
-        pool = self.frame[self.known :]
+        """Return the runs that a verdict needs, then those that promise most, and seeds if nothing is left to vary."""
+        pool = self.frame[self.pool_start :]
         pool = pool[~pool["diverged"]]
-        chosen = self._for_a_verdict(pool, count)
-        is_new = ~pool["config"].map(self.seeds).gt(0) & ~pool.index.isin([proposal.row for proposal in chosen])
-        rows = pool.index[is_new].to_numpy()
-        incumbents = pool.index[pool["tried"]] if pool["tried"].any() else np.arange(self.known)
-        promising = most_promising(self.surrogate, self.points[incumbents], self.points[rows])
-        chosen += [_Proposal(int(rows[index]), "it may be better") for index in islice(promising, count - len(chosen))]
-        # Where nothing is left to vary, the best settings get the rest as seeds.
-        means = self.surrogate.forecast(self.points[pool.index])[0] if len(pool) else np.zeros(0)
-        best = pool.index[np.argsort(-means, kind="stable")[:_SEEDS]]
-        return chosen + [_Proposal(int(row), "another seed") for row in islice(cycle(best), count - len(chosen))]
+        proposals = self._for_a_verdict(pool, count)
+        proposals += islice(self._most_promising(pool, proposals), count - len(proposals))
+        proposals += islice(self._more_seeds(pool), count - len(proposals))
+        return proposals
 
 
 def _settings(table: Table, candidates: Candidates) -> list[str]:
+    """Return the columns that tell one configuration from another, each under one name only."""
     names = dict.fromkeys(["family", *candidates.grouping.settings])
     if "lr" in table:
         names["lr"] = None
     # Our runs are grouped by their config_id alone, so the grouping does not list their settings.
     if is_ours(table):
         names |= dict.fromkeys(varying(table.rows, SETTINGS))
-    copies = {source for ours, source in table.sources.items() if ours in names and ours != "family"}
-    return [column for column in names if column not in {*_NO_CHOICE, *copies}]
+    copies = {source for column, source in table.sources.items() if column in names and column != "family"}
+    return [column for column in names if column not in {*_NOT_SETTINGS, *copies}]
 
 
 def _diverged(table: Table, settings: list[str]) -> pd.DataFrame:
@@ -219,26 +245,26 @@ def _diverged(table: Table, settings: list[str]) -> pd.DataFrame:
     return diverged[diverged["family"].isin(table.rows["family"])][settings].drop_duplicates().astype(object)
 
 
-def _common(keys: Keys, planner: _Planner, axis: str | None) -> dict[str, Any]:
+def _target_keys(keys: Keys, planner: _Planner, axis: str | None) -> dict[str, Any]:
     """Return the length and the amount of data of the proposed runs."""
     unit_of_column = {column: unit for unit, column in COSTS.items()}
-    common: dict[str, Any] = {}
+    target: dict[str, Any] = {}
     if axis and axis in unit_of_column:
-        common["budget"] = f"{format_exactly(nominal_budget(planner.length))} {unit_of_column[axis]}"
+        target["budget"] = f"{format_exactly(nominal_budget(planner.length))} {unit_of_column[axis]}"
     elif axis:
-        common |= keys.written({axis: planner.length})
+        target |= keys.written({axis: planner.length})
     if is_ours(keys.table):
-        return common | {"subset": plain(planner.with_most_data.get("subset", "all"))}
+        return target | {"subset": plain(planner.run_with_most_data.get("subset", "all"))}
     if source := keys.table.sources.get("data_amount"):
-        common |= keys.written({source: planner.with_most_data[source]})
+        target |= keys.written({source: planner.run_with_most_data[source]})
     if "subset_size" in keys.table:
-        common |= keys.written({"subset_size": planner.size})
-    return common
+        target |= keys.written({"subset_size": planner.size})
+    return target
 
 
 def _columns_to_write(table: Table, settings: list[str]) -> list[str]:
     """Return the columns that someone else's training script would take as arguments."""
-    left_out = {*_NO_CHOICE, "params", "origin", "data_fingerprint"}
+    left_out = {*_NOT_SETTINGS, "params", "origin", "data_fingerprint"}
     if table.sources.get("family") == _ONE_FAMILY or "model" in table:
         left_out.add("family")
     return [
@@ -263,9 +289,9 @@ def _propose(
     """Return the keys of the next runs, and their reasons."""
     planner = _Planner(table, candidates, axis, length)
     keys = Keys(table, _columns_to_write(table, planner.settings))
-    common = _common(keys, planner, axis)
-    seed_column, last_of_family = _last_seeds(table, candidates)
-    last_of_config: dict[str, int] = {}
+    target = _target_keys(keys, planner, axis)
+    seed_column, last_seed_of_family = _last_seeds(table, candidates)
+    last_seed_of_config: dict[str, int] = {}
     runs = []
     reasons = []
     for index, reason in planner.choose(count):
@@ -273,12 +299,12 @@ def _propose(
         config = row["config"]
         family = row["family"]
         # New settings start from the first seed, and others go on from the last.
-        if config not in last_of_config:
-            last_of_config[config] = last_of_family.get(family, -1) if planner.seeds.get(config) else -1
-        last_of_config[config] += 1
+        if config not in last_seed_of_config:
+            last_seed_of_config[config] = last_seed_of_family.get(family, -1) if planner.seeds.get(config) else -1
+        last_seed_of_config[config] += 1
         inherited = keys.of(planner.rows.loc[row["row"]])
         changed = keys.written({key: row[key] for key in planner.free if pd.notna(row[key])})
-        runs.append(inherited | changed | common | keys.written({seed_column: last_of_config[config]}))
+        runs.append(inherited | changed | target | keys.written({seed_column: last_seed_of_config[config]}))
         reasons.append(reason if family == _ONE_FAMILY else f"{family_name(str(family))}: {reason}")
     return runs, reasons
 
@@ -324,23 +350,23 @@ def next_runs(
     if not 1 <= runs <= MAX_RUNS:
         raise InputError(f"--runs cannot be {shown(runs)}. Give a number from 1 to {MAX_RUNS}.")
     table = select(as_table(table), where)
-    scored = Metric.of(table, metric, maximize)
-    if scored.chosen_on != scored.name:
-        scored = Metric.of(table, scored.chosen_on)
+    reported = Metric.of(table, metric, maximize)
+    chosen_on = reported if reported.chosen_on == reported.name else Metric.of(table, reported.chosen_on)
     if "data_amount" in table:
         amounts = table.rows["data_amount"].fillna(np.inf)
         table = table.keeping(amounts == amounts.max())
     table, axis, length = _length(table, budget)
-    table = _usable(_with_families(table), scored, axis)
+    table = _usable(_with_families(table), chosen_on, axis)
     axes = [axis] if axis and axis in COSTS.values() else []
-    candidates = find_candidates(table, scored, axes)
+    candidates = find_candidates(table, chosen_on, axes)
     proposed, reasons = _propose(table, candidates, axis, length, runs)
     notes = [
         f"The {len(proposed)} most useful next runs.",
         f"The table was read as: {how_it_was_read(table, candidates, axes)}.",
     ]
-    if split_of(scored.name) == "test":
+    if split_of(chosen_on.name) == "test":
         notes.append(
-            f"It has no validation score, so these were chosen on {scored.name}, whose scores will then look too good."
+            f"It has no validation score, so these were chosen on {chosen_on.name}, "
+            "whose scores will then look too good."
         )
     return NextRuns(proposed, reasons, [*notes, *table.notes])

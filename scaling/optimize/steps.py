@@ -12,7 +12,7 @@ from scaling.optimize.coordinates import indicators
 
 Space = Mapping[str, Log | Choice]
 Point = dict[str, Any]
-# So many steps count as one coordinate's range of interest.
+# This many steps make a distance of 1 in the surrogate's coordinates.
 _STEPS_PER_RANGE = 3
 
 
@@ -23,9 +23,11 @@ def is_ordered(values: Log | Choice) -> bool:
 def stepped(values: Log | Choice, value: float, steps: int) -> Any:
     """Return the value some steps above or below another, or that value itself where the space ends."""
     if isinstance(values, Choice):
+        # The values in the direction of the steps, nearest first.
         beyond = sorted((other for other in values.values if (other - value) * steps > 0), reverse=steps < 0)
         return beyond[: abs(steps)][-1] if beyond else value
     moved = values.nearest(value * values.step**steps)
+    # Rounding to a multiple may have undone the move. Then take the next multiple.
     if (moved - value) * steps <= 0 and values.multiple_of:
         moved = values.nearest(value + math.copysign(values.multiple_of, steps))
     return moved if (moved - value) * steps > 0 else value

@@ -28,6 +28,13 @@ _NOISE_PRIOR = _Prior(0.03, 1.2)
 _KNOWN_NOISE_DEVIATION = 0.5
 # The time to fit grows with the cube of the number of runs, so callers keep only this many.
 MOST_RUNS = 200
+# Shortfalls from the best score are warped by log(1 + shortfall / unit). The unit is the median shortfall, but at least
+# this many times the noise.
+_MIN_UNIT_IN_NOISE = 6
+# A run that failed counts as this much worse, in warped score, than the worst that finished.
+_FAILURE_PENALTY = 0.5
+# `regret` is a mean over this many draws from the posterior.
+_REGRET_DRAWS = 400
 
 
 class Surrogate:
@@ -40,11 +47,10 @@ class Surrogate:
 
     def __init__(self, points: np.ndarray, scores: np.ndarray, noise: float = 0.0) -> None:
         finite = scores[np.isfinite(scores)] if np.isfinite(scores).any() else np.zeros(1)
-        self._best = finite.max()
-        self._unit = max(self._best - np.median(finite), 6 * noise) or np.ptp(finite) or 1.0
-        warped = -np.log1p((self._best - scores) / self._unit)
-        # A run that failed counts as somewhat worse than the worst that did not.
-        warped[~np.isfinite(scores)] = -np.log1p(np.ptp(finite) / self._unit) - 0.5
+        best = finite.max()
+        self._unit = max(best - np.median(finite), _MIN_UNIT_IN_NOISE * noise) or np.ptp(finite) or 1.0
+        warped = -np.log1p((best - scores) / self._unit)
+        warped[~np.isfinite(scores)] = -np.log1p(np.ptp(finite) / self._unit) - _FAILURE_PENALTY
         self._centre = warped.mean()
         self._spread = max(warped.std(), noise / self._unit) or 1.0
         noise_prior = _NOISE_PRIOR
@@ -60,6 +66,7 @@ class Surrogate:
         self._process = GaussianProcessRegressor(kernel, optimizer=partial(_most_probable, deviations))
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             self._process.fit(points, (warped - self._centre) / self._spread)
+        # The fitted kernel is a sum, of the signal (k1) and the noise (k2).
         self.noise_variance = self._process.kernel_.k2.noise_level
         # Forecasts are of a setting's true score, without the luck of one run.
         self._process.kernel_ = self._process.kernel_.k1
@@ -76,7 +83,8 @@ class Surrogate:
         """Return by how much the best of some points may beat the first, as a root mean square of the score itself."""
         mean, covariance = self.joint_forecast(points)
         rng = np.random.default_rng(0)
-        draws = rng.multivariate_normal(mean, covariance, size=400, check_valid="ignore", method="eigh")
+        draws = rng.multivariate_normal(mean, covariance, size=_REGRET_DRAWS, check_valid="ignore", method="eigh")
+        # Undo the warp, up to a constant.
         scores = -self._unit * np.expm1(-(self._centre + self._spread * draws))
         return float(np.sqrt(np.mean((scores.max(axis=1) - scores[:, 0]) ** 2)))
 
@@ -87,7 +95,10 @@ def _most_probable(
     medians: np.ndarray,
     bounds: np.ndarray,
 ) -> tuple[np.ndarray, float]:
-    """Maximise the marginal likelihood times the priors, over the logs of the kernel's parameters."""
+    """Maximise the marginal likelihood times the priors, over the logs of the kernel's parameters.
+
+    scikit-learn passes the last three arguments. Its starting values are the logs of the priors' medians.
+    """
 
     def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = misfit(parameters)

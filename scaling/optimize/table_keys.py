@@ -37,7 +37,7 @@ class Keys:
         self.table = table
         self.settings = settings
         self._runs = {run.id: run for folder in table.studies for run in Study(folder).runs()}
-        self._spelling = {ours: theirs for theirs, ours in table.renamed.items()}
+        self._spelling = {column: original for original, column in table.renamed.items()}
 
     def written(self, cells: Mapping[str, Any]) -> dict[str, Any]:
         """Return some cells under the table's own names, and in its own units."""
@@ -48,6 +48,7 @@ class Keys:
             source = self.table.sources.get(column, column)
             _, name = split_prefix(self._spelling.get(source, source), is_optuna(self.table.rows))
             factor = self.table.factors.get(source)
+            # Twelve digits drop the rounding error of the change of unit.
             keys[name] = plain(float(f"{cell / factor:.12g}") if factor else cell)
         return keys
 
@@ -70,7 +71,7 @@ class Keys:
             raise InputError(f"the table does not say where {model} is. Give its study folder instead.")
         dropped = {*_PER_RUN_KEYS, "family", "pretrained"}
         if cells.get("family") in _STAGED_FAMILIES:
-            # A table holds the total of their blocks, and the key is for each stage.
+            # The column `depth` holds the total of the blocks, but the key `depth` counts those of each stage.
             rows = self.table.rows
             if "depth" in rows and rows["depth"][rows["model"] == model].nunique() > 1:
                 raise InputError(

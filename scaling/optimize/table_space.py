@@ -23,12 +23,15 @@ _STARTS = 4
 _MIXTURES = 600
 # The chance that a mixture redraws any one setting.
 _REDRAW_CHANCE = 0.6
+# Between two geometric values that were tried, new ones are at most this factor apart.
+_MAX_FACTOR = 1.8
 # These describe one model between them, so they are only proposed as they were seen together.
 _MODEL_KEYS = {"family", "model", "name", "params", "code_id", "model_args", "image_size", "pretrained", *SHAPE_KEYS}
 
 
-def _more_by_factors(seen: np.ndarray, cells: pd.Series, is_whole: bool) -> list[float]:
+def _more_by_factors(seen: np.ndarray, cells: pd.Series, *, is_whole: bool) -> list[float]:
     """Return values between and beyond some that were spread by factors. The `cells` come best first."""
+    # A zero is no factor away from anything. It stays only if it is the one value seen, as a negative value does.
     positive = seen[seen > 0] if seen.any() and seen.min() >= 0 else seen
     step = 2 if is_whole else 3
     more = [positive[0] / step, positive[-1] * step]
@@ -39,17 +42,19 @@ def _more_by_factors(seen: np.ndarray, cells: pd.Series, is_whole: bool) -> list
             more += [end * 10.0**power, end * 100.0**power]
     for low, high in pairwise(positive):
         # Whole numbers, such as batch sizes, go in doublings.
-        parts = round(np.log2(high / low)) if is_whole else int(np.ceil(np.log(high / low) / np.log(1.8)))
+        parts = round(np.log2(high / low)) if is_whole else int(np.ceil(np.log(high / low) / np.log(_MAX_FACTOR)))
         more += list(np.geomspace(low, high, max(1, parts) + 1)[1:-1])
     return more
 
 
 def _more_by_steps(seen: np.ndarray) -> list[float]:
-    """Return a value beyond each end of some that were spread by steps, and one in each wide gap."""
+    """Return a value beyond each end of some spread by steps, and one in each gap over a fifth of their span."""
+    span = np.ptp(seen)
+    # The new ends lie as far out as the widest gap is wide. With over three values, a third of the span is the limit.
     reach = np.diff(seen).max()
     if len(seen) > 3:
-        reach = min(reach, np.ptp(seen) / 3)
-    midpoints = [(low + high) / 2 for low, high in pairwise(seen) if high - low > np.ptp(seen) / 5]
+        reach = min(reach, span / 3)
+    midpoints = [(low + high) / 2 for low, high in pairwise(seen) if high - low > span / 5]
     return [seen[0] - reach, seen[-1] + reach, *midpoints]
 
 
@@ -61,7 +66,10 @@ def _values(column: str, cells: pd.Series) -> list[Any]:
     if len(seen) > _MAX_NUMBERS:
         seen = np.unique(np.quantile(seen, np.linspace(0, 1, _MAX_NUMBERS), method="nearest"))
     is_whole = bool((seen % 1 == 0).all())
-    more = _more_by_factors(seen, cells, is_whole) if len(seen) == 1 or is_geometric(seen) else _more_by_steps(seen)
+    if len(seen) == 1 or is_geometric(seen):
+        more = _more_by_factors(seen, cells, is_whole=is_whole)
+    else:
+        more = _more_by_steps(seen)
     added = np.round(more) if is_whole else np.array([float(f"{value:.2g}") for value in more])
     # A setting that was never negative, or never above 1, may be invalid beyond that.
     if seen.min() >= 0:

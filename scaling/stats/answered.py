@@ -27,13 +27,15 @@ def verdicts_of_ask(table: Table) -> list[Comparison]:
         return []
     verdicts = []
     for finding in answer.answers:
-        stored = finding.model_dump()
-        if not {run_id for standing in finding.ranking for run_id in standing.run_ids} <= set(table.rows["run_id"]):
+        run_ids = {run_id for standing in finding.ranking for run_id in standing.run_ids}
+        if not run_ids <= set(table.rows["run_id"]):
             continue
+        stored = finding.model_dump()
         # Older answers have only the words of their warnings.
-        cautions = {"cautions": from_notes(map(str, stored.get("warnings", ())))}
+        if "cautions" not in stored:
+            stored["cautions"] = from_notes(map(str, stored.get("warnings", ())))
         try:
-            verdicts.append(TypeAdapter(Comparison).validate_python(cautions | stored))
+            verdicts.append(TypeAdapter(Comparison).validate_python(stored))
         except ValidationError:
             return []
     return verdicts

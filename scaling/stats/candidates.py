@@ -36,10 +36,11 @@ _IN_LABELS = (
     "image_size",
 )
 # The defaults of `pool`, `positions` and `objective`, which a label leaves unsaid.
-_USUAL_CHOICES = ["token", "learned", "classify"]
+_DEFAULT_CHOICES = ["token", "learned", "classify"]
 
 
 def all_from_search(runs: pd.DataFrame) -> bool:
+    """Tell whether `scaling ask` chose every run."""
     return "sweep" in runs and bool((runs["sweep"] == SEARCH_LABEL).all())
 
 
@@ -60,13 +61,14 @@ def _labels(points: pd.DataFrame) -> pd.Series:
     labels = names.copy()
     for column in varying(points, _IN_LABELS):
         differs = points[column].groupby(labels).transform("nunique", dropna=False) > 1
-        differs &= points[column].notna() & ~points[column].isin(_USUAL_CHOICES)
+        differs &= points[column].notna() & ~points[column].isin(_DEFAULT_CHOICES)
         labels[differs] += f" {column}=" + points[column][differs].astype(object).map(_cell_text).astype(str)
     if "patch_size" not in points:
         return labels
+    # The patch size goes between the name and the settings, as in "ViT-S/16 depth=6", unless the name has one.
     patches = pd.Series([f"/{size:g}" if size > 0 else "" for size in points["patch_size"].astype(float)], points.index)
-    shapes = [label[len(name) :] for label, name in zip(labels, names, strict=True)]
-    return names + patches.where(~names.str.contains("/"), "") + shapes
+    settings = [label.removeprefix(name) for label, name in zip(labels, names, strict=True)]
+    return names + patches.mask(names.str.contains("/"), "") + settings
 
 
 def without_patch(labels: pd.Series) -> pd.Series:
@@ -120,6 +122,7 @@ class Candidates:
         family = points["family"] if "family" in points else pd.Series(0, index=points.index)
         sizes = points[column]
         subsets_of_family = sizes.groupby(family).transform("nunique")
+        # "Alike" is with the same settings and length or, failing that, with the same settings.
         for same_training in (["config_id", "length"], ["config_id"]):
             keep = points.groupby(same_training)[column].transform("nunique") == subsets_of_family
             if keep.groupby(family).any().all():
@@ -135,13 +138,13 @@ def _usable(table: Table, metric: Metric, axes: Sequence[str]) -> tuple[Table, l
     """Return the rows that have a score, a family and positive axes, and notes on those that were left out."""
     rows = table.rows
     numbers = {column: table.numbers(column) for column in (metric.name, metric.chosen_on, *axes)}
-    tests = {f"no {column}": numbers[column].notna() for column in (metric.name, metric.chosen_on)}
-    tests |= {f"no positive {column}": numbers[column] > 0 for column in axes}
+    checks = {f"no {column}": numbers[column].notna() for column in (metric.name, metric.chosen_on)}
+    checks |= {f"no positive {column}": numbers[column] > 0 for column in axes}
     if "family" in rows:
-        tests["no family"] = rows["family"].notna()
+        checks["no family"] = rows["family"].notna()
     notes = []
     keep = np.ones(len(rows), bool)
-    for reason, passed in tests.items():
+    for reason, passed in checks.items():
         if dropped := int((keep & ~passed.to_numpy()).sum()):
             notes.append(f"Left out {dropped} of {len(rows)} rows with {reason}.")
         keep &= passed.to_numpy()
@@ -178,18 +181,23 @@ def _means(values: np.ndarray, group: np.ndarray, size: int) -> np.ndarray:
         return np.bincount(group[is_known], values[is_known], size) / np.bincount(group[is_known], minlength=size)
 
 
+def _failure_score(values: np.ndarray, sign: int) -> float:
+    """Return the score of a seed that diverged: an accuracy of 0, or about twice the worst loss."""
+    worst = (sign * values).min()
+    failure = sign * (worst - max(abs(worst), np.ptp(values)))
+    if sign > 0 and values.min() >= 0:
+        return np.clip(failure, 0, None)
+    return failure
+
+
 def _replicates(values: np.ndarray, grouping: Grouping, diverged: np.ndarray, sign: int) -> np.ndarray:
     """Return [candidates, replicates] of some scores, followed by a column for each seed that diverged."""
     count = len(diverged)
     replicates = grouping.replicate.max() + 1
     cell = grouping.candidate * replicates + grouping.replicate
     measured = _means(values, cell, count * replicates).reshape(count, replicates)
-    # A diverged seed scores twice the worst loss, or an accuracy of 0.
-    worst = (sign * values).min()
-    failure = sign * (worst - max(abs(worst), np.ptp(values)))
-    if sign > 0 and values.min() >= 0:
-        failure = np.clip(failure, 0, None)
-    return np.hstack([measured, np.where(np.arange(diverged.max()) < diverged[:, None], failure, np.nan)])
+    has_diverged = np.arange(diverged.max()) < diverged[:, None]
+    return np.hstack([measured, np.where(has_diverged, _failure_score(values, sign), np.nan)])
 
 
 def _diverged_seeds(table: Table, grouping: Grouping, count: int) -> np.ndarray:

@@ -23,8 +23,8 @@ _FEW_TEST_IMAGES = 1000
 _UNEQUAL_TRAINING = 1.5
 # The most classes that one warning names.
 _MAX_NAMED_CLASSES = 10
-# Classes are lopsided if the largest has this many times an even share.
-_LOPSIDED = 1.5
+# Classes are imbalanced if the largest has this many times an even share.
+_IMBALANCED = 1.5
 
 
 def from_notes(notes: Iterable[str]) -> list[Caution]:
@@ -62,8 +62,8 @@ def _size_at_edge(rivals: pd.DataFrame, best: pd.Series) -> Iterator[Caution]:
     if "params" not in rivals:
         return
     # A patch size changes the count of parameters a little, but is not a size of model.
-    if shape := varying(rivals, ["model", "width", "depth", "mlp_size", "model_args"]):
-        sizes = rivals.groupby(shape, dropna=False)["params"].transform("max")
+    if shape_columns := varying(rivals, ["model", "width", "depth", "mlp_size", "model_args"]):
+        sizes = rivals.groupby(shape_columns, dropna=False)["params"].transform("max")
     elif varying(rivals, DIALS):
         return
     else:
@@ -79,8 +79,11 @@ def _resolution_at_edge(rivals: pd.DataFrame, best: pd.Series) -> Iterator[Cauti
         if not _has_numbers(rivals, setting):
             continue
         side = _edge(same_model[setting].dropna(), best[setting])
+        if not side:
+            continue
         # Nothing lies beyond a single pixel, or beyond a single patch.
-        if side and best[setting] != 1 and (setting == "image_size" or best[setting] != best.get("image_size")):
+        is_whole_image = setting != "image_size" and best[setting] == best.get("image_size")
+        if best[setting] != 1 and not is_whole_image:
             yield _edge_caution(best, setting, f"{best[setting]:g}", side)
 
 
@@ -109,6 +112,7 @@ def _column_max(table: Table, column: str) -> float:
 def trivial_score(table: Table, metric: Metric) -> float:
     """Return what a model scores that ignores the images, or NaN where the table does not say."""
     if metric.name == "test/loss" and "loss" in table and (table.rows["loss"] == "softmax").all():
+        # The best constant answer is the classes' frequencies, and its loss is their entropy.
         counts = np.array([_column_max(table, column) for column in table.rows if column.startswith(CLASS_IMAGES)])
         return float(counts @ np.log(counts.sum() / counts) / counts.sum()) if len(counts) else np.nan
     if metric.name in ("test/balanced_accuracy", "test/f1") or metric.name.startswith(CLASS_ACCURACY):
@@ -125,7 +129,8 @@ def cautions_about_score(table: Table, metric: Metric, trivial_families: list[st
         level = trivial_score(table, metric)
         is_accuracy = metric.name == "test/accuracy"
         guess = "always answering with the majority class" if is_accuracy else "chance"
-        kind = "lopsided" if is_accuracy and level > _LOPSIDED / _column_max(table, "test/classes") else "trivial"
+        is_imbalanced = is_accuracy and level > _IMBALANCED / _column_max(table, "test/classes")
+        kind = "lopsided" if is_imbalanced else "trivial"
         yield Caution(kind, {"families": trivial_families, "guess": guess, "level": metric.write(level)})
 
 
@@ -149,7 +154,9 @@ def cautions_about_classes(run: pd.Series, family: str) -> Iterator[Caution]:
 
 def cautions_about_test_split(sampling: SamplingError, accuracy: float, best: pd.Series) -> Iterator[Caution]:
     """Warn where the test split is so small that more seeds would not help."""
-    if not sampling.images or (sampling.groups or sampling.images) >= _FEW_TEST_IMAGES or not sampling.in_points:
+    if not (sampling.images and sampling.in_points):
+        return
+    if (sampling.groups or sampling.images) >= _FEW_TEST_IMAGES:
         return
     size = f"{sampling.images} images"
     if sampling.images < sampling.split_images and sampling.is_of_one_class:
@@ -162,14 +169,35 @@ def cautions_about_test_split(sampling: SamplingError, accuracy: float, best: pd
     yield Caution("small test split", {"size": size, "points": float(100 * sampling.variance(accuracy, best) ** 0.5)})
 
 
-def cautions_about_use(chosen: list[pd.Series], cost: str) -> Iterator[Caution]:
+def cautions_about_use(best_candidates: list[pd.Series], cost: str) -> Iterator[Caution]:
     """Warn where models that are compared by inference cost were trained with very different FLOPs."""
     if cost not in INFERENCE_COSTS.values():
         return
-    trained = {best["family"]: best["train_flops"] for best in chosen if best.get("train_flops", 0) > 0}
+    trained = {best["family"]: best["train_flops"] for best in best_candidates if best.get("train_flops", 0) > 0}
     if trained and max(trained.values()) > _UNEQUAL_TRAINING * min(trained.values()):
         costs = [f"{with_unit(flops, 'train_flops')} for {name}" for name, flops in trained.items()]
         yield Caution("unlike training", {"costs": costs})
+
+
+def _unequal_rates(points: pd.DataFrame) -> Iterator[Caution]:
+    if "lr" not in points:
+        return
+    rates_per_model = points.groupby(["family", "label"])["lr"].nunique()
+    rates_per_family = rates_per_model.groupby("family").max()
+    if rates_per_family.nunique() > 1:
+        counts = [f"{count} for {family}" for family, count in rates_per_family.items()]
+        yield Caution("unequal rates", {"counts": counts})
+
+
+def _unequal_resolutions(points: pd.DataFrame) -> Iterator[Caution]:
+    dials = varying(points, DIALS)
+    if not dials:
+        return
+    resolutions_per_model = points.groupby(["family", without_patch(points["label"])])[dials].nunique().max(axis=1)
+    resolutions_per_family = resolutions_per_model.groupby("family").max()
+    families_with_one = resolutions_per_family.index[resolutions_per_family < 2]
+    if 0 < len(families_with_one) < len(resolutions_per_family):
+        yield Caution("unequal resolutions", {"families": list(map(str, families_with_one))})
 
 
 def cautions_about_study(candidates: Candidates, by: str) -> Iterator[Caution]:
@@ -185,16 +213,9 @@ def cautions_about_study(candidates: Candidates, by: str) -> Iterator[Caution]:
         families_of_model = points.groupby("model")["family"].unique()
         for model, families in families_of_model[families_of_model.map(len) > 1].items():
             yield Caution("two families", {"model": str(model), "families": list(map(str, families))})
-    if "lr" in points:
-        rates = points.groupby(["family", "label"])["lr"].nunique().groupby("family").max()
-        if rates.nunique() > 1:
-            yield Caution("unequal rates", {"counts": [f"{count} for {family}" for family, count in rates.items()]})
-    if by == "family" and (dials := varying(points, DIALS)):
-        tried = points.groupby(["family", without_patch(points["label"])])[dials].nunique().max(axis=1)
-        most_tried = tried.groupby("family").max()
-        fixed = most_tried[most_tried < 2]
-        if 0 < len(fixed) < len(most_tried):
-            yield Caution("unequal resolutions", {"families": list(map(str, fixed.index))})
+    yield from _unequal_rates(points)
+    if by == "family":
+        yield from _unequal_resolutions(points)
     for column in varying(points, ["augmentation", "subset_size"]):
         if points.groupby("family")[column].agg(frozenset).nunique() > 1:
             yield Caution("unequal setting", {"setting": column})

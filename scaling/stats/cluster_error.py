@@ -46,7 +46,7 @@ class Clusters:
     def residuals(self, answers: np.ndarray) -> np.ndarray:
         """Return [seeds, groups] from [seeds, images]. A row's sum of squares is the variance of its mean answer."""
         sums = np.stack([np.bincount(self.of_image, row - row.mean()) for row in answers])
-        # A single group has no residual.
+        # Bell and McCaffrey's correction. The floor is for a single group, whose weight is 1 and whose sum is 0.
         return sums / len(self.of_image) / np.sqrt(np.maximum(1 - self._weights, 1e-12))
 
     def intraclass_correlation(self, answers: np.ndarray) -> float:
@@ -61,6 +61,6 @@ class Clusters:
     def variance(self, score: Any, intraclass_correlation: float) -> Any:
         """Return a score's binomial variance, at the effective number of independent images."""
         count = self.effective_count
-        drawn_to_worst = ((count - 1) * intraclass_correlation + _PRIOR_GROUPS) / (count - 1 + _PRIOR_GROUPS)
-        images = min(len(self.of_image), count / drawn_to_worst)
+        shrunk_correlation = ((count - 1) * intraclass_correlation + _PRIOR_GROUPS) / (count - 1 + _PRIOR_GROUPS)
+        images = min(len(self.of_image), count / shrunk_correlation)
         return _bernoulli_variance(score, images) / images

@@ -36,11 +36,20 @@ def _crossovers(curves: dict[str, Curve], sampling: SamplingError) -> list[Cross
 
 
 def _against_data(candidates: Candidates, noise: Noise) -> dict[str, Curve]:
-    """Return each family's best score on each subset, or nothing if there is only one."""
+    """Return each family's best score on each subset, or nothing if there is only one subset."""
     if not varying(candidates.points, ["subset_size"]):
         return {}
     families = candidates.on_every_subset().by_family()
     return {name: Frontier(family, "subset_size", pareto=False).curve(noise) for name, family in families.items()}
+
+
+def _answers_question(
+    verdict: Comparison, metric: Metric, amount: float | None, unit: str, tolerance: float | None
+) -> bool:
+    """Tell whether a stored verdict of `ask` is for these options. An option that is None matches any verdict."""
+    is_at_budget = amount is None or abs(verdict.budget / amount - 1) <= SAME_BUDGET
+    has_same_tolerance = tolerance is None or np.isclose(in_metric_units(tolerance, metric), verdict.tolerance or 0)
+    return bool(is_at_budget and has_same_tolerance and (verdict.metric, verdict.cost) == (metric.name, unit))
 
 
 def compare_families(
@@ -60,7 +69,7 @@ def compare_families(
     follows from a budget with a unit. `where` keeps matching rows only.
     `by` names another column to compare. `tolerance` is how far behind the leader may be, in points for an
     accuracy and else in the metric's units. `maximize` says which way is better, where the metric's name does not.
-    The study of an `ask` gets that search's own verdict, where the options ask for what it answered.
+    For a study that `ask` made, the verdict that it stored is returned, if the options match that verdict's.
     """
     if tolerance is not None and not 0 <= tolerance < np.inf:
         raise InputError(f"the tolerance cannot be {shown(tolerance)}. Give a number from 0 up, such as 0.5 points.")
@@ -69,14 +78,12 @@ def compare_families(
     if verdicts and all(option is None for option in (metric, budget, cost, tolerance, maximize)):
         return verdicts[-1]
     asked_metric = verdicts[-1].metric.replace(HELD_OUT, "test/") if verdicts else None
-    scored = Metric.of(table, metric or asked_metric, maximize)
+    resolved_metric = Metric.of(table, metric or asked_metric, maximize)
     amount, unit = budget_and_cost(table, budget, cost)
     for verdict in reversed(verdicts):
-        is_at_budget = amount is None or abs(verdict.budget / amount - 1) <= SAME_BUDGET
-        has_same_tolerance = tolerance is None or np.isclose(in_metric_units(tolerance, scored), verdict.tolerance or 0)
-        if is_at_budget and has_same_tolerance and (verdict.metric, verdict.cost) == (scored.name, unit):
+        if _answers_question(verdict, resolved_metric, amount, unit, tolerance):
             return verdict
-    contest = Contest(table, scored, unit, by)
+    contest = Contest(table, resolved_metric, unit, by)
     comparison = replace(whole_comparison(contest, amount, tolerance), growth=growth_of(contest))
     if is_searched(table):
         comparison.cautions.append(Caution("chosen by ask"))

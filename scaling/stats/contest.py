@@ -27,9 +27,9 @@ from scaling.stats.frontier import Frontier
 from scaling.stats.law import PointErrors, fit_law
 from scaling.stats.leads import Entry, Leads
 from scaling.stats.noise import Noise
-from scaling.stats.question import NO_COST, entrants, with_cost
+from scaling.stats.question import NO_COST, reasons_for_no_score, with_cost
 from scaling.stats.sampling_error import SamplingError
-from scaling.stats.tuning_left import tuning_left
+from scaling.stats.tuning_gain import tuning_gain
 from scaling.tables.budgets import SAME_BUDGET
 from scaling.tables.columns import INFERENCE_COSTS, varying, with_unit
 from scaling.tables.metric import Metric
@@ -49,10 +49,11 @@ def in_metric_units(tolerance: float, metric: Metric) -> float:
 
 
 def _shared_budget(frontiers: dict[str, Frontier]) -> tuple[float, list[Caution]]:
-    """Return the largest budget that every family reaches, and a warning if some go much further."""
+    """Return the largest budget that every family reaches, and a warning if some go over twice as far."""
     reach = {name: frontier.highest for name, frontier in frontiers.items()}
     shortest = min(reach, key=lambda name: reach[name])
     axis = frontiers[shortest].axis
+    # Families that end within a few percent of the shortest end at the same budget, so the highest of those counts.
     budget = max(highest for highest in reach.values() if highest <= reach[shortest] * (1 + SAME_BUDGET))
     reason = f"is where {shortest} ends"
     if axis in INFERENCE_COSTS.values():
@@ -109,7 +110,8 @@ class Contest:
         self.curves = {name: frontier.curve(self.noise) for name, frontier in self.frontiers.items()}
         self._trivial_score = trivial_score(self.table, metric)
         self._scope = _scope(self.candidates.points)
-        self._absent = {name: why for name, why in entrants(self.table).items() if name not in self.frontiers}
+        reasons = reasons_for_no_score(self.table)
+        self._absent = {name: reason for name, reason in reasons.items() if name not in self.frontiers}
         # A search tests only what it has chosen, so its table does not show how much each family was tuned.
         self._is_grid = not all_from_search(table.rows)
 
@@ -136,9 +138,9 @@ class Contest:
         worst = standing.value if worst is None else worst
         return self.metric.sign * (worst - self._trivial_score) <= 1e-9
 
-    def tuning_left(self, family: str, costs: np.ndarray) -> np.ndarray:
+    def tuning_gain(self, family: str, costs: np.ndarray) -> np.ndarray:
         runs = self.table.keeping(self.table.rows["family"].astype(str) == family)
-        return tuning_left(runs, self.metric, self.axis, costs)
+        return tuning_gain(runs, self.metric, self.axis, costs)
 
     def _extrapolate(self, family: str, last: Estimate, budget: float) -> Estimate:
         """Follow a law through a frontier. With too few points for one, keep the best score and give no interval."""
@@ -147,19 +149,20 @@ class Contest:
         if len(errors) < _POINTS_TO_EXTRAPOLATE or errors.min() <= 0:
             return Estimate(last.value, np.nan, np.nan)
         costs = np.exp(curve.log_x)
-        point_errors = PointErrors(curve.covariance.diagonal() / errors**2, self.tuning_left(family, costs))
+        point_errors = PointErrors(curve.covariance.diagonal() / errors**2, self.tuning_gain(family, costs))
         log_error = fit_law(costs[:, None], errors, point_errors=point_errors).predict(np.array([[budget]]))
         error = float(np.exp(log_error.value[0]))
         score = curve.scale.score(error)
         on_the_law = Estimate(score, error**2 * log_error.variance[0], log_error.degrees_of_freedom[0])
         return on_the_law.widened(last.variance, last.degrees_of_freedom)
 
-    def _enter(self, family: str, budget: float) -> Entry:
+    def _entry(self, family: str, budget: float) -> Entry:
         frontier = self.frontiers[family]
         limit = self.limit(budget)
         best, estimate = frontier.best_within(limit, self.noise)
+        has_run_at_budget = frontier.x[frontier.x <= limit].max() >= budget * (1 - SAME_BUDGET)
         # An inference limit has to be met by a real model, so its score is never interpolated.
-        if self.unit in INFERENCE_COSTS or frontier.x[frontier.x <= limit].max() >= budget * (1 - SAME_BUDGET):
+        if has_run_at_budget or self.unit in INFERENCE_COSTS:
             return Entry(frontier, best, "measured", estimate)
         if budget > frontier.highest:
             return Entry(frontier, best, "extrapolated", self._extrapolate(family, estimate, budget))
@@ -169,17 +172,17 @@ class Contest:
 
     def standing(self, family: str, budget: float) -> Standing:
         """Return what a ranking at a budget would say of one family, which must have a run within it."""
-        return self._enter(family, budget).standing(self.sampling)
+        return self._entry(family, budget).standing(self.sampling)
 
     def _entries(self, budget: float) -> dict[str, Entry]:
         limit = self.limit(budget)
-        fitting = [name for name, frontier in self.frontiers.items() if frontier.x.min() <= limit]
-        if not fitting:
+        within_budget = [name for name, frontier in self.frontiers.items() if frontier.x.min() <= limit]
+        if not within_budget:
             cheapest = with_unit(self.candidates.points[self.axis].min(), self.axis)
             raise InputError(
                 f"no run fits a budget of {with_unit(budget, self.axis)}: the cheapest takes {cheapest}. Raise it."
             )
-        return {name: self._enter(name, budget) for name in fitting}
+        return {name: self._entry(name, budget) for name in within_budget}
 
     def _unscored(self, entries: dict[str, Entry]) -> dict[str, str]:
         """Return the families that have no entry, each with the cause."""
@@ -190,7 +193,12 @@ class Contest:
         return causes
 
     def at(
-        self, budget: float | None, tolerance: float | None = None, searched: Searched | None = None, grid: bool = True
+        self,
+        budget: float | None,
+        tolerance: float | None = None,
+        searched: Searched | None = None,
+        *,
+        grid: bool = True,
     ) -> Comparison:
         """Rank the families, by default at the largest budget that all reach. There are no multipliers or crossings.
 
@@ -207,7 +215,8 @@ class Contest:
         ranked = sorted(entries, key=lambda name: -metric.sign * entries[name].estimate.value)
         ranking = [entries[name].standing(self.sampling) for name in ranked]
 
-        # The values of one setting share their order of images, and often their first weights. Families do not.
+        # Runs of one seed that differ in a setting share their order of images, and often their first weights, so
+        # they can be paired. Runs of different families or models cannot.
         leads = Leads(entries, self.sampling, metric.sign, pair_seeds=self.by not in ("family", "model"))
         margins: dict[str, dict[str, Margin]] = {}
         for name, over in combinations(ranked, 2):
@@ -249,7 +258,7 @@ class Contest:
             extrapolated=any(standing.basis == "extrapolated" for standing in ranking),
             multipliers=[],
             crossovers=[],
-            cautions=sorted(cautions, key=lambda caution: caution.kind != "damage"),
+            cautions=sorted(cautions, key=lambda caution: caution.kind != "damage"),  # Damage comes first.
             ruled_out=decision.ruled_out,
             max_regret=decision.max_regret,
             tolerance=tolerance,

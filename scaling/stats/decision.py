@@ -11,8 +11,9 @@ from scaling.stats.estimate import KNOWN, Estimate, known
 
 # A gap is clear when its interval at this level excludes zero. Between equal families that happens one time in 25.
 CLEAR_LEVEL = 0.96
-# A table's settings are chosen and scored on the same seeds, and a family's best may be passed over. At the level
-# above, benchmarks/intervals.py then finds up to 7% false winners. A search has fresh seeds and its own allowances.
+# A table's settings are chosen and scored on the same seeds, and a family's best may be passed over. At `CLEAR_LEVEL`,
+# benchmarks/intervals.py then finds up to 7% false winners, so a table's verdict uses this stricter level.
+# A search keeps `CLEAR_LEVEL`, since it scores on fresh seeds and makes the allowances in `Searched`.
 WINNER_LEVEL = 0.975
 
 WINNER = "winner"
@@ -33,7 +34,10 @@ class Decision:
 
 
 def look_penalty(look: int) -> float:
-    """Return the factor that widens a standard error at the nth look at the test scores, given 1/2^n of the risk."""
+    """Return the factor that widens a standard error at a search's nth look at the test scores.
+
+    The nth look gets 1/2^n of the risk of a false winner, so that any number of looks stays within that risk.
+    """
     risk = (1 - CLEAR_LEVEL) / 2
     return float(ndtri(risk / 2**look) / ndtri(risk))
 
@@ -93,13 +97,15 @@ def decide(
     lower_bounds = np.array([leads[leader, other].interval(level)[0] for other in others])
     if (lower_bounds > 0).all():
         return Decision(WINNER, others, 0.0) if complete else Decision(INCOMPLETE, others, None)
-    # Bonferroni's split, which unlike Dunnett's constant holds for unequal variances.
+    # Ruling out takes Bonferroni's correction, which unlike Dunnett's constant holds for unequal variances.
     joint_level = 1 - (1 - level) / len(others)
     joint_bounds = {pair: gap.interval(joint_level)[0] for pair, gap in leads.items()}
     ruled_out = [name for name in others if any(joint_bounds[other, name] > 0 for other in ranked if other != name)]
     if not complete:
         return Decision(INCOMPLETE, ruled_out, None)
-    max_regret = known(np.maximum(0, -np.min([joint_bounds[leader, other] for other in others])))
+    worst_lead = np.min([joint_bounds[leader, other] for other in others])
+    max_regret = known(np.maximum(0, -worst_lead))
     if tolerance is not None and max_regret is not None and max_regret <= tolerance:
         return Decision(WITHIN_TOLERANCE, ruled_out, max_regret)
+    # If no bound is at or below zero, and yet not all are above it, then some are NaN.
     return Decision(TOO_CLOSE if (lower_bounds <= 0).any() else NO_INTERVAL, ruled_out, max_regret)

@@ -7,11 +7,13 @@ from itertools import combinations
 import numpy as np
 
 from scaling.stats.decision import CLEAR_LEVEL
-from scaling.stats.estimate import Estimate, known
+from scaling.stats.estimate import known
 from scaling.stats.trend import Trend, TrendGap
 
 # A crossing is looked for up to this many times beyond the runs.
 CROSSING_REACH = 1000
+# The crossing and the ends of its interval are read off a grid of this many costs.
+_GRID_COSTS = 4001
 
 
 @dataclass(frozen=True)
@@ -60,25 +62,19 @@ class Exponents:
     gaps: list[ExponentGap]
 
 
-def gap_of(family: str, reference: str, gap: Estimate, pairs: int) -> ExponentGap:
-    low, high = gap.known_interval()
-    differ = gap.p_value < (1 - CLEAR_LEVEL) / pairs
-    return ExponentGap(family, reference, float(gap.value), low, high, known(gap.p_value), differ)
-
-
 def _crossing(gap: TrendGap) -> LawCrossing | None:
     """Return where two lines cross, with Fieller's interval: the costs at which their gap's interval holds zero."""
     measured = np.concatenate([gap.first.log_x, gap.second.log_x])
     reach = np.log(CROSSING_REACH)
-    log_x = np.linspace(measured.min() - reach, measured.max() + reach, 4001)
+    log_x = np.linspace(measured.min() - reach, measured.max() + reach, _GRID_COSTS)
     gaps = gap.at(log_x)
     if gaps.value[0] * gaps.value[-1] >= 0:
         return None
     crossing = np.abs(gaps.value).argmin()
     low, high = gaps.interval()
-    is_clear = low * high > 0
-    clear_before = log_x[:crossing][is_clear[:crossing]]
-    clear_after = log_x[crossing + 1 :][is_clear[crossing + 1 :]]
+    excludes_zero = low * high > 0
+    clear_before = log_x[:crossing][excludes_zero[:crossing]]
+    clear_after = log_x[crossing + 1 :][excludes_zero[crossing + 1 :]]
     return LawCrossing(
         cost=float(np.exp(log_x[crossing])),
         low=float(np.exp(clear_before[-1])) if len(clear_before) else None,
@@ -87,8 +83,8 @@ def _crossing(gap: TrendGap) -> LawCrossing | None:
     )
 
 
-def exponents_of(trends: Mapping[str, Trend], falling: bool) -> Exponents:
-    """Return the trends' slopes and their gaps. For `falling` trends (errors), also find where unlike lines cross."""
+def exponents_of(trends: Mapping[str, Trend], *, falling: bool) -> Exponents:
+    """Return the trends' slopes and their gaps. `falling` trends (errors) whose slopes differ also get a crossing."""
     slopes = {family: trend.slope() for family, trend in trends.items()}
     sign = -1 if falling else 1
     steepest_first = sorted(slopes, key=lambda family: -sign * slopes[family].value)
@@ -97,10 +93,11 @@ def exponents_of(trends: Mapping[str, Trend], falling: bool) -> Exponents:
     for family, reference in pairs:
         lines = TrendGap(trends[family], trends[reference])
         slope = lines.slope()
-        gap = gap_of(family, reference, replace(slope, value=sign * slope.value), len(pairs))
-        if falling and gap.differ:
-            gap = replace(gap, crossing=_crossing(lines))
-        gaps.append(gap)
+        gap = replace(slope, value=sign * slope.value)
+        low, high = gap.known_interval()
+        differ = gap.p_value < (1 - CLEAR_LEVEL) / len(pairs)
+        crossing = _crossing(lines) if falling and differ else None
+        gaps.append(ExponentGap(family, reference, float(gap.value), low, high, known(gap.p_value), differ, crossing))
     families = []
     for family in steepest_first:
         low, high = slopes[family].known_interval()

@@ -30,24 +30,24 @@ from scaling.tables.where import Where, select
 FORMS = {"saturating": "e + a / {0}^alpha", "power": "a / {0}^alpha", "joint": "e + a / {0}^alpha + b / {1}^beta"}
 # Each group takes several fits, and so many usually mean that --by names a column of ids.
 MAX_GROUPS = 1000
-# Below this, a term hardly changes over any range that was measured.
-_LEAST_EXPONENT = 1e-3
+# With a smaller exponent, a term hardly changes over any range that was measured.
+_MIN_EXPONENT = 1e-3
 
 
-def _best_at_each_x(candidates: Candidates, x: list[str], amount: str | None, notes: list[str]) -> pd.DataFrame:
+def _best_at_each_x(candidates: Candidates, x: list[str], data_axis: str | None, notes: list[str]) -> pd.DataFrame:
     """Return one candidate for each x: the best on validation data, where several settings were tried.
 
-    `amount` is the x that says how much data a run had, if one does. What is left out is added to the `notes`.
+    `data_axis` is the x that says how much data a run had, if one does. What is left out is added to the `notes`.
     """
-    if not amount:
+    if not data_axis:
         comparable = candidates.with_most_data()
-    elif x == [amount]:
-        comparable = candidates.on_every_subset(amount)
+    elif x == [data_axis]:
+        comparable = candidates.on_every_subset(data_axis)
     else:
         comparable = candidates
     points = comparable.points
     if dropped := len(candidates.points) - len(points):
-        why = "were not run on every subset" if amount else "were also run on a larger subset"
+        why = "were not run on every subset" if data_axis else "were also run on a larger subset"
         notes.append(f"Left out {dropped} settings that {why}.")
 
     # Configurations overshoot one budget by different amounts. A single configuration's costs are all distinct points.
@@ -65,7 +65,7 @@ def _best_at_each_x(candidates: Candidates, x: list[str], amount: str | None, no
 
 
 def _chooses_resolution(table: Table) -> bool:
-    """A search and a family's recipe both choose the resolution for the budget."""
+    """Tell whether the runs' image size was chosen to suit each budget, as a search and a family's recipe do."""
     from_recipes = "model" in table and "config_id" in table and table.rows["model"].isin(our_families()).all()
     return bool(from_recipes) or all_from_search(table.rows)
 
@@ -87,8 +87,9 @@ class _Question:
         """Return the metric to fit. If its name does not say which way is better, assume that it improves with x."""
         maximize = self.maximize
         if maximize is None and self.form != "isoflop" and not Metric.has_direction(table, self.y):
-            size = np.log(pd.concat([table.numbers(column) for column in self.x], axis=1).where(lambda x: x > 0))
-            maximize = bool(len(size) > 1 and size.sum(axis=1).cov(table.numbers(self.y)) > 0)
+            x = pd.concat([table.numbers(column) for column in self.x], axis=1)
+            log_size = np.log(x.where(x > 0)).sum(axis=1)
+            maximize = bool(len(x) > 1 and log_size.cov(table.numbers(self.y)) > 0)
         metric = Metric.of(table, self.y, maximize)
         if self.form == "isoflop" and all_from_search(table.rows):
             # A search has test scores only for its picks.
@@ -104,9 +105,9 @@ class _Question:
             reading = how_it_was_read(table, candidates, self.x)
             if self.form == "isoflop":
                 return replace(self._isoflop(group, candidates.with_most_data(), notes), reading=reading)
-            amounts = [*AMOUNTS, *map(table.sources.get, AMOUNTS)]
-            amount = next((column for column in self.x if column in amounts), None)
-            points = _best_at_each_x(candidates, self.x, amount, notes)
+            data_columns = [*AMOUNTS, *map(table.sources.get, AMOUNTS)]
+            data_axis = next((column for column in self.x if column in data_columns), None)
+            points = _best_at_each_x(candidates, self.x, data_axis, notes)
             terms = self.x
             if self.joint:
                 terms = self.joint.terms
@@ -116,7 +117,7 @@ class _Question:
             return Fit(group, self.form, problem=str(error))
         params = fitted.in_metric_terms(fitted.params)
         optimal = None
-        if self.joint and min(params["alpha"], params["beta"]) > _LEAST_EXPONENT:
+        if self.joint and min(params["alpha"], params["beta"]) > _MIN_EXPONENT:
             optimal = compute_optimal(fitted, points, self.joint, self.budgets)
         elif self.joint:
             notes.append("The score does not improve with both the size and the data, so no size is best.")
@@ -151,7 +152,8 @@ class _Question:
         interval = None
         if trend := size_trend(curves):
             (exponent,) = exponents_of({"": trend}, falling=False).families
-            params = {"a": float(np.exp(trend.at(np.zeros(1)).value[0])), "alpha": exponent.value}
+            intercept = trend.at(log_x=np.zeros(1)).value[0]
+            params = {"a": float(np.exp(intercept)), "alpha": exponent.value}
             interval = exponent.low, exponent.high
         if peaks < len(curves):
             notes.append(f"Left out {len(curves) - peaks} budgets with {NO_PEAK}.")
@@ -193,24 +195,24 @@ def _python_value(cell: Any) -> Any:
 
 def _groups(table: Table, by: list[str], axes: list[str]) -> list[tuple[dict[str, Any], Table]]:
     """Split a table into the parts that get a law each, and return each with the values that name it."""
-    # A law is of one resolution, unless that is one of the settings.
+    # Each image size gets a law of its own, unless the image size is a setting that was tuned.
     is_a_setting = "image_size" in table.roles or _chooses_resolution(table)
     resolution = [] if is_a_setting else varying(table.rows, ["image_size"])
     for name in by:
         table = with_argument(table, name)
     if not by and "family" in table:
         by = ["family"]
-    names = {table.column(name): name for name in by}
+    name_of_column = {table.column(name): name for name in by}
     for column in (*varying_conditions(table), *resolution):
         if column not in axes:
-            names.setdefault(column, column)
-    if not names:
+            name_of_column.setdefault(column, column)
+    if not name_of_column:
         return [({}, table)]
-    groups = table.rows.groupby(list(names), dropna=False)
+    groups = table.rows.groupby(list(name_of_column), dropna=False)
     if len(groups) > MAX_GROUPS:
         raise InputError(f"--by gives {len(groups):,} groups, and the limit is {MAX_GROUPS:,}. Group by fewer columns.")
     return [
-        (dict(zip(names.values(), map(_python_value, values), strict=True)), table.with_rows(rows))
+        (dict(zip(name_of_column.values(), map(_python_value, values), strict=True)), table.with_rows(rows))
         for values, rows in groups
     ]
 

@@ -34,12 +34,16 @@ class ErrorScale:
 
     @classmethod
     def fitting(cls, metric: Metric, scores: np.ndarray) -> "ErrorScale":
-        """Return the scale for a frontier's scores, in their order."""
-        errors = cls(metric, 1).error(scores)
+        """Return the scale for a frontier's scores, which come cheapest first."""
+        errors = cls(metric, knee=1).error(scores)
         if errors[0] <= 0:
-            return cls(metric, max(1.0, 2 * float(np.abs(errors).max())))
-        falls = np.flatnonzero(errors[1:] * _STEEPEST_FALL < errors[:-1])
-        return cls(metric, float(errors[falls[0]] if len(falls) else errors.min() / 2))
+            # With the knee above every error, the scale is linear throughout.
+            return cls(metric, knee=max(1.0, 2 * float(np.abs(errors).max())))
+        before_steep_falls = np.flatnonzero(errors[1:] * _STEEPEST_FALL < errors[:-1])
+        if len(before_steep_falls):
+            return cls(metric, knee=float(errors[before_steep_falls[0]]))
+        # With the knee below every error, the scale is logarithmic throughout.
+        return cls(metric, knee=float(errors.min() / 2))
 
     @property
     def _perfect_score(self) -> float:
@@ -68,6 +72,7 @@ class Frontier:
     """The best candidate at each value of `axis`, joined by power laws.
 
     With `pareto`, as for a cost, a budget that does not beat the cheaper ones is skipped.
+    `x` and `budget_index` have an entry for each of the family's candidates, on the frontier or not.
     """
 
     def __init__(self, family: Candidates, axis: str, pareto: bool = True) -> None:
@@ -81,6 +86,7 @@ class Frontier:
         self.highest = float(self.x.max())
         self._rows = family.points.index.to_numpy()
         self._choices = family.points["choice"].to_numpy()
+        # Sorted by budget and then best first, each budget's first candidate is its best.
         ranked = np.lexsort((-self._choices, self.budget_index))
         _, first_of_budget = np.unique(self.budget_index[ranked], return_index=True)
         best = ranked[first_of_budget]
@@ -91,7 +97,7 @@ class Frontier:
         return self.family.points.iloc[self._members]
 
     def best_within(self, x: float, noise: Noise) -> tuple[pd.Series, Estimate]:
-        """Return the best candidate that costs at most `x`, and its true score."""
+        """Return the best candidate that costs at most `x`, and its score after allowing for luck."""
         rivals = np.flatnonzero(self.x <= x)
         rivals = rivals[np.argsort(self.x[rivals], kind="stable")]
         best = rivals[self._choices[rivals].argmax()]
@@ -110,7 +116,7 @@ class Frontier:
 
 @dataclass(frozen=True)
 class Curve:
-    """A frontier's true scores, with their errors."""
+    """A frontier's scores after allowing for luck, with their covariance over seeds."""
 
     frontier: Frontier
     log_x: np.ndarray
@@ -130,7 +136,8 @@ class Curve:
     def log_error(self, weights: np.ndarray, scale: ErrorScale) -> Estimate:
         """Return weighted sums of the points' log errors."""
         scaled = weights / scale.slope(self.scores)
-        variance = np.where(weights @ np.isnan(self.covariance.diagonal()) > 0, np.nan, 0)
+        uses_unknown_variance = weights @ np.isnan(self.covariance.diagonal()) > 0
+        variance = np.where(uses_unknown_variance, np.nan, 0)
         variance += (scaled @ np.nan_to_num(self.covariance) * scaled).sum(axis=1)
         degrees_of_freedom = weights @ np.nan_to_num(self.degrees_of_freedom, nan=1) / weights.sum(axis=1)
         return Estimate(weights @ scale.to_log_error(self.scores), variance, degrees_of_freedom)

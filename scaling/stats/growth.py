@@ -44,7 +44,7 @@ def _error_trend(contest: Contest, family: str, best: pd.DataFrame) -> Trend | N
     costs = best[contest.axis].to_numpy(float)
     rows = frontier.family.points.index.to_numpy()
     estimates = [
-        contest.noise.estimate(row, rows[(np.abs(frontier.x / cost - 1) <= SAME_BUDGET)])
+        contest.noise.estimate(row, rivals=rows[np.abs(frontier.x / cost - 1) <= SAME_BUDGET])
         for row, cost in zip(best.index, costs, strict=True)
     ]
     scores, variances, degrees = as_arrays(estimates)
@@ -52,13 +52,14 @@ def _error_trend(contest: Contest, family: str, best: pd.DataFrame) -> Trend | N
     if errors.min() <= 0:
         return None
 
-    seed_errors = np.sqrt(np.nan_to_num(variances)) / errors
-    covariance = np.outer(seed_errors, seed_errors) * contest.noise.correlation_matrix(best.index.to_numpy())
+    # Dividing a score's standard error by its error rate gives the standard error of the log error.
+    seed_deviations = np.sqrt(np.nan_to_num(variances)) / errors
+    covariance = np.outer(seed_deviations, seed_deviations) * contest.noise.correlation_matrix(best.index.to_numpy())
     # All budgets are scored on the same images, so part of that error is common to them.
-    image_errors = np.sqrt(contest.sampling.variance(scores)) / errors
+    image_deviations = np.sqrt(contest.sampling.variance(scores)) / errors
     unshared = min(1.0, contest.sampling.paired_share(best.iloc[0], best.iloc[-1]))
-    covariance += np.outer(image_errors, image_errors) * (1 - unshared + unshared * np.eye(len(errors)))
-    tuning_gain = contest.tuning_left(family, costs)
+    covariance += np.outer(image_deviations, image_deviations) * (1 - unshared + unshared * np.eye(len(errors)))
+    tuning_gain = contest.tuning_gain(family, costs)
     covariance += np.outer(tuning_gain, tuning_gain) + _OFF_THE_LINE**2 * np.eye(len(errors))
     degrees_of_freedom = np.nanmean(degrees) if np.isfinite(degrees).any() else len(errors) - 2
     return Trend(np.log(costs), np.log(errors), covariance, float(degrees_of_freedom))
@@ -90,7 +91,7 @@ def _predictions(contest: Contest, families: list[str], cost: float) -> dict[str
 
 
 def error_exponents(contest: Contest) -> tuple[Exponents, tuple[float, float]]:
-    """Return the exponents over the costs that all families share, and the ends of that range."""
+    """Return the exponents over the costs that all families share, and the ends of that range to two digits."""
     axis = contest.axis
     best = _best_at_each_budget(contest)
     start = max((rows[axis].min() for rows in best.values()), default=np.nan)

@@ -9,8 +9,9 @@ from scaling.stats.isoflop import NO_PEAK, PEAK
 from scaling.study.units import format_count
 from scaling.tables.columns import ALL_COSTS, with_unit, written
 
+# Gives the name under which a family is printed.
 Name = Callable[[str], str]
-COST_WORDS = {"flops": "compute", "seconds": "time", "images": "images"}
+_COST_WORDS = {"flops": "compute", "seconds": "time", "images": "images"}
 
 
 def with_interval(estimate: Exponent | ExponentGap) -> str:
@@ -78,7 +79,7 @@ def growth_sections(comparison: ComparisonResult, name: Name) -> dict[str, list[
         return {}
     column = ALL_COSTS[comparison.cost]
     start, stop = growth.measured_range
-    against = f"{COST_WORDS[comparison.cost]}, from {written(start, column)} to {with_unit(stop, column)}"
+    against = f"{_COST_WORDS[comparison.cost]}, from {written(start, column)} to {with_unit(stop, column)}"
     sections = {
         f"The exponent of the error against {against}": list(_error_lines(growth, column, name)),
         "The exponent of the best size against compute": list(_size_lines(growth, name)),

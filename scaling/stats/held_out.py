@@ -14,7 +14,7 @@ _DRAWS = 400
 
 @dataclass(frozen=True)
 class Answers:
-    """One model's `probabilities` [images, classes]. `labels` has the one that counts for each image."""
+    """One model's answers. `probabilities` is [images, classes], and the other arrays have an entry for each image."""
 
     labels: np.ndarray
     predicted: np.ndarray
@@ -25,9 +25,10 @@ class Answers:
 def _aurocs(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the AUROC under each of some [draws, images] weights, with one sort for them all."""
     order = np.argsort(scores)
-    ties = np.unique(scores[order], return_index=True)[1]
-    positives = np.add.reduceat((weights * is_positive)[:, order], ties, axis=1)
-    negatives = np.add.reduceat((weights * ~is_positive)[:, order], ties, axis=1)
+    starts_of_ties = np.unique(scores[order], return_index=True)[1]
+    positives = np.add.reduceat((weights * is_positive)[:, order], starts_of_ties, axis=1)
+    negatives = np.add.reduceat((weights * ~is_positive)[:, order], starts_of_ties, axis=1)
+    # A positive beats the negatives with lower scores, and half of those that tie with it.
     beaten = negatives.cumsum(axis=1) - negatives / 2
     return (positives * beaten).sum(axis=1) / positives.sum(axis=1) / negatives.sum(axis=1)
 
@@ -63,20 +64,22 @@ class Bootstrap:
         count = int(groups.max()) + 1
         draws = np.random.default_rng(0).standard_exponential((_DRAWS, count), np.float32)
         self._weights = np.vstack([np.ones(count, np.float32), draws])[:, groups]
-        # The groups of each class that the score is a mean over.
+        # The score is a mean over classes, where an accuracy or a loss takes all images as one class.
         classes = np.zeros_like(labels) if metric in ("accuracy", "loss") else labels
-        counted = [metric] if isinstance(metric, int) else np.unique(classes)
-        sizes = np.array([len(np.unique(groups[classes == label])) for label in counted])
+        scored_classes = [metric] if isinstance(metric, int) else np.unique(classes)
+        class_sizes = np.array([len(np.unique(groups[classes == label])) for label in scored_classes])
         # As in Agresti's intervals, a class that is always right does not count as certain.
-        self._floor = 0.0 if metric == "loss" else float((1 / (sizes + 2) ** 2).sum() / len(sizes) ** 2)
-        self._degrees_of_freedom = max(1.0, (1 / sizes).sum() ** 2 / (1 / sizes**3).sum() - 1)
+        added_variance = float((1 / (class_sizes + 2) ** 2).sum() / len(class_sizes) ** 2)
+        self._added_variance = 0.0 if metric == "loss" else added_variance
+        # Satterthwaite's approximation, with each class's variance taken to be in proportion to 1 / its size.
+        self._degrees_of_freedom = max(1.0, (1 / class_sizes).sum() ** 2 / (1 / class_sizes**3).sum() - 1)
 
     def draws(self, seeds: list[Answers]) -> np.ndarray:
         """Return [seeds, 1 + draws]: each seed's actual score, followed by its score under each draw."""
         return np.array([_scores(answers, self._metric, self._weights) for answers in seeds])
 
     def _with_image_error(self, means: np.ndarray) -> Estimate:
-        return Estimate(float(means[0]), float(means[1:].var()) + self._floor, self._degrees_of_freedom)
+        return Estimate(float(means[0]), float(means[1:].var()) + self._added_variance, self._degrees_of_freedom)
 
     def score(self, draws: np.ndarray) -> Estimate:
         return _with_seed_error(self._with_image_error(draws.mean(axis=0)), draws)

@@ -61,10 +61,10 @@ def _sizes(points: pd.DataFrame) -> pd.Series:
     if not dials or points.columns.intersection(["model", "width", "depth"]).empty:
         return points["params"]
     model = without_patch(points["label"])
-    per_patch = points.groupby([model, *dials], dropna=False)["params"].transform("nunique")
-    # In others' tables one name may cover several sizes.
-    one_size = per_patch.groupby(model).transform("max") == 1
-    return points["params"].groupby(model).transform("min").where(one_size, points["params"])
+    sizes_per_resolution = points.groupby([model, *dials], dropna=False)["params"].transform("nunique")
+    # In others' tables one name may cover several sizes, and those keep their own counts.
+    has_one_size = sizes_per_resolution.groupby(model).transform("max") == 1
+    return points["params"].groupby(model).transform("min").where(has_one_size, points["params"])
 
 
 def _other_settings(points: pd.DataFrame) -> pd.Series:
@@ -79,21 +79,25 @@ def _other_settings(points: pd.DataFrame) -> pd.Series:
     return others.groupby(list(others), dropna=False).ngroup()
 
 
-def _ladders_of_a_search(points: pd.DataFrame, budget_index: pd.Series) -> pd.DataFrame:
-    """Return each budget's best ladder, a set of runs that differ in size alone. Prefer those with three sizes.
+def _size_sweeps_of_a_search(points: pd.DataFrame, budget_index: pd.Series) -> pd.DataFrame:
+    """Return one size sweep for each budget: a set of candidates that differ in size alone.
 
-    A search changes many settings, so a run of another size may be worse for another reason.
+    A search changes many settings, so any other run of another size may be worse for another reason. The sweep with
+    the most sizes is taken, counting up to the three that a parabola needs, and among those the one that scores best.
     """
-    points = points.assign(level=budget_index, ladder=_other_settings(points))
+    points = points.assign(budget_index=budget_index, size_sweep=_other_settings(points))
     if "subset_size" in points:
-        points = points[~(points["subset_size"] < points["subset_size"].max())]
-    # A pick's own run in the search goes before its fresh seeds, so that a curve has one seed throughout.
+        had_less_data = points["subset_size"] < points["subset_size"].max()
+        points = points[~had_less_data]
+    # A search reruns its picks on fresh seeds, and tests only those reruns. Keeping the untested run of each size
+    # gives a curve one seed throughout.
     points = points.assign(is_tested=points.get("max_test_images") != 0).sort_values(["is_tested", "choice"])
-    points = points.drop_duplicates(["level", "ladder", "params"])
-    ladders = points.groupby(["level", "ladder"])["choice"]
-    points = points.assign(rungs=ladders.transform("size").clip(upper=3), top=ladders.transform("max"))
-    chosen = points.sort_values(["rungs", "top"]).groupby("level")["ladder"].last()
-    return points[points["ladder"] == points["level"].map(chosen)].sort_values(["level", "params"])
+    points = points.drop_duplicates(["budget_index", "size_sweep", "params"])
+    scores = points.groupby(["budget_index", "size_sweep"])["choice"]
+    points = points.assign(size_count=scores.transform("size").clip(upper=3), best_score=scores.transform("max"))
+    best_sweeps = points.sort_values(["size_count", "best_score"]).groupby("budget_index")["size_sweep"].last()
+    is_in_best_sweep = points["size_sweep"] == points["budget_index"].map(best_sweeps)
+    return points[is_in_best_sweep].sort_values(["budget_index", "params"])
 
 
 def isoflop_points(family: Candidates) -> pd.DataFrame:
@@ -101,7 +105,7 @@ def isoflop_points(family: Candidates) -> pd.DataFrame:
     points = family.points
     budget_index = pd.Series(budget_indices(points["train_flops"].to_numpy(), SAME_BUDGET), index=points.index)
     if all_from_search(family.runs):
-        best = _ladders_of_a_search(points, budget_index)
+        best = _size_sweeps_of_a_search(points, budget_index)
     else:
         best = family.best(budget_index, _sizes(points))
     best = best.assign(budget_flops=points["train_flops"].groupby(budget_index).transform("max"))
@@ -117,11 +121,15 @@ def _seed_variance(family: Candidates) -> float:
 
 
 def _peak_error(log_size: np.ndarray, curvature: float, peak: float, variances: np.ndarray) -> float | None:
+    """Return the standard error of a parabola's peak, -slope / (2 curvature), by the delta method."""
     if np.isnan(variances).any():
         return None
+    # The parabola's coefficients are weighted sums of the scores.
     curvature_weights, slope_weights, _ = np.linalg.pinv(np.vander(log_size, 3))
-    # A flat curve shows a peak only where noise has bent it, so it is taken to be a standard error flatter.
-    safe_curvature = max(-curvature - np.sqrt(curvature_weights**2 @ variances), -curvature / 3)
+    curvature_error = np.sqrt(curvature_weights**2 @ variances)
+    # A flat curve shows a peak only where noise has bent it, so it is taken to be a standard error flatter. It keeps
+    # at least a third of its curvature, so that the result stays finite.
+    safe_curvature = max(-curvature - curvature_error, -curvature / 3)
     return float(np.sqrt((slope_weights + 2 * peak * curvature_weights) ** 2 @ variances) / (2 * safe_curvature))
 
 
@@ -130,7 +138,7 @@ def _curve(flops: float, points: pd.DataFrame, seed_variance: float) -> IsoFlop:
     best_index = int(points["choice"].argmax())
     best = points.iloc[best_index]
     no_peak = IsoFlop(flops, len(points), float(best["params"]), float(best["value"]), NO_PEAK)
-    # Scores that are equal up to rounding have no peak.
+    # There is no peak if the smallest or the largest size is the best, up to rounding.
     if np.isclose(points["choice"].iloc[[0, -1]], best["choice"], rtol=1e-6, atol=0).any():
         return no_peak
     near = points.iloc[max(0, best_index - _NEIGHBOURS) : best_index + _NEIGHBOURS + 1]

@@ -41,22 +41,23 @@ class Joint:
         return _DATA_UNITS.get(self.other, self.other)
 
     def with_data(self, points: pd.DataFrame) -> pd.DataFrame:
+        """Add the column of data that `terms` names, where it has to be computed from the FLOPs."""
         if self.other != "train_flops":
             return points
         return points.assign(**{_DATA_FROM_COMPUTE: points["train_flops"] / _FLOPS_PER_PARAMETER / points["params"]})
 
     def cost_of_an_example(self, points: pd.DataFrame) -> tuple[float, float, str]:
         """Return gamma and ln k, where training on one example takes k N^gamma FLOPs, and what that assumes."""
-        if self.other != "train_flops" and _has(points, "train_flops"):
+        if self.other != "train_flops" and _all_positive(points, "train_flops"):
             gamma, log_k = _power_law(points["params"], points["train_flops"] / points[self.other])
             return gamma, log_k, ""
-        if self.other == "images_seen" and _has(points, "inference_flops"):
+        if self.other == "images_seen" and _all_positive(points, "inference_flops"):
             gamma, log_k = _power_law(points["params"], _FORWARD_PASSES * points["inference_flops"])
             return gamma, log_k, f"Training on an image is taken to cost {_FORWARD_PASSES} times its inference_flops."
         return 1.0, np.log(_FLOPS_PER_PARAMETER), "FLOPs are taken to be 6 x parameters x tokens."
 
 
-def _has(rows: pd.DataFrame, column: str) -> bool:
+def _all_positive(rows: pd.DataFrame, column: str) -> bool:
     return column in rows and bool((pd.to_numeric(rows[column], errors="coerce") > 0).all())
 
 
@@ -66,6 +67,7 @@ def _power_law(x: pd.Series, y: pd.Series) -> tuple[float, float]:
 
 
 def _our_name(table: Table, column: str) -> str:
+    """Return this package's name for a column, such as `params` for `N`, or else the column's own."""
     copies = [ours for ours, source in table.sources.items() if source == column]
     cost = cost_in(column)
     if cost and cost.column == SOME_FLOPS and copies != ["train_flops"]:
@@ -94,8 +96,9 @@ def joint_axes(table: Table, axes: list[str]) -> tuple[Table, list[str], Joint |
             "FLOPs give the cost of an image."
         )
     has_cost = "train_flops" in table or (other == "images_seen" and "inference_flops" in table)
-    # An image is many tokens, so 6 N FLOPs for each would be far too few.
-    if other not in ("tokens", "train_flops") and not (has_cost and other in ("images_seen", *_LENGTHS)):
+    # A token costs 6 N FLOPs. An image is many tokens, so the cost of an image or a step has to come from the table.
+    gives_flops = other in ("tokens", "train_flops") or (has_cost and other in ("images_seen", *_LENGTHS))
+    if not gives_flops:
         return table, axes, None
     for column in names:
         refuse_doubtful_unit(named, column)

@@ -1,4 +1,8 @@
-"""Power laws, y = e + a / x^alpha (+ b / z^beta), fitted in log space, with intervals for new points."""
+"""Power laws, y = e + a / x^alpha (+ b / z^beta), fitted in log space, with intervals for new points.
+
+`theta` is a law's parameters as one vector: a log coefficient for each axis, an exponent for each axis, and then the
+floor e if the law has one.
+"""
 
 import itertools
 from dataclasses import dataclass, replace
@@ -26,10 +30,10 @@ _PULL = 2.0
 # With this few points, noise can look like a plateau, so the floor gets a prior. Its mean and standard deviation are
 # shares of the lowest error, and were set with benchmarks/exponents.py.
 _FEW_POINTS = 6
-_USUAL_FLOOR = 0.1
-_FLOOR_SPREAD = 0.35
+_PRIOR_FLOOR = 0.1
+_PRIOR_FLOOR_DEVIATION = 0.35
 # The scatter of ln y that is assumed where there are too few points to show one.
-_USUAL_SCATTER = 0.01
+_ASSUMED_SCATTER = 0.01
 # The back-test holds out the last doubling, with some slack for runs that stop a step short of their budgets.
 _BACKTEST_REACH = 1.9
 # No form is exactly right, so a tenth of the change that a law predicts outside its data counts as uncertain. If it
@@ -40,61 +44,72 @@ _DEGREES_OF_FREEDOM = 6
 
 
 def _terms(theta: np.ndarray, log_x: np.ndarray) -> np.ndarray:
-    """Return [points, axes] values of the power terms. `theta` is the log coefficients, the exponents, the floor."""
+    """Return [points, axes] values of the power terms."""
     axes = log_x.shape[1]
-    return np.exp(np.clip(theta[:axes] - theta[axes : 2 * axes] * log_x, -200, 200))
+    log_coefficients = theta[:axes]
+    exponents = theta[axes : 2 * axes]
+    # The clip keeps the solver's trial steps from overflowing.
+    return np.exp(np.clip(log_coefficients - exponents * log_x, -200, 200))
 
 
 def _log_y(theta: np.ndarray, log_x: np.ndarray) -> np.ndarray:
-    return np.log(_terms(theta, log_x).sum(axis=1) + theta[2 * log_x.shape[1] :].sum())
+    floor = theta[2 * log_x.shape[1] :].sum()  # 0 for a law without one.
+    return np.log(_terms(theta, log_x).sum(axis=1) + floor)
 
 
 def _gradient(theta: np.ndarray, log_x: np.ndarray) -> np.ndarray:
+    """Return [points, parameters] derivatives of ln y."""
     terms = _terms(theta, log_x)
     floor = np.ones((len(log_x), len(theta) - 2 * log_x.shape[1]))
     return np.hstack([terms, -log_x * terms, floor]) / np.exp(_log_y(theta, log_x))[:, None]
 
 
-class _Pulls(NamedTuple):
-    """The strengths of two penalties, which pull a fit towards an exponent of 1 and towards the usual floor."""
+class _Penalties(NamedTuple):
+    """The strengths of two penalties, which pull a fit towards an exponent of 1 and towards the prior's floor."""
 
     exponent: float = 0.0
     floor: float = 0.0
 
     def residuals(self, theta: np.ndarray, axes: int) -> np.ndarray:
-        return np.array([self.exponent * np.log(theta[axes] + 1e-9), self.floor * (theta[-1] - _USUAL_FLOOR)])
+        return np.array([self.exponent * np.log(theta[axes] + 1e-9), self.floor * (theta[-1] - _PRIOR_FLOOR)])
 
     def gradient(self, theta: np.ndarray, axes: int) -> np.ndarray:
         units = np.eye(len(theta))
         return np.array([self.exponent / (theta[axes] + 1e-9) * units[axes], self.floor * units[-1]])
 
 
-_NO_PULLS = _Pulls()
+_NO_PENALTIES = _Penalties()
 
 
 class PointErrors(NamedTuple):
     """For each point, the variance of ln y over seeds (or NaN), and how far more tuning might lower ln y."""
 
     seed_variance: np.ndarray
-    tuning_left: np.ndarray
+    tuning_gain: np.ndarray
 
     def where(self, kept: np.ndarray) -> "PointErrors":
-        return PointErrors(self.seed_variance[kept], self.tuning_left[kept])
+        return PointErrors(self.seed_variance[kept], self.tuning_gain[kept])
 
 
 def _weights(log_x: np.ndarray) -> np.ndarray:
     """Weigh points by size: a law is used beyond its largest points, and the smallest often precede its regime."""
     size = log_x.mean(axis=1)
     # Over very many decades, or with few points, the weights are flattened, or only the last one or two would count.
+    # The largest weight is at most 4 times the smallest for up to four points, 16 times for five, and so on to 1000.
     max_ratio = min(1000, 4.0 ** min(5, max(1, len(size) - 3)))
     weights = np.exp((size - size.max()) * min(1.0, np.log(max_ratio) / max(np.ptp(size), 1e-9)))
     return weights / weights.mean()
 
 
 def _solve(
-    log_x: np.ndarray, y: np.ndarray, floor: bool, weights: np.ndarray, scale: float, pulls: _Pulls = _NO_PULLS
+    log_x: np.ndarray,
+    y: np.ndarray,
+    floor: bool,
+    weights: np.ndarray,
+    scale: float,
+    penalties: _Penalties = _NO_PENALTIES,
 ) -> np.ndarray:
-    """Minimise the weighted soft-L1 loss of the log residuals, plus the squares of the pulls."""
+    """Minimise the weighted soft-L1 loss of the log residuals, plus the squares of the penalties."""
     axes = log_x.shape[1]
     root_weights = np.sqrt(weights)
 
@@ -105,17 +120,17 @@ def _solve(
         return misfit, np.concatenate([np.log(np.maximum(coefficients[:axes], 1e-6)), exponents, coefficients[axes:]])
 
     def residuals(theta: np.ndarray) -> np.ndarray:
-        return np.append(_log_y(theta, log_x) - np.log(y), pulls.residuals(theta, axes))
+        return np.append(_log_y(theta, log_x) - np.log(y), penalties.residuals(theta, axes))
 
     def jacobian(theta: np.ndarray) -> np.ndarray:
-        return np.vstack([_gradient(theta, log_x), pulls.gradient(theta, axes)])
+        return np.vstack([_gradient(theta, log_x), penalties.gradient(theta, axes)])
 
     def loss(squares: np.ndarray) -> np.ndarray:
-        """Return [3, residuals]: each one's loss, with its first and second derivatives. The pulls stay squares."""
+        """Return [3, residuals]: each one's loss, with its first and second derivatives. The penalties stay squares."""
         z = squares[: len(y)]
         soft_l1 = weights * np.array([2 * (np.sqrt(1 + z) - 1), (1 + z) ** -0.5, -0.5 * (1 + z) ** -1.5])
-        of_pulls = squares[len(y) :]
-        return np.hstack([soft_l1, [of_pulls, np.ones_like(of_pulls), np.zeros_like(of_pulls)]])
+        of_penalties = squares[len(y) :]
+        return np.hstack([soft_l1, [of_penalties, np.ones_like(of_penalties), np.zeros_like(of_penalties)]])
 
     lower = [-np.inf] * axes + [0.0] * axes
     upper = [np.inf] * axes + [_HIGHEST_EXPONENT] * axes
@@ -143,12 +158,14 @@ def _solve(
 def _shared_misfit(theta: np.ndarray, log_x: np.ndarray, y: np.ndarray) -> float:
     """Return the size of the misfit that neighbours share. It is about 0 where points merely scatter about the law."""
     residuals = _log_y(theta, log_x) - np.log(y)
+    # Each of these, when squared, is its residual's soft-L1 loss.
     softened = np.sign(residuals) * _ROBUST_SCALE * np.sqrt(2 * np.hypot(1, residuals / _ROBUST_SCALE) - 2)
     ordered = (np.sqrt(_weights(log_x)) * softened)[np.argsort(log_x[:, 0])]
     return float(np.sqrt(max(0, ordered[1:] @ ordered[:-1])))
 
 
 def _named(theta: np.ndarray, x_scale: np.ndarray, y_scale: float) -> dict[str, float]:
+    """Return a law's parameters under their letters, in the units of the data."""
     axes = len(x_scale)
     params = {"e": float(round(theta[-1], 12) * y_scale)} if len(theta) > 2 * axes else {}
     for axis, (coefficient, exponent) in enumerate((("a", "alpha"), ("b", "beta"))[:axes]):
@@ -170,6 +187,7 @@ class Backtest:
 class Law:
     """A fitted law. Inside, x is measured against `x_scale` and y against `y_scale`, so that units do not matter.
 
+    `x_scale` is the largest x measured, and `smallest` the smallest. `noise` is the variance of ln y about the law.
     `slopes` are those of a straight line through its points in log-log space, with the weights of the fit.
     `if_tuned` is the law that the points would give if all were tuned alike.
     """
@@ -202,11 +220,14 @@ class Law:
         log_x = np.log(x / self.x_scale)
         gradient = _gradient(self.theta, log_x)
         uncertainty = np.einsum("pi,ij,pj->p", gradient, self.covariance, gradient)
+        # The nearest x within the measured range, from which the law is extrapolated.
         log_inside = np.log(np.clip(x, self.smallest, self.x_scale) / self.x_scale)
         log_y = _log_y(self.theta, log_x)
-        change = np.maximum(np.abs(log_y - _log_y(self.theta, log_inside)), np.abs((log_x - log_inside) @ self.slopes))
+        change_on_law = np.abs(log_y - _log_y(self.theta, log_inside))
+        change_on_line = np.abs((log_x - log_inside) @ self.slopes)
+        form_error = _FORM_UNCERTAINTY * np.maximum(change_on_law, change_on_line)
         drift = self.drift * np.linalg.norm(log_x - log_inside, axis=1)
-        variance = self.noise + np.maximum(uncertainty, 0) + drift**2 + (_FORM_UNCERTAINTY * change) ** 2
+        variance = self.noise + np.maximum(uncertainty, 0) + drift**2 + form_error**2
         log_y += np.log(self.y_scale)
         if self.if_tuned:
             # All of that gain is the most to expect, so it counts as two standard deviations.
@@ -216,14 +237,17 @@ class Law:
 
 def _variance_inflation(residuals: np.ndarray) -> float:
     """Return the factor by which correlated neighbours inflate a variance, taking the residuals to be AR(1)."""
+    # The cap on the correlation keeps the factor finite.
     correlation = np.clip(residuals[1:] @ residuals[:-1] / max(residuals @ residuals, 1e-300), 0, 0.95)
     return float((1 + correlation) / (1 - correlation))
 
 
-def _influence(theta: np.ndarray, log_x: np.ndarray, pulls: _Pulls = _NO_PULLS) -> tuple[np.ndarray, np.ndarray]:
+def _influence(
+    theta: np.ndarray, log_x: np.ndarray, penalties: _Penalties = _NO_PENALTIES
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the parameters' sensitivity to each point's ln y, as [parameters, points], and to the floor's prior."""
     root_weights = np.sqrt(_weights(log_x))
-    rows = np.vstack([_gradient(theta, log_x) * root_weights[:, None], pulls.gradient(theta, log_x.shape[1])])
+    rows = np.vstack([_gradient(theta, log_x) * root_weights[:, None], penalties.gradient(theta, log_x.shape[1])])
     inverse = np.linalg.pinv(rows, rcond=1e-8)
     return inverse[:, : len(root_weights)] * root_weights, inverse[:, -1]
 
@@ -242,7 +266,16 @@ def _scatter(theta: np.ndarray, log_x: np.ndarray, y: np.ndarray) -> tuple[float
     return residuals @ residuals / max(expected, 1e-9), _variance_inflation(residuals[np.lexsort(log_x.T)])
 
 
+def _line_slopes(log_x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the slopes of the weighted least-squares line of ln y on ln x."""
+    root_weights = np.sqrt(weights)
+    design = np.column_stack([log_x, np.ones(len(y))]) * root_weights[:, None]
+    slopes_and_intercept = np.linalg.lstsq(design, np.log(y) * root_weights)[0]
+    return slopes_and_intercept[:-1]
+
+
 def _fit(x: np.ndarray, y: np.ndarray, floor: bool, pull: float, point_errors: PointErrors) -> Law:
+    """Fit a law. One with a floor and a single x is then fitted again, with a penalty that the first fit sizes."""
     x_scale = x.max(axis=0)
     y_scale = float(y.min())
     log_x = np.log(x / x_scale)
@@ -253,31 +286,28 @@ def _fit(x: np.ndarray, y: np.ndarray, floor: bool, pull: float, point_errors: P
     # A few points may lie on a curve by luck, closer than their seeds allow.
     if np.isfinite(noise) and np.isfinite(point_errors.seed_variance).any():
         noise = max(noise, np.nanmean(point_errors.seed_variance))
-    pulls = _NO_PULLS
+    penalties = _NO_PENALTIES
     if floor and x.shape[1] == 1:
         if len(y) > _FEW_POINTS:
-            pulls = _Pulls(exponent=pull * _shared_misfit(theta, log_x, y))
+            penalties = _Penalties(exponent=pull * _shared_misfit(theta, log_x, y))
         else:
-            scatter = np.sqrt(np.nan_to_num(noise, nan=_USUAL_SCATTER**2) + np.var(point_errors.tuning_left))
-            pulls = _Pulls(floor=scatter / _FLOOR_SPREAD)
-        theta = _solve(log_x, y, floor, weights, _ROBUST_SCALE, pulls)
-    points_influence, floor_influence = _influence(theta, log_x, pulls)
+            scatter = np.sqrt(np.nan_to_num(noise, nan=_ASSUMED_SCATTER**2) + np.var(point_errors.tuning_gain))
+            penalties = _Penalties(floor=scatter / _PRIOR_FLOOR_DEVIATION)
+        theta = _solve(log_x, y, floor, weights, _ROBUST_SCALE, penalties)
+    points_influence, floor_influence = _influence(theta, log_x, penalties)
     covariance = noise * inflation * points_influence @ points_influence.T
-    covariance += (pulls.floor * _FLOOR_SPREAD) ** 2 * np.outer(floor_influence, floor_influence)
-    root_weights = np.sqrt(weights)
-    design = np.column_stack([log_x, np.ones(len(y))]) * root_weights[:, None]
-    line = np.linalg.lstsq(design, np.log(y) * root_weights)[0]
-    return Law(theta, x_scale, y_scale, covariance, noise, x.min(axis=0), slopes=line[:-1])
+    covariance += (penalties.floor * _PRIOR_FLOOR_DEVIATION) ** 2 * np.outer(floor_influence, floor_influence)
+    slopes = _line_slopes(log_x, y, weights)
+    return Law(theta, x_scale, y_scale, covariance, noise, smallest=x.min(axis=0), slopes=slopes)
 
 
-def _fewest_points(axes: int, floor: bool) -> int:
-    """Return the number of a law's parameters."""
+def _parameter_count(axes: int, floor: bool) -> int:
     return 2 * axes + 1 if floor else 2 * axes
 
 
 def _can_fit(x: np.ndarray, floor: bool) -> bool:
-    each_axis_varies = all(len(np.unique(column)) >= _fewest_points(1, floor) for column in x.T)
-    return each_axis_varies and len(np.unique(x, axis=0)) >= _fewest_points(x.shape[1], floor)
+    each_axis_varies = all(len(np.unique(column)) >= _parameter_count(1, floor) for column in x.T)
+    return each_axis_varies and len(np.unique(x, axis=0)) >= _parameter_count(x.shape[1], floor)
 
 
 def fit_law(
@@ -288,22 +318,26 @@ def fit_law(
         axes = x.shape[1]
         way_out = "Add runs, or use --form power" if floor and axes == 1 else "Add runs"
         raise InputError(
-            f"this law needs {_fewest_points(axes, floor)} points, with {_fewest_points(1, floor)} values of each x, "
-            f"and there are {len(x)}. {way_out}."
+            f"this law needs {_parameter_count(axes, floor)} points, with {_parameter_count(1, floor)} "
+            f"values of each x, and there are {len(x)}. {way_out}."
         )
     point_errors = point_errors or PointErrors(np.full(len(y), np.nan), np.zeros(len(y)))
     law = _fit(x, y, floor, pull, point_errors)
-    if point_errors.tuning_left.any():
-        law = replace(law, if_tuned=_fit(x, y * np.exp(-point_errors.tuning_left), floor, pull, point_errors))
+    if point_errors.tuning_gain.any():
+        law = replace(law, if_tuned=_fit(x, y * np.exp(-point_errors.tuning_gain), floor, pull, point_errors))
+
+    # The back-test fits the law again without its largest points, and predicts those.
     size = np.log(x).sum(axis=1)
     kept = size <= size.max() - np.log(_BACKTEST_REACH)
     if not _can_fit(x[kept], floor):
         return law
     without_largest = _fit(x[kept], y[kept], floor, pull, point_errors.where(kept))
     misses = without_largest.predict(x[~kept]).value - np.log(y[~kept])
-    # The part of the misses that the scatter does not explain, per unit of distance.
-    drift = np.sqrt(max(0, np.mean(misses**2) - law.noise) / np.mean((size[~kept] - size[kept].max()) ** 2))
-    return replace(law, drift=float(drift), backtest=Backtest(float(np.sqrt(np.mean(misses**2))), len(misses)))
+    mean_square_miss = np.mean(misses**2)
+    distances = size[~kept] - size[kept].max()
+    # The drift is the part of the misses that the scatter does not explain, per unit of distance.
+    drift = np.sqrt(max(0, mean_square_miss - law.noise) / np.mean(distances**2))
+    return replace(law, drift=float(drift), backtest=Backtest(float(np.sqrt(mean_square_miss)), len(misses)))
 
 
 def fit_parameters(x: np.ndarray, y: np.ndarray, floor: bool = True) -> dict[str, float]:

@@ -13,7 +13,7 @@ from scaling.stats.frontier import Frontier
 from scaling.stats.sampling_error import SamplingError
 
 # Two pairs leave one degree of freedom, and could never decide.
-_FEWEST_PAIRS = 3
+_MIN_PAIRS = 3
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,9 @@ class Entry:
     best: pd.Series
     basis: str
     estimate: Estimate
+
+    def scores_by_seed(self) -> pd.Series:
+        return self.frontier.family.scores_by_seed(row=self.best.name)
 
     def standing(self, sampling: SamplingError) -> Standing:
         best = self.best
@@ -49,9 +52,8 @@ def _paired_gap(one: Entry, other: Entry) -> Estimate | None:
     """Return the gap between two entries with a paired standard error, or None if their seeds cannot be paired."""
     if any(entry.basis != "measured" or entry.best["diverged_seeds"] for entry in (one, other)):
         return None
-    ours, theirs = (entry.frontier.family.scores_by_seed(entry.best.name) for entry in (one, other))
-    differences = ours - theirs
-    if len(differences) < _FEWEST_PAIRS or differences.isna().any():
+    differences = one.scores_by_seed() - other.scores_by_seed()
+    if len(differences) < _MIN_PAIRS or differences.isna().any():
         return None
     gap = one.estimate.value - other.estimate.value
     # What was taken off for the luck of the chosen settings is itself uncertain.

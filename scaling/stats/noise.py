@@ -18,9 +18,9 @@ _NEAR_POINTS = 0.02
 _NEAR_DEVIATIONS = 5
 # That standard deviation is the median over this many of the nearest candidates.
 _NEAREST_FOR_DEVIATION = 8
-# A pool with under `_FEW_DEGREES` degrees of freedom takes in further candidates, up to `_FARTHEST` times as far away.
+# A pool with under `_FEW_DEGREES` degrees of freedom takes in further candidates, up to `_MAX_WIDTHS` times as far.
 _FEW_DEGREES = 6
-_FARTHEST = 4
+_MAX_WIDTHS = 4
 # A candidate's neighbours count as this many degrees of freedom at most, since they are not quite like it.
 _BORROWED_DEGREES = 12
 # Contenders are within this many standard errors of the leader on validation data.
@@ -52,7 +52,11 @@ def _group_sums(values: np.ndarray, group: np.ndarray) -> np.ndarray:
 
 
 class Noise:
-    """The seed noise of a table's candidates, each of which is named by its row in `candidates.scores`."""
+    """The seed noise of a table's candidates, each of which is named by its row in `candidates.scores`.
+
+    A candidate has too few seeds to show its own variance, so that is pooled with the variances of its neighbours: the
+    candidates of its family that score about the same.
+    """
 
     def __init__(self, candidates: Candidates, axis: str) -> None:
         points = candidates.points
@@ -88,10 +92,15 @@ class Noise:
         typical = (np.bincount(config, self._variance[rows]) / np.maximum(np.bincount(config), 1))[config]
         # Scaled down where they are noisier than most, so that a few wild configurations do not decide.
         errors = self._residuals[rows] / np.sqrt(np.maximum(typical, 2 * np.median(typical)))[:, None]
+        # Summed in the same way as the errors, these count the products, less what taking out the means has cost.
         counts = self._measured[rows] * np.sqrt(1 - 1 / self.seeds[rows])[:, None]
 
         def sums_of_products(values: np.ndarray) -> np.ndarray:
-            """Sum over a candidate with itself, other pairs within a configuration, and the rest within a family."""
+            """Sum one seed's products: of a candidate with itself, within a configuration, and across configurations.
+
+            A group's squared sum holds the products of all its pairs. The groupings are nested, so the difference from
+            one to the next holds the pairs that the wider one adds.
+            """
             groupings = (np.arange(len(rows)), config, self.family[rows])
             nested_sums = [(_group_sums(values, group) ** 2).sum() for group in groupings]
             return np.diff(nested_sums, prepend=0)
@@ -123,8 +132,8 @@ class Noise:
         if not self.metric.in_points:
             return width
         # Noise shrinks towards a score of 0 or 1, so there the neighbours must be closer.
-        to_the_end = min(self.median[candidate], 1 - self.median[candidate])
-        return max(width, min(_NEAR_POINTS, to_the_end / 2))
+        distance_to_0_or_1 = min(self.median[candidate], 1 - self.median[candidate])
+        return max(width, min(_NEAR_POINTS, distance_to_0_or_1 / 2))
 
     def _nearest(self, candidate: int, family: int) -> tuple[np.ndarray, np.ndarray]:
         """Return a family's informative candidates, and their distances from a candidate's score, nearest first."""
@@ -133,25 +142,27 @@ class Noise:
         order = np.argsort(distances, kind="stable")
         return rows[order], distances[order]
 
-    def _pool(self, candidate: int) -> _Pool | None:
-        """Pool a candidate's own seeds with its neighbours' in its family."""
-        if candidate in self._pools:
-            return self._pools[candidate]
+    def _pool_members(self, candidate: int) -> np.ndarray:
+        """Return the rows whose variances are pooled for a candidate. There may be none."""
         rows, distances = self._nearest(candidate, self.family[candidate])
         if self._diverged[candidate] or not len(rows):
-            rows = np.array([candidate] if self._degrees[candidate] else [], int)
-        else:
-            width = self._width(candidate, rows)
-            count = max(1, int((distances <= width).sum()))
-            while count < len(rows) and distances[count] <= _FARTHEST * width:
-                if self._effective_degrees(rows[:count], self._degrees[rows[:count]]) >= _FEW_DEGREES:
-                    break
-                count += 1
-            rows = rows[:count]
-        self._pools[candidate] = self._pooled(candidate, rows) if len(rows) else None
+            return np.array([candidate] if self._degrees[candidate] else [], int)
+        width = self._width(candidate, rows)
+        count = max(1, int((distances <= width).sum()))
+        while count < len(rows) and distances[count] <= _MAX_WIDTHS * width:
+            if self._effective_degrees(rows[:count], self._degrees[rows[:count]]) >= _FEW_DEGREES:
+                break
+            count += 1
+        return rows[:count]
+
+    def _pool(self, candidate: int) -> _Pool | None:
+        if candidate not in self._pools:
+            rows = self._pool_members(candidate)
+            self._pools[candidate] = self._weighted_pool(candidate, rows) if len(rows) else None
         return self._pools[candidate]
 
-    def _pooled(self, candidate: int, rows: np.ndarray) -> _Pool:
+    def _weighted_pool(self, candidate: int, rows: np.ndarray) -> _Pool:
+        """Weigh some rows' variances by their degrees of freedom, and rescale each to the candidate's noise level."""
         weights = self._degrees[rows].astype(float)
         others = rows != candidate
         weights[others] *= min(1, _BORROWED_DEGREES / max(weights[others].sum(), 1))
@@ -160,17 +171,17 @@ class Noise:
         return _Pool(rows, weights, float(weights @ self._variance[rows]), degrees_of_freedom)
 
     def _seed_variance(self, candidate: int, family_pool: _Pool) -> Estimate:
-        """Return one seed's variance. Few seeds may miss a rare bad one, so other families can raise it."""
+        """Return one seed's error, around 0. Few seeds may miss a rare bad one, so other families can widen it."""
         alone = Estimate(0.0, family_pool.variance, family_pool.degrees_of_freedom)
-        lacking = _BORROWED_DEGREES - family_pool.degrees_of_freedom
-        if lacking <= 0 or self._diverged[candidate]:
+        missing_degrees = _BORROWED_DEGREES - family_pool.degrees_of_freedom
+        if missing_degrees <= 0 or self._diverged[candidate]:
             return alone
         pools = [family_pool]
         for family in range(self.family.max() + 1):
             if family == self.family[candidate]:
                 continue
             rows, distances = self._nearest(candidate, family)
-            is_near = len(rows) and distances[0] <= _FARTHEST * self._width(candidate, rows)
+            is_near = len(rows) and distances[0] <= _MAX_WIDTHS * self._width(candidate, rows)
             if is_near and (pool := self._pool(rows[0])):
                 pools.append(pool)
         if len(pools) == 1:
@@ -178,7 +189,7 @@ class Noise:
 
         degrees = np.array([pool.degrees_of_freedom for pool in pools])
         weights = degrees.astype(float)
-        weights[1:] *= min(1, lacking / degrees[1:].sum())
+        weights[1:] *= min(1, missing_degrees / degrees[1:].sum())
         parts = weights / weights.sum() * [pool.variance for pool in pools]
         satterthwaite = parts.sum() ** 2 / (parts**2 / degrees).sum()
         together = Estimate(0.0, parts.sum(), min(satterthwaite, weights.sum()))
@@ -198,11 +209,13 @@ class Noise:
             return 0.0, 0.0
         # What the contenders' errors share cannot have favoured one of them.
         across, within = self.correlations
-        same_config = ((np.bincount(self.config[contenders]) ** 2).sum() - count) / (count * (count - 1))
-        unshared = seed_variance * max(1 - across - same_config * (within - across), 1e-9)
+        pairs_within_configs = (np.bincount(self.config[contenders]) ** 2).sum() - count
+        share_within_configs = pairs_within_configs / (count * (count - 1))
+        unshared = seed_variance * max(1 - across - share_within_configs * (within - across), 1e-9)
         leader_variance = unshared / self.seeds[leader]
         pooled_variance = unshared / self.seeds[contenders].sum()
         lead = self.choice[leader] - np.average(self.choice[contenders], weights=self.seeds[contenders])
+        # The chance that the best of so many equal contenders leads by this much.
         p_value = 1 - ndtr(lead / np.sqrt(leader_variance - pooled_variance)) ** count
         chance_equal = p_value / (p_value + _EVEN_ODDS)
         change_from_pooling = chance_equal * (pooled_variance - leader_variance)
@@ -210,7 +223,7 @@ class Noise:
         return chance_equal * lead, change_from_pooling + variance_between_cases
 
     def estimate(self, leader: int, rivals: np.ndarray) -> Estimate:
-        """Return the true score of a candidate that was chosen from some `rivals`, which include it."""
+        """Return a candidate's score, less the luck of having been chosen from some `rivals`, which include it."""
         pool = self._pool(leader)
         if pool is None:
             return Estimate(self.value[leader], np.nan, np.nan)

@@ -10,7 +10,7 @@ from scaling.tables.budgets import budget_indices
 # The grid of slopes of a seed's standard deviation against a candidate's shortfall from the best score.
 _SLOPES = np.array([0, 0.02, 0.05, 0.1, 0.2, 0.4])
 # The fit has three parameters, two slopes and a scale, and needs one variance more.
-_FEWEST_VARIANCES = 4
+_MIN_VARIANCES = 4
 # A priori, each slope is as likely to be zero as not.
 _LOG_PRIOR = np.log(np.where(_SLOPES == 0, 1, 1 / (len(_SLOPES) - 1)))
 
@@ -34,16 +34,18 @@ def relative_variances(candidates: Candidates, axis: str, variances: np.ndarray,
     The standard deviation is linear in both shortfalls. Its two slopes are averaged over their posterior.
     """
     used = degrees > 0
-    if used.sum() < _FEWEST_VARIANCES:
+    if used.sum() < _MIN_VARIANCES:
         return np.ones(len(used))
     shortfalls = _shortfalls(candidates, axis) / np.sqrt(np.median(variances[used]))
     family = candidates.points["family"][used].factorize()[0]
     variances = variances[used]
     degrees = degrees[used]
     slopes = np.array(list(itertools.product(_SLOPES, repeat=2)))
+    # A row for each pair of slopes, and a column for each candidate.
     expected = (1 + slopes @ shortfalls[:, used]) ** 2
     for row in expected:
-        row *= (np.bincount(family, degrees * variances / row) / np.bincount(family, degrees))[family]
+        best_fitting_factors = np.bincount(family, degrees * variances / row) / np.bincount(family, degrees)
+        row *= best_fitting_factors[family]
     log_likelihood = -np.log(expected) @ degrees / 2
     # Heavy tails scatter the variances more than chi-square would, and then they are worth less (quasi-likelihood).
     dispersion = max(1.0, np.mean(degrees / 2 * (variances / expected[log_likelihood.argmax()] - 1) ** 2))

@@ -1,5 +1,6 @@
 """Two families side by side: how much more one needs to match the other, and where they cross."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,6 +15,10 @@ from scaling.stats.sampling_error import SamplingError
 NO_CROSSING = "no crossing in the measured range"
 # A smaller gap between two scores is only rounding.
 _ROUNDING = 1e-12
+# A multiplier is a mean over this many scores, evenly spaced in log error.
+_GRID_SCORES = 65
+# A curve is read at this many costs, evenly spaced in log cost, to find the area under it or where it crosses another.
+_GRID_COSTS = 200
 
 
 @dataclass(frozen=True)
@@ -46,34 +51,44 @@ class _CostsToReach(NamedTuple):
 
 
 def _costs_to_reach(curve: Curve, scale: ErrorScale, log_errors: np.ndarray) -> _CostsToReach:
-    """Invert a curve at some evenly spaced log errors."""
-    reached = scale.to_log_error(curve.scores)
-    falling = improving(-reached)
-    log_costs = np.interp(-log_errors, -reached[falling], curve.log_x[falling])
-    # The area beside the curve changes as the area under it does, which is linear in its points.
-    along = np.linspace(log_costs[0], log_costs[-1], 200)
-    weights = curve.weights(along).mean(axis=0, keepdims=True) * max(np.ptp(along), 1e-12) / np.ptp(log_errors)
+    """Invert a curve at some evenly spaced log errors, which fall.
+
+    The mean log cost is the area between the curve and the error axis, divided by the range of log errors. When a point
+    of the curve moves, that area changes by as much as the area under the curve does. The area under the curve is a
+    weighted sum of the points' log errors, so the variance of that sum gives the variance of the mean.
+    """
+    curve_log_errors = scale.to_log_error(curve.scores)
+    is_new_best = improving(-curve_log_errors)
+    # The errors are negated because np.interp needs them to rise.
+    log_costs = np.interp(-log_errors, -curve_log_errors[is_new_best], curve.log_x[is_new_best])
+    grid = np.linspace(log_costs[0], log_costs[-1], _GRID_COSTS)
+    area_weights = curve.weights(grid).mean(axis=0, keepdims=True) * max(np.ptp(grid), 1e-12)
+    weights = area_weights / np.ptp(log_errors)
     area = curve.log_error(weights, scale)
     mean = Estimate(log_costs.mean(), area.variance[0], area.degrees_of_freedom[0])
     return _CostsToReach(log_costs, mean, float((weights / scale.slope(curve.scores)).sum()))
 
 
-def multiplier(curves: dict[str, Curve], family: str, reference: str, sampling: SamplingError) -> Multiplier:
+def multiplier(curves: dict[str, Curve], first: str, second: str, sampling: SamplingError) -> Multiplier:
     """Compare the costs at which two frontiers reach equal scores. The result's `family` is the one that needs more."""
-    pair = {name: curves[name] for name in (family, reference)}
+    pair = {name: curves[name] for name in (first, second)}
+    # The curves need one scale. Each needs it to be linear below its own knee, and the larger knee does that for both.
     scale = max((curve.scale for curve in pair.values()), key=lambda scale: scale.knee)
-    reached = {name: scale.to_log_error(curve.scores) for name, curve in pair.items()}
-    highest = min(log_errors[0] for log_errors in reached.values())
-    lowest = max(log_errors.min() for log_errors in reached.values())
-    if highest <= lowest:
-        slower, faster = sorted(pair, key=lambda name: -reached[name].min())
-        return Multiplier(slower, faster, "no score that both reach in the measured range")
+    log_errors = {name: scale.to_log_error(curve.scores) for name, curve in pair.items()}
+    # The errors that both curves pass through run from the better of their starts to the worse of their bests.
+    shared_start = min(errors[0] for errors in log_errors.values())
+    shared_end = max(errors.min() for errors in log_errors.values())
+    if shared_start <= shared_end:
+        worse, better = sorted(pair, key=lambda name: -log_errors[name].min())
+        return Multiplier(worse, better, "no score that both reach in the measured range")
 
-    costs = {name: _costs_to_reach(curve, scale, np.linspace(highest, lowest, 65)) for name, curve in pair.items()}
+    shared_log_errors = np.linspace(shared_start, shared_end, _GRID_SCORES)
+    costs = {name: _costs_to_reach(curve, scale, shared_log_errors) for name, curve in pair.items()}
     family, reference = sorted(pair, key=lambda name: -costs[name].mean.value)
-    worst, best = scale.from_log_error(np.array([highest, lowest]))
-    one, other = (pair[name].point_near(np.exp(costs[name].mean.value)) for name in pair)
-    score_variance = sampling.paired_share(one, other) * sampling.variance((worst + best) / 2)
+    worst, best = scale.from_log_error(np.array([shared_start, shared_end]))
+    # The test set moves all of a curve's scores together. Its error is taken at the middle of the shared range.
+    middle_points = [pair[name].point_near(np.exp(costs[name].mean.value)) for name in pair]
+    score_variance = sampling.paired_share(*middle_points) * sampling.variance((worst + best) / 2)
     test_variance = score_variance * (costs[family].sensitivity ** 2 + costs[reference].sensitivity ** 2)
     log_ratio = (costs[family].mean - costs[reference].mean).widened(test_variance, sampling.degrees_of_freedom)
     with np.errstate(over="ignore"):
@@ -100,10 +115,10 @@ def multiplier(curves: dict[str, Curve], family: str, reference: str, sampling: 
 
 @dataclass(frozen=True)
 class Crossover:
-    """Where the lead passes from `before` to `after` along `axis`. With no crossing, both name the leader.
+    """Where the lead passes from `before` to `after` along `axis`.
 
-    Under `too close to call` the lead is not clear on both sides, and `low` or `high` may just be where the
-    measured range ends.
+    With no crossing, both name the leader, unless the families share no `measured_range` and so have none. Under
+    `too close to call` the lead is not clear on both sides, and `low` or `high` may just be where that range ends.
     """
 
     families: tuple[str, str]
@@ -117,25 +132,19 @@ class Crossover:
     high: float | None = None
 
 
-def _zero(log_x: np.ndarray, y: np.ndarray, index: int) -> float:
-    """Return the x at which y passes zero between an index and the next."""
-    share = y[index] / (y[index] - y[index + 1]) if y[index] != y[index + 1] else 0
-    return float(np.exp(log_x[index] + share * (log_x[index + 1] - log_x[index])))
-
-
 def _signs(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Return 1 where an interval lies above zero, -1 where it lies below, and 0 where it holds zero."""
     return np.select([low > _ROUNDING, high < -_ROUNDING], [1, -1], 0)
 
 
-def _lead_along(one: Curve, other: Curve, x: np.ndarray, sampling: SamplingError) -> Estimate:
-    """Return how far one curve is ahead of another at some rising x."""
-    ours = one.at(x)
-    theirs = other.at(x)
-    gap = ours - theirs if one.frontier.metric.sign > 0 else theirs - ours
+def _lead_along(first: Curve, second: Curve, x: np.ndarray, sampling: SamplingError) -> Estimate:
+    """Return how far the first curve is ahead of the second at some rising x."""
+    first_scores = first.at(x)
+    second_scores = second.at(x)
+    gap = first_scores - second_scores if first.frontier.metric.sign > 0 else second_scores - first_scores
     middle = np.sqrt(x[0] * x[-1])
-    share = sampling.paired_share(one.point_near(middle), other.point_near(middle))
-    test_variance = share * (sampling.variance(ours.value) + sampling.variance(theirs.value))
+    share = sampling.paired_share(first.point_near(middle), second.point_near(middle))
+    test_variance = share * (sampling.variance(first_scores.value) + sampling.variance(second_scores.value))
     return gap.widened(test_variance, sampling.degrees_of_freedom)
 
 
@@ -143,66 +152,92 @@ def _budgets_between(frontier: Frontier, start: float, stop: float) -> int:
     return len(set(frontier.budget_index[(frontier.x >= start) & (frontier.x <= stop)]))
 
 
-def crossovers(curves: dict[str, Curve], first: str, second: str, sampling: SamplingError) -> list[Crossover]:
-    """Find each crossing. Its interval is the stretch around it in which the gap's own interval holds zero.
+class _Gap:
+    """How far the first curve is ahead of the second, on a grid from `start` to `stop`. An index is into that grid.
 
-    A lead is looked for at every budget, so one counts as clear only at a level that allows for their number.
+    `lead` is 1 where the gap's interval puts the first curve ahead, -1 where it puts the second ahead, and else 0.
+    `clear_lead` is the same at a stricter level. Without an interval, both are the sign of the gap.
     """
-    one = curves[first]
-    other = curves[second]
+
+    def __init__(self, first: Curve, second: Curve, start: float, stop: float, sampling: SamplingError) -> None:
+        self.start = start
+        self.stop = stop
+        corners = np.exp(np.concatenate([first.log_x, second.log_x]))
+        x = np.union1d(np.geomspace(start, stop, _GRID_COSTS), corners[(corners > start) & (corners < stop)])
+        self.log_x = np.log(x)
+        gap = _lead_along(first, second, x, sampling)
+        self.value = gap.value
+        self.has_interval = bool(np.isfinite(gap.variance).all())
+        self.low, self.high = gap.interval() if self.has_interval else (gap.value, gap.value)
+        self.lead = _signs(self.low, self.high)
+        self.clear_lead = self.lead
+        if self.has_interval:
+            # Bonferroni's correction: a lead is tested at every budget, and at least at both ends of the range.
+            tests = max(2, *(_budgets_between(curve.frontier, start, stop) for curve in (first, second)))
+            self.clear_lead = _signs(*gap.interval(1 - (1 - CLEAR_LEVEL) / tests))
+
+    def stretches(self) -> Iterator[tuple[int, int]]:
+        """Return the first and last index of each stretch, which ends at a clear lead or at an end of the grid."""
+        return pairwise(np.union1d(np.flatnonzero(self.clear_lead), [0, len(self.value) - 1]))
+
+    def sign_changes(self, left: int, right: int) -> np.ndarray:
+        """Return the indices in a stretch after which the gap changes its sign. Ties are skipped."""
+        untied = left + np.flatnonzero(np.abs(self.value[left : right + 1]) > _ROUNDING)
+        differs_from_next = np.diff(np.sign(self.value[untied])) != 0
+        return untied[:-1][differs_from_next]
+
+    def zero_after(self, index: int, y: np.ndarray) -> float:
+        """Return the x at which y passes zero between an index and the next."""
+        share = y[index] / (y[index] - y[index + 1]) if y[index] != y[index + 1] else 0
+        return float(np.exp(self.log_x[index] + share * (self.log_x[index + 1] - self.log_x[index])))
+
+    def _bound_nearer_zero(self, index: int) -> np.ndarray:
+        """Return the bound of the interval whose sign decides the lead at an index."""
+        return self.low if self.lead[index] > 0 else self.high
+
+    def interval_around(self, changes: np.ndarray) -> tuple[float, float]:
+        """Return where the last lead before some changes of sign ends, and where the first one after them begins."""
+        leads = np.flatnonzero(self.lead)
+        earlier = leads[leads <= changes[0]]
+        later = leads[leads > changes[-1]]
+        low = self.zero_after(earlier[-1], self._bound_nearer_zero(earlier[-1])) if len(earlier) else self.start
+        high = self.zero_after(later[0] - 1, self._bound_nearer_zero(later[0])) if len(later) else self.stop
+        return low, high
+
+
+def crossovers(curves: dict[str, Curve], first: str, second: str, sampling: SamplingError) -> list[Crossover]:
+    """Find each crossing. Its interval is the range around it in which the gap's own interval holds zero."""
     names = (first, second)
-    axis = one.frontier.axis
-    start = max(one.frontier.lowest, other.frontier.lowest)
-    stop = min(one.frontier.highest, other.frontier.highest)
+    axis = curves[first].frontier.axis
+    start = max(curves[name].frontier.lowest for name in names)
+    stop = min(curves[name].frontier.highest for name in names)
     if start >= stop:
         return [Crossover(names, axis, NO_CROSSING)]
-    corners = np.exp(np.concatenate([one.log_x, other.log_x]))
-    x = np.union1d(np.geomspace(start, stop, 200), corners[(corners > start) & (corners < stop)])
-    log_x = np.log(x)
-    gap = _lead_along(one, other, x, sampling)
-
-    # `lead` says who is ahead at the intervals' usual level, and `clear` at the stricter one.
-    has_interval = bool(np.isfinite(gap.variance).all())
-    low, high = gap.interval() if has_interval else (gap.value, gap.value)
-    lead = _signs(low, high)
-    clear = lead
-    if has_interval:
-        looks = max(2, _budgets_between(one.frontier, start, stop), _budgets_between(other.frontier, start, stop))
-        clear = _signs(*gap.interval(1 - (1 - CLEAR_LEVEL) / looks))
-
-    def interval_around(changes: np.ndarray) -> tuple[float, float]:
-        """Return where the last lead before some changes of sign ends, and where the first one after them begins."""
-        before = np.flatnonzero(lead[: changes[0] + 1])
-        after = changes[-1] + 1 + np.flatnonzero(lead[changes[-1] + 1 :])
-        nearer_end = {1: low, -1: high}
-        begins = _zero(log_x, nearer_end[lead[before[-1]]], before[-1]) if len(before) else start
-        ends = _zero(log_x, nearer_end[lead[after[0]]], after[0] - 1) if len(after) else stop
-        return begins, ends
+    gap = _Gap(curves[first], curves[second], start, stop, sampling)
 
     crossings = []
-    # Each stretch runs from one clear lead to the next, or to an end of the range.
-    for left, right in pairwise(np.union1d(np.flatnonzero(clear), [0, len(x) - 1])):
-        nonzero = left + np.flatnonzero(np.abs(gap.value[left : right + 1]) > _ROUNDING)
-        changes = nonzero[:-1][np.diff(np.sign(gap.value[nonzero])) != 0]
+    for left, right in gap.stretches():
+        changes = gap.sign_changes(left, right)
         if not len(changes):
             continue
+        # Noise may change the sign several times between two clear leads. That is one crossing, at the middle change.
         crossing = Crossover(
             names,
             axis,
             status=NO_INTERVAL,
             measured_range=(start, stop),
-            before=second if gap.value[nonzero[0]] < 0 else first,
-            after=second if gap.value[nonzero[-1]] < 0 else first,
-            value=_zero(log_x, gap.value, changes[len(changes) // 2]),
+            before=first if gap.value[changes[0]] > 0 else second,
+            after=second if gap.value[changes[-1]] > 0 else first,
+            value=gap.zero_after(changes[len(changes) // 2], gap.value),
         )
-        if has_interval:
-            begins, ends = interval_around(changes)
-            status = "crossing" if clear[left] * clear[right] < 0 else TOO_CLOSE
-            crossing = replace(crossing, status=status, low=begins, high=ends)
+        if gap.has_interval:
+            low, high = gap.interval_around(changes)
+            has_opposite_leads = gap.clear_lead[left] * gap.clear_lead[right] < 0
+            crossing = replace(crossing, status="crossing" if has_opposite_leads else TOO_CLOSE, low=low, high=high)
         crossings.append(crossing)
     if crossings:
         return crossings
-    if not clear.any():
+    if not gap.clear_lead.any():
         return [Crossover(names, axis, TOO_CLOSE, (start, stop))]
-    leader = second if clear.sum() < 0 else first
-    return [Crossover(names, axis, NO_CROSSING, (start, stop), leader, leader)]
+    leader = second if gap.clear_lead.sum() < 0 else first
+    return [Crossover(names, axis, NO_CROSSING, (start, stop), before=leader, after=leader)]

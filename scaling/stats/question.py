@@ -1,4 +1,4 @@
-"""What a comparison is asked: its cost and budget, and what it compares."""
+"""Reading the options of a comparison against its table: the cost, the budget, and the column that is compared."""
 
 import re
 from contextlib import suppress
@@ -47,17 +47,17 @@ def has_time_budgets(table: Table) -> bool:
 
 
 def default_cost(table: Table) -> str | None:
-    """Return seconds where the runs were given times, and else the first cost that every family has."""
+    """Return seconds where the runs were given times, and else the first of the costs that most families have."""
     if has_time_budgets(table):
         return "seconds"
     families = table.rows["family"].to_numpy(str) if "family" in table else np.zeros(len(table.rows))
-    families_with = {}
+    family_counts = {}
     for unit, column in COSTS.items():
         if column in table:
             has_cost = (table.numbers(column) > 0).to_numpy()
             if has_cost.any():
-                families_with[unit] = len(set(families[has_cost]))
-    return max(families_with, key=lambda unit: families_with[unit], default=None)
+                family_counts[unit] = len(set(families[has_cost]))
+    return max(family_counts, key=lambda unit: family_counts[unit], default=None)
 
 
 def at_their_time_budgets(table: Table) -> Table:
@@ -67,7 +67,9 @@ def at_their_time_budgets(table: Table) -> Table:
         return table
     measured = table.numbers("train_seconds") if "train_seconds" in table else budgets
     table = table.with_rows(table.rows.assign(train_seconds=budgets.fillna(measured)))
-    shares = (measured / budgets).groupby(table.rows.get("family", budgets.isna())).mean().dropna()
+    if "family" not in table:
+        return table
+    shares = (measured / budgets).groupby(table.rows["family"]).mean().dropna()
     if len(shares) and shares.max() > _UNEQUAL_TIME_USED * shares.min():
         used = listed((f"{family} {share:.0%}" for family, share in shares.items()), "and")
         table = table.noting(f"The runs count at the time that they were given, of which they took: {used}.")
@@ -79,8 +81,8 @@ def at_their_usual_latency(table: Table) -> Table:
     if not {*_ONE_NETWORK, "latency_seconds"} <= set(table.rows):
         return table
     keys = [table.rows[column] for column in _ONE_NETWORK]
-    usual = table.numbers("latency_seconds").groupby(keys).transform("median")
-    return table.with_rows(table.rows.assign(latency_seconds=usual.fillna(table.rows["latency_seconds"])))
+    medians = table.numbers("latency_seconds").groupby(keys).transform("median")
+    return table.with_rows(table.rows.assign(latency_seconds=medians.fillna(table.rows["latency_seconds"])))
 
 
 def cost_named(cost: str) -> str:
@@ -102,7 +104,7 @@ def with_cost(table: Table, unit: str) -> tuple[Table, str]:
     return table, column
 
 
-def _amount(budget: str, cost: str | None) -> tuple[float, str]:
+def _budget_with_unit(budget: str, cost: str | None) -> tuple[float, str]:
     """Read a budget that has a unit. Seconds and FLOPs are those of training, unless the cost says otherwise."""
     if count := re.fullmatch(r"(.*?)\s*param(eter)?s?", budget.strip()[:100], re.I):
         return float(parse_count(count[1])), "params"
@@ -112,8 +114,8 @@ def _amount(budget: str, cost: str | None) -> tuple[float, str]:
         with suppress(InputError):
             return parse_latency(budget), "latency"
         raise
-    in_use = (parsed.unit, cost) in (("flops", "inference_flops"), ("seconds", "latency"))
-    return float(parsed.amount), str(cost if in_use else parsed.unit)
+    is_inference = (parsed.unit, cost) in (("flops", "inference_flops"), ("seconds", "latency"))
+    return float(parsed.amount), str(cost if is_inference else parsed.unit)
 
 
 def budget_and_cost(table: Table, budget: str | float | None, cost: str | None) -> tuple[float | None, str]:
@@ -126,7 +128,7 @@ def budget_and_cost(table: Table, budget: str | float | None, cost: str | None) 
         try:
             amount = float(parse_count(budget))
         except InputError:
-            amount, unit = _amount(str(budget), cost)
+            amount, unit = _budget_with_unit(str(budget), cost)
         else:
             # A bare number is in FLOPs, unless the cost says otherwise.
             if not cost:
@@ -186,8 +188,8 @@ def _family_label(cell: object) -> str:
     return f"{cell:.10g}" if isinstance(cell, float) else str(cell)
 
 
-def entrants(table: Table) -> dict[str, str]:
-    """Return every family that was run under the table's conditions, each with why it might have no score."""
+def reasons_for_no_score(table: Table) -> dict[str, str]:
+    """Return every family that was run under the table's conditions, with the reason to give if it has no score."""
     causes = {}
     unfinished = table.unfinished
     if "family" in unfinished:

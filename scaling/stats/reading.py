@@ -6,7 +6,7 @@ from scaling.stats.candidates import Candidates
 from scaling.tables.columns import AMOUNTS, varying
 from scaling.tables.table import Table
 
-# For each role, so that a wide table's reading still fits a line or two.
+# At most this many columns are named for each role, so that a wide table's reading still fits a line or two.
 _MAX_NAMES = 6
 
 
@@ -14,7 +14,7 @@ def how_it_was_read(table: Table, candidates: Candidates, axes: Sequence[str], b
     """Name the columns that were taken for each role, as the table itself spells them."""
     metric = candidates.metric
     grouping = candidates.grouping
-    spelling = {ours: theirs for theirs, ours in table.renamed.items()}
+    spelling = {column: original for original, column in table.renamed.items()}
     if by != "family":
         spelling["family"] = by
 

@@ -24,6 +24,7 @@ def _shared_variance(residuals: np.ndarray) -> float:
     squares = (residuals**2).sum()
     if seeds == 1:
         return float(squares)
+    # The mean product of the residuals of two different seeds.
     return float(((residuals.sum(axis=0) ** 2).sum() - squares) / (seeds * (seeds - 1)))
 
 
@@ -39,8 +40,8 @@ def _images_behind(table: Table, metric: Metric) -> int | None:
         column = "test/balanced_images"
     else:
         column = "test/images"
-    fewest = table.numbers(column).min() if column in table else np.nan
-    return int(fewest) if fewest > 0 else None
+    images = table.numbers(column).min() if column in table else np.nan
+    return int(images) if images > 0 else None
 
 
 class SamplingError:
@@ -66,8 +67,8 @@ class SamplingError:
         self.groups = int(self._clusters.of_image.max()) + 1 if self._clusters else None
         self.degrees_of_freedom = self._clusters.degrees_of_freedom if self._clusters else KNOWN
 
-    def _run_ids(self) -> list[str]:
-        """Return some runs, spread over the table, of those that have groups."""
+    def _sampled_run_ids(self) -> list[str]:
+        """Return a sample of the runs that have groups. Ids are hashes, so the first few are spread over the table."""
         if "run_id" not in self._table:
             return []
         run_ids = self._table.rows["run_id"][self._table.numbers(GROUPS) > 0]
@@ -78,7 +79,7 @@ class SamplingError:
         if not (groups >= 1 and self.images):
             return None
         if self._has_answers:
-            for run_id in self._run_ids():
+            for run_id in self._sampled_run_ids():
                 recorded = groups_of_test(self._table, run_id)
                 if recorded and len(recorded) == self.images:
                     return Clusters(np.array(recorded))
@@ -89,20 +90,20 @@ class SamplingError:
         return Clusters(np.arange(self.images) % max(1, count))
 
     @cached_property
-    def _usual_intraclass_correlation(self) -> float:
-        answers = self._read("; ".join(self._run_ids())) if self._has_answers else None
+    def _typical_intraclass_correlation(self) -> float:
+        answers = self._read("; ".join(self._sampled_run_ids())) if self._has_answers else None
         return self._clusters.intraclass_correlation(answers) if self._clusters and answers is not None else 1.0
 
     def variance(self, score: Any, point: pd.Series | None = None) -> Any:
         """Return a score's variance, from the answers of the candidate `point` if given, or else of typical runs."""
         if self._recorded_variance is not None:
-            # As if the images of a group all counted as one.
+            # The recorded error takes the images to be independent. Here each group counts as a single image.
             return self._recorded_variance * (self.images or 1) / (self.groups or self.images or 1)
         if self._clusters is None:
             return 0.0 if self.images is None else share_variance(score, self.images)
         answers = None if point is None else self._answers(point)
         intraclass_correlation = (
-            self._usual_intraclass_correlation if answers is None else self._clusters.intraclass_correlation(answers)
+            self._typical_intraclass_correlation if answers is None else self._clusters.intraclass_correlation(answers)
         )
         return self._clusters.variance(score, intraclass_correlation)
 
@@ -136,14 +137,15 @@ def paired_variance(first: np.ndarray, second: np.ndarray, clusters: Clusters | 
     """Return the test set's variance of the difference of two candidates, from their [seeds, images] answers."""
     images = first.shape[1]
     if clusters:
-        ours = clusters.residuals(first)
-        theirs = clusters.residuals(second)
+        first_residuals = clusters.residuals(first)
+        second_residuals = clusters.residuals(second)
     else:
-        ours = (first - first.mean(axis=1, keepdims=True)) / images
-        theirs = (second - second.mean(axis=1, keepdims=True)) / images
-    between = ours.mean(axis=0) @ theirs.mean(axis=0)
-    observed = max(0, _shared_variance(ours) + _shared_variance(theirs) - 2 * between)
-    # As Agresti and Min do, add half a disagreement each way. Their pull of the rest towards 0 is for single images.
+        first_residuals = (first - first.mean(axis=1, keepdims=True)) / images
+        second_residuals = (second - second.mean(axis=1, keepdims=True)) / images
+    covariance = first_residuals.mean(axis=0) @ second_residuals.mean(axis=0)
+    observed = max(0, _shared_variance(first_residuals) + _shared_variance(second_residuals) - 2 * covariance)
+    # As Agresti and Min do, add half a disagreement each way, so that models which always agree still have an error.
+    # They also shrink the observed variance, which is done here only for ungrouped images.
     if clusters:
         return observed + 1 / (clusters.effective_count + 2) ** 2
     return observed * (images / (images + 2)) ** 2 + 1 / (images + 2) ** 2

@@ -12,7 +12,7 @@ from scaling.stats.estimate import Estimate, known
 from scaling.stats.fit_results import ComputeOptimal, Optimum, Prediction, Requirement
 from scaling.stats.joint import Joint
 from scaling.stats.law import Law, PointErrors, fit_law, fit_parameters
-from scaling.stats.tuning_left import tuning_left
+from scaling.stats.tuning_gain import tuning_gain
 from scaling.tables.columns import COSTS
 from scaling.tables.table import Table
 
@@ -20,14 +20,19 @@ from scaling.tables.table import Table
 _ROOM_BELOW = 3
 # A float overflows a little above e to this power.
 _MAX_LOG = 700
+# A target counts as never reached if the law's exponent is below the first of these, or ln x would pass the second.
+_FLAT_EXPONENT = 1e-6
+_MAX_LOG_X = 300
+# A requirement's interval is read off this grid of offsets in ln x. Its middle entry is 0.
+_LOG_X_OFFSETS = np.linspace(-20, 20, 8001)
 
 
 @dataclass(frozen=True)
 class ScoreLaw:
     """A law that was fitted to errors, with what is needed to turn its predictions back into scores.
 
-    `params` are the parameters to quote, `zero` is the loss that errors are measured from, and `seed_variance` is the
-    variance of a point's log error over seeds.
+    `params` are the parameters to quote. `rising` says that higher scores are better, `zero` is the loss that errors
+    are measured from, and `seed_variance` is the variance of a point's log error over seeds.
     """
 
     law: Law
@@ -56,7 +61,9 @@ class ScoreLaw:
         return Prediction(x[0] if len(x) == 1 else list(x), y, low, high, not self.law.covers(np.array(x)))
 
     def requirement(self, y: float) -> Requirement:
-        if not (0 < y < 1 if self.rising else np.isfinite(y)):
+        """Return the x at which the law reaches a target score."""
+        is_in_range = 0 < y < 1 if self.rising else np.isfinite(y)
+        if not is_in_range:
             raise InputError(
                 f"the target {y:g} is out of the metric's range. Give an accuracy as a fraction, like 0.9."
             )
@@ -64,14 +71,14 @@ class ScoreLaw:
         params = self.law.params
         floor = params.get("e", 0)
         never = Requirement(y, None, None, None, extrapolated=True)
-        if error <= floor or params["alpha"] < 1e-6:
+        if error <= floor or params["alpha"] < _FLAT_EXPONENT:
             return never
         log_x = np.log(params["a"] / (error - floor)) / params["alpha"]
-        if abs(log_x) > 300:
+        if abs(log_x) > _MAX_LOG_X:
             return never
 
         # The interval is the stretch of x over which the prediction's own interval holds the target.
-        grid = np.exp(log_x + np.linspace(-20, 20, 8001))
+        grid = np.exp(log_x + _LOG_X_OFFSETS)
         middle = len(grid) // 2
         low, high = self.log_error(grid[:, None]).interval()
         too_little = grid[:middle][low[:middle] > np.log(error)]
@@ -86,7 +93,7 @@ class ScoreLaw:
 
 
 def compute_optimal(fitted: ScoreLaw, points: pd.DataFrame, joint: Joint, budgets: Sequence[float]) -> ComputeOptimal:
-    """Minimise the law at fixed cost, over the model's size N and the data D that it sees."""
+    """Minimise a / N^alpha + b / D^beta over the model's size N and its data D, at a fixed cost of k N^gamma D."""
     gamma, log_k, assumption = joint.cost_of_an_example(points)
     size_then_data = ("a", "alpha", "b", "beta") if joint.size_first else ("b", "beta", "a", "alpha")
     a, alpha, b, beta = (fitted.params[name] for name in size_then_data)
@@ -131,9 +138,9 @@ def fit_scores(
 
     seed_errors = pd.DataFrame(candidates.scores[points.index]).sem(axis=1).to_numpy() / errors
     seed_variance = float(np.nanmean(seed_errors**2)) if np.isfinite(seed_errors).any() else 0.0
-    tuning_gain = np.zeros(len(points))
+    tuning_gains = np.zeros(len(points))
     if len(x) == 1 and x[0] in COSTS.values() and len(points):
-        tuning_gain = tuning_left(table, metric, x[0], inputs[:, 0])
+        tuning_gains = tuning_gain(table, metric, x[0], inputs[:, 0])
     has_floor = form != "power"
-    law = fit_law(inputs, errors, has_floor, point_errors=PointErrors(seed_errors**2, tuning_gain))
+    law = fit_law(inputs, errors, has_floor, point_errors=PointErrors(seed_errors**2, tuning_gains))
     return ScoreLaw(law, fit_parameters(inputs, errors, has_floor), rising, zero, seed_variance)

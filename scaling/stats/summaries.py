@@ -17,11 +17,13 @@ from scaling.stats.decision import (
     WINNER,
     WITHIN_TOLERANCE,
 )
-from scaling.stats.growth_words import COST_WORDS, growth_sections
+from scaling.stats.growth_words import growth_sections
 from scaling.stats.pairs import NO_CROSSING, Crossover, Multiplier
 from scaling.tables.columns import ALL_COSTS, INFERENCE_COSTS, UNITS, with_unit, written
 
-_WHAT_IS_NEEDED = COST_WORDS | {
+_COST_NOUNS = {
+    "flops": "compute",
+    "seconds": "time",
     "images": "images seen",
     "params": "parameters",
     "inference_flops": "FLOPs in use",
@@ -86,7 +88,8 @@ def verdict(comparison: ComparisonResult, with_model: bool = True) -> str:
         return f"{name} has nothing to be compared with{reason}."
 
     lead = f", {_ahead_of(comparison.ranking[1].family, comparison.margin, comparison)}"
-    if with_model and leader.model.lower().partition("/")[0] != leader.family.lower():
+    model_without_patch = leader.model.partition("/")[0]
+    if with_model and model_without_patch.lower() != leader.family.lower():
         lead = f" with {leader.model}{lead}"
     return {
         WINNER: f"{name} wins{lead}.",
@@ -147,7 +150,7 @@ def _multiplier(multiplier: Multiplier, comparison: ComparisonResult) -> str:
     reference = _name(multiplier.reference, comparison)
     if multiplier.score_range is None:
         return f"{family} against {reference}: {multiplier.status}."
-    cost = _WHAT_IS_NEEDED[comparison.cost]
+    cost = _COST_NOUNS[comparison.cost]
     if multiplier.status == TOO_CLOSE:
         if multiplier.high is not None and multiplier.high <= _ABOUT_THE_SAME:
             finding = f"need about the same {cost}"

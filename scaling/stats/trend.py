@@ -25,14 +25,15 @@ class Trend:
         centred = self.log_x - self.log_x.mean()
         return centred / (centred @ centred)
 
-    def _level_weights(self, log_x: np.ndarray) -> np.ndarray:
+    def _height_weights(self, log_x: np.ndarray) -> np.ndarray:
+        """Return the [len(log_x), points] weights on `log_y` that give the line's height at some log x."""
         return 1 / len(self.log_x) + np.outer(log_x - self.log_x.mean(), self._slope_weights)
 
     def _scatter(self) -> float:
         """Return the variance about the line that the known errors do not explain."""
-        off_the_line = np.eye(len(self.log_x)) - self._level_weights(self.log_x)
-        residuals = off_the_line @ self.log_y
-        excess = residuals @ residuals - np.trace(off_the_line @ self.covariance)
+        to_residuals = np.eye(len(self.log_x)) - self._height_weights(self.log_x)
+        residuals = to_residuals @ self.log_y
+        excess = residuals @ residuals - np.trace(to_residuals @ self.covariance)
         return max(0.0, excess / (len(self.log_x) - 2))
 
     def _weighted_sum(self, weights: np.ndarray) -> Estimate:
@@ -46,7 +47,7 @@ class Trend:
         return self._weighted_sum(self._slope_weights)
 
     def at(self, log_x: np.ndarray) -> Estimate:
-        return self._weighted_sum(self._level_weights(log_x))
+        return self._weighted_sum(self._height_weights(log_x))
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,10 @@ class TrendGap:
             return None
         if not np.allclose(first.log_x, second.log_x, rtol=0, atol=SAME_BUDGET):
             return None
-        ours = Estimate(0.0, np.trace(first.covariance), first.degrees_of_freedom)
-        theirs = Estimate(0.0, np.trace(second.covariance), second.degrees_of_freedom)
-        degrees_of_freedom = float((ours - theirs).degrees_of_freedom)
+        # These two estimates serve only to give Welch's degrees of freedom for the difference.
+        first_errors = Estimate(0.0, np.trace(first.covariance), first.degrees_of_freedom)
+        second_errors = Estimate(0.0, np.trace(second.covariance), second.degrees_of_freedom)
+        degrees_of_freedom = float((first_errors - second_errors).degrees_of_freedom)
         return Trend(first.log_x, first.log_y - second.log_y, first.covariance + second.covariance, degrees_of_freedom)
 
     def slope(self) -> Estimate:

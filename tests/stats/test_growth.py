@@ -74,3 +74,18 @@ def test_an_ablation_pairs_its_seeds():
     assert comparison.verdict == "winner"
     assert comparison.margin.paired_seeds == 5
     assert 0.007 < comparison.margin.low < 0.01 < comparison.margin.high < 0.013
+
+
+def test_one_perfect_validation_score_does_not_hide_that_other_budgets_were_less_tuned():
+    table = runs_of(lambda family, flops, _: 0.03 * (flops / 1e10) ** -0.3, noise=0.0002).assign(lr=1e-3)
+    # Only the smallest budget tried other rates, which were much worse.
+    tuned_budget = table[table["train_flops"] == BUDGETS[0]]
+    other_rates = [tuned_budget.assign(lr=lr, **{"val/accuracy": 0.94, "test/accuracy": 0.94}) for lr in (1e-4, 1e-2)]
+    table = pd.concat([table, *other_rates], ignore_index=True)
+
+    def interval_width(last_validation_score):
+        table.loc[table["train_flops"] == BUDGETS[-1], "val/accuracy"] = last_validation_score
+        exponent = scaling.compare_families(table).growth.error.families[0]
+        return exponent.high - exponent.low
+
+    assert interval_width(1.0) == pytest.approx(interval_width(0.999), rel=0.05)
