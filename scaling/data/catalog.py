@@ -1,5 +1,6 @@
 """Opens the source that a value of `data:` names: a built-in data set, `hf:REPO`, or a path."""
 
+import hashlib
 import os
 import tempfile
 import warnings
@@ -54,6 +55,11 @@ def _download(name: str) -> Path:
     return Path(root) / folder
 
 
+def _classes_and_groups_digest(source: Source) -> str:
+    groups = source.relations.groups.tobytes() if source.relations else b""
+    return hashlib.sha256(ascii(source.classes).encode() + groups).hexdigest()[:8]
+
+
 def stored(data: Data) -> Path:
     """Write data that is in memory to the cache, where workers can read it, and return its folder there."""
     home = cache_dir() / "given"
@@ -61,7 +67,12 @@ def stored(data: Data) -> Path:
     with tempfile.TemporaryDirectory(dir=home) as scratch, located("data"):
         new = Path(scratch) / "new"
         write_listing(array_listing(data, home), "arrays", new)
-        folder = home / open_store(new).fingerprint
+        source = open_store(new)
+        folder = home / source.fingerprint
+        # The fingerprint leaves out class names and groups, so data that differs only in those needs its own folder.
+        digest = _classes_and_groups_digest(source)
+        if folder.exists() and _classes_and_groups_digest(open_store(folder)) != digest:
+            folder = home / f"{source.fingerprint}-{digest}"
         if not folder.exists():
             new.rename(folder)
     return folder

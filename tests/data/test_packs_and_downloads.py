@@ -85,3 +85,21 @@ def test_a_hub_data_set_is_read_through_the_hub_clients_cache(tmp_path):
         "data", "check", "hf:lab/insects", "--json", env={"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     )
     assert json.loads(printed.stdout)["splits"] == {"train": 30, "test": 9}
+
+
+def test_the_same_arrays_under_new_class_names_get_those_names():
+    images = np.random.default_rng(7).integers(0, 256, (30, 8, 8, 3), np.uint8)
+    labels = np.arange(30) % 2
+    numbered = open_source((images, labels))
+    named = open_source((images, np.array(["ant", "bee"])[labels]))
+    assert (numbered.classes, named.classes) == (("0", "1"), ("ant", "bee"))
+    assert named.fingerprint == numbered.fingerprint
+
+
+def test_a_pack_is_not_taken_for_that_of_renamed_classes(tmp_path):
+    data = write_folders(tmp_path / "data")
+    last_class = pack_source(data, tmp_path / "pack", workers=1).classes[-1]
+    for folder in list(data.rglob(last_class)):
+        folder.rename(folder.with_name("zebra"))
+    with pytest.raises(InputError, match="other data or size"):
+        pack_source(data, tmp_path / "pack", workers=1)

@@ -85,7 +85,7 @@ def _check_disk_space(source: Source, out: Path, image_size: int) -> None:
         )
 
 
-def _is_free_for(request: dict[str, Any], out: Path) -> bool:
+def _is_free_for(request: dict[str, Any], classes: list[str], out: Path) -> bool:
     """Tell whether `out` is empty, or holds this very pack, finished or not."""
     if out.is_file():
         return False
@@ -93,7 +93,8 @@ def _is_free_for(request: dict[str, Any], out: Path) -> bool:
     if not has_files and not (out / _REQUEST).exists():
         return True
     earlier = read_json(out / MANIFEST) or read_json(out / _REQUEST) or {}
-    return request.items() <= earlier.items()
+    # The source's fingerprint leaves out its class names. An unfinished pack has recorded none yet.
+    return request.items() <= earlier.items() and earlier.get("classes", classes) == classes
 
 
 def pack_source(
@@ -111,7 +112,7 @@ def pack_source(
     if image_size <= SMALL_IMAGE and isinstance(train, StoredSplit) and not train.storage["square"]:
         # The first releases packed central squares, which are other images.
         request["whole_frames"] = True
-    if not _is_free_for(request, out):
+    if not _is_free_for(request, list(source.classes), out):
         raise InputError(f"{out} already holds other files, or a pack of other data or size. Choose a new --out.")
     if not (out / MANIFEST).exists():
         _check_disk_space(source, out, image_size)
