@@ -1,14 +1,19 @@
 """Folders and label tables: each gives its right labels, checked against the pixels, or a way out that works."""
 
+import io
 import json
 import re
 import shutil
+import tarfile
 import unicodedata
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import ROOT, tiny_run
 from layouts import IMAGES, LAYOUTS, NAMES, RELEASED, flat, labelled, table, tree, true_classes, write
+from pictures import encoded, picture
 
 from scaling import InputError, check_source, open_source
 
@@ -209,3 +214,29 @@ def test_an_edit_of_a_named_table_is_noticed_wherever_it_lies(tmp_path, label_fi
         rows = [f"{image},{classes[number % 2]}\n" for number, image in enumerate(images)]
         (folder / label_file).write_text("".join(["path,label\n", *rows]))
         assert open_source(folder, label_file=label_file).classes == classes
+
+
+def test_an_edit_of_the_class_names_beside_a_named_table_is_noticed(tmp_path):
+    folder = write(tmp_path / "data", IMAGES)
+    images = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    rows = [f"{image},{number % 2}\n" for number, image in enumerate(images)]
+    (tmp_path / "labels.csv").write_text("".join(["path,label\n", *rows]))
+    for classes in (("ant", "bee"), ("apple", "berry")):
+        (tmp_path / "classes.txt").write_text("\n".join(classes))
+        assert open_source(folder, label_file="../labels.csv").classes == classes
+
+
+def test_a_missing_label_leaves_its_image_out_of_parquet_and_tar_files_alike(tmp_path):
+    labels = [None, *[0, 1] * 20]
+    images = [encoded(picture(label or 0, seed)) for seed, label in enumerate(labels)]
+    numbers = pa.array([float("nan"), *labels[1:]])
+    pq.write_table(pa.table({"image": images, "label": numbers}), tmp_path / "data.parquet")
+    with tarfile.open(tmp_path / "data.tar", "w") as archive:
+        for number, (label, image) in enumerate(zip(labels, images, strict=True)):
+            for suffix, content in (("json", json.dumps({"label": label}).encode()), ("png", image)):
+                info = tarfile.TarInfo(f"{number}.{suffix}")
+                info.size = len(content)
+                archive.addfile(info, io.BytesIO(content))
+    for name in ("data.parquet", "data.tar"):
+        source = open_source(tmp_path / name)
+        assert len(source.train) + len(source.val) + len(source.test) == 40

@@ -1,8 +1,10 @@
 """Parquet files in Hugging Face's layout: an image column, a label column, and the split in each file's name."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,7 +43,15 @@ def _column(file: pq.ParquetFile, wanted: str | None, usual: tuple[str, ...] = (
 
 
 def _as_list(label: Any) -> list[Any]:
-    return [item for item in (label if isinstance(label, list) else [label]) if item is not None]
+    """Return a cell's labels. pandas writes a missing number as NaN."""
+    items = label if isinstance(label, list) else [label]
+    return [item for item in items if item is not None and not (isinstance(item, float) and math.isnan(item))]
+
+
+def _is_class(label: Any) -> bool:
+    if isinstance(label, float | Decimal):
+        return math.isfinite(label) and label == int(label)
+    return isinstance(label, str | int)
 
 
 def _classes(files: list[Path], label_column: str | None) -> list[str] | None:
@@ -91,8 +101,10 @@ def _samples(
                 continue
             name = f"{path.relative_to(root)}: row {number}"
             labels = _as_list(row.get(label_column))
-            if any(not isinstance(label, str | int) and label != int(label) for label in labels):
-                raise InputError(f"{root / name}: the label {labels[0]} is not a class. Use whole numbers or names.")
+            if not all(map(_is_class, labels)):
+                raise InputError(
+                    f"{root / name}: the label {shown(labels[0])} is not a class. Use whole numbers or names."
+                )
             image = row[image_column] if isinstance(row[image_column], dict) else {"bytes": row[image_column]}
             image_path = row.get(path_column) or image.get("path")
             yield Sample(

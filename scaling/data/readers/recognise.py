@@ -127,7 +127,8 @@ def recognise(path: Path, options: DataOptions) -> Layout:
         raise _unknown(others)
     if options.label_file:
         # A table that the user names may lie anywhere, and have any name.
-        watch.data.extend(f"{path}/{table}" for table in find_tables(files, others, options.label_file))
+        for table in find_tables(files, others, options.label_file):
+            watch.data.extend([f"{path}/{table}", f"{path}/{PurePosixPath(table).with_name('classes.txt')}"])
     return Layout(watch, partial(_folder_listing, files, options))
 
 

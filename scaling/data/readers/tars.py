@@ -39,7 +39,7 @@ def _labels(content: bytes, place: str) -> tuple[int, ...]:
         if place.lower().endswith(".json"):
             record = json.loads(content)
             value: object = next((record[key] for key in _LABEL_KEYS if isinstance(record, dict) and key in record), [])
-            words = [str(label) for label in (value if isinstance(value, list) else [value])]
+            words = [str(label) for label in (value if isinstance(value, list) else [value]) if label is not None]
         else:
             words = content.decode().replace(",", " ").split()
         return tuple(map(int, words))
