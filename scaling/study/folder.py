@@ -1,8 +1,13 @@
-"""The study folder and its records. docs/study-folder.md describes the format."""
+"""The study folder and its records. docs/study-folder.md describes the format.
+
+Runs that differ only in length share a trunk: the steps that they have in common, with one folder of checkpoints and
+one lock.
+"""
 
 import csv
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -72,8 +77,8 @@ def recorded_scores(run_dir: Path, name: str, basis: dict[str, Any]) -> Row:
 
 def record_scores(run_dir: Path, name: str, basis: dict[str, Any], columns: Row) -> None:
     """Save scores that were measured after a run finished. Earlier ones with the same name and `basis` stay."""
-    kept = recorded_scores(run_dir, name, basis)
-    write_json(_scores_path(run_dir, name), {"basis": basis, "columns": kept | columns})
+    earlier = recorded_scores(run_dir, name, basis)
+    write_json(_scores_path(run_dir, name), {"basis": basis, "columns": earlier | columns})
 
 
 def record_right_answers(run_dir: Path, right: Iterable[float]) -> None:
@@ -97,7 +102,8 @@ def record_test_groups(run_dir: Path, groups: list[int]) -> None:
 def read_test_groups(run_dir: Path) -> list[int] | None:
     record = read_record(run_dir / TEST_GROUPS, groups=list)
     groups = record["groups"] if record else []
-    return groups if groups and all(type(group) is int and 0 <= group < len(groups) for group in groups) else None
+    is_valid = all(type(group) is int and 0 <= group < len(groups) for group in groups)
+    return groups if groups and is_valid else None
 
 
 def is_study(path: str | os.PathLike[str]) -> bool:
@@ -141,12 +147,12 @@ class Study:
         sources: set[str] = set()
         for run in runs:
             path = self.run_dir(run) / CONFIG
-            known = read_run(self.run_dir(run))
-            if not known or known.id != run.id:
+            stored = read_run(self.run_dir(run))
+            if not stored or stored.id != run.id:
                 for code in run.user_code:
                     code.write(self.path / "code" / code.id)
                 write_json(path, run.model_dump(mode="json"))
-            elif run.config.family and known.config.family != run.config.family:
+            elif run.config.family and stored.config.family != run.config.family:
                 record = read_json(path)
                 record["config"]["family"] = run.config.family
                 write_json(path, record)
@@ -157,11 +163,11 @@ class Study:
 
     def _mark_as_needed(self, run_dir: Path) -> None:
         """Tell `scaling clean` that this study needs the weights of a run, which may be in another study."""
-        home = str(self.path.resolve())
-        name = hashlib.sha256(os.fsencode(home)).hexdigest()[:16]
+        study_path = str(self.path.resolve())
+        name = hashlib.sha256(os.fsencode(study_path)).hexdigest()[:16]
         # Another user's study may not be ours to write to.
         with suppress(OSError):
-            write_json(run_dir / NEEDED_BY / name, {"study": home})
+            write_json(run_dir / NEEDED_BY / name, {"study": study_path})
 
     def run_ids(self) -> list[str]:
         """Return the names of the runs' folders, whatever state those are in."""
@@ -172,11 +178,15 @@ class Study:
 
     def runs(self) -> Iterator[Run]:
         """Yield every run whose settings can be read, in any state."""
-        return (run for name in self.run_ids() if (run := read_run(self.path / "runs" / name)) and run.id == name)
+        for name in self.run_ids():
+            run = read_run(self.path / "runs" / name)
+            if run and run.id == name:
+                yield run
 
     def _recorded(self, run: Run) -> tuple[Status, dict[str, Any] | None, str]:
+        """Return a run's status, result and damage, going by its files alone."""
         run_dir = self.run_dir(run)
-        # In this order, since finishing writes the result and then deletes the status.
+        # The status is read first, since finishing writes the result and then deletes the status.
         record = read_record(run_dir / "status.json", state=str, step=int)
         result = read_result(run_dir)
         damage = result_damage(run_dir, run, result)
@@ -193,6 +203,7 @@ class Study:
         return self._recorded(run)[0]
 
     def _current(self, run: Run) -> tuple[Status, dict[str, Any] | None, str]:
+        """Return the same as `_recorded`, but a "running" run whose trunk nobody has locked is "interrupted"."""
         status, result, damage = self._recorded(run)
         if status.state == "running" and not is_claimed(self.trunk_dir(run)):
             # It may have ended between the two looks.
@@ -214,11 +225,11 @@ class Study:
         if not folder.is_dir():
             return ""
         records = {path.stem: read_record(path, basis=dict, columns=dict) for path in sorted(folder.glob("*.json"))}
-        sound = {name: record for name, record in records.items() if record}
-        scores = {column: value for record in sound.values() for column, value in record["columns"].items()}
+        readable = {name: record for name, record in records.items() if record}
+        scores = {column: value for record in readable.values() for column, value in record["columns"].items()}
         result["metrics"] |= scores | suite_means(scores)
-        result["bases"] = {name: record["basis"] for name, record in sound.items()}
-        return next((f"its scores/{name}.json cannot be read" for name in records if name not in sound), "")
+        result["bases"] = {name: record["basis"] for name, record in readable.items()}
+        return next((f"its scores/{name}.json cannot be read" for name in records if name not in readable), "")
 
     def result(self, run: Run) -> dict[str, Any] | None:
         """Return a finished run's `provenance` and `metrics`, including scores that were measured after training.
@@ -271,8 +282,9 @@ class Study:
     def checkpoints(self, run: Run) -> dict[int, Path]:
         """Return the checkpoints that a run can continue from, by step, newest first."""
         paths = [*self.trunk_dir(run).glob("step-*.ckpt"), *self.run_dir(run).glob("step-*.ckpt")]
-        steps = sorted(((int(path.stem.removeprefix("step-")), path) for path in paths), reverse=True)
-        return {step: path for step, path in steps if path == self.checkpoint_path(run, step)}
+        numbered = [(int(path.stem.removeprefix("step-")), path) for path in paths]
+        # The trunk may reach past the step at which this run leaves it, and those checkpoints are of no use to it.
+        return {step: path for step, path in sorted(numbered, reverse=True) if path == self.checkpoint_path(run, step)}
 
     def prune_checkpoints(self, siblings: list[Run]) -> None:
         """Delete the checkpoints that none of a trunk's runs needs. The caller must hold the trunk's lock.
@@ -290,3 +302,10 @@ class Study:
                 needed.update(usable[:2])
         for path in existing - needed:
             path.unlink(missing_ok=True)
+
+
+def runs_by_trunk(study: Study) -> list[list[Run]]:
+    trunks = defaultdict(list)
+    for run in study.runs():
+        trunks[run.trunk_id].append(run)
+    return list(trunks.values())

@@ -21,7 +21,7 @@ _NEEDED = "needed by a fine-tune or a student"
 _UNSCORED = "waiting for their transfer scores"
 
 
-def _answered(study: Study) -> Iterator[str]:
+def _answer_model_ids(study: Study) -> Iterator[str]:
     for folder in (study.path, *question_folders(study.path)):
         if answer := read_answer(folder):
             yield from answer.model_ids
@@ -31,74 +31,73 @@ def _answered(study: Study) -> Iterator[str]:
             )
 
 
-def _candidates(study: Study, runs: list[Run]) -> Iterator[str]:
-    """Yield the runs that a search could name, however it goes on, without relying on its journal or its answer.
+def _fresh_seed_ids(study: Study, runs: list[Run]) -> list[str]:
+    """Return the runs that a search could name, however it goes on, without relying on its journal or its answer.
 
-    An answer names the best on validation data of some settings' first few fresh seeds, so a seed that does not beat
-    all earlier ones is never named.
+    A search repeats its best settings with fresh seeds, and names the seed that is best by the question's metric.
+    That metric may be the recall of any one class, so no seed can be ruled out.
     """
     if not question_folders(study.path):
-        return
-    best_so_far: dict[object, float] = {}
-    fresh = [run for run in runs if run.config.seed >= FIRST_FRESH_SEED]
-    for run in sorted(fresh, key=lambda run: run.config.seed):
-        if result := study.result(run):
-            settings = run.config_id, run.data_fingerprint, run.steps, run.subset_size, run.config.subset_seed
-            accuracy = result["metrics"].get("val/accuracy", 0)
-            if accuracy > best_so_far.get(settings, -1):
-                best_so_far[settings] = accuracy
-                yield run.id
+        return []
+    return [run.id for run in runs if run.config.seed >= FIRST_FRESH_SEED]
 
 
-def _best(study: Study) -> list[str]:
+def _family_best_ids(study: Study) -> list[str]:
     try:
         with warnings.catch_warnings(action="ignore"):
             answer = latest_answer(study.path)
     except InputError:
-        # `_answered` reports the damage.
+        # `_answer_model_ids` reports the damage.
         answer = None
     return [folder.name for folder in best_of_families(study, answer)]
 
 
-def _sources(study: Study, runs: list[Run]) -> set[str]:
+def _source_ids(study: Study, runs: list[Run]) -> set[str]:
     """Return the ids of the runs that others start or learn from. Older fine-tunes left no mark on their source."""
     if is_study(study.path / "transfer"):
         runs = [*runs, *Study(study.path / "transfer").runs()]
     return {Path(source).name for run in runs for source in (run.start, run.config.teacher) if source}
 
 
-def _is_marked(run_dir: Path) -> bool:
+def _is_marked_as_needed(run_dir: Path) -> bool:
+    """Tell whether a study that still exists has noted, in a run's folder, that it needs the run's weights."""
     records = (read_record(path, study=str) for path in run_dir.glob(f"{NEEDED_BY}/*"))
     return any(record and is_study(record["study"]) for record in records)
 
 
-def _lacks_scores(study: Study, run: Run) -> bool:
-    wanted = Counter(
+def _lacks_transfer_scores(study: Study, run: Run) -> bool:
+    """Tell whether a run asks for more tasks, under some protocol, than it has records of scores."""
+    # An entry is `PROTOCOL:TASK`, or for few-shot only `TASK`. A record is named `PROTOCOL-TASK`.
+    requested = Counter(
         entry.partition(":")[0] if entry.startswith(("finetune:", "vtab:")) else "fewshot"
         for entry in run.config.transfer
     )
-    taken = Counter(name.partition("-")[0] for name in (study.result(run) or {}).get("bases", ()))
-    return bool(wanted - taken)
+    record_names = (study.result(run) or {}).get("bases", ())
+    recorded = Counter(name.partition("-")[0] for name in record_names)
+    return bool(requested - recorded)
 
 
-def reasons_to_keep(study: Study, chosen: set[str] | None) -> dict[str, str]:
-    """Return the reason to keep each needed run's weights, by run id. `chosen` are the runs to be cleaned."""
+def reasons_to_keep(study: Study, matched_ids: set[str] | None) -> dict[str, str]:
+    """Return the reason to keep each needed run's weights, by run id. Of several reasons, the last one below is given.
+
+    `matched_ids` are the runs that --where matches, if it was given.
+    """
     runs = list(study.runs())
     reasons: dict[str, str] = {}
     # A filter may match an answer's model by accident, so that model is spared unless it is the only match.
-    spares_answers = chosen is None or len(chosen) > 1
+    spares_answers = matched_ids is None or len(matched_ids) > 1
     if spares_answers:
-        reasons |= dict.fromkeys(_candidates(study, runs), _CANDIDATE)
-    if chosen is None:
-        reasons |= dict.fromkeys(_best(study), _BEST)
+        reasons |= dict.fromkeys(_fresh_seed_ids(study, runs), _CANDIDATE)
+    if matched_ids is None:
+        reasons |= dict.fromkeys(_family_best_ids(study), _BEST)
         reasons |= {run.id: _FINAL for run in runs if run.config.refit}
     if spares_answers:
-        reasons |= dict.fromkeys(_answered(study), _ANSWERED)
-    sources = _sources(study, runs)
+        reasons |= dict.fromkeys(_answer_model_ids(study), _ANSWERED)
+    source_ids = _source_ids(study, runs)
     for run in runs:
-        if run.id in sources or _is_marked(study.run_dir(run)):
+        if run.id in source_ids or _is_marked_as_needed(study.run_dir(run)):
             reasons[run.id] = _NEEDED
-        elif run.config.transfer and _lacks_scores(study, run):
+        elif run.config.transfer and _lacks_transfer_scores(study, run):
             reasons[run.id] = _UNSCORED
     return reasons
 

@@ -157,3 +157,18 @@ def test_a_killed_merge_is_finished_by_the_next(study, earlier, monkeypatch, wri
             scaling.merge_studies(study, earlier)
     scaling.merge_studies(study, earlier)
     assert searches(earlier) == searches(study)
+
+
+def test_clean_keeps_a_seed_that_wins_on_another_metric_than_accuracy(study):
+    # The ResNet's second seed is less accurate than its first. A search on balanced accuracy would now name it.
+    opened = Study(study)
+    (second_seed,) = (run for run in opened.runs() if run.id == "587e89c201ba410e")
+    result = opened.result(second_seed)
+    opened.finish(second_seed, result["metrics"] | {"val/balanced_accuracy": 0.95}, result["provenance"])
+    scaling.clean_study(study, yes=True)
+    assert second_seed.id in with_weights(study)
+
+
+def test_clean_passes_over_a_stray_file_among_the_questions(study):
+    (study / "asks/.DS_Store").touch()
+    assert scaling.clean_study(study).weights
