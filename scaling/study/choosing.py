@@ -1,4 +1,7 @@
-"""Choosing the run to use when a user gives a whole study as a model. `clean` keeps these runs' weights."""
+"""Choosing the run to use when a user gives a whole study as a model. `clean` keeps these runs' weights.
+
+A refit is a run that trained on the validation images too. Lists of rows are in the order of `usable_runs`, best first.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +14,7 @@ from scaling.study.folder import Study
 from scaling.study.naming import usable_runs
 
 Row = dict[str, Any]
-# The most runs that an error lists as choices.
-_MOST_NAMED = 6
+_MAX_EXAMPLES_IN_ERROR = 6
 # A run that only times a backbone is validated on this many images, too few to rank it.
 TIMING_VAL_IMAGES = 4
 
@@ -35,14 +37,14 @@ def _with_weights(study: Study, rows: list[Row]) -> list[Row]:
 
 def _of_answer(study: Study, answer: StoredAnswer, rows: list[Row]) -> Choice:
     finding = answer.answers[-1]
-    place = ", at its largest budget and subset" if len(answer.answers) > 1 else ""
+    qualifier = ", at its largest budget and subset" if len(answer.answers) > 1 else ""
     folder = _folder(study, finding.model_id)
     if has_weights(folder):
-        return Choice(folder, f"the model of the latest answer{place}")
+        return Choice(folder, f"the model of the latest answer{qualifier}")
     seeds = [row for row in rows if finding.ranking and row["run_id"] in finding.ranking[0].run_ids]
-    if kept := _with_weights(study, seeds):
-        reason = f"another seed of the latest answer's model{place}, since {finding.model_id} has no weights"
-        return Choice(_folder(study, kept[0]["run_id"]), reason)
+    if seeds_with_weights := _with_weights(study, seeds):
+        reason = f"another seed of the latest answer's model{qualifier}, since {finding.model_id} has no weights"
+        return Choice(_folder(study, seeds_with_weights[0]["run_id"]), reason)
     raise InputError(
         f"the model of the latest answer, {folder}, has no weights. "
         f"The same `scaling ask` trains it again. Or name another run, as {study.path}/ID."
@@ -70,7 +72,7 @@ def _final_model(study: Study, rows: list[Row]) -> Row | None:
     for row in refits:
         by_settings.setdefault((row["config_id"], row["images_seen"], row["subset_size"]), row)
     if len(by_settings) > 1:
-        examples = list(by_settings.values())[:_MOST_NAMED]
+        examples = list(by_settings.values())[:_MAX_EXAMPLES_IN_ERROR]
         choices = listed(f"{_folder(study, row['run_id'])} for {row['model']}" for row in examples)
         raise InputError(
             f"{study.path} has {len(by_settings)} refitted models, which have no validation score to rank them by. "
@@ -85,9 +87,10 @@ def choose_run(study: Study) -> Choice:
     if answer := latest_answer(study.path):
         return _of_answer(study, answer, rows)
     rows = [row for row in rows if row.get("max_val_images") != TIMING_VAL_IMAGES]
+    # The rows are reversed, so that the best one on each set of data is the last to be written.
     by_data = {row["data_fingerprint"]: row for row in reversed(rows)}
     if len(by_data) > 1:
-        examples = list(by_data.values())[:_MOST_NAMED]
+        examples = list(by_data.values())[:_MAX_EXAMPLES_IN_ERROR]
         choices = listed(f"{_folder(study, row['run_id'])} for {row['data']}" for row in examples)
         raise InputError(f"{study.path} has runs on {len(by_data)} sets of data. Name the run, such as {choices}.")
     with_weights = _with_weights(study, rows)
@@ -104,15 +107,16 @@ def choose_run(study: Study) -> Choice:
 def best_of_families(study: Study, answer: StoredAnswer | None) -> list[Path]:
     """Return, for each family on each set of data, its best run that has weights.
 
-    The runs that `answer` ranks are preferred. Refits come last, since they have no validation score.
+    The model of `answer` comes first, and then the other runs that it ranks. Refits come last, since they have no
+    validation score.
     """
-    preferred: set[str] = set()
+    ranked_ids: set[str] = set()
     model_id = None
     if answer:
         model_id = answer.answers[-1].model_id
-        preferred = {run_id for standing in answer.answers[-1].ranking for run_id in standing.run_ids}
+        ranked_ids = {run_id for standing in answer.answers[-1].ranking for run_id in standing.run_ids}
     rows = usable_runs(study)
-    rows.sort(key=lambda row: (row["run_id"] != model_id, row["run_id"] not in preferred, row["refit"]))
+    rows.sort(key=lambda row: (row["run_id"] != model_id, row["run_id"] not in ranked_ids, row["refit"]))
     best: dict[tuple[str, str], Path] = {}
     for row in rows:
         group = row["data_fingerprint"], row["family"]

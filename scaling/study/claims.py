@@ -1,4 +1,4 @@
-"""File locks that let only one process at a time train a trunk or write to a folder.
+"""File locks that let only one process at a time work in a folder, such as a trunk's or a question's.
 
 POSIX record locks reach across NFS, Lustre and GPFS, and the system lifts them when their holder dies, so a
 killed worker leaves nothing stale behind. They belong to a process, which loses one by closing any handle on its
@@ -15,7 +15,7 @@ from scaling.errors import LaunchError
 # `is_claimed` tests a separate byte, so that its brief lock never makes another process's `claim` fail.
 _CLAIM_BYTE = 0
 _PRESENCE_BYTE = 1
-_TAKEN = (BlockingIOError, PermissionError)
+_LOCK_IS_TAKEN = (BlockingIOError, PermissionError)
 _held: set[Path] = set()
 IS_POSIX = hasattr(os, "fork")
 if IS_POSIX:
@@ -33,39 +33,39 @@ def require_posix() -> None:
 
 
 @contextmanager
-def claim(trunk_dir: Path) -> Iterator[bool]:
-    """Hold a trunk for the length of the block. Yields False where another process has it."""
+def claim(folder: Path) -> Iterator[bool]:
+    """Lock a folder for the length of the block. Yields False where another process has it."""
     require_posix()
-    trunk_dir = trunk_dir.resolve()
-    if trunk_dir in _held:
+    folder = folder.resolve()
+    if folder in _held:
         yield True
         return
-    trunk_dir.mkdir(parents=True, exist_ok=True)
-    with (trunk_dir / "lock").open("a+") as lock:
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("a+") as lock:
         try:
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _CLAIM_BYTE)
-        except _TAKEN:
+        except _LOCK_IS_TAKEN:
             won = False
         else:
             fcntl.lockf(lock, fcntl.LOCK_EX, 1, _PRESENCE_BYTE)
             won = True
-            _held.add(trunk_dir)
+            _held.add(folder)
         try:
             yield won
         finally:
-            _held.discard(trunk_dir)
+            _held.discard(folder)
 
 
-def is_claimed(trunk_dir: Path) -> bool:
-    """Tell whether some process holds a trunk. Without POSIX locks there is no way to check, so assume so."""
-    if not IS_POSIX or (_held and trunk_dir.resolve() in _held):
+def is_claimed(folder: Path) -> bool:
+    """Tell whether some process holds a folder. Without POSIX locks there is no way to check, so assume so."""
+    if not IS_POSIX or (_held and folder.resolve() in _held):
         return True
     try:
-        with (trunk_dir / "lock").open() as lock:
+        with (folder / "lock").open() as lock:
             fcntl.lockf(lock, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, _PRESENCE_BYTE)
     except FileNotFoundError:
         return False
-    except _TAKEN:
+    except _LOCK_IS_TAKEN:
         return True
     return False
 

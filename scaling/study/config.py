@@ -22,7 +22,7 @@ def _as_list(value: object) -> object:
     return value or ()
 
 
-def _joined(value: object) -> object:
+def _comma_separated(value: object) -> object:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
@@ -39,17 +39,18 @@ def _as_json(value: object) -> object:
         # Piece by piece, since YAML's aliases can make a short file stand for a huge value.
         for piece in json.JSONEncoder(sort_keys=True).iterencode(value):
             text += piece
-            if len(text) > _MOST_ARGUMENT_CHARACTERS:
+            if len(text) > _MAX_ARGUMENT_CHARACTERS:
                 raise ValueError("it is too long")
     except (TypeError, RecursionError):
         raise ValueError("it can hold only numbers, text, lists and mappings") from None
     return text if value else None
 
 
-def _frozen(value: object) -> object:
+def _parts_to_freeze(value: object) -> object:
+    """Read `freeze` as None, as "body" for all but the head, as a number of layers, or as names with commas."""
     if value in (None, False, 0) or _lower(value) in ("none", "0", "false"):
         return None
-    return "body" if value is True or _lower(value) in ("body", "backbone") else _joined(value)
+    return "body" if value is True or _lower(value) in ("body", "backbone") else _comma_separated(value)
 
 
 def _objective(value: object) -> object:
@@ -76,7 +77,7 @@ OBJECTIVES = ("classify", "masked_patch", "distill", "probe")
 # These settings take a mapping; under any other key, a mapping groups settings. `model_args.width` sets one entry.
 ARGUMENT_KEYS = ("model_args", "optimizer_args", "objective_args")
 # Far more than real arguments take. It stops YAML's aliases from filling the memory.
-_MOST_ARGUMENT_CHARACTERS = 20_000
+_MAX_ARGUMENT_CHARACTERS = 20_000
 Arguments = Annotated[str | None, BeforeValidator(_as_json)]
 AnyCase = BeforeValidator(_lower)
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -105,8 +106,9 @@ _SYNONYMS = {
     "dropout": ("drop_rate",),
     "warmup_steps": ("warmup",),
 }  # fmt: skip
-_OTHER_NAMES = {synonym: key for key, synonyms in _SYNONYMS.items() for synonym in synonyms}
-_USUAL_GROUPS = {"optimizer", "optim", "model", "data", "dataset", "datamodule", "trainer", "train", "training"}
+_SETTING_OF_SYNONYM = {synonym: key for key, synonyms in _SYNONYMS.items() for synonym in synonyms}
+# The groups that other tools put a run's own settings in, as in optimizer.lr.
+_KNOWN_GROUPS = {"optimizer", "optim", "model", "data", "dataset", "datamodule", "trainer", "train", "training"}
 # These are suggested in errors but never renamed, since they may mean something else, such as a warm-up in epochs.
 _AMBIGUOUS_SYNONYMS = {"scheduler", "sched", "lr_scheduler", "warmup", "train_size", "base_lr", "backbone", "batch"}
 # The READING_KEYS whose values are text, such as a path or a column's name.
@@ -116,7 +118,7 @@ READING_KEYS = (*READING_TEXT_KEYS, "class_depth", "trust_data")
 
 
 class Checked(BaseModel):
-    """A model that users construct themselves, so invalid arguments raise InputError and not pydantic's error."""
+    """A base for the classes that users construct themselves. Invalid arguments raise InputError, not pydantic's."""
 
     def __init__(self, **fields: Any) -> None:
         try:
@@ -146,7 +148,7 @@ class RunConfig(BaseModel):
 
     label_file: str | None = None
     image_column: str | None = None
-    label_column: Annotated[str | None, BeforeValidator(_joined)] = None
+    label_column: Annotated[str | None, BeforeValidator(_comma_separated)] = None
     label_separator: str | None = None
     split_column: str | None = None
     group_column: str | None = None
@@ -204,7 +206,7 @@ class RunConfig(BaseModel):
     objective: Annotated[str, BeforeValidator(_objective)] = "classify"
     objective_args: Arguments = None
     teacher: str | None = None
-    freeze: Annotated[str | None, BeforeValidator(_frozen)] = None
+    freeze: Annotated[str | None, BeforeValidator(_parts_to_freeze)] = None
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
 
     loss: Annotated[Literal["softmax", "sigmoid"], AnyCase] = "softmax"
@@ -240,8 +242,9 @@ class RunConfig(BaseModel):
 
 
 def _last_word(key: object) -> str:
+    """Return the part of another tool's key that names the setting, in snake case: `optim.baseLR` gives `base_lr`."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", str(key)[:100].strip()).lower()
-    # Hydra's optimizer.lr, and its model.name.
+    # Hydra's model.name and optimizer.type stand for the model and the optimizer.
     parts = [part for part in re.split("[./]", name) if part not in ("name", "type")]
     return parts[-1] if parts else name
 
@@ -251,6 +254,7 @@ def _unit_in(key: object) -> str | None:
 
 
 def is_argument(key: object) -> bool:
+    """Tell whether a key is one of `ARGUMENT_KEYS`, or an entry of one."""
     return str(key).partition(".")[0] in ARGUMENT_KEYS
 
 
@@ -261,9 +265,9 @@ def our_setting(key: Any, value: Any = None) -> tuple[Any, Any]:
     *groups, _ = re.split("[./]", str(key).lower())
     word = _last_word(key)
     # The same word in another group, as in teacher.lr or val.batch_size, is another thing.
-    if not _USUAL_GROUPS.issuperset(groups) or word in _AMBIGUOUS_SYNONYMS:
+    if not _KNOWN_GROUPS.issuperset(groups) or word in _AMBIGUOUS_SYNONYMS:
         return key, value
-    name = word if word in RunConfig.model_fields else _OTHER_NAMES.get(word, key)
+    name = word if word in RunConfig.model_fields else _SETTING_OF_SYNONYM.get(word, key)
     if name == "budget" and _unit_in(word) and isinstance(value, int | float):
         value = f"{value} {_unit_in(word)}"
     return name, value
@@ -271,9 +275,9 @@ def our_setting(key: Any, value: Any = None) -> tuple[Any, Any]:
 
 def meant_key(key: object) -> str | None:
     """Return the setting that a key most likely means, allowing for typos and for other tools' names."""
-    known = {name: name for name in RunConfig.model_fields} | _OTHER_NAMES
-    matches = difflib.get_close_matches(_last_word(key), known, n=1, cutoff=0.75)
-    return known[matches[0]] if matches else None
+    setting_of_name = {name: name for name in RunConfig.model_fields} | _SETTING_OF_SYNONYM
+    matches = difflib.get_close_matches(_last_word(key), setting_of_name, n=1, cutoff=0.75)
+    return setting_of_name[matches[0]] if matches else None
 
 
 def check_key(key: object) -> None:

@@ -23,9 +23,10 @@ CALIBRATION = "calibration.json"
 LOGITS = "logits.safetensors"
 # Left by `scaling clean`, so that weights which were deleted on purpose are not taken for lost.
 CLEANED = "cleaned"
+# The start of every warning about damage.
 DAMAGED = "Damaged: "
-# The most damaged runs that a warning names, so that it fits in a few lines.
-_MOST_NAMED = 3
+# A warning should fit in a few lines.
+_MAX_NAMED_RUNS = 3
 # Enough of a history's end to hold its last row.
 _TAIL_BYTES = 2**14
 
@@ -50,7 +51,7 @@ def read_result(run_dir: Path) -> dict[str, Any] | None:
     return result if result and all(type(value) in (int, float) for value in result["metrics"].values()) else None
 
 
-def _lost(path: Path) -> str:
+def _describe_loss(path: Path) -> str:
     return f"its {path.name} {'is cut short or cannot be read' if path.exists() else 'is missing'}"
 
 
@@ -58,12 +59,13 @@ def config_damage(run_dir: Path, run: Run | None) -> str:
     """Describe any damage to a folder's run.json, which was read as `run`. A folder that is still empty has none."""
     if run:
         return "" if run.id == run_dir.name else f"its {CONFIG} is that of another run, {run.id}"
-    return _lost(run_dir / CONFIG) if any(not path.name.startswith(".") for path in run_dir.iterdir()) else ""
+    is_empty = all(path.name.startswith(".") for path in run_dir.iterdir())
+    return "" if is_empty else _describe_loss(run_dir / CONFIG)
 
 
 def has_weights(run_dir: Path) -> bool:
     try:
-        # It refuses a file that is shorter or longer than its header says.
+        # safetensors refuses a file that is shorter or longer than its header says.
         with safetensors.safe_open(run_dir / WEIGHTS, "numpy"):
             return True
     except (OSError, safetensors.SafetensorError):
@@ -71,31 +73,33 @@ def has_weights(run_dir: Path) -> bool:
 
 
 def _has_history(run_dir: Path, steps: int) -> bool:
+    """Tell whether a history ends with a whole row for the run's last step."""
     try:
         with (run_dir / HISTORY).open("rb") as file:
             size = file.seek(0, os.SEEK_END)
             file.seek(max(0, size - _TAIL_BYTES))
-            *_, last, after = file.read().split(b"\n")
+            *_, last_row, cut_row = file.read().split(b"\n")
     except (OSError, ValueError):
         return False
-    return not after and last.startswith(b"%d," % steps)
+    return not cut_row and last_row.startswith(b"%d," % steps)
 
 
 def result_damage(run_dir: Path, run: Run, result: dict[str, Any] | None) -> str:
     """Describe the file that a finished run has lost, or return "". `result` is what `read_result` returned."""
     if result is None:
-        # Another process may have finished it since the first look.
-        return _lost(run_dir / RESULT) if (run_dir / RESULT).exists() and not read_result(run_dir) else ""
+        # The result is read again, since another process may have finished the run after the first look.
+        is_unreadable = (run_dir / RESULT).exists() and not read_result(run_dir)
+        return _describe_loss(run_dir / RESULT) if is_unreadable else ""
     if not has_weights(run_dir) and not (run_dir / CLEANED).exists():
-        return _lost(run_dir / WEIGHTS)
-    return "" if _has_history(run_dir, run.steps) else _lost(run_dir / HISTORY)
+        return _describe_loss(run_dir / WEIGHTS)
+    return "" if _has_history(run_dir, run.steps) else _describe_loss(run_dir / HISTORY)
 
 
 def damage_note(study: object, causes: dict[str, str], left_out: int) -> str:
     """Name the damaged runs, of which `left_out` have no result that can be read."""
-    named = [f"{run_id} ({cause})" for run_id, cause in list(causes.items())[:_MOST_NAMED]]
-    if len(causes) > _MOST_NAMED:
-        named.append(f"{len(causes) - _MOST_NAMED:,} more")
+    named = [f"{run_id} ({cause})" for run_id, cause in list(causes.items())[:_MAX_NAMED_RUNS]]
+    if len(causes) > _MAX_NAMED_RUNS:
+        named.append(f"{len(causes) - _MAX_NAMED_RUNS:,} more")
     runs = counted(len(causes), "run")
     fate = f"{left_out:,} of them left out" if left_out else "their scores still count"
     return (

@@ -17,7 +17,7 @@ PARTIAL = ".partial"
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which then takes the place of `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Beside its target, since a rename is atomic only within one file system.
+    # The new file is written beside its target, since a rename is atomic only within one file system.
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
     try:
         yield partial

@@ -6,7 +6,8 @@ from scaling.errors import InputError, listed, shown
 from scaling.study.run import Run
 from scaling.study.timings import Timings
 
-# NVIDIA's data sheets: dense FLOP/s in fp32, tf32 and bf16.
+_PRECISIONS = ("fp32", "tf32", "bf16")
+# NVIDIA's data sheets: dense FLOP/s in each precision.
 _PEAKS = {
     "A100": (19.5e12, 156e12, 312e12),
     "H100": (67e12, 494e12, 989e12),
@@ -28,14 +29,12 @@ class NamedHardware(Timings):
         if not match or match[2] not in _PEAKS:
             raise InputError(f"--hardware {shown(text)} is not known. Write it like 8xH100, with {listed(_PEAKS)}.")
         cards = int(match[1] or 1)
+        kind = match[2]
         if cards < devices:
             raise InputError(f"--hardware {shown(text)} has fewer cards than --devices {devices}. Lower that.")
-        self.name = f"{cards}x{match[2]}"
+        self.name = f"{cards}x{kind}"
         self.workers = cards // devices
-        self._peaks = {
-            precision: devices * peak
-            for precision, peak in zip(("fp32", "tf32", "bf16"), _PEAKS[match[2]], strict=True)
-        }
+        self._peaks = {precision: devices * peak for precision, peak in zip(_PRECISIONS, _PEAKS[kind], strict=True)}
 
     def step_seconds(self, run: Run) -> float:
         return _LAUNCH_SECONDS + run.step_flops / (SHARE_OF_PEAK * self._peaks[run.config.precision])

@@ -11,7 +11,8 @@ from scaling.study.answers import StoredAnswer
 from scaling.study.files import read_json, write_json
 
 FORMAT = 2
-# The search trains seed 0. Its picks are tested with fresh seeds, from this one on, whose scores it never sees.
+# The search trains seed 0, and then repeats its best settings with fresh seeds, numbered from here. Their scores
+# never choose settings, so they are free of the luck that made those settings win.
 FIRST_FRESH_SEED = 7001
 
 
@@ -100,8 +101,8 @@ class Journal(BaseModel):
     def agrees_with(self, other: "Journal") -> bool:
         """Tell whether the shorter journal's trials are the first trials of the longer one."""
         return all(
-            ours.model_dump(exclude={"had"}) == theirs.model_dump(exclude={"had"})
-            for ours, theirs in zip(self.trials, other.trials, strict=False)
+            trial.model_dump(exclude={"had"}) == other_trial.model_dump(exclude={"had"})
+            for trial, other_trial in zip(self.trials, other.trials, strict=False)
         )
 
     def write(self, path: Path) -> None:

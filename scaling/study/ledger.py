@@ -18,7 +18,7 @@ from scaling.study.files import cache_dir, replacing
 from scaling.study.folder import Study
 from scaling.study.run import Run
 
-# The status columns. A run in any state may have `damage`. `bases` is that of `Study.result`, as JSON.
+# The status columns. A run in any state may have `damage`. `bases` is JSON, and `Study.result` describes it.
 ABOUT = ("state", "step", "cause", "damage", "has_result", "bases")
 # Columns that only the cache has: the state of a run's files, and the names of the columns that its row has.
 _SIGNATURE = "(signature)"
@@ -27,9 +27,11 @@ _COLUMNS = "(columns)"
 _ROWS_AT_ONCE = 2000
 # The signature of a row that is always read again, since a training run may be killed without a file changing.
 _NEVER_TRUSTED = 0
+# A cache file starts with two SHA-256 digests: of its rows, and of the code that wrote them.
+_HEADER_BYTES = 64
 
 
-def _about(
+def _status_columns(
     state: str, step: int = 0, cause: str = "", damage: str = "", result: dict[str, Any] | None = None
 ) -> dict[str, Any]:
     bases = result["bases"] if result else None
@@ -44,10 +46,10 @@ def row_of(study: Study, run: Run) -> dict[str, Any]:
         row["code_version"] = str(result["provenance"].get("code"))
         row["hardware"] = str(result["provenance"].get("hardware"))
         row |= result["metrics"]
-    return row | _about(status.state, status.step, status.cause, damage, result)
+    return row | _status_columns(status.state, status.step, status.cause, damage, result)
 
 
-def _row_in(study: Study, name: str) -> dict[str, Any] | None:
+def _row_of_folder(study: Study, name: str) -> dict[str, Any] | None:
     run_dir = study.path / "runs" / name
     try:
         run = read_run(run_dir)
@@ -55,12 +57,14 @@ def _row_in(study: Study, name: str) -> dict[str, Any] | None:
     except OSError:
         return None
     if damage:
-        return {"run_id": name.encode(errors="replace").decode()} | _about("damaged", cause=damage, damage=damage)
+        valid_name = name.encode(errors="replace").decode()
+        return {"run_id": valid_name} | _status_columns("damaged", cause=damage, damage=damage)
     return row_of(study, run) if run else None
 
 
 def _signature(run_dir: str) -> int:
     """Return a hash that changes with a run's files. The folder's own times show any added or deleted file."""
+    # The empty name stands for the folder itself.
     names = ["", CONFIG, RESULT, WEIGHTS, HISTORY]
     numbers: list[int] = []
     if os.access(f"{run_dir}/scores", os.F_OK):
@@ -85,13 +89,14 @@ def as_arrow(rows: Iterable[dict[str, Any]]) -> Iterator[pa.Table]:
 
 
 def joined(parts: Iterable[pa.Table]) -> pa.Table:
+    """Stack tables whose columns may differ."""
     # A table of no rows goes first, so that even an empty study has these columns, with their types.
-    empty = next(as_arrow([{"run_id": ""} | _about("")])).slice(0, 0)
+    empty = next(as_arrow([{"run_id": ""} | _status_columns("")])).slice(0, 0)
     return pa.concat_tables([empty, *parts], promote_options="permissive").unify_dictionaries()
 
 
 def in_order(rows: pa.Table) -> pa.Table:
-    """Return only the columns that these rows have, dropping any that are left over from earlier cached rows."""
+    """Return the columns that these rows have, status columns last, without any left over from older rows."""
     layouts = rows[_COLUMNS].unique().dictionary_decode().to_pylist()
     names = dict.fromkeys(name for layout in layouts for name in json.loads(layout) if name not in (*ABOUT, _SIGNATURE))
     columns = {}
@@ -104,17 +109,17 @@ def in_order(rows: pa.Table) -> pa.Table:
 
 
 @cache
-def _version() -> bytes:
+def _code_digest() -> bytes:
     """Return a hash of this package's source, so that rows cached by another version are not used."""
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).digest()
 
 
 def _read_cache(path: Path) -> pa.Table | None:
-    # The first 64 bytes are two SHA-256 digests: of the rows, and of the code.
     with suppress(OSError, pa.ArrowException):
         content = memoryview(path.read_bytes())
-        if hashlib.sha256(content[64:]).digest() + _version() == content[:64]:
-            return pa.ipc.open_file(pa.py_buffer(content[64:])).read_all()
+        body = content[_HEADER_BYTES:]
+        if hashlib.sha256(body).digest() + _code_digest() == content[:_HEADER_BYTES]:
+            return pa.ipc.open_file(pa.py_buffer(body)).read_all()
     return None
 
 
@@ -124,32 +129,36 @@ def _write_cache(path: Path, rows: pa.Table) -> None:
         writer.write_table(rows)
     content = written.getvalue()
     with suppress(OSError), replacing(path) as partial:
-        partial.write_bytes(hashlib.sha256(content).digest() + _version() + content)
+        partial.write_bytes(hashlib.sha256(content).digest() + _code_digest() + content)
+
+
+def _read_rows(study: Study, signatures: dict[str, int]) -> Iterator[dict[str, Any]]:
+    """Yield the row of each of these runs from its files, with the signature to cache it under."""
+    for name, signature in signatures.items():
+        if row := _row_of_folder(study, name):
+            may_be_training = row["state"] in ("running", "interrupted")
+            yield row | {_SIGNATURE: _NEVER_TRUSTED if may_be_training else signature}
 
 
 def read_ledger(study: Study) -> pa.Table:
     """Return the rows of all runs, in the order of their ids. One whose settings are lost has only its id."""
     folder = str(study.path.resolve() / "runs")
     path = cache_dir() / "studies" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
-    # Taken before reading, so that a change in between shows next time.
-    signatures = {name: _signature(f"{folder}/{name}") for name in study.run_ids()}
+    # The signatures are taken before the files are read, so that a change in between shows next time.
+    to_read = {name: _signature(f"{folder}/{name}") for name in study.run_ids()}
     parts = []
     cached = _read_cache(path)
     if cached and _SIGNATURE in cached.column_names:
         names = cached["run_id"].to_pylist()
-        pairs = zip(names, cached[_SIGNATURE].to_pylist(), strict=True)
-        is_fresh = [signatures.get(name) == signature for name, signature in pairs]
-        for name in compress(names, is_fresh):
-            del signatures[name]
-        if all(is_fresh) and not signatures:
+        signatures = cached[_SIGNATURE].to_pylist()
+        is_current = [to_read.get(name) == signature for name, signature in zip(names, signatures, strict=True)]
+        for name in compress(names, is_current):
+            del to_read[name]
+        if all(is_current) and not to_read:
             return in_order(cached)
-        parts.append(cached.filter(is_fresh))
-    read = (
-        row | {_SIGNATURE: _NEVER_TRUSTED if row["state"] in ("running", "interrupted") else signature}
-        for name, signature in signatures.items()
-        if (row := _row_in(study, name))
-    )
-    rows = joined([*parts, *as_arrow(read)]).sort_by("run_id")
+        parts.append(cached.filter(is_current))
+    parts += as_arrow(_read_rows(study, to_read))
+    rows = joined(parts).sort_by("run_id")
     _write_cache(path, rows)
     return in_order(rows)
 

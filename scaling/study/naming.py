@@ -12,7 +12,7 @@ from scaling.study.folder import Study, is_study
 from scaling.study.ledger import damage_notes, read_ledger
 
 # The columns that `choosing.py` and its callers read.
-_CHOSEN_BY = (
+_COLUMNS_FOR_CHOOSING = (
     "run_id", "config_id", "family", "model", "params", "data", "data_fingerprint", "subset_size", "refit",
     "budget", "images_seen", "train_flops", "lr", "weight_decay", "augmentation",
     "val/accuracy", "val/loss", "test/accuracy", "max_val_images",
@@ -55,7 +55,8 @@ def usable_runs(study: Study) -> list[dict[str, Any]]:
     rows = read_ledger(study)
     for note in damage_notes(study.path, rows):
         warnings.warn(note, ScalingWarning, stacklevel=2)
-    finished = rows.filter(rows["has_result"]).select([name for name in _CHOSEN_BY if name in rows.column_names])
+    columns = [name for name in _COLUMNS_FOR_CHOOSING if name in rows.column_names]
+    finished = rows.filter(rows["has_result"]).select(columns)
     return sorted(
         finished.to_pylist(),
         key=lambda row: (row.get("test/accuracy") is None, -(row.get("val/accuracy") or 0), row.get("val/loss") or 0),
@@ -63,4 +64,5 @@ def usable_runs(study: Study) -> list[dict[str, Any]]:
 
 
 def with_weights(study: Study, rows: Iterable[dict[str, Any]]) -> Iterable[Path]:
+    """Return the folders of those runs that still have their weights."""
     return filter(has_weights, (study.path / "runs" / row["run_id"] for row in rows))

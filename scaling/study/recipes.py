@@ -1,4 +1,7 @@
-"""Named sets of defaults. A setting in the sweep file always wins over its recipe."""
+"""Named sets of defaults. A setting in the sweep file always wins over its recipe.
+
+"The paper" and its tables are those of ViT, "An Image is Worth 16x16 Words".
+"""
 
 import csv
 import fnmatch
@@ -33,6 +36,7 @@ _DEIT = {
 }
 # Table 3 has no row for the largest ResNet: it takes the next largest one's.
 _STAND_INS = {"ResNet200x3": "ResNet152x2"}
+# The model whose row of Table 3 a whole family takes.
 _FAMILY_ROWS = {"vit": "ViT-B/16", "resnet": "ResNet50x1", "hybrid": "R50x1+ViT-B/16"}
 _SCALE_DEPENDENT_KEYS = ("image_size", "batch_size", "warmup_steps")
 # The named recipes assume these values. They are stated here to override a family's own recipe.
@@ -59,10 +63,12 @@ def recipe_settings(recipe: str, model: str, batch_size: int | None) -> dict[str
     if recipe == "finetune":
         return dict(_FINETUNE)
     if recipe == "deit":
-        # DeiT's linear scaling of the rate with the batch size.
+        # DeiT's rate is 5e-4 at a batch size of 512, and in proportion at any other.
         return _DEIT | {"lr": 5e-4 * (batch_size or 1024) / 512}
     rows = [row for row in _table3() if row["pretrain_dataset"] == _TABLE3_DATA[recipe]]
-    row = next((row for row in rows if fnmatch.fnmatchcase(_STAND_INS.get(model, model), row["model"])), None)
+    listed_model = _STAND_INS.get(model, model)
+    # A row's model may be a pattern that covers several sizes.
+    row = next((row for row in rows if fnmatch.fnmatchcase(listed_model, row["model"])), None)
     if row is None:
         raise InputError(
             f"recipe {recipe} (the paper's Table 3) has no row for {model}. "

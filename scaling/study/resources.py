@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 from scaling.study.config import Checked, Positive
 
 # Each loader holds batches in shared memory, so a large machine gets more only through --loader-workers.
-_MOST_LOADERS = 12
+_MAX_DEFAULT_LOADERS = 12
 
 
 def usable_cores() -> int:
@@ -48,4 +48,4 @@ class Resources(Checked):
         if self.loader_workers is not None:
             return self.loader_workers
         spare_cores = max(0, usable_cores() // self.devices - 1)
-        return min(_MOST_LOADERS, spare_cores) if wanted else 0
+        return min(_MAX_DEFAULT_LOADERS, spare_cores) if wanted else 0

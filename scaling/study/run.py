@@ -1,4 +1,8 @@
-"""A resolved run: everything that decides its result, and the ids that follow from it."""
+"""A resolved run: everything that decides its result, and the ids that follow from it.
+
+Under the wsd schedule (warm-up, stable, decay), runs that differ only in length take the same steps until they cool
+down. Those steps are their trunk, which is trained once. Each run branches off from it for its own cooldown.
+"""
 
 import hashlib
 import json
@@ -50,7 +54,7 @@ class Architecture(BaseModel):
     conv_width: int = 0
     conv_blocks: tuple[int, ...] = ()
     small_stem: bool = False
-    # In a ResNet or a hybrid, only where it is not the stem's usual one.
+    # A ResNet or a hybrid has this set only where it differs from its stem's usual stride.
     stem_stride: int | None = None
     # The blocks in each stage of a ConvNeXt or a Swin.
     stages: tuple[int, ...] = ()
@@ -210,6 +214,7 @@ class Run(Checked):
     @property
     def inference_flops(self) -> int | None:
         config = self.config
+        # Older records lack `forward_flops`. In plain training, an image costs three times its forward pass.
         is_three_passes = config.objective == "classify" and not config.freeze and not self.user_code
         return self.forward_flops or (self.flops_per_image // 3 if is_three_passes else None)
 
@@ -246,15 +251,29 @@ class Run(Checked):
         )
         return keys | {"model": self.start or self.config.model}
 
+    def _listed_size(self) -> tuple[int, int]:
+        """Return the width and depth for the results table, where every kind of network shares these two columns."""
+        shape = self.architecture
+        stage_widths = [width for width, _, _ in shape.conv_stages]
+        stage_blocks = [blocks for _, blocks, _ in shape.conv_stages]
+        width = shape.width or (stage_widths[0] if stage_widths else shape.conv_width)
+        depth = shape.depth or sum(shape.conv_blocks or shape.stages or stage_blocks)
+        # A family's keys, and the arguments of a user's function, are listed as they were set.
+        stated: dict[str, Any] = {}
+        if shape.factory:
+            stated = json.loads(self.config.model_args or "{}")
+        elif self.from_recipe:
+            stated = {"width": self.config.width, "depth": self.config.depth}
+        if type(stated.get("width")) is int:
+            width = stated["width"]
+        if type(stated.get("depth")) is int:
+            depth = stated["depth"]
+        return width, depth
+
     def row(self) -> dict[str, Any]:
         """Return the columns of the results table that are known before training."""
         shape = self.architecture
-        # A family's keys, and those of a user's function, are listed as they were set.
-        sizes = {"width": self.config.width, "depth": self.config.depth} if self.from_recipe else {}
-        if shape.factory:
-            sizes = json.loads(self.config.model_args or "{}")
-        width = shape.width or (shape.conv_stages[0][0] if shape.conv_stages else shape.conv_width)
-        depth = shape.depth or sum(shape.conv_blocks or shape.stages or [stage[1] for stage in shape.conv_stages])
+        width, depth = self._listed_size()
         leading = {
             "run_id": self.id,
             "family": self.config.family or shape.family,
@@ -269,8 +288,8 @@ class Run(Checked):
             "steps": self.steps,
             "epochs": self.images_seen / self.epoch_images,
             "stage": "finetune" if self.start else "pretrain",
-            "width": sizes["width"] if type(sizes.get("width")) is int else width,
-            "depth": sizes["depth"] if type(sizes.get("depth")) is int else depth,
+            "width": width,
+            "depth": depth,
             "stem_stride": shape.first_stride,
             "heads": shape.heads or None,
             "mlp_size": shape.mlp_size or None,

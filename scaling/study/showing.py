@@ -18,11 +18,13 @@ from scaling.study.units import format_bytes
 _CURVE_ROWS = 10
 _WORST_CLASSES = 5
 _SIZES = ("params", "inference_flops", "subset_size", "steps", "epochs", "train_flops")
+# A whole number from here up, such as a count of FLOPs, is written with an exponent.
+_LONG_INTEGER = 10**7
 _ALWAYS_SHOWN = ("batch_size", "optimizer", "lr", "weight_decay", "schedule", "seed")
 
 
 def _formatted(value: Any) -> Any:
-    if isinstance(value, float) or (type(value) is int and value >= 10**7):
+    if isinstance(value, float) or (type(value) is int and value >= _LONG_INTEGER):
         return f"{value:.4g}"
     if isinstance(value, tuple):
         return ", ".join(value) or None
@@ -64,15 +66,16 @@ class RunDetails(Printable):
 
     @property
     def main_scores(self) -> Row:
-        """All but the scores of single classes, with the accuracies first."""
+        """All but the scores of single classes, with the accuracies first and those of no split last."""
         names = [name for name in self.scores if not name.startswith(OF_ONE_CLASS)]
         names.sort(key=lambda name: (name not in ("test/accuracy", "val/accuracy"), "/" not in name, name))
         return {name: self.scores[name] for name in names}
 
     def _curve(self) -> list[str]:
-        spaced = self.history[evenly(len(self.history), _CURVE_ROWS)]
+        """Return a table of a few rows from the whole history, and a few of those that have a validation score."""
         validated = [row for row in self.history if "val/accuracy" in row]
-        rows = sorted([*spaced, *validated[evenly(len(validated), _CURVE_ROWS)]], key=lambda row: row["step"])
+        rows = self.history[evenly(len(self.history), _CURVE_ROWS)] + validated[evenly(len(validated), _CURVE_ROWS)]
+        rows.sort(key=lambda row: row["step"])
         keys = ("step", "lr", "train/loss", "val/accuracy")
         by_step = {row["step"]: {key: _formatted(row.get(key)) for key in keys} for row in rows}
         return aligned(list(by_step.values())).splitlines()
@@ -87,15 +90,20 @@ class RunDetails(Printable):
             for key, value in self.scores.items()
             if key.startswith(CLASS_ACCURACY)
         }
+        worst_classes = sorted(classes, key=lambda name: classes[name])[:_WORST_CLASSES]
         sections = {
             "Scores": [*_pairs(self.main_scores), *overlap_warnings(self.scores)],
-            "The hardest classes": _pairs(dict(sorted(classes.items(), key=lambda item: item[1])[:_WORST_CLASSES])),
+            "The hardest classes": _pairs({name: classes[name] for name in worst_classes}),
             "Settings (the rest are at their defaults)": _pairs(settings),
             "Size": _pairs(self.sizes),
             "Curve": self._curve(),
             f"Files in {self.folder}": _pairs({name: format_bytes(size) for name, size in self.files.items()}),
         }
         return f"{self.headline}\n\n" + under_headings({name: lines for name, lines in sections.items() if lines})
+
+
+def _differing(one: dict[str, Any], other: dict[str, Any]) -> dict[str, list[Any]]:
+    return {key: [one.get(key), other.get(key)] for key in one | other if one.get(key) != other.get(key)}
 
 
 @dataclass(frozen=True, repr=False)
@@ -106,13 +114,12 @@ class RunDifferences(Printable):
 
     @property
     def differences(self) -> dict[str, dict[str, list[Any]]]:
-        differences = {}
-        for part, field in (("settings", "settings"), ("sizes", "sizes"), ("scores", "main_scores")):
-            one, other = (getattr(run, field) for run in self.runs)
-            differences[part] = {
-                key: [one.get(key), other.get(key)] for key in one | other if one.get(key) != other.get(key)
-            }
-        return differences
+        first, second = self.runs
+        return {
+            "settings": _differing(first.settings, second.settings),
+            "sizes": _differing(first.sizes, second.sizes),
+            "scores": _differing(first.main_scores, second.main_scores),
+        }
 
     def to_dict(self) -> dict[str, Any]:
         return {"runs": [run.to_dict() for run in self.runs], "differences": self.differences}

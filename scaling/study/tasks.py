@@ -45,15 +45,17 @@ def group_means(scores: Mapping[str, float], groups: Mapping[str, str]) -> dict[
 
 def suite_means(columns: Mapping[str, float]) -> dict[str, float]:
     """Return the means that these score columns allow, such as `vtab/natural` and `fewshot/suite_real/5shot`."""
-    by_kind: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    # A score's column is like `vtab/TASK` or `fewshot/TASK/5shot`. One with another ending, like `/lr`, is not a score.
+    task_scores: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
     for column, value in columns.items():
         prefix, _, rest = column.partition("/")
-        task, slash, shots = rest.partition("/")
-        if not slash or shots.endswith("shot"):
-            by_kind[prefix, slash + shots][task] = value
-    vtab = {name: task["group"] for name, task in vtab_tasks().items()}
-    means = {f"vtab/{name}": value for name, value in group_means(by_kind.get(("vtab", ""), {}), vtab).items()}
-    for (prefix, shots), scores in by_kind.items():
+        task, slash, ending = rest.partition("/")
+        if not slash or ending.endswith("shot"):
+            task_scores[prefix, slash + ending][task] = value
+    vtab_groups = {name: task["group"] for name, task in vtab_tasks().items()}
+    vtab_means = group_means(task_scores.get(("vtab", ""), {}), vtab_groups)
+    means = {f"vtab/{name}": value for name, value in vtab_means.items()}
+    for (prefix, shots), scores in task_scores.items():
         if prefix in ("fewshot", "transfer"):
             # A probe on the pre-training data is not transfer, and stays out of every mean.
             groups = {task: group for task, group in SUITE.items() if f"probe/{task}{shots or '/vtab'}" not in columns}

@@ -12,9 +12,9 @@ from scaling.study.folder import Study
 from scaling.study.run import Run
 
 # Every estimate weighs all the timings that are kept, so their number is bounded.
-_MOST_KEPT = 300
+_MAX_CACHED_TIMINGS = 300
 # The time of a shorter run is mostly that of its first steps, which warm up.
-_FEWEST_STEPS = 20
+_MIN_TIMED_STEPS = 20
 # A step with more FLOPs than this is so slow on a CPU that a few steps are enough to time it.
 SLOW_STEP_FLOPS = 3e9
 # The metrics that differ between two trainings that are otherwise the same bit for bit.
@@ -25,6 +25,26 @@ RUN_SECONDS = 0.3
 _SCORING_SHARE = 0.3
 # The time that a command takes to import the libraries and plan.
 START_SECONDS = 15
+# What a difference in each of these adds to `Step.distance`. A factor of e in one size adds 1.
+_OTHER_FAMILY = 1
+_OTHER_DATA = 3
+_OTHER_AUGMENTATION = 0.25
+# A timing's weight is (offset + distance) ** -power, so that the nearest steps count for almost all.
+_WEIGHT_OFFSET = 0.2
+_WEIGHT_POWER = 3
+# In plain training, an image costs this many forward passes.
+_PLAIN_PASSES = 3
+
+
+class _Speed(NamedTuple):
+    overhead_seconds: float
+    pixels_per_second: float
+    flops_per_second: float
+
+
+# The speeds that are assumed until a machine has timings. The GPU's have never been measured.
+_CPU = _Speed(overhead_seconds=0.007, pixels_per_second=4e7, flops_per_second=4e10)
+_GPU = _Speed(overhead_seconds=0.008, pixels_per_second=5e8, flops_per_second=5e13)
 
 
 class Step(NamedTuple):
@@ -49,22 +69,21 @@ class Step(NamedTuple):
         )
 
     def guess(self, on_gpu: bool) -> float:
-        """Return seconds for overhead, pixels and arithmetic. A GPU's figures have never been measured."""
+        """Return the seconds that this step takes at the assumed speeds."""
+        speed = _GPU if on_gpu else _CPU
         pixels = self.batch_size * self.image_size**2
-        if on_gpu:
-            return 0.008 + pixels / 5e8 + self.flops / 5e13
-        return 0.007 + pixels / 4e7 + self.flops / 4e10
+        return speed.overhead_seconds + pixels / speed.pixels_per_second + self.flops / speed.flops_per_second
 
     def distance(self, other: "Step") -> float:
-        """Return how unlike two steps are. Another family counts as much as a factor of e in one of the sizes."""
+        """Return how unlike two steps are."""
         ratios = (self.image_size / other.image_size, self.batch_size / other.batch_size, self.flops / other.flops)
         distance = sum(math.log(ratio) ** 2 for ratio in ratios)
         if self.family != other.family:
-            distance += 1
+            distance += _OTHER_FAMILY
         if self.data != other.data:
-            distance += 3
+            distance += _OTHER_DATA
         if self.augmentation != other.augmentation:
-            distance += 0.25
+            distance += _OTHER_AUGMENTATION
         return distance
 
 
@@ -73,7 +92,7 @@ def measured_steps(study: Study, runs: Iterable[Run]) -> dict[Step, float]:
     measured = {}
     for run in sorted(runs, key=lambda run: run.steps):
         result = study.result(run)
-        if result and (run.steps >= _FEWEST_STEPS or run.step_flops > SLOW_STEP_FLOPS):
+        if result and (run.steps >= _MIN_TIMED_STEPS or run.step_flops > SLOW_STEP_FLOPS):
             measured[Step.of(run)] = result["metrics"]["train_seconds"] / run.steps
     return measured
 
@@ -92,6 +111,7 @@ class Timings:
 
     @classmethod
     def kept(cls, machine: str, on_gpu: bool) -> "Timings":
+        """Return the timings that the cache has for a machine."""
         measured = {}
         # They only serve estimates, so a damaged file is as good as none.
         with suppress(InputError, OSError, TypeError, ValueError):
@@ -99,24 +119,28 @@ class Timings:
         return cls(measured, on_gpu)
 
     def keep(self, machine: str, newer: dict[Step, float]) -> None:
+        """Write these timings and `newer` ones to the cache. The oldest are dropped first."""
         rows = [[*step, seconds] for step, seconds in self.measured.items() if step not in newer]
         rows += [[*step, seconds] for step, seconds in newer.items()]
         with suppress(OSError):
-            write_json(_cache_path(machine), rows[-_MOST_KEPT:])
+            write_json(_cache_path(machine), rows[-_MAX_CACHED_TIMINGS:])
+
+    def _correction(self, step: Step) -> float:
+        """Return the weighted geometric mean of measured over guessed time, which is 1 if nothing was measured."""
+        weights = {other: (_WEIGHT_OFFSET + step.distance(other)) ** -_WEIGHT_POWER for other in self.measured}
+        weighted_log_errors = (
+            weights[other] * math.log(seconds / other.guess(self.on_gpu)) for other, seconds in self.measured.items()
+        )
+        return math.exp(sum(weighted_log_errors) / (sum(weights.values()) or 1))
 
     def step_seconds(self, run: Run) -> float:
         step = Step.of(run)
         if step not in self._estimates:
-            # Inverse distance weighting, in which the nearest steps count for almost all.
-            weights = {other: (0.2 + step.distance(other)) ** -3 for other in self.measured}
-            offsets = (
-                weights[other] * math.log(seconds / other.guess(self.on_gpu))
-                for other, seconds in self.measured.items()
-            )
-            self._estimates[step] = step.guess(self.on_gpu) * math.exp(sum(offsets) / (sum(weights.values()) or 1))
+            self._estimates[step] = step.guess(self.on_gpu) * self._correction(step)
         return self._estimates[step]
 
     def scoring_seconds(self, run: Run, images: float) -> float:
-        # _SCORING_SHARE is for the usual case, in which training on an image costs three forward passes.
-        passes = run.flops_per_image / (run.inference_flops or run.flops_per_image / 3)
-        return _SCORING_SHARE * 3 / passes * images * self.step_seconds(run) / run.config.batch_size
+        # _SCORING_SHARE is for plain training. Where a step costs fewer passes, scoring is a larger share of it.
+        passes = run.flops_per_image / (run.inference_flops or run.flops_per_image / _PLAIN_PASSES)
+        share = _SCORING_SHARE * _PLAIN_PASSES / passes
+        return share * images * self.step_seconds(run) / run.config.batch_size

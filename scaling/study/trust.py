@@ -22,20 +22,20 @@ def digest_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
-def _record(digest: str) -> Path:
+def _record_path(digest: str) -> Path:
     return cache_dir() / "planned" / digest
 
 
 def record_as_planned(digest: str) -> None:
     """Record that the user named this code themselves, so that it may run on this machine from now on."""
     _accepted.add(digest)
-    if not _record(digest).exists():
-        _record(digest).parent.mkdir(parents=True, exist_ok=True)
-        _record(digest).touch()
+    if not _record_path(digest).exists():
+        _record_path(digest).parent.mkdir(parents=True, exist_ok=True)
+        _record_path(digest).touch()
 
 
 def may_run(digest: str) -> bool:
-    is_allowed = _trusts_all.get() or digest in _vouched_for.get() or _record(digest).exists()
+    is_allowed = _trusts_all.get() or digest in _vouched_for.get() or _record_path(digest).exists()
     if is_allowed:
         _accepted.add(digest)
     return is_allowed

@@ -38,13 +38,13 @@ _BUDGET = re.compile(
 )
 
 
-def _normal(text: object) -> str:
+def _normalised(text: object) -> str:
     return str(text).strip().lower().replace("_", "")
 
 
 def parse_count(text: object) -> Fraction:
     """Read a number such as 300, 1e6, `1.5k` or `10M`."""
-    match = _COUNT.fullmatch(_normal(text))
+    match = _COUNT.fullmatch(_normalised(text))
     if not match:
         raise InputError(f"{shown(text)} is not a number. Write it like 3000, 3e3 or 3k.")
     return Fraction(match["number"]) * MULTIPLES[match["multiple"]]
@@ -77,7 +77,7 @@ class Budget:
 @lru_cache(maxsize=1024)
 def parse_budget(text: str) -> Budget:
     """Read a budget such as `5e10 flops`, `55 exaFLOPs`, `10M images`, `7 epochs` or `30 minutes`."""
-    match = _BUDGET.fullmatch(_normal(text))
+    match = _BUDGET.fullmatch(_normalised(text))
     if not match:
         raise InputError(
             f"budget {shown(text)} is not a number with a unit. Write it like '5e10 flops', '10M images', "
@@ -90,12 +90,12 @@ def parse_budget(text: str) -> Budget:
 
 def parse_amount(text: str) -> float:
     """Read a number that may have a budget's unit after it. A time comes out in seconds."""
-    return float(parse_budget(text).amount if _BUDGET.fullmatch(_normal(text)) else parse_count(text))
+    return float(parse_budget(text).amount if _BUDGET.fullmatch(_normalised(text)) else parse_count(text))
 
 
 def parse_latency(text: str) -> float:
     """Return the seconds of a time such as `5 ms`."""
-    match = re.fullmatch(rf"{_NUMBER}\s*(?P<prefix>m|milli|u|µ|micro)?(s|secs?|seconds?)", _normal(text))
+    match = re.fullmatch(rf"{_NUMBER}\s*(?P<prefix>m|milli|u|µ|micro)?(s|secs?|seconds?)", _normalised(text))
     if not match or not float(match["number"]):
         raise InputError(f"{shown(text)} is not a time with a unit. Write it like '5 ms' or '0.2 s'.")
     if not match["prefix"]:
@@ -105,7 +105,7 @@ def parse_latency(text: str) -> float:
 
 def subset_size(subset: str, available: int) -> int:
     """Return the number of images that `300`, `10M`, `30%`, `0.3` or `all` means, out of those available."""
-    text = _normal(subset)
+    text = _normalised(subset)
     if text == "all":
         return available
     if share := _PERCENTAGE.fullmatch(text):
@@ -147,6 +147,7 @@ def format_flops(flops: float) -> str:
 def format_exactly(amount: float) -> str:
     """Write a budget's amount briefly and without rounding, as in 2.5 or 1.5625e9."""
     decimal = f"{amount:.15g}"
+    # The pattern drops the zeros and the sign that pad `1.50000000000000e+09`.
     scientific = re.sub(r"\.?0*e\+?0*(?=\d)", "e", f"{amount:.14e}")
     return min(decimal, scientific, key=len)
 
@@ -154,6 +155,7 @@ def format_exactly(amount: float) -> str:
 def format_duration(seconds: float) -> str:
     """Write a time roughly, as in 40 seconds, 3.5 minutes or 12 hours."""
     units = (("days", 86400), ("hours", 3600), ("minutes", 60))
+    # The largest unit that fits twice, so that 90 seconds are not written as 1.5 minutes.
     name, size = next(((name, size) for name, size in units if seconds >= 2 * size), ("seconds", 1))
     rounded = float(f"{seconds / size:.2g}")
     return "1 second" if rounded == 1 else f"{rounded:,g} {name}"

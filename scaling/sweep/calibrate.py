@@ -15,11 +15,12 @@ from scaling.study.folder import Study, is_study
 from scaling.study.run import Run
 from scaling.study.timings import SLOW_STEP_FLOPS
 
-# A timing run logs `_TIMINGS` rows, and the median of the gaps between them is its time.
-_TIMINGS = 6
+# A timing run logs `_LOGGED_ROWS` rows, and the median of the gaps between them is its time.
+_LOGGED_ROWS = 6
 _STEPS = 60
 # The length of a timing run whose steps are slow: one step for each row.
 _BRIEF_STEPS = 6
+# The settings that can change the time of a step.
 _SPEED_KEYS = {
     "data", "model", "image_size", "augmentation", "batch_size", "optimizer", "optimizer_args", "precision",
     "loss", "clip_norm", "dropout", "stochastic_depth", "objective", "objective_args", "teacher", "freeze", "whiten",
@@ -33,7 +34,7 @@ def _timing_run(run: Run, steps: int) -> Run:
     if steps == _BRIEF_STEPS:
         # Scoring would take longer than these few steps.
         settings |= {"max_val_images": 2, "max_test_images": 0}
-    config = RunConfig(**settings, budget=f"{steps} steps", lr=1e-6, schedule="linear", log_every=steps // _TIMINGS)
+    config = RunConfig(**settings, budget=f"{steps} steps", lr=1e-6, schedule="linear", log_every=steps // _LOGGED_ROWS)
     # Unset keys take UNSTATED's values and not today's defaults, so that an earlier timing keeps its id.
     changes = {
         "config": config.model_dump(exclude_unset=True),
@@ -50,9 +51,10 @@ class Calibration:
     `brief` is for a CPU: it times a slow run over only a few steps.
     """
 
-    def __init__(self, folder: Path, brief: bool = False) -> None:
+    def __init__(self, folder: Path, *, brief: bool = False) -> None:
         self.folder = folder
         self._brief = brief
+        # The timing runs that `measure` has yet to train, by id.
         self.missing: dict[str, Run] = {}
         self._seconds: dict[str, float] = {}
 
@@ -63,25 +65,25 @@ class Calibration:
         study = Study(self.folder)
         for run in timing_runs:
             times = [row["train_seconds"] for row in study.history(run)]
-            if len(times) == _TIMINGS and study.result(run):
+            if len(times) == _LOGGED_ROWS and study.result(run):
                 # Differences between rows leave out the first steps, which warm up.
                 return median(late - early for early, late in pairwise(times)) / run.config.log_every
         return None
 
     def step_seconds(self, run: Run) -> float | None:
         """Return the recorded time of one step, or None after noting that it has yet to be measured."""
-        full = _timing_run(run, _STEPS)
-        if full.id not in self._seconds:
-            timing_runs = [full]
+        full_run = _timing_run(run, _STEPS)
+        if full_run.id not in self._seconds:
+            timing_runs = [full_run]
             if run.step_flops > SLOW_STEP_FLOPS:
                 timing_runs.append(_timing_run(run, _BRIEF_STEPS))
             seconds = self._recorded_seconds(timing_runs)
             if seconds is None:
-                wanted = timing_runs[-1] if self._brief else full
-                self.missing[wanted.id] = wanted
+                to_train = timing_runs[-1] if self._brief else full_run
+                self.missing[to_train.id] = to_train
                 return None
-            self._seconds[full.id] = seconds
-        return self._seconds[full.id]
+            self._seconds[full_run.id] = seconds
+        return self._seconds[full_run.id]
 
     def measure(self, launch: Callable[[Study, list[Run]], object]) -> None:
         study = Study.create(self.folder)

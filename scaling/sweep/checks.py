@@ -12,8 +12,8 @@ from scaling.study.units import FRACTION, parse_budget, subset_size
 from scaling.sweep.parameters import Distribution
 
 _REQUIRED = ("data", "model", "budget")
-# So that a huge grid is refused or accepted at once. Any other value is checked when its run is resolved.
-_MOST_CHECKED = 2000
+# This limit lets a huge grid be refused or accepted at once. Any further value is checked when its run is resolved.
+_MAX_CHECKED_VALUES = 2000
 
 
 def check_values(settings: Iterable[tuple[str, Any]], problems: Problems) -> None:
@@ -22,7 +22,7 @@ def check_values(settings: Iterable[tuple[str, Any]], problems: Problems) -> Non
     subsets = set()
     for key, value in settings:
         text = shown(value)
-        if (key, text) in seen or len(seen) > _MOST_CHECKED:
+        if (key, text) in seen or len(seen) > _MAX_CHECKED_VALUES:
             continue
         seen.add((key, text))
         with problems.noted():
@@ -43,7 +43,8 @@ def check_draws(key: str, distribution: Distribution, draws: Iterable[Any], prob
     """Report the first draw that the setting cannot take, as a problem with the distribution that the user wrote."""
     for draw in draws:
         name, value = our_setting(key, draw)
-        if name not in RunConfig.model_fields or not (cause := _problem_with(name, value)):
+        cause = _problem_with(name, value) if name in RunConfig.model_fields else None
+        if not cause:
             continue
         takes_whole_numbers = "integer" in cause or (name == "subset" and value > 1)
         if takes_whole_numbers and distribution.name != "int_uniform":
@@ -69,27 +70,27 @@ def _advice_for_whole_numbers(distribution: Distribution) -> str:
 
 def check_required(keys: Iterable[object], problems: Problems) -> None:
     """Report the required keys that are missing. A misspelt one is skipped, since it has been reported already."""
-    meant = {meant_key(key) for key in keys}
+    meant_keys = {meant_key(key) for key in keys}
     for key in _REQUIRED:
-        if key not in meant:
+        if key not in meant_keys:
             problems.add(f"{key} is not set. Add it under parameters, or pass --set {key}=VALUE.")
 
 
-def warn_of_other_names(keys: Iterable[str], name: str) -> None:
+def warn_of_other_names(keys: Iterable[str], file_name: str) -> None:
     """Say which keys were taken as another tool's name for one of ours."""
     our_names = {key: our_setting(key)[0] for key in keys}
     renamed = [f"{key} as {our_name}" for key, our_name in our_names.items() if our_name != key]
     if renamed:
-        warnings.warn(f"{name}: read {listed(renamed, 'and')}.", ScalingWarning, stacklevel=2)
+        warnings.warn(f"{file_name}: read {listed(renamed, 'and')}.", ScalingWarning, stacklevel=2)
 
 
-def _unused(document: Mapping[str, Any]) -> Iterator[str]:
+def _ignored_keys(document: Mapping[str, Any]) -> Iterator[str]:
     command = document.get("command")
     words = [word for word in command if isinstance(word, str)] if isinstance(command, list) else []
-    is_ours = "train" in words and any(word.rpartition("/")[2] == "scaling" for word in words)
-    if document.get("program") and not is_ours:
+    runs_scaling_train = "train" in words and any(word.rpartition("/")[2] == "scaling" for word in words)
+    if document.get("program") and not runs_scaling_train:
         yield f"program ({shown(document['program'])})"
-    if command and (not is_ours or any(word.startswith("--set") for word in words)):
+    if command and (not runs_scaling_train or any(word.startswith("--set") for word in words)):
         yield f"command ({shown(shlex.join(word for word in words if not word.startswith('$')))})"
     metric = document.get("metric")
     metric = metric if isinstance(metric, dict) else {"name": metric}
@@ -97,12 +98,12 @@ def _unused(document: Mapping[str, Any]) -> Iterator[str]:
         yield f"metric ({shown(metric['name'])})"
 
 
-def warn_of_unused(document: Mapping[str, Any], name: str) -> None:
+def warn_of_unused(document: Mapping[str, Any], file_name: str) -> None:
     """Warn that `program`, `command` or `metric` is ignored here, where a W&B agent would have acted on it."""
-    if unused := list(_unused(document)):
+    if unused := list(_ignored_keys(document)):
         warnings.warn(
-            f"{name}: not used here: {', '.join(unused)}. Runs are trained by vit-scaling with the settings under "
-            "parameters, and `scaling compare --metric` chooses the score.",
+            f"{file_name}: not used here: {', '.join(unused)}. Runs are trained by vit-scaling with the settings "
+            "under parameters, and `scaling compare --metric` chooses the score.",
             ScalingWarning,
             stacklevel=2,
         )

@@ -16,6 +16,7 @@ from scaling.sweep.plan import Plan
 from scaling.sweep.runs import Sweep
 
 Sweeps = SweepPath | Mapping[str, Any] | Iterable[SweepPath | Mapping[str, Any]]
+# The settings that only some runs use, with those runs in words.
 _ONLY_FOR = {
     "model_args": "FILE.py:FUNCTION, and timm:NAME with pretrained: false",
     "teacher": "objective: distill",
@@ -27,7 +28,7 @@ _ONLY_FOR = {
 
 @dataclass(frozen=True)
 class Request:
-    """The settings of one run, with the file that they came from and its labels."""
+    """The settings of one run, the `place` (file) that they came from, and the sweep's name, project and entity."""
 
     settings: Mapping[str, Any]
     place: str = ""
@@ -42,40 +43,43 @@ def _located_in(place: str) -> AbstractContextManager[None]:
 def read_sweeps(sweeps: Sweeps, overrides: Mapping[str, Any]) -> list[tuple[Sweep, str]]:
     """Return each sweep with the file that it came from."""
     entries = sweeps if isinstance(sweeps, Iterable) and not isinstance(sweeps, str | Mapping) else [sweeps]
-    read = []
+    placed_sweeps = []
     for entry in entries:
         source = entry if isinstance(entry, Mapping) else find_sweep(entry)
         place = "" if isinstance(entry, Mapping) else str(entry)
         with _located_in(place):
-            read.append((read_sweep(source, overrides, whole=True), place))
-    return read
+            placed_sweeps.append((read_sweep(source, overrides, must_be_complete=True), place))
+    return placed_sweeps
 
 
 def requests_at(sweep: Sweep, place: str, draws: list[dict[str, Any]] | None = None) -> list[Request]:
+    """Return a request for each run of a sweep, or only for those of `draws`."""
     labels = {"sweep": sweep.name, "project": sweep.project, "entity": sweep.entity}
     with _located_in(place):
         return [Request(settings, place, labels) for settings in sweep.settings(draws)]
 
 
 def requests_of(sweeps: Iterable[tuple[Sweep, str]]) -> list[Request]:
-    return [request for sweep in sweeps for request in requests_at(*sweep)]
+    return [request for sweep, place in sweeps for request in requests_at(sweep, place)]
 
 
 def _merged(first: Run, second: Run) -> Run:
     """Return one run for two requests of it, with the transfer scores that either asks for."""
-    wanted = {
+    combined = {
         "transfer": tuple(dict.fromkeys(first.config.transfer + second.config.transfer)),
         "probe_in_training": first.config.probe_in_training or second.config.probe_in_training,
     }
-    return first.model_copy(update={"config": first.config.model_copy(update=wanted)})
+    return first.model_copy(update={"config": first.config.model_copy(update=combined)})
 
 
-def _cautions(requests: list[Request], requested: list[Run], runs: list[Run], timed: bool) -> Iterator[str]:
+def _cautions(requests: list[Request], requested: list[Run], runs: list[Run], *, steps_known: bool) -> Iterator[str]:
+    """Yield the warnings about a plan. `requested` has the run of each request, and `runs` the distinct ones."""
     if any(run.config.subset == "1" for run in requested):
         # W&B's server, like any JSON, may write 1.0 as 1.
         yield "subset 1 is one image. For all of the data, write all."
+    # A wsd run must end its warm-up before it cools down, and any other run before its last step.
     short = [run for run in runs if not run.is_probe and run.config.warmup_steps > (run.trunk_steps or run.steps)]
-    if timed and short:
+    if steps_known and short:
         yield (
             f"{len(short)} of {len(runs)} runs never reach their learning rate, such as {short[0].title}, with "
             f"{short[0].steps} steps and warmup_steps {short[0].config.warmup_steps}. Lower warmup_steps."
@@ -119,6 +123,6 @@ def make_plan(requests: list[Request], calibration: Calibration, resources: Reso
     for place, problems_of_file in problems.items():
         with _located_in(place):
             problems_of_file.raise_any()
-    for caution in _cautions(requests, requested, list(runs.values()), timed=not calibration.missing):
+    for caution in _cautions(requests, requested, list(runs.values()), steps_known=not calibration.missing):
         warnings.warn(caution, ScalingWarning, stacklevel=3)
     return Plan(tuple(runs.values()), tuple(requested), tuple(resolve.readings.values()), resolve.held_out)

@@ -12,12 +12,7 @@ from scaling.sweep.adaptive import Halving, goal_of
 from scaling.sweep.checks import check_draws, check_required, check_values, warn_of_other_names, warn_of_unused
 from scaling.sweep.parameters import Choice, Distribution, Parameter, parse_parameter
 from scaling.sweep.runs import DEFAULT_GOAL, Sweep, draw_value, is_group
-from scaling.sweep.settings import (
-    MAX_RUNS,
-    deeper,
-    flatten,
-    plain,
-)
+from scaling.sweep.settings import MAX_RUNS, deeper, flatten, plain
 from scaling.sweep.yaml_input import read_mapping
 
 # Only this many draws are checked up front. A bad later draw is still found when its run is resolved.
@@ -27,6 +22,7 @@ _TOP_KEYS = (
     "program", "command", "early_terminate", "controller",
 )  # fmt: skip
 _METHODS = ("grid", "random", "bayes")
+# A spec is the mapping that W&B wants under a parameter's name. These keys tell it from a group of settings.
 _SPEC_KEYS = {"value", "values", "distribution", "min", "max", "parameters"}
 
 SweepPath = str | os.PathLike[str]
@@ -51,17 +47,19 @@ def find_sweep(sweep: SweepPath) -> Path:
 
 
 def _specs(group: object, depth: int = 0) -> Iterator[tuple[Any, object]]:
+    """Yield each parameter's key and spec, lifting them out of nested `parameters`."""
     if not isinstance(group, dict) or not group:
         raise InputError("`parameters` is missing or empty. List data, model and budget under it, indented.")
     for key, spec in group.items():
-        if not (isinstance(spec, dict) and list(spec) == ["parameters"]):
+        if isinstance(spec, dict) and list(spec) == ["parameters"]:
+            for name, inner_spec in _specs(spec["parameters"], deeper(depth)):
+                yield (f"{key}.{name}" if key in ARGUMENT_KEYS else name), inner_spec
+        else:
             yield key, spec
-            continue
-        for name, inner_spec in _specs(spec["parameters"], deeper(depth)):
-            yield (f"{key}.{name}" if key in ARGUMENT_KEYS else name), inner_spec
 
 
 def _settings_in(key: Any, value: Any, depth: int = 0) -> Iterator[tuple[Any, Any]]:
+    """Yield the settings that one value of a parameter gives: itself, or the members of a group."""
     if not isinstance(value, dict) or is_argument(key):
         yield our_setting(key, value)
         return
@@ -104,12 +102,10 @@ def _as_document(sweep: dict[str, Any]) -> dict[str, Any]:
     if "parameters" in sweep:
         return sweep
     settings = {key: value for key, value in sweep.items() if key not in _TOP_KEYS}
-    # A mapping is a group of settings, unless it is W&B's way to give one parameter.
     specs = {key: spec for key, spec in settings.items() if isinstance(spec, dict) and spec.keys() & _SPEC_KEYS}
-    values = flatten(
-        {key: value for key, value in settings.items() if key not in specs and not _is_list_of_groups(value)}
-    )
-    values |= {key: value for key, value in settings.items() if _is_list_of_groups(value)}
+    group_lists = {key: value for key, value in settings.items() if _is_list_of_groups(value)}
+    others = {key: value for key, value in settings.items() if key not in specs and key not in group_lists}
+    values = flatten(others) | group_lists
     specs |= {key: {"values" if isinstance(value, list) else "value": value} for key, value in values.items()}
     if not specs:
         raise InputError("this sweep has no settings. Give at least data, model and budget.")
@@ -174,10 +170,12 @@ def _check_overrides(overrides: Mapping[str, Choice], problems: Problems) -> Non
     check_values(((key, value) for key, choice in overrides.items() for value in choice.values), problems)
 
 
-def read_sweep(source: Path | Mapping[str, Any], overrides: Mapping[str, Any], whole: bool = False) -> Sweep:
+def read_sweep(
+    source: Path | Mapping[str, Any], overrides: Mapping[str, Any], *, must_be_complete: bool = False
+) -> Sweep:
     """Read a sweep file or dict, and refuse it with all its problems. An override replaces a parameter.
 
-    With `whole`, the sweep must also set data, model and budget.
+    With `must_be_complete`, the sweep must also set data, model and budget.
     """
     if isinstance(source, Path):
         document = read_mapping(source)
@@ -187,7 +185,7 @@ def read_sweep(source: Path | Mapping[str, Any], overrides: Mapping[str, Any], w
         document = _as_document(plain(source))
         file_name = "sweep.yaml"
         default_name = ""
-    choices = _override_choices(overrides)
+    override_choices = _override_choices(overrides)
 
     problems = Problems()
     _check_top_keys(document, problems)
@@ -206,11 +204,11 @@ def read_sweep(source: Path | Mapping[str, Any], overrides: Mapping[str, Any], w
     run_cap = document.get("run_cap")
     if run_cap is not None and (type(run_cap) is not int or not 1 <= run_cap <= MAX_RUNS):
         problems.add(f"run_cap cannot be {shown(run_cap)}. Use a whole number from 1 to {MAX_RUNS:,}.")
-    parameters, names = _parameters(document.get("parameters"), choices, problems)
-    _check_sampling(parameters, choices, method, run_cap, problems)
-    _check_overrides(choices, problems)
-    if whole and names:
-        check_required([*names, *choices], problems)
+    parameters, names = _parameters(document.get("parameters"), override_choices, problems)
+    _check_sampling(parameters, override_choices, method, run_cap, problems)
+    _check_overrides(override_choices, problems)
+    if must_be_complete and names:
+        check_required([*names, *override_choices], problems)
     problems.raise_any()
 
     # A search that has a goal does use the metric.
@@ -220,7 +218,7 @@ def read_sweep(source: Path | Mapping[str, Any], overrides: Mapping[str, Any], w
         name=labels["name"] or default_name,
         method=method,
         parameters=parameters,
-        overrides=dict(choices),
+        overrides=dict(override_choices),
         run_cap=run_cap,
         project=labels["project"],
         entity=labels["entity"],

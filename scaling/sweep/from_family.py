@@ -21,27 +21,27 @@ _OPTIMIZER_KEYS = ("optimizer_args", "momentum")
 # These belong to the recipe's augmentation.
 _AUGMENTATION_KEYS = ("max_shift", "mixup")
 # The bracket for the root finder, wider than any real budget.
-_FEWEST_FLOPS = 1e6
-_MOST_FLOPS = 1e30
+_MIN_FLOPS = 1e6
+_MAX_FLOPS = 1e30
 
 
 def flops_for(budget: Budget, images: int, batch: int | None) -> float:
     """Convert a budget in images, epochs or steps to the FLOPs at which the recipes would train for that long."""
     amount = float(budget.amount)
     if budget.unit == "flops":
-        return min(max(amount, _FEWEST_FLOPS), _MOST_FLOPS)
+        return min(max(amount, _MIN_FLOPS), _MAX_FLOPS)
 
     def excess(log_flops: float) -> float:
         flops = math.exp(log_flops)
-        unit = {"images": 1, "epochs": images, "steps": batch or batch_size(flops, images)}[budget.unit]
-        return images_seen(flops, images) / unit - amount
+        images_per_unit = {"images": 1, "epochs": images, "steps": batch or batch_size(flops, images)}[budget.unit]
+        return images_seen(flops, images) / images_per_unit - amount
 
-    low = math.log(_FEWEST_FLOPS)
-    high = math.log(_MOST_FLOPS)
+    low = math.log(_MIN_FLOPS)
+    high = math.log(_MAX_FLOPS)
     if excess(low) >= 0:
-        return _FEWEST_FLOPS
+        return _MIN_FLOPS
     if excess(high) <= 0:
-        return _MOST_FLOPS
+        return _MAX_FLOPS
     # Rounded, so that no run's id hangs on the solver's last digits.
     return float(f"{math.exp(brentq(excess, low, high)):.3g}")
 
@@ -53,23 +53,25 @@ def _fitted_together(recipe: Settings, config: RunConfig) -> Settings:
         return recipe
     stride = getattr(config, key)
     if config.image_size and not stride:
-        wanted = recipe[key] * config.image_size / recipe["image_size"]
-        return recipe | {key: min(divisors(config.image_size), key=lambda divisor: abs(math.log(divisor / wanted)))}
+        scaled_stride = recipe[key] * config.image_size / recipe["image_size"]
+        nearest = min(divisors(config.image_size), key=lambda divisor: abs(math.log(divisor / scaled_stride)))
+        return recipe | {key: nearest}
     if stride and not config.image_size:
-        return recipe | {"image_size": stride * max(2, round(recipe["image_size"] / stride))}
+        patches_per_side = max(2, round(recipe["image_size"] / stride))
+        return recipe | {"image_size": stride * patches_per_side}
     return recipe
 
 
 def with_recipe(
     family: Family, settings: Mapping[str, Any], flops: float, images: int, side: int, classes: int
 ) -> RunConfig:
-    """Return a run's config. `side` is that of the data's images."""
+    """Return a run's config, for `flops` of training on `images` images whose side is `side` pixels."""
     config = parse_config(settings)
     side = config.image_size or side
     is_timed = parse_budget(config.budget).unit == "seconds"
     rules = family.recipe_for_time if is_timed and family.recipe_for_time else family.recipe
     recipe = rules(flops, images, side, classes)
-    # A user's network need not begin with a convolution.
+    # Whitening sets the first convolution. Only a family that is built from our `layers` is sure to begin with one.
     shared = training_settings(flops, images, recipe.get("image_size", side)) | {"whiten": bool(family.layers)}
     recipe = _fitted_together(shared | recipe, config)
     if "optimizer" in settings and config.optimizer != recipe["optimizer"]:
@@ -83,5 +85,6 @@ def with_recipe(
         return parse_config(recipe | dict(settings))
     # A network of the user's takes the keys of its space as arguments.
     merged = recipe | dict(settings)
-    arguments = {key: merged.pop(key) for key in family.space if key in merged and key != "image_size"}
-    return parse_config(merged | {"model_args": arguments | json.loads(parse_config(merged).model_args or "{}")})
+    space_arguments = {key: merged.pop(key) for key in family.space if key in merged and key != "image_size"}
+    stated_arguments = json.loads(parse_config(merged).model_args or "{}")
+    return parse_config(merged | {"model_args": space_arguments | stated_arguments})

@@ -27,14 +27,14 @@ def _idle_shape_keys(shape: Architecture, family: Family | None) -> list[str]:
         return [*SHAPE_KEYS, *FAMILY_KEYS, "pre_logits"]
     if family is None:
         return [*_LACKING.get(shape.family, ()), *FAMILY_KEYS]
-    used = {*family.space, *(key for key in ("heads", "mlp_size") if getattr(shape, key))}
-    return [key for key in (*SHAPE_KEYS, *FAMILY_KEYS) if key not in used]
+    used_keys = {*family.space, *(key for key in ("heads", "mlp_size") if getattr(shape, key))}
+    return [key for key in (*SHAPE_KEYS, *FAMILY_KEYS) if key not in used_keys]
 
 
 def idle_keys(
-    config: RunConfig, shape: Architecture, family: Family | None, is_finetune: bool, whole_data: bool
+    config: RunConfig, shape: Architecture, family: Family | None, *, is_finetune: bool, whole_data: bool
 ) -> list[str]:
-    """Return the settings that cannot affect this run. They are left unstated, so that duplicates collapse."""
+    """Return the settings that cannot affect this run. The caller resets them, so that equal runs get one id."""
     augmentation = AUGMENTATIONS[config.augmentation]
     idle = _idle_shape_keys(shape, family)
     idle += {"beta1", "beta2", "momentum"} - uses(config.optimizer)

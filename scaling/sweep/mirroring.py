@@ -32,15 +32,17 @@ _WORDNET_ID = re.compile(r"n\d{8}")
 # A probe of this size tells all pairs of CIFAR-10's classes apart, and takes about a second.
 _IMAGES = 2000
 _SIDE = 32
+# The probe's features: this many random filters of this side, pooled over a grid with this many cells a side.
 _FILTERS = 48
 _KERNEL = 5
 _CELLS = 3
+_BATCH_SIZE = 250
 # Thresholds in standard errors. Harm needs 3, since among all pairs of classes chance alone would often reach 2.
 _SEPARATION_ERRORS = 2
 _HARM_ERRORS = 3
 # The share of two classes' separation that mirroring may remove. It removes all if it turns one class into the other.
 # On EuroSAT, where mirroring is safe, it removes up to 0.3, since shadows always fall the same way.
-_TOLERATED_LOSS = 1 / 3
+_TOLERATED_DROP = 1 / 3
 
 
 def _sample(split: Split) -> tuple[torch.Tensor, np.ndarray]:
@@ -55,16 +57,21 @@ def _features(images: torch.Tensor) -> np.ndarray:
     draws = Draws(0, np.arange(3 * _KERNEL**2)).uniform("filters", _FILTERS)
     filters = torch.tensor(draws, dtype=torch.float32).view(_FILTERS, 3, _KERNEL, _KERNEL)
     filters -= filters.mean(dim=(1, 2, 3), keepdim=True)
-    edges = [F.adaptive_avg_pool2d(F.conv2d(batch, filters).relu(), _CELLS).sqrt() for batch in images.split(250)]
+    responses = (F.conv2d(batch, filters).relu() for batch in images.split(_BATCH_SIZE))
+    edges = [F.adaptive_avg_pool2d(response, _CELLS).sqrt() for response in responses]
     colours = F.adaptive_avg_pool2d(images, 2 * _CELLS)
     return torch.cat([torch.cat(edges).flatten(1), colours.flatten(1)], dim=1).numpy()
 
 
 def _separations(scores: np.ndarray, members: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Return how far [images, classes] scores set each pair of classes apart, and the standard error of that."""
-    leads = [scores[rows, label, None] - scores[rows] for label, rows in enumerate(members)]
-    means = np.array([lead.mean(axis=0) for lead in leads])
-    variances = np.array([lead.var(axis=0, ddof=1) / len(lead) for lead in leads])
+    """Return how far [images, classes] scores set each pair of classes apart, and the standard error of that.
+
+    `members` has the images of each class. An image's margin over a class is its own class's score minus that one's.
+    Two classes' separation is the sum of their mean margins over each other.
+    """
+    margins = [scores[rows, label, None] - scores[rows] for label, rows in enumerate(members)]
+    means = np.array([margin.mean(axis=0) for margin in margins])
+    variances = np.array([margin.var(axis=0, ddof=1) / len(margin) for margin in margins])
     pairs = np.triu_indices(len(members), 1)
     return (means + means.T)[pairs], np.sqrt(variances + variances.T)[pairs]
 
@@ -75,7 +82,9 @@ def passes_mirror_check(source: Source) -> bool:
     Two classes that it cannot tell apart may be each other's mirror images, so they fail the check too.
     """
     val_images, val_labels = _sample(source.val)
-    members = [np.flatnonzero((val_labels == label).any(axis=1)) for label in range(min(len(source.classes), _IMAGES))]
+    # Each class needs two of the sampled images, so there is no use in looking at more classes than there are images.
+    labels = range(min(len(source.classes), _IMAGES))
+    members = [np.flatnonzero((val_labels == label).any(axis=1)) for label in labels]
     if min(map(len, members)) < 2:
         return False
     train_images, train_labels = _sample(source.train)
@@ -83,8 +92,9 @@ def passes_mirror_check(source: Source) -> bool:
     upright = _features(val_images) @ weights + bias
     mirrored = _features(val_images.flip(3)) @ weights + bias
     separation, error = _separations(mirrored, members)
-    loss, loss_error = _separations(upright - mirrored, members)
-    is_harmed = (loss > _HARM_ERRORS * loss_error) & (loss > _TOLERATED_LOSS * (separation + loss))
+    drop, drop_error = _separations(upright - mirrored, members)
+    upright_separation = separation + drop
+    is_harmed = (drop > _HARM_ERRORS * drop_error) & (drop > _TOLERATED_DROP * upright_separation)
     return bool((separation > _SEPARATION_ERRORS * error).all() and not is_harmed.any())
 
 

@@ -14,7 +14,7 @@ from scaling.errors import InputError, ScalingWarning, listed, shown, suggestion
 _BOUNDS = {"min": None, "max": None}
 _NORMAL = {"mu": 0, "sigma": 1}
 # Each distribution's numbers, with W&B's defaults. A `q_` in front of a name rounds it to multiples of `q`.
-_NUMBERS: dict[str, dict[str, Any]] = {
+_ROUNDABLE: dict[str, dict[str, Any]] = {
     "uniform": _BOUNDS,
     "log_uniform": _BOUNDS,
     "log_uniform_values": _BOUNDS,
@@ -22,10 +22,19 @@ _NUMBERS: dict[str, dict[str, Any]] = {
     "log_normal": _NORMAL,
     "beta": {"a": 1, "b": 1},
 }
-_NUMBERS |= {f"q_{name}": numbers | {"q": 1} for name, numbers in _NUMBERS.items()}
-_NUMBERS |= {"int_uniform": _BOUNDS, "inv_log_uniform": _BOUNDS, "inv_log_uniform_values": _BOUNDS}
-_FIELDS = {name: tuple(numbers) for name, numbers in _NUMBERS.items()}
-_FIELDS = {"constant": ("value",), "categorical": ("values", "probabilities")} | _FIELDS
+_NUMBERS: dict[str, dict[str, Any]] = {
+    **_ROUNDABLE,
+    **{f"q_{name}": numbers | {"q": 1} for name, numbers in _ROUNDABLE.items()},
+    "int_uniform": _BOUNDS,
+    "inv_log_uniform": _BOUNDS,
+    "inv_log_uniform_values": _BOUNDS,
+}
+# The keys that a parameter may have beside `distribution`.
+_FIELDS = {
+    "constant": ("value",),
+    "categorical": ("values", "probabilities"),
+    **{name: tuple(numbers) for name, numbers in _NUMBERS.items()},
+}
 
 
 @dataclass(frozen=True)
@@ -102,15 +111,19 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
 
 
+def _are_probabilities(shares: Any, count: int) -> bool:
+    return (
+        isinstance(shares, list)
+        and len(shares) == count
+        and all(_is_number(share) and share >= 0 for share in shares)
+        and math.isclose(sum(shares), 1, abs_tol=1e-6)
+    )
+
+
 def _choice(values: object, probabilities: Any) -> Choice:
     if not isinstance(values, list) or not values:
         raise InputError(f"values must be a list with something in it, not {shown(values)}. Write values: [a, b].")
-    if probabilities is not None and not (
-        isinstance(probabilities, list)
-        and len(probabilities) == len(values)
-        and all(_is_number(share) and share >= 0 for share in probabilities)
-        and math.isclose(sum(probabilities), 1, abs_tol=1e-6)
-    ):
+    if probabilities is not None and not _are_probabilities(probabilities, len(values)):
         raise InputError("probabilities must be one number for each value, and sum to 1.")
     return Choice(values, probabilities)
 

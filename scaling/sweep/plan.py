@@ -1,4 +1,4 @@
-"""What a set of runs will cost, with budgets sharing their trunks."""
+"""What a set of runs will cost. Runs that differ only in length share their first steps, the trunk, paid for once."""
 
 import shlex
 from collections import defaultdict
@@ -15,6 +15,11 @@ from scaling.study.unstated import UNSTATED
 from scaling.sweep.wall_time import WallTime
 
 _RECIPE_KEYS = {"image_size", "model_args", *SHAPE_KEYS, *FAMILY_KEYS, *UNSTATED} - {"seed", "subset_seed"}
+_FLOAT32_BYTES = 4
+# A logged row takes about 70 bytes in history.csv and 1,000 in W&B's file.
+_LOGGED_ROW_BYTES = 1100
+# An allowance for a run's other files.
+_RECORD_BYTES = 20_000
 
 
 def group_by_trunk(runs: Iterable[Run]) -> list[list[Run]]:
@@ -27,7 +32,8 @@ def group_by_trunk(runs: Iterable[Run]) -> list[list[Run]]:
 
 def scheduled_flops(trunk: list[Run]) -> int:
     """Return the cost of one trunk up to its last branch, and of every cooldown."""
-    return trunk[0].step_flops * (trunk[-1].trunk_steps + sum(run.steps - run.trunk_steps for run in trunk))
+    cooldown_steps = sum(run.steps - run.trunk_steps for run in trunk)
+    return trunk[0].step_flops * (trunk[-1].trunk_steps + cooldown_steps)
 
 
 def _checkpoint_bytes(run: Run) -> int:
@@ -35,28 +41,35 @@ def _checkpoint_bytes(run: Run) -> int:
     copies = 2 if run.config.optimizer == "sgd" else 3
     if run.config.early_stopping or run.config.weight_average:
         copies += 1
-    return 4 * run.params * copies
+    return _FLOAT32_BYTES * run.params * copies
+
+
+def _finished_run_bytes(run: Run) -> int:
+    logged_rows = run.steps // run.config.log_every
+    return _FLOAT32_BYTES * run.params + _LOGGED_ROW_BYTES * logged_rows + _RECORD_BYTES
 
 
 def _recipe_lines(runs: Iterable[Run]) -> list[str]:
     """Return a line for each family, budget and subset, with the settings that all its runs have."""
-    shared: dict[str, dict[str, Any]] = {}
+    shared_settings: dict[str, dict[str, Any]] = {}
     for run in runs:
         if run.from_recipe:
-            place = f"{run.config.model} at {run.config.budget} on {format_count(run.subset_size)} images"
-            keys = {key: value for key, value in run.sweep_keys().items() if key in _RECIPE_KEYS}
-            shared[place] = {key: value for key, value in shared.get(place, keys).items() if keys.get(key) == value}
-    return [
-        f"  {place}: " + " ".join(f"{key}={_typed(value)}" for key, value in keys.items() if _is_notable(key, value))
-        for place, keys in shared.items()
-    ]
+            heading = f"{run.config.model} at {run.config.budget} on {format_count(run.subset_size)} images"
+            settings = {key: value for key, value in run.sweep_keys().items() if key in _RECIPE_KEYS}
+            so_far = shared_settings.get(heading, settings)
+            shared_settings[heading] = {key: value for key, value in so_far.items() if settings.get(key) == value}
+    lines = []
+    for heading, settings in shared_settings.items():
+        assignments = [f"{key}={_as_typed(value)}" for key, value in settings.items() if _is_notable(key, value)]
+        lines.append(f"  {heading}: {' '.join(assignments)}")
+    return lines
 
 
 def _is_notable(key: str, value: Any) -> bool:
     return key in ("augmentation", "batch_size", "optimizer", "lr", "weight_decay") or value != UNSTATED.get(key)
 
 
-def _typed(value: Any) -> str:
+def _as_typed(value: Any) -> str:
     """Write a value as `--set` takes it."""
     return shlex.quote(str(value).lower() if isinstance(value, bool) else str(value))
 
@@ -85,9 +98,9 @@ class Plan(Printable):
     @property
     def disk_bytes(self) -> int:
         """The size of the finished study: each run's weights and history, and the end of each shared trunk."""
-        # About 70 bytes a row in history.csv and 1,000 in W&B's file.
-        kept = sum(4 * run.params + 1100 * (run.steps // run.config.log_every) + 20_000 for run in self.runs)
-        return kept + sum(_checkpoint_bytes(trunk[-1]) for trunk in group_by_trunk(self.runs) if trunk[-1].trunk_steps)
+        last_branches = [trunk[-1] for trunk in group_by_trunk(self.runs)]
+        trunk_bytes = sum(_checkpoint_bytes(run) for run in last_branches if run.trunk_steps)
+        return sum(map(_finished_run_bytes, self.runs)) + trunk_bytes
 
     @property
     def disk_bytes_per_worker(self) -> int:

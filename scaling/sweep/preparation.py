@@ -41,12 +41,12 @@ class Preparation:
                 aspects.append(sizes.max(axis=1) / sizes.min(axis=1))
         return np.concatenate(aspects)
 
-    def settings(self, config: RunConfig, image_size: int, is_named: bool) -> dict[str, Any]:
+    def settings(self, config: RunConfig, image_size: int, *, names_augmentation: bool) -> dict[str, Any]:
         """Return a run's `augmentation` and `squash`. `mirror` is folded into the augmentation, and so becomes None.
 
-        `is_named` says that the sweep itself names the augmentation. Then only its `mirror` setting can change it.
+        `names_augmentation` says that the sweep sets the augmentation, not a recipe. Then only `mirror` can change it.
         """
-        is_our_choice = config.augmentation == "auto" or not is_named
+        is_our_choice = config.augmentation == "auto" or not names_augmentation
         augmentation = config.augmentation
         if augmentation == "auto":
             augmentation = "shift" if image_size <= SMALL_IMAGE else "mild_crop"

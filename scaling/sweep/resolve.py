@@ -39,8 +39,9 @@ from scaling.transfer.tasks import expand_tasks, tasks_by_protocol
 MAX_STEPS = 10**9
 # One CPU core's speed on a small network. From there, four timings reach the size that suits a GPU.
 _FIRST_GUESS_FLOPS_A_SECOND = 2e10
-_MOST_TIMINGS = 4
+_MAX_TIMINGS = 4
 
+# Gives the seconds of a run's step, or None if that has yet to be measured.
 StepTimer = Callable[[Run], float | None]
 
 
@@ -82,7 +83,7 @@ def _for_new_task(trained: Trained, config: RunConfig, classes: int) -> Architec
     return shape.model_copy(update={"image_size": size, "classes": classes, "pre_logits": False})
 
 
-def _open(data: str, options: DataOptions, trusted: bool) -> tuple[str, Source] | InputError:
+def _open(data: str, options: DataOptions, *, trusted: bool) -> tuple[str, Source] | InputError:
     """Open a source. An error is returned, not raised, so that it is cached and the files are read only once."""
     try:
         source = open_source(data, **vars(options))
@@ -96,10 +97,11 @@ def _open(data: str, options: DataOptions, trusted: bool) -> tuple[str, Source] 
 
 def _checked_transfer(entries: tuple[str, ...]) -> tuple[str, ...]:
     """Open every task now, so that a mistake in one shows before training, and make their paths absolute."""
-    wanted = tasks_by_protocol(entries).items()
-    return tuple(
-        f"{protocol}:{task.data}".removeprefix("fewshot:") for protocol, names in wanted for task in expand_tasks(names)
-    )
+    checked = []
+    for protocol, names in tasks_by_protocol(entries).items():
+        prefix = "" if protocol == "fewshot" else f"{protocol}:"
+        checked += [f"{prefix}{task.data}" for task in expand_tasks(names)]
+    return tuple(checked)
 
 
 def _no_timer(run: Run) -> float:
@@ -107,7 +109,10 @@ def _no_timer(run: Run) -> float:
 
 
 class Resolver:
-    """Resolves the runs of one plan, opening each source and trained model once. `readings` say how data was read."""
+    """Resolves the runs of one plan, opening each source and trained model once. Start reading at `__call__`.
+
+    By each source's fingerprint, `readings` says how it was read, and `held_out` counts its validation and test images.
+    """
 
     def __init__(self, step_seconds: StepTimer = _no_timer, resources: Resources | None = None) -> None:
         self.step_seconds = step_seconds
@@ -130,7 +135,7 @@ class Resolver:
 
     def open(self, config: RunConfig) -> tuple[str, Source]:
         """Return a run's data, under the name that finds it from any folder."""
-        opened = self._source(config.data, DataOptions.of(config), config.trust_data)
+        opened = self._source(config.data, DataOptions.of(config), trusted=config.trust_data)
         if isinstance(opened, InputError):
             raise InputError(*opened.args)
         _, source = opened
@@ -139,14 +144,15 @@ class Resolver:
             self.held_out[source.fingerprint] = len(source.val), len(source.test)
         return opened
 
-    def preparation(self, data: str, source: Source) -> Preparation:
+    def _preparation(self, data: str, source: Source) -> Preparation:
         return self._preparations.setdefault(source.fingerprint, Preparation(data, source))
 
     def _network(self, config: RunConfig, source: Source, family: Family | None) -> tuple[str, dict[str, Any]]:
         """Return the model's name, and the run's fields that describe it."""
         if family and family.layers:
             return family.name, {"architecture": family_architecture(family, config, len(source.classes))}
-        if self._is_trained(config.model) and (config.pretrained or not config.model.startswith("timm:")):
+        is_timm_from_scratch = config.model.startswith("timm:") and not config.pretrained
+        if self._is_trained(config.model) and not is_timm_from_scratch:
             if not config.pretrained and config.model.startswith("hf:"):
                 raise InputError(f"{config.model} is always loaded with its weights. Take a ViT by name, or timm:NAME.")
             trained = self.trained(config.model)
@@ -199,10 +205,10 @@ class Resolver:
             count = Count(run.forward_flops, set())
         elif not is_usual(run):
             settings = config.objective, config.objective_args, config.freeze, config.dropout, config.stochastic_depth
-            kind = run.architecture, run.objective_code, run.teacher_fingerprint, settings
-            if kind not in self._step_costs:
-                self._step_costs[kind] = step_cost(run)
-            count = self._step_costs[kind]
+            cache_key = run.architecture, run.objective_code, run.teacher_fingerprint, settings
+            if cache_key not in self._step_costs:
+                self._step_costs[cache_key] = step_cost(run)
+            count = self._step_costs[cache_key]
         if count.unknown and config.uncounted_flops is None:
             raise InputError(
                 f"its FLOPs cannot be counted, since the counter does not know {listed(sorted(count.unknown), 'and')}. "
@@ -218,23 +224,32 @@ class Resolver:
 
     def _optimizer_flops(self, run: Run) -> int:
         config = run.config
-        kind = run.architecture, config.optimizer, config.optimizer_args, config.freeze, config.whiten
-        if kind not in self._optimizer_costs:
-            self._optimizer_costs[kind] = optimizer_cost(run)
-        return self._optimizer_costs[kind]
+        cache_key = run.architecture, config.optimizer, config.optimizer_args, config.freeze, config.whiten
+        if cache_key not in self._optimizer_costs:
+            self._optimizer_costs[cache_key] = optimizer_cost(run)
+        return self._optimizer_costs[cache_key]
+
+    def _inherited_family(self, model: str, shape: Architecture) -> str | None:
+        """Return the family to list a fine-tune under, or None for that of its architecture."""
+        if pretraining := self.trained(model).run:
+            return pretraining.config.family
+        if shape.family == "other" and shape.timm_name:
+            return timm_family(shape.timm_name)
+        return None
 
     def _one_step(
-        self, config: RunConfig, family: Family | None, names_augmentation: bool, labels: Mapping[str, str]
+        self, config: RunConfig, family: Family | None, labels: Mapping[str, str], *, names_augmentation: bool
     ) -> Run:
         """Return a run that is fully resolved except for its length, which is set to one step."""
         data, source = self.open(config)
         if not family and is_code(config.model):
             config = with_size_as_arguments(config, self.size_arguments(config.model))
         name, fields = self._network(config, source, family)
-        if "probe" in (config.objective, config.init) and "start" not in fields:
+        is_finetune = "start" in fields
+        if "probe" in (config.objective, config.init) and not is_finetune:
             raise InputError(f"a probe reads the features of a trained model, and {name} is not one. Take timm:NAME.")
         shape = fields["architecture"]
-        size = subset_size(config.subset, len(source.train))
+        images = subset_size(config.subset, len(source.train))
         with located(name):
             cost = model_cost(shape)
 
@@ -245,20 +260,17 @@ class Resolver:
             "image_size": shape.image_size,
             "transfer": self._transfer(config.transfer),
         }
-        resolved |= self.preparation(data, source).settings(config, shape.image_size, names_augmentation)
-        if "start" in fields and not config.family:
-            if pretraining := self.trained(config.model).run:
-                resolved["family"] = pretraining.config.family
-            elif shape.family == "other" and shape.timm_name:
-                resolved["family"] = timm_family(shape.timm_name)
-            else:
-                resolved["family"] = None
+        preparation = self._preparation(data, source)
+        resolved |= preparation.settings(config, shape.image_size, names_augmentation=names_augmentation)
+        if is_finetune and not config.family:
+            resolved["family"] = self._inherited_family(config.model, shape)
         config = config.model_copy(update=resolved)
-        idle = idle_keys(config, shape, family, "start" in fields, size == len(source.train))
+        idle = idle_keys(config, shape, family, is_finetune=is_finetune, whole_data=images == len(source.train))
         config = config.model_copy(update={key: UNSTATED.get(key, RunConfig.model_fields[key].default) for key in idle})
+
         if cost.has_batch_norm and config.freeze != "body":
             fields["batch_split"] = self._resources.ranks, self._resources.accumulation(config.batch_size)
-        fits_val = config.refit or config.folds
+        trains_on_val = config.refit or config.folds
         uncounted_flops = round(config.uncounted_flops or 0) if cost.unknown else 0
         fields |= {
             **labels,
@@ -270,19 +282,20 @@ class Resolver:
             "data_fingerprint": source.fingerprint,
             "synthetic": source.synthetic,
             "available_images": len(source.train),
-            "subset_size": size,
-            "refit_images": min(len(source.val), config.max_val_images or len(source.val)) if fits_val else 0,
+            "subset_size": images,
+            "refit_images": min(len(source.val), config.max_val_images or len(source.val)) if trains_on_val else 0,
             "params": cost.params,
             "forward_flops": cost.forward_flops + uncounted_flops,
         }
-        uncounted = Run(steps=1, flops_per_image=0, **fields)
+        # The costs are counted by tracing a run, so a draft without them comes first.
+        draft = Run(steps=1, flops_per_image=0, **fields)
         with located(name):
-            fields["flops_per_image"] = self._flops_per_image(uncounted)
-            fields["optimizer_flops"] = self._optimizer_flops(uncounted)
+            fields["flops_per_image"] = self._flops_per_image(draft)
+            fields["optimizer_flops"] = self._optimizer_flops(draft)
         return Run(steps=1, **fields)
 
     def _by_recipe(
-        self, family: Family, settings: Mapping[str, Any], names_augmentation: bool, labels: Mapping[str, str]
+        self, family: Family, settings: Mapping[str, Any], labels: Mapping[str, str], *, names_augmentation: bool
     ) -> Run:
         """Return the run that a family's recipe chooses for this budget and data, with its length set to one step."""
         config = parse_config(settings)
@@ -292,18 +305,19 @@ class Resolver:
 
         def run_for(flops: float) -> Run:
             filled = with_recipe(family, settings, flops, images, source.image_size, len(source.classes))
-            return self._one_step(filled, family, names_augmentation, labels)
+            return self._one_step(filled, family, labels, names_augmentation=names_augmentation)
 
         if budget.unit != "seconds":
             return run_for(flops_for(budget, images, config.batch_size if "batch_size" in settings else None))
         # How many FLOPs a time buys depends on the network, and the network on the FLOPs.
         flops = float(budget.amount) * _FIRST_GUESS_FLOPS_A_SECOND
-        for _ in range(_MOST_TIMINGS):
+        for _ in range(_MAX_TIMINGS):
             run = run_for(flops)
             if (seconds := self.step_seconds(run)) is None:
                 break
-            # In doublings, so that timings which differ a little choose the same network.
-            doublings = round(math.log2(float(budget.amount) / seconds * run.step_flops / flops))
+            flops_in_budget = float(budget.amount) / seconds * run.step_flops
+            # The guess moves in whole doublings, so that timings which differ a little choose the same network.
+            doublings = round(math.log2(flops_in_budget / flops))
             if not doublings:
                 break
             flops *= 2**doublings
@@ -317,11 +331,12 @@ class Resolver:
         config = parse_config(settings)
         budget = parse_budget(config.budget)
         if family:
-            run = self._by_recipe(family, settings, names_augmentation, labels)
+            run = self._by_recipe(family, settings, labels, names_augmentation=names_augmentation)
         else:
-            run = self._one_step(config, None, names_augmentation, labels)
+            run = self._one_step(config, None, labels, names_augmentation=names_augmentation)
         seconds = self.step_seconds(run) if budget.unit == "seconds" else 0
         if seconds is None:
+            # The caller resolves this run again once its step has been timed.
             return run
         config = run.config
         if run.is_probe:

@@ -11,11 +11,7 @@ from scaling.errors import located
 from scaling.study.config import is_argument
 from scaling.sweep.adaptive import Halving
 from scaling.sweep.parameters import Choice, Parameter
-from scaling.sweep.settings import (
-    MAX_RUNS,
-    check_size,
-    flatten,
-)
+from scaling.sweep.settings import MAX_RUNS, check_size, flatten
 
 DEFAULT_GOAL = ("val/accuracy", 1)
 
@@ -46,7 +42,7 @@ def draw_value(key: str, parameter: Parameter, number: int) -> Any:
 
 @dataclass(frozen=True)
 class Sweep:
-    """A checked sweep file."""
+    """A checked sweep file. `goal` is the metric of a bayes search, with 1 if more is better and -1 if less is."""
 
     name: str
     method: str
@@ -64,12 +60,15 @@ class Sweep:
 
     @property
     def _axes(self) -> dict[str, Parameter]:
-        # An override replaces a parameter. If a group has the same name, it is renamed, to keep its other settings.
-        return {
-            f"{key} group" if key in self.overrides else key: axis
-            for key, axis in self.parameters.items()
-            if key not in self.overrides or is_group(key, axis)
-        }
+        """The parameters that no override replaces."""
+        axes = {}
+        for key, parameter in self.parameters.items():
+            if key not in self.overrides:
+                axes[key] = parameter
+            elif is_group(key, parameter):
+                # The group only shares the override's name. Under another name, it keeps its other settings.
+                axes[f"{key} group"] = parameter
+        return axes
 
     def draws(self, start: int, stop: int) -> list[dict[str, Any]]:
         axes = self._axes.items()
@@ -80,11 +79,13 @@ class Sweep:
         if self.method == "grid":
             points = _grid(self._axes | self.overrides, self.run_cap)
         else:
-            check_size((self.run_cap or 0) * math.prod(len(axis.grid(MAX_RUNS)) for axis in self.overrides.values()))
             # Each draw is run with every value of an override, so `--set 'seed=[0, 1]'` gives each draw both seeds.
+            runs_per_draw = math.prod(len(axis.grid(MAX_RUNS)) for axis in self.overrides.values())
+            check_size((self.run_cap or 0) * runs_per_draw)
             draws = draws or self.draws(0, self.run_cap or 0)
             points = (draw | override for draw in draws for override in _grid(self.overrides, None))
         for point in points:
             from_file = flatten({key: value for key, value in point.items() if key not in self.overrides})
+            # An override also replaces the members of groups, and one of `model_args` replaces `model_args.width`.
             kept = {key: value for key, value in from_file.items() if key.partition(".")[0] not in self.overrides}
             yield kept | {key: point[key] for key in self.overrides}

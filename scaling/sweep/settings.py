@@ -12,6 +12,8 @@ from scaling.sweep.yaml_input import parse_yaml, read_mapping
 # Far past any real sweep. They stop a typo or a YAML alias from filling the memory.
 MAX_RUNS = 100_000
 MAX_NESTING = 8
+# `plain` counts every list and mapping, and a group takes several of those.
+_MAX_PLAIN_NESTING = 3 * MAX_NESTING
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
@@ -29,9 +31,9 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     return overrides
 
 
-def deeper(depth: int, most: int = MAX_NESTING) -> int:
-    # A YAML alias can put a group inside itself.
-    if depth >= most:
+def deeper(depth: int, limit: int = MAX_NESTING) -> int:
+    """Return the next depth of nesting. There is a limit, since a YAML alias can put a group inside itself."""
+    if depth >= limit:
         raise InputError(f"groups are nested more than {MAX_NESTING} deep. Flatten them.")
     return depth + 1
 
@@ -46,6 +48,7 @@ def _as_path(data: Any) -> Any:
         parts = [data]
     if all(part is None or isinstance(part, str | os.PathLike | int | float) for part in parts):
         return data
+    # A mapping holds images only if its keys name splits. Any other is a group of settings, or W&B's `{values: ...}`.
     if isinstance(data, Mapping) and not all(str(key).lower().startswith(("train", "val", "test")) for key in data):
         return data
     if isinstance(data, list):
@@ -63,10 +66,10 @@ def plain(value: Any, depth: int = 0) -> Any:
         value = value.tolist()
     if isinstance(value, Mapping):
         with_paths = {key: _as_path(inner) if key == "data" else inner for key, inner in value.items()}
-        return {key: plain(inner, deeper(depth, 3 * MAX_NESTING)) for key, inner in with_paths.items()}
+        return {key: plain(inner, deeper(depth, _MAX_PLAIN_NESTING)) for key, inner in with_paths.items()}
     if isinstance(value, list | tuple | range):
         check_size(len(value))
-        return [plain(inner, deeper(depth, 3 * MAX_NESTING)) for inner in value]
+        return [plain(inner, deeper(depth, _MAX_PLAIN_NESTING)) for inner in value]
     return value
 
 

@@ -15,6 +15,8 @@ from scaling.study.units import format_duration
 _NEAR = 2.9
 # With less of the time backed by timings, the estimate is called a guess.
 _MOSTLY_MEASURED = 0.8
+# Without `eval_every`, a run validates twice per doubling from step 64 on. This step is half a doubling before that.
+_STEP_BEFORE_VALIDATIONS = 45
 
 
 @dataclass(frozen=True)
@@ -42,21 +44,24 @@ def _validations(run: Run, start: int) -> float:
     """Return about how often a run validates after step `start`. The last step always does."""
     if every := run.config.eval_every:
         return 1 + (run.steps - 1) // every - start // every
-    # Twice per doubling from step 64 on, which is half a doubling after step 45.
-    return 1 + max(0, 2 * math.log2(run.steps / max(start, 45)))
+    doublings = math.log2(run.steps / max(start, _STEP_BEFORE_VALIDATIONS))
+    return 1 + max(0, 2 * doublings)
 
 
 def _trunk_seconds(trunk: Sequence[Run], held_out: Mapping[str, tuple[int, int]], timings: Timings) -> float:
+    """Return the time of runs that differ only in length. Each starts where the one before it left their trunk."""
     seconds = 0.0
     start = 0
     for run in trunk:
         config = run.config
-        val, test = held_out[run.data_fingerprint]
-        scored: float = test if config.max_test_images is None else min(test, config.max_test_images)
+        val_images, test_images = held_out[run.data_fingerprint]
+        scored_images: float = test_images
+        if config.max_test_images is not None:
+            scored_images = min(test_images, config.max_test_images)
         if not config.refit:
-            scored += min(val, config.max_val_images or val) * _validations(run, start)
+            scored_images += min(val_images, config.max_val_images or val_images) * _validations(run, start)
         training_seconds = (run.steps - start) * timings.step_seconds(run)
-        seconds += training_seconds + timings.scoring_seconds(run, scored) + RUN_SECONDS
+        seconds += training_seconds + timings.scoring_seconds(run, scored_images) + RUN_SECONDS
         start = run.trunk_steps
     return seconds
 
@@ -73,8 +78,8 @@ def wall_time(
     trunks: Sequence[Sequence[Run]], held_out: Mapping[str, tuple[int, int]], timings: Timings, workers: int
 ) -> WallTime:
     """Estimate a plan's duration, with each trunk on one worker. `held_out` counts validation and test images."""
-    lengths = [_trunk_seconds(trunk, held_out, timings) for trunk in trunks]
+    trunk_seconds = [_trunk_seconds(trunk, held_out, timings) for trunk in trunks]
     steps = [Step.of(trunk[0]) for trunk in trunks]
-    near = {step for step in set(steps) if any(step.distance(other) < _NEAR for other in timings.measured)}
-    measured = sum(seconds for seconds, step in zip(lengths, steps, strict=True) if step in near)
-    return WallTime(START_SECONDS + makespan(lengths, workers), workers, measured / sum(lengths))
+    timed_steps = {step for step in set(steps) if any(step.distance(other) < _NEAR for other in timings.measured)}
+    measured_seconds = sum(seconds for seconds, step in zip(trunk_seconds, steps, strict=True) if step in timed_steps)
+    return WallTime(START_SECONDS + makespan(trunk_seconds, workers), workers, measured_seconds / sum(trunk_seconds))

@@ -3,7 +3,7 @@
 import glob
 import os
 import shutil
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,21 +15,22 @@ from scaling.printing import Printable
 from scaling.study.claims import claim
 from scaling.study.damage import CLEANED, CONFIG, RESULT, has_weights, read_result, read_run
 from scaling.study.files import PARTIAL, replacing
-from scaling.study.folder import ENDED, Status, Study, is_study
+from scaling.study.folder import ENDED, Status, Study, is_study, runs_by_trunk
 from scaling.study.ledger import damage_notes, read_ledger
 from scaling.study.run import Run
 from scaling.study.timings import TIMED_METRICS
 from scaling.workflows.merge_searches import Searches
 
 Folder = str | os.PathLike[str]
-_MISSING = (0,)
-# A summary lists only this many conflicts, so that it fits on a screen.
-_MOST_LISTED = 20
+# The first part of a copy's `_completeness`.
+_MISSING, _UNFINISHED, _HAS_RESULT = range(3)
+# A summary should fit on a screen.
+_MAX_LISTED_CONFLICTS = 20
 
 
 @dataclass(frozen=True, repr=False)
 class Merged(Printable):
-    """How many runs were `added`, `completed` from a further copy, or `known` already.
+    """How many runs were `added`, `completed` from a copy that got further, or `known` already.
 
     `conflicts` lists the runs whose result in a source differs from the one kept. `busy` lists the runs and searches
     that were under way in `out`, and so were left alone.
@@ -56,9 +57,9 @@ class Merged(Printable):
             )
         lines += [
             "  {run_id}: {column} is {kept:.6g}, and {other:.6g} in {source}".format(**conflict)
-            for conflict in self.conflicts[:_MOST_LISTED]
+            for conflict in self.conflicts[:_MAX_LISTED_CONFLICTS]
         ]
-        if len(self.conflicts) > _MOST_LISTED:
+        if len(self.conflicts) > _MAX_LISTED_CONFLICTS:
             lines.append("  --json lists the rest.")
         if self.busy:
             lines.append(f"{len(self.busy):,} runs or searches are under way in {self.out}. Merge again after that.")
@@ -66,10 +67,12 @@ class Merged(Printable):
 
 
 def _files(folder: Path, pattern: str = "**/*") -> list[Path]:
-    return [path for path in folder.glob(pattern) if path.is_file() and path.name != "lock" and path.name[0] != "."]
+    """Return the files worth copying: all but locks and hidden files, which are half-written."""
+    files = (path for path in folder.glob(pattern) if path.is_file())
+    return [path for path in files if path.name != "lock" and not path.name.startswith(".")]
 
 
-def _copy(files: Iterable[Path], source: Path, target: Path, overwrite: bool = False) -> None:
+def _copy(files: Iterable[Path], source: Path, target: Path, *, overwrite: bool = False) -> None:
     for path in files:
         copy = target / path.relative_to(source)
         if overwrite or not copy.exists():
@@ -80,8 +83,10 @@ def _copy(files: Iterable[Path], source: Path, target: Path, overwrite: bool = F
                 shutil.copyfile(path, partial)
 
 
-def _difference(kept: dict[str, float], other: dict[str, float]) -> dict[str, Any] | None:
-    names = sorted(kept.keys() & other.keys() - set(TIMED_METRICS), key=lambda name: ("/accuracy" not in name, name))
+def _first_difference(kept: dict[str, float], other: dict[str, float]) -> dict[str, Any] | None:
+    """Return a metric in which two results differ, an accuracy if possible. Timings always differ, and do not count."""
+    comparable = (kept.keys() & other.keys()) - set(TIMED_METRICS)
+    names = sorted(comparable, key=lambda name: ("/accuracy" not in name, name))
     for name in names:
         if kept[name] != other[name]:
             return {"column": name, "kept": kept[name], "other": other[name]}
@@ -93,23 +98,23 @@ def _completeness(study: Study, run: Run) -> tuple[int, ...]:
     run_dir = study.run_dir(run)
     status = study.recorded_status(run)
     if read_result(run_dir):
-        return 2, status.state == "finished", has_weights(run_dir)
-    known = read_run(run_dir)
-    if known and known.id == run.id:
-        return 1, status.state == "diverged", max(study.checkpoints(run), default=0)
-    return _MISSING
+        return _HAS_RESULT, status.state == "finished", has_weights(run_dir)
+    stored = read_run(run_dir)
+    if stored and stored.id == run.id:
+        return _UNFINISHED, status.state == "diverged", max(study.checkpoints(run), default=0)
+    return (_MISSING,)
 
 
-def _take_run(source: Study, out: Study, run: Run) -> None:
+def _copy_run(source: Study, out: Study, run: Run) -> None:
     source_dir = source.run_dir(run)
     out_dir = out.run_dir(run)
     status = source.recorded_status(run)
-    # Looked at first, since a run may finish while it is copied.
+    # The result is looked for before the files are listed, since a run may finish while it is copied.
     has_result = read_result(source_dir) is not None
     files = [source_dir / CONFIG]
     files += [path for path in _files(source_dir) if path.name not in (CONFIG, RESULT, "status.json")]
     if has_result:
-        # Last, since it is what makes the copy finished.
+        # The result is copied last, since it is what makes the copy finished.
         files.append(source_dir / RESULT)
     _copy(files, source_dir, out_dir, overwrite=True)
     if has_result:
@@ -120,19 +125,24 @@ def _take_run(source: Study, out: Study, run: Run) -> None:
     elif status.state in ENDED:
         out.set_status(run, status)
     elif status != Status():
+        # The run has started in the source, but no worker is training it in `out`.
         out.set_status(run, replace(status, state="interrupted", worker=""))
 
 
 def _merge_run(source: Study, out: Study, run: Run, merged: Merged) -> None:
-    theirs = source.result(run)
-    ours = out.result(run)
-    before = _completeness(out, run)
-    if theirs and ours and (difference := _difference(ours["metrics"], theirs["metrics"])):
+    source_result = source.result(run)
+    out_result = out.result(run)
+    out_completeness = _completeness(out, run)
+    difference = None
+    if source_result and out_result:
+        difference = _first_difference(out_result["metrics"], source_result["metrics"])
+    if difference:
         merged.conflicts.append({"run_id": run.id, **difference, "source": str(source.path)})
-    elif _completeness(source, run) > before:
-        _take_run(source, out, run)
-        merged.counts["added" if before == _MISSING else "completed"] += 1
+    elif _completeness(source, run) > out_completeness:
+        _copy_run(source, out, run)
+        merged.counts["added" if out_completeness == (_MISSING,) else "completed"] += 1
     else:
+        # The source may still have more in the run's subfolders, such as transfer scores.
         _copy(_files(source.run_dir(run), "*/*"), source.run_dir(run), out.run_dir(run))
         merged.counts["known"] += 1
 
@@ -140,13 +150,11 @@ def _merge_run(source: Study, out: Study, run: Run, merged: Merged) -> None:
 def _merge_study(source: Study, out: Study, merged: Merged) -> None:
     merged.notes.extend(damage_notes(source.path, read_ledger(source)))
     searches = Searches(source.path)
-    trunks = defaultdict(list)
-    for run in source.runs():
-        trunks[run.trunk_id].append(run)
+    trunks = runs_by_trunk(source)
     _copy(_files(source.path, "code/**/*"), source.path, out.path)
-    for runs in trunks.values():
-        with claim(out.trunk_dir(runs[0])) as won:
-            if not won:
+    for runs in trunks:
+        with claim(out.trunk_dir(runs[0])) as has_lock:
+            if not has_lock:
                 merged.busy.extend(run.id for run in runs)
                 continue
             for run in runs:

@@ -1,5 +1,6 @@
 """Merging the searches of two studies: their journals and their answers.
 
+Each question of `scaling ask` has a folder in `asks/`. The study's own answer is a copy of its latest question's.
 Each file is judged by its content and replaced whole, so a merge that was killed at any point is finished by the next.
 """
 
@@ -77,18 +78,21 @@ class Searches:
         return next((name for name, answer in self.answers.items() if answer.is_copy_of(self.latest)), None)
 
     def _merge_journal(self, name: str, target: Path) -> list[str]:
-        theirs = self.journals[name]
-        ours = _journal_in(target)
+        """Leave in the folder `target` the journal that went further, and return notes on that for the user."""
+        incoming = self.journals[name]
+        existing = _journal_in(target)
         source = self.study / "asks" / name
-        if theirs is None:
+        if incoming is None:
             return [f"{source / JOURNAL} cannot be read, and is left out. Its runs are merged."]
-        is_further = ours is None or _progress(theirs) > _progress(ours)
+        is_further = existing is None or _progress(incoming) > _progress(existing)
         if is_further:
-            theirs.write(target / JOURNAL)
-        if not ours or not ours.rounds or not theirs.rounds or _progress(theirs) == _progress(ours):
+            incoming.write(target / JOURNAL)
+        if not (existing and existing.rounds and incoming.rounds):
+            return []
+        if _progress(incoming) == _progress(existing):
             return []
         further = source if is_further else target
-        if theirs.agrees_with(ours):
+        if incoming.agrees_with(existing):
             return [f"Of two copies of a search, the one that went further is kept: that in {further}."]
         return [
             f"Two copies of a search went different ways. The one with more runs is kept: that in {further}. "
@@ -97,33 +101,39 @@ class Searches:
 
     def merge_into(self, out: Path) -> tuple[list[str], list[str]]:
         """Return notes on what was kept, and the questions that are being asked in `out` and so were left alone."""
-        before = Searches(out)
+        out_searches = Searches(out)
         notes: list[str] = []
         busy = []
         for name in self.journals:
             target = out / "asks" / name
-            with claim(target) as won:
-                if not won:
+            with claim(target) as has_lock:
+                if not has_lock:
                     busy.append(f"asks/{name}")
                     continue
                 notes += self._merge_journal(name, target)
-                theirs = self.answers.get(name)
-                ours = _Answer.read(target)
-                if theirs and (not ours or theirs.progress > ours.progress):
-                    theirs.write(target, out)
+                incoming = self.answers.get(name)
+                existing = _Answer.read(target)
+                if incoming and (not existing or incoming.progress > existing.progress):
+                    incoming.write(target, out)
         if not busy:
-            self._merge_latest(before)
+            self._merge_latest(out_searches)
         return notes, busy
 
-    def _merge_latest(self, before: "Searches") -> None:
-        """Make the furthest answer of the most recently answered question the merged study's own answer."""
+    def _merge_latest(self, out_searches: "Searches") -> None:
+        """Make the furthest answer of the most recently answered question the merged study's own answer.
+
+        `out_searches` were read before this merge changed them.
+        """
         if not self.latest:
             return
-        is_newer = not before.latest or self.latest.stored.answered_at > before.latest.stored.answered_at
-        # A merge that was killed may have replaced a question's answer and not yet the study's, so that none matches.
-        question = self.latest_question if is_newer else before.latest_question or self.latest_question
-        answer = _Answer.read(before.study / "asks" / question) if question else None
+        out = out_searches.study
+        is_newer = not out_searches.latest or self.latest.stored.answered_at > out_searches.latest.stored.answered_at
+        question = self.latest_question
+        # `out` has no latest question if a killed merge replaced that question's answer and not yet the study's.
+        if not is_newer and out_searches.latest_question:
+            question = out_searches.latest_question
+        answer = _Answer.read(out / "asks" / question) if question else None
         if answer:
-            answer.write(before.study, before.study)
+            answer.write(out, out)
         elif is_newer:
-            self.latest.write(before.study, before.study)
+            self.latest.write(out, out)

@@ -34,7 +34,8 @@ def plan_with_timings(requests: list[Request], out: Folder, launcher: Launcher) 
     return plan
 
 
-def _plan(requests: list[Request], out: Folder | None) -> Plan:
+def _plan_without_writing(requests: list[Request], out: Folder | None) -> Plan:
+    """Plan with the timings that the study `out` has. If any is missing, take all of them in a scratch folder."""
     with tempfile.TemporaryDirectory() as scratch:
         recorded = Calibration(Path(scratch if out is None else out) / "calibration")
         plan = make_plan(requests, recorded)
@@ -64,16 +65,17 @@ def plan_sweeps(
     A time budget uses the timing recorded in the study `out`. Where there is none, one is taken here and dropped.
     The wall time is for this machine, or for `hardware` such as `8xH100`.
     """
-    named = NamedHardware(hardware) if hardware else None
-    read = read_sweeps(sweeps, overrides or {})
-    for sweep, place in read:
+    named_hardware = NamedHardware(hardware) if hardware else None
+    placed_sweeps = read_sweeps(sweeps, overrides or {})
+    for sweep, place in placed_sweeps:
         if sweep.is_adaptive:
             _warn_of_adaptive(sweep, place)
     with trusting(trust_code):
-        plan = _plan(requests_of(read), out)
+        plan = _plan_without_writing(requests_of(placed_sweeps), out)
     trunks = group_by_trunk(plan.runs)
-    if named:
-        estimate = replace(wall_time(trunks, plan.held_out, named, named.workers), hardware=named)
+    if named_hardware:
+        estimate = wall_time(trunks, plan.held_out, named_hardware, named_hardware.workers)
+        estimate = replace(estimate, hardware=named_hardware)
     else:
         estimate = wall_time(trunks, plan.held_out, machine_timings(Resources()), default_workers(Resources()))
     return replace(plan, wall_time=estimate)

@@ -29,13 +29,14 @@ from scaling.workflows.planning import plan_with_timings
 
 
 def _train_in_rounds(
-    study: Study, plain_runs: Sequence[Run], adaptive: list[tuple[Sweep, str, Plan]], launcher: Launcher
+    study: Study, fixed_runs: Sequence[Run], adaptive: list[tuple[Sweep, str, Plan]], launcher: Launcher
 ) -> Outcome:
+    """Train the runs that are known in advance, and then each adaptive sweep, whose runs depend on its results."""
     # Imported here, so that other sweeps do not wait for the surrogate's libraries.
     from scaling.workflows.adaptive import Adaptive, Stopped
 
     launched: dict[str, Run] = {}
-    before = {run.id for run in study.runs() if study.recorded_status(run).state == "finished"}
+    finished_before = {run.id for run in study.runs() if study.recorded_status(run).state == "finished"}
 
     def train(runs: Sequence[Run]) -> None:
         launched.update({run.id: run for run in runs})
@@ -44,18 +45,18 @@ def _train_in_rounds(
 
     plan_round = partial(plan_with_timings, out=study.path, launcher=launcher)
     with suppress(Stopped):
-        train(plain_runs)
+        train(fixed_runs)
         for sweep, place, plan in adaptive:
             Adaptive(sweep, place, study, plan_round, train).run(plan)
     statuses = tuple((run, study.status(run)) for run in launched.values())
-    return Outcome(study.path, statuses, len(before & launched.keys()))
+    return Outcome(study.path, statuses, len(finished_before & launched.keys()))
 
 
 def _score_transfer(study: Study, runs: list[Run], launcher: Launcher) -> None:
     # Imported here, so that a mistake in a sweep is reported before torch has loaded.
     from scaling.workflows.transfer import score_requested
 
-    # An agent has one W&B run, which is the pre-training's. Its fine-tunes reach it as scores.
+    # A W&B agent has one W&B run, the pre-training's. The fine-tunes are logged there as scores, not as runs.
     score_requested(study, runs, replace(launcher, log_to_wandb=launcher.log_to_wandb and not under_agent()))
     sync = WandbSync(study)
     if launcher.log_to_wandb and sync.mode == "online":
@@ -66,34 +67,40 @@ def _plan_train_and_score(
     requests: list[Request], out: Folder, launcher: Launcher, adaptive: Sequence[tuple[Sweep, str]] = ()
 ) -> Outcome:
     plan = plan_with_timings(requests, out, launcher)
-    searches = [
+    adaptive_plans = [
         (sweep, place, plan_with_timings(requests_at(sweep, place), out, launcher)) for sweep, place in adaptive
     ]
     if not launcher.quiet:
-        readings = list(plan.data)
-        for _, _, search_plan in searches:
-            readings += search_plan.data
-        for line in dict.fromkeys(readings):
+        data_lines = list(plan.data)
+        for _, _, adaptive_plan in adaptive_plans:
+            data_lines += adaptive_plan.data
+        for line in dict.fromkeys(data_lines):
             print(line, file=sys.stderr)
     study = Study.create(out)
-    outcome = _train_in_rounds(study, plan.runs, searches, launcher) if searches else launcher.train(study, plan.runs)
+    if adaptive_plans:
+        outcome = _train_in_rounds(study, plan.runs, adaptive_plans, launcher)
+    else:
+        outcome = launcher.train(study, plan.runs)
     runs = [run for run, _ in outcome.runs]
     if any(run.config.transfer for run in runs) and outcome.ended:
         _score_transfer(study, runs, launcher)
     return outcome
 
 
-def _split(
+def _fixed_and_adaptive(
     sweeps: Sweeps, overrides: Mapping[str, Any] | None, one_round_flag: str | None
 ) -> tuple[list[Request], list[tuple[Sweep, str]]]:
-    """Return the requests of the fixed sweeps, and the adaptive sweeps. A `one_round_flag` forbids the latter."""
-    read = read_sweeps(sweeps, overrides or {})
-    adaptive = [(sweep, place) for sweep, place in read if sweep.is_adaptive]
+    """Return the requests of the fixed sweeps, and the adaptive sweeps with their files.
+
+    `one_round_flag` is a flag that the user gave and that allows only one launch, which rules out adaptive sweeps.
+    """
+    placed_sweeps = read_sweeps(sweeps, overrides or {})
+    adaptive = [(sweep, place) for sweep, place in placed_sweeps if sweep.is_adaptive]
     if adaptive and one_round_flag:
         raise InputError(
             f"bayes and early_terminate submit round after round, so {one_round_flag} cannot work. Leave it out."
         )
-    return requests_of((sweep, place) for sweep, place in read if not sweep.is_adaptive), adaptive
+    return requests_of((sweep, place) for sweep, place in placed_sweeps if not sweep.is_adaptive), adaptive
 
 
 def run_sweeps(
@@ -115,7 +122,7 @@ def run_sweeps(
     A sweep is a file, a shipped sweep's name or a dict. `overrides` replace parameters, and a list sweeps one.
     `slurm` is a file of SLURM options: the runs are then submitted, and with `detach` not waited for.
     """
-    requests, adaptive = _split(sweeps, overrides, "--detach" if detach else None)
+    requests, adaptive = _fixed_and_adaptive(sweeps, overrides, "--detach" if detach else None)
     options = {"workers": workers, "retry_failed": retry_failed, "detach": detach, "quiet": quiet}
     with trusting(trust_code), open_launcher(resources, slurm, pool, **options) as launcher:
         return _plan_train_and_score(requests, out, launcher, adaptive)
@@ -153,7 +160,7 @@ def slurm_script(
     cluster = read_cluster(slurm)
     resources = cluster.resources(resources or Resources())
     with trusting(trust_code):
-        requests, _ = _split(sweeps, overrides, "--dry-run")
+        requests, _ = _fixed_and_adaptive(sweeps, overrides, "--dry-run")
         plan = make_plan(requests, Calibration(Path(out) / "calibration"), resources)
     job = Job(study=Path(out).resolve(), trunks=group_by_trunk(plan.runs), resources=resources)
     return job_script(job, cluster, workers)

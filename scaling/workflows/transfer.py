@@ -53,25 +53,26 @@ def _train(
     return [(run, result["metrics"] if result else None) for run, result in results]
 
 
-def _merit(metrics: dict[str, float] | None) -> tuple[float, float]:
+def _ranking_key(metrics: dict[str, float] | None) -> tuple[float, float]:
     """Order runs by validation accuracy, and ties by loss. One that diverged comes last."""
     return (metrics["val/accuracy"], -metrics["val/loss"]) if metrics else (-1, 0)
 
 
-def _choose(
+def _best_options(
     launcher: Launcher, out: Folder, cases: list[_Case], wandb_labels: Mapping[str, str]
 ) -> list[dict[str, Any]]:
     """Return each case's best settings on held-out training data. The runs that decide this never see the test."""
     trials = [option | {"max_test_images": 0} for case in cases if len(case.options) > 1 for option in case.options]
+    # All trials are launched together, and each case then takes its own results from the front.
     results = iter(_train(launcher, out, trials, wandb_labels) if trials else ())
-    chosen = []
+    best_options = []
     for case in cases:
         if len(case.options) == 1:
-            chosen += case.options
+            best_options.append(case.options[0])
             continue
-        scores = [_merit(metrics) for _, metrics in itertools.islice(results, len(case.options))]
-        chosen.append(case.options[scores.index(max(scores))])
-    return chosen
+        keys = [_ranking_key(metrics) for _, metrics in itertools.islice(results, len(case.options))]
+        best_options.append(case.options[keys.index(max(keys))])
+    return best_options
 
 
 def _finetune(
@@ -84,7 +85,10 @@ def _finetune(
     out: Folder,
     wandb_labels: Mapping[str, str],
 ) -> list[Score]:
-    """`wandb_labels` has the `project` and `entity` of the sweep that asks for these scores, if one does."""
+    """Score each model on each task: choose its settings, then refit with them on training and validation data.
+
+    `wandb_labels` has the `project` and `entity` of the sweep that asks for these scores, if one does.
+    """
     # The workers load the weights for themselves.
     models = [replace(load_trained(spec), weights={}) for spec in specs]
     cases = [
@@ -92,8 +96,8 @@ def _finetune(
         for model in models
         for task in tasks
     ]
-    chosen = _choose(launcher, out, cases, wandb_labels)
-    finals = [settings | {"refit": True, "max_test_images": max_test_images} for settings in chosen]
+    best_options = _best_options(launcher, out, cases, wandb_labels)
+    finals = [settings | {"refit": True, "max_test_images": max_test_images} for settings in best_options]
     scores = []
     for case, (run, metrics) in zip(cases, _train(launcher, out, finals, wandb_labels), strict=True):
         if metrics is None:
@@ -114,6 +118,7 @@ def _finetune(
 
 
 def _with_means(scores: list[Score]) -> list[Score]:
+    """Follow each model's scores with their means over groups of tasks."""
     by_model = defaultdict(list)
     for score in scores:
         by_model[score.model, score.run_id].append(score)
@@ -121,13 +126,20 @@ def _with_means(scores: list[Score]) -> list[Score]:
     for (model, run_id), model_scores in by_model.items():
         with_means += model_scores
         for column, value in suite_means({score.column: score.accuracy for score in model_scores}).items():
-            _, task, *shots = column.split("/")
-            count = int(shots[0].removesuffix("shot")) if shots else None
-            synthetic = task.startswith("suite_") and task != "suite_real"
-            with_means.append(
-                Score(model, run_id, task, model_scores[0].protocol, count, value, column, synthetic=synthetic)
-            )
+            # A column is like `vtab/natural` or `fewshot/suite_real/5shot`.
+            _, group, *suffix = column.split("/")
+            shots = int(suffix[0].removesuffix("shot")) if suffix else None
+            synthetic = group.startswith("suite_") and group != "suite_real"
+            protocol = model_scores[0].protocol
+            with_means.append(Score(model, run_id, group, protocol, shots, value, column, synthetic=synthetic))
     return with_means
+
+
+def _default_out(spec: str) -> Path:
+    """Return the study for a model's fine-tunes: inside the study that has it at `runs/ID`, or else in the cache."""
+    study = Path(spec).resolve().parent.parent
+    is_run_folder = Path(spec).is_dir() and is_study(study)
+    return (study if is_run_folder else cache_dir()) / "transfer"
 
 
 def evaluate_transfer(
@@ -162,37 +174,36 @@ def evaluate_transfer(
     if not shots or any(count is not None and count < 1 for count in (*shots, features, max_test_images)):
         raise InputError("shots, features and max_test_images are counts. Give numbers from 1 up.")
     specs = model_specs(model)
-    expanded = expand_tasks([tasks] if isinstance(tasks, str) else tasks)
+    task_list = expand_tasks([tasks] if isinstance(tasks, str) else tasks)
     if protocol == "fewshot":
         fast_layers = (resources or Resources()).fast_layers
-        expanded = [replace(task, features=features) for task in expanded]
+        task_list = [replace(task, features=features) for task in task_list]
         scores: list[Score] = []
         for spec in specs:
             trained = load_trained(spec, trust_code=trust_code)
-            scores += probe(trained, expanded, sorted(set(shots)), max_test_images, fast_layers=fast_layers)
+            scores += probe(trained, task_list, sorted(set(shots)), max_test_images, fast_layers=fast_layers)
         return _with_means(scores)
     if out is None:
-        home = Path(specs[0]).resolve().parent.parent
-        out = (home if Path(specs[0]).is_dir() and is_study(home) else cache_dir()) / "transfer"
+        out = _default_out(specs[0])
     with (
         trusting(trust_code),
         open_launcher(resources, slurm, pool, workers=workers, retry_failed=True, quiet=quiet) as launcher,
     ):
-        return _with_means(_finetune(specs, expanded, protocol, overrides or {}, max_test_images, launcher, out, {}))
+        return _with_means(_finetune(specs, task_list, protocol, overrides or {}, max_test_images, launcher, out, {}))
 
 
 def score_requested(study: Study, runs: Iterable[Run], launcher: Launcher) -> None:
     """Take the scores that finished runs ask for under their `transfer` key, and do not have yet."""
-    asking = defaultdict(list)
+    runs_by_request = defaultdict(list)
     for run in runs:
         if run.config.transfer and study.result(run):
-            asking[run.config.transfer, run.project, run.entity].append(run)
-    for (entries, project, entity), asking_runs in asking.items():
+            runs_by_request[run.config.transfer, run.project, run.entity].append(run)
+    for (entries, project, entity), requesting_runs in runs_by_request.items():
         for protocol, names in tasks_by_protocol(entries).items():
             tasks = expand_tasks(names)
             specs = [
                 str(study.run_dir(run))
-                for run in asking_runs
+                for run in requesting_runs
                 if not all(has_scores(study.run_dir(run), run, task, protocol) for task in tasks)
             ]
             if protocol == "fewshot":
