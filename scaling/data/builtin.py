@@ -23,6 +23,7 @@ _FASHION_CLASSES = tuple(datasets.FashionMNIST.classes)
 
 
 def _embedded(name: str, classes: tuple[str, ...]) -> Source:
+    """Open a data set that ships inside this package."""
     with (files("scaling.data") / f"embedded/{name}.npz").open("rb") as file, np.load(file) as arrays:
         splits = {
             split: PixelSplit(arrays[f"{split}_images"], arrays[f"{split}_labels"]) for split in ("train", "test")
@@ -53,10 +54,10 @@ def _fashion_mnist() -> Source:
         content = gzip.decompress((DEBIAN_FASHION_MNIST / f"{name}-ubyte.gz").read_bytes())
         return np.frombuffer(content, np.uint8, offset=header_bytes)
 
-    splits = {
-        split: PixelSplit(read(f"{prefix}-images-idx3", 16).reshape(-1, 28, 28), read(f"{prefix}-labels-idx1", 8))
-        for split, prefix in (("train", "train"), ("test", "t10k"))
-    }
+    splits = {}
+    for split, prefix in (("train", "train"), ("test", "t10k")):
+        images = read(f"{prefix}-images-idx3", header_bytes=16).reshape(-1, 28, 28)
+        splits[split] = PixelSplit(images, read(f"{prefix}-labels-idx1", header_bytes=8))
     return pixel_source("fashion-mnist", _FASHION_CLASSES, splits)
 
 

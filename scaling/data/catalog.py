@@ -16,7 +16,7 @@ from scaling.data.readers.arrays import array_listing
 from scaling.data.readers.recognise import recognise
 from scaling.data.source import Source
 from scaling.data.store.index import indexed, write_listing
-from scaling.data.store.shards import MANIFEST, open_store
+from scaling.data.store.shards import MANIFEST, REQUEST, open_store
 from scaling.errors import InputError, ScalingWarning, located, shown, suggestion
 from scaling.study.config import RunConfig
 from scaling.study.files import cache_dir
@@ -26,8 +26,8 @@ Data = str | os.PathLike[str] | tuple[Any, Any] | Mapping[str, Any] | Any
 
 
 def _builtin_name(data: str) -> str | None:
-    plain = data.lower().replace("_", "-").replace("cifar-", "cifar")
-    return plain if plain in BUILTIN else None
+    name = data.lower().replace("_", "-").replace("cifar-", "cifar")
+    return name if name in BUILTIN else None
 
 
 def canonical_data(data: str) -> str:
@@ -94,20 +94,20 @@ def open_source(data: Data, refresh: bool = False, **options: Any) -> Source:
     if not isinstance(data, str):
         # A Path is never a name, though it prints without its "./".
         data = str(Path(data).absolute())
-    name = _builtin_name(data)
+    builtin_name = _builtin_name(data)
     path = _download(data.removeprefix("hf:")) if data.startswith("hf:") else Path(canonical_data(data))
-    if reading.stated_keys and (name or (path / MANIFEST).is_file()):
+    if reading.stated_keys and (builtin_name or (path / MANIFEST).is_file()):
         raise InputError(f"{reading.stated_keys[0]} has no meaning for {data}, whose labels are settled. Remove it.")
-    if name:
+    if builtin_name:
         if Path(data).exists():
             message = f"{data} means the built-in data set. For the folder of that name, write ./{data}."
             warnings.warn(message, ScalingWarning, stacklevel=2)
-        return _builtin(name)
+        return _builtin(builtin_name)
     if not path.exists():
         raise InputError(f"data {shown(data)} is neither a path nor a known name. {suggestion(data, BUILTIN)}")
     if (path / MANIFEST).is_file():
         return open_store(path)
-    if (path / "unfinished" / "request.json").is_file():
+    if (path / REQUEST).is_file():
         raise InputError(f"{data} is a pack that is not finished. Run the same `scaling data pack` command again.")
     with located(f"data {data}"):
         source = indexed(path, reading, partial(recognise, path, reading), refresh)

@@ -12,7 +12,7 @@ from scaling.data.catalog import Data, open_source
 from scaling.data.copies import copies_across_splits, overlap_of_test, under_two_classes
 from scaling.data.guard import doubts_about, how_it_was_read
 from scaling.data.keyed_random import key
-from scaling.data.source import Source, shuffled
+from scaling.data.source import Source, is_multi_label, shuffled
 from scaling.data.subsets import label_chunks
 from scaling.data.synthetic.shapes import GeneratedSplit
 from scaling.data.transforms.framing import Framing
@@ -27,6 +27,8 @@ _TILE_PIXELS = 64
 _CELL_PIXELS = _TILE_PIXELS + 2
 _CAPTION_PIXELS = 170
 _TITLE_PIXELS = 24
+_CAPTION_CHARACTERS = 26
+_TITLE_CHARACTERS = 80
 
 
 @dataclass(frozen=True)
@@ -67,18 +69,16 @@ class DataReport:
         return asdict(self)
 
 
-def _class_counts(source: Source) -> tuple[np.ndarray, bool]:
-    """Return the training images of each class, and whether an image may have several labels."""
+def _exact_class_counts(source: Source) -> np.ndarray:
+    """Count the training images of each class over the whole split, however large it is."""
     train = source.splits["train"]
     classes = len(source.classes)
     if isinstance(train, GeneratedSplit):
-        return np.full(classes, len(train) // classes), False
+        return np.full(classes, len(train) // classes)
     counts = np.zeros(classes, np.int64)
-    multi_label = False
     for _, labels in label_chunks(train):
         counts += np.bincount(labels[labels >= 0], minlength=classes)
-        multi_label |= labels.shape[1] > 1
-    return counts, multi_label
+    return counts
 
 
 def contact_sheet(source: Source) -> Image.Image:
@@ -88,18 +88,20 @@ def contact_sheet(source: Source) -> Image.Image:
     labels = sample.labels(np.arange(len(sample)))[:, 0]
     framing = Framing(min(_TILE_PIXELS, source.image_size))
     present = np.unique(labels)
-    rows = present[np.unique(np.linspace(0, len(present) - 1, _SHEET_CLASSES).astype(int))]
-    size = (_CAPTION_PIXELS + _SHEET_COLUMNS * _CELL_PIXELS, _TITLE_PIXELS + len(rows) * _CELL_PIXELS)
+    row_labels = present[np.unique(np.linspace(0, len(present) - 1, _SHEET_CLASSES).astype(int))]
+    size = (_CAPTION_PIXELS + _SHEET_COLUMNS * _CELL_PIXELS, _TITLE_PIXELS + len(row_labels) * _CELL_PIXELS)
     sheet = Image.new("RGB", size, "white")
     pen = ImageDraw.Draw(sheet)
-    title = source.name[:80]
+    title = source.name[:_TITLE_CHARACTERS]
     if source.synthetic:
         title += " (synthetic)"
     pen.text((4, 4), title, "black", font_size=14)
-    for row, label in enumerate(rows):
+    for row, label in enumerate(row_labels):
         top = _TITLE_PIXELS + row * _CELL_PIXELS
-        pen.text((4, top + 24), source.classes[label].encode(errors="replace").decode()[:26], "black", font_size=12)
-        pixels = sample.render(sample.load(np.flatnonzero(labels == label)[:_SHEET_COLUMNS], framing), framing)
+        caption = source.classes[label].encode(errors="replace").decode()[:_CAPTION_CHARACTERS]
+        pen.text((4, top + 24), caption, "black", font_size=12)
+        examples = np.flatnonzero(labels == label)[:_SHEET_COLUMNS]
+        pixels = sample.render(sample.load(examples, framing), framing)
         for column, tile in enumerate(pixels.permute(0, 2, 3, 1).numpy()):
             enlarged = Image.fromarray(tile).resize((_TILE_PIXELS, _TILE_PIXELS), Image.Resampling.NEAREST)
             sheet.paste(enlarged, (_CAPTION_PIXELS + column * _CELL_PIXELS, top))
@@ -111,8 +113,8 @@ def check_source(
 ) -> DataReport:
     """Describe a source, and save its contact sheet: to `sheet`, or else in the cache."""
     source = open_source(data, refresh, **options)
-    used = {"train": source.train, "val": source.val, "test": source.test}
-    counts, multi_label = _class_counts(source)
+    used = source.used_splits
+    counts = _exact_class_counts(source)
     notes = list(source.notes)
     if empty := [source.classes[label] for label in np.flatnonzero(counts == 0)]:
         notes.append(f"{len(empty)} classes, such as {empty[0]}, have no training image")
@@ -134,7 +136,7 @@ def check_source(
         used={name: len(split) for name, split in used.items()},
         class_counts=counts.tolist(),
         imbalance=float(counts.max() / counts[counts > 0].min()),
-        multi_label=multi_label,
+        multi_label=is_multi_label(source.splits["train"]),
         bad_files=[name for name, _ in source.bad_files],
         bad_file_causes=[cause for _, cause in source.bad_files],
         duplicates=copies_across_splits(source),

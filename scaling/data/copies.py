@@ -3,22 +3,21 @@
 A source that has `relations` already knows its copies. Any other is searched here, for byte-for-byte copies only.
 """
 
-from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from scaling.data.source import TEST, TRAIN, VAL, Selection, Source, Split
+from scaling.data.source import ROLES, TEST, Selection, Source, Split, index_chunks
 from scaling.data.store.shards import StoredSplit, digest_of
 from scaling.data.synthetic.shapes import GeneratedSplit
-from scaling.data.transforms.framing import Framing
+from scaling.data.transforms.framing import UNUSED_FRAMING
 from scaling.study.files import cache_dir, replacing
 
 # Images are read this many at a time, which bounds the memory for a large split.
 _CHUNK = 16_384
 # Copies within the training split are sought in memory, at 16 bytes an image.
-_MOST_SEARCHED = 50_000_000
+_MAX_SEARCHED_IMAGES = 50_000_000
 
 
 def _digests(split: Split, indices: np.ndarray) -> np.ndarray:
@@ -27,18 +26,15 @@ def _digests(split: Split, indices: np.ndarray) -> np.ndarray:
         split = split.whole
     if isinstance(split, StoredSplit):
         return split.digests(indices)
-    return np.array([digest_of(item.tobytes()) for item in split.load(indices, Framing(0)).numpy()], np.uint64)
-
-
-def _chunks(split: Split) -> Iterator[np.ndarray]:
-    return (np.arange(start, min(start + _CHUNK, len(split))) for start in range(0, len(split), _CHUNK))
+    images = split.load(indices, UNUSED_FRAMING).numpy()
+    return np.array([digest_of(image.tobytes()) for image in images], np.uint64)
 
 
 def _all_digests(split: Split) -> np.ndarray:
-    return np.concatenate([_digests(split, indices) for indices in _chunks(split)])
+    return np.concatenate([_digests(split, indices) for indices in index_chunks(split, _CHUNK)])
 
 
-def can_search(source: Source) -> bool:
+def _can_search(source: Source) -> bool:
     """Tell whether a source can be searched for copies. A generated one is too large."""
     return not isinstance(source.splits["train"], GeneratedSplit)
 
@@ -47,7 +43,7 @@ def _also_in(split: Split, other: Split) -> np.ndarray:
     """Mark the images of `split` that are also in `other`. Only the digests of `split` are kept in memory."""
     distinct, inverse = np.unique(_all_digests(split), return_inverse=True)
     seen = np.zeros(len(distinct), bool)
-    for indices in _chunks(other):
+    for indices in index_chunks(other, _CHUNK):
         digests = _digests(other, indices)
         nearest = np.searchsorted(distinct, digests).clip(max=len(distinct) - 1)
         seen[nearest[distinct[nearest] == digests]] = True
@@ -56,20 +52,20 @@ def _also_in(split: Split, other: Split) -> np.ndarray:
 
 def copies_across_splits(source: Source) -> dict[str, int]:
     """Count, for each two splits that runs use, the images of the second that have a copy in the first."""
-    if not can_search(source):
+    if not _can_search(source):
         return {}
-    splits = {"train": source.train, "val": source.val, "test": source.test}
+    splits = source.used_splits
     pairs = list(combinations(splits, 2))
     relations = source.relations
     if relations is None:
         return {f"{one}/{other}": int(_also_in(splits[other], splits[one]).sum()) for one, other in pairs}
-    copies = {name: relations.copies[source.rows(role)] for name, role in zip(splits, (TRAIN, VAL, TEST), strict=True)}
+    copies = {name: relations.copies[source.rows(role)] for name, role in ROLES.items()}
     return {f"{one}/{other}": int(np.isin(copies[other], copies[one]).sum()) for one, other in pairs}
 
 
 def _exact_leaks(source: Source) -> np.ndarray:
     """Mark the test images that are also training or validation images. Every run asks, so it is cached."""
-    if not can_search(source):
+    if not _can_search(source):
         return np.zeros(len(source.test), bool)
     path = cache_dir() / "leaks" / f"{source.fingerprint}-train-val.bool"
     if not path.exists():
@@ -98,7 +94,7 @@ def overlap_of_test(source: Source) -> Overlap:
 def under_two_classes(source: Source) -> tuple[int, list[str]]:
     """Return how many distinct images have copies with other labels, and the classes of the first of them."""
     splits = list(source.splits.values())
-    if not can_search(source) or sum(map(len, splits)) > _MOST_SEARCHED:
+    if not _can_search(source) or sum(map(len, splits)) > _MAX_SEARCHED_IMAGES:
         return 0, []
     digests = [_all_digests(split) for split in splits]
     distinct, counts = np.unique(np.concatenate(digests), return_counts=True)

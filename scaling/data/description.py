@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from scaling.data.source import PixelSplit, Source
+from scaling.data.source import PixelSplit, Source, is_multi_label
 from scaling.data.store.shards import StoredSplit
 
 
@@ -18,6 +16,6 @@ def describe(source: Source) -> dict[str, Any]:
         storage = {"stored_size": source.image_size}
     return {
         "classes": list(source.classes),
-        "several_labels": split.labels(np.arange(1)).shape[1] > 1,
+        "several_labels": is_multi_label(split),
         "storage": storage,
     }

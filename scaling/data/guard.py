@@ -6,29 +6,35 @@ import numpy as np
 
 from scaling.data.keyed_random import key
 from scaling.data.readers.names import is_masks, is_storage, plain_split
-from scaling.data.source import Source, shuffled
+from scaling.data.source import Source, is_multi_label, shuffled
 from scaling.data.store.shards import StoredSplit
 from scaling.errors import InputError, listed
 
-# The reading is one line, so it names only the first few of each.
+# The summary is one line, so it names only the first few classes and kinds of left-out file, and shortens long names.
 _NAMED_CLASSES = 4
 _NAMED_KINDS = 8
+_NAME_CHARACTERS = 30
 # A sample of this many is enough to see whether the labels vary.
 _SAMPLED_LABELS = 20_000
+# With this many classes or more, one that is named like a split, or any named like storage, raises no doubt.
+_CLASSES_TO_TRUST_SPLIT_NAME = 30
+_CLASSES_TO_TRUST_STORAGE_NAMES = 10
+# The plural s of a kind of file, which ends the phrase or comes before "without".
 _PLURAL = re.compile(r"s(?= without|$)")
+_CHECK_LAYOUTS = "Check the labels against the layouts in docs/data.md"
 
 
 def _classes_phrase(source: Source) -> str:
-    names = [name[:30] for name in source.classes[:_NAMED_CLASSES]]
+    names = [name[:_NAME_CHARACTERS] for name in source.classes[:_NAMED_CLASSES]]
     if len(source.classes) > _NAMED_CLASSES:
         names.append("...")
     noun = "classes" if len(source.classes) > 1 else "class"
     phrase = f"{len(source.classes):,} {noun} ({', '.join(names)})"
-    is_multi_label = source.splits["train"].labels(np.arange(1)).shape[1] > 1
-    if is_multi_label:
+    multi_label = is_multi_label(source.splits["train"])
+    if multi_label:
         phrase += ", several to an image"
     if source.labels_from:
-        phrase += f", from {source.labels_from}" if is_multi_label else f" from {source.labels_from}"
+        phrase += f", from {source.labels_from}" if multi_label else f" from {source.labels_from}"
     return phrase
 
 
@@ -43,8 +49,9 @@ def _splits_phrase(source: Source) -> str:
         if source.relations is None and isinstance(source.splits["train"], StoredSplit):
             cut += " at random, since this pack has no record of related images"
         elif source.kept_together:
-            ties = sorted(source.kept_together, key=lambda name: " such as " in name)
-            cut += f" by whole groups of {listed(ties, 'and')}"
+            # Names that end in an example, like "folders such as p01", go last.
+            group_names = sorted(source.kept_together, key=lambda name: " such as " in name)
+            cut += f" by whole groups of {listed(group_names, 'and')}"
         phrases.append(cut)
     return ", ".join(phrases)
 
@@ -65,27 +72,38 @@ def how_it_was_read(source: Source) -> str:
     return f"{source.name}: {'; '.join(phrase for phrase in phrases if phrase)}."
 
 
-def doubts_about(source: Source) -> list[str]:
-    """Return the signs of a misreading, each with what to do about it."""
-    doubts = list(source.doubts)
+def _constant_label_doubts(source: Source) -> list[str]:
     classes = source.classes
+    if len(classes) == 1:
+        return [f"there is only one class, {classes[0]}, so any model would score 100%"]
     train = source.splits["train"]
     sample = shuffled(train, key("guard"), 0, min(len(train), _SAMPLED_LABELS))
     labels = sample.labels(np.arange(len(sample)))
-    layouts = "Check the labels against the layouts in docs/data.md"
-    if len(classes) == 1:
-        doubts.append(f"there is only one class, {classes[0]}, so any model would score 100%. {layouts}")
-    elif (labels == labels[0]).all():
+    if (labels == labels[0]).all():
         common = listed((classes[label] for label in labels[0][:5] if label >= 0), "and")
-        doubts.append(f"all training images have the same labels ({common}), so any model would score 100%. {layouts}")
+        return [f"all training images have the same labels ({common}), so any model would score 100%"]
+    return []
+
+
+def _class_name_doubts(source: Source) -> list[str]:
+    classes = source.classes
+    doubts = []
+    like_splits = [name for name in classes if plain_split(name)]
     # A single class called "train" may mean the vehicle.
-    splits = [name for name in classes if plain_split(name)]
-    if len(splits) > 1 or (splits and len(classes) < 30 and splits[0].lower() != "train"):
-        doubts.append(f"the classes {listed(splits[:4], 'and')} are named like splits. {layouts}")
-    stores = [name for name in classes if is_storage(name) or (is_masks(name) and name.lower() != "mask")]
-    if stores and len(classes) < 10 and "folder names" in source.labels_from:
-        doubts.append(f"the classes {listed(stores, 'and')} are named like folders that only hold files. {layouts}")
+    has_other_than_train = any(name.lower() != "train" for name in like_splits)
+    if len(like_splits) > 1 or (has_other_than_train and len(classes) < _CLASSES_TO_TRUST_SPLIT_NAME):
+        doubts.append(f"the classes {listed(like_splits[:_NAMED_CLASSES], 'and')} are named like splits")
+    like_storage = [name for name in classes if is_storage(name) or (is_masks(name) and name.lower() != "mask")]
+    are_folder_names = "folder names" in source.labels_from
+    if like_storage and are_folder_names and len(classes) < _CLASSES_TO_TRUST_STORAGE_NAMES:
+        doubts.append(f"the classes {listed(like_storage, 'and')} are named like folders that only hold files")
     return doubts
+
+
+def doubts_about(source: Source) -> list[str]:
+    """Return the signs of a misreading, each with what to do about it."""
+    label_doubts = [*_constant_label_doubts(source), *_class_name_doubts(source)]
+    return [*source.doubts, *(f"{doubt}. {_CHECK_LAYOUTS}" for doubt in label_doubts)]
 
 
 def guard(source: Source) -> None:

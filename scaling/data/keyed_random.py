@@ -70,4 +70,5 @@ class Draws:
         """Return [count, samples] numbers in [0, 1), unrelated to those drawn for any other purpose."""
         samples = scramble(self.positions.astype(np.uint64) ^ np.uint64(key(self.seed, purpose)))
         words = scramble(samples + np.arange(count, dtype=np.uint64)[:, None])
+        # The top 53 bits are all that a float64 holds exactly.
         return (words >> np.uint64(11)) * 2.0**-53

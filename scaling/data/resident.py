@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from scaling.data.source import Split
-from scaling.data.transforms.framing import Framing
+from scaling.data.source import Split, index_chunks
+from scaling.data.transforms.framing import UNUSED_FRAMING, Framing
 
 # The rest of the device's memory is the model's.
-_MOST_BYTES = 2**30
+_MAX_BYTES = 2**30
 # Images are sent this many at a time, so that the host never holds them all.
 _CHUNK = 65_536
 
@@ -39,8 +39,10 @@ def kept_on(device: torch.device, split: Split, images_read: int) -> Split:
 
     The split must be raw pixels or synthetic scenes. What is loaded from image files depends on the crop.
     """
-    unused = Framing(0)
-    if images_read < len(split) or len(split) * split.load(np.arange(1), unused).nbytes > _MOST_BYTES:
+    if images_read < len(split):
         return split
-    chunks = (np.arange(start, min(start + _CHUNK, len(split))) for start in range(0, len(split), _CHUNK))
-    return Resident(split, torch.cat([split.load(indices, unused).to(device) for indices in chunks]))
+    image_bytes = split.load(np.arange(1), UNUSED_FRAMING).nbytes
+    if len(split) * image_bytes > _MAX_BYTES:
+        return split
+    chunks = [split.load(indices, UNUSED_FRAMING).to(device) for indices in index_chunks(split, _CHUNK)]
+    return Resident(split, torch.cat(chunks))

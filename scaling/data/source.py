@@ -1,8 +1,8 @@
-"""What every kind of data looks like to the rest of the package."""
+"""The interface to every kind of data: a `Source` is a data set, and a `Split` its labelled images by index."""
 
 import hashlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
@@ -17,7 +17,10 @@ from scaling.errors import InputError, ScalingWarning
 # A split cut from the training images takes a tenth, up to a size at which accuracy is known to half a point.
 _HELD_OUT_SHARE = 0.1
 HELD_OUT_LIMIT = 10_000
+# An image's role is the split that runs use it in, which need not be the split that it was supplied in.
 TRAIN, VAL, TEST = range(3)
+ROLES = {"train": TRAIN, "val": VAL, "test": TEST}
+_BAD_FILES_IN_WARNING = 10
 
 
 def held_out_size(images: int) -> int:
@@ -30,7 +33,7 @@ class Split(Protocol):
     def __len__(self) -> int: ...
 
     def labels(self, indices: np.ndarray) -> np.ndarray:
-        """Return [images, most labels of one image] class numbers, padded with -1."""
+        """Return [images, labels] class numbers, padded with -1 where an image has fewer labels than others."""
 
     def load(self, indices: np.ndarray, framing: Framing) -> torch.Tensor:
         """Return what `render` needs. This runs on the CPU, perhaps in a loader process."""
@@ -85,9 +88,19 @@ def shuffled(split: Split, seed: int, start: int, stop: int) -> Selection:
     return Selection(split, stop - start, lambda indices: permute(indices + start, len(split), seed))
 
 
-def class_counts(split: Split, classes: int, most_images: int = 200_000) -> np.ndarray:
+def index_chunks(split: Split, chunk_size: int) -> Iterator[np.ndarray]:
+    """Yield all indices of a split in order, `chunk_size` at a time."""
+    for start in range(0, len(split), chunk_size):
+        yield np.arange(start, min(start + chunk_size, len(split)))
+
+
+def is_multi_label(split: Split) -> bool:
+    return split.labels(np.arange(1)).shape[1] > 1
+
+
+def class_counts(split: Split, classes: int, sample_size: int = 200_000) -> np.ndarray:
     """Return how many images each class has, in the whole split or in a random sample of a large one."""
-    sample = split if len(split) <= most_images else shuffled(split, 0, 0, most_images)
+    sample = split if len(split) <= sample_size else shuffled(split, 0, 0, sample_size)
     labels = sample.labels(np.arange(len(sample)))
     return np.bincount(labels[labels >= 0], minlength=classes)
 
@@ -103,8 +116,9 @@ def capped_indices(split: Split, limit: int | None) -> np.ndarray:
     labels = split.labels(indices)[:, 0]
     counts = np.bincount(labels)
     order = np.argsort(labels, kind="stable")
+    class_starts = np.cumsum(counts) - counts
     rank_in_class = np.empty_like(indices)
-    rank_in_class[order] = indices - (np.cumsum(counts) - counts)[labels[order]]
+    rank_in_class[order] = indices - class_starts[labels[order]]
     quantile_in_class = (rank_in_class + 0.5) / counts[labels]
     # Ties are broken at random, or a cap below the number of classes would take the first classes only.
     tie_break = permute(indices, len(split), key("cap"))
@@ -131,14 +145,16 @@ class Joined:
         in_second = indices >= len(self.first)
         parts = [(self.first, indices[~in_second]), (self.second, indices[in_second] - len(self.first))]
         values = np.concatenate([read(split, split_indices) for split, split_indices in parts if len(split_indices)])
-        return values[np.argsort(np.argsort(in_second, kind="stable"))]
+        read_order = np.argsort(in_second, kind="stable")
+        return values[np.argsort(read_order)]
 
     def labels(self, indices: np.ndarray) -> np.ndarray:
         return self._read(indices, lambda split, split_indices: split.labels(split_indices))
 
     def load(self, indices: np.ndarray, framing: Framing) -> torch.Tensor:
         def read(split: Split, split_indices: np.ndarray) -> np.ndarray:
-            in_split = (indices >= len(self.first)) == (split is self.second)
+            in_second = indices >= len(self.first)
+            in_split = in_second if split is self.second else ~in_second
             draws = framing.draws and replace(framing.draws, positions=framing.draws.positions[in_split])
             return split.load(split_indices, replace(framing, draws=draws, decode_later=False)).numpy()
 
@@ -172,6 +188,8 @@ class Source:
     relations, and are cut at random with a fixed seed.
 
     `fingerprint` covers the images, their labels and the cut, and `images_fingerprint` leaves out the cut.
+    An `encoded` source holds image files, which must be decoded. `bad_files` are (name, cause), `left_out` is (kind of
+    file, count), and `doubts` are signs of a misreading. `kept_together` names the groups that the cut kept whole.
     """
 
     name: str
@@ -204,22 +222,26 @@ class Source:
         """Return where the images of `train`, `val` or `test` are in the `relations`, which the source must have."""
         assert self.relations is not None
         rows = np.flatnonzero(self.relations.roles == role)
-        if role == TRAIN or not len(rows) or rows[0] >= len(self.splits["train"]):
+        is_cut_from_train = role != TRAIN and len(rows) > 0 and rows[0] < len(self.splits["train"])
+        if not is_cut_from_train:
             return rows
         # Shuffled, so that the first images of a class in a cut split are not all of one group.
         return rows[permute(np.arange(len(rows)), len(rows), key("validation"))]
 
     def _cut(self, cuts: int) -> list[Split]:
-        """Return what is left of the training split, and the splits that are cut from it."""
+        """Return what is left of the training split, then val and, with two `cuts`, test."""
         whole = self.splits["train"]
         if self.relations is not None:
-            return [Selection(whole, len(rows), rows.__getitem__) for rows in map(self.rows, range(1 + cuts))]
+            roles = (TRAIN, VAL, TEST)[: 1 + cuts]
+            return [Selection(whole, len(rows), rows.__getitem__) for rows in map(self.rows, roles)]
         size = held_out_size(len(whole))
         held_out = [shuffled(whole, key("validation"), cut * size, (cut + 1) * size) for cut in range(cuts)]
-        return [shuffled(whole, key("validation"), min(cuts * size, len(whole)), len(whole)), *held_out]
+        train = shuffled(whole, key("validation"), min(cuts * size, len(whole)), len(whole))
+        return [train, *held_out]
 
     @cached_property
-    def _used(self) -> list[Split]:
+    def used_splits(self) -> dict[str, Split]:
+        """The train, val and test splits that runs use, by name."""
         whole = self.splits["train"]
         held_out = [self.splits[name] for name in ("val", "test") if name in self.splits]
         parts = self._cut(2 - len(held_out)) if len(held_out) < 2 else [whole]
@@ -228,26 +250,26 @@ class Source:
                 f"{self.name} has {len(whole)} training images, too few to hold some out and still train on every "
                 "class. Add images."
             )
-        return [*parts, *held_out]
+        return dict(zip(ROLES, [*parts, *held_out], strict=True))
 
     @property
     def train(self) -> Split:
-        return self._used[0]
+        return self.used_splits["train"]
 
     @property
     def val(self) -> Split:
-        return self._used[1]
+        return self.used_splits["val"]
 
     @property
     def test(self) -> Split:
-        return self._used[2]
+        return self.used_splits["test"]
 
     def warn(self) -> None:
         """Warn of the source's notes and of its unreadable files."""
         notes = list(self.notes)
         if self.bad_files:
-            named = "; ".join(f"{name} ({cause})" for name, cause in self.bad_files[:10])
-            more = "; `scaling data check` lists the rest" if len(self.bad_files) > 10 else ""
+            named = "; ".join(f"{name} ({cause})" for name, cause in self.bad_files[:_BAD_FILES_IN_WARNING])
+            more = "; `scaling data check` lists the rest" if len(self.bad_files) > _BAD_FILES_IN_WARNING else ""
             notes.append(f"{len(self.bad_files)} files are left out: {named}{more}")
         for note in notes:
             warnings.warn(f"{self.name}: {note}.", ScalingWarning, stacklevel=2)

@@ -55,6 +55,7 @@ class BatchStream:
     decode_later: bool = False
 
     def draws(self, number: int) -> Draws:
+        """Return the random numbers of a piece's samples, keyed on their positions in the run."""
         step, piece = divmod(number, self.pieces)
         batch_size = self.run.config.batch_size
         # Cuts fall between pairs, which Mixup mixes.
@@ -69,7 +70,8 @@ class BatchStream:
             return None
         indices = sample_indices(draws.positions, len(self.subset), draws.seed)
         starts_mirrored = Draws(draws.seed, indices).uniform("flip")[0] < 0.5
-        return starts_mirrored ^ (draws.positions // len(self.subset) % 2 == 1)
+        epochs = draws.positions // len(self.subset)
+        return starts_mirrored ^ (epochs % 2 == 1)
 
     def load(self, number: int) -> Piece:
         draws = self.draws(number)
@@ -88,8 +90,9 @@ class BatchStream:
         labels = to_device(self.subset.labels(indices), on_device)
         pixels = moved(config, self.subset.render(loaded, framing), draws, self._flips(draws))
         batches = zip(steps, pixels.split(config.batch_size), labels.split(config.batch_size), strict=True)
-        for step, images, classes in batches:
-            yield distorted(config, images, one_hot(classes, self.run.architecture.classes), self.draws(step))
+        for step, step_pixels, step_labels in batches:
+            targets = one_hot(step_labels, self.run.architecture.classes)
+            yield distorted(config, step_pixels, targets, self.draws(step))
 
     def finish(self, piece: Piece) -> tuple[torch.Tensor, torch.Tensor]:
         """Return augmented images [n, 3, size, size] and targets [n, classes], on the piece's device."""

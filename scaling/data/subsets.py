@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from scaling.data.keyed_random import key, permute
-from scaling.data.source import Selection, Source, Split, shuffled
+from scaling.data.source import Selection, Source, Split, index_chunks, shuffled
 from scaling.data.synthetic.shapes import GeneratedSplit
 from scaling.study.files import cache_dir, replacing
 
@@ -13,10 +13,10 @@ from scaling.study.files import cache_dir, replacing
 _CHUNK = 2**20
 
 
-def label_chunks(split: Split) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield all labels of a split in chunks, each with its first index."""
-    for start in range(0, len(split), _CHUNK):
-        yield start, split.labels(np.arange(start, min(start + _CHUNK, len(split))))
+def label_chunks(split: Split) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the indices and the labels of a whole split, a chunk at a time."""
+    for indices in index_chunks(split, _CHUNK):
+        yield indices, split.labels(indices)
 
 
 def quotas(counts: np.ndarray, size: int) -> np.ndarray:
@@ -35,24 +35,27 @@ def quotas(counts: np.ndarray, size: int) -> np.ndarray:
             high = middle
     shares = np.floor(counts * low + 0.5).astype(np.int64)
     next_shares = np.floor(counts * high + 0.5).astype(np.int64)
-    shares[np.flatnonzero(next_shares > shares)[: size - shares.sum()]] += 1
+    # Several classes may have their next image due at the same time. The first of them get the images that remain.
+    tied_classes = np.flatnonzero(next_shares > shares)
+    shares[tied_classes[: size - shares.sum()]] += 1
     return shares
 
 
 def _stratified_indices(train: Split, classes: int, size: int, seed: int) -> Iterator[np.ndarray]:
-    """Yield the chosen indices, in two passes over the labels. An image with several counts under its first."""
+    """Yield the subset's indices, in two passes over the labels. Only an image's first label counts."""
     counts = np.zeros(classes, np.int64)
     for _, labels in label_chunks(train):
         counts += np.bincount(labels[:, 0], minlength=classes)
     class_quotas = quotas(counts, size)
     seen = np.zeros(classes, np.int64)
-    for start, labels in label_chunks(train):
+    for indices, labels in label_chunks(train):
         order = np.argsort(labels[:, 0], kind="stable")
-        for members in np.split(order, np.flatnonzero(np.diff(labels[order, 0])) + 1):
+        class_starts = np.flatnonzero(np.diff(labels[order, 0])) + 1
+        for members in np.split(order, class_starts):
             label = labels[members[0], 0]
             ranks = permute(seen[label] + np.arange(len(members)), int(counts[label]), key("stratum", seed, label))
             seen[label] += len(members)
-            yield start + members[ranks < class_quotas[label]]
+            yield indices[members[ranks < class_quotas[label]]]
 
 
 def _stratified(source: Source, size: int, seed: int) -> Split:
@@ -60,17 +63,17 @@ def _stratified(source: Source, size: int, seed: int) -> Split:
     if isinstance(train, GeneratedSplit):
         # Each cycle of its labels has every class once, so a subset of whole cycles is stratified.
         cycle = train.cycle
-        rounds = len(train) // cycle
+        cycle_count = len(train) // cycle
 
         def locate(indices: np.ndarray) -> np.ndarray:
-            return permute(indices // cycle, rounds, key("subset", seed)) * cycle + indices % cycle
+            return permute(indices // cycle, cycle_count, key("subset", seed)) * cycle + indices % cycle
 
         return Selection(train, size, locate)
     path = cache_dir() / "subsets" / f"{source.fingerprint}-{len(train)}-{size}-{seed}.int64"
     if not path.exists():
         with replacing(path) as partial, partial.open("wb") as file:
-            for chosen in _stratified_indices(train, len(source.classes), size, seed):
-                file.write(chosen.astype("<i8").tobytes())
+            for indices in _stratified_indices(train, len(source.classes), size, seed):
+                file.write(indices.astype("<i8").tobytes())
     return Selection(train, size, np.memmap(path, "<i8", mode="r").__getitem__)
 
 

@@ -14,9 +14,10 @@ _LARGEST_SHARE = 0.4
 
 
 class Groups:
-    """The groups of some images, whose `labels` are [images, most labels of one image], padded with -1.
+    """The groups of some images, whose `labels` are [images, labels], padded with -1.
 
-    Groups are numbered in a fixed random order. The largest group of each class is `reserved` for training.
+    Groups are numbered in a fixed random order, and `counts` is a sparse [groups, classes] table of their images.
+    The largest group of each class is `reserved` for training.
     """
 
     def __init__(self, groups: np.ndarray, labels: np.ndarray) -> None:
@@ -52,18 +53,21 @@ class Groups:
         return int(np.count_nonzero(self.counts[self.spare].sum(axis=0)))
 
 
-def _quotas(counts: np.ndarray, size: int) -> np.ndarray:
+def _shuffled_quotas(counts: np.ndarray, size: int) -> np.ndarray:
     """Share images among classes. Ties are broken at random, or of many small classes only the first would get one."""
     order = permute(np.arange(len(counts)), len(counts), key("classes"))
     return quotas(counts[order], size)[np.argsort(order)]
 
 
-def _near_quotas(groups: Groups, candidates: np.ndarray) -> list[int]:
+def _groups_for_quotas(groups: Groups, candidates: np.ndarray) -> list[int]:
     """Choose candidate groups greedily: each one that lowers the chi-square distance to the classes' quotas."""
     totals = groups.counts.sum(axis=0)
+    # An image may have several labels, so the split's size is counted in labels.
     size = round(held_out_size(len(groups.of_image)) * totals.sum() / len(groups.of_image))
-    shortfall = _quotas(np.where(groups.counts[candidates].sum(axis=0) > 0, totals, 0), size).tolist()
+    is_available = groups.counts[candidates].sum(axis=0) > 0
+    shortfall = _shuffled_quotas(np.where(is_available, totals, 0), size).tolist()
     weights = (1 / np.maximum(totals, 1)).tolist()
+    # In the sparse table, each group has a run of cells, and each cell a label and a count.
     starts = groups.counts.indptr.tolist()
     labels = groups.counts.indices.tolist()
     counts = groups.counts.data.tolist()
@@ -83,21 +87,21 @@ def _near_quotas(groups: Groups, candidates: np.ndarray) -> list[int]:
 
 def _one_split(groups: Groups, candidates: np.ndarray, later_splits: int) -> np.ndarray:
     """Return the groups of one held-out split, and leave some for the splits that are cut after it."""
-    most_groups = len(candidates) - later_splits
-    taken = _near_quotas(groups, candidates)[:most_groups]
+    max_groups = len(candidates) - later_splits
+    taken = _groups_for_quotas(groups, candidates)[:max_groups]
     is_present = groups.counts[np.array(taken, int)].sum(axis=0) > 0
-    images_left = min(_LARGEST_SHARE * len(groups.of_image), HELD_OUT_LIMIT) - groups.sizes[taken].sum()
+    images_allowed = min(_LARGEST_SHARE * len(groups.of_image), HELD_OUT_LIMIT) - groups.sizes[taken].sum()
     smallest_first = candidates[np.argsort(groups.sizes[candidates], kind="stable")]
     spare_groups = (groups.counts[groups.spare] > 0).sum(axis=0)
     # A class that is rare, or whose groups are all large, is still scored if it has a group to spare for each split.
     for label, members in groups.by_class(smallest_first):
         smallest = members[0]
-        if not is_present[label] and spare_groups[label] >= 2 and groups.sizes[smallest] <= images_left:
+        if not is_present[label] and spare_groups[label] >= 2 and groups.sizes[smallest] <= images_allowed:
             taken.append(smallest)
-            images_left -= groups.sizes[smallest]
+            images_allowed -= groups.sizes[smallest]
             cells = slice(groups.counts.indptr[smallest], groups.counts.indptr[smallest + 1])
             is_present[groups.counts.indices[cells]] = True
-    return np.array(taken[:most_groups] or smallest_first[:1])
+    return np.array(taken[:max_groups] or smallest_first[:1])
 
 
 def cut(groups: Groups, splits: int, last_choice: np.ndarray) -> list[np.ndarray]:

@@ -38,8 +38,8 @@ _RECORDINGS = (
     "encounter",
     "visit",
 )
-# These may as well be the label, or have just two values, such as indoors and outdoors.
-_SETTINGS = ("location", "camera", "cam", "station", "deployment", "hospital", "center", "centre", "scene")
+# Such a column may be the label itself, or have just two values, such as indoors and outdoors.
+_PLACES = ("location", "camera", "cam", "station", "deployment", "hospital", "center", "centre", "scene")
 # These name a group only as an id: `animal_id` does, and `animal` is the class.
 _THINGS = (
     "animal",
@@ -57,7 +57,7 @@ _THINGS = (
     "signer",
     "driver",
 )
-_ALL = (*_SUBJECTS, *_RECORDINGS, *_SETTINGS, *_THINGS)
+_GROUP_WORDS = (*_SUBJECTS, *_RECORDINGS, *_PLACES, *_THINGS)
 _ID_WORDS = ("id", "name", "no", "num", "number", "uid", "code", "instance", "idx", "index")
 # Under two classes, patient1 is one person, while clip1 is probably just the first clip of each.
 _PEOPLE = {"patient", "subject", "participant", "person", "individual", "donor", "user", "writer", "signer", "driver"}
@@ -65,30 +65,31 @@ _PEOPLE = {"patient", "subject", "participant", "person", "individual", "donor",
 IN_FILE_NAMES = ("patient", "subject", "participant", "person", "case", "video", "vid", "slide", "clip", "seq", "burst")
 
 
-def _word_of(column: str) -> str | None:
+def _group_word(column: str) -> str | None:
+    """Return the group word that a column is named by, as "patient" for `patient_id` or `patientid`, or None."""
     name = "".join(word for word in words(column) if word not in _ID_WORDS)
-    word = name if name in _ALL else name.removesuffix("id")
+    word = name if name in _GROUP_WORDS else name.removesuffix("id")
     is_bare_thing = word in _THINGS and words(column) == (word,)
-    return word if word in _ALL and not is_bare_thing else None
+    return word if word in _GROUP_WORDS and not is_bare_thing else None
 
 
 def group_rank(column: str) -> int | None:
     """Return a group column's priority (lowest is kept whole first), or None if the name is not of a group."""
-    word = _word_of(column)
-    return _ALL.index(word) if word else None
+    word = _group_word(column)
+    return _GROUP_WORDS.index(word) if word else None
 
 
 def must_be_kept_whole(column: str) -> bool:
-    return _word_of(column) in _SUBJECTS
+    return _group_word(column) in _SUBJECTS
 
 
 def may_be_label(column: str) -> bool:
-    return _word_of(column) in _SETTINGS
+    return _group_word(column) in _PLACES
 
 
 def names_a_group(folder: str) -> bool:
     """Tell whether a folder's name has a group word and a number, as `patient007` and `video_ant3` do."""
-    return any(map(str.isdecimal, folder)) and any(word in _ALL for word in words(folder))
+    return any(map(str.isdecimal, folder)) and any(word in _GROUP_WORDS for word in words(folder))
 
 
 def are_ids(folders: list[str]) -> bool:

@@ -1,4 +1,4 @@
-"""From pairs of related images to numbered groups."""
+"""From pairs of related images, or from codes (numbers that related images share), to numbered groups."""
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -13,13 +13,14 @@ def linked(images: int, pairs: np.ndarray) -> np.ndarray:
     return firsts[components]
 
 
-def pairs_of(codes: np.ndarray) -> np.ndarray:
+def _pairs_of(codes: np.ndarray) -> np.ndarray:
     """Return [2, links] pairs that link each image to the first with the same code. Negative codes are skipped."""
     coded = np.flatnonzero(codes >= 0)
-    _, firsts, values = np.unique(codes[coded], return_index=True, return_inverse=True)
-    return np.stack([coded, coded[firsts[values]]])
+    _, firsts, inverse = np.unique(codes[coded], return_index=True, return_inverse=True)
+    first_with_same_code = coded[firsts[inverse]]
+    return np.stack([coded, first_with_same_code])
 
 
 def joined(*codes: np.ndarray) -> np.ndarray:
     """Return the groups of images that share a code of any kind, directly or through others."""
-    return linked(len(codes[0]), np.concatenate([pairs_of(kind) for kind in codes], axis=1))
+    return linked(len(codes[0]), np.concatenate([_pairs_of(kind) for kind in codes], axis=1))

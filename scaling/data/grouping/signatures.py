@@ -38,6 +38,7 @@ def signatures(thumbnails: list[bytes]) -> np.ndarray:
     red, green, blue = (_centred(pixels[..., channel].astype(np.float32)) for channel in range(3))
     grey = (red + 2 * green + blue) / 4
     planes = [grey, _coarse(red - grey), _coarse(blue - grey)]
+    # Adding a plane's mirror image gives its even part, and subtracting it the odd part. The left half holds either.
     halves = []
     for sign in (1, -1):
         for plane in planes:

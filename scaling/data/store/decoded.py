@@ -13,11 +13,13 @@ from PIL import Image
 from scaling.data.transforms.framing import Framing
 from scaling.data.transforms.images import decode, jpeg_reduction
 
-# The most to keep of a split's whole pictures, and of its pixels under each of the latest few framings.
+# This limit applies to a split's whole pictures, and again to its pixels under each of the latest few framings.
 REMEMBERED_BYTES = 300_000_000
 _REMEMBERED_FRAMINGS = 8
 # Pillow holds an RGB pixel in four bytes.
 _BYTES_PER_PIXEL = 4
+# Pictures are cached only if this share of the split would fit, since a smaller share would save little time.
+_MIN_CACHED_SHARE = 0.25
 
 
 class Decoded:
@@ -26,7 +28,7 @@ class Decoded:
     def __init__(self, images: int) -> None:
         self._images = images
         self._pictures: dict[tuple[int, int], Image.Image] = {}
-        self._picture_bytes = 0
+        self._cached_bytes = 0
         self._framed = lru_cache(_REMEMBERED_FRAMINGS)(self._empty_frames)
 
     def _empty_frames(self, framing: Framing) -> tuple[np.ndarray, np.ndarray]:
@@ -42,12 +44,12 @@ class Decoded:
         for position, content in zip(missing, read(indices[missing]), strict=True):
             picture = decode(content, shrinks[position])
             new[position] = picture
-            size = _BYTES_PER_PIXEL * picture.width * picture.height
-            # Where only a small part of a split would fit, keeping that part would spare little.
-            if max(size * self._images / 4, self._picture_bytes + size) <= REMEMBERED_BYTES:
+            picture_bytes = _BYTES_PER_PIXEL * picture.width * picture.height
+            is_worth_caching = picture_bytes * self._images * _MIN_CACHED_SHARE <= REMEMBERED_BYTES
+            if is_worth_caching and self._cached_bytes + picture_bytes <= REMEMBERED_BYTES:
                 # A copy, since the original holds on to its file.
                 self._pictures[keys[position]] = picture.copy()
-                self._picture_bytes += size
+                self._cached_bytes += picture_bytes
         return [new[position] if position in new else self._pictures[key] for position, key in enumerate(keys)]
 
     def framed(
@@ -56,11 +58,11 @@ class Decoded:
         """Return `frame(indices, framing)`, from the cache where possible. The framing must not be random."""
         if self._images * 3 * framing.size**2 > REMEMBERED_BYTES:
             return frame(indices, framing)
-        pixels, is_known = self._framed(framing)
-        new = np.unique(indices[~is_known[indices]])
+        pixels, is_cached = self._framed(framing)
+        new = np.unique(indices[~is_cached[indices]])
         if len(new):
             pixels[new] = frame(new, framing)
-            is_known[new] = True
+            is_cached[new] = True
         return pixels[indices]
 
 

@@ -21,17 +21,20 @@ from scaling.data.readers.listing import Listing, Part, Sample
 from scaling.data.source import Source
 from scaling.data.store.relations import Clue, read_clues
 from scaling.data.store.shards import MANIFEST, digest_of, open_store
-from scaling.data.store.watch import Watch, signature
+from scaling.data.store.watch import Watch, stat_digest
 from scaling.data.store.writer import Record, RecordPart, Skipped, write_store
 from scaling.data.transforms.images import MAX_FILE_BYTES, BadImage, examine_with_preview, reads_heic
 from scaling.errors import InputError
 from scaling.study.claims import exclusively
 from scaling.study.files import cache_dir, read_json, write_json
 
-# Raised whenever some files come to be read differently, so that no older index is trusted.
+# Increase this whenever some files come to be read differently, so that no older index is trusted.
 _READERS_VERSION = 4
 # Indexing more parts than this is slow enough to tell the user about.
 _ANNOUNCED_PARTS = 16
+# Labels are stored as int32.
+_MAX_LABEL = 2**31 - 1
+# Records the latest index of a source, and the paths that it watches.
 _CURRENT = "current.json"
 
 
@@ -78,12 +81,13 @@ def _records(root: str, part: Part) -> Iterator[Record | Skipped]:
         if not (labels := _sorted_labels(sample.labels)):
             yield Skipped(sample.name)
             continue
-        if labels[-1] >= 2**31:
+        if labels[-1] > _MAX_LABEL:
             raise InputError(f"{sample.name} has the label {labels[-1]}. Number the classes from 0.")
         if sample.pixels is not None:
             pixels = sample.pixels.tobytes()
             clue = Clue(thumbnail(Image.fromarray(sample.pixels)), sample.path, sample.groups)
-            yield Record(labels, (len(sample.pixels),) * 2, digest_of(pixels), pixels=pixels, clue=clue)
+            side = len(sample.pixels)
+            yield Record(labels, (side, side), digest_of(pixels), pixels=pixels, clue=clue)
             continue
         try:
             content = _content(root, sample)
@@ -134,7 +138,7 @@ def write_listing(listing: Listing, name: str, folder: Path) -> None:
 
 
 def _index_name(watch: Watch) -> str:
-    name = f"{signature(watch.data)}-{_READERS_VERSION}"
+    name = f"{stat_digest(watch.data)}-{_READERS_VERSION}"
     # Once HEIC can be read, the same files give more images.
     return f"{name}h" if reads_heic() else name
 
@@ -145,7 +149,7 @@ def _current(home: Path) -> str | None:
     if record is None:
         return None
     watch = Watch(record["data"], record["folders"])
-    unchanged = signature(watch.folders) == record["seen"] and _index_name(watch) == record["index"]
+    unchanged = stat_digest(watch.folders) == record["seen"] and _index_name(watch) == record["index"]
     return record["index"] if unchanged and (home / record["index"] / MANIFEST).exists() else None
 
 
@@ -183,7 +187,8 @@ def _without_collector() -> Iterator[None]:
 
 
 def _renew(home: Path, path: Path, layout: Layout, refresh: bool) -> str:
-    seen = signature(layout.watch.folders)
+    """Make the index of the files as they are now, if it is missing, and delete older ones. Return its name."""
+    folders_digest = stat_digest(layout.watch.folders)
     index = _index_name(layout.watch)
     if refresh:
         shutil.rmtree(home / index, ignore_errors=True)
@@ -191,7 +196,7 @@ def _renew(home: Path, path: Path, layout: Layout, refresh: bool) -> str:
         with _without_collector():
             listing = layout.listing()
         write_listing(listing, path.name, home / index)
-    write_json(home / _CURRENT, {"index": index, "seen": seen} | vars(layout.watch))
+    write_json(home / _CURRENT, {"index": index, "seen": folders_digest} | vars(layout.watch))
     for outdated in home.iterdir():
         if outdated.is_dir() and outdated.name != index:
             shutil.rmtree(outdated)

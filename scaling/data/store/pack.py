@@ -13,7 +13,7 @@ from PIL import Image
 from scaling.data.catalog import Data, open_source
 from scaling.data.grouping.relating import Findings
 from scaling.data.source import Source, Split
-from scaling.data.store.shards import MANIFEST, StoredSplit, digest_of, open_store
+from scaling.data.store.shards import MANIFEST, REQUEST, UNFINISHED, StoredSplit, digest_of, open_store
 from scaling.data.store.writer import Record, RecordPart, Relate, write_store
 from scaling.data.transforms.framing import SMALL_IMAGE, Framing, packed_side
 from scaling.data.transforms.images import as_jpeg, shrunk
@@ -22,23 +22,29 @@ from scaling.study.claims import exclusively
 from scaling.study.files import read_json, write_json
 from scaling.study.units import format_bytes
 
-# What an unfinished pack was asked to be.
-_REQUEST = "unfinished/request.json"
 # A part is one worker's task, and what an interrupted pack loses at most. The fingerprint depends on its size.
 _PART_ROWS = 8192
 # Images are decoded this many at a time.
 _BATCH_ROWS = 64
 
 
+def _is_packed_raw(image_size: int) -> bool:
+    return image_size <= SMALL_IMAGE
+
+
 def _images(split: Split, indices: np.ndarray, image_size: int) -> Iterator[tuple[bytes, tuple[int, int]]]:
-    side = image_size if image_size <= SMALL_IMAGE else packed_side(image_size)
-    if image_size > SMALL_IMAGE and isinstance(split, StoredSplit) and not split.raw:
-        for content, size in zip(split.contents(indices), split.sizes(indices).tolist(), strict=True):
-            yield shrunk(content, *size, side)  # type: ignore[call-arg]
+    """Yield each image as the pack stores it, raw pixels or a JPEG, with its width and height."""
+    is_raw = _is_packed_raw(image_size)
+    side = image_size if is_raw else packed_side(image_size)
+    if not is_raw and isinstance(split, StoredSplit) and not split.raw:
+        # From a file to a JPEG, an image keeps its proportions.
+        for content, (width, height) in zip(split.contents(indices), split.sizes(indices).tolist(), strict=True):
+            yield shrunk(content, width, height, side)
         return
     framing = Framing(side, squash=True)
-    for pixels in split.render(split.load(indices, framing), framing).permute(0, 2, 3, 1).contiguous().numpy():
-        yield (pixels.tobytes(), (side, side)) if image_size <= SMALL_IMAGE else as_jpeg(Image.fromarray(pixels))
+    images = split.render(split.load(indices, framing), framing)
+    for pixels in images.permute(0, 2, 3, 1).contiguous().numpy():
+        yield (pixels.tobytes(), (side, side)) if is_raw else as_jpeg(Image.fromarray(pixels))
 
 
 def _records(split: Split, start: int, image_size: int) -> Iterator[Record]:
@@ -48,7 +54,7 @@ def _records(split: Split, start: int, image_size: int) -> Iterator[Record]:
         images = _images(split, indices, image_size)
         for padded, (data, size) in zip(split.labels(indices).tolist(), images, strict=True):
             labels = tuple(label for label in padded if label >= 0)
-            if image_size <= SMALL_IMAGE:
+            if _is_packed_raw(image_size):
                 yield Record(labels, size, digest_of(data), pixels=data)
             else:
                 yield Record(labels, size, digest_of(data), content=data)
@@ -77,7 +83,8 @@ def _check_disk_space(source: Source, out: Path, image_size: int) -> None:
     image_bytes = np.mean([len(data) for data, _ in _images(source.splits["train"], sample, image_size)])
     written = sum(path.stat().st_size for path in out.glob("*.arrow"))
     needed = image_bytes * sum(map(len, source.splits.values())) - written
-    free = shutil.disk_usage(next(path for path in (out, *out.parents) if path.exists())).free
+    existing_folder = next(path for path in (out, *out.parents) if path.exists())
+    free = shutil.disk_usage(existing_folder).free
     if needed > free:
         raise InputError(
             f"the pack needs about {format_bytes(needed)}, and {out} has {format_bytes(free)} free. "
@@ -89,12 +96,33 @@ def _is_free_for(request: dict[str, Any], classes: list[str], out: Path) -> bool
     """Tell whether `out` is empty, or holds this very pack, finished or not."""
     if out.is_file():
         return False
-    has_files = out.is_dir() and any(path.name not in ("lock", "unfinished") for path in out.iterdir())
-    if not has_files and not (out / _REQUEST).exists():
+    has_files = out.is_dir() and any(path.name not in ("lock", UNFINISHED) for path in out.iterdir())
+    if not has_files and not (out / REQUEST).exists():
         return True
-    earlier = read_json(out / MANIFEST) or read_json(out / _REQUEST) or {}
+    earlier = read_json(out / MANIFEST) or read_json(out / REQUEST) or {}
     # The source's fingerprint leaves out its class names. An unfinished pack has recorded none yet.
     return request.items() <= earlier.items() and earlier.get("classes", classes) == classes
+
+
+def _write_pack(source: Source, out: Path, request: dict[str, Any], workers: int | None) -> None:
+    write_json(out / REQUEST, request)
+    image_size = request["image_size"]
+    parts: dict[str, list[RecordPart]] = {
+        name: [partial(_records, split, start, image_size) for start in range(0, len(split), _PART_ROWS)]
+        for name, split in source.splits.items()
+    }
+    header = {
+        "name": source.name,
+        "encoding": "raw" if _is_packed_raw(image_size) else "jpeg",
+        "synthetic": source.synthetic,
+        "classes": list(source.classes),
+        "notes": [],
+        "labels_from": source.labels_from,
+        "splits_from": source.splits_from,
+        "doubts": source.doubts,
+        "packed_from": _how_it_was_converted(source),
+    }
+    write_store(out, parts, header | request, "packing", workers, _same_relations(source))
 
 
 def pack_source(
@@ -109,8 +137,8 @@ def pack_source(
         raise InputError(f"{out} is inside the source, which is only ever read. Choose an --out beside it.")
     request = {"source": source.fingerprint, "image_size": image_size}
     train = source.splits["train"]
-    if image_size <= SMALL_IMAGE and isinstance(train, StoredSplit) and not train.storage["square"]:
-        # The first releases packed central squares, which are other images.
+    if _is_packed_raw(image_size) and isinstance(train, StoredSplit) and not train.storage["square"]:
+        # The first releases packed only each image's central square. This key stops such a pack from being reused.
         request["whole_frames"] = True
     if not _is_free_for(request, list(source.classes), out):
         raise InputError(f"{out} already holds other files, or a pack of other data or size. Choose a new --out.")
@@ -118,21 +146,5 @@ def pack_source(
         _check_disk_space(source, out, image_size)
     with exclusively(out):
         if not (out / MANIFEST).exists():
-            write_json(out / _REQUEST, request)
-            parts: dict[str, list[RecordPart]] = {
-                name: [partial(_records, split, start, image_size) for start in range(0, len(split), _PART_ROWS)]
-                for name, split in source.splits.items()
-            }
-            header = {
-                "name": source.name,
-                "encoding": "raw" if image_size <= SMALL_IMAGE else "jpeg",
-                "synthetic": source.synthetic,
-                "classes": list(source.classes),
-                "notes": [],
-                "labels_from": source.labels_from,
-                "splits_from": source.splits_from,
-                "doubts": source.doubts,
-                "packed_from": _how_it_was_converted(source),
-            }
-            write_store(out, parts, header | request, "packing", workers, _same_relations(source))
+            _write_pack(source, out, request, workers)
     return open_store(out)

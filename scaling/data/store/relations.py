@@ -17,8 +17,8 @@ from scaling.errors import InputError
 from scaling.study.files import replacing
 
 RELATIONS = "relations.arrow"
-# Sets a user's columns of groups apart from ours.
-_COLUMN = "column:"
+# This prefix keeps the names of a user's group columns from clashing with the file's own columns.
+_COLUMN_PREFIX = "column:"
 # Thumbnails become floats this many at a time, which bounds the memory.
 _CHUNK = 4096
 
@@ -48,7 +48,7 @@ def write_clues(path: Path, clues: Sequence[Clue], labels: list[tuple[int, ...]]
     }
     groups = [dict(clue.groups) for clue in clues]
     for name in dict.fromkeys(name for cells in groups for name in cells):
-        columns[_COLUMN + name] = pa.array([cells.get(name) for cells in groups], pa.large_string())
+        columns[_COLUMN_PREFIX + name] = pa.array([cells.get(name) for cells in groups], pa.large_string())
     _write(path, pa.table(columns))
 
 
@@ -58,7 +58,8 @@ def read_clues(files: dict[str, list[Path]]) -> Clues:
     rows = pa.concat_tables([table for pieces in tables.values() for table in pieces], promote_options="default")
     counts = pc.list_value_length(rows["labels"]).to_numpy()
     labels = np.full((len(rows), counts.max()), -1, np.int32)
-    labels[np.arange(counts.max()) < counts[:, None]] = pc.list_flatten(rows["labels"]).to_numpy()
+    is_label = np.arange(counts.max()) < counts[:, None]
+    labels[is_label] = pc.list_flatten(rows["labels"]).to_numpy()
     return Clues(
         split_sizes={split: sum(map(len, pieces)) for split, pieces in tables.items()},
         labels=labels,
@@ -66,7 +67,9 @@ def read_clues(files: dict[str, list[Path]]) -> Clues:
         signatures=pc.list_flatten(rows["signature"]).to_numpy().reshape(len(rows), -1),
         paths=rows["path"].to_pylist(),
         columns={
-            name.removeprefix(_COLUMN): rows[name].to_pylist() for name in rows.column_names if name.startswith(_COLUMN)
+            name.removeprefix(_COLUMN_PREFIX): rows[name].to_pylist()
+            for name in rows.column_names
+            if name.startswith(_COLUMN_PREFIX)
         },
     )
 

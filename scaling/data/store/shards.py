@@ -1,6 +1,7 @@
 """Reading a store: memory-mapped Arrow shards with a manifest. docs/data-reference.md describes the format.
 
 A pack is a store that holds the images. An index, in the cache, is one that points into a user's files.
+Each split is written in parts, one worker's task each, and a part in pieces, one shard each.
 """
 
 import hashlib
@@ -28,9 +29,12 @@ FORMAT = 2
 # The format of packs from the first releases, and of packs of built-in sets.
 WITHOUT_RELATIONS = 1
 MANIFEST = "pack.json"
+# This folder exists while a store is being written. In a pack it holds the request: the source and the image size.
+UNFINISHED = "unfinished"
+REQUEST = f"{UNFINISHED}/request.json"
 # Linux allows a process 65,530 memory maps.
 _OPEN_SHARDS = 40_000
-# Only a JPEG can be decoded small, so a batch of other photographs might not fit in memory.
+# Files other than JPEGs are decoded at full size, so a whole batch of them at once might not fit in memory.
 _DECODED_AT_ONCE = 8
 
 
@@ -84,6 +88,23 @@ class _Shard:
         return content
 
 
+def _storage(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Return how storing changed the images, which `predict` repeats on new ones."""
+    is_raw = manifest["encoding"] == "raw"
+    is_pack = "source" in manifest
+    storage = {
+        "stored_size": manifest["image_size"] if is_raw else None,
+        "packed_side": packed_side(manifest["image_size"]) if manifest["encoding"] == "jpeg" else None,
+        "ranges": manifest.get("ranges") or {},
+        "peaks": manifest.get("peaks", {}),
+        "square": manifest.get("square", is_raw),
+        # An index keeps whole frames. Packs of the first releases hold central squares.
+        "stored_whole": not is_pack,
+    }
+    # Later packs record the `ranges`, `peaks` and `stored_whole` of their source, which replace the values above.
+    return storage | manifest.get("packed_from", {})
+
+
 class StoredSplit:
     """A split whose shards are mapped on first use, so that opening it takes no time at any size."""
 
@@ -91,21 +112,17 @@ class StoredSplit:
         self.root = root
         self.raw = manifest["encoding"] == "raw"
         self._side = manifest["image_size"]
-        self._most_labels = manifest["most_labels"]
+        self._max_labels = manifest["most_labels"]
         self._ranges = manifest.get("ranges")
-        # Each is [part, piece, rows].
+        self.storage = _storage(manifest)
         shards = manifest["splits"][name]
-        self.storage = {
-            "stored_size": self._side if self.raw else None,
-            "packed_side": packed_side(self._side) if manifest["encoding"] == "jpeg" else None,
-            "ranges": self._ranges or {},
-            "peaks": manifest.get("peaks", {}),
-            "square": manifest.get("square", self.raw),
-            # Arrays that were square to begin with lost nothing. Packs of the first releases hold central squares.
-            "stored_whole": "source" not in manifest,
-        } | manifest.get("packed_from", {})
         self._starts = np.cumsum([0, *(rows for _, _, rows in shards)])
-        self._shard = lru_cache(_OPEN_SHARDS)(lambda number: _Shard(shard_path(folder, name, *shards[number][:2])))
+
+        def open_shard(number: int) -> _Shard:
+            part, piece, _ = shards[number]
+            return _Shard(shard_path(folder, name, part, piece))
+
+        self._shard = lru_cache(_OPEN_SHARDS)(open_shard)
         self._decoded = partial(decoded_split, f"{folder} {manifest['fingerprint']}", name, len(self))
         self._is_index = manifest["encoding"] == "files" and folder.is_relative_to(cache_dir())
         self._squares_stem = folder / "decoded" / name
@@ -122,10 +139,11 @@ class StoredSplit:
         """Yield each shard with the positions in `indices` that fall in it, and their rows there."""
         if not len(indices):
             return
-        numbers = np.searchsorted(self._starts, indices, side="right") - 1
-        order = np.argsort(numbers, kind="stable")
-        for positions in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-            number = int(numbers[positions[0]])
+        shard_numbers = np.searchsorted(self._starts, indices, side="right") - 1
+        order = np.argsort(shard_numbers, kind="stable")
+        boundaries = np.flatnonzero(np.diff(shard_numbers[order])) + 1
+        for positions in np.split(order, boundaries):
+            number = int(shard_numbers[positions[0]])
             yield self._shard(number), positions, indices[positions] - self._starts[number]
 
     def _gather(self, indices: np.ndarray, column: str, shape: tuple[int, ...], dtype: type) -> np.ndarray:
@@ -135,7 +153,7 @@ class StoredSplit:
         return values
 
     def labels(self, indices: np.ndarray) -> np.ndarray:
-        labels = np.full((len(indices), self._most_labels), -1, np.int64)
+        labels = np.full((len(indices), self._max_labels), -1, np.int64)
         for shard, positions, rows in self._by_shard(indices):
             labels[positions, : shard.labels.shape[1]] = shard.labels[rows]
         return labels
@@ -171,11 +189,12 @@ class StoredSplit:
         if framing.draws is None:
             return torch.from_numpy(self._decoded().framed(indices, framing, self._framed))
         if not framing.decode_later:
-            return torch.stack([cropped(*part, framing) for part in self._parts(indices, framing)])
+            return torch.stack([cropped(*region, framing) for region in self._regions(indices, framing)])
         sizes = self.sizes(indices)
+        # `Crops` stands in for a tensor until it is moved to its device.
         return cast(torch.Tensor, Crops(self.contents(indices), sizes, framing.boxes(*sizes.T), framing))
 
-    def _parts(self, indices: np.ndarray, framing: Framing) -> Iterator[tuple[Image.Image, np.ndarray, np.ndarray]]:
+    def _regions(self, indices: np.ndarray, framing: Framing) -> Iterator[tuple[Image.Image, np.ndarray, np.ndarray]]:
         """Yield each image's picture, its full size, and the box to take from it."""
         sizes = self.sizes(indices)
         boxes = framing.boxes(*sizes.T)
@@ -197,7 +216,7 @@ class StoredSplit:
         if not (side := self._square_side):
             return None
         full_size = np.array([side, side])
-        (box,) = framing.boxes(full_size[:1], full_size[1:])
+        (box,) = framing.boxes(np.array([side]), np.array([side]))
         shrink = float(shrinks_for(box, framing.size))
         squares = decoded_squares(self._squares_stem, self.contents, len(self), side, shrink)
         if squares is None:
@@ -207,8 +226,8 @@ class StoredSplit:
     def _framed(self, indices: np.ndarray, framing: Framing) -> np.ndarray:
         images = self._framed_squares(indices, framing)
         if images is None:
-            parts = self._parts(indices, framing)
-            images = np.stack([resized_box(*part, framing.size, framing.bicubic) for part in parts])
+            regions = self._regions(indices, framing)
+            images = np.stack([resized_box(*region, framing.size, framing.bicubic) for region in regions])
         return np.ascontiguousarray(images.transpose(0, 3, 1, 2))
 
     def render(self, loaded: torch.Tensor, framing: Framing) -> torch.Tensor:

@@ -3,6 +3,7 @@
 For such an image, decoding takes longer than a small network does, and resizing it alone is mostly Python's overhead.
 """
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,8 +20,9 @@ _AT_ONCE = 64
 
 
 def _decode_all(read: Callable[[np.ndarray], list[bytes]], images: int, shrink: float) -> np.ndarray:
-    """Return [images, side, side, 3], or a 1-D placeholder if sizes differ, since only JPEGs are decoded smaller."""
-    chunks = np.array_split(np.arange(images), -(-images // _AT_ONCE))
+    """Return [images, side, side, 3], or a 1-D placeholder if the sizes differ, as when only some files are JPEGs."""
+    # Only a JPEG is decoded smaller under `shrink`.
+    chunks = np.array_split(np.arange(images), math.ceil(images / _AT_ONCE))
     pictures = [np.asarray(decode(content, shrink)) for chunk in chunks for content in read(chunk)]
     return np.stack(pictures) if len({picture.shape for picture in pictures}) == 1 else np.zeros(1, np.uint8)
 
@@ -56,6 +58,6 @@ def resized_together(
 ) -> np.ndarray:
     """Return uint8 [pictures, size, size, 3], which is what `resized_box` gives for each, bit for bit."""
     method = Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
-    part = box_on(Image.fromarray(pictures[0]), full_size, box)
-    starts = range(0, len(pictures), _AT_ONCE)
-    return np.concatenate([_resized_chunk(pictures[at : at + _AT_ONCE], part, size, method) for at in starts])
+    decoded_box = box_on(Image.fromarray(pictures[0]), full_size, box)
+    chunks = (pictures[start : start + _AT_ONCE] for start in range(0, len(pictures), _AT_ONCE))
+    return np.concatenate([_resized_chunk(chunk, decoded_box, size, method) for chunk in chunks])

@@ -10,7 +10,8 @@ from scaling.data.readers.file_tree import Folder
 WATCHED_FILES = 20_000
 
 
-def signature(paths: list[str]) -> str:
+def stat_digest(paths: list[str]) -> str:
+    """Hash the names, sizes and modification times of some paths, which need not exist."""
     digest = hashlib.sha256()
     for path in paths:
         try:

@@ -1,4 +1,8 @@
-"""Writing a store in parallel parts, so that an interrupted write can resume."""
+"""Writing a store in parallel parts, so that an interrupted write can resume.
+
+A part is one worker's task. It ends by writing a receipt: a JSON summary of its images, which marks it as done.
+The manifest is made from the receipts.
+"""
 
 import hashlib
 import os
@@ -18,7 +22,7 @@ from scaling.data.readers.class_names import MAX_CLASSES, lookalikes
 from scaling.data.readers.names import SPLITS
 from scaling.data.source import Relations
 from scaling.data.store.relations import Clue, write_clues, write_relations
-from scaling.data.store.shards import FORMAT, MANIFEST, WITHOUT_RELATIONS, shard_path
+from scaling.data.store.shards import FORMAT, MANIFEST, UNFINISHED, WITHOUT_RELATIONS, shard_path
 from scaling.data.stream import make_loader
 from scaling.data.transforms.depth import USUAL_RANGES, value_range
 from scaling.data.transforms.images import Span
@@ -31,11 +35,15 @@ _SHARD_ROWS = 65_536
 _SHARD_BYTES = 200_000_000
 # A source's default image size is that of its images, up to the paper's.
 _LARGEST_DEFAULT_SIZE = 224
+_SMALLEST_DEFAULT_SIZE = 4
 
 
 @dataclass(slots=True)
 class Record:
-    """One image for a store: raw `pixels`, a file's `content`, or the `place` of a file (path, offset, length)."""
+    """One image for a store: raw `pixels`, a file's `content`, or the `place` of a file (path, offset, length).
+
+    `span` and `light_ink` are as in `Examined`.
+    """
 
     labels: tuple[int, ...]
     size: tuple[int, int]
@@ -61,21 +69,21 @@ RecordPart = Callable[[], Iterable[Record | Skipped]]
 Relate = Callable[[dict[str, list[Path]], list[str]], tuple[Relations, Findings]]
 
 
-def _lists(matrix: np.ndarray) -> pa.Array:
+def _list_column(matrix: np.ndarray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel()), matrix.shape[1])
 
 
 def _write_shard(path: Path, records: list[Record]) -> None:
-    most_labels = max(len(record.labels) for record in records)
-    labels = [record.labels + (-1,) * (most_labels - len(record.labels)) for record in records]
+    max_labels = max(len(record.labels) for record in records)
+    labels = [record.labels + (-1,) * (max_labels - len(record.labels)) for record in records]
     columns = {
-        "labels": _lists(np.array(labels, np.int32)),
-        "size": _lists(np.array([record.size for record in records], np.int32)),
+        "labels": _list_column(np.array(labels, np.int32)),
+        "size": _list_column(np.array([record.size for record in records], np.int32)),
         "digest": pa.array([record.digest for record in records], pa.uint64()),
     }
     if records[0].pixels is not None:
         pixels = np.frombuffer(b"".join(record.pixels or b"" for record in records), np.uint8)
-        columns["pixels"] = _lists(pixels.reshape(len(records), -1))
+        columns["pixels"] = _list_column(pixels.reshape(len(records), -1))
     else:
         files, offsets, lengths = zip(*(record.place for record in records), strict=True)
         columns["content"] = pa.array([record.content for record in records], pa.large_binary())
@@ -117,7 +125,7 @@ def _shards(items: Iterable[Record | Skipped], left_out: _LeftOut) -> Iterator[l
 
 
 def _extremes(spans: list[Span]) -> list[Span]:
-    """Reduce the spans of each kind of deep image to two: those ending at the lowest and at the highest peak."""
+    """Reduce the spans of each kind (int or float) to two: from the lowest value to the lowest and the highest peak."""
     extremes = []
     for kind in USUAL_RANGES:
         if of_kind := [span for span in spans if span[0] == kind]:
@@ -126,12 +134,12 @@ def _extremes(spans: list[Span]) -> list[Span]:
     return extremes
 
 
-def _receipt(folder: Path, split: str, number: int) -> Path:
-    return folder / "unfinished" / f"{split}-{number}.json"
+def _receipt_path(folder: Path, split: str, number: int) -> Path:
+    return folder / UNFINISHED / f"{split}-{number}.json"
 
 
 def _clue_file(folder: Path, split: str, number: int, piece: int) -> Path:
-    return folder / "unfinished" / f"{split}-{number}-{piece}.arrow"
+    return folder / UNFINISHED / f"{split}-{number}-{piece}.arrow"
 
 
 def _write_part(folder: Path, split: str, number: int, part: RecordPart) -> None:
@@ -144,7 +152,7 @@ def _write_part(folder: Path, split: str, number: int, part: RecordPart) -> None
     light_ink = 0
     oblong = 0
     highest_label = 0
-    most_labels = 1
+    max_labels = 1
     for piece, records in enumerate(_shards(part(), left_out)):
         _write_shard(shard_path(folder, split, number, piece), records)
         if clues := [record.clue for record in records if record.clue]:
@@ -157,28 +165,28 @@ def _write_part(folder: Path, split: str, number: int, part: RecordPart) -> None
         digest.update(repr([(record.digest, record.labels) for record in records]).encode())
         sides |= {min(*record.size, _LARGEST_DEFAULT_SIZE) for record in records}
         highest_label = max(highest_label, *(max(record.labels) for record in records))
-        most_labels = max(most_labels, *(len(record.labels) for record in records))
+        max_labels = max(max_labels, *(len(record.labels) for record in records))
     receipt = {
         "rows": rows,
         "digest": digest.hexdigest(),
         "sides": sorted(sides),
         "highest": highest_label,
-        "most": most_labels,
+        "most": max_labels,
         "light_ink": light_ink,
         "oblong": oblong,
         "bad": left_out.bad,
         "unlabelled": left_out.unlabelled,
         "spans": spans,
     }
-    write_json(_receipt(folder, split, number), receipt)
+    write_json(_receipt_path(folder, split, number), receipt)
 
 
-def _write_parts(folder: Path, parts: dict[str, list[RecordPart]], workers: int | None, label: str) -> None:
+def _write_parts(folder: Path, parts: dict[str, list[RecordPart]], workers: int | None, progress_title: str) -> None:
     missing = [
         (split, number, part)
         for split, split_parts in parts.items()
         for number, part in enumerate(split_parts)
-        if not _receipt(folder, split, number).exists()
+        if not _receipt_path(folder, split, number).exists()
     ]
 
     def write(task: int) -> Exception | None:
@@ -192,7 +200,7 @@ def _write_parts(folder: Path, parts: dict[str, list[RecordPart]], workers: int 
     workers = min(workers or usable_cores(), len(missing))
     results = make_loader(write, range(len(missing)), workers if workers > 1 else 0, torch.device("cpu"))
     console = Console(stderr=True)
-    for error in track(results, label, console=console, transient=True, disable=not console.is_terminal):
+    for error in track(results, progress_title, console=console, transient=True, disable=not console.is_terminal):
         if error:
             raise error
 
@@ -209,17 +217,20 @@ def _classes(names: list[str] | None, highest_label: int) -> list[str]:
 
 
 def _deep_scales(receipts: list[dict[str, Any]]) -> tuple[dict[str, tuple[float, float]], dict[str, list[float]]]:
-    """Return, by kind of deep image, its range where that is not the usual one, and its lowest and highest peak."""
+    """Return, by kind of image over 8 bits, its black-to-white range if unusual, and its lowest and highest peak."""
     spans = _extremes([span for receipt in receipts for span in receipt.get("spans", ())])
     peaks = {kind: [peak for other, _, peak in spans if other == kind] for kind, _, _ in spans}
-    ranges = {kind: value_range(low, max(peaks[kind]), kind == "float") for kind, low, _ in spans}
-    return {kind: span for kind, span in ranges.items() if span != USUAL_RANGES[kind]}, peaks
+    ranges = {kind: value_range(low, max(peaks[kind]), floats=kind == "float") for kind, low, _ in spans}
+    unusual_ranges = {kind: ranges[kind] for kind in ranges if ranges[kind] != USUAL_RANGES[kind]}
+    return unusual_ranges, peaks
 
 
 def _with_relations(folder: Path, manifest: dict[str, Any], relate: Relate) -> dict[str, Any]:
     """Write how a store's images are related, and return its manifest with what follows from that."""
     shards = {split: manifest["splits"][split] for split in SPLITS if split in manifest["splits"]}
-    clue_files = {split: [_clue_file(folder, split, *shard[:2]) for shard in shards[split]] for split in shards}
+    clue_files = {
+        split: [_clue_file(folder, split, part, piece) for part, piece, _ in shards[split]] for split in shards
+    }
     relations, findings = relate(clue_files, manifest["classes"])
     write_relations(folder, relations)
     fingerprint = manifest["fingerprint"]
@@ -235,23 +246,14 @@ def _with_relations(folder: Path, manifest: dict[str, Any], relate: Relate) -> d
     }
 
 
-def write_store(
-    folder: Path,
-    parts: dict[str, list[RecordPart]],
-    header: dict[str, Any],
-    label: str,
-    workers: int | None = None,
-    relate: Relate | None = None,
-) -> None:
-    """Write the parts that `folder` lacks, then its manifest: `header`, and what the images turned out to be."""
-    _write_parts(folder, parts, workers, label)
+def _summary(receipts_by_split: dict[str, list[dict[str, Any]]], header: dict[str, Any]) -> dict[str, Any]:
+    """Return the manifest's entries that follow from the images. Its notes and bad files include the header's."""
     splits = {}
     used_receipts = []
     bad = list(header.get("bad_files", ()))
     notes = list(header["notes"])
     fingerprint = hashlib.sha256()
-    for split in sorted(parts):
-        receipts = [read_json(_receipt(folder, split, number)) for number in range(len(parts[split]))]
+    for split, receipts in sorted(receipts_by_split.items()):
         bad += [item for receipt in receipts for item in receipt["bad"]]
         shards = [
             [number, piece, rows]
@@ -277,18 +279,18 @@ def write_store(
     ]
     ranges, peaks = _deep_scales(used_receipts)
     if ranges:
-        # The same files now give other pixels.
+        # The ranges decide which pixels the files give, so they are part of the fingerprint.
         fingerprint.update(repr(ranges).encode())
         notes += [f"values from {low:g} to {high:g} are taken as black to white" for low, high in ranges.values()]
     if light_ink := sum(receipt.get("light_ink", 0) for receipt in used_receipts):
-        # Releases that put white behind every image gave these files other pixels.
+        # Earlier releases put white behind these images. Their pixels differ now, so the fingerprint must too.
         fingerprint.update(b"light ink")
         notes.append(f"{light_ink:,} transparent images would not show on white, and get a dark ground")
     sides = {side for receipt in used_receipts for side in receipt["sides"]}
-    summary = {
+    return {
         "classes": classes,
         "fingerprint": fingerprint.hexdigest()[:16],
-        "image_size": header.get("image_size") or max(4, *sides),
+        "image_size": header.get("image_size") or max(_SMALLEST_DEFAULT_SIZE, *sides),
         "most_labels": max(receipt["most"] for receipt in used_receipts),
         "splits": splits,
         "bad_files": bad,
@@ -297,8 +299,26 @@ def write_store(
         "peaks": peaks,
         "square": not any(receipt.get("oblong", 1) for receipt in used_receipts),
     }
-    manifest = {"format": WITHOUT_RELATIONS} | header | summary
-    write_json(folder / MANIFEST, _with_relations(folder, manifest, relate) if relate else manifest)
-    for leftover in (*folder.glob(f".*{PARTIAL}"), *folder.glob("unfinished/*")):
+
+
+def write_store(
+    folder: Path,
+    parts: dict[str, list[RecordPart]],
+    header: dict[str, Any],
+    progress_title: str,
+    workers: int | None = None,
+    relate: Relate | None = None,
+) -> None:
+    """Write the parts that `folder` lacks, then its manifest: `header`, and what the images turned out to be."""
+    _write_parts(folder, parts, workers, progress_title)
+    receipts = {
+        split: [read_json(_receipt_path(folder, split, number)) for number in range(len(split_parts))]
+        for split, split_parts in parts.items()
+    }
+    manifest = {"format": WITHOUT_RELATIONS} | header | _summary(receipts, header)
+    if relate:
+        manifest = _with_relations(folder, manifest, relate)
+    write_json(folder / MANIFEST, manifest)
+    for leftover in (*folder.glob(f".*{PARTIAL}"), *folder.glob(f"{UNFINISHED}/*")):
         leftover.unlink()
-    (folder / "unfinished").rmdir()
+    (folder / UNFINISHED).rmdir()

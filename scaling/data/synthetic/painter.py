@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-# An outline has some tips on the unit circle, and between them corners at an inner radius.
+# Each outline is (tips, inner radius): that many tips on the unit circle, with corners between them at that radius.
 OUTLINES = {
     "disc": (24, math.cos(math.pi / 24)),
     "triangle": (3, 0.5),
@@ -19,9 +19,11 @@ OUTLINES = {
     "8-star": (8, 0.64),
 }
 TEXTURES = ("plain", "striped", "chequered", "ringed", "rimmed")
-# An object is these numbers, then its two colours. Places and radii are shares of the image's side.
+_STRIPED, _CHEQUERED, _RINGED, _RIMMED = map(TEXTURES.index, ("striped", "chequered", "ringed", "rimmed"))
+# An object is these numbers, then its two RGB colours. Places and radii are shares of the image's side.
+# `texture` is an index into TEXTURES, and `grain` is the angle of the texture's waves.
 FIELDS = ("x", "y", "radius", "angle", "stretch", "tips", "inner", "texture", "frequency", "grain")
-OBJECT_NUMBERS = len(FIELDS) + 6
+OBJECT_NUMBERS = len(FIELDS) + 2 * 3
 
 
 def colours(hue: np.ndarray, saturation: np.ndarray, value: np.ndarray) -> np.ndarray:
@@ -35,21 +37,23 @@ def _cover(objects: torch.Tensor, x: torch.Tensor, y: torch.Tensor, pixel: torch
     cx, cy, radius, angle, stretch, tips, inner, texture, frequency, grain = objects.T[: len(FIELDS), :, None, None]
     dx = (x - cx) / radius
     dy = (y - cy) / radius
+    # u and v are the object's own axes, in radii.
     u = dx * angle.cos() + dy * angle.sin()
     v = (dy * angle.cos() - dx * angle.sin()) * stretch
     distance = torch.hypot(u, v)
-    half = math.pi / tips
-    # Folded into one half of one tip, the outline is a straight edge.
-    folded = (torch.remainder(torch.atan2(v, u) + half, 2 * half) - half).abs()
-    normal = torch.atan2(1 - inner * half.cos(), inner * half.sin())
+    half_tip = math.pi / tips
+    # Folded into one half of one tip, the outline is a straight edge. `inside` is the distance in from that edge.
+    folded = (torch.remainder(torch.atan2(v, u) + half_tip, 2 * half_tip) - half_tip).abs()
+    normal = torch.atan2(1 - inner * half_tip.cos(), inner * half_tip.sin())
     inside = normal.cos() - distance * (folded - normal).cos()
     cover = (inside * (radius / pixel) + 0.5).clamp_(0, 1)
 
     along = (dx * (frequency * grain.cos()) + dy * (frequency * grain.sin())).sin_()
     across = (dy * (frequency * grain.cos()) - dx * (frequency * grain.sin())).sin_()
-    # `texture` is an index into TEXTURES.
-    wave = along * torch.where(texture == 2, across, texture == 1)
-    wave += (texture == 3) * (distance * frequency).cos_() + (texture == 4) * 4 * (inside / normal.cos() - 0.4)
+    wave = along * torch.where(texture == _CHEQUERED, across, texture == _STRIPED)
+    rings = (texture == _RINGED) * (distance * frequency).cos_()
+    rim = (texture == _RIMMED) * 4 * (inside / normal.cos() - 0.4)
+    wave += rings + rim
     return cover, (1.5 * wave + 0.5 * (texture > 0)).clamp_(0, 1)
 
 
@@ -63,6 +67,7 @@ def paint(scenes: torch.Tensor, boxes: torch.Tensor, size: int) -> torch.Tensor:
     x = left + (right - left) * steps
     y = top + (bottom - top) * steps[:, None]
     first, second = scenes[..., len(FIELDS) :, None, None].split(3, dim=2)
+    # The background keeps its phase in the field `x`.
     phase, *_, frequency, grain = scenes[:, 0].T[: len(FIELDS), :, None, None]
     wave = ((x * grain.cos() + y * grain.sin()) * frequency + 2 * math.pi * phase).sin_()
     image = torch.lerp(first[:, 0], second[:, 0], (wave[:, None] + 1) / 2)

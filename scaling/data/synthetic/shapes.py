@@ -25,6 +25,9 @@ _OUTLINE_TABLE = np.array(list(OUTLINES.values()))
 # Columns of an object, as in FIELDS.
 _X, _Y, _RADIUS, _ANGLE = range(4)
 _CLUTTER_OBJECTS = 3
+_DEFAULT_IMAGE_SIZE = 32
+# An object with this x is not seen.
+_OUT_OF_FRAME = -9
 
 
 def _between(shares: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -34,25 +37,30 @@ def _between(shares: np.ndarray, low: float, high: float) -> np.ndarray:
 def _objects(draws: Draws, purpose: str, radii: tuple[float, float], kinds: np.ndarray | None = None) -> np.ndarray:
     """Return one random object for each sample. `kinds` are class numbers, or else they are random too."""
     kind, x, y, radius, angle, stretch, frequency, grain, hue, saturation, value, shade = draws.uniform(purpose, 12)
-    shape = len(OUTLINES), len(TEXTURES), len(_HUES)
-    outline, texture, tint = np.unravel_index((kind * math.prod(shape)).astype(int) if kinds is None else kinds, shape)
+    class_grid = len(OUTLINES), len(TEXTURES), len(_HUES)
+    if kinds is None:
+        kinds = (kind * math.prod(class_grid)).astype(int)
+    outline, texture, named_hue = np.unravel_index(kinds, class_grid)
     radius = _between(radius, *radii)
+    # A centre stays 0.8 radii from each edge of the frame.
     place = [0.5 + (share - 0.5) * (1 - 1.6 * radius) for share in (x, y)]
     pose = [radius, 2 * np.pi * angle, _between(stretch, 1, 1.25), *_OUTLINE_TABLE[outline].T]
     pattern = [texture, _between(frequency, 8, 12), 2 * np.pi * grain]
-    hue = (tint + 0.7 * (hue - 0.5)) / len(_HUES) % 1
+    # A hue varies over 70% of the step between named hues, which leaves a gap between classes.
+    hue = (named_hue + 0.7 * (hue - 0.5)) / len(_HUES) % 1
     colour = colours(hue, _between(saturation, 0.55, 1), _between(value, 0.7, 1))
-    return np.column_stack([*place, *pose, *pattern, colour, colour * _between(shade, 0.15, 0.5)[:, None]])
+    darker_colour = colour * _between(shade, 0.15, 0.5)[:, None]
+    return np.column_stack([*place, *pose, *pattern, colour, darker_colour])
 
 
 def _background(draws: Draws) -> np.ndarray:
     phase, frequency, grain, *shares = draws.uniform("background", 9)
     row = np.zeros((len(draws), OBJECT_NUMBERS))
-    row[:, 0] = phase
+    row[:, _X] = phase
     row[:, FIELDS.index("frequency")] = _between(frequency, 2, 20)
     row[:, FIELDS.index("grain")] = 2 * np.pi * grain
-    both = [colours(hue, 0.6 * saturation, 0.6 * value) for hue, saturation, value in (shares[:3], shares[3:])]
-    row[:, len(FIELDS) :] = np.hstack(both)
+    two_colours = [colours(hue, 0.6 * saturation, 0.6 * value) for hue, saturation, value in (shares[:3], shares[3:])]
+    row[:, len(FIELDS) :] = np.hstack(two_colours)
     return row
 
 
@@ -67,9 +75,11 @@ def _count_scene(draws: Draws, labels: np.ndarray) -> list[np.ndarray]:
     items = []
     for number in range(6):
         item = _objects(draws, f"item {number}", (0.1, 0.14))
-        item[:, [_X, _Y]] = (np.column_stack(np.divmod(cells[number], 3)) + 0.5) / 3 + (item[:, [_X, _Y]] - 0.5) / 16
-        # Objects beyond an image's count are moved out of the frame.
-        item[number > labels, _X] = -9
+        cell_centres = (np.column_stack(np.divmod(cells[number], 3)) + 0.5) / 3
+        jitter = (item[:, [_X, _Y]] - 0.5) / 16
+        item[:, [_X, _Y]] = cell_centres + jitter
+        # Label 0 means one object.
+        item[number > labels, _X] = _OUT_OF_FRAME
         items.append(item)
     return items
 
@@ -79,11 +89,13 @@ def _factor_scene(
 ) -> list[np.ndarray]:
     """One object whose `field` encodes the label: the range from `low` to `high` has a band for each class."""
     item = _objects(draws, "item", (0.3, 0.42) if field == _ANGLE else (0.14, 0.22))
-    item[:, field] = _between((labels + _between(draws.uniform("band")[0], 0.1, 0.9)) / classes, low, high)
+    place_in_band = _between(draws.uniform("band")[0], 0.1, 0.9)
+    item[:, field] = _between((labels + place_in_band) / classes, low, high)
     if field == _ANGLE:
         # Only a diamond shows its angle plainly.
         item[:, FIELDS.index("tips") : FIELDS.index("inner") + 1] = OUTLINES["diamond"]
     if field == _RADIUS:
+        # The value is a distance, so the radius is its inverse. The object stays near the centre.
         item[:, _RADIUS] = 0.45 / item[:, _RADIUS]
         item[:, [_X, _Y]] = 0.5 + (item[:, [_X, _Y]] - 0.5) / 4
     return [item]
@@ -119,9 +131,12 @@ def _generated(name: str, classes: list[str], scene: Callable, sizes: tuple[int,
         split: GeneratedSplit(key(name, split), size, len(classes), scene)
         for split, size in zip(("train", "val", "test"), sizes, strict=True)
     }
-    return Source(name, f"{name}-v{_VERSION}", tuple(classes), 32, dict(splits), synthetic=True)
+    return Source(name, f"{name}-v{_VERSION}", tuple(classes), _DEFAULT_IMAGE_SIZE, dict(splits), synthetic=True)
 
 
+# The images in train, val and test.
+_SHAPES_SIZES = (300_000_000, 3000, 9000)
+_TASK_SIZES = (4800, 240, 1200)
 _CLASSES = [f"{hue} {texture} {outline}" for outline, texture, hue in itertools.product(OUTLINES, TEXTURES, _HUES)]
 _TASKS: dict[str, tuple[list[str], Callable]] = {
     "count": ([str(count) for count in range(1, 7)], _count_scene),
@@ -130,9 +145,9 @@ _TASKS: dict[str, tuple[list[str], Callable]] = {
     "distance": ([f"distance {band}" for band in range(1, 7)], partial(_factor_scene, _RADIUS, 1, 4, 6)),
 }
 SHAPE_SOURCES: dict[str, Callable[[], Source]] = {
-    "shapes": partial(_generated, "shapes", _CLASSES, _class_scene, (300_000_000, 3000, 9000)),
+    "shapes": partial(_generated, "shapes", _CLASSES, _class_scene, _SHAPES_SIZES),
     **{
-        f"shapes-{task}": partial(_generated, f"shapes-{task}", classes, scene, (4800, 240, 1200))
+        f"shapes-{task}": partial(_generated, f"shapes-{task}", classes, scene, _TASK_SIZES)
         for task, (classes, scene) in _TASKS.items()
     },
 }

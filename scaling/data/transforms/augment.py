@@ -17,10 +17,11 @@ from scaling.study.run import Run
 
 def evaluation_framing(run: Run) -> Framing:
     """Return the framing for evaluation: the central 224 of 256 after Inception crops, which enlarge objects."""
-    shape = run.architecture
+    architecture = run.architecture
     squash = bool(run.config.squash)
     zoomed = AUGMENTATIONS[run.config.augmentation].crop == "inception" and not squash
-    return Framing(shape.image_size, CENTRAL_SHARE if zoomed else 1.0, squash=squash, bicubic=shape.bicubic)
+    keep = CENTRAL_SHARE if zoomed else 1.0
+    return Framing(architecture.image_size, keep, squash=squash, bicubic=architecture.bicubic)
 
 
 def training_framing(run: Run, draws: Draws, decode_later: bool = False) -> Framing:
@@ -40,10 +41,11 @@ def shift_and_flip(
     """
     count, channels, size, _ = pixels.shape
     if channels > 1 and pixels.stride(1) == 0:
-        # Grey images are one channel seen three times.
+        # A grey image's three channels are views of one, so only that one is moved.
         return shift_and_flip(pixels[:, :1], draws, padding, mirror, reflect).expand(-1, channels, -1, -1)
     if padding:
-        down, across = to_device((draws.uniform("shift", 2) * (2 * padding + 1)).astype(np.int64), pixels)
+        offsets = (draws.uniform("shift", 2) * (2 * padding + 1)).astype(np.int64)
+        down, across = to_device(offsets, pixels)
         padded = F.pad(pixels, (padding,) * 4, "reflect" if reflect else "constant")
         windows = padded.unfold(2, size, 1).unfold(3, size, 1)
         pixels = windows[torch.arange(count, device=pixels.device), :, down, across]
@@ -57,6 +59,7 @@ def shift_and_flip(
 
 def one_hot(labels: torch.Tensor, classes: int) -> torch.Tensor:
     """Turn [images, labels] class numbers, padded with -1, into [images, classes] zeros and ones."""
+    # The padding lands in an extra first column, which is dropped.
     return torch.zeros(len(labels), classes + 1, device=labels.device).scatter_(1, labels + 1, 1.0)[:, 1:]
 
 
@@ -65,7 +68,7 @@ def moved(config: RunConfig, pixels: torch.Tensor, draws: Draws, alternating: np
     crop, mirror, _ = AUGMENTATIONS[config.augmentation]
     padding = int(pixels.shape[-1] * config.max_shift) if crop == "shift" else 0
     flips = alternating if mirror and alternating is not None else mirror
-    return shift_and_flip(pixels, draws, padding, flips, config.padding == "reflect")
+    return shift_and_flip(pixels, draws, padding, flips, reflect=config.padding == "reflect")
 
 
 def distorted(

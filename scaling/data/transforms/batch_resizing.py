@@ -5,7 +5,7 @@ import torch
 
 from scaling.data.transforms.framing import to_device
 
-# Parts are padded to the largest of their group, so a group holds no more than this.
+# Crops are resized in groups, each padded to its largest crop. This limits a group's pixels, padding included.
 _PIXELS_AT_ONCE = 2**24
 
 
@@ -29,20 +29,23 @@ def _filters(lengths: torch.Tensor, longest: int, size: int, bicubic: bool) -> t
 def _resized_group(images: list[torch.Tensor], boxes: np.ndarray, size: int, bicubic: bool) -> torch.Tensor:
     """Gather each box from one flat buffer of all the images, and resize them by two matrix products."""
     pixels = torch.cat([image.flatten() for image in images])
-    shapes = np.array([image.shape[1:] for image in images])
-    planes = shapes.prod(axis=1)
-    sides = boxes[:, 2:] - boxes[:, :2]
+    image_heights, image_widths = np.array([image.shape[1:] for image in images]).T
+    areas = image_heights * image_widths
+    image_starts = 3 * (np.cumsum(areas) - areas)
     # Where the top left pixel of each box lies in the buffer.
-    corners = 3 * (np.cumsum(planes) - planes) + boxes[:, 1] * shapes[:, 1] + boxes[:, 0]
-    corner, plane, row, width, height = to_device(np.stack([corners, planes, shapes[:, 1], *sides.T]), pixels)
+    corners = image_starts + boxes[:, 1] * image_widths + boxes[:, 0]
+    sides = boxes[:, 2:] - boxes[:, :2]
+    geometry = np.stack([corners, areas, image_widths, *sides.T])
+    corner, channel_stride, row_stride, width, height = to_device(geometry, pixels)
     widest, tallest = sides.max(axis=0).tolist()
     channels = torch.arange(3, device=pixels.device)
     down = torch.arange(tallest, device=pixels.device)
     across = torch.arange(widest, device=pixels.device)
-    starts = (corner[:, None] + plane[:, None] * channels)[:, :, None] + (row[:, None] * down)[:, None]
-    # What is read beyond a part's own edge gets no weight.
-    parts = pixels[(starts[..., None] + across).clamp(max=len(pixels) - 1)].float()
-    narrowed = (parts @ _filters(width, widest, size, bicubic).mT[:, None]).clamp(0, 255)
+    channel_starts = corner[:, None] + channel_stride[:, None] * channels
+    row_starts = channel_starts[:, :, None] + (row_stride[:, None] * down)[:, None]
+    # What is read beyond a crop's own edge gets no weight.
+    crops = pixels[(row_starts[..., None] + across).clamp(max=len(pixels) - 1)].float()
+    narrowed = (crops @ _filters(width, widest, size, bicubic).mT[:, None]).clamp(0, 255)
     return (_filters(height, tallest, size, bicubic)[:, None] @ narrowed).round().clamp(0, 255).byte()
 
 
@@ -53,7 +56,9 @@ def resized_parts(images: list[torch.Tensor], boxes: np.ndarray, size: int, bicu
     groups = []
     start = 0
     while start < len(order):
-        members = order[start : start + max(1, _PIXELS_AT_ONCE // int(longest[order[start]]) ** 2)]
+        padded_side = int(longest[order[start]])
+        group_size = max(1, _PIXELS_AT_ONCE // padded_side**2)
+        members = order[start : start + group_size]
         groups.append(_resized_group([images[index] for index in members], boxes[members], size, bicubic))
         start += len(members)
     return torch.cat(groups).index_select(0, to_device(np.argsort(order), groups[0]))

@@ -17,7 +17,10 @@ def placed(
     across: np.ndarray | float = 0.5,
     down: np.ndarray | float = 0.5,
 ) -> np.ndarray:
-    """Return [images, 4] boxes (left, top, right, bottom) of a `width` and `height`, centred by default."""
+    """Return [images, 4] boxes (left, top, right, bottom) of `width` x `height`, in images of `widths` x `heights`.
+
+    `across` and `down` are the shares of the free space that lie to the left of a box and above it.
+    """
     left = (widths - width) * across
     top = (heights - height) * down
     return np.stack([left, top, np.minimum(left + width, widths), np.minimum(top + height, heights)], axis=1)

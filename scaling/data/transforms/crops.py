@@ -62,6 +62,7 @@ class Crops:
         if self.on_device:
             jpegs = [self.contents[index] for index in self.on_device]
             decoded = dict(zip(self.on_device, _decode_jpegs(jpegs, device), strict=True))
+        # A GPU resizes what it decoded as one batch. All other images are cropped one by one.
         batched = [] if device.type == "cpu" else self.on_device
         crops = torch.empty(len(self.contents), 3, size, size, dtype=torch.uint8, device=device)
         if batched:

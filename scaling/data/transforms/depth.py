@@ -6,6 +6,10 @@ import numpy as np
 USUAL_RANGES = {"int": (0.0, 65535.0), "float": (0.0, 255.0)}
 # Two more bits multiply every value by four, so a new image that is off by three times is on another scale.
 _OTHER_SCALE = 3
+# An image's span is taken from about this many of its values.
+_SAMPLED_VALUES = 50_000
+# Maps mark the places without data with a huge number.
+_NO_DATA = 1e30
 
 
 class UnknownScale(Exception):
@@ -17,6 +21,7 @@ def value_range(low: float, high: float, floats: bool) -> tuple[float, float]:
     if not floats and low >= 0 and high < 2**16:
         # A camera of 10, 12 or 14 bits is saved in 16.
         return 0.0, next((2.0**bits - 1 for bits in (8, 10, 12, 14) if high < 2**bits), 65535.0)
+    # Values that reach well into 0 to 1, or into 0 to 255, are taken to be on that scale.
     if low >= 0 and 0.5 < high <= 1:
         return 0.0, 1.0
     if low >= 0 and 64 < high <= 255:
@@ -26,11 +31,10 @@ def value_range(low: float, high: float, floats: bool) -> tuple[float, float]:
 
 def span_of(values: np.ndarray) -> tuple[float, float]:
     """Return an image's lowest and highest values, ignoring a few hot or dead pixels."""
-    # A sample is enough. Its step is odd, so that it does not keep to the same few columns of an even width.
-    step = max(1, values.size // 50_000) | 1
+    # The step is made odd, so that the sample does not keep to the same few columns of an even width.
+    step = max(1, values.size // _SAMPLED_VALUES) | 1
     values = values.ravel()[::step]
-    # Maps mark the places without data with a huge number.
-    values = values[np.abs(values.astype(np.float64)) < 1e30]
+    values = values[np.abs(values.astype(np.float64)) < _NO_DATA]
     low, high = np.quantile(values, (0.001, 0.999), method="nearest") if len(values) else (0, 0)
     return float(low), float(high)
 
@@ -44,8 +48,9 @@ def _evident_range(values: np.ndarray, kind: str) -> tuple[float, float]:
         return 0.0, 255.0
     if low >= 0 and kind == "int" and high < 2**16:
         # Bytes become 16 bits by a factor of 257 or 256.
-        was_8_bits = not (values % 257).any() or not (values % 256).any()
-        if high >= 2**14 or was_8_bits:
+        was_8_bits = (values % 257 == 0).all() or (values % 256 == 0).all()
+        is_beyond_14_bits = high >= 2**14
+        if is_beyond_14_bits or was_8_bits:
             return USUAL_RANGES["int"]
     readings = "a bright image of fewer bits or a dark one of 16" if kind == "int" else "on any scale"
     raise UnknownScale(
@@ -69,7 +74,8 @@ def range_for_new_image(
     dimmest = peaks[0] if peaks else black
     peak = span_of(values)[1]
     is_too_dark = dimmest > black and peak - black < (dimmest - black) / _OTHER_SCALE
-    if is_too_dark or peak - black > (white - black) * _OTHER_SCALE:
+    is_too_bright = peak - black > (white - black) * _OTHER_SCALE
+    if is_too_dark or is_too_bright:
         raise UnknownScale(
             f"its values reach {peak:g}, but those of the model's own images reached {dimmest:g} to {white:g}, so it "
             "seems to be on another scale. Save it on theirs, or with 8 bits"

@@ -19,7 +19,7 @@ CENTRAL_SHARE = 224 / 256
 _AREA_RANGE = (0.05, 1.0)
 _ASPECT_RANGE = (3 / 4, 4 / 3)
 _ATTEMPTS = 10
-# BiT's crop (Kolesnikov et al. 2020) takes 128 px of 160 from an image under 96 x 96 px, and else 480 of 512.
+# The mild crop is BiT's (Kolesnikov et al. 2020): 128 px of 160 from an image under 96 x 96 px, and else 480 of 512.
 _MILD_SMALL_AREA = 96 * 96
 _MILD_SMALL_SHARE = 128 / 160
 _MILD_SHARE = 480 / 512
@@ -91,3 +91,7 @@ class Framing:
         else:
             images = central_part(images, self.size, self.keep, self.squash, self.bicubic)
         return images.expand(-1, 3, -1, -1)
+
+
+# For `Split.load` on raw pixels or synthetic scenes, which are framed only when they are rendered.
+UNUSED_FRAMING = Framing(0)

@@ -1,4 +1,7 @@
-"""Decoding a user's image files, whatever their names claim, into upright RGB pictures."""
+"""Decoding a user's image files, whatever their names claim, into upright RGB pictures.
+
+A deep image is one that holds floats or more than 8 bits. `depth.py` finds the scale that turns it into bytes.
+"""
 
 import importlib.util
 import io
@@ -26,14 +29,16 @@ _ORIENTATION = 0x0112
 _SIDEWAYS = (5, 6, 7, 8)
 # The quality of the JPEGs in packs. Changing it would change their pixels.
 _JPEG_QUALITY = 92
+# JPEG's decoder can make a picture up to this many times smaller.
+_MAX_JPEG_REDUCTION = 8
 # Twice the side of the thumbnails by which near copies are found.
 _SMALLEST_PREVIEW = 32
 # The grey levels that may lie behind a transparent image, the usual one first.
 _WHITE = 255
 _BACKGROUNDS = (_WHITE, 0, 128)
 # Ink within this many levels of the background is hard to see.
-_LEAST_CONTRAST = 32
-# A cut-out photograph has a few such pixels on any background.
+_MIN_CONTRAST = 32
+# This share of an outline may be hard to see, since a cut-out photograph has a few such pixels on any background.
 _TOLERATED_LOSS = 0.05
 
 # Of a deep image: "int" or "float", and its lowest and highest values.
@@ -41,7 +46,7 @@ Span = tuple[str, float, float]
 
 
 class Examined(NamedTuple):
-    """A picture's upright size, its `span` if it is deep, and whether a white background would hide it."""
+    """A picture's upright size, its `span` if it is deep, and whether it is `light_ink`, which white would hide."""
 
     size: tuple[int, int]
     span: Span | None = None
@@ -61,7 +66,7 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES) and not is_hidden(name)
 
 
-def ground_for(image: Image.Image) -> int:
+def _background_for(image: Image.Image) -> int:
     """Return the grey level to put behind a picture: white, unless its outline would vanish on white."""
     if not image.has_transparency_data:
         return _WHITE
@@ -72,11 +77,15 @@ def ground_for(image: Image.Image) -> int:
     outline = pixels[touches_clear & (alpha > 0)].astype(np.int16)
     if not len(outline):
         return _WHITE
-    hidden_share = {
-        background: np.average(np.abs(outline[:, :3] - background).max(axis=1) < _LEAST_CONTRAST, weights=outline[:, 3])
-        for background in _BACKGROUNDS
-    }
-    return min(_BACKGROUNDS, key=lambda background: max(hidden_share[background], _TOLERATED_LOSS))
+    colours = outline[:, :3]
+    opacity = outline[:, 3]
+
+    def hidden_share(background: int) -> float:
+        is_hard_to_see = np.abs(colours - background).max(axis=1) < _MIN_CONTRAST
+        # All tolerable backgrounds tie, so the first of them wins.
+        return max(np.average(is_hard_to_see, weights=opacity), _TOLERATED_LOSS)
+
+    return min(_BACKGROUNDS, key=hidden_share)
 
 
 def as_rgb(image: Image.Image) -> Image.Image:
@@ -84,7 +93,7 @@ def as_rgb(image: Image.Image) -> Image.Image:
         # Pillow would clip 16-bit grey at 255, which turns almost everything white.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) // 257).astype(np.uint8))
     if image.has_transparency_data:
-        background = Image.new("RGBA", image.size, (ground_for(image),) * 3)
+        background = Image.new("RGBA", image.size, (_background_for(image),) * 3)
         image = Image.alpha_composite(background, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
@@ -119,10 +128,10 @@ def _deep_kind(image: Image.Image) -> str | None:
 def with_8_bits(content: bytes, ranges: dict[str, tuple[float, float]]) -> bytes:
     """Convert a deep image file to 8 bits, if `ranges` gives black and white for its kind ("int" or "float")."""
     image = _open(content)
-    span = ranges.get(_deep_kind(image) or "")
-    if span is None:
+    black_and_white = ranges.get(_deep_kind(image) or "")
+    if black_and_white is None:
         return content
-    pixels = to_bytes(np.asarray(ImageOps.exif_transpose(image)), span)
+    pixels = to_bytes(np.asarray(ImageOps.exif_transpose(image)), black_and_white)
     written = io.BytesIO()
     Image.fromarray(pixels).save(written, "PPM")
     return written.getvalue()
@@ -133,10 +142,10 @@ def on_known_scale(content: bytes, ranges: dict[str, tuple[float, float]], peaks
     image = _open(content)
     kind = _deep_kind(image) or ""
     try:
-        span = range_for_new_image(np.asarray(image), kind, ranges.get(kind), peaks.get(kind))
+        black_and_white = range_for_new_image(np.asarray(image), kind, ranges.get(kind), peaks.get(kind))
     except UnknownScale as error:
         raise BadImage(str(error)) from None
-    return with_8_bits(content, {kind: span}) if span else content
+    return with_8_bits(content, {kind: black_and_white}) if black_and_white else content
 
 
 def decode(content: bytes, shrink: float = 1.0) -> Image.Image:
@@ -144,20 +153,21 @@ def decode(content: bytes, shrink: float = 1.0) -> Image.Image:
     return _upright(_open(content), shrink)
 
 
-def _least_size(size: Sequence[int], shrink: float) -> tuple[int, int]:
+def _smallest_size(size: Sequence[int], shrink: float) -> tuple[int, int]:
     return max(1, round(size[0] / shrink)), max(1, round(size[1] / shrink))
 
 
 def jpeg_reduction(size: Sequence[int], shrink: float) -> int:
     """Return how many times smaller `decode` makes a JPEG of some width and height: 1, 2, 4 or 8, as in Pillow."""
-    width, height = _least_size(size, shrink)
+    width, height = _smallest_size(size, shrink)
     ratio = min(size[0] // width, size[1] // height) if shrink >= 2 else 1
-    return min(8, 1 << (ratio.bit_length() - 1))
+    power_of_two_below = 1 << (ratio.bit_length() - 1)
+    return min(_MAX_JPEG_REDUCTION, power_of_two_below)
 
 
 def _upright(image: Image.Image, shrink: float = 1.0) -> Image.Image:
     if shrink >= 2:
-        image.draft("RGB", _least_size(image.size, shrink))
+        image.draft("RGB", _smallest_size(image.size, shrink))
     image.load()
     if image.getexif().get(_ORIENTATION, 1) != 1:
         ImageOps.exif_transpose(image, in_place=True)
@@ -169,28 +179,34 @@ def examine(content: bytes) -> Examined:
     return examine_with_preview(content)[0]
 
 
+def _examine_opened(image: Image.Image) -> tuple[Examined, Image.Image]:
+    if image.width * image.height > MAX_PIXELS:
+        raise BadImage(_TOO_LARGE)
+    if image.format in ("JPEG", "MPO"):
+        size = image.size[::-1] if image.getexif().get(_ORIENTATION) in _SIDEWAYS else image.size
+        return Examined(size), _upright(image, shrink=min(_MAX_JPEG_REDUCTION, min(size) / _SMALLEST_PREVIEW))
+    if image.format == "PNG" and image.mode in ("RGB", "L"):
+        image.load()
+        # Only metadata could rotate the picture, and some of it is read only after the pixels.
+        if image.info.keys() <= {"dpi", "gamma", "srgb", "Software"}:
+            return Examined(image.size), as_rgb(image)
+    kind = _deep_kind(image)
+    preview = _upright(image)
+    span = None
+    if kind:
+        low, high = span_of(np.asarray(image))
+        span = (kind, low, high)
+        if high > low:
+            # The scale of the whole data set is not known yet, so the preview uses the image's own.
+            preview = as_rgb(Image.fromarray(to_bytes(np.asarray(image), (low, high))))
+    return Examined(preview.size, span, light_ink=_background_for(image) != _WHITE), preview
+
+
 def examine_with_preview(content: bytes) -> tuple[Examined, Image.Image]:
     """Return what `examine` does, and the picture in RGB, which may be decoded smaller."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            image = _open(content)
-            if image.width * image.height > MAX_PIXELS:
-                raise BadImage(_TOO_LARGE)
-            if image.format in ("JPEG", "MPO"):
-                size = image.size[::-1] if image.getexif().get(_ORIENTATION) in _SIDEWAYS else image.size
-                return Examined(size), _upright(image, shrink=min(8, min(size) / _SMALLEST_PREVIEW))
-            if image.format == "PNG" and image.mode in ("RGB", "L"):
-                image.load()
-                # Only metadata could rotate the picture, and some of it is read only after the pixels.
-                if image.info.keys() <= {"dpi", "gamma", "srgb", "Software"}:
-                    return Examined(image.size), as_rgb(image)
-            kind = _deep_kind(image)
-            preview = _upright(image)
-            span = (kind, *span_of(np.asarray(image))) if kind else None
-            if span and span[2] > span[1]:
-                # The scale of the whole data set is not known yet.
-                preview = as_rgb(Image.fromarray(to_bytes(np.asarray(image), span[1:])))
-            return Examined(preview.size, span, light_ink=ground_for(image) != _WHITE), preview
+            return _examine_opened(_open(content))
     except Image.DecompressionBombError:
         raise BadImage(_TOO_LARGE) from None
     except Image.UnidentifiedImageError:
