@@ -24,7 +24,11 @@ from scaling.study.run import SEARCH_LABEL
 from scaling.tables.metric import Metric
 from scaling.tables.table import Table
 
-GOAL, SCOUT = Place(8e12, 1000), Place(1e12, 1000)
+# The verdict is given at the goal. The search starts at the scout, which is cheaper.
+GOAL = Place(8e12, 1000)
+SCOUT = Place(1e12, 1000)
+# In one question of three the second family's best is this far ahead. The others are exact ties.
+LEAD = 0.03
 NUMBERS = {
     "width": Log(4, 4096, multiple_of=4),
     "lr": Log(1e-7, 10, step=2),
@@ -36,7 +40,11 @@ START = {"width": 64, "lr": 0.01, "depth": 1.0, "decay": 1.0, "other": 1.0, "opt
 
 @dataclass(frozen=True)
 class Kind:
-    """How far the second family's start is from its best, in steps, and what else is awkward."""
+    """A kind of question, by what is awkward about its second family.
+
+    `distance` is how far its start is from its best settings, and `drift` how far the best at the cheaper budget is
+    from the best at the goal, both in steps. With `has_cliff`, a rate nearly a step above the best diverges.
+    """
 
     distance: float = 0.7
     seed_noise: float = 0.004
@@ -73,7 +81,7 @@ class Surface:
         # The start's own choice is usually the best.
         effects = {key: np.append(0, rng.normal(-0.02 / kind.distance, 0.02, 2)) for key in ("optimizer", "pool")}
         effects["optimizer"] = effects["optimizer"][:2]
-        self._effects = {key: dict(zip("abc", each - each.max(), strict=False)) for key, each in effects.items()}
+        self._effects = {key: dict(zip("abc", gains - gains.max(), strict=False)) for key, gains in effects.items()}
 
     def starts(self, place: Place) -> list[dict]:
         return [START]
@@ -89,9 +97,11 @@ class Surface:
         return Trial(family=self.name, settings=settings, place=place, reason=reason, settings_id=name)
 
     def truth(self, settings: dict, place: Place) -> float:
+        """Return the accuracy without noise. A tenth of the budget loses 6 points, and bad settings up to 40."""
         offsets = np.array([steps_between(values, START[key], settings[key]) for key, values in NUMBERS.items()])
-        offsets -= self._best + self._drift * (place != GOAL)
-        if self.kind.has_cliff and offsets[1] > 0.8:
+        offsets -= self._best if place == GOAL else self._best + self._drift
+        lr_offset = offsets[list(NUMBERS).index("lr")]
+        if self.kind.has_cliff and lr_offset > 0.8:
             return math.nan
         loss = np.sum((self._mixing @ offsets) ** 2) - sum(self._effects[key][settings[key]] for key in self._effects)
         return self.top - 0.06 * math.log10(GOAL.budget / place.budget) - 0.4 * math.tanh(loss / 0.4)
@@ -104,17 +114,17 @@ class Surface:
 
         truth = self.truth(trial.settings, trial.place)
         # Of the validation images' luck, half is the same for all settings, and cannot mislead a search.
-        of_images = math.sqrt(truth * (1 - truth) / images / (2 if split == "val" else 1)) * luck(
-            trial.settings_id, trial.place, split
-        )
-        return truth + of_images + self.kind.seed_noise * luck(trial.settings_id, trial.place, trial.seed)
+        image_noise = math.sqrt(truth * (1 - truth) / images / (2 if split == "val" else 1))
+        image_luck = image_noise * luck(trial.settings_id, trial.place, split)
+        seed_luck = self.kind.seed_noise * luck(trial.settings_id, trial.place, trial.seed)
+        return truth + image_luck + seed_luck
 
 
 def surfaces(kind: Kind, lead: float, seed: int) -> list[Surface]:
     """The second family has the awkwardness, and its best is `lead` ahead of the first's."""
     rng = np.random.default_rng(seed)
-    usual = Kind(val_images=kind.val_images)
-    return [Surface("first", 0.7, usual, rng), Surface("second", 0.7 + lead, kind, rng)]
+    plain = Kind(val_images=kind.val_images)
+    return [Surface("first", 0.7, plain, rng), Surface("second", 0.7 + lead, kind, rng)]
 
 
 def new_search(families: list[Surface], test_images: int = 10_000, tolerance: float = 0.005) -> Search:
@@ -131,26 +141,26 @@ def new_search(families: list[Surface], test_images: int = 10_000, tolerance: fl
         return Contest(table, Metric.of(table), "flops").at(goal.budget, 100 * tolerance, searched)
 
     return Search(
-        families,
-        [GOAL],
-        SCOUT,
-        tolerance,
-        lambda trials: sum(t.place.budget for t in trials),
-        judge,
-        families[0].kind.val_images,
+        entrants=families,
+        goals=[GOAL],
+        scout=SCOUT,
+        tolerance=tolerance,
+        price=lambda trials: sum(trial.place.budget for trial in trials),
+        judge=judge,
+        val_images=families[0].kind.val_images,
     )
 
 
-def run(search: Search, budgets_a_family: float):
+def run(search: Search, budgets_per_family: float):
     """Take a search to its end, and return its verdict."""
     by_name = {family.name: family for family in search.entrants}
-    spend = budgets_a_family * len(by_name) * search.goals[-1].budget
-    while chosen := search.next_round(spend, spend - search.price(search.trials)):
-        for trial in chosen.trials:
+    spend = budgets_per_family * len(by_name) * search.goals[-1].budget
+    while round_ := search.next_round(spend, spend - search.price(search.trials)):
+        for trial in round_.trials:
             family = by_name[trial.family]
             trial.score = family.score(trial, "val", family.kind.val_images)
             trial.run_id = "0"
-        search.rounds.append(chosen)
+        search.rounds.append(round_)
     return search.verdict(search.tunings(), search.goals[-1])
 
 
@@ -177,11 +187,11 @@ def one_question(case: tuple[str, float, float, int]) -> dict:
 
 def main(arguments: argparse.Namespace) -> None:
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.questions)
-    cases = [
-        (list(KINDS)[seed % len(KINDS)], 0.03 * (seed // len(KINDS) % 3 == 0), spend, seed)
-        for seed in seeds
-        for spend in arguments.spends
-    ]
+    cases = []
+    for seed in seeds:
+        cycle, kind_number = divmod(seed, len(KINDS))
+        lead = LEAD if cycle % 3 == 0 else 0.0
+        cases += [(list(KINDS)[kind_number], lead, spend, seed) for spend in arguments.spends]
     with ProcessPoolExecutor(arguments.workers) as pool:
         rows = pd.DataFrame(pool.map(one_question, cases))
     columns = list(rows.columns[2:])

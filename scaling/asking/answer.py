@@ -20,11 +20,13 @@ from scaling.tables.columns import ALL_COSTS, with_unit
 if TYPE_CHECKING:
     import pandas as pd
 
+# An answer gives the last of these that holds at any of its budgets and subsets.
 _STOP_REASONS = {
     "decided": "the answer is decided",
     "test set": "the held-out images are too few to say more",
     "spend": "the spend allows no more",
 }
+# A warning names up to so many of the budgets and subsets where it holds.
 _MOST_PLACES = 3
 
 
@@ -91,8 +93,12 @@ class Finding:
         for standing in content["ranking"]:
             standing |= asdict(self.picks[standing["family"]])
             del standing["brief"]
-        more = {"subset": self.subset, "model_folder": self.model, "stopped": self.stopped, "obstacle": self.obstacle}
-        return content | more
+        return content | {
+            "subset": self.subset,
+            "model_folder": self.model,
+            "stopped": self.stopped,
+            "obstacle": self.obstacle,
+        }
 
     def _standing(self, standing: Standing) -> str:
         write = score_format(self.comparison)
@@ -117,20 +123,21 @@ class Finding:
         return [verdict(comparison, with_model=False), *decision_lines(comparison)]
 
     def lines(self) -> list[str]:
-        ranking = [f"{place}. {self._standing(each)}" for place, each in enumerate(self.comparison.ranking, 1)]
+        ranking = [f"{rank}. {self._standing(standing)}" for rank, standing in enumerate(self.comparison.ranking, 1)]
         return [*self.verdict_lines(), *ranking, *filter(None, [self.obstacle])]
 
-    def _lead(self) -> str:
+    def _margin_text(self) -> str:
         lead = self.comparison.margin.value if self.comparison.margin else 0
         return f"{100 * lead:.1f}" if self.comparison.in_points else f"{lead:.2g}"
 
     def lead(self) -> str:
+        """Say who leads and by how much, such as "ViT by 1.2 points"."""
         comparison = self.comparison
         if not self.has_leader:
             return "no leader"
         if not comparison.margin:
             return score_format(comparison)(comparison.ranking[0].value)
-        words = f"{family_name(comparison.ranking[0].family)} by {self._lead()}"
+        words = f"{family_name(comparison.ranking[0].family)} by {self._margin_text()}"
         if comparison.in_points:
             words += " points"
         return words if comparison.winner else f"{words} (no clear lead)"
@@ -139,7 +146,7 @@ class Finding:
         """Return the verdict in a word and a number, for a table of them."""
         if not self.has_leader or not self.comparison.margin:
             return self.lead()
-        lead = f"{family_name(self.comparison.ranking[0].family)} +{self._lead()}"
+        lead = f"{family_name(self.comparison.ranking[0].family)} +{self._margin_text()}"
         return {WINNER: lead, WITHIN_TOLERANCE: f"({lead})"}.get(self.comparison.verdict, f"{lead}?")
 
 
@@ -179,15 +186,21 @@ class Answer(Printable):
 
     def in_words(self, cautions: list[Caution]) -> list[str]:
         """Word each caution once, and name the budgets and subsets where it holds unless it holds at all."""
-        names = {(each.comparison.budget, each.subset): each.place for each in self.answers}
-        places: dict[str, list[str]] = {}
+        names = {(finding.comparison.budget, finding.subset): finding.place for finding in self.answers}
+        places_by_text: dict[str, list[str]] = {}
         for caution in cautions:
-            words = str(replace(caution, family=caution.family and family_name(caution.family)))
-            places.setdefault(words, []).extend([names[caution.place]] if caution.place else [])
+            text = str(replace(caution, family=caution.family and family_name(caution.family)))
+            places = places_by_text.setdefault(text, [])
+            if caution.place:
+                places.append(names[caution.place])
         lines = []
-        for words, at in places.items():
-            where = listed(at, "and at") if len(at) <= _MOST_PLACES else f"{len(at)} of the answers, up to {at[-1]}"
-            lines.append(f"{words} (At {where}.)" if 0 < len(at) < len(names) else words)
+        for text, places in places_by_text.items():
+            if not places or len(places) >= len(names):
+                lines.append(text)
+            elif len(places) <= _MOST_PLACES:
+                lines.append(f"{text} (At {listed(places, 'and at')}.)")
+            else:
+                lines.append(f"{text} (At {len(places)} of the answers, up to {places[-1]}.)")
         return lines
 
     def to_dict(self) -> dict[str, Any]:
@@ -201,7 +214,9 @@ class Answer(Printable):
 
     @property
     def _is_grid(self) -> bool:
-        return all(len({getattr(each, key) for each in self.answers}) > 1 for key in ("budget", "subset"))
+        budgets = {finding.budget for finding in self.answers}
+        subsets = {finding.subset for finding in self.answers}
+        return len(budgets) > 1 and len(subsets) > 1
 
     def _overview(self) -> dict[str, list[str]]:
         rows: dict[str, dict[str, str]] = {}
@@ -284,5 +299,10 @@ class Answer(Printable):
             mistakes = f"To see what it gets wrong: scaling mistakes {shlex.quote(last.model)}"
             files = [f"The leader's model: {last.model}", usage, mistakes, *files]
         growth = growth_sections(last.comparison, family_name)
-        sections = (self._overview() if self._is_grid else {}) | self.sections(growth) | {"Files": files}
-        return under_headings(sections | {self.advice: []} if self.advice else sections)
+        sections = self._overview() if self._is_grid else {}
+        sections |= self.sections(growth)
+        sections["Files"] = files
+        if self.advice:
+            # As a heading with no lines, the advice is printed without an indent.
+            sections[self.advice] = []
+        return under_headings(sections)

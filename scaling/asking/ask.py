@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 Several = Sequence[str | int | float] | str | int | float | None
 # Enough for a round of two families to train at once.
 _SLURM_WORKERS = 8
-# Writing the report takes about as long as importing the libraries, on a busy machine as on an idle one.
+# Time is set aside for the report. Writing it takes about as long as importing the libraries did, on a busy machine as
+# on an idle one, so that time is used, within these limits.
 _LEAST_REPORT_SECONDS = 6
 _MOST_REPORT_SECONDS = 20
 
@@ -43,7 +44,9 @@ def _opened(runs: "Runs", out: Path) -> "Setup | Pretrained":
 
     question = runs.question
     has_weights = question.fixed.get("pretrained", True) and all(map(is_trained, question.models))
-    return Pretrained(runs, out) if question.pretrained or (has_weights and not question.budgets) else Setup(runs, out)
+    if question.pretrained or (has_weights and not question.budgets):
+        return Pretrained(runs, out)
+    return Setup(runs, out)
 
 
 def _concluding(asked: "Setup | Pretrained") -> Callable[[int], "Answer"]:
@@ -102,8 +105,10 @@ def ask(
         launcher = replace(launcher, standing="")
         workers = workers or (_SLURM_WORKERS if launcher.cluster else default_workers(launcher.resources))
         timings = launcher.timings()
-        refuse_endless(question, timings.on_gpu, workers * launcher.resources.ranks * launcher.resources.threads)
-        asked = _opened(Runs(question, Path(out), launcher.resources, timings, workers, launcher), Path(out))
+        devices = workers * launcher.resources.ranks * launcher.resources.threads
+        refuse_endless(question, timings.on_gpu, devices)
+        runs = Runs(question, Path(out), launcher.resources, timings, workers, launcher)
+        asked = _opened(runs, Path(out))
         return Loop(asked, _concluding(asked), launcher, Clock(started), report_seconds, tell).run()
 
 
@@ -129,11 +134,12 @@ def plan_ask(
     """
     question = Question.checked(data, spend, budgets, subsets, models, metric, None, max_latency, overrides, pretrained)
     resources = resources or Resources()
-    named = NamedHardware(hardware, resources.ranks) if hardware else None
+    named_hardware = NamedHardware(hardware, resources.ranks) if hardware else None
     from scaling.asking.preview import preview
     from scaling.asking.runs import Runs
 
-    with trusting(trust_code), tempfile.TemporaryDirectory() as nowhere:
-        timings = named or machine_timings(resources)
-        workers = workers or (named.workers if named else default_workers(resources))
-        return preview(_opened(Runs(question, Path(nowhere), resources, timings, workers), Path(nowhere)), named)
+    with trusting(trust_code), tempfile.TemporaryDirectory() as empty_folder:
+        timings = named_hardware or machine_timings(resources)
+        workers = workers or (named_hardware.workers if named_hardware else default_workers(resources))
+        runs = Runs(question, Path(empty_folder), resources, timings, workers)
+        return preview(_opened(runs, Path(empty_folder)), named_hardware)

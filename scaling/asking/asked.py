@@ -21,7 +21,10 @@ from scaling.train.devices import default_device
 
 
 class Asked(ABC):
-    """A question with its data opened. The loop calls `prepare`, `read_evidence` and `next_round` in turn."""
+    """A question with its data opened.
+
+    The loop calls `check_journal`, `plan_search` and `load_earlier_work` once each, and then `next_round` repeatedly.
+    """
 
     def __init__(self, runs: Runs, out: Path) -> None:
         question = self.question = runs.question
@@ -30,7 +33,7 @@ class Asked(ABC):
         with located("--subset"):
             self.subsets = sorted({subset_size(subset, len(runs.source.train)) for subset in question.subsets})
         self.score = Score.of(question.metric, runs.source)
-        self.tolerance = self.score.usual_tolerance if question.tolerance is None else question.tolerance
+        self.tolerance = self.score.default_tolerance if question.tolerance is None else question.tolerance
 
     def open_journal(self, compared: Sequence[str]) -> None:
         """Find the question's folder and read its journal. `compared` has the identity of each model compared."""
@@ -52,8 +55,16 @@ class Asked(ABC):
             self.journal.latencies[key] = latency_seconds(run.architecture, default_device())
         return self.journal.latencies[key]
 
+    @property
+    def scored_trials(self) -> list[Trial]:
+        """The journal's trials, without those that only timed a backbone."""
+        return [trial for round_ in self.journal.rounds if round_.kind != "timing" for trial in round_.trials]
+
+    def run_folder(self, run_id: str) -> Path:
+        return self.out / "runs" / run_id
+
     def stored_run(self, trial: Trial) -> Run | None:
-        run = read_run(self.out / "runs" / trial.run_id) if trial.run_id else None
+        run = read_run(self.run_folder(trial.run_id)) if trial.run_id else None
         return run if run and run.id == trial.run_id else None
 
     def table(self, trials: Sequence[Trial]) -> Table:
@@ -61,7 +72,7 @@ class Asked(ABC):
         if table.rows.empty:
             raise LaunchError(f"none of the chosen settings trained to its end. `scaling status {self.out}` says why.")
         families = table.rows["run_id"].map({trial.run_id: trial.family for trial in trials})
-        # A pretrained model may be set against others from scratch, if the user asks for both.
+        # Without `stage`, a pretrained model is ranked with those from scratch, if the user asks for both.
         return table.with_rows(table.rows.drop(columns="stage").assign(sweep=SEARCH_LABEL, family=families))
 
     def notes(self) -> list[str]:
@@ -74,25 +85,29 @@ class Asked(ABC):
         return notes
 
     @abstractmethod
-    def prepare(self, spend: float) -> None:
-        """Check the journal, and refuse the question if `spend` buys too little training to answer it."""
+    def check_journal(self) -> None:
+        """Refuse a journal whose trials this command could not have chosen."""
 
     @abstractmethod
-    def read_evidence(self, study: Study) -> None:
-        """Take account of what the study already holds. The journal's runs have their scores by now."""
+    def plan_search(self, spend: float) -> None:
+        """Settle what holds for all rounds, which may take timing runs. Refuse a `spend` that buys too little."""
+
+    @abstractmethod
+    def load_earlier_work(self, study: Study) -> None:
+        """Bring this object up to date with what was trained before. The journal's trials have their scores by now."""
 
     @abstractmethod
     def learn_speed(self, study: Study) -> None:
         """Update the estimate of training speed from the latest rounds."""
 
     @abstractmethod
-    def next_round(self, spend: float, left: float) -> Round | None:
-        """Return the runs to train next, or None when nothing more is worth doing with what is `left`."""
+    def next_round(self, spend: float, remaining_spend: float) -> Round | None:
+        """Return the runs to train next, or None when the remaining spend buys nothing more of use."""
 
     @abstractmethod
     def budget_words(self, budget: float) -> str:
         """Write a place's budget with its unit."""
 
     @abstractmethod
-    def purpose(self, chosen: Round) -> str:
+    def purpose(self, round_: Round) -> str:
         """Return the words that follow "4 runs" in a round's progress line, such as "with fresh seeds"."""

@@ -24,7 +24,10 @@ from scaling.stats.growth import growth_of
 from scaling.study.journal import Place, Trial
 from scaling.tables.columns import COSTS
 
+# The summary prints these settings of a pick, and any that differ from the recipe's.
 _MAIN_KEYS = ("model", "width", "depth", "image_size", "patch_size", "stem_stride", "freeze", "optimizer", "lr")
+# An undecided answer suggests a spend that buys so many runs of each family at each goal, or twice the present one.
+_SUGGESTED_RUNS = 16
 # Past this share of a run's time, loading is worth a warning.
 _MOSTLY_LOADING = 0.6
 # CIFAR's photographs are about the smallest. The ViT paper uses its shortest fine-tuning under 20,000 images.
@@ -40,21 +43,26 @@ def _pick(setup: Setup, tuning: Tuning, verdict: Verdict) -> Pick:
     settings = setup.runs.keys(setup.search.seeds_of(pick)[0])
     del settings["seed"]
     changed = [key for key, value in pick.settings.items() if value != recipe.settings.get(key)]
-    shown = dict.fromkeys([*_MAIN_KEYS, tuning.entrant.size_key or "", *setup.question.listed, *changed])
+    brief_keys = dict.fromkeys([*_MAIN_KEYS, tuning.entrant.size_key or "", *setup.question.value_lists, *changed])
     why_not_tuned = tuning.why_not_tuned(goal)
     return Pick(
         settings=settings,
-        brief={key: settings[key] for key in shown if key in settings and settings[key] != tuning.entrant.name},
+        brief={key: settings[key] for key in brief_keys if key in settings and settings[key] != tuning.entrant.name},
         tuned=not why_not_tuned,
         why_not_tuned=why_not_tuned,
         remaining_gain=known(verdict.searched.remaining_gain.get(pick.family, 0)),
         validation=known(sign * pick.score),
         recipe_validation=known(sign * recipe.score),
         neighbours=[
-            {"key": each.key, "value": trial.settings[each.key], "validation": known(sign * trial.score)}
-            | {"side": each.side, "run_id": trial.run_id}
-            for each in tuning.neighbours(goal)
-            if each.is_measured and (trial := each.trial)
+            {
+                "key": neighbour.key,
+                "value": trial.settings[neighbour.key],
+                "validation": known(sign * trial.score),
+                "side": neighbour.side,
+                "run_id": trial.run_id,
+            }
+            for neighbour in tuning.neighbours(goal)
+            if neighbour.is_measured and (trial := neighbour.trial)
         ],
         search_scores=[known(sign * trial.score) for trial in tuning.at(goal)],
     )
@@ -66,7 +74,7 @@ def _about_tuning(setup: Setup, tuning: Tuning, goal: Place) -> Iterator[Caution
         yield Caution("untuned", {"reason": reason}, family)
         return
     for neighbour in tuning.neighbours(goal):
-        if not neighbour.trial and neighbour.key not in setup.question.listed:
+        if not neighbour.trial and neighbour.key not in setup.question.value_lists:
             side = "highest" if neighbour.side == "higher" else "lowest"
             value = tuning.pick(goal).settings[neighbour.key]
             yield Caution("end of space", {"setting": neighbour.key, "value": value, "side": side}, family)
@@ -80,19 +88,20 @@ def _obstacle(setup: Setup, verdict: Verdict) -> str:
         return ""
     if comparison.verdict == NOTHING_LEARNT:
         return "Raise --budget, or check the labels with `scaling data check`."
-    # The suggested spend buys 16 runs of each family at each goal, and is at least twice the present one.
-    one_each = setup.runs.price(verdict.trials) * len(setup.entrants) / len(verdict.trials) * len(setup.search.goals)
-    more = f'--spend "{as_typed(max(2 * question.spend, 16 * one_each), question.spend_unit)}"'
+    price_at_goal = setup.runs.price(verdict.trials) * len(setup.entrants) / len(verdict.trials)
+    price_at_all_goals = price_at_goal * len(setup.search.goals)
+    spend = max(2 * question.spend, _SUGGESTED_RUNS * price_at_all_goals)
+    larger_spend = f'--spend "{as_typed(spend, question.spend_unit)}"'
     if not (errors := verdict.errors):
-        return f"There are too few seeds for an interval. {more} adds more."
-    units = setup.score.units_a_point
+        return f"There are too few seeds for an interval. {larger_spend} adds more."
+    units = setup.score.units_per_point
     digits = 1 if comparison.in_points else 3
     causes = ", ".join(f"{cause} {error / units:.{digits}f}" for cause, error in errors.items())
     words = f"Uncertainty: {causes}{' points' if comparison.in_points else ''}."
     if verdict.stop == "test set":
         words += " The held-out images are too few to separate these families, and more training will not help."
     else:
-        words += f" {more} goes on {'tuning' if verdict.searched.remaining_gain else 'with more seeds'}."
+        words += f" {larger_spend} goes on {'tuning' if verdict.searched.remaining_gain else 'with more seeds'}."
     if comparison.max_regret is not None:
         enough = math.ceil(comparison.max_regret / units * 10**digits) / 10**digits
         words += f" --tolerance {enough:g} accepts the leader."
@@ -102,13 +111,16 @@ def _obstacle(setup: Setup, verdict: Verdict) -> str:
 def _with_crossings(setup: Setup, verdict: Verdict, verdicts: Sequence[Verdict]) -> Comparison:
     """Return a verdict's comparison, with the crossovers and multipliers found across budgets and across subsets."""
     comparison = verdict.comparison
-    for axis, same in (("subset_size", "budget"), (COSTS[setup.question.budget_unit], "subset")):
-        line = [other for other in verdicts if getattr(other.goal, same) == getattr(verdict.goal, same)]
-        if len(line) > 1 and not comparison.unscored:
-            whole = setup.judge([trial for other in line for trial in other.trials], verdict.goal, None)
-            crossovers = [each for each in comparison.crossovers if each.axis != axis]
-            crossovers += [each for each in whole.crossovers if each.axis == axis]
-            multipliers = whole.multipliers if same == "subset" else comparison.multipliers
+    if comparison.unscored:
+        return comparison
+    at_budget = [other for other in verdicts if other.goal.budget == verdict.goal.budget]
+    on_subset = [other for other in verdicts if other.goal.subset == verdict.goal.subset]
+    for axis, along_axis in (("subset_size", at_budget), (COSTS[setup.question.budget_unit], on_subset)):
+        if len(along_axis) > 1:
+            joint = setup.judge([trial for other in along_axis for trial in other.trials], verdict.goal, searched=None)
+            crossovers = [crossover for crossover in comparison.crossovers if crossover.axis != axis]
+            crossovers += [crossover for crossover in joint.crossovers if crossover.axis == axis]
+            multipliers = comparison.multipliers if axis == "subset_size" else joint.multipliers
             comparison = replace(comparison, crossovers=crossovers, multipliers=multipliers)
     return comparison
 
@@ -133,7 +145,7 @@ def _finding(setup: Setup, tunings: Sequence[Tuning], verdict: Verdict, verdicts
         comparison=replace(comparison, cautions=[*about_classes, *comparison.cautions, *about_tuning]),
         subset=verdict.goal.subset,
         picks={tuning.entrant.name: _pick(setup, tuning, verdict) for tuning in tunings},
-        model=str(setup.out / "runs" / model.run_id),
+        model=str(setup.run_folder(model.run_id)),
         stopped=verdict.stop,
         obstacle=_obstacle(setup, verdict),
     )
@@ -155,9 +167,9 @@ def conclude(setup: Setup, trained_now: int) -> Answer:
     findings = [_finding(setup, tunings, verdict, verdicts) for verdict in verdicts]
     tested = [trial for verdict in verdicts for trial in verdict.trials]
     tested_table = setup.table(tested)
-    waiting = float(tested_table.rows["data_wait_share"].median())
-    slow_loading = Caution("slow loading", {"share": waiting})
-    is_slow = setup.question.is_timed and setup.runs.source.encoded and waiting > _MOSTLY_LOADING
+    loading_share = float(tested_table.rows["data_wait_share"].median())
+    slow_loading = Caution("slow loading", {"share": loading_share})
+    is_slow = setup.question.is_timed and setup.runs.source.encoded and loading_share > _MOSTLY_LOADING
     if is_slow and slow_loading not in setup.cautions:
         setup.cautions.append(slow_loading)
     answer = record_answer(

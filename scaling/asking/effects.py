@@ -31,12 +31,15 @@ class Effect:
 
 
 def _only_difference(tuning: Tuning, first: Trial, second: Trial) -> str | None:
+    """Return the one searched setting in which two trials differ, or None if there is no such one."""
     keys = [key for key in ("model", *tuning.entrant.space) if first.settings.get(key) != second.settings.get(key)]
     # The resolution follows a patch size or a stride, so that the grid stays.
     if len(keys) == 2 and {"patch_size", "stem_stride"} & set(keys):
         keys = [key for key in keys if key != "image_size"]
-    is_one = len(keys) == 1 and all(keys[0] in each for each in (tuning.entrant.space, first.settings, second.settings))
-    return keys[0] if is_one else None
+    if len(keys) != 1:
+        return None
+    (key,) = keys
+    return key if key in tuning.entrant.space and key in first.settings and key in second.settings else None
 
 
 def _direction(tuning: Tuning, key: str, first: Trial, second: Trial) -> str | None:

@@ -1,4 +1,7 @@
-"""What is compared: a family, a user's function, a named model or a pretrained one, each with a space and a start."""
+"""An entrant is one of the things compared: a family, a user's function, a named model or a pretrained one.
+
+Each has a space of settings that the search may vary, and at each place a start, the settings that it tries first.
+"""
 
 import json
 import math
@@ -40,12 +43,20 @@ FEWEST_STEPS = 12
 # One pixel of 24, for a search that turns shifts on.
 _FIRST_SHIFT = 0.042
 # Rules of thumb. A pretrained model has few steps, and so a small batch.
-_PRETRAINED = {"batch_size": 16, "warmup_steps": 5, "weight_decay": 0.01, "optimizer": "adamw"}
+_PRETRAINED: Settings = {"batch_size": 16, "warmup_steps": 5, "weight_decay": 0.01, "optimizer": "adamw"}
 _PROBE = {"freeze": "body", "lr": 0.01, "layer_decay": 1.0}
 _FINE_TUNE = {"freeze": "none", "lr": 0.001, "layer_decay": 0.75}
+# A pretrained model's resolution is set so that the budget buys two epochs, or 300 steps if that is fewer.
+_PRETRAINED_EPOCHS = 2
+_MOST_PRETRAINED_STEPS = 300
+# A smaller budget gets the recipe of this one.
+_LEAST_RECIPE_FLOPS = 1e6
+# While a model is resized, sizes that cannot be built are skipped, up to this many steps from the best so far.
+_MOST_SKIPPED_STEPS = 3
 
 
 def _nearest(options: list[float], value: float) -> float:
+    """Return the option with the least relative difference from a value. Either may be zero."""
     return min(options, key=lambda option: abs(option - value) / (abs(option) + abs(value) or 1))
 
 
@@ -69,7 +80,7 @@ class Entrant:
             self.sample = runs.estimate(self._keys(self._first_values()) | {"budget": "1000 steps"})
             self.space = search_space(self.model, self.sample, runs, self.named_recipe())
         self.name = self.sample.config.family or self.sample.architecture.family
-        users_keys = [key for key in self.space if key.startswith("model_args.") or key in runs.question.listed]
+        users_keys = [key for key in self.space if key.startswith("model_args.") or key in runs.question.value_lists]
         ordered_keys = [key for key in users_keys if key.startswith("model_args.") and is_ordered(self.space[key])]
         self.size_key = next((key for key in ("width", *ordered_keys, "depth") if key in self.space), None)
         self.main_keys = [key for key in dict.fromkeys([*_MAIN_KEYS, *users_keys]) if key in self.space]
@@ -85,9 +96,8 @@ class Entrant:
         return self.runs.common | self.model_keys | settings
 
     def _first_values(self) -> Settings:
-        return function_sizes(self.model, self.runs) | {
-            key: values[0] for key, values in self.runs.question.listed.items()
-        }
+        first_listed = {key: values[0] for key, values in self.runs.question.value_lists.items()}
+        return function_sizes(self.model, self.runs) | first_listed
 
     def named_recipe(self) -> Settings:
         recipe = self.runs.question.fixed.get("recipe")
@@ -106,19 +116,21 @@ class Entrant:
 
     def _in_whole_patches(self, settings: Settings, before: Settings) -> Settings:
         """Make the image a whole number of patches. A new patch size keeps the grid, if the resolution may vary."""
-        whole = self.runs.common | settings
-        key = next((key for key in STRIDE_KEYS if whole.get(key)), None)
-        if key is None or "image_size" not in whole:
+        keys = self.runs.common | settings
+        stride_key = next((key for key in STRIDE_KEYS if keys.get(key)), None)
+        if stride_key is None or "image_size" not in keys:
             return settings
-        step = whole[key]
-        side = whole["image_size"]
+        stride = keys[stride_key]
+        side = keys["image_size"]
         sides = self.space.get("image_size")
         if isinstance(sides, Log) and "image_size" in before:
-            keeps_grid = side == before["image_size"] and key in before
-            cells = round(side / (before[key] if keeps_grid else step))
-            return settings | {"image_size": step * max(1, min(max(2, cells), int(sides.high) // step))}
-        if isinstance(self.space.get(key), Log):
-            return settings | {key: min(divisors(side), key=lambda each: abs(math.log(each / step)))}
+            keeps_grid = side == before["image_size"] and stride_key in before
+            cells = round(side / (before[stride_key] if keeps_grid else stride))
+            # The grid is at least 2 x 2 cells, if the largest image has room for that.
+            max_cells = max(1, int(sides.high) // stride)
+            return settings | {"image_size": stride * min(max(2, cells), max_cells)}
+        if isinstance(self.space.get(stride_key), Log):
+            return settings | {stride_key: min(divisors(side), key=lambda divisor: abs(math.log(divisor / stride)))}
         return settings
 
     def _resolved(self, settings: Settings, place: Place) -> Run:
@@ -132,7 +144,7 @@ class Entrant:
         """Return a trial of some settings, or None if they cannot be trained there or are too slow in use."""
         trial = Trial(family=self.name, settings=settings, place=place, reason=reason)
         try:
-            run = self.runs.estimate(self.runs.keys(trial))
+            run = self.runs.run_of(trial)
         except InputError:
             return None
         trial.settings_id = settings_id(run)
@@ -148,7 +160,7 @@ class Entrant:
                 value = shape.patch_size if key == "patch_size" else shape.first_stride
             if key == "max_shift" and AUGMENTATIONS[run.config.augmentation].crop != "shift":
                 value = _FIRST_SHIFT
-            if (options := self.runs.question.listed.get(key)) and value not in options:
+            if (options := self.runs.question.value_lists.get(key)) and value not in options:
                 if is_ordered(allowed) and value is not None:
                     value = _nearest(options, value)
                 else:
@@ -157,13 +169,16 @@ class Entrant:
         return values
 
     def _from_family(self, place: Place) -> Settings:
-        where = self.runs.place_keys(place)
-        start = self._values_in_space(self.runs.exact([self._keys(where)])[0], {})
-        if chosen := {key: start[key] for key in self.runs.question.listed}:
-            start = self._values_in_space(self.runs.exact([self._keys(chosen | where)])[0], chosen) | chosen
+        """Return a family's recipe. If `--set` lists values, the recipe is resolved again with the nearest of them."""
+        place_keys = self.runs.place_keys(place)
+        (run,) = self.runs.exact([self._keys(place_keys)])
+        start = self._values_in_space(run, {})
+        if listed_values := {key: start[key] for key in self.runs.question.value_lists}:
+            (run,) = self.runs.exact([self._keys(listed_values | place_keys)])
+            start = self._values_in_space(run, listed_values) | listed_values
         return start
 
-    def _steps(self, settings: Settings, place: Place) -> tuple[float, float]:
+    def _steps_and_flops(self, settings: Settings, place: Place) -> tuple[float, float]:
         """Return the steps that a budget buys, even if less than one, and their FLOPs."""
         run = self.runs.estimate(self._keys(settings) | {"budget": "1 steps"})
         in_flops = self.runs.question.budget_unit == "flops"
@@ -174,7 +189,7 @@ class Entrant:
         """Move one key until the budget buys about `wanted_steps`, which is a function of the run's FLOPs."""
 
         def miss(candidate: Settings) -> float:
-            steps, flops = self._steps(candidate, place)
+            steps, flops = self._steps_and_flops(candidate, place)
             return abs(math.log(steps / wanted_steps(flops)))
 
         best = settings
@@ -187,7 +202,7 @@ class Entrant:
                     if miss(candidate) > miss(best):
                         break
                 except InputError:
-                    if abs(steps_between(self.space[key], best[key], value)) > 3:
+                    if abs(steps_between(self.space[key], best[key], value)) > _MOST_SKIPPED_STEPS:
                         break
                 else:
                     best = candidate
@@ -201,7 +216,7 @@ class Entrant:
             settings = self.repaired(before | {key: value}, before | {key: value})
         if settings == before or self.size_key not in settings or not self.trial(settings, place):
             return settings
-        steps, _ = self._steps(before, place)
+        steps, _ = self._steps_and_flops(before, place)
         return self._sized(settings, self.size_key, place, lambda _: steps)
 
     def _without_fixed(self, settings: Settings) -> Settings:
@@ -218,11 +233,11 @@ class Entrant:
         question = self.runs.question
         source = self.runs.source
         start = self._completed({})
-        flops = max(1e6, self._steps(start, place)[1])
+        flops = max(_LEAST_RECIPE_FLOPS, self._steps_and_flops(start, place)[1])
         if "recipe" not in question.fixed:
             side = resnet.recipe(flops, place.subset, source.image_size, len(source.classes))["image_size"]
             training = training_settings(flops, place.subset, side)
-            # The first two are for our own layers, and `repaired` adds the others.
+            # Whitening and stochastic depth are for our own layers, and `repaired` adds Muon's settings.
             dropped = ["whiten", "stochastic_depth", *SMALL_MUON]
             mirrors = AUGMENTATIONS[self.sample.config.augmentation].mirror
             training["augmentation"] = with_mirror(training["augmentation"], mirrors)
@@ -236,23 +251,23 @@ class Entrant:
         return start
 
     def _pretrained(self, place: Place) -> list[Settings]:
-        usual = {} if "recipe" in self.runs.question.fixed else _PRETRAINED
-        starts = [self._completed(usual | tuning) for tuning in (_PROBE, _FINE_TUNE)]
+        defaults = {} if "recipe" in self.runs.question.fixed else _PRETRAINED
+        starts = [self._completed(defaults | method) for method in (_PROBE, _FINE_TUNE)]
         if "image_size" not in self.space:
             return starts
         sides = self.space["image_size"]
         if isinstance(sides, Log):
             starts = [start | {"image_size": sides.nearest(sides.high)} for start in starts]
-        # Two passes over a small data set, or 300 steps on a large one.
-        steps = min(300, max(2 * FEWEST_STEPS, 2 * place.subset / _PRETRAINED["batch_size"]))  # type: ignore[operator]
+        steps = _PRETRAINED_EPOCHS * place.subset / _PRETRAINED["batch_size"]
+        steps = min(_MOST_PRETRAINED_STEPS, max(2 * FEWEST_STEPS, steps))
         return [self._sized(start, "image_size", place, lambda _: steps) for start in starts]
 
     def _within_latency(self, start: Settings, place: Place) -> Settings:
-        """Shrink a start until it meets `--max-latency`."""
+        """Shrink a start, two steps at a time, until it meets `--max-latency`: first in depth, last in resolution."""
         keys = [key for key in ("depth", self.size_key, "image_size") if key in self.space]
         while not self.is_quick_enough(run := self._resolved(start, place)):
             smaller = (self.repaired(start | {key: stepped(self.space[key], start[key], -2)}, start) for key in keys)
-            if not (shrunk := next((each for each in smaller if each != start), None)):
+            if not (shrunk := next((settings for settings in smaller if settings != start), None)):
                 raise InputError(
                     f"no {self.name} meets --max-latency: the quickest takes {1000 * self._latency(run):.3g} ms for an "
                     "image here. Raise the limit, or leave it out of --models."

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from scaling.asking.entrants import Entrant
-from scaling.asking.runs import settings_id
+from scaling.asking.runs import Runs, settings_id
 from scaling.asking.score import Score
 from scaling.asking.spaces import value_in
 from scaling.errors import InputError, shown
@@ -27,6 +27,7 @@ _SAFE_KEYS = sorted(
     {*UNSTATED, *SHAPE_KEYS, *FAMILY_KEYS, "image_size", "pre_logits"} - {"objective", "objective_args", *_SCORING_KEYS}
 )
 _KEYS_THAT_MAY_DIFFER = {*_SCORING_KEYS, *OBSERVING_KEYS, *DESCRIBING_KEYS, *READING_KEYS, "recipe", "mirror"}
+# Of a large study, only so many of the best runs are read.
 _MOST_RUNS = 300
 
 
@@ -34,9 +35,11 @@ def _is_safe(entrant: Entrant, key: str, value: Any) -> bool:
     if key == "model":
         # Without a colon it is one of our names, or a folder, whose code is checked when it is loaded.
         return ":" not in str(value)
+    if key in _SAFE_KEYS:
+        return True
     values = entrant.space.get(key)
-    if key in _SAFE_KEYS or values is None:
-        return key in _SAFE_KEYS
+    if values is None:
+        return False
     return type(value) in (int, float) or (isinstance(values, Choice) and value in values)
 
 
@@ -58,7 +61,9 @@ def check_journal(trials: Iterable[Trial], entrants: Sequence[Entrant], path: Pa
 
 
 def _belongs_to(entrant: Entrant, run: Run) -> bool:
-    def origin(other: Run) -> tuple[object, ...]:
+    """Tell whether a run is of an entrant's family or model, with the same code, first weights and objective."""
+
+    def provenance(other: Run) -> tuple[object, ...]:
         return (
             [code.id for code in other.user_code],
             other.start_fingerprint,
@@ -68,25 +73,26 @@ def _belongs_to(entrant: Entrant, run: Run) -> bool:
             other.config.subset_seed if run.subset_size < run.available_images else 0,
         )
 
-    ours = origin(entrant.sample)
-    theirs = origin(run)
+    if provenance(run) != provenance(entrant.sample):
+        return False
     if entrant.family and entrant.family.layers:
-        return ours == theirs and run.architecture.is_ours and run.architecture.family == entrant.family.name
-    return ours == theirs and run.config.model == entrant.sample.config.model
+        return run.architecture.is_ours and run.architecture.family == entrant.family.name
+    return run.config.model == entrant.sample.config.model
 
 
 def _settings_of(entrant: Entrant, run: Run, place: Place) -> Settings | None:
     """Return the keys that train a run again, or None if it breaks what the user has set or is not safe to repeat."""
     question = entrant.runs.question
     start = entrant.starts(place)[0]
-    recipe = entrant.runs.estimate(entrant.runs.keys(Trial(family=entrant.name, settings=start, place=place)))
-    stated = {*question.fixed, *entrant.named_recipe()} - entrant.space.keys() - _KEYS_THAT_MAY_DIFFER
-    if any(value_in(run, key) != value_in(recipe, key) for key in stated):
+    recipe = entrant.runs.run_of(Trial(family=entrant.name, settings=start, place=place))
+    fixed_keys = {*question.fixed, *entrant.named_recipe()} - entrant.space.keys() - _KEYS_THAT_MAY_DIFFER
+    if any(value_in(run, key) != value_in(recipe, key) for key in fixed_keys):
         return None
     settings = {key: value for key in {**start, **entrant.space} if (value := value_in(run, key)) is not None}
-    limited = [key for key in (*question.listed, "augmentation") if key in entrant.space]
-    if any(settings.get(key) != start[key] and settings.get(key) not in entrant.space[key] for key in limited):  # type: ignore[operator]
-        return None
+    for key in (*question.value_lists, "augmentation"):
+        allowed = entrant.space.get(key)
+        if allowed is not None and settings.get(key) != start[key] and settings.get(key) not in allowed:  # type: ignore[operator]
+            return None
     for key in _SAFE_KEYS:
         follows_length = key == "warmup_steps" and run.from_recipe
         if key not in settings and value_in(run, key) != value_in(recipe, key) and not follows_length:
@@ -97,11 +103,8 @@ def _settings_of(entrant: Entrant, run: Run, place: Place) -> Settings | None:
     return settings if is_safe else None
 
 
-def other_runs(
-    study: Study, journal_ids: set[str], entrants: Sequence[Entrant], places: Sequence[Place], score: Score
-) -> Iterator[Trial]:
-    """Yield a study's other runs that bear on a question. Those at one of its `places` may become a family's pick."""
-    runs = entrants[0].runs
+def _comparable_runs(study: Study, journal_ids: set[str], runs: Runs, score: Score) -> list[tuple[float, Run]]:
+    """Return the study's runs that were scored as a search's are, each after its validation score, the best first."""
     unit = runs.question.budget_unit
     scored = []
     for run in study.runs():
@@ -109,28 +112,40 @@ def other_runs(
         if run.id in journal_ids or run.config.seed >= FIRST_FRESH_SEED or is_other_data:
             continue
         val_images = min(len(runs.source.val), run.config.max_val_images or math.inf)
-        value = (study.result(run) or {"metrics": {}})["metrics"].get(score.column("val"))
-        is_comparable = unit == "flops" or parse_budget(run.config.budget).unit == unit
-        if value is not None and is_comparable and val_images >= runs.held_out_images("val"):
+        result = study.result(run)
+        value = result["metrics"].get(score.column("val")) if result else None
+        has_budget_unit = unit == "flops" or parse_budget(run.config.budget).unit == unit
+        if value is not None and has_budget_unit and val_images >= runs.held_out_images("val"):
             scored.append((score.sign * value, run))
-    for value, run in sorted(scored, key=lambda pair: -pair[0])[:_MOST_RUNS]:
+    return sorted(scored, key=lambda pair: -pair[0])
+
+
+def other_runs(
+    study: Study, journal_ids: set[str], entrants: Sequence[Entrant], places: Sequence[Place], score: Score
+) -> Iterator[Trial]:
+    """Yield a study's other runs that bear on a question. Those at one of its `places` may become a family's pick."""
+    runs = entrants[0].runs
+    unit = runs.question.budget_unit
+    for value, run in _comparable_runs(study, journal_ids, runs, score)[:_MOST_RUNS]:
         budget = run.train_flops if unit == "flops" else float(parse_budget(run.config.budget).amount)
         nearest = min(places, key=lambda place: place.distance(Place(budget, run.subset_size)))
-        is_there = nearest.subset == run.subset_size and abs(budget / nearest.budget - 1) <= SAME_BUDGET
-        place = nearest if is_there else Place(float(f"{budget:.2g}"), run.subset_size)
+        is_at_nearest = nearest.subset == run.subset_size and abs(budget / nearest.budget - 1) <= SAME_BUDGET
+        place = nearest if is_at_nearest else Place(float(f"{budget:.2g}"), run.subset_size)
         for entrant in entrants:
             if not _belongs_to(entrant, run) or not (settings := _settings_of(entrant, run, nearest)):
                 continue
             # A run may become a pick only if its settings resolve to that same run again.
-            again = entrant.trial(settings, place) if is_there else None
-            if not is_there or (again and again.settings_id == settings_id(run)):
-                yield Trial(
-                    family=entrant.name,
-                    settings=settings,
-                    place=place,
-                    seed=run.config.seed,
-                    settings_id=settings_id(run),
-                    run_id=run.id,
-                    had=True,
-                    score=value,
-                )
+            if is_at_nearest:
+                repeat = entrant.trial(settings, place)
+                if not repeat or repeat.settings_id != settings_id(run):
+                    continue
+            yield Trial(
+                family=entrant.name,
+                settings=settings,
+                place=place,
+                seed=run.config.seed,
+                settings_id=settings_id(run),
+                run_id=run.id,
+                had=True,
+                score=value,
+            )

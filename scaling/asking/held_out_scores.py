@@ -27,27 +27,30 @@ class HeldOutScores:
         self._classes = len(source.classes)
         self.answers: dict[str, list[Answers]] = {}
         for name, seeds in runs.items():
-            held_out = [held_out_answers(asked.out / "runs" / run.id, run, source, splits) for run in seeds]
+            held_out = [held_out_answers(asked.run_folder(run.id), run, source, splits) for run in seeds]
             self.answers[name] = [self._joined(list(each.values()), seeds[0]) for each in held_out]
-        self.sizes = {split: len(each.indices) for split, each in held_out[0].items()}
+        # All runs held out the same images, so the last one's stand for all.
+        indices = {split: images.indices for split, images in held_out[0].items()}
+        self.sizes = {split: len(of_split) for split, of_split in indices.items()}
         self.labels = self.answers[name][0].labels
+        # The bootstrap takes `recall:CLASS` as the number of that class.
         class_name = asked.score.name.partition(":")[2]
         metric = source.classes.index(class_name) if class_name else asked.score.name
-        groups = groups_of(source, {split: each.indices for split, each in held_out[0].items()})
-        self._bootstrap = Bootstrap(metric, self.labels, groups)
+        self._bootstrap = Bootstrap(metric, self.labels, groups_of(source, indices))
         self._sign = asked.score.sign
         self._draws = {name: self._sign * self._bootstrap.draws(seeds) for name, seeds in self.answers.items()}
 
     def _joined(self, splits: Sequence[HeldOut], run: Run) -> Answers:
-        labels, logits, probabilities = (
-            np.concatenate([getattr(split, part) for split in splits]) for part in ("labels", "logits", "probabilities")
-        )
+        labels = np.concatenate([split.labels for split in splits])
+        logits = np.concatenate([split.logits for split in splits])
+        probabilities = np.concatenate([split.probabilities for split in splits])
         predicted = logits.argmax(axis=1)
         losses = image_losses(
             torch.from_numpy(logits), one_hot(torch.from_numpy(labels), self._classes), run.config.loss
         )
-        counted = np.where((labels == predicted[:, None]).any(axis=1), predicted, labels[:, 0])
-        return Answers(counted, predicted, probabilities, losses.numpy())
+        # An image with several labels counts under the predicted one if that is among them, and else under its first.
+        is_right = (labels == predicted[:, None]).any(axis=1)
+        return Answers(np.where(is_right, predicted, labels[:, 0]), predicted, probabilities, losses.numpy())
 
     def score(self, name: str) -> Estimate:
         return self._bootstrap.score(self._draws[name])
@@ -59,12 +62,13 @@ class HeldOutScores:
         """Tell whether a model is clearly better than one that knows only how common each class is."""
         shares = np.bincount(self.labels, minlength=self._classes) / len(self.labels)
         present = shares[shares > 0]
-        levels = {"accuracy": shares.max(), "auroc": 0.5, "loss": present @ np.log(present)}
-        return bool(self.score(name).interval(CLEAR_LEVEL)[0] > levels.get(metric, 1 / len(present)))
+        guessing_scores = {"accuracy": shares.max(), "auroc": 0.5, "loss": present @ np.log(present)}
+        lower_bound = self.score(name).interval(CLEAR_LEVEL)[0]
+        return bool(lower_bound > guessing_scores.get(metric, 1 / len(present)))
 
 
 def finished_runs(asked: Asked, trials: Sequence[Trial]) -> list[Run]:
-    return [run for t in trials if (run := asked.stored_run(t)) and read_result(asked.out / "runs" / run.id)]
+    return [run for t in trials if (run := asked.stored_run(t)) and read_result(asked.run_folder(run.id))]
 
 
 def beats(asked: Asked, fine_tune: Trial, probe: Trial) -> bool:

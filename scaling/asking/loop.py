@@ -28,11 +28,11 @@ class Clock:
         self._last = started
 
     @property
-    def running(self) -> float:
+    def since_lap(self) -> float:
         return time.monotonic() - self._last
 
     def lap(self) -> float:
-        seconds = self.running
+        seconds = self.since_lap
         self._last += seconds
         return seconds
 
@@ -59,14 +59,14 @@ class Loop:
         self._clock = clock
         self._tell = tell
         self._journal = asked.journal
-        self._spend_is_time = asked.question.spend_unit == "seconds"
+        self._spend_is_time = asked.question.spend_is_time
         self._training_spend = asked.question.spend - (report_seconds if self._spend_is_time else 0)
         self._runs_trained = 0
 
     @property
     def _spent(self) -> float:
         if self._spend_is_time:
-            return self._journal.seconds + self._clock.running
+            return self._journal.seconds + self._clock.since_lap
         return sum(trial.flops for trial in self._journal.trials if not trial.had)
 
     def _save(self) -> None:
@@ -88,12 +88,12 @@ class Loop:
         """Return each family's best search score, at the largest budget (and then subset) that has a score."""
         search_rounds = [round_ for round_ in self._journal.rounds if round_.kind == "search"]
         scored = [trial for round_ in search_rounds for trial in round_.trials if math.isfinite(trial.score)]
-        largest = max((trial.place for trial in scored), default=None)
+        largest_place = max((trial.place for trial in scored), default=None)
         worst_first = sorted(scored, key=lambda trial: trial.score)
         # A family's last score, which is its best, overwrites the others.
-        return {trial.family: trial.score for trial in worst_first if trial.place == largest}
+        return {trial.family: trial.score for trial in worst_first if trial.place == largest_place}
 
-    def _standing(self) -> str:
+    def _progress_line(self) -> str:
         """Say how much of the spend is gone, and rank the families by their best validation scores."""
         score = self._asked.score
         spent = f"Spent {self._format_spend(self._spent)} of {self._format_spend(self._asked.question.spend)}."
@@ -117,7 +117,7 @@ class Loop:
 
     def _train(self, runs: Sequence[Run]) -> None:
         waiting = {run.id: run for run in runs if self._study.status(run).state not in ENDED}
-        launcher = replace(self._launcher, standing=self._standing())
+        launcher = replace(self._launcher, standing=self._progress_line())
         has_ended = not waiting or launcher.train(self._study, waiting.values()).ended
         self._runs_trained += len(waiting)
         if waiting and self._journal.rounds:
@@ -179,25 +179,25 @@ class Loop:
         asked = self._asked
         rounds = self._journal.rounds
         self._catch_up()
-        asked.read_evidence(self._study)
+        asked.load_earlier_work(self._study)
         for line in (*asked.notes(), *(f"warning: {caution}" for caution in asked.cautions)):
             self._tell(line)
         # Booked only with the first new round, so that a command that trains nothing leaves the journal as it is.
-        unbooked_setup_seconds = self._clock.running
-        while chosen := asked.next_round(self._training_spend, self._training_spend - self._spent):
-            runs = self._resolve(chosen.trials)
-            for trial, run in zip(chosen.trials, runs, strict=True):
+        unbooked_setup_seconds = self._clock.since_lap
+        while round_ := asked.next_round(self._training_spend, self._training_spend - self._spent):
+            runs = self._resolve(round_.trials)
+            for trial, run in zip(round_.trials, runs, strict=True):
                 trial.had = self._study.result(run) is not None
             count = counted(len(runs), "run")
-            self._tell(f"Round {len(rounds) + 1}: {count} {asked.purpose(chosen)}. {self._standing()}")
-            chosen.seconds = self._clock.lap() - unbooked_setup_seconds
+            self._tell(f"Round {len(rounds) + 1}: {count} {asked.purpose(round_)}. {self._progress_line()}")
+            round_.seconds = self._clock.lap() - unbooked_setup_seconds
             self._journal.setup_seconds += unbooked_setup_seconds
             unbooked_setup_seconds = 0
-            rounds.append(chosen)
+            rounds.append(round_)
             self._save()
-            show_progress(asked, self._standing())
+            show_progress(asked, self._progress_line())
             self._train(runs)
-            self._after_training(chosen.trials)
+            self._after_training(round_.trials)
         answer = self._conclude(self._runs_trained)
         if self._restore_models(answer):
             answer = self._conclude(self._runs_trained)
@@ -207,7 +207,8 @@ class Loop:
         asked = self._asked
         for line in asked.runs.resolve.readings.values():
             self._tell(line)
-        asked.prepare(self._training_spend - (self._clock.running if self._spend_is_time else 0))
+        asked.check_journal()
+        asked.plan_search(self._training_spend - (self._clock.since_lap if self._spend_is_time else 0))
         self._study = Study.create(asked.out)
         with claim(asked.folder) as has_claim:
             if not has_claim:

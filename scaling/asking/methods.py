@@ -22,7 +22,9 @@ def _range_words(values: Log | Choice) -> str:
 
 def spaces_of(setup: Setup) -> dict[str, dict[str, str]]:
     """Return what each family's settings were allowed to be."""
-    return {each.name: {key: _range_words(values) for key, values in each.space.items()} for each in setup.entrants}
+    return {
+        entrant.name: {key: _range_words(values) for key, values in entrant.space.items()} for entrant in setup.entrants
+    }
 
 
 def _names(keys: Iterable[str]) -> str:
@@ -37,11 +39,11 @@ def _data(setup: Setup, findings: Sequence[Finding]) -> str:
     budgets = f"{listed(amounts, 'and')} {UNITS[column]}"
     subsets = listed((f"{size:,}" for size in setup.subsets), "and")
     kind = "synthetic data set" if source.synthetic else "data set"
-    cut = [words for split, words in (("val", "validation"), ("test", "test")) if split not in source.splits]
+    missing_splits = {"val", "test"} - set(source.splits)
     splits = "The splits came with the data."
-    if cut:
-        # A lone held-out split is reported on, whatever its name.
-        held_out = "validation and test images were" if len(cut) == 2 else "validation images were"
+    if missing_splits:
+        # If the data came with one held-out split, it serves as the test split, whatever its name.
+        held_out = "validation and test images were" if len(missing_splits) == 2 else "validation images were"
         grouped = ", with related images kept on one side" if source.read_relations else ""
         splits = f"The {held_out} set aside from the training images{grouped}."
     return (
@@ -61,8 +63,8 @@ def _spaces(setup: Setup) -> str:
         f"Each search started from {setup.recipe_words}, and moved locally, guided by a Gaussian process, on "
         f"validation data with one seed. It could vary the {_names(shared)}"
     )
-    more = [f"for {family_name(name)} also the {_names(keys)}" for name, keys in further.items() if keys]
-    return "; ".join([words, *more]) + "."
+    extras = [f"for {family_name(name)} also the {_names(keys)}" for name, keys in further.items() if keys]
+    return "; ".join([words, *extras]) + "."
 
 
 def _spend(setup: Setup, findings: Sequence[Finding]) -> str:
@@ -85,7 +87,7 @@ def _spend(setup: Setup, findings: Sequence[Finding]) -> str:
 def _intervals(findings: Sequence[Finding]) -> str:
     last = findings[-1].comparison
     seeds = sorted({standing.seeds for finding in findings for standing in finding.comparison.ranking})
-    count = f"{seeds[0]} to {seeds[-1]} fresh seeds" if seeds[1:] else f"{seeds[0]} fresh seeds"
+    count = f"{seeds[0]} to {seeds[-1]} fresh seeds" if len(seeds) > 1 else f"{seeds[0]} fresh seeds"
     images = "groups of related test images" if last.test_groups else "test images"
     words = (
         f"Each pick was trained again with {count}, and only those runs were scored on the test images. Intervals are "

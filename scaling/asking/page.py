@@ -41,6 +41,7 @@ def _bears_on(caution: Caution, finding: Finding) -> bool:
 
 
 def _opening(finding: Finding, answer: Answer, runs: RunIndex) -> dict[str, Any]:
+    """Return the ranking that the page opens with, and its verdict and warnings."""
     cautions = [caution for caution in answer.cautions if _bears_on(caution, finding)]
     ranking = ranking_of(replace(finding.comparison, cautions=cautions), runs)
     for row, standing in zip(ranking["rows"], finding.comparison.ranking, strict=True):
@@ -53,6 +54,7 @@ def _section(answer: Answer, exhibits: list[Exhibit], runs: RunIndex) -> Section
     last = answer.answers[-1]
     sections = answer.sections(growth={})
     heading = answer.heading(last)
+    # The opening has the last finding and its warnings, so the sections below it leave those out.
     sections["Warnings"] = answer.in_words([caution for caution in answer.cautions if not _bears_on(caution, last)])
     return Section(
         answer.data,
@@ -74,16 +76,16 @@ def _views(answer: Answer, tested: Table, searched: Table, runs: RunIndex) -> Vi
     views = Views()
     looks = family_looks(searched.rows["family"])
     first = answer.answers[0].comparison
-    unit = first.cost
+    cost = first.cost
     for table, metric in ((tested, first.metric), (searched, first.chosen_on)):
         for subset in sorted({finding.subset for finding in answer.answers}, reverse=True):
             on_subset = table.keeping(table.rows["subset_size"] == subset)
-            contest = Contest(on_subset, Metric.of(on_subset, metric), unit)
+            contest = Contest(on_subset, Metric.of(on_subset, metric), cost)
             if table is tested:
                 rankings = [finding.comparison for finding in answer.answers if finding.subset == subset]
             else:
                 rankings = [_on_validation(contest, budget) for budget in budgets_of(contest)]
-            views.add((metric, unit, subset), contest, rankings, looks, runs)
+            views.add((metric, cost, subset), contest, rankings, looks, runs)
     return views
 
 

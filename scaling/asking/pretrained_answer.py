@@ -7,14 +7,15 @@ import numpy as np
 from scaling.asking.answer import Answer, Finding, Pick
 from scaling.asking.held_out_scores import HeldOutScores, finished_runs
 from scaling.asking.page import write_pretrained_page
-from scaling.asking.pretrained import Pretrained
+from scaling.asking.pretrained import Pretrained, is_probe
 from scaling.asking.question import as_typed
 from scaling.asking.recording import record_answer
+from scaling.asking.seeds import DECIDED, Stop
 from scaling.errors import LaunchError
 from scaling.stats.caution import Caution
 from scaling.stats.cautions import never_recognised
 from scaling.stats.comparison import Comparison, Margin, Standing
-from scaling.stats.decision import ALONE, NOTHING_LEARNT, WINNER, WITHIN_TOLERANCE, Searched
+from scaling.stats.decision import NOTHING_LEARNT, WINNER, Searched
 from scaling.stats.estimate import LEVEL, Estimate, known
 from scaling.stats.held_out import HELD_OUT
 from scaling.study.damage import CLEANED, LOGITS, WEIGHTS, read_result
@@ -23,23 +24,31 @@ from scaling.study.journal import FIRST_FRESH_SEED, Place, Trial
 from scaling.study.overlap import overlap_warnings
 from scaling.study.run import Run
 
-_SHOWN_KEYS = ("model", "image_size", "budget", "lr")
+# The settings that the summary prints.
+_PROBE_KEYS = ("model", "image_size")
+_FINE_TUNE_KEYS = (*_PROBE_KEYS, "budget", "lr")
+# If nothing was fine-tuned, the answer suggests this many times the spend.
+_SUGGESTED_SPEND_RATIO = 4
 
 
-def _pick(asked: Pretrained, pick: Trial, tested: Trial) -> Pick:
-    probe, *others = asked.trials_at(pick.place, pick.family)
+def _without_lr(trial: Trial) -> dict[str, object]:
+    return {key: value for key, value in trial.settings.items() if key != "lr"}
+
+
+def _pick(asked: Pretrained, pick: Trial, seed: Trial) -> Pick:
+    probe = asked.probe_at(pick.place, pick.family)
     sign = asked.score.sign
-    settings = asked.runs.keys(tested)
+    settings = asked.runs.keys(seed)
     del settings["seed"]
-    rivals = [
-        t for t in others if not t.is_fresh and t.settings | {"lr": 0} == pick.settings | {"lr": 0} and t is not pick
-    ]
-    sides = {trial.settings["lr"] > pick.settings["lr"] for trial in rivals}
-    is_tuned = pick is probe or len(sides) == 2
-    shown = _SHOWN_KEYS[:2] if pick is probe else (*_SHOWN_KEYS, *asked.question.listed)
+    fine_tunes = asked.fine_tunes_at(pick.place, pick.family)
+    neighbours = [trial for trial in fine_tunes if trial is not pick and _without_lr(trial) == _without_lr(pick)]
+    has_higher_lr = any(trial.settings["lr"] > pick.settings["lr"] for trial in neighbours)
+    has_lower_lr = any(trial.settings["lr"] < pick.settings["lr"] for trial in neighbours)
+    is_tuned = pick is probe or (has_higher_lr and has_lower_lr)
+    brief_keys = _PROBE_KEYS if pick is probe else (*_FINE_TUNE_KEYS, *asked.question.value_lists)
     return Pick(
         settings=settings,
-        brief={key: settings[key] for key in shown if key in settings},
+        brief={key: settings[key] for key in brief_keys if key in settings},
         tuned=is_tuned,
         why_not_tuned="" if is_tuned else "it was not fine-tuned with a rate on each side of its best",
         remaining_gain=0.0 if is_tuned else known(abs(pick.score - probe.score)),
@@ -47,7 +56,7 @@ def _pick(asked: Pretrained, pick: Trial, tested: Trial) -> Pick:
         recipe_validation=known(sign * probe.score),
         neighbours=[
             {"key": "lr", "value": t.settings["lr"], "validation": known(sign * t.score), "run_id": t.run_id}
-            for t in rivals
+            for t in neighbours
         ],
     )
 
@@ -74,9 +83,10 @@ def _standing(family: str, runs: list[Run], score: Estimate, asked: Pretrained) 
 def _cautions(asked: Pretrained, scored: HeldOutScores, leader: Standing, picks: dict[str, Pick]) -> Iterator[Caution]:
     answers = scored.answers[leader.family][0]
     classes = asked.runs.source.classes
-    missed = np.setdiff1d(answers.labels, answers.labels[answers.labels == answers.predicted])
-    yield from never_recognised({classes[at]: int((answers.labels == at).sum()) for at in missed}, leader.family)
-    result = read_result(asked.out / "runs" / leader.run_ids[0]) or {}
+    missed_labels = np.setdiff1d(answers.labels, answers.labels[answers.labels == answers.predicted])
+    images_by_class = {classes[label]: int((answers.labels == label).sum()) for label in missed_labels}
+    yield from never_recognised(images_by_class, leader.family)
+    result = read_result(asked.run_folder(leader.run_ids[0])) or {}
     yield from (Caution("overlap", {"text": text}) for text in overlap_warnings(result["metrics"]))
     for family, pick in picks.items():
         if not pick.tuned:
@@ -89,9 +99,10 @@ def _comparison(asked: Pretrained, goal: Place, runs: dict[str, list[Run]], pick
     scored = HeldOutScores(asked, runs, ["train", "val", "test"] if is_pooled else ["test"])
     ranked = sorted(runs, key=lambda family: -scored.score(family).value)
     ranking = [_standing(family, runs[family], scored.score(family), asked) for family in ranked]
-    tolerance = asked.tolerance * asked.score.units_a_point
+    tolerance = asked.tolerance * asked.score.units_per_point
     gains = {name: pick.remaining_gain or tolerance for name, pick in picks.items() if not pick.tuned}
-    decision = Searched(1, remaining_gain=gains).decide(ranked, scored.lead, tolerance, len(runs) == len(picks))
+    is_complete = len(runs) == len(picks)
+    decision = Searched(look=1, remaining_gain=gains).decide(ranked, scored.lead, tolerance, is_complete)
     verdict = decision.verdict if scored.beats_guessing(ranked[0], asked.score.name) else NOTHING_LEARNT
     margin = None
     if len(ranked) > 1:
@@ -125,59 +136,78 @@ def _comparison(asked: Pretrained, goal: Place, runs: dict[str, list[Run]], pick
     )
 
 
+def _lacks_fine_tuning(asked: Pretrained, goal: Place) -> bool:
+    return not asked.fine_tunes_at(goal) and asked.question.fixed.get("freeze") != "body"
+
+
+def _obstacle(asked: Pretrained, goal: Place, comparison: Comparison, picks: dict[str, Pick]) -> str:
+    if comparison.verdict == NOTHING_LEARNT:
+        return "Check the labels with `scaling data check`."
+    if _lacks_fine_tuning(asked, goal):
+        spend = as_typed(_SUGGESTED_SPEND_RATIO * asked.question.spend, asked.question.spend_unit)
+        return f'The spend left too little to fine-tune. --spend "{spend}" may buy that, or a higher resolution.'
+    if asked.fine_tunes_at(goal) and all(pick.is_probe for pick in picks.values()):
+        return "No fine-tune clearly beat its probe on the validation images."
+    return ""
+
+
+def _stop_reason(asked: Pretrained, goal: Place, comparison: Comparison, picks: dict[str, Pick]) -> Stop:
+    if comparison.verdict in DECIDED:
+        return "decided"
+    if _lacks_fine_tuning(asked, goal) or not all(pick.tuned for pick in picks.values()):
+        return "spend"
+    return "test set"
+
+
 def _finding(asked: Pretrained, goal: Place) -> tuple[Finding, list[Trial]]:
+    """Return the answer at a goal, and the trials that give it its test scores."""
     picks = {}
     runs = {}
     tested = []
-    for family in dict.fromkeys(trial.family for trial in asked.trials_at(goal)):
+    for family in asked.families_at(goal):
         pick = asked.pick(goal, family)
-        if not finished_runs(asked, asked.tested(pick)):
-            pick = asked.trials_at(goal, family)[0]
-        seeds = asked.tested(pick)
+        if not finished_runs(asked, asked.seeds_of(pick)):
+            pick = asked.probe_at(goal, family)
+        seeds = asked.seeds_of(pick)
         tested += seeds
-        picks[family] = _pick(asked, pick, tested[-1])
+        picks[family] = _pick(asked, pick, seeds[-1])
         if finished := finished_runs(asked, seeds):
             runs[family] = finished
     if not runs:
         raise LaunchError(f"no backbone gave finite features. `scaling status {asked.out}` says more.")
     comparison = _comparison(asked, goal, runs, picks)
-    more = f'--spend "{as_typed(4 * asked.question.spend, asked.question.spend_unit)}"'
-    was_fine_tuned = any(not trial.is_fresh for trial in asked.trials_at(goal))
-    lacks_fine_tuning = not was_fine_tuned and asked.question.fixed.get("freeze") != "body"
-    obstacle = ""
-    if comparison.verdict == NOTHING_LEARNT:
-        obstacle = "Check the labels with `scaling data check`."
-    elif lacks_fine_tuning:
-        obstacle = f"The spend left too little to fine-tune. {more} may buy that, or a higher resolution."
-    elif was_fine_tuned and all(pick.is_probe for pick in picks.values()):
-        obstacle = "No fine-tune clearly beat its probe on the validation images."
-    if comparison.verdict in (WINNER, WITHIN_TOLERANCE, ALONE):
-        stopped = "decided"
-    elif all(pick.tuned for pick in picks.values()) and not lacks_fine_tuning:
-        stopped = "test set"
-    else:
-        stopped = "spend"
-    model = asked.out / "runs" / comparison.ranking[0].run_ids[0]
-    return Finding(comparison, goal.subset, picks, str(model), stopped, obstacle), tested
+    finding = Finding(
+        comparison=comparison,
+        subset=goal.subset,
+        picks=picks,
+        model=str(asked.run_folder(comparison.ranking[0].run_ids[0])),
+        stopped=_stop_reason(asked, goal, comparison, picks),
+        obstacle=_obstacle(asked, goal, comparison, picks),
+    )
+    return finding, tested
 
 
 def _delete_spare_weights(asked: Pretrained, findings: Sequence[Finding]) -> None:
     """Each fine-tune is a whole copy of its backbone, so only the first seed of each pick keeps its weights."""
     kept = {standing.run_ids[0] for finding in findings for standing in finding.comparison.ranking}
     for trial in asked.journal.trials:
-        folder = asked.out / "runs" / trial.run_id
+        folder = asked.run_folder(trial.run_id)
         is_spare = trial.run_id not in kept and not trial.had and trial.seed != FIRST_FRESH_SEED
-        if is_spare and "objective" not in trial.settings and (folder / LOGITS).exists() and read_result(folder):
+        if is_spare and not is_probe(trial) and (folder / LOGITS).exists() and read_result(folder):
             write_json(folder / CLEANED, {"deleted": WEIGHTS})
             (folder / WEIGHTS).unlink(missing_ok=True)
 
 
 def conclude(asked: Pretrained, trained_now: int) -> Answer:
-    findings, tested = zip(*(_finding(asked, goal) for goal in asked.goals), strict=True)
+    findings = []
+    tested = []
+    for goal in asked.goals:
+        finding, trials = _finding(asked, goal)
+        findings.append(finding)
+        tested += trials
     _delete_spare_weights(asked, findings)
-    asked.cautions += [each for lineup in asked.lineups for each in lineup.cautions if each not in asked.cautions]
-    trials = [trial for of_goal in tested for trial in of_goal]
-    answer = record_answer(asked, list(findings), trials, trained_now, "a linear probe of each backbone")
-    tried = [trial for each in asked.journal.rounds if each.kind != "timing" for trial in each.trials]
-    write_pretrained_page(answer, asked.table(trials), asked.table(tried), asked.out / "report")
+    unavailable = [caution for lineup in asked.lineups for caution in lineup.cautions]
+    asked.cautions += [caution for caution in unavailable if caution not in asked.cautions]
+    answer = record_answer(asked, findings, tested, trained_now, "a linear probe of each backbone")
+    write_pretrained_page(answer, asked.table(tested), asked.table(asked.scored_trials), asked.out / "report")
     return answer

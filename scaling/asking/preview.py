@@ -9,6 +9,7 @@ from scaling.asking.setup import Setup
 from scaling.families import family_name
 from scaling.printing import Printable, aligned, under_headings
 from scaling.study.hardware import NamedHardware
+from scaling.study.journal import Trial
 from scaling.study.timings import START_SECONDS
 from scaling.study.units import format_count, format_duration, format_flops
 from scaling.tables.columns import with_unit
@@ -56,14 +57,25 @@ def _time_basis(hardware: NamedHardware | None) -> str:
     return "on this machine: an estimate, since nothing was timed"
 
 
+def _round_row(budget: str, purpose: str, runs: int) -> dict[str, Any]:
+    return {"budget": budget, "purpose": purpose, "runs of each family on a subset": runs}
+
+
 def _of_backbones(asked: Pretrained, spend: float, hardware: NamedHardware | None) -> Preview:
     runs = asked.runs
     probes = asked.planned_probes(spend)
-    resolved = [runs.estimate(runs.keys(trial)) for trial in probes]
-    cost = with_unit(max(run.forward_flops for run in resolved), "inference_flops")
+    resolved = [runs.run_of(trial) for trial in probes]
+    budget = with_unit(max(run.forward_flops for run in resolved), "inference_flops")
     recipes = [
-        {"family": trial.family, "budget": cost, "subset": trial.place.subset, "settings": trial.settings}
-        | {"params": run.params, "steps": run.steps, "epochs": 1}
+        {
+            "family": trial.family,
+            "budget": budget,
+            "subset": trial.place.subset,
+            "settings": trial.settings,
+            "params": run.params,
+            "steps": run.steps,
+            "epochs": 1,
+        }
         for trial, run in zip(probes, resolved, strict=True)
     ]
     return Preview(
@@ -71,7 +83,7 @@ def _of_backbones(asked: Pretrained, spend: float, hardware: NamedHardware | Non
         metric=asked.score.name,
         recipe="a linear probe of each backbone",
         recipes=recipes,
-        rounds=[{"budget": cost, "purpose": "probes", "runs of each family on a subset": 1}],
+        rounds=[_round_row(budget, "probes", 1)],
         flops=sum(run.train_flops for run in resolved),
         wall_seconds=START_SECONDS + runs.wall_seconds(resolved),
         time_basis=_time_basis(hardware),
@@ -79,45 +91,52 @@ def _of_backbones(asked: Pretrained, spend: float, hardware: NamedHardware | Non
     )
 
 
-def preview(setup: Setup | Pretrained, hardware: NamedHardware | None) -> Preview:
-    spend = setup.question.spend - (START_SECONDS if setup.question.spend_unit == "seconds" else 0)
-    if isinstance(setup, Pretrained):
-        return _of_backbones(setup, spend, hardware)
+def _recipe_row(setup: Setup, recipe: Trial) -> dict[str, Any]:
+    run = setup.runs.run_of(recipe)
+    return {
+        "family": recipe.family,
+        "budget": setup.budget_words(recipe.place.budget),
+        "subset": recipe.place.subset,
+        "params": run.params,
+        "steps": run.steps,
+        "epochs": run.images_seen / run.subset_size,
+        "settings": recipe.settings | {"precision": run.config.precision},
+    }
+
+
+def _of_families(setup: Setup, spend: float, hardware: NamedHardware | None) -> Preview:
+    """Plan a search, with every run priced as its family's recipe."""
     runs = setup.runs
-    setup.prepare(spend)
+    setup.plan_search(spend)
     search = setup.search
     tunings = search.tunings()
-    planned = search.planned_runs(tunings, spend - search.for_seeds(tunings, spend))
-    trials = {place: [tuning.recipe(place) for tuning in tunings] for place in search.places}
-    searched = [trial for place in search.places for trial in trials[place] * planned[place.budget]]
-    tested = [trial for goal in search.goals for trial in trials[goal]]
-    seeds = max(1, min(MOST_SEEDS, int((spend - runs.price(searched)) / runs.price(tested))))
-    every_run = [runs.estimate(runs.keys(trial)) for trial in (*searched, *tested * seeds)]
+    counts = search.planned_runs(tunings, spend - search.reserve_for_seeds(tunings, spend))
+    recipes = {place: [tuning.recipe(place) for tuning in tunings] for place in search.places}
+    searched = [trial for place in search.places for trial in recipes[place] * counts[place.budget]]
+    tested = [trial for goal in search.goals for trial in recipes[goal]]
+    affordable_seeds = int((spend - runs.price(searched)) / runs.price(tested))
+    seeds = max(1, min(MOST_SEEDS, affordable_seeds))
+    every_run = [runs.run_of(trial) for trial in searched + tested * seeds]
 
-    rounds = [
-        {"budget": setup.budget_words(budget), "purpose": "search", "runs of each family on a subset": count}
-        for budget, count in planned.items()
-        if count
-    ]
-    rounds += [
-        {"budget": setup.budget_words(budget), "purpose": "fresh seeds", "runs of each family on a subset": seeds}
-        for budget in dict.fromkeys(goal.budget for goal in search.goals)
-    ]
-    recipes = []
-    for trial in tested:
-        run = runs.estimate(runs.keys(trial))
-        place = {"family": trial.family, "budget": setup.budget_words(trial.place.budget), "subset": trial.place.subset}
-        size = {"params": run.params, "steps": run.steps, "epochs": run.images_seen / run.subset_size}
-        recipes.append(place | size | {"settings": trial.settings | {"precision": run.config.precision}})
+    goal_budgets = dict.fromkeys(goal.budget for goal in search.goals)
+    rounds = [_round_row(setup.budget_words(budget), "search", count) for budget, count in counts.items() if count]
+    rounds += [_round_row(setup.budget_words(budget), "fresh seeds", seeds) for budget in goal_budgets]
     untuned = [] if searched else ["The spend is too small to search, so the recipes would be compared untuned."]
     return Preview(
         data=list(runs.resolve.readings.values()),
         metric=setup.score.name,
         recipe=setup.recipe_words,
-        recipes=recipes,
+        recipes=[_recipe_row(setup, trial) for trial in tested],
         rounds=rounds,
         flops=sum(run.train_flops for run in every_run),
         wall_seconds=START_SECONDS + runs.wall_seconds(every_run),
         time_basis=_time_basis(hardware),
         notes=[*untuned, *setup.notes(), *map(str, setup.cautions)],
     )
+
+
+def preview(asked: Setup | Pretrained, hardware: NamedHardware | None) -> Preview:
+    spend = asked.question.spend - (START_SECONDS if asked.question.spend_is_time else 0)
+    if isinstance(asked, Pretrained):
+        return _of_backbones(asked, spend, hardware)
+    return _of_families(asked, spend, hardware)

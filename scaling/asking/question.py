@@ -17,7 +17,8 @@ MAX_GOALS = 24
 MAX_FAMILIES = 12
 METRICS = ("accuracy", "balanced_accuracy", "f1", "auroc", "loss")
 YEAR_SECONDS = 365 * 86400
-# The least is what starting the workers and writing the report take. The most is past any training run so far.
+# The lowest spend and the highest, in each unit. Starting the workers and writing the report take the lowest time, and
+# the highest FLOPs are past any training run so far.
 _LIMITS = {"seconds": (20, YEAR_SECONDS), "flops": (1e6, 1e27)}
 _FLAGS_FOR_KEYS = {"data": "DATA", "model": "--models", "budget": "--budget", "subset": "--subset"}
 _NOT_TO_SET = {
@@ -32,10 +33,13 @@ _ONE_VALUE = (*READING_KEYS, "max_val_images", "max_test_images", "subset_seed",
 def as_typed(amount: float, unit: str) -> str:
     """Write a spend or a budget as it is typed, rounded up."""
     if unit == "flops":
-        digit = 10 ** (math.floor(math.log10(amount)) - 1)
-        return f"{format_flops(math.ceil(amount / digit - 1e-9) * digit)} flops"
-    name, size = next((pair for pair in (("hours", 3600), ("minutes", 60)) if amount > 3 * pair[1]), ("seconds", 1))
-    return f"{math.ceil(amount / size)} {name}"
+        # Two significant digits. The 1e-9 keeps a round amount from being raised by the division's rounding error.
+        step = 10 ** (math.floor(math.log10(amount)) - 1)
+        return f"{format_flops(math.ceil(amount / step - 1e-9) * step)} flops"
+    for name, seconds in (("hours", 3600), ("minutes", 60)):
+        if amount > 3 * seconds:
+            return f"{math.ceil(amount / seconds)} {name}"
+    return f"{math.ceil(amount)} seconds"
 
 
 def _flops_or_time(text: object, flag: str) -> Budget:
@@ -46,15 +50,15 @@ def _flops_or_time(text: object, flag: str) -> Budget:
         raise InputError(f"{flag} {shown(text)} is not a number with a unit. {way_out}") from None
     if budget.unit not in _LIMITS:
         raise InputError(f"{flag} {shown(text)}: {budget.unit} would give each model unequal compute. {way_out}")
-    least, most = _LIMITS[budget.unit]
+    minimum, maximum = _LIMITS[budget.unit]
     if budget.amount <= 0:
         raise InputError(f"{flag} {shown(text)} pays for nothing. Give more than 0.")
-    if flag == "--spend" and budget.amount < least:
+    if flag == "--spend" and budget.amount < minimum:
         raise InputError(
-            f'{flag} {shown(text)} is too small to train anything. Give "{as_typed(least, budget.unit)}" or more.'
+            f'{flag} {shown(text)} is too small to train anything. Give "{as_typed(minimum, budget.unit)}" or more.'
         )
-    if budget.amount > most:
-        raise InputError(f'{flag} {shown(text)} is past the limit of "{as_typed(most, budget.unit)}". Lower it.')
+    if budget.amount > maximum:
+        raise InputError(f'{flag} {shown(text)} is past the limit of "{as_typed(maximum, budget.unit)}". Lower it.')
     return budget
 
 
@@ -69,6 +73,7 @@ def _values(key: str, typed: Any) -> list[Any]:
         raise InputError(f"`ask` does not take this as a setting. Give it as {_FLAGS_FOR_KEYS[key]}.")
     if key in _NOT_TO_SET:
         raise InputError(f"`ask` does not take this as a setting. Leave it out: {_NOT_TO_SET[key]}.")
+    # A list of transfer tasks is one value, and not a choice among them.
     values = [typed] if key == "transfer" or not isinstance(typed, list) else typed
     checked = [check_value(key, value) for value in values]
     if not values:
@@ -77,7 +82,8 @@ def _values(key: str, typed: Any) -> list[Any]:
         raise InputError("it takes one value here. Ask once for each.")
     if key == "max_test_images" and checked == [0]:
         raise InputError("the answer needs test images. Leave it out: the search itself never reads them.")
-    return values if key.partition(".")[0] in (*ARGUMENT_KEYS, "transfer") else list(dict.fromkeys(checked))
+    is_kept_as_typed = key.partition(".")[0] in (*ARGUMENT_KEYS, "transfer")
+    return values if is_kept_as_typed else list(dict.fromkeys(checked))
 
 
 def _settings(overrides: Mapping[str, Any]) -> dict[str, list[Any]]:
@@ -104,7 +110,10 @@ def _metric(typed: str | None) -> str | None:
 
 @dataclass(frozen=True)
 class Question:
-    """The checked flags. `ask` chooses missing `budgets`, `metric` and `tolerance`. `settings` has `--set`'s lists."""
+    """The checked flags. `ask` chooses any of `budgets`, `metric` and `tolerance` that is missing.
+
+    `settings` has the values that `--set` allows for each key, always as a list.
+    """
 
     data: str
     spend: float
@@ -165,15 +174,21 @@ class Question:
         )
 
     @property
+    def spend_is_time(self) -> bool:
+        return self.spend_unit == "seconds"
+
+    @property
     def is_timed(self) -> bool:
         return "seconds" in (self.spend_unit, self.budget_unit)
 
     @property
     def fixed(self) -> dict[str, Any]:
+        """The settings that `--set` gives one value."""
         return {key: values[0] for key, values in self.settings.items() if len(values) == 1}
 
     @property
-    def listed(self) -> dict[str, list[Any]]:
+    def value_lists(self) -> dict[str, list[Any]]:
+        """The settings that `--set` gives several values, for the search to choose among."""
         return {key: values for key, values in self.settings.items() if len(values) > 1}
 
     def folder_name(self, fingerprint: str, subsets: Sequence[int], models: Sequence[str], metric: str) -> str:

@@ -37,7 +37,7 @@ def _cautions(asked: Asked, findings: Sequence[Finding]) -> Iterator[Caution]:
     for finding in findings:
         place = finding.comparison.budget, finding.subset
         for caution in finding.comparison.cautions:
-            # The test split is the same at every place.
+            # The test split is the same at every place, so a warning about its size is given once.
             if caution.kind != "small test split":
                 yield replace(caution, place=place)
             elif finding is findings[-1]:
@@ -46,7 +46,7 @@ def _cautions(asked: Asked, findings: Sequence[Finding]) -> Iterator[Caution]:
         yield Caution("failed runs", {"count": count}, family)
 
 
-def _fate(asked: Asked, family: str, finding: Finding) -> str:
+def _outcome(asked: Asked, family: str, finding: Finding) -> str:
     comparison = finding.comparison
     if family in comparison.unscored:
         return f"has no score, since {comparison.unscored[family]}"
@@ -61,15 +61,21 @@ def _fate(asked: Asked, family: str, finding: Finding) -> str:
 
 
 def _spending(asked: Asked, family: str, findings: Sequence[Finding]) -> dict[str, Any]:
-    row: dict[str, Any] = {"family": family}
-    paid = [trial for trial in asked.journal.trials if trial.family == family and not trial.had]
-    for kind, is_fresh in (("search", False), ("seed", True)):
-        flops = [trial.flops for trial in paid if trial.is_fresh == is_fresh]
-        row |= {f"{kind}_runs": len(flops), f"{kind}_flops": sum(flops)}
+    paid_for = [trial for trial in asked.journal.trials if trial.family == family and not trial.had]
+    search_flops = [trial.flops for trial in paid_for if not trial.is_fresh]
+    seed_flops = [trial.flops for trial in paid_for if trial.is_fresh]
     if len(findings) == 1:
-        return row | {"outcome": f"It {_fate(asked, family, findings[0])}."}
-    fates = (f"At {finding.place} it {_fate(asked, family, finding)}." for finding in reversed(findings))
-    return row | {"outcome": " ".join(fates)}
+        outcome = f"It {_outcome(asked, family, findings[0])}."
+    else:
+        outcome = " ".join(f"At {each.place} it {_outcome(asked, family, each)}." for each in reversed(findings))
+    return {
+        "family": family,
+        "search_runs": len(search_flops),
+        "search_flops": sum(search_flops),
+        "seed_runs": len(seed_flops),
+        "seed_flops": sum(seed_flops),
+        "outcome": outcome,
+    }
 
 
 def _about_disk(study: Path) -> list[str]:
@@ -93,11 +99,11 @@ def _write_gallery(asked: Asked, finding: Finding) -> None:
 
 
 def record_answer(
-    asked: Asked, findings: list[Finding], tested: Sequence[Trial], trained_now: int, recipe: str, **more: Any
+    asked: Asked, findings: list[Finding], tested: Sequence[Trial], trained_now: int, recipe: str, **fields: Any
 ) -> Answer:
     """Return the answer, and write all of its files but the report. `tested` are the runs behind its scores.
 
-    `more` has any further fields of the answer.
+    `fields` are any further fields of the answer.
     """
     source = asked.runs.source
     families = [_spending(asked, family, findings) for family in findings[-1].picks]
@@ -115,7 +121,7 @@ def record_answer(
         notes=[*asked.notes(), *_about_disk(asked.out)],
         cautions=list(_cautions(asked, findings)),
         families=families,
-        **more,
+        **fields,
     )
     header = "The runs behind the answer of `scaling ask`. `scaling run` trains them, and `scaling compare` ranks them."
     text = sweep_text(SEARCH_LABEL, [header], list(map(asked.runs.keys, tested)))

@@ -23,7 +23,8 @@ from scaling.sweep.wall_time import makespan
 
 # Scoring more validation images would slow a small run for little less noise.
 _MOST_VAL_IMAGES = 5000
-_NEVER = 10**9
+# More steps than any run takes, and more images than any split has.
+_UNLIMITED = 10**9
 # A round's wall time over the time that its runs' timings predict. This guess holds until a round is measured.
 USUAL_SLOWDOWN = 1.2
 
@@ -57,9 +58,10 @@ class Runs:
         data, self.source = self.resolve.open(
             parse_config(question.fixed | {"data": question.data, "model": "", "budget": ""})
         )
+        # The keys that all of the question's runs share.
         self.common: Settings = {"data": data}
         if not question.fixed.get("early_stopping"):
-            self.common["eval_every"] = _NEVER
+            self.common["eval_every"] = _UNLIMITED
         if len(self.source.val) > _MOST_VAL_IMAGES:
             self.common["max_val_images"] = _MOST_VAL_IMAGES
         self.common |= question.fixed
@@ -75,7 +77,7 @@ class Runs:
         return self.timings.step_seconds(run)
 
     def held_out_images(self, split: str) -> int:
-        return min(len(getattr(self.source, split)), self.common.get(f"max_{split}_images") or _NEVER)
+        return min(len(getattr(self.source, split)), self.common.get(f"max_{split}_images") or _UNLIMITED)
 
     def place_keys(self, place: Place) -> Settings:
         subset = "all" if place.subset == len(self.source.train) else place.subset
@@ -84,7 +86,10 @@ class Runs:
     def keys(self, trial: Trial) -> Settings:
         """Return a trial as sweep keys. Only fresh seeds read the test split."""
         keys = self.common | self.models[trial.family] | self.place_keys(trial.place) | trial.settings
-        return keys | {"seed": trial.seed} | ({} if trial.is_fresh else {"max_test_images": 0, "transfer": ()})
+        keys["seed"] = trial.seed
+        if not trial.is_fresh:
+            keys |= {"max_test_images": 0, "transfer": ()}
+        return keys
 
     def estimate(self, keys: Settings) -> Run:
         """Resolve some keys. A budget in time gets its steps from the timings of similar runs."""
@@ -92,6 +97,9 @@ class Runs:
         if name not in self._estimates:
             self._estimates[name] = self.resolve(keys, sweep=SEARCH_LABEL)
         return self._estimates[name]
+
+    def run_of(self, trial: Trial) -> Run:
+        return self.estimate(self.keys(trial))
 
     def exact(self, wanted: Sequence[Settings]) -> list[Run]:
         """Resolve runs that are to be trained. Under a budget in time, each new kind of run is timed first."""
@@ -103,14 +111,18 @@ class Runs:
                 runs = [self.resolve(keys, sweep=SEARCH_LABEL) for keys in wanted]
                 if not self._calibration.missing:
                     return runs
-                self.time([])
+                self._measure_missing_timings()
         finally:
             self.resolve.step_seconds = self._estimated_seconds
 
     def time(self, runs: Sequence[Run]) -> None:
         """Time some kinds of run on the workers that will train them, unless the study has their timings."""
         for run in runs:
+            # Asking for a timing that the calibration lacks adds it to `missing`.
             self._calibration.step_seconds(run)
+        self._measure_missing_timings()
+
+    def _measure_missing_timings(self) -> None:
         if self.launcher and self._calibration.missing:
             self._calibration.measure(replace(self.launcher, log_to_wandb=False, retry_failed=True).train)
         if is_study(self._calibration.folder):
@@ -120,15 +132,15 @@ class Runs:
     def _images_loaded(self, runs: Sequence[Run]) -> list[int]:
         """Count each run's image loads. A worker keeps decoded files, unless they are cropped or too many."""
         counts = []
-        workers_to_fill = self.workers
+        workers_without_cache = self.workers
         for run in runs:
             pixel_bytes = 3 * run.subset_size * run.architecture.image_size**2
             is_cropped = not AUGMENTATIONS[run.config.augmentation].has_fixed_framing
             if not self.source.encoded or is_cropped or pixel_bytes > REMEMBERED_BYTES:
                 counts.append(run.images_seen)
             else:
-                counts.append(min(run.images_seen, run.subset_size) if workers_to_fill > 0 else 0)
-                workers_to_fill -= 1
+                counts.append(min(run.images_seen, run.subset_size) if workers_without_cache > 0 else 0)
+                workers_without_cache -= 1
         return counts
 
     def learn_timings(self, study: Study, runs: Sequence[Run]) -> None:
@@ -157,6 +169,6 @@ class Runs:
         """Return what a round of these trials would take of the spend."""
         # All fresh seeds cost the same, so one is resolved for them.
         runs = [self.estimate(self.keys(trial) | {"seed": 0}) for trial in trials]
-        if self.question.spend_unit == "flops":
+        if not self.question.spend_is_time:
             return sum(run.train_flops for run in runs)
         return self.slowdown * self.wall_seconds(runs)

@@ -31,22 +31,26 @@ class Score:
             raise InputError(f"--metric {kind} takes up to {_MOST_CLASSES[kind]} classes. Use balanced_accuracy or f1.")
         if kind == "recall" and class_name not in classes:
             raise InputError(f"--metric: there is no class {shown(class_name)}. {suggestion(class_name, classes[:50])}")
-        for split_name, split in (("validation", source.val), ("test", source.test)):
-            if kind in _MOST_CLASSES:
-                held_out = class_counts(split, len(classes))
-                has_classes = held_out[classes.index(class_name)] > 0 if class_name else (held_out > 0).sum() >= 2
+        if kind in ("auroc", "recall"):
+            for split_name, split in (("validation", source.val), ("test", source.test)):
+                is_present = class_counts(split, len(classes)) > 0
+                has_classes = is_present[classes.index(class_name)] if class_name else is_present.sum() >= 2
                 if not has_classes:
                     raise InputError(f"--metric {name}: the {split_name} split lacks a class for it. Add images.")
         return cls(name, is_lopsided)
 
     def effective_images(self, source: Source, scored: int) -> float | None:
-        """Return the images on which accuracy is as noisy as this metric on `scored` validation images."""
-        if self.name in ("loss", "accuracy"):
-            return scored if self.name == "accuracy" else None
+        """Return the number of images on which accuracy is as noisy as this metric is on `scored` validation images."""
+        if self.name == "loss":
+            return None
+        if self.name == "accuracy":
+            return scored
         counts = class_counts(source.val, len(source.classes)) * scored / len(source.val)
         if self.name.startswith("recall:"):
             return float(counts[source.classes.index(self.name.removeprefix("recall:"))])
-        return float((counts > 0).sum() ** 2 / (1 / counts[counts > 0]).sum())
+        # A mean over k classes has a variance in proportion to sum(1 / count) / k^2.
+        counts = counts[counts > 0]
+        return float(len(counts) ** 2 / (1 / counts).sum())
 
     def column(self, split: str) -> str:
         return f"{split}/{self.name.replace('recall:', 'class_accuracy/', 1)}"
@@ -56,12 +60,12 @@ class Score:
         return -1 if self.name == "loss" else 1
 
     @property
-    def units_a_point(self) -> float:
+    def units_per_point(self) -> float:
         """The score's units in one unit of `--tolerance`, which is in percentage points except for a loss."""
         return 1 if self.name == "loss" else 0.01
 
     @property
-    def usual_tolerance(self) -> float:
+    def default_tolerance(self) -> float:
         return 0.01 if self.name == "loss" else 0.5
 
     @property

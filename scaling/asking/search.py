@@ -1,4 +1,8 @@
-"""The next round of a search: a function of the question, the trials so far and what is left of the spend."""
+"""The next round of a search: a function of the question, the trials so far and what remains of the spend.
+
+The search climbs the budgets from the cheapest, and then tests its picks with fresh seeds. It starts at the scout, a
+place cheaper than any goal. An allowance is the part of the spend that is still open to search runs.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -25,8 +29,13 @@ _FEWEST_SEEDS = 2
 # A pick starts with up to `FIRST_SEEDS`. While the verdict is undecided they are doubled, up to `MOST_SEEDS`.
 FIRST_SEEDS = 4
 MOST_SEEDS = 32
+# Each look at the test scores makes the verdict stricter, so seeds are added only if they grow by this factor.
+_LEAST_SEED_GROWTH = 1.25
 # A budget's share of the search grows as its price to this power: a tenth of the price gets four times the runs.
 _SHARE_POWER = 0.4
+# One run would be the recipe alone, which chooses nothing. So a share of this many runs is rounded up to two, and a
+# smaller one down to none.
+_ROUNDS_UP_TO_TWO = 1.3
 # Past so many runs at a place, only a family that is not tuned goes on.
 _ENOUGH_RUNS = 30
 # The chooser's runs may cost up to this many times the recipe's. Prices differ that much only where time is counted.
@@ -36,21 +45,28 @@ _MOST_PRICE_RATIO = 2.5
 def plan_runs(prices: Sequence[float], allowance: float, has_scout: bool) -> list[int]:
     """Return each family's runs at each budget. `prices` has the cost of one run per family, cheapest budget first."""
     counts: list[int] = []
-    for at in reversed(range(len(prices))):
-        price = prices[at]
-        fair = allowance * price**_SHARE_POWER / sum(each**_SHARE_POWER for each in prices[: at + 1]) / price
-        count = int(fair + 1e-9)
-        if fair < 2:
-            # One run would be the recipe alone, which chooses nothing.
-            count = 2 if fair >= 1.3 and allowance >= 2 * price else 0
+    # The most expensive budget takes its share first, and what it leaves is shared among the cheaper ones.
+    for index in reversed(range(len(prices))):
+        price = prices[index]
+        total_weight = sum(other**_SHARE_POWER for other in prices[: index + 1])
+        fair_runs = allowance * price**_SHARE_POWER / total_weight / price
+        if fair_runs >= 2:
+            count = int(fair_runs + 1e-9)
+        elif fair_runs >= _ROUNDS_UP_TO_TWO and allowance >= 2 * price:
+            count = 2
+        else:
+            count = 0
         counts.insert(0, count)
         allowance -= count * price
-    return [0] * len(counts) if has_scout and not any(counts[1:]) else counts
+    # A pick has to be trained at its goal, so runs at the scout alone would be wasted.
+    if has_scout and not any(counts[1:]):
+        return [0] * len(counts)
+    return counts
 
 
 @dataclass
 class Search:
-    """A search for the entrant that wins at each of the `goals`. It starts at the `scout`, which is cheaper.
+    """A search for the entrant that wins at each of the `goals`.
 
     `tolerance` is in the score's own units. `price` gives what a round takes of the spend, and `judge` compares some
     fresh seeds' test scores. `evidence` has the study's runs that this search did not choose.
@@ -76,7 +92,7 @@ class Search:
 
     @property
     def trials(self) -> list[Trial]:
-        return [trial for each in self.rounds for trial in each.trials]
+        return [trial for round_ in self.rounds for trial in round_.trials]
 
     def tunings(self) -> list[Tuning]:
         trials = [*self.evidence, *self.trials]
@@ -92,62 +108,83 @@ class Search:
         ]
 
     def _runs_done(self, tuning: Tuning, place: Place) -> int:
-        return sum((t.family, t.place, t.is_fresh) == (tuning.entrant.name, place, False) for t in self.trials)
+        family = tuning.entrant.name
+        return sum(trial.family == family and trial.place == place and not trial.is_fresh for trial in self.trials)
 
     def _is_finished(self, tuning: Tuning, place: Place) -> bool:
         if self._runs_done(tuning, place) < _ENOUGH_RUNS:
             return False
-        return place == self.scout or not tuning.why_not_tuned(place)
+        return place == self.scout or tuning.is_tuned(place)
 
     def _mean_price(self, trials: Sequence[Trial]) -> float:
         """Return the price of some trials as part of a full round, in which no worker waits long."""
         return self.price(list(trials) * self.round_size) / self.round_size
 
-    def for_seeds(self, tunings: Sequence[Tuning], spend: float) -> float:
+    def reserve_for_seeds(self, tunings: Sequence[Tuning], spend: float) -> float:
         picks = [tuning.pick(goal) for tuning in tunings for goal in self.goals]
-        first = [trial for pick in picks for trial in fresh_seeds(pick, range(_FEWEST_SEEDS), "")]
-        return max(_SHARE_FOR_SEEDS * spend, self.price(first))
+        seeds = [seed for pick in picks for seed in fresh_seeds(pick, range(_FEWEST_SEEDS))]
+        return max(_SHARE_FOR_SEEDS * spend, self.price(seeds))
 
     def planned_runs(self, tunings: Sequence[Tuning], allowance: float) -> dict[float, int]:
         """Return the runs that an allowance gives each family on each subset, by budget, before any is trained."""
         budgets = sorted({place.budget for place in self.places})
         recipes = [[t.recipe(p) for t in tunings for p in self.places if p.budget == budget] for budget in budgets]
-        counts = plan_runs(list(map(self._mean_price, recipes)), allowance, bool(self.scout))
+        counts = plan_runs(list(map(self._mean_price, recipes)), allowance, has_scout=bool(self.scout))
         return dict(zip(budgets, counts, strict=True))
 
     def _family_runs(self, tuning: Tuning, place: Place, planned: int) -> list[Trial]:
+        """Return a family's runs for this round, out of the `planned` number that it gets at a place in all."""
         done = self._runs_done(tuning, place)
-        left = planned - done
-        is_goal = place != self.scout
         if done < _ENOUGH_RUNS:
-            left = min(left, _ENOUGH_RUNS - done)
+            runs_left = min(planned, _ENOUGH_RUNS) - done
         else:
-            left = min(left, max(self.round_size, len(tuning.missing_neighbours(place))))
+            runs_left = min(planned - done, max(self.round_size, len(tuning.missing_neighbours(place))))
+        is_goal = place != self.scout
         # A better setting that came now could not have its neighbours measured.
         is_late = planned - done < 2 * ROUND_SIZE
-        if left < 1 or (is_goal and is_late and not tuning.why_not_tuned(place)):
+        if runs_left < 1 or (is_goal and is_late and tuning.is_tuned(place)):
             return []
-        count = math.ceil(left / math.ceil(left / self.round_size))
+        rounds_left = math.ceil(runs_left / self.round_size)
         price_limit = _MOST_PRICE_RATIO * self.price([tuning.recipe(place)])
-        return proposals(tuning, place, count, left, is_goal, lambda trial: self.price([trial]) <= price_limit)
+        return proposals(
+            tuning,
+            place,
+            count=math.ceil(runs_left / rounds_left),
+            runs_left=runs_left,
+            is_goal=is_goal,
+            is_affordable=lambda trial: self.price([trial]) <= price_limit,
+        )
 
-    def _search_round(self, tunings: Sequence[Tuning], allowance: float) -> list[Trial]:
-        """Return the runs due at the lowest budget that has any. All unfinished families are planned equally many."""
-        levels: dict[float, list[tuple[Tuning, Place]]] = {}
+    def _unfinished_by_budget(self, tunings: Sequence[Tuning]) -> list[list[tuple[Tuning, Place]]]:
+        """Return the families and places that are still searched, in a group for each budget, the cheapest first."""
+        groups: dict[float, list[tuple[Tuning, Place]]] = {}
         for place in self.places:
             for tuning in tunings:
                 if not self._is_finished(tuning, place):
-                    levels.setdefault(place.budget, []).append((tuning, place))
-        cells = list(levels.values())
-        prices = [self._mean_price([tuning.recipe(place) for tuning, place in level]) for level in cells]
-        done = [sum(self._runs_done(*cell) for cell in level) / len(level) for level in cells]
-        for at, level in enumerate(cells):
-            whole = allowance + sum(runs * price for runs, price in zip(done[at:], prices[at:], strict=True))
-            planned = plan_runs(prices[at:], whole, has_scout=level[0][1] == self.scout)[0]
-            wanted = [self._family_runs(tuning, place, planned) for tuning, place in level]
-            for count in range(max(map(len, wanted)), 0, -1):
-                if self.price(trials := [trial for runs in wanted for trial in runs[:count]]) <= allowance:
-                    return trials
+                    groups.setdefault(place.budget, []).append((tuning, place))
+        return list(groups.values())
+
+    def _cut_to_allowance(self, runs_by_family: Sequence[list[Trial]], allowance: float) -> list[Trial]:
+        """Return each family's first runs, up to the largest number that the allowance pays for."""
+        for count in range(max(map(len, runs_by_family)), 0, -1):
+            trials = [trial for runs in runs_by_family for trial in runs[:count]]
+            if self.price(trials) <= allowance:
+                return trials
+        return []
+
+    def _search_round(self, tunings: Sequence[Tuning], allowance: float) -> list[Trial]:
+        """Return the runs due at the lowest budget that has any. All unfinished families are planned equally many."""
+        groups = self._unfinished_by_budget(tunings)
+        prices = [self._mean_price([tuning.recipe(place) for tuning, place in group]) for group in groups]
+        mean_runs = [sum(self._runs_done(tuning, place) for tuning, place in group) / len(group) for group in groups]
+        spent = [runs * price for runs, price in zip(mean_runs, prices, strict=True)]
+        for index, group in enumerate(groups):
+            # The plan is for this budget and the higher ones, and includes the runs that they have had already.
+            is_scout = any(place == self.scout for _, place in group)
+            planned = plan_runs(prices[index:], allowance + sum(spent[index:]), has_scout=is_scout)[0]
+            runs_by_family = [self._family_runs(tuning, place, planned) for tuning, place in group]
+            if trials := self._cut_to_allowance(runs_by_family, allowance):
+                return trials
         return []
 
     def seeds_of(self, pick: Trial) -> list[Trial]:
@@ -157,53 +194,60 @@ class Search:
     def _seeds_up_to(self, picks: Sequence[Trial], count: int, reason: str) -> list[Trial]:
         return [seed for pick in picks for seed in fresh_seeds(pick, range(len(self.seeds_of(pick)), count), reason)]
 
-    def _first_seeds(self, tunings: Sequence[Tuning], left: float) -> list[Trial]:
+    def _first_seeds(self, tunings: Sequence[Tuning], remaining_spend: float) -> list[Trial]:
         picks = [tuning.pick(goal) for goal in self.goals for tuning in tunings]
         for count in range(self.first_seeds, 0, -1):
             trials = self._seeds_up_to(picks, count, "a fresh seed of the pick")
+            overrun = self.overrun if count == _FEWEST_SEEDS else 0
             # One seed is trained even if time has run short, since without it there would be no answer.
-            if count == 1 or self.price(trials) <= left + (self.overrun if count == _FEWEST_SEEDS else 0):
+            if count == 1 or self.price(trials) <= remaining_spend + overrun:
                 break
-        return trials or self._second_seeds(tunings, left)
+        return trials or self._second_seeds(tunings, remaining_spend)
 
-    def _second_seeds(self, tunings: Sequence[Tuning], left: float) -> list[Trial]:
+    def _second_seeds(self, tunings: Sequence[Tuning], remaining_spend: float) -> list[Trial]:
         """Where time has run short for all goals, give an interval to as many as it allows, from the largest down."""
         trials: list[Trial] = []
         for goal in reversed(self.goals):
-            more = self._seeds_up_to([tuning.pick(goal) for tuning in tunings], _FEWEST_SEEDS, "a seed for an interval")
-            if more and self.price([*trials, *more]) <= left:
-                trials += more
+            seeds = self._seeds_up_to(
+                [tuning.pick(goal) for tuning in tunings], _FEWEST_SEEDS, "a seed for an interval"
+            )
+            if seeds and self.price([*trials, *seeds]) <= remaining_spend:
+                trials += seeds
         return trials
 
     def verdict(self, tunings: Sequence[Tuning], goal: Place) -> Verdict:
+        seed_rounds = [round_ for round_ in self.rounds if round_.kind == "seeds"]
         searched = Searched(
-            look=sum(each.kind == "seeds" and any(t.place == goal for t in each.trials) for each in self.rounds),
+            look=sum(any(trial.place == goal for trial in round_.trials) for round_ in seed_rounds),
             tuning_error={tuning.entrant.name: tuning.tuning_error(goal) for tuning in tunings},
-            remaining_gain={t.entrant.name: t.remaining_gain(goal) for t in tunings if t.why_not_tuned(goal)},
+            remaining_gain={t.entrant.name: t.remaining_gain(goal) for t in tunings if not t.is_tuned(goal)},
         )
         trials = [trial for tuning in tunings for trial in self.seeds_of(tuning.pick(goal))]
         return Verdict(goal, searched, trials, self.judge(trials, goal, searched))
 
-    def _more_seeds(self, tunings: Sequence[Tuning], left: float) -> list[Trial]:
-        """Double the contenders' seeds where that may decide. Each look costs power, so add at least a quarter."""
+    def _more_seeds(self, tunings: Sequence[Tuning], remaining_spend: float) -> list[Trial]:
+        """Double the seeds of the families not ruled out, where that may decide, or add as many as the spend allows."""
         trials: list[Trial] = []
         for goal in self.goals:
             verdict = self.verdict(tunings, goal)
+            if not verdict.wants_seeds:
+                continue
             picks = [t.pick(goal) for t in tunings if t.entrant.name not in verdict.comparison.ruled_out]
-            fewest = min(len(self.seeds_of(pick)) for pick in picks)
-            for count in range(min(2 * fewest, MOST_SEEDS), math.ceil(1.25 * fewest) - 1, -1):
-                more = self._seeds_up_to(picks, count, "more seeds may decide")
-                if verdict.wants_seeds and self.price([*trials, *more]) <= left:
-                    trials += more
+            seeds_so_far = min(len(self.seeds_of(pick)) for pick in picks)
+            counts = range(math.ceil(_LEAST_SEED_GROWTH * seeds_so_far), min(2 * seeds_so_far, MOST_SEEDS) + 1)
+            for count in reversed(counts):
+                seeds = self._seeds_up_to(picks, count, "more seeds may decide")
+                if self.price([*trials, *seeds]) <= remaining_spend:
+                    trials += seeds
                     break
         return trials
 
     @threadpool_limits.wrap(1)
-    def next_round(self, spend: float, left: float) -> Round | None:
-        """Return the runs to train next, or None when there is nothing more worth doing with what is `left`."""
+    def next_round(self, spend: float, remaining_spend: float) -> Round | None:
+        """Return the runs to train next, or None when the remaining spend buys nothing more of use."""
         tunings = self.tunings()
-        if trials := self._search_round(tunings, left - self.for_seeds(tunings, spend)):
+        if trials := self._search_round(tunings, remaining_spend - self.reserve_for_seeds(tunings, spend)):
             return Round(kind="search", trials=trials)
-        if trials := self._first_seeds(tunings, left) or self._more_seeds(tunings, left):
+        if trials := self._first_seeds(tunings, remaining_spend) or self._more_seeds(tunings, remaining_spend):
             return Round(kind="seeds", trials=trials)
         return None

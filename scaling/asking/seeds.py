@@ -11,12 +11,15 @@ from scaling.stats.decision import ALONE, CLEAR_LEVEL, WINNER, WITHIN_TOLERANCE,
 from scaling.study.journal import FIRST_FRESH_SEED, Place, Trial
 
 Stop = Literal["decided", "test set", "spend"]
+DECIDED = (WINNER, WITHIN_TOLERANCE, ALONE)
 # No seeds are added if even unlimited seeds have less than this chance of deciding the verdict.
 _WORTH_TRYING = 0.2
+# Nor are any added once the seeds' error is this small beside the errors that seeds cannot reduce.
+_NEGLIGIBLE_SEED_ERROR = 0.25
 _CLEAR_Z = float(ndtri((1 + CLEAR_LEVEL) / 2))
 
 
-def fresh_seeds(pick: Trial, numbers: range, reason: str) -> list[Trial]:
+def fresh_seeds(pick: Trial, numbers: range, reason: str = "") -> list[Trial]:
     fields = pick.model_dump(include={"family", "settings", "place", "settings_id"})
     return [Trial(**fields, seed=FIRST_FRESH_SEED + number, reason=reason) for number in numbers]
 
@@ -32,7 +35,7 @@ class Verdict:
 
     @property
     def is_decided(self) -> bool:
-        return self.comparison.verdict in (WINNER, WITHIN_TOLERANCE, ALONE)
+        return self.comparison.verdict in DECIDED
 
     @property
     def errors(self) -> dict[str, float] | None:
@@ -48,17 +51,20 @@ class Verdict:
         margin = self.comparison.margin
         if not margin or not self.errors:
             return 0.0
-        gains = [self.searched.remaining_gain.get(each.family, 0) for each in self.comparison.ranking[:2]]
-        needed = _CLEAR_Z * lasting_error - (self.comparison.tolerance or 0)
-        leads = (margin.value - gains[1], -margin.value - gains[0])
-        return float(sum(ndtr((lead - needed) / max(self.errors["seeds"], 1e-9)) for lead in leads))
+        leader, runner_up = self.comparison.ranking[:2]
+        gains = self.searched.remaining_gain
+        # Either of the two may win, by a lead that clears what the other may still gain from tuning.
+        leads = (margin.value - gains.get(runner_up.family, 0), -margin.value - gains.get(leader.family, 0))
+        needed_lead = _CLEAR_Z * lasting_error - (self.comparison.tolerance or 0)
+        return float(sum(ndtr((lead - needed_lead) / max(self.errors["seeds"], 1e-9)) for lead in leads))
 
     @property
     def wants_seeds(self) -> bool:
         if self.is_decided or not (errors := self.errors):
             return False
-        lasting = math.hypot(look_penalty(1) * errors["test set"], errors["tuning"])
-        return self._chance_to_decide(lasting) >= _WORTH_TRYING and errors["seeds"] > lasting / 4
+        lasting_error = math.hypot(look_penalty(1) * errors["test set"], errors["tuning"])
+        seeds_matter = errors["seeds"] > _NEGLIGIBLE_SEED_ERROR * lasting_error
+        return seeds_matter and self._chance_to_decide(lasting_error) >= _WORTH_TRYING
 
     @property
     def stop(self) -> Stop:

@@ -1,4 +1,4 @@
-"""A question about families: its entrants, the places that it is asked at, and the search among them."""
+"""A question about families: the models that are compared (its entrants), its budgets, and the search among them."""
 
 import math
 from collections.abc import Sequence
@@ -31,68 +31,83 @@ _OVERRUN_SHARE = 0.06
 
 
 class Setup(Asked):
-    """A question about families. `prepare` makes its `search`."""
+    """A question about families. `plan_search` makes its `search`."""
 
     def __init__(self, runs: Runs, out: Path) -> None:
         super().__init__(runs, out)
         self.entrants = entrants_of(runs, self.score, self.latency)
         self.open_journal([entrant.identity for entrant in self.entrants])
 
-    def prepare(self, spend: float) -> None:
+    def check_journal(self) -> None:
+        check_journal(self.journal.trials, self.entrants, self.folder / JOURNAL)
+
+    def _settle_goals(self, ladder: Ladder, spend: float) -> list[Place]:
+        """Return the budgets and subsets to report on. A new question has its recipes timed, if time is counted."""
         question = self.question
         journal = self.journal
-        check_journal(journal.trials, self.entrants, self.folder / JOURNAL)
-        ladder = Ladder(self.entrants, self.runs, self.subsets)
+        needs_timings = question.is_timed and not journal.rounds
         if not question.budgets and not journal.rounds:
             journal.budget = ladder.choose_budget(spend)
-        elif question.is_timed and not journal.rounds:
+        elif needs_timings:
             ladder.time_recipes(question.budgets[0])
         budgets = question.budgets or (journal.budget or 0,)
-        reached = max((max(budgets[0], trial.place.budget) for trial in journal.trials), default=0)
-        goals, left_out = ladder.goals(budgets, spend, reached)
-        if question.is_timed and not journal.rounds and goals[-1].budget > budgets[0]:
+        # A question that has begun keeps its lowest budget and any that it has trained at, whatever the spend is now.
+        keep_up_to = max((max(budgets[0], trial.place.budget) for trial in journal.trials), default=0)
+        goals, needed_spends = ladder.goals(budgets, spend, keep_up_to)
+        if needs_timings and goals[-1].budget > budgets[0]:
             # The largest budget's seeds take most of the time set aside, and small runs say little about their speed.
             ladder.time_recipes(goals[-1].budget)
-        for budget, needed in left_out.items():
-            figures = {"budget": self.budget_words(budget), "spend": as_typed(needed, question.spend_unit)}
+        for budget, needed_spend in needed_spends.items():
+            figures = {"budget": self.budget_words(budget), "spend": as_typed(needed_spend, question.spend_unit)}
             self.cautions.append(Caution("budget left out", figures))
+        return goals
+
+    def plan_search(self, spend: float) -> None:
+        question = self.question
+        ladder = Ladder(self.entrants, self.runs, self.subsets)
+        goals = self._settle_goals(ladder, spend)
+        lowest_budget = question.budgets[0] if question.budgets else goals[0].budget
         self.search = Search(
             entrants=self.entrants,
             goals=goals,
-            scout=ladder.scout(budgets[0]),
-            tolerance=self.tolerance * self.score.units_a_point,
+            scout=ladder.scout(lowest_budget),
+            tolerance=self.tolerance * self.score.units_per_point,
             price=self.runs.price,
             judge=self.judge,
             val_images=self.score.effective_images(self.runs.source, self.runs.held_out_images("val")),
-            rounds=journal.rounds,
+            rounds=self.journal.rounds,
             # Time that was set aside cannot be saved for later, as FLOPs can.
-            first_seeds=2 * FIRST_SEEDS if question.spend_unit == "seconds" else FIRST_SEEDS,
-            overrun=_OVERRUN_SHARE * question.spend if question.spend_unit == "seconds" else 0,
+            first_seeds=2 * FIRST_SEEDS if question.spend_is_time else FIRST_SEEDS,
+            overrun=_OVERRUN_SHARE * question.spend if question.spend_is_time else 0,
             round_size=max(ROUND_SIZE, math.ceil(self.runs.workers / len(self.entrants))),
         )
 
     def budget_words(self, budget: float) -> str:
         return with_unit(budget, COSTS[self.question.budget_unit])
 
-    def read_evidence(self, study: Study) -> None:
+    def load_earlier_work(self, study: Study) -> None:
         journal_ids = {trial.run_id for trial in self.journal.trials}
         self.search.evidence = list(other_runs(study, journal_ids, self.entrants, self.search.places, self.score))
 
     def learn_speed(self, study: Study) -> None:
         runs = self.runs
-        latest = self.journal.rounds[-_LATEST_ROUNDS:]
-        trained = [[run for t in each.trials if not t.had and (run := self.stored_run(t))] for each in latest]
-        runs.learn_timings(study, [run for of_round in trained for run in of_round])
-        taken = sum(each.seconds for each in latest) + USUAL_SLOWDOWN * _GUESS_SECONDS
-        runs.slowdown = taken / (sum(map(runs.wall_seconds, trained)) + _GUESS_SECONDS)
+        latest_rounds = self.journal.rounds[-_LATEST_ROUNDS:]
+        runs_by_round = [
+            [run for trial in round_.trials if not trial.had and (run := self.stored_run(trial))]
+            for round_ in latest_rounds
+        ]
+        runs.learn_timings(study, [run for of_round in runs_by_round for run in of_round])
+        actual_seconds = sum(round_.seconds for round_ in latest_rounds) + USUAL_SLOWDOWN * _GUESS_SECONDS
+        predicted_seconds = sum(map(runs.wall_seconds, runs_by_round)) + _GUESS_SECONDS
+        runs.slowdown = actual_seconds / predicted_seconds
 
-    def next_round(self, spend: float, left: float) -> Round | None:
-        return self.search.next_round(spend, left)
+    def next_round(self, spend: float, remaining_spend: float) -> Round | None:
+        return self.search.next_round(spend, remaining_spend)
 
-    def purpose(self, chosen: Round) -> str:
-        if chosen.kind == "seeds":
+    def purpose(self, round_: Round) -> str:
+        if round_.kind == "seeds":
             return "with fresh seeds"
-        return f"to search at {self.budget_words(chosen.trials[0].place.budget)}"
+        return f"to search at {self.budget_words(round_.trials[0].place.budget)}"
 
     def contest(self, trials: Sequence[Trial]) -> Contest:
         table = self.table(trials)

@@ -37,12 +37,12 @@ _MOST_ENLARGED = 4
 
 def value_in(run: Run, key: str) -> Any:
     """Return a sweep key's value in a run, or None where it has none."""
-    whole, _, name = key.partition(".")
+    field, _, argument = key.partition(".")
     if key in ("width", "depth") and run.architecture.factory:
-        whole, name = "model_args", key
-    value = getattr(run.config, whole)
-    if name:
-        return json.loads(value or "{}").get(name)
+        field, argument = "model_args", key
+    value = getattr(run.config, field)
+    if argument:
+        return json.loads(value or "{}").get(argument)
     return (value or "none") if key == "freeze" else value
 
 
@@ -90,15 +90,17 @@ def _family_space(family: Family, sample: Run, sides: Log) -> Space:
 def _pretrained_space(shape: Architecture, source: Source) -> Space:
     if has_one_size(shape):
         return _PRETRAINED_SPACE
-    least = min(_LEAST_PRETRAINED_SIDE, shape.image_size)
-    most = min(shape.image_size, max(least, _MOST_ENLARGED * source.image_size))
-    return _PRETRAINED_SPACE | {"image_size": Log(least, most, multiple_of=shape.patch_size or 1, step=_SIDE_STEP)}
+    smallest = min(_LEAST_PRETRAINED_SIDE, shape.image_size)
+    largest = min(shape.image_size, max(smallest, _MOST_ENLARGED * source.image_size))
+    sides = Log(smallest, largest, multiple_of=shape.patch_size or 1, step=_SIDE_STEP)
+    return _PRETRAINED_SPACE | {"image_size": sides}
 
 
 def _one_models_space(model: str, shape: Architecture, runs: Runs, sides: Log) -> Space:
     """Return what may vary in a named model or a user's function."""
     space: Space = {"image_size": sides}
     for key, default in function_sizes(model, runs).items():
+        # An even width stays even.
         unit = math.gcd(default, 2) if key == "width" else 1
         space[key] = Log(unit, _LARGEST_SIZES[key], multiple_of=unit)
     if shape.is_ours and "/" not in model:
@@ -119,8 +121,8 @@ def search_space(model: str, sample: Run, runs: Runs, named_recipe: Settings) ->
     else:
         space |= _one_models_space(model, sample.architecture, runs, sides)
     # A named recipe keeps all that it states, but for the two settings that its authors tuned.
-    stated = named_recipe.keys() - {"lr", "weight_decay"}
+    recipe_keys = named_recipe.keys() - {"lr", "weight_decay"}
     if question.fixed.get("recipe"):
-        stated |= {"optimizer", "mixup", "label_smoothing"}
-    space = {key: values for key, values in space.items() if key not in stated and not _is_set(key, question)}
-    return space | {key: Choice(*values) for key, values in question.listed.items()}
+        recipe_keys |= {"optimizer", "mixup", "label_smoothing"}
+    space = {key: values for key, values in space.items() if key not in recipe_keys and not _is_set(key, question)}
+    return space | {key: Choice(*values) for key, values in question.value_lists.items()}

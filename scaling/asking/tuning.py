@@ -1,4 +1,8 @@
-"""How one family's search stands: its pick, that pick's neighbours, and whether it is tuned. It sees no test score."""
+"""How one family's search stands: its pick, that pick's neighbours, and whether it is tuned. It sees no test score.
+
+A step is the distance between adjacent values of a setting, such as a factor of two in the learning rate. A neighbour
+is the pick with its size or its learning rate about a step higher or lower. The surrogate is a Gaussian process.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -18,16 +22,23 @@ if TYPE_CHECKING:
 
 # A hundredfold in budget or in data counts as much as the whole range of a setting.
 _LOG_RANGE = math.log(100)
-# A measured setting this many steps away still counts as a neighbour, and a step that cannot be taken grows this far.
-_NEIGHBOUR_STEPS = 3
+# If a step gives no new run that can train, longer ones are tried, up to this many in all.
+_STEP_ATTEMPTS = 3
+# A run that differs from the pick in one setting counts as its neighbour between these numbers of steps.
+_NEAREST_NEIGHBOUR = 0.5
+_FURTHEST_NEIGHBOUR = 2.5
+# A side of the pick counts as tried once a run lies this many steps beyond it.
+_TRIED_STEPS = 0.3
+# A pick this many steps from the recipe has gained by going that way, so the next try goes two steps further.
+_MOVED_STEPS = 0.7
 # With fewer settings tried, the search's progress says nothing of what is left to gain.
 _FEWEST_TO_JUDGE = 8
 # A search that gained much ends further from the best, so this share of its gain counts towards the tuning error.
 _UNTRIED_SHARE = 0.15
 # The spread of a small run's accuracy between seeds, as seen for the recipes on CIFAR-10.
 _SEED_NOISE = 0.004
-# A recipe that diverges has its rate divided by these in turn.
-_LR_DIVISORS = (4, 16, 64)
+# A recipe that diverges has its rate lowered by these numbers of steps in turn.
+_LOWER_LR_STEPS = (2, 4, 6)
 # The standard error of the difference between two runs, in those of one.
 _CLEAR_GAIN = math.sqrt(2)
 _GRID_KEYS = ("image_size", *STRIDE_KEYS)
@@ -43,6 +54,11 @@ class Neighbour:
     side: str
     trial: Trial | None
     is_measured: bool = False
+
+
+def is_in_space(settings: Point) -> bool:
+    """Tell whether the search can vary some settings. It cannot if they name a model, as a study's own runs may."""
+    return "model" not in settings
 
 
 def _mean_over_seeds(trials: Sequence[Trial]) -> list[Trial]:
@@ -76,6 +92,7 @@ class Tuning:
         self.measured = _mean_over_seeds([trial for trial in trials if not trial.is_fresh])
         self.places = places
         self._tolerance = tolerance
+        # Settings that diverged with a fresh seed cannot be the pick, however well they did in the search.
         self._unstable = {(trial.place, trial.settings_id) for trial in trials if trial.is_fresh and trial.diverged}
         self._val_images = val_images
         self.recipe = cache(self._recipe)
@@ -105,13 +122,15 @@ class Tuning:
         If no run there is usable, return the recipe, at a lower learning rate if it diverged.
         """
         recipe = self.recipe(place)
-        diverged_settings = self._unstable | {(t.place, t.settings_id) for t in self.measured if t.diverged}
         if recipe.run_id and self.best_first(place):
             return self._best_measured(place)
+        if "lr" not in self.entrant.space:
+            return recipe
+        diverged_settings = self._unstable | {(t.place, t.settings_id) for t in self.measured if t.diverged}
         pick = recipe
-        for divisor in _LR_DIVISORS if "lr" in self.entrant.space else ():
+        for steps in _LOWER_LR_STEPS:
             if (place, pick.settings_id) in diverged_settings:
-                lr = stepped(self.entrant.space["lr"], recipe.settings["lr"], -round(math.log2(divisor)))
+                lr = stepped(self.entrant.space["lr"], recipe.settings["lr"], -steps)
                 pick = self.entrant.trial(recipe.settings | {"lr": lr}, place) or pick
         return pick
 
@@ -123,15 +142,16 @@ class Tuning:
         """
         ranked = self.best_first(place)
         recipe = self.recipe(place)
-        needed = recipe.score + _CLEAR_GAIN * self.noise(ranked)
-        eligible = [trial for trial in ranked if trial == recipe or not trial.score < needed] or ranked
+        # If the recipe diverged, there is no score to beat.
+        score_to_beat = -math.inf if math.isnan(recipe.score) else recipe.score + _CLEAR_GAIN * self.noise(ranked)
+        eligible = [trial for trial in ranked if trial == recipe or trial.score >= score_to_beat] or ranked
         pick = eligible[0]
         if len(eligible) > 1:
             surrogate, points = self.fit(place, [trial.settings for trial in eligible])
             mean, deviation = surrogate.forecast(points)
             pick = eligible[int(np.argmax(mean - deviation))]
         while True:
-            rivals = [each.trial for each in self._around(pick) if each.trial in ranked and each.trial]
+            rivals = [near.trial for near in self._around(pick) if near.trial and near.trial in ranked]
             best = max([pick, *rivals], key=lambda trial: trial.score)
             if best is pick:
                 return pick
@@ -139,7 +159,7 @@ class Tuning:
 
     def step_from(self, centre: Trial, key: str, steps: int, reason: str) -> Trial | None:
         """Return `centre` moved `steps` along a key, or a little further if that gives no new run that can train."""
-        for extra in range(_NEIGHBOUR_STEPS):
+        for extra in range(_STEP_ATTEMPTS):
             value = stepped(self.entrant.space[key], centre.settings[key], steps + extra * int(np.sign(steps)))
             if key in _LAYOUT_KEYS and key != self.entrant.size_key:
                 settings = self.entrant.reshaped(centre.settings, key, value, centre.place)
@@ -152,6 +172,7 @@ class Tuning:
 
     @property
     def _bracketed_keys(self) -> list[str]:
+        """The keys in which a pick needs a neighbour on each side."""
         return [key for key in (self.entrant.size_key, "lr") if key and key in self.entrant.space]
 
     def _neighbour(self, pick: Trial, key: str, direction: int) -> Neighbour:
@@ -163,10 +184,10 @@ class Tuning:
                 near.append((0.0, trial))
             elif key in trial.settings and trial.settings | {key: pick.settings[key]} == pick.settings:
                 steps = direction * steps_between(self.entrant.space[key], pick.settings[key], trial.settings[key])
-                if 0.5 < steps < _NEIGHBOUR_STEPS - 0.5:
+                if _NEAREST_NEIGHBOUR < steps < _FURTHEST_NEIGHBOUR:
                     near.append((steps, trial))
         measured = min(near, key=lambda pair: pair[0])[1] if near else None
-        return Neighbour(key, side, measured or wanted, bool(measured and not measured.failed))
+        return Neighbour(key, side, measured or wanted, is_measured=bool(measured and not measured.failed))
 
     def _neighbours(self, place: Place) -> list[Neighbour]:
         return self._around(self.pick(place))
@@ -179,6 +200,7 @@ class Tuning:
         return [neighbour for neighbour in self.neighbours(place) if neighbour.trial and not neighbour.is_measured]
 
     def _offsets(self, key: str, trials: Sequence[Trial]) -> np.ndarray:
+        """Return how many steps each trial's value of a key lies above its recipe's."""
         values = self.entrant.space[key]
         return np.array([steps_between(values, self.origin(t.place)[key], t.settings[key]) for t in trials])
 
@@ -192,20 +214,23 @@ class Tuning:
         for key in dict.fromkeys([*self._bracketed_keys, *self.entrant.main_keys]):
             if key not in pick.settings:
                 continue
-            tried = [t for t in self.measured if key in t.settings and "model" not in t.settings and not t.failed]
+            tried = [t for t in self.measured if key in t.settings and is_in_space(t.settings) and not t.failed]
             if key in two_sided:
-                (offset,) = self._offsets(key, [pick])
-                for direction in (1, -1):
-                    if not (direction * (self._offsets(key, tried) - offset) > 0.3).any():
-                        # A search that has gained by going one way goes on faster.
-                        steps = direction * (2 if direction * offset > 0.7 else 1)
-                        reason = f"a {'higher' if direction > 0 else 'lower'} {key} has not been tried"
-                        if trial := self.step_from(pick, key, steps, reason):
-                            yield key, trial
+                yield from ((key, trial) for trial in self._try_each_side(pick, key, tried))
             else:
                 is_unvaried = all(t.settings[key] == self.origin(t.place)[key] for t in tried)
                 if is_unvaried and (trial := self._try_another_value(pick, key)):
                     yield key, trial
+
+    def _try_each_side(self, pick: Trial, key: str, tried: Sequence[Trial]) -> Iterator[Trial]:
+        (pick_offset,) = self._offsets(key, [pick])
+        steps_from_pick = self._offsets(key, tried) - pick_offset
+        for direction, side in ((1, "higher"), (-1, "lower")):
+            if (direction * steps_from_pick > _TRIED_STEPS).any():
+                continue
+            steps = 2 if direction * pick_offset > _MOVED_STEPS else 1
+            if trial := self.step_from(pick, key, direction * steps, f"a {side} {key} has not been tried"):
+                yield trial
 
     def _try_another_value(self, pick: Trial, key: str) -> Trial | None:
         reason = f"another {key} has not been tried"
@@ -232,20 +257,26 @@ class Tuning:
             return "its best is a named model, whose size the search cannot vary"
         if missing := self.missing_neighbours(place):
             return f"no {missing[0].side} {missing[0].key} was tried beside its best"
-        known = {trial.settings_id for trial in self.at(place) if not trial.failed}
-        if untried := next((key for key, trial in self.first_tries(place) if trial.settings_id not in known), None):
-            return f"its {untried} was hardly varied"
+        trained_ids = {trial.settings_id for trial in self.at(place) if not trial.failed}
+        for key, trial in self.first_tries(place):
+            if trial.settings_id not in trained_ids:
+                return f"its {key} was hardly varied"
         if self.last_gain(place) > self._tolerance:
             return "the second half of its search still gained more than the tolerance"
         return ""
 
+    def is_tuned(self, place: Place) -> bool:
+        return not self.why_not_tuned(place)
+
     def _gain_so_far(self, place: Place) -> float:
-        """Return the most that a pick has gained on the recipe: here, at a lower budget, or at the scout."""
+        """Return the most that a pick has gained on the recipe: here, at a lower budget, or at the first place."""
         gains = [0.0]
-        for other in (other for other in self.places if other.budget <= place.budget and self.pick(other).run_id):
-            if (other.subset == place.subset or other == self.places[0]) and (ranked := self.best_first(other)):
-                recipe = self.recipe(other).score
-                gains.append(self.pick(other).score - (recipe if math.isfinite(recipe) else ranked[-1].score))
+        for other in self.places:
+            is_relevant = other.budget <= place.budget and (other.subset == place.subset or other == self.places[0])
+            if is_relevant and self.pick(other).run_id and (ranked := self.best_first(other)):
+                recipe_score = self.recipe(other).score
+                baseline = recipe_score if math.isfinite(recipe_score) else ranked[-1].score
+                gains.append(self.pick(other).score - baseline)
         return max(gains)
 
     def remaining_gain(self, place: Place) -> float:
@@ -267,29 +298,37 @@ class Tuning:
         """Return a surrogate of the runs nearest to a place, and the coordinates of other settings at that place."""
         # Runs at higher goals are left out, so that training them changes no pick at a lower one.
         usable = [
-            pair
-            for pair in self._with_scores
-            if pair[0].place.budget <= place.budget or pair[0].place not in self.places
+            (trial, score)
+            for trial, score in self._with_scores
+            if trial.place.budget <= place.budget or trial.place not in self.places
         ]
         nearest = sorted(usable or self._with_scores, key=lambda pair: place.distance(pair[0].place))[:MOST_RUNS]
-        settings = [*(trial.settings for trial, _ in nearest), *others]
-        places = [*(trial.place for trial, _ in nearest), *[place] * len(others)]
-        origins = {each: self.origin(each) for each in set(places)}
-        extra = np.column_stack([np.log(np.array(places) / place) / _LOG_RANGE, ["model" in each for each in settings]])
-        points = positions(self.entrant.space, settings, [origins[each] for each in places])
-        points = np.hstack([points, extra[:, extra.any(axis=0)]])
-        known = tuple(map(tuple, points[: len(nearest)]))
-        scores = np.array([score for _, score in nearest]).tobytes()
-        return _surrogate(known, scores, self.noise([trial for trial, _ in nearest])), points[len(nearest) :]
+        trials = [trial for trial, _ in nearest]
+        scores = np.array([score for _, score in nearest])
+        settings = [trial.settings for trial in trials] + list(others)
+        places = [trial.place for trial in trials] + [place] * len(others)
+        points = self._coordinates(settings, places, place)
+        trial_points = tuple(map(tuple, points[: len(trials)]))
+        return _surrogate(trial_points, scores.tobytes(), self.noise(trials)), points[len(trials) :]
+
+    def _coordinates(self, settings: Sequence[Point], places: Sequence[Place], centre: Place) -> np.ndarray:
+        """Return [settings, coordinates]: the offsets from the recipe, and from the budget and subset of `centre`."""
+        origins = {place: self.origin(place) for place in set(places)}
+        from_recipe = positions(self.entrant.space, settings, [origins[place] for place in places])
+        from_centre = np.log(np.array(places) / centre) / _LOG_RANGE
+        names_a_model = [not is_in_space(point) for point in settings]
+        context = np.column_stack([from_centre, names_a_model])
+        return np.hstack([from_recipe, context[:, context.any(axis=0)]])
 
     def noise(self, trials: Sequence[Trial]) -> float:
         """Return the standard deviation of a run's score by luck, or 0 if it is not known."""
         best = max((trial.score for trial in trials if math.isfinite(trial.score)), default=None)
         if best is None or not self._val_images:
             return 0.0
+        # One right and one wrong image are added, so that a perfect score has some variance too.
+        accuracy = (best * self._val_images + 1) / (self._val_images + 2)
         # Models get largely the same images wrong, so about half of the binomial variance is a run's own.
-        share = (best * self._val_images + 1) / (self._val_images + 2)
-        return math.sqrt(_SEED_NOISE**2 + share * (1 - share) / self._val_images / 2)
+        return math.sqrt(_SEED_NOISE**2 + accuracy * (1 - accuracy) / self._val_images / 2)
 
     @cached_property
     def _with_scores(self) -> list[tuple[Trial, float]]:

@@ -13,21 +13,25 @@ def _best(asked: Asked, trials: list[Trial]) -> str:
     return f"{asked.score.write(asked.score.sign * max(scores))}, the best of {len(scores)}" if scores else ""
 
 
-def show_progress(asked: Asked, standing: str) -> None:
+def show_progress(asked: Asked, progress_line: str) -> None:
     """Write the study's page, with each family's best validation score at each place, and the rounds so far."""
     rounds = asked.journal.rounds
-    trials = [trial for each in rounds if each.kind != "timing" for trial in each.trials]
+    trials = asked.scored_trials
     families = dict.fromkeys(trial.family for trial in trials)
-    bests = []
+    best_scores = []
     for place in sorted({trial.place for trial in trials}, reverse=True):
         row = {"Budget": asked.budget_words(place.budget), "Training images": f"{place.subset:,}"}
         for family in families:
             row[family_name(family)] = _best(asked, [t for t in trials if (t.place, t.family) == (place, family)])
-        bests.append(row)
+        best_scores.append(row)
     history = [
-        {"Round": str(number), "Runs": str(len(each.trials)), "Purpose": asked.purpose(each)}
-        | {"Seconds": "training" if each is rounds[-1] else f"{each.seconds:.0f}"}
-        for number, each in enumerate(rounds, 1)
+        {
+            "Round": str(number),
+            "Runs": str(len(round_.trials)),
+            "Purpose": asked.purpose(round_),
+            "Seconds": "training" if round_ is rounds[-1] else f"{round_.seconds:.0f}",
+        }
+        for number, round_ in enumerate(rounds, 1)
     ]
-    tables = {"Validation scores so far": bests, "Rounds": history[::-1]}
-    write_progress(asked.out / "report", asked.runs.source.name, standing, tables)
+    tables = {"Validation scores so far": best_scores, "Rounds": history[::-1]}
+    write_progress(asked.out / "report", asked.runs.source.name, progress_line, tables)

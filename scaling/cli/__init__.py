@@ -25,8 +25,8 @@ app.add_typer(trained.commands)
 app.add_typer(analysis.commands)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
         print(f"vit-scaling {scaling.__version__}")
         raise typer.Exit
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import scaling
+from scaling.cli.options import Where
 from scaling.cli.output import AsJson, show, show_json, tell
 from scaling.errors import InputError, located
 
@@ -21,10 +22,6 @@ Columns = Annotated[
     typer.Option("--column", metavar="NAME=COLUMN[:UNIT]", help="Map a file's column: train_flops=Compute:exaflops."),
 ]
 Decimal = Annotated[str | None, typer.Option(help="A CSV file's decimal mark, if the file is ambiguous.")]
-Where = Annotated[
-    list[str] | None,
-    typer.Option(metavar="CONDITION", help="Keep only matching runs: family=vit,resnet or 'lr>=1e-3'."),
-]
 Roles = Annotated[
     list[str] | None,
     typer.Option(metavar="COLUMN=ROLE", help="Say what a column is: setting, seed, test-set, metric, ..."),

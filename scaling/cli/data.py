@@ -15,8 +15,6 @@ from scaling.study.overlap import LEAKED, SHARED_GROUP, overlap_warnings
 commands = typer.Typer(help="Check a data source, or pack it for fast loading.", no_args_is_help=True)
 
 SourceName = Annotated[str, typer.Argument(help="A folder, a file, hf:REPO, or a name such as cifar10 or shapes.")]
-
-
 _MOST_CLASSES_NAMED = 10
 
 

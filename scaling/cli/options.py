@@ -13,6 +13,10 @@ Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Replace a parameter. [a, b] sweeps it.")
 ]
 Workers = Annotated[int | None, typer.Option(min=1, help="Runs at a time. [default: one for each GPU or core]")]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CONDITION", help="Keep only matching runs: family=vit,resnet or 'lr>=1e-3'."),
+]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Run a model's stored code although it was not planned on this machine.")
 ]

@@ -17,7 +17,7 @@ Hardware = Annotated[str | None, typer.Option(help="Estimate the time on these G
 Out = Annotated[Path, typer.Option(help="The study folder.")]
 
 
-def _conclude(outcome: "scaling.Outcome", may_diverge: bool = False) -> None:
+def _report_outcome(outcome: "scaling.Outcome", may_diverge: bool = False) -> None:
     """Say how a launch ended, and exit non-zero unless every run finished or, with `may_diverge`, diverged."""
     show(outcome.headline())
     for line in outcome.problems():
@@ -165,7 +165,7 @@ def run(
     if detach:
         show(f"Follow it with `scaling status {out}`.")
     else:
-        _conclude(outcome)
+        _report_outcome(outcome)
 
 
 @commands.command()
@@ -186,7 +186,7 @@ def train(
     settings |= flatten(overrides_of(assignments))
     outcome = scaling.train_run(settings, out, resources=resources, trust_code=trust_code)
     # A diverged run is an answer to the sweep's question, and after three failures an agent would stop.
-    _conclude(outcome, may_diverge=under_agent())
+    _report_outcome(outcome, may_diverge=under_agent())
 
 
 @commands.command()

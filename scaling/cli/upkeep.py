@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import scaling
-from scaling.cli.analysis import Where
+from scaling.cli.options import Where
 from scaling.cli.output import AsJson, show, show_json, show_result, show_table, tell
 from scaling.errors import listed
 
@@ -25,6 +25,7 @@ def status(study: StudyFolder, as_json: AsJson = False) -> None:
     if as_json:
         show_json(rows)
         return
+    # A run whose record cannot be read has no trunk id. Such runs are listed last, with only their state and cause.
     readable = [row for row in rows if row.get("trunk_id")]
     show_table(
         [

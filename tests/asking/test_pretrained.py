@@ -12,10 +12,14 @@ from PIL import Image
 import scaling
 from scaling import InputError
 from scaling.asking import backbones
-from scaling.asking.backbones import COSTS, DEFAULTS, Backbone, Lineup
+from scaling.asking.backbones import DEFAULTS, FLOPS_LEVELS, Backbone, Lineup
+from scaling.asking.pretrained import Pretrained
+from scaling.asking.question import Question
+from scaling.asking.runs import Runs
 from scaling.models.cost import model_cost
 from scaling.models.outside import any_model
 from scaling.study.folder import Study
+from scaling.study.timings import Timings
 
 pytestmark = pytest.mark.xdist_group("pretrained")
 
@@ -47,7 +51,7 @@ def test_each_default_backbone_costs_what_it_is_listed_at():
 
 
 def test_the_two_kinds_are_of_like_cost_at_every_spend():
-    for cost in COSTS:
+    for cost in FLOPS_LEVELS:
         cnn, vit = (Lineup(kind, "", DEFAULTS[kind]).at(cost) for kind in DEFAULTS)
         assert max(cnn.flops, vit.flops) < 1.5 * min(cnn.flops, vit.flops)
         assert max(cnn.flops, vit.flops) < 1.03 * cost
@@ -131,6 +135,19 @@ def test_a_class_that_is_never_recognised_is_named(ours, lopsided, tmp_path):
     assert "ViT: its model never recognises also 0, of which the held-out images have 12." in answer.warnings
 
 
+def test_each_listed_batch_size_fine_tunes_on_the_images_that_were_priced(ours, tmp_path):
+    overrides = {"batch_size": [8, 32, 128], "lr": 1e-3}
+    question = Question.checked("digits", "1e15 flops", subsets=640, models=ours[1], overrides=overrides)
+    asked = Pretrained(Runs(question, tmp_path, scaling.Resources(), Timings({}, on_gpu=False), workers=1), tmp_path)
+    asked.journal.rounds.append(asked.next_round(question.spend, question.spend))
+
+    fine_tunes = asked.next_round(question.spend, question.spend).trials
+
+    runs = [asked.runs.run_of(trial) for trial in fine_tunes]
+    assert [run.images_seen for run in runs] == [10 * 640] * 3
+    assert [(run.config.batch_size, run.config.warmup_steps) for run in runs] == [(8, 80), (32, 20), (128, 5)]
+
+
 def test_questions_that_cannot_be_about_backbones_are_refused(tmp_path):
     for options, message in (
         ({"models": "ViT-nano"}, "has no pretrained weights"),
@@ -153,5 +170,5 @@ def test_a_published_backbone_answers_from_the_command_line(tmp_path):
 
 def test_a_kind_that_lacks_its_larger_backbones_keeps_the_other_to_a_like_cost():
     cnn = Lineup("cnn", "", DEFAULTS["cnn"], {each.model: "offline" for each in DEFAULTS["cnn"][1:]})
-    choices = backbones.choices_at([cnn, Lineup("vit", "", DEFAULTS["vit"])], COSTS[-1])
+    choices = backbones.backbones_at([cnn, Lineup("vit", "", DEFAULTS["vit"])], FLOPS_LEVELS[-1])
     assert 1 < choices["vit"].flops / choices["cnn"].flops < 1.5

@@ -139,5 +139,5 @@ def test_the_seed_that_gives_an_interval_may_overrun_the_spend(overrun, seeds):
     search = new_search(surfaces(QUIET, 0.08, 0))
     search.overrun = overrun * GOAL.budget
     # Two seeds of both families cost four budgets.
-    chosen = search.next_round(spend=20 * GOAL.budget, left=3.5 * GOAL.budget)
+    chosen = search.next_round(spend=20 * GOAL.budget, remaining_spend=3.5 * GOAL.budget)
     assert Counter(trial.family for trial in chosen.trials) == {"first": seeds, "second": seeds}
