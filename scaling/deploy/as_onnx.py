@@ -15,6 +15,8 @@ from scaling.errors import InputError
 
 # ONNX Runtime sums in another order than torch, so probabilities may differ by rounding, but by no more.
 _TOLERANCE = 1e-3
+# The graph is traced on two images, and checked on a batch of two and a batch of one to show that its size is free.
+_CHECKED_IMAGES = 3
 
 
 class _FromBytes(nn.Module):
@@ -39,7 +41,9 @@ def write_onnx(network: nn.Module, config: dict[str, Any], path: Path) -> None:
 
     size = config["preprocessing"]["size"]
     module = _FromBytes(network, config).eval()
-    pixels = torch.randint(256, (3, size, size, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    pixels = torch.randint(
+        256, (_CHECKED_IMAGES, size, size, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
+    )
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -57,10 +61,9 @@ def write_onnx(network: nn.Module, config: dict[str, Any], path: Path) -> None:
             node.metadata_props.clear()
         program.save(path)
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        # Batches of two and of one, to check that the batch size is free.
         outputs = [session.run(None, {"pixels": batch.numpy()})[0] for batch in pixels.split(2)]
         onnx_probabilities = torch.cat([torch.from_numpy(output) for output in outputs])
-    except OSError:
+    except OSError:  # A full disk, say, is not the network's fault.
         raise
     except Exception as error:  # The exporter's and the runtime's errors share no base class.
         cause = str(error.__cause__ or error).strip().splitlines()[0]

@@ -10,11 +10,12 @@ from scaling.models.trained import Trained
 from scaling.study.run import Architecture
 
 _MIXER_SIZE_BY_WIDTH = {512: "s", 768: "b", 1024: "l"}
-# As a share of the largest logit. timm's loader normalises the pixels in another order, which changes the rounding.
+# Logits may differ by this share of the largest, because timm normalises pixels in another order and so rounds
+# differently.
 _TOLERANCE = 1e-3
 
 
-def _timm_candidate(shape: Architecture) -> tuple[str, dict[str, Any]] | None:
+def _guess_timm_model(shape: Architecture) -> tuple[str, dict[str, Any]] | None:
     """Return a timm model name and arguments that may build this network. `_computes_the_same` checks the guess."""
     size = {"img_size": shape.image_size}
     if shape.timm_name:
@@ -62,22 +63,25 @@ def _computes_the_same(trained: Trained, name: str, arguments: dict[str, Any]) -
     return bool((timm_logits - our_logits).abs().max() <= _TOLERANCE * our_logits.abs().max())
 
 
-def timm_keys(trained: Trained, steps: dict[str, Any]) -> dict[str, Any]:
+def timm_keys(trained: Trained, preprocessing: dict[str, Any]) -> dict[str, Any]:
     """Return timm's keys for config.json, or none if timm would not compute the same function."""
     shape = trained.architecture
-    candidate = _timm_candidate(shape)
-    if candidate is None:
+    guess = _guess_timm_model(shape)
+    if guess is None:
         return {}
-    name, arguments = candidate
+    name, arguments = guess
     with torch.random.fork_rng([]):
         if not _computes_the_same(trained, name, arguments):
             return {}
-    published = timm.models.get_pretrained_cfg(name)
-    config = {key: getattr(published, key) for key in ("first_conv", "classifier", "fixed_input_size")} | {
+    published: Any = timm.models.get_pretrained_cfg(name)
+    config = {
+        "first_conv": published.first_conv,
+        "classifier": published.classifier,
+        "fixed_input_size": published.fixed_input_size,
         "input_size": [3, shape.image_size, shape.image_size],
-        "interpolation": "bicubic" if steps["bicubic"] else "bilinear",
-        "crop_pct": steps["keep"],
-        "crop_mode": "squash" if steps["squash"] else "center",
+        "interpolation": "bicubic" if preprocessing["bicubic"] else "bilinear",
+        "crop_pct": preprocessing["keep"],
+        "crop_mode": "squash" if preprocessing["squash"] else "center",
         "mean": shape.mean,
         "std": shape.std,
         "num_classes": shape.classes,

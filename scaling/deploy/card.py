@@ -71,10 +71,13 @@ def _standard_error_sentence(metrics: dict[str, float], run_dir: Path) -> str:
     if group_count := int(metrics.get(GROUPS, 0)):
         groups = read_test_groups(run_dir)
         answers = read_right_answers(run_dir)
+        # If the run did not record each image's group, the groups are taken to be of equal size.
         clusters = Clusters(np.array(groups) if groups else np.arange(images) % group_count)
-        has_answers = groups and answers is not None and len(answers) == len(groups)
-        # Without the answers, assume the worst: a group's images are all right or all wrong.
-        correlation = clusters.intraclass_correlation(np.array([answers], float)) if has_answers else 1.0
+        if groups and answers is not None and len(answers) == len(groups):
+            correlation = clusters.intraclass_correlation(np.array([answers], float))
+        else:
+            # Without the answers, assume the worst: a group's images are all right or all wrong.
+            correlation = 1.0
         variance = clusters.variance(accuracy, correlation)
         basis = f"over groups of related images, of which the test split has {group_count:,}"
     else:
@@ -113,6 +116,6 @@ def model_card(trained: Trained, config: dict[str, Any], onnx: bool) -> str:
         cautions=_cautions(result["metrics"] if result else {}, Path(trained.spec)),
         needs=needs,
         config=config,
-        steps=config["preprocessing"],
+        preprocessing=config["preprocessing"],
         onnx=onnx,
     )

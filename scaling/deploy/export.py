@@ -13,7 +13,7 @@ from scaling.deploy.as_timm import timm_keys
 from scaling.deploy.card import model_card
 from scaling.deploy.settings import EXPORT_FORMAT, settings_for_use
 from scaling.deploy.staging import require_empty, staging
-from scaling.models.trained import EXPORTED, ModelSpec, load_trained
+from scaling.models.trained import EXPORTED as CONFIG_JSON, ModelSpec, load_trained
 from scaling.study.files import write_json
 
 # An export holds copies of these modules, which prepare images and build networks. They may import only each
@@ -41,7 +41,7 @@ def _write_code(folder: Path) -> None:
     """Write model.py and preprocess.py, and under lib/ the modules that they import."""
     modules = {path: _source(path) for path in _COPIED_MODULES}
     modules["models/user_code.py"] = _source("deploy/templates/user_code.py")
-    # Named by its content, so that one process can use exports from two versions without mixing their code.
+    # The package is named by its content, so that one process can use two versions' exports without mixing them.
     package = "runtime_" + hashlib.sha256(repr(modules).encode()).hexdigest()[:8]
     sources = {f"lib/{package}/{path}": source for path, source in modules.items()}
     for script in ("model.py", "preprocess.py"):
@@ -68,7 +68,8 @@ def export_model(
     config |= settings_for_use(trained)
     config |= timm_keys(trained, config["preprocessing"])
     with staging(out) as folder:
-        write_json(folder / EXPORTED, config)
+        write_json(folder / CONFIG_JSON, config)
+        # safetensors refuses tensors that share memory or are not contiguous.
         weights = {name: weight.contiguous().clone() for name, weight in trained.weights.items()}
         (folder / "model.safetensors").write_bytes(safetensors.torch.save(weights))
         if trained.architecture.factory:

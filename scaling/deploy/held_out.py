@@ -27,7 +27,10 @@ _MAX_BATCH_SIZE = 256
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The images at some `indices` of a split: their padded `labels`, and `logits` and calibrated `probabilities`."""
+    """The images at some `indices` of a split, with a model's `logits` and calibrated `probabilities` for them.
+
+    `labels` is [images, labels]. An image that has fewer labels than others is padded with negative numbers.
+    """
 
     indices: np.ndarray
     labels: np.ndarray
@@ -75,8 +78,10 @@ def held_out_answers(folder: Path, run: Run, source: Source, splits: list[str]) 
     """Return a run's answers on the held-out images of `splits`. The model is run only where none are stored."""
     logits = stored_logits(folder)
     indices = scored_indices(run, source)
+    # A refitted run trained on its validation images too.
     unseen = ["test"] if run.refit_images else ["val", "test"]
-    missing = {name: indices[name] for name in unseen if name in splits and name in indices and name not in logits}
+    requested = [name for name in unseen if name in splits and name in indices]
+    missing = {name: indices[name] for name in requested if name not in logits}
     if missing:
         logits |= _computed_logits(folder, run, source, missing)
     config = {"loss": run.config.loss, "temperature": temperature_of(folder)}

@@ -12,11 +12,13 @@ from scaling.data.transforms.resizing import central_part, normalise
 @torch.no_grad()
 def logits_of(network: nn.Module, pixels: list[np.ndarray], config: dict[str, Any]) -> torch.Tensor:
     """Return logits [images, classes] for pixels that `as_stored` has prepared."""
-    steps = config["preprocessing"]
+    preprocessing = config["preprocessing"]
     device = next(network.parameters()).device
     images = torch.from_numpy(np.stack(pixels)).to(device).permute(0, 3, 1, 2)
-    if steps["stored_size"]:
-        images = central_part(images, steps["size"], steps["keep"], steps["squash"], steps["bicubic"])
+    if preprocessing["stored_size"]:
+        images = central_part(
+            images, preprocessing["size"], preprocessing["keep"], preprocessing["squash"], preprocessing["bicubic"]
+        )
     with (
         torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
         torch.autocast(device.type, torch.bfloat16, enabled=config["precision"] == "bf16"),
@@ -32,8 +34,9 @@ def probabilities_of(logits: torch.Tensor, config: dict[str, Any]) -> torch.Tens
 def _label_threshold(highest: float, loss: str) -> float:
     """Return the least probability that counts as a label, given the `highest` of the image's probabilities."""
     if loss == "sigmoid":
+        # The likeliest class always counts, even if it is under a half.
         return min(highest, 0.5)
-    # A softmax learns to share 1 among an image's labels, so the best one's share stands for certainty.
+    # A softmax learns to give each of an image's k labels 1/k, so a label needs half of what the likeliest one has.
     return highest / 2
 
 

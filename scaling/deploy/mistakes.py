@@ -47,6 +47,7 @@ class Mistake:
 
 def _paths(split: Split, name: str, indices: np.ndarray) -> list[str]:
     """Return each image's file path. An image without a file is named by its split and its index there."""
+    # A selection is a part of a larger split, and only a stored split knows its files.
     rows = indices
     while isinstance(split, Selection):
         rows = split.locate(rows)
@@ -87,7 +88,7 @@ def _write_gallery(study: Path, run: Run, source: Source, errors: list[Mistake],
         pictures = [_picture(source, error) for error in examples[:_PICTURES_PER_PAIR]]
         confusions.append(Confusion(label=label, predicted=predicted, count=count, pictures=pictures))
     gallery = Gallery(model=f"{run.label} (run {run.id})", images=images, wrong=len(errors), confusions=confusions)
-    # Another user's study may not be ours to write to.
+    # The study may be read-only, as another user's often is.
     with suppress(OSError):
         write_json(study / GALLERY, gallery.model_dump())
 
@@ -102,8 +103,8 @@ def find_mistakes(folder: Path, run: Run, source: Source, splits: list[str]) -> 
     study = folder.parent.parent
     if is_study(study):
         _write_gallery(study, run, source, errors, images)
-    kinds = listed((_SPLIT_WORDS[name] for name in answers), "and")
-    return errors, f"It gets {len(errors):,} of {images:,} {kinds} images wrong."
+    split_names = listed((_SPLIT_WORDS[name] for name in answers), "and")
+    return errors, f"It gets {len(errors):,} of {images:,} {split_names} images wrong."
 
 
 def mistakes(

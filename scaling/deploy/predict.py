@@ -29,6 +29,8 @@ from scaling.train.devices import default_device
 # Batches hold about this many pixels, so that their memory does not grow with the resolution.
 _PIXELS_PER_BATCH = 32 * 224**2
 _MAX_BATCH_SIZE = 128
+# Without a terminal there is no bar, and a job of at least this many batches prints this many lines of progress.
+_PROGRESS_LINES = 10
 
 
 def _warn(message: str) -> None:
@@ -45,7 +47,7 @@ def _as_list(images: Any) -> list[Any]:
 
 
 def _expand_folders(inputs: list[Any]) -> list[Any]:
-    """Return the paths of the image files, with the images in memory in their places among them."""
+    """Return the paths of the image files, in order. An image in memory keeps its place in the list."""
     images = []
     for item in inputs:
         if is_in_memory(item):
@@ -66,12 +68,12 @@ def _expand_folders(inputs: list[Any]) -> list[Any]:
     return images
 
 
-def _pixels(image: Any, steps: dict[str, Any]) -> np.ndarray | str:
+def _pixels(image: Any, preprocessing: dict[str, Any]) -> np.ndarray | str:
     """Return an image's pixels, read as the training images were, or the reason why its file cannot be read."""
     if is_in_memory(image):
         # An image in memory has no path to identify its prediction, so skipping it would misalign the later ones.
         try:
-            return as_stored(as_file(image, steps), steps)
+            return as_stored(as_file(image, preprocessing), preprocessing)
         except BadImage as error:
             raise InputError(f"an image cannot be read: {error}.") from None
     try:
@@ -79,26 +81,29 @@ def _pixels(image: Any, steps: dict[str, Any]) -> np.ndarray | str:
             return "there is no such file"
         if Path(image).stat().st_size > MAX_FILE_BYTES:
             return f"it is larger than the limit of {MAX_FILE_BYTES // 10**6} MB"
-        return as_stored(Path(image).read_bytes(), steps)
+        return as_stored(Path(image).read_bytes(), preprocessing)
     except (BadImage, OSError) as error:
         return getattr(error, "strerror", None) or str(error)
 
 
-def _batches(files: list[Any], steps: dict[str, Any], quiet: bool) -> Iterator[list[tuple[str | None, np.ndarray]]]:
+def _batches(
+    files: list[Any], preprocessing: dict[str, Any], quiet: bool
+) -> Iterator[list[tuple[str | None, np.ndarray]]]:
     """Yield the path and the pixels of each readable image, a batch at a time, and show the progress."""
-    side = max(steps["size"], steps["stored_size"] or 0)
+    side = max(preprocessing["size"], preprocessing["stored_size"] or 0)
     batch_size = min(_MAX_BATCH_SIZE, max(1, _PIXELS_PER_BATCH // side**2))
     starts = range(0, len(files), batch_size)
     console = Console(stderr=True)
     shows_bar = not quiet and console.is_terminal
-    logs_tenths = not quiet and not console.is_terminal and len(starts) >= 10
+    prints_lines = not quiet and not console.is_terminal and len(starts) >= _PROGRESS_LINES
     # Pillow lets other threads run while it decodes.
     with ThreadPoolExecutor(usable_cores()) as threads:
         for start in track(starts, "labelling", console=console, transient=True, disable=not shows_bar):
             images = files[start : start + batch_size]
-            # Each thread silences Pillow's warnings and restores the filters. If they overlap, warnings stay off.
+            # Each thread turns warnings off and then restores the filters, which are global. Threads that overlap
+            # can leave warnings off for good, so this block restores the filters after them all.
             with warnings.catch_warnings(action="ignore"):
-                results = list(threads.map(lambda image: _pixels(image, steps), images))
+                results = list(threads.map(lambda image: _pixels(image, preprocessing), images))
             batch = []
             for image, result in zip(images, results, strict=True):
                 if isinstance(result, str):
@@ -107,8 +112,9 @@ def _batches(files: list[Any], steps: dict[str, Any], quiet: bool) -> Iterator[l
                     batch.append((None if is_in_memory(image) else image, result))
             if batch:
                 yield batch
-            is_another_tenth = 10 * (start + batch_size) // len(files) > 10 * start // len(files)
-            if logs_tenths and is_another_tenth:
+            lines_printed = _PROGRESS_LINES * start // len(files)
+            lines_due = _PROGRESS_LINES * (start + batch_size) // len(files)
+            if prints_lines and lines_due > lines_printed:
                 print(f"{start + len(images):,} of {len(files):,} files", file=sys.stderr)
 
 

@@ -11,7 +11,7 @@ from scaling.data.description import describe
 from scaling.data.transforms.augment import evaluation_framing
 from scaling.data.transforms.framing import CENTRAL_SHARE, Framing
 from scaling.errors import InputError, ScalingWarning
-from scaling.models.trained import EXPORTED, Trained
+from scaling.models.trained import EXPORTED as CONFIG_JSON, Trained
 from scaling.study.damage import CALIBRATION, DATA, read_record, read_result
 from scaling.study.run import Run
 
@@ -38,7 +38,7 @@ def temperature_of(run_dir: Path) -> float:
 
 
 def _export_settings(folder: Path) -> dict[str, Any]:
-    config = read_record(folder / EXPORTED, export_format=int)
+    config = read_record(folder / CONFIG_JSON, export_format=int)
     if config and config["export_format"] > EXPORT_FORMAT:
         raise InputError(f"{folder} was exported by a later version. Upgrade vit-scaling, or use its model.py.")
     if not config or not config.keys() >= set(_REQUIRED_KEYS):
@@ -67,12 +67,12 @@ def _data_record(run: Run, folder: Path) -> dict[str, Any]:
 
 
 def _preprocessing(framing: Framing, storage: dict[str, Any]) -> dict[str, Any]:
-    steps = {name: getattr(framing, name) for name in ("size", "keep", "squash", "bicubic")}
-    steps |= _STORAGE_DEFAULTS | storage
-    # A model that learnt from squares saw whole images, and so gets the whole of a new one.
-    if steps.pop("square", False) and not steps["stored_size"]:
-        steps["squash"] = True
-    return steps
+    preprocessing = {name: getattr(framing, name) for name in ("size", "keep", "squash", "bicubic")}
+    preprocessing |= _STORAGE_DEFAULTS | storage
+    # If all training images were square, a square crop cut no edge off them. So none is cut off a new image either.
+    if preprocessing.pop("square", False) and not preprocessing["stored_size"]:
+        preprocessing["squash"] = True
+    return preprocessing
 
 
 def had_fast_layers(folder: Path, run: Run) -> bool:
@@ -81,24 +81,40 @@ def had_fast_layers(folder: Path, run: Run) -> bool:
     return not run.user_code and resources.get("fast_layers", True)
 
 
-def settings_for_use(trained: Trained) -> dict[str, Any]:
-    """Return a model's classes, preprocessing and calibration, as an export's config.json has them."""
-    folder = Path(trained.spec)
-    if trained.is_export:
-        return _export_settings(folder)
+def _published_settings(trained: Trained) -> dict[str, Any]:
     shape = trained.architecture
-    run = trained.run
-    data: dict[str, Any] = _data_record(run, folder) if run else {"classes": trained.classes}
-    framing = evaluation_framing(run) if run else Framing(shape.image_size, CENTRAL_SHARE, bicubic=shape.bicubic)
+    framing = Framing(shape.image_size, CENTRAL_SHARE, bicubic=shape.bicubic)
+    return {
+        "label_names": list(trained.classes or map(str, range(shape.classes))),
+        "preprocessing": _preprocessing(framing, {}),
+        "loss": "softmax",
+        "temperature": 1.0,
+        "several_labels": False,
+        "precision": "fp32",
+        "fast_layers": False,
+    }
+
+
+def _run_settings(run: Run, folder: Path, classes: int) -> dict[str, Any]:
+    data = _data_record(run, folder)
     storage = data.get("storage", {})
-    if run and run.config.data in BUILTIN:
+    if run.config.data in BUILTIN:
         storage = storage | {"stored_whole": True}
     return {
-        "label_names": list(data.get("classes") or map(str, range(shape.classes))),
-        "preprocessing": _preprocessing(framing, storage),
-        "loss": run.config.loss if run else "softmax",
-        "temperature": temperature_of(folder) if run else 1.0,
+        "label_names": list(data.get("classes") or map(str, range(classes))),
+        "preprocessing": _preprocessing(evaluation_framing(run), storage),
+        "loss": run.config.loss,
+        "temperature": temperature_of(folder),
         "several_labels": data.get("several_labels", False),
-        "precision": run.config.precision if run else "fp32",
-        "fast_layers": bool(run and had_fast_layers(folder, run)),
+        "precision": run.config.precision,
+        "fast_layers": bool(had_fast_layers(folder, run)),
     }
+
+
+def settings_for_use(trained: Trained) -> dict[str, Any]:
+    """Return a model's classes, preprocessing and calibration, as an export's config.json has them."""
+    if trained.is_export:
+        return _export_settings(Path(trained.spec))
+    if trained.run:
+        return _run_settings(trained.run, Path(trained.spec), trained.architecture.classes)
+    return _published_settings(trained)

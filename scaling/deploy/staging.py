@@ -1,24 +1,31 @@
-"""Writing an export's files through a staging folder, so that a killed attempt does not block the next."""
+"""Writing an export's files through a staging folder, so that a killed attempt does not block the next.
 
-import re
+1. The files are written to `writing`, a folder in the staging folder.
+2. When all are complete, `writing` is renamed to `moving`.
+3. The files move from there into the export's folder, config.json last: a folder that has it counts as an export.
+
+So if `moving` still holds config.json, an attempt was killed in step 3, and the next deletes the files that it moved.
+"""
+
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from scaling.data.transforms.images import is_hidden
 from scaling.errors import InputError
-from scaling.models.trained import EXPORTED
+from scaling.models.trained import EXPORTED as CONFIG_JSON
 from scaling.study.claims import IS_POSIX, claim
-from scaling.study.damage import read_record
 from scaling.study.files import PARTIAL
 
-# The stage is inside the export's folder: that may be a mount point or the working directory, which a rename cannot
-# replace.
-_STAGE = f".export{PARTIAL}"
+# The staging folder is inside the export's folder, which may be a mount point or the working directory. A rename
+# cannot replace either.
+_STAGING_FOLDER = f".export{PARTIAL}"
 _WRITING = "writing"
 _MOVING = "moving"
-_FILES = {
-    EXPORTED,
+# All that an export may hold. Nothing of another name is ever deleted from its folder.
+_EXPORT_ENTRIES = {
+    CONFIG_JSON,
     "model.safetensors",
     "code",
     "lib",
@@ -28,28 +35,26 @@ _FILES = {
     "model.onnx",
     "model.onnx.data",
 }
-# Earlier versions staged in a folder named by a dot and eight random characters.
-_EARLIER_STAGE = re.compile(r"\.[a-z0-9_]{8}")
 
 
-def _is_earlier_stage(path: Path) -> bool:
-    if not _EARLIER_STAGE.fullmatch(path.name) or not path.is_dir():
-        return False
-    names = {entry.name for entry in path.iterdir() if not entry.name.endswith(PARTIAL)}
-    return not names or (names <= _FILES and bool(read_record(path / EXPORTED, export_format=int)))
+def _is_from_killed_attempt(path: Path) -> bool:
+    """Tell whether an entry of the export's folder was moved there by an attempt that was then killed."""
+    moving = path.parent / _STAGING_FOLDER / _MOVING
+    was_killed_while_moving = (moving / CONFIG_JSON).exists()
+    has_yet_to_move = (moving / path.name).exists()
+    return was_killed_while_moving and path.name in _EXPORT_ENTRIES and not has_yet_to_move
 
 
-def _was_moved_in(path: Path) -> bool:
-    """Tell whether a killed attempt had already moved this file into place."""
-    moving = path.parent / _STAGE / _MOVING
-    return path.name in _FILES and (moving / EXPORTED).exists() and not (moving / path.name).exists()
+def _is_allowed(path: Path) -> bool:
+    # A new ext4 file system has lost+found at its top.
+    return is_hidden(path.name) or path.name == "lost+found" or _is_from_killed_attempt(path)
 
 
 def require_empty(out: Path) -> None:
     """Refuse a folder that holds any of the user's files. Hidden entries, such as `.git`, are allowed."""
     if not out.exists():
         return
-    if out.is_file() or any(not path.name.startswith(".") and not _was_moved_in(path) for path in out.iterdir()):
+    if out.is_file() or not all(map(_is_allowed, out.iterdir())):
         raise InputError(f"{out} is not empty. Choose a new --out.")
 
 
@@ -63,23 +68,28 @@ def _remove(path: Path) -> None:
 @contextmanager
 def staging(out: Path) -> Iterator[Path]:
     """Yield a folder to write to, whose files then move into `out`."""
-    stage = out / _STAGE
-    with claim(stage) if IS_POSIX else nullcontext(True) as is_alone:
-        if not is_alone:
+    staging_folder = out / _STAGING_FOLDER
+    writing = staging_folder / _WRITING
+    moving = staging_folder / _MOVING
+    lock = claim(staging_folder) if IS_POSIX else nullcontext(enter_result=True)
+    with lock as has_lock:
+        if not has_lock:
             raise InputError(f"another process is exporting to {out}. Wait for it, or choose a new --out.")
         require_empty(out)
-        leftovers = [path for path in out.glob("*") if _was_moved_in(path) or _is_earlier_stage(path)]
-        for path in (*leftovers, stage / _WRITING, stage / _MOVING):
+        leftovers = [path for path in out.glob("*") if _is_from_killed_attempt(path)]
+        for path in (*leftovers, writing, moving):
             _remove(path)
-        (stage / _WRITING).mkdir(parents=True)
+
+        writing.mkdir(parents=True)
         try:
-            yield stage / _WRITING
+            yield writing
         except BaseException:
-            shutil.rmtree(stage, ignore_errors=True)
+            shutil.rmtree(staging_folder, ignore_errors=True)
             raise
-        moving = (stage / _WRITING).rename(stage / _MOVING)
-        # The config goes last, since it is what makes the folder an export.
-        for path in sorted(moving.iterdir(), key=lambda path: path.name == EXPORTED):
+
+        writing.rename(moving)
+        config_last = sorted(moving.iterdir(), key=lambda path: path.name == CONFIG_JSON)
+        for path in config_last:
             path.rename(out / path.name)
-    # The stage is removed after its lock is closed, because NFS does not delete an open file.
-    shutil.rmtree(stage, ignore_errors=True)
+    # The staging folder is removed after its lock file is closed, because NFS does not delete an open file.
+    shutil.rmtree(staging_folder, ignore_errors=True)

@@ -10,7 +10,7 @@ from timm.models.vision_transformer import VisionTransformer
 
 from scaling.train.devices import sum_dtype
 
-# A head is local if it reaches, on average, less than this share of what uniform attention would.
+# A head's reach is its mean distance as a share of uniform attention's. A head is local if that is under this.
 LOCAL_REACH = 0.5
 
 
@@ -22,6 +22,7 @@ def visit_attention(vit: VisionTransformer, images: torch.Tensor, visit: Callabl
     """
 
     def rebuild(layer: int, attention: Any, _module: object, _inputs: object, packed: torch.Tensor) -> None:
+        # From [images, tokens, 3 * heads * width] to three of [images, heads, tokens, width].
         queries, keys, _ = packed.unflatten(2, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
         logits = attention.q_norm(queries) @ attention.k_norm(keys).mT * attention.scale
         if hasattr(attention, "relative_bias"):
@@ -46,7 +47,9 @@ def mean_distance(maps: torch.Tensor, grid: int, image_size: int) -> torch.Tenso
     positions = torch.cartesian_prod(offsets, offsets)
     distances = (positions[:, None] - positions).norm(dim=2)
     weights = maps[..., -grid * grid :, -grid * grid :].to(offsets.dtype)
-    by_query = (weights * distances).sum(dim=-1) / weights.sum(dim=-1).clamp(min=1e-300)
+    # A query that attends only to the class token has no weight left, and gets the distance 0.
+    total_weights = weights.sum(dim=-1).clamp(min=torch.finfo(weights.dtype).tiny)
+    by_query = (weights * distances).sum(dim=-1) / total_weights
     return by_query.mean(dim=-1)
 
 
@@ -70,7 +73,7 @@ def attention_distances(vit: VisionTransformer, batches: Iterable[torch.Tensor])
 
 
 def rollout(vit: VisionTransformer, images: torch.Tensor) -> np.ndarray:
-    """Return [images, grid, grid]: each patch's share in what the head reads (Abnar and Zuidema 2020)."""
+    """Return [images, grid, grid]: each patch's share in the classifier's input (Abnar and Zuidema 2020)."""
     grid = vit.patch_embed.grid_size[0]
     flow = torch.eye(vit.num_prefix_tokens + grid * grid, device=images.device)
 

@@ -41,6 +41,10 @@ _EXAMPLE_IMAGES = 5
 _MOST_ATTENTION_WEIGHTS = 2**24
 _MOST_HEADS = 16
 _MOST_BATCH_IMAGES = 64
+# A file is named by the end of its model's label, up to this many characters.
+_MOST_SUFFIX_CHARACTERS = 60
+# The room below 0 and above 1 on an axis of shares.
+_SHARE_MARGIN = 0.04
 _LOCALITY_CAPTIONS = {
     "attention/local_share": "The share of heads that reach less than half as far as uniform attention would.",
     "attention/shortest_reach": "How far the most local head reaches, as a share of what uniform attention would.",
@@ -69,10 +73,10 @@ class _Gallery:
         write_json(self.folder / "figures.json", self.listing)
 
 
-def _as_table(array: np.ndarray, *axes: str) -> pd.DataFrame:
-    """Return an array as a table, with its axes numbered from 1 and its values under the last name."""
-    indices = dict(zip(axes[:-1], np.indices(array.shape).reshape(array.ndim, -1) + 1, strict=True))
-    return pd.DataFrame(indices | {axes[-1]: array.ravel()})
+def _as_table(array: np.ndarray, axes: list[str], value_name: str) -> pd.DataFrame:
+    """Return a row for each element of an array: its place on each of the `axes`, counted from 1, and its value."""
+    places = np.indices(array.shape).reshape(array.ndim, -1) + 1
+    return pd.DataFrame(dict(zip(axes, places, strict=True)) | {value_name: array.ravel()})
 
 
 def _framing(trained: Trained) -> Framing:
@@ -105,10 +109,11 @@ class _Subject:
 
     def distances(self, vit: VisionTransformer) -> pd.DataFrame:
         grid = vit.patch_embed.grid_size[0]
-        weights_per_image = _MOST_HEADS * grid**4
+        patches = grid * grid
+        weights_per_image = _MOST_HEADS * patches**2
         batch_size = min(_MOST_BATCH_IMAGES, max(1, _MOST_ATTENTION_WEIGHTS // weights_per_image))
         batches = (normalise(self.pixels(start, batch_size)) for start in range(0, len(self.split), batch_size))
-        return _as_table(attention.attention_distances(vit, batches), "layer", "head", "distance").assign(
+        return _as_table(attention.attention_distances(vit, batches), ["layer", "head"], "distance").assign(
             uniform_distance=attention.uniform_distance(grid, self.trained.architecture.image_size),
             model=self.label,
             family=self.trained.architecture.family,
@@ -122,7 +127,7 @@ class _Subject:
         filters, are_components = weights.filters(self.network)
         kind = "Principal components of the patch projection" if are_components else "First-layer filters"
         figure = inspection_figures.filters_figure(filters, self.label)
-        rows = _as_table(filters, "filter", "row", "column", "channel", "weight")
+        rows = _as_table(filters, ["filter", "row", "column", "channel"], "weight")
         yield _Drawing("filters", "Filters", f"{kind}. Grey is zero.", figure, rows)
         if self.vit is None:
             return
@@ -131,7 +136,7 @@ class _Subject:
         if similarity is not None:
             caption = "Each tile is one position's cosine similarity with all the others."
             figure = inspection_figures.positions_figure(similarity, self.label)
-            rows = _as_table(similarity, "row", "column", "other_row", "other_column", "similarity")
+            rows = _as_table(similarity, ["row", "column", "other_row", "other_column"], "similarity")
             yield _Drawing("positions", "Position embeddings", caption, figure, rows)
 
         pixels = self.pixels(0, _EXAMPLE_IMAGES)
@@ -140,7 +145,7 @@ class _Subject:
         shares = attention.rollout(self.vit, normalise(pixels))
         caption = "Each patch's share in what the head reads, through all layers. Yellow is the most."
         figure = inspection_figures.rollout_figure(images, shares, title)
-        rows = _as_table(shares, "image", "row", "column", "share")
+        rows = _as_table(shares, ["image", "row", "column"], "share")
         yield _Drawing("rollout", "Attention rollout", caption, figure, rows)
 
         shapes = weights.tensor_shapes(self.vit, normalise(pixels)[0])
@@ -160,7 +165,7 @@ def _draw_models(gallery: _Gallery, specs: list[str], source: Source, images: in
         labels.add(subject.label)
         suffix = ""
         if len(specs) > 1:
-            suffix = "-" + re.sub(r"\W+", "-", subject.label.lower()).strip("-")[-60:]
+            suffix = "-" + re.sub(r"\W+", "-", subject.label.lower()).strip("-")[-_MOST_SUFFIX_CHARACTERS:]
         for drawing in subject.drawings():
             gallery.add(drawing._replace(name=drawing.name + suffix, title=f"{drawing.title}: {subject.label}"))
         if subject.vit:
@@ -192,10 +197,10 @@ def _draw_locality(gallery: _Gallery, study: Path) -> None:
         suffix = f"-{number}" if number > 1 else ""
         title = f"Locality against data: {table['data'].iloc[0]}"
         for column, caption in _LOCALITY_CAPTIONS.items():
-            if column in table and table["subset_size"][table[column].notna()].nunique() > 1:
+            if column in table and table.dropna(subset=column)["subset_size"].nunique() > 1:
                 rows = points.data_points(table, column)
                 figure = figures.subset_figure(rows)
-                figure.axes[0].set_ylim(-0.04, max(1, rows["highest"].max()) + 0.04)
+                figure.axes[0].set_ylim(-_SHARE_MARGIN, max(1, rows["highest"].max()) + _SHARE_MARGIN)
                 gallery.add(_Drawing(column.replace("/", "_") + suffix, title, caption, figure, rows))
 
 

@@ -55,9 +55,11 @@ def measure_inference(names: Iterable[str], image_sizes: Iterable[int], batch_si
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
     hardware = device_name(device) if device.type != "cpu" else f"CPU, {torch.get_num_threads()} threads"
     sizes = sorted(set(image_sizes))
-    patch_sizes = {name: any_model(name, sizes[0], _CLASSES)[1].patch_size for name in names}
-    # All are resolved first, so that a wrong name or size is refused before anything is timed.
-    cases = [any_model(name, size, _CLASSES, patch_size=patch) for name, patch in patch_sizes.items() for size in sizes]
+    # All models are resolved first, so that a wrong name or size is refused before anything is timed.
+    cases = []
+    for name in dict.fromkeys(names):
+        _, smallest = any_model(name, sizes[0], _CLASSES)
+        cases += [any_model(name, size, _CLASSES, patch_size=smallest.patch_size) for size in sizes]
     rows = []
     for name, shape in cases:
         network = build_model(shape).to(device, dtype).eval()

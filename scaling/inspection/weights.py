@@ -8,8 +8,8 @@ from torch import nn
 
 from scaling.errors import counted
 
-# As many as the paper shows.
-COMPONENTS = 28
+# The paper shows this many principal components of its ViT's filters.
+_MOST_FILTERS = 28
 
 
 def first_convolution(network: nn.Module) -> nn.Conv2d | None:
@@ -30,10 +30,12 @@ def filters(network: nn.Module) -> tuple[np.ndarray, bool]:
     flat = first.weight.flatten(1).cpu()
     is_projection = isinstance(network, VisionTransformer) and first is network.patch_embed.proj
     if is_projection:
+        # Centred, n filters span only n - 1 directions.
         flat = torch.linalg.svd(flat - flat.mean(dim=0), full_matrices=False).Vh[: len(flat) - 1]
     else:
         flat = flat[flat.norm(dim=1).argsort(descending=True)]
-    return flat[:COMPONENTS].view(-1, *first.weight.shape[1:]).permute(0, 2, 3, 1).numpy(), is_projection
+    images = flat[:_MOST_FILTERS].view(-1, *first.weight.shape[1:])
+    return images.permute(0, 2, 3, 1).numpy(), is_projection
 
 
 @torch.no_grad()

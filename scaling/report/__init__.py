@@ -1,1 +1,1 @@
-"""Readers of result tables, figures and the HTML report. Needs no torch."""
+"""Figures and the HTML report. Needs no torch."""

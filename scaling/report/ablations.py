@@ -1,4 +1,7 @@
-"""The points of the figures that change one design choice at a time, and of those on transfer."""
+"""The points of the figures that change one design choice at a time, and of those on transfer.
+
+A point's `choice` is its validation score, with higher being better. `CHOICES` are design choices, such as pooling.
+"""
 
 from collections import Counter
 
@@ -24,6 +27,10 @@ _SHAPE = ["depth", "width", "patch_size"]
 _SAME_LENGTH = 3 * SAME_BUDGET
 
 
+def _is_highest_of_model(values: pd.Series, points: pd.DataFrame) -> pd.Series:
+    return values == values.groupby(points["label"]).transform("max")
+
+
 def choice_points(
     table: AnyTable, key: str, metric: str | Metric | None = None, *, maximize: bool | None = None
 ) -> pd.DataFrame:
@@ -33,12 +40,12 @@ def choice_points(
     points = candidates.points.dropna(subset=key)
     points = points.assign(label=points["label"].str.replace(rf" {key}=\S+", "", regex=True))
     cost = points.get("train_flops", points.get("images_seen", pd.Series(1.0, points.index)))
+    # Number each model's lengths of training, from the shortest up.
     length = cost.groupby(points["label"]).transform(lambda costs: budget_indices(costs.to_numpy(), _SAME_LENGTH))
     # Keep the lengths at which a model was run with the most values, and of those the longest.
     values_tried = points.groupby(["label", length])[key].transform("nunique")
-    points = points[(values_tried > 1) & (values_tried == values_tried.groupby(points["label"]).transform("max"))]
-    length = length[points.index]
-    points = points[length == length.groupby(points["label"]).transform("max")]
+    points = points[(values_tried > 1) & _is_highest_of_model(values_tried, points)]
+    points = points[_is_highest_of_model(length[points.index], points)]
     best = points.loc[points.groupby(["family", "label", key])["choice"].idxmax()]
     return tidy(best.assign(group=best[key]), candidates, "group")
 
@@ -46,22 +53,27 @@ def choice_points(
 def shape_points(table: AnyTable, metric: str | Metric | None = None, *, maximize: bool | None = None) -> pd.DataFrame:
     """Return the ViTs that differ from the commonest shape in depth, width or patch size alone, at equal images."""
     table = as_table(table)
-    scored = Metric.of(table, metric, maximize)
-    needed = table.rows.columns.intersection([*_SHAPE, scored.name])
+    metric = Metric.of(table, metric, maximize)
+    needed = table.rows.columns.intersection([*_SHAPE, metric.name])
     vits = table.rows[table.rows["family"] == "vit"].dropna(subset=needed)
     if len(varying(vits, _SHAPE)) < 2 or varying(vits, ["model"]) or not {"images_seen", "train_flops"} <= set(vits):
         return pd.DataFrame()
     for key in varying(vits, list(CHOICES)):
         # Other design choices stay at the value that most shapes were run with.
-        vits = vits[vits[key] == vits.drop_duplicates([key, *varying(vits, _SHAPE)])[key].mode()[0]]
+        once_per_shape = vits.drop_duplicates([key, *varying(vits, _SHAPE)])
+        vits = vits[vits[key] == once_per_shape[key].mode()[0]]
     vits = vits[vits["images_seen"] == vits["images_seen"].mode().max()]
-    candidates = find_candidates(table.with_rows(vits), scored, ["train_flops"]).with_most_data()
+    candidates = find_candidates(table.with_rows(vits), metric, ["train_flops"]).with_most_data()
     keys = varying(vits, _SHAPE)
     if len(keys) < 2:
         return pd.DataFrame()
     best = candidates.best(*keys)
-    differs = best[keys] != best[keys].mode().iloc[0]
-    lines = [best[~differs.drop(columns=key).any(axis=1)].assign(changed=key) for key in keys]
+    commonest_shape = best[keys].mode().iloc[0]
+    differs = best[keys] != commonest_shape
+    lines = []
+    for key in keys:
+        differs_in_another_key = differs.drop(columns=key).any(axis=1)
+        lines.append(best[~differs_in_another_key].assign(changed=key))
     return tidy(pd.concat(lines), candidates, *keys, "changed")
 
 

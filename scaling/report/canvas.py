@@ -29,6 +29,13 @@ Entries = list[tuple[Artist, str]]
 # The widths of one column and of both, in a two-column paper.
 COLUMN_INCHES = 3.25
 PAGE_INCHES = 6.75
+# How many characters fit across the page in the panels' titles, and in their x labels.
+_TITLE_CHARACTERS = 72
+_X_LABEL_CHARACTERS = 88
+_PANEL_ROW_INCHES = 1.75
+_LEGEND_LINE_INCHES = 0.15
+# An axis has a tick at each value if there are at most this many, and if they are well apart.
+_MOST_VALUE_TICKS = 6
 # A longer legend would crowd out the figure.
 _MOST_LEGEND_ENTRIES = 18
 # Values closer than this share of their size differ only by rounding: float32 holds seven digits, and a mean fewer.
@@ -67,7 +74,7 @@ _RC_PARAMS = {
     # Type 42 fonts are the kind that conferences accept.
     "pdf.fonttype": 42,
 }
-# For `tick_steps`. The fewer decades an axis spans, the more ticks each decade gets.
+# A log axis that spans more decades than a key has ticks at these multiples of each power of ten.
 _X_TICKS = {2.5: (1,), 1.5: (1, 3), 0.6: (1, 2, 5), -math.inf: (1, 1.5, 2, 3, 4, 6, 8)}
 _Y_TICKS = {2.5: (1,), 0.7: (1, 2, 5), -math.inf: (1, 1.5, 2, 3, 4, 6, 8)}
 # How many columns a grid of so many panels has. Any other number of panels gets four.
@@ -83,19 +90,19 @@ def canvas(height_inches: float = 2.4, width_inches: float = COLUMN_INCHES) -> I
 
 
 @contextmanager
-def panels(titles: Sequence[str], share_y: bool = True, most_across: int = 4) -> Iterator[tuple[Figure, list[Axes]]]:
+def panels(titles: Sequence[str], *, share_y: bool = True, most_across: int = 4) -> Iterator[tuple[Figure, list[Axes]]]:
     """Yield a figure with axes for each title. Several take two columns of a paper."""
     count = max(1, len(titles))
     across = min(_PANELS_ACROSS.get(count, 4), most_across)
     down = math.ceil(count / across)
     with mpl.rc_context(_RC_PARAMS):
         width = COLUMN_INCHES if count == 1 else PAGE_INCHES
-        figure = Figure(figsize=(width, 0.5 + 1.75 * down), layout="constrained")
+        figure = Figure(figsize=(width, 0.5 + _PANEL_ROW_INCHES * down), layout="constrained")
         grid = figure.subplots(down, across, sharey=share_y, squeeze=False).ravel().tolist()
         for spare in grid[count:]:
             spare.remove()
         for axes, title in zip(grid, titles, strict=False):
-            axes.set_title(shortened(title, 72 // max(2, across)), loc="left")
+            axes.set_title(shortened(title, _TITLE_CHARACTERS // max(2, across)), loc="left")
         yield figure, grid[:count]
 
 
@@ -106,14 +113,14 @@ def label_once(figure: Figure) -> None:
     first = figure.axes[0]
     figure.supylabel(first.get_ylabel(), fontsize=8)
     across = first.get_subplotspec().get_gridspec().ncols  # type: ignore[union-attr]
-    xlabel = textwrap.fill(first.get_xlabel(), 88 // across)
+    xlabel = textwrap.fill(first.get_xlabel(), _X_LABEL_CHARACTERS // across)
     for index, axes in enumerate(figure.axes):
         is_lowest = index + across >= len(figure.axes)
         axes.set(ylabel="", xlabel=xlabel if is_lowest else "")
 
 
 def _widened(limits: tuple[float, float]) -> tuple[float, float]:
-    """Return an axis's limits, widened if they are too close together to hold ticks that differ."""
+    """Return an axis's limits, moved out by 5% if they are too close together to hold ticks that differ."""
     low, high = sorted(limits)
     size = max(abs(low), abs(high))
     return (low - size / 20, high + size / 20) if high - low < _ROUNDING * size else limits
@@ -129,7 +136,7 @@ def _widen_flat_axes(figure: Figure) -> None:
 def _thin_ticks(figure: Figure) -> None:
     """Drop the x tick labels that would touch the one before. The figure is drawn once to measure them."""
     figure.draw_without_rendering()
-    least_gap = figure.dpi / 24
+    least_gap = figure.dpi / 24  # 3 points of type, in pixels.
     for axes in figure.axes:
         low, high = sorted(axes.get_xlim())
         labels = [label for label in axes.get_xticklabels() if low <= label.get_position()[0] <= high]
@@ -170,7 +177,9 @@ def axis_name(column: str) -> str:
 
 def shades(colour: str, count: int) -> list[Any]:
     """Return shades of a colour, from the colour itself to a pale one."""
-    return list(sns.light_palette(colour, count + 1)[:0:-1])
+    # The palette starts from near white, which is left out.
+    pale_to_full = sns.light_palette(colour, count + 1)[1:]
+    return list(reversed(pale_to_full))
 
 
 def dodge(index: int, count: int, width: float) -> float:
@@ -204,7 +213,8 @@ def in_plot_units(points: pd.DataFrame, axes: Axes) -> pd.DataFrame:
 
 def tick_steps(decades: float, steps_above: Mapping[float, Sequence[float]]) -> Sequence[float]:
     """Return the multiples of each power of ten that get a tick, on an axis that spans so many `decades`."""
-    return steps_above[max((span for span in steps_above if decades > span), default=min(steps_above))]
+    exceeded = [span for span in steps_above if decades > span]
+    return steps_above[max(exceeded, default=min(steps_above))]
 
 
 def log_x(axes: Axes, column: str, values: pd.Series) -> None:
@@ -213,8 +223,11 @@ def log_x(axes: Axes, column: str, values: pd.Series) -> None:
     axes.set_xlabel(axis_name(column))
     rounded = np.unique([float(f"{value:.2g}") for value in values])
     span = np.log10(rounded[-1] / rounded[0])
-    if len(rounded) <= 6 and (np.diff(np.log10(rounded)) > span / 7).all():
-        axes.set_xticks(rounded if column.endswith("_flops") else values.groupby(values.map("{:.2g}".format)).max())
+    are_well_apart = (np.diff(np.log10(rounded)) > span / (_MOST_VALUE_TICKS + 1)).all()
+    if len(rounded) <= _MOST_VALUE_TICKS and are_well_apart:
+        # FLOPs get round ticks. Other columns keep their own values: the highest of those that round alike.
+        unrounded = values.groupby(values.map("{:.2g}".format)).max()
+        axes.set_xticks(rounded if column.endswith("_flops") else unrounded)
         axes.minorticks_off()
     else:
         axes.xaxis.set_major_locator(LogLocator(subs=tick_steps(span, _X_TICKS), numticks=7))
@@ -232,6 +245,7 @@ def log_y(axes: Axes, label: str, values: pd.Series) -> None:
         axes.set_ylabel(label)
         return
     # The limits come first: matplotlib cannot find its own for values whose logarithms are equal.
+    # The margin is a factor: 5% of the axis's length, and at least 1.1.
     margin = max(1.1, (values.max() / values.min()) ** 0.05)
     low = values.min() / margin
     high = values.max() * margin
@@ -265,6 +279,7 @@ def _add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
         columns = 2
     else:
         columns = 1
+    # Those are for a figure of one column's width.
     columns *= round(figure.get_figwidth() / COLUMN_INCHES)
     hidden = len(entries) - len(labels)
     legend = figure.legend(
@@ -277,13 +292,13 @@ def _add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
         columnspacing=1.0,
         handletextpad=0.4,
     )
-    # Set afterwards, since matplotlib drops a label that starts with an underscore.
+    # The legend was made with placeholders, since matplotlib drops a label that starts with an underscore.
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)
     lines = math.ceil(len(labels) / columns)
     if hidden:
         lines += 1
-    figure.set_figheight(figure.get_figheight() + 0.15 * lines)
+    figure.set_figheight(figure.get_figheight() + _LEGEND_LINE_INCHES * lines)
 
 
 def finish(figure: Figure, entries: Sequence[tuple[Artist, str]], points: pd.DataFrame) -> Figure:

@@ -1,4 +1,7 @@
-"""The report's interactive chart. A family's line joins the same scores that the rankings show."""
+"""The report's interactive chart. A family's line joins the same scores that the rankings show.
+
+A mark is one point of the chart: its `x` and `y`, the `lines` of text that describe it, and the rows of its `runs`.
+"""
 
 import html
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,7 +14,7 @@ from scaling.errors import counted
 from scaling.families import family_name
 from scaling.report.canvas import axis_name, tick_steps
 from scaling.report.runs import RunIndex
-from scaling.report.style import PLOTLY_SYMBOLS, metric_name
+from scaling.report.style import PLOTLY_SYMBOLS, Look, metric_name
 from scaling.stats.comparison import Comparison, Standing
 from scaling.stats.contest import Contest
 from scaling.stats.question import NO_COST
@@ -20,6 +23,7 @@ from scaling.tables.columns import INFERENCE_COSTS, with_unit, written
 
 # The limit is for each family. Every mark adds its text and its runs' curves to the page.
 _MOST_OTHER_MODELS = 60
+# A log axis that spans more decades than a key has ticks at these multiples of each power of ten.
 _COST_TICKS = {2.5: (1,), 1.2: (1, 3), 0: (1, 2, 5)}
 Mark = dict[str, Any]
 
@@ -29,31 +33,31 @@ def interval_words(standing: Standing, write: Callable[[float], str]) -> str:
 
 
 def _plotted(score: float, contest: Contest) -> float:
-    # Plotly would stretch a difference of rounding over the whole axis.
-    return float(f"{score * (100 if contest.metric.in_points else 1):.7g}")
+    if contest.metric.in_points:
+        score *= 100
+    # Seven digits are kept, or Plotly would stretch a difference of rounding over the whole axis.
+    return float(f"{score:.7g}")
 
 
 def _title(model: str, cost: float, contest: Contest) -> str:
     return model if contest.unit == NO_COST else f"{model} at {with_unit(cost, contest.axis)}"
 
 
-def _seeds(count: int) -> str:
-    return counted(count, "seed")
-
-
 def _ranked_mark(standing: Standing, budget: float, contest: Contest, runs: RunIndex) -> Mark:
     write = contest.metric.write
-    score = f"{write(standing.value)}, {_seeds(standing.seeds)}"
+    score = f"{write(standing.value)}, {counted(standing.seeds, 'seed')}"
     if interval := interval_words(standing, write):
         score += f"; 90% interval {interval}"
     title = _title(standing.model, budget, contest)
-    lines = [score, runs.settings(standing.run_ids[0], standing.model)]
-    if standing.basis != "measured" or (contest.unit in INFERENCE_COSTS and standing.model_cost < budget):
+    remark = ""
+    is_under_the_limit = contest.unit in INFERENCE_COSTS and standing.model_cost < budget
+    if standing.basis != "measured" or is_under_the_limit:
         title = _title(family_name(standing.family), budget, contest)
         model = _title(standing.model, standing.model_cost, contest)
-        lines.insert(1, f"{standing.basis.capitalize()}. Its best model within the budget is {model}")
+        remark = f"{standing.basis.capitalize()}. Its best model within the budget is {model}"
     elif write(standing.model_value) != write(standing.value):
-        lines.insert(1, f"{write(standing.model_value)} before allowing for luck")
+        remark = f"{write(standing.model_value)} before allowing for luck"
+    lines = [score, remark, runs.settings(standing.run_ids[0], standing.model)]
     y = _plotted(standing.value, contest)
     low = y if standing.low is None else _plotted(standing.low, contest)
     high = y if standing.high is None else _plotted(standing.high, contest)
@@ -68,7 +72,7 @@ def _ranked_mark(standing: Standing, budget: float, contest: Contest, runs: RunI
     }
 
 
-def _line(contest: Contest, family: str, comparisons: Sequence[Comparison], runs: RunIndex) -> list[Mark]:
+def _frontier_marks(contest: Contest, family: str, comparisons: Sequence[Comparison], runs: RunIndex) -> list[Mark]:
     """Return a mark at each budget that is ranked, and at the other corners of a family's frontier."""
     standings = {
         comparison.budget: standing
@@ -76,9 +80,10 @@ def _line(contest: Contest, family: str, comparisons: Sequence[Comparison], runs
         for standing in comparison.ranking
         if standing.family == family
     }
-    ranked = np.array(list(standings))
+    ranked_budgets = np.array(list(standings))
     for cost in contest.frontiers[family].points[contest.axis].astype(float):
-        if not (np.abs(cost / ranked - 1) <= SAME_BUDGET).any():
+        is_ranked = (np.abs(cost / ranked_budgets - 1) <= SAME_BUDGET).any()
+        if not is_ranked:
             standings[cost] = contest.standing(family, cost)
     return [_ranked_mark(standings[budget], budget, contest, runs) for budget in sorted(standings)]
 
@@ -91,7 +96,7 @@ def _other_models(contest: Contest, family: str, runs: RunIndex) -> Iterator[Mar
     columns = ["label", "value", "seeds", "run_ids", contest.axis]
     for label, value, seeds, run_ids, cost in others.nlargest(_MOST_OTHER_MODELS, "choice")[columns].to_numpy():
         ids = run_ids.split("; ")
-        score = f"{contest.metric.write(value)}, {_seeds(seeds)}, as measured"
+        score = f"{contest.metric.write(value)}, {counted(seeds, 'seed')}, as measured"
         lines = [_title(label, cost, contest), score, runs.settings(ids[0], label)]
         yield {
             "x": float(cost),
@@ -102,7 +107,8 @@ def _other_models(contest: Contest, family: str, runs: RunIndex) -> Iterator[Mar
 
 
 def _cost_axis(column: str, low: float, high: float) -> dict[str, Any]:
-    # Runs stop a step short of their budget, which must not look like a difference in cost.
+    # The margin is a factor: 5% of the axis's length, at least 1.25, and up to 2 where the costs are nearly equal.
+    # Runs stop a step short of their budget, and on a narrow axis that would look like a difference in cost.
     margin = max(1.25, 2 / (high / low), (high / low) ** 0.05)
     low /= margin
     high *= margin
@@ -119,7 +125,7 @@ def _cost_axis(column: str, low: float, high: float) -> dict[str, Any]:
 
 
 def chart_of(
-    contest: Contest, comparisons: Sequence[Comparison], looks: Mapping[str, tuple[str, str]], runs: RunIndex
+    contest: Contest, comparisons: Sequence[Comparison], looks: Mapping[str, Look], runs: RunIndex
 ) -> dict[str, Any]:
     """Return Plotly's `data` and `layout`, and the `marks` that its points stand for. Plotly reads its text as HTML."""
     has_cost = contest.unit != NO_COST
@@ -143,7 +149,7 @@ def chart_of(
         if family not in contest.frontiers:
             continue
         symbol = PLOTLY_SYMBOLS[marker]
-        line = _line(contest, family, comparisons, runs)
+        line = _frontier_marks(contest, family, comparisons, runs)
         symbols = [symbol if mark["is_measured"] else f"{symbol}-open" for mark in line]
         bars = {"array": [mark["above"] for mark in line], "arrayminus": [mark["below"] for mark in line]}
         joined = trace(family, line) | {

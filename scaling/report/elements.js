@@ -1,10 +1,10 @@
-// What all parts of the page use. Users' text only ever becomes text.
+// What all parts of the page use. Users' text is added as text nodes, and is never parsed as HTML.
 "use strict";
 
 function element(tag, content, properties = {}) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...[content].flat());
-  return made;
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...[content].flat());
+  return node;
 }
 
 function say(paragraph, text) {

@@ -1,4 +1,8 @@
-"""Exhibits from a stored answer of `scaling ask`: each family's pick, its tuning, and the settings' effects."""
+"""Exhibits from a stored answer of `scaling ask`: each family's pick, its tuning, and the settings' effects.
+
+An answer has a finding for each budget and subset. A family's pick is the settings that the search chose for it there.
+The classes here read only the parts of answer.json that a report needs.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,6 +26,12 @@ class _Neighbour(BaseModel):
     side: str = ""
     value: Any
     validation: float | None
+
+    @property
+    def heading(self) -> str:
+        if self.key == "lr":
+            return "Lower rate" if self.side == "lower" else "Higher rate"
+        return "Smaller" if self.side == "lower" else "Larger"
 
 
 class _Pick(BaseModel):
@@ -120,8 +130,7 @@ def _neighbours_exhibit(evidence: Evidence) -> Exhibit:
         row = cells | {"Recipe": finding.write(pick.recipe_validation), "Pick": finding.write(pick.validation)}
         row |= dict.fromkeys(["Smaller", "Larger", "Lower rate", "Higher rate"], "not run")
         for neighbour in pick.neighbours:
-            lower, higher = ("Lower rate", "Higher rate") if neighbour.key == "lr" else ("Smaller", "Larger")
-            row[lower if neighbour.side == "lower" else higher] = finding.write(neighbour.validation) or "diverged"
+            row[neighbour.heading] = finding.write(neighbour.validation) or "diverged"
         rows.append(row | {"Tuned": "yes" if pick.tuned else f"no: {pick.why_not_tuned}"})
     caption = (
         "Validation scores of one seed each, at the pick's own budget and subset. A neighbour differs from the pick "

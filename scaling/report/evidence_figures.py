@@ -12,7 +12,8 @@ from scaling.report.canvas import Entries, finish, in_plot_units, label_once, pa
 from scaling.report.style import family_looks
 from scaling.tables.metric import metric_kind
 
-# The labels that fit down one panel.
+# The effects' panels are this much taller than other figures', and this many labels fit down one.
+_HEIGHT_FACTOR = 1.2
 _MOST_SETTINGS = 12
 
 
@@ -21,9 +22,9 @@ def tuning_figure(points: pd.DataFrame) -> Figure:
     looks = family_looks(points["family"])
     budgets = list(points["budget"].unique())
     with panels(budgets, share_y=False) as (figure, grid):
-        shown = in_plot_units(points, grid[0])
+        plotted = in_plot_units(points, grid[0])
         for axes, budget in zip(grid, budgets, strict=True):
-            for family, line in shown[shown["budget"] == budget].groupby("family"):
+            for family, line in plotted[plotted["budget"] == budget].groupby("family"):
                 colour, marker = looks[family]
                 face = colour if line["tuned"].iloc[0] else "white"
                 axes.step(
@@ -50,8 +51,10 @@ def effects_figure(points: pd.DataFrame) -> Figure:
     with panels(list(map(family_name, looks)), share_y=False, most_across=2) as (figure, grid):
         for axes, (family, (colour, marker)) in zip(grid, looks.items(), strict=True):
             pairs = points[points["family"] == family]
-            means = pairs.groupby("label")["change"].mean().sort_values(key=abs, ascending=False)[:_MOST_SETTINGS]
+            means = pairs.groupby("label")["change"].mean()
+            means = means.sort_values(key=abs, ascending=False)[:_MOST_SETTINGS]
             pairs = pairs[pairs["label"].isin(means.index)]
+            # Noise alone leaves 90% of pairs within this distance of 0.
             band = ndtri(0.95) * pairs["noise"].max()
             axes.axvspan(-band, band, color="0.9", linewidth=0, zorder=0)
             axes.axvline(0, color="0.5", linewidth=0.6)
@@ -64,5 +67,5 @@ def effects_figure(points: pd.DataFrame) -> Figure:
             if axes is not grid[0]:
                 axes.sharex(grid[0])
         grid[0].autoscale(axis="x")
-        figure.set_figheight(1.2 * figure.get_figheight())
+        figure.set_figheight(_HEIGHT_FACTOR * figure.get_figheight())
         return finish(figure, [(Patch(color="0.9"), "Noise of one pair")], points)

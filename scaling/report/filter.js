@@ -1,5 +1,8 @@
 // The runs' filter. A condition means what it does in tables/where.py, whose `page_rules` are given here.
 
+const RUN_ID_COLUMN = 0;
+const RUN_ID_LENGTH = 16;
+const MOST_LISTED_VALUES = 12;
 const SIGN = /\s*(==|!=|<=|>=|=|<|>)\s*/g;
 const CONDITION = /^([^=<>!]+)(==|!=|<=|>=|=|<|>)([^=<>].*)$/;
 const ORDERINGS = { "<": (a, b) => a < b, "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b };
@@ -15,6 +18,7 @@ class Filter {
     const units = `(?:${Object.keys(this.units).join("|")})`;
     const multiples = Object.keys(this.multiples).filter(Boolean).join("|");
     this.amountPattern = new RegExp(`^(-?[\\d.]+(?:e[+-]?\\d+)?)\\s*(%|${multiples})??\\s*(?:(${units})s?)?$`);
+    // A number and its unit with a space between them, as in `1e10 flops`, which must stay one term.
     this.loneUnit = new RegExp(`(\\d[a-z]?)\\s+((?:${multiples})?${units}s?)(?=[\\s,]|$)`, "gi");
   }
 
@@ -30,38 +34,40 @@ class Filter {
     return typeof cell === "number" ? cell : this.amounts.get(cell)?.number;
   }
 
-  equalTo(wanted, at) {
+  // Return a test of cells: for the exact text if any run has it, and else for an id's start, any case or an equal amount.
+  equalTo(wanted, columnIndex) {
     const amount = this.amountIn(wanted);
     const text = wanted.toLowerCase();
-    if (this.rows.some((row) => row[at] === wanted)) return (cell) => cell === wanted;
-    if (at === 0) return (id) => id.toLowerCase() === text || (id.length === 16 && id.startsWith(text));
-    const isSameAmount = (cell) =>
-      amount && isClose(this.numberIn(cell), amount.number) && (typeof cell === "number" || ["", this.amounts.get(cell).unit].includes(amount.unit));
+    if (this.rows.some((row) => row[columnIndex] === wanted)) return (cell) => cell === wanted;
+    if (columnIndex === RUN_ID_COLUMN) return (id) => id.toLowerCase() === text || (id.length === RUN_ID_LENGTH && id.startsWith(text));
+    const hasSameUnit = (cell) => typeof cell === "number" || ["", this.amounts.get(cell).unit].includes(amount.unit);
+    const isSameAmount = (cell) => amount && isClose(this.numberIn(cell), amount.number) && hasSameUnit(cell);
     return (cell) => (typeof cell !== "number" && written(cell).toLowerCase() === text) || Boolean(isSameAmount(cell));
   }
 
-  oneOf(value, at) {
-    const isKnown = (test) => this.rows.some((row) => test(row[at]));
-    const options = isKnown(this.equalTo(value, at)) ? [value] : value.split(",");
-    const tests = options.map((option) => this.equalTo(option, at));
-    const unknown = options.find((_, place) => !isKnown(tests[place]));
+  oneOf(value, columnIndex) {
+    const matchesSomeRun = (test) => this.rows.some((row) => test(row[columnIndex]));
+    const options = matchesSomeRun(this.equalTo(value, columnIndex)) ? [value] : value.split(",");
+    const tests = options.map((option) => this.equalTo(option, columnIndex));
+    const unknown = options.find((_, place) => !matchesSomeRun(tests[place]));
     if (unknown !== undefined) {
-      const known = [...new Set(this.rows.map((row) => written(row[at])))].filter(Boolean).slice(0, 12);
-      throw new FilterError(`No run has ${this.columns[at]}=${unknown}. Use ${known.join(", ")}.`);
+      const values = [...new Set(this.rows.map((row) => written(row[columnIndex])))].filter(Boolean).slice(0, MOST_LISTED_VALUES);
+      throw new FilterError(`No run has ${this.columns[columnIndex]}=${unknown}. Use ${values.join(", ")}.`);
     }
     return (cell) => tests.some((test) => test(cell));
   }
 
-  ordered(sign, value, at) {
+  ordered(sign, value, columnIndex) {
     const limit = this.amountIn(value)?.number;
     if (limit === undefined) throw new FilterError(`${value} is not a number. Write it like 3000, 3e3 or 3k.`);
-    if (this.rows.some((row) => row[at] !== null && this.numberIn(row[at]) === undefined)) {
-      throw new FilterError(`${this.columns[at]} does not hold numbers. Use = or !=.`);
+    if (this.rows.some((row) => row[columnIndex] !== null && this.numberIn(row[columnIndex]) === undefined)) {
+      throw new FilterError(`${this.columns[columnIndex]} does not hold numbers. Use = or !=.`);
     }
-    if (limit > 1 && this.accuracies.includes(this.columns[at]) && !this.rows.some((row) => row[at] > 1)) {
+    if (limit > 1 && this.accuracies.includes(this.columns[columnIndex]) && !this.rows.some((row) => row[columnIndex] > 1)) {
       throw new FilterError(`Accuracies are fractions here. Write ${limit / 100} or ${limit}%.`);
     }
-    return (cell) => cell !== null && ORDERINGS[sign](isClose(this.numberIn(cell), limit) ? limit : this.numberIn(cell), limit);
+    const snappedToLimit = (number) => (isClose(number, limit) ? limit : number);
+    return (cell) => cell !== null && ORDERINGS[sign](snappedToLimit(this.numberIn(cell)), limit);
   }
 
   // A term is a column, a sign and a value, or else some text to find in any cell.
@@ -69,14 +75,15 @@ class Filter {
     if (!/[=<>]/.test(term)) return (row) => row.some((cell) => written(cell).toLowerCase().includes(term.toLowerCase()));
     const [, name, sign, value] = term.match(CONDITION) ?? [];
     if (!name) throw new FilterError(`${term} cannot be read. Write a column, one of = != < <= > >=, and a value.`);
-    const at = this.columns.findIndex((column) => simplified(column) === simplified(name));
-    if (at < 0) throw new FilterError(`This table has no column ${name}. It has ${this.columns.join(", ")}.`);
-    const test = sign in ORDERINGS ? this.ordered(sign, value, at) : this.oneOf(value, at);
-    const meets = (row) => test(row[at]) !== (sign === "!=");
+    const columnIndex = this.columns.findIndex((column) => simplified(column) === simplified(name));
+    if (columnIndex < 0) throw new FilterError(`This table has no column ${name}. It has ${this.columns.join(", ")}.`);
+    const test = sign in ORDERINGS ? this.ordered(sign, value, columnIndex) : this.oneOf(value, columnIndex);
+    const meets = (row) => (sign === "!=" ? !test(row[columnIndex]) : test(row[columnIndex]));
     const family = this.columns.indexOf("family");
-    if (family < 0 || !this.ofSomeFamilies.includes(this.columns[at])) return meets;
-    const haveIt = new Set(this.rows.filter((row) => row[at] !== null).map((row) => row[family]));
-    return (row) => meets(row) || !haveIt.has(row[family]);
+    if (family < 0 || !this.ofSomeFamilies.includes(this.columns[columnIndex])) return meets;
+    // A condition on a setting that only some families have, such as the patch size, keeps all runs of the others.
+    const familiesWithSetting = new Set(this.rows.filter((row) => row[columnIndex] !== null).map((row) => row[family]));
+    return (row) => meets(row) || !familiesWithSetting.has(row[family]);
   }
 
   // Return a test of rows for some terms with spaces between them, or throw a FilterError.

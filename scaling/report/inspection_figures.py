@@ -12,27 +12,36 @@ from matplotlib.figure import Figure
 from scaling.report.canvas import Entries, canvas, dodge, finish, log_x, log_y, shades, shortened
 from scaling.report.style import family_looks
 
+_MOST_PATCH_TICKS = 8
+_MOST_LAYER_TICKS = 12
+
 
 def _mosaic(tiles: np.ndarray, columns: int, gap: int, blank: float) -> np.ndarray:
     """Lay [n, height, width, ...] tiles out in rows, with gaps between them."""
-    padding = [(0, -len(tiles) % columns), (0, gap), (0, gap)] + [(0, 0)] * (tiles.ndim - 3)
+    blank_tiles = -len(tiles) % columns
+    channels = tiles.shape[3:]
+    padding = [(0, blank_tiles), (0, gap), (0, gap)] + [(0, 0)] * len(channels)
     padded = np.pad(tiles.astype(float), padding, constant_values=blank)
-    rows = padded.reshape(-1, columns, *padded.shape[1:]).swapaxes(1, 2)
-    return rows.reshape(rows.shape[0] * rows.shape[1], -1, *tiles.shape[3:])[:-gap, :-gap]
+    rows = [np.hstack(list(padded[start : start + columns])) for start in range(0, len(padded), columns)]
+    return np.vstack(rows)[:-gap, :-gap]
 
 
-def _enlarged(tiles: np.ndarray, least: int) -> np.ndarray:
-    """Repeat the pixels of each tile until it is at least `least` across."""
-    factor = math.ceil(least / tiles.shape[1])
+def _enlarged(tiles: np.ndarray, min_side: int) -> np.ndarray:
+    """Repeat the pixels of each tile until it is at least `min_side` across."""
+    factor = math.ceil(min_side / tiles.shape[1])
     return tiles.repeat(factor, axis=1).repeat(factor, axis=2)
 
 
 def filters_figure(filters: np.ndarray, title: str) -> Figure:
     """Draw [n, size, size, 3] filters, each scaled so that zero is grey."""
-    scaled = 0.5 + filters / (2 * np.abs(filters).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-12))
+    peaks = np.abs(filters).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-12)
+    tiles = _enlarged(0.5 + filters / (2 * peaks), min_side=32)
     columns = 7 if len(filters) > 8 else 4
-    with canvas(0.35 + 3.1 / columns * math.ceil(len(filters) / columns)) as (figure, axes):
-        axes.imshow(_mosaic(_enlarged(scaled, 32), columns, 3, 1), interpolation="nearest")
+    rows = math.ceil(len(filters) / columns)
+    title_inches = 0.35
+    tile_inches = 3.1 / columns
+    with canvas(title_inches + tile_inches * rows) as (figure, axes):
+        axes.imshow(_mosaic(tiles, columns, gap=3, blank=1), interpolation="nearest")
         axes.set_title(shortened(title, 50))
         axes.set_axis_off()
         return figure
@@ -41,13 +50,12 @@ def filters_figure(filters: np.ndarray, title: str) -> Figure:
 def positions_figure(similarity: np.ndarray, title: str) -> Figure:
     """Draw, in each patch's place, its cosine similarity with every position."""
     grid = len(similarity)
-    tiles = _enlarged(similarity.reshape(-1, *similarity.shape[2:]), 12)
-    with canvas(2.85) as (figure, axes):
+    tiles = _enlarged(similarity.reshape(-1, *similarity.shape[2:]), min_side=12)
+    mosaic = _mosaic(tiles, grid, gap=1, blank=np.nan)
+    with canvas(height_inches=2.85) as (figure, axes):
         extent = (0.5, grid + 0.5, grid + 0.5, 0.5)
-        drawn = axes.imshow(
-            _mosaic(tiles, grid, 1, np.nan), cmap="viridis", vmin=-1, vmax=1, extent=extent, interpolation="nearest"
-        )
-        ticks = range(1, grid + 1, math.ceil(grid / 8))
+        drawn = axes.imshow(mosaic, cmap="viridis", vmin=-1, vmax=1, extent=extent, interpolation="nearest")
+        ticks = range(1, grid + 1, math.ceil(grid / _MOST_PATCH_TICKS))
         axes.set(xlabel="Patch column", ylabel="Patch row", title=shortened(title, 40), xticks=ticks, yticks=ticks)
         axes.grid(visible=False)
         figure.colorbar(drawn, label="Cosine similarity", ticks=[-1, 0, 1], shrink=0.8)
@@ -73,7 +81,7 @@ def distance_figure(distances: pd.DataFrame) -> Figure:
         entries.append((uniform, "uniform attention"))
         top = axes.get_ylim()[1]
         axes.set(xlabel="Depth (layer)", ylabel="Mean attention distance (pixels)", xlim=(0.4, layers + 0.6))
-        axes.set(xticks=range(1, layers + 1, math.ceil(layers / 12)), ylim=(-0.04 * top, 1.1 * top))
+        axes.set(xticks=range(1, layers + 1, math.ceil(layers / _MOST_LAYER_TICKS)), ylim=(-0.04 * top, 1.1 * top))
         return finish(figure, entries, distances)
 
 
@@ -83,8 +91,11 @@ def rollout_figure(images: np.ndarray, shares: np.ndarray, title: str) -> Figure
     weights = weights[:, : images.shape[1], : images.shape[2], None]
     heat_maps = sns.color_palette("viridis", as_cmap=True)(weights[..., 0])[..., :3]
     rows = [images / 255, images / 255 * weights, heat_maps]
-    with canvas(0.4 + 3 * 2.9 / max(3, len(images))) as (figure, axes):
-        axes.imshow(_mosaic(_enlarged(np.concatenate(rows), 96), len(images), 4, 1), extent=(0, len(images), 3, 0))
+    mosaic = _mosaic(_enlarged(np.concatenate(rows), min_side=96), len(images), gap=4, blank=1)
+    title_inches = 0.4
+    mosaic_inches = len(rows) * 2.9 / max(3, len(images))
+    with canvas(title_inches + mosaic_inches) as (figure, axes):
+        axes.imshow(mosaic, extent=(0, len(images), len(rows), 0))
         axes.set(title=shortened(title, 46), xticks=[])
         axes.set_yticks([0.5, 1.5, 2.5], ["Input", "Dimmed", "Share"], rotation=90, va="center")
         axes.tick_params(length=0)
@@ -97,15 +108,16 @@ def anatomy_figure(image: np.ndarray, grid: int, shapes: Sequence[tuple[str, tup
     """Draw a uint8 [size, size, 3] image cut into its patches, above the shapes that it takes on its way."""
     side = len(image) // grid
     patches = image[: side * grid, : side * grid].reshape(grid, side, grid, side, 3).swapaxes(1, 2) / 255
-    with canvas(3.6) as (figure, axes):
-        axes.imshow(_mosaic(_enlarged(patches.reshape(-1, side, side, 3), 24), grid, 2, 1), interpolation="nearest")
+    tiles = _enlarged(patches.reshape(-1, side, side, 3), min_side=24)
+    with canvas(height_inches=3.6) as (figure, axes):
+        axes.imshow(_mosaic(tiles, grid, gap=2, blank=1), interpolation="nearest")
         axes.set_title(shortened(title, 46))
         axes.set_axis_off()
         write_below = partial(
             axes.annotate, xy=(0.5, 0), xycoords="axes fraction", textcoords="offset points", va="top"
         )
         for line, (name, shape) in enumerate(shapes):
-            y = -7 - 11 * line
+            y = -7 - 11 * line  # In points of type, below the image.
             write_below(name, xytext=(5, y), ha="right")
             write_below(" \u00d7 ".join(map(str, shape)), xytext=(15, y), weight="bold")
         return figure

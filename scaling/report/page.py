@@ -16,9 +16,8 @@ import pandas as pd
 
 from scaling.errors import InputError
 from scaling.report.canvas import COLUMN_INCHES, save_figure
-from scaling.report.exhibit import Exhibit, Section
+from scaling.report.exhibit import Exhibit, Section, file_name
 from scaling.report.sections import paper_section, study_section
-from scaling.report.style import file_name
 from scaling.study.files import read_json, replacing
 from scaling.study.gallery import read_gallery
 from scaling.tables.cells import Mark
@@ -43,8 +42,10 @@ def _joined(tables: list[Table]) -> Table:
     joined = pd.concat([table.rows for table in tables], keys=range(len(tables)))
     if "trunk_id" in joined:
         table_number = pd.Series(joined.index.get_level_values(0), index=joined.index)
-        first = table_number.groupby([joined["run_id"], joined["trunk_id"]]).transform("min")
-        joined = joined[~(table_number > first)]
+        first_table = table_number.groupby([joined["run_id"], joined["trunk_id"]]).transform("min")
+        # A row without ids has NaN there, and so is never a repeat.
+        is_repeat = table_number > first_table
+        joined = joined[~is_repeat]
     return replace(
         tables[0],
         rows=joined.reset_index(drop=True),
@@ -66,7 +67,7 @@ def _section_title(rows: pd.DataFrame, conditions: list[str]) -> str:
 
 
 def _study_sections(
-    table: Table, metric: str | None, maximize: bool | None, overlay: bool, cost: str | None
+    table: Table, metric: str | None, *, maximize: bool | None, overlay: bool, cost: str | None
 ) -> dict[str, Section]:
     """Return a section for each data set, stage and resolution, under the prefix of its files' names."""
     if table.rows.empty:
@@ -90,7 +91,7 @@ def _study_sections(
         title = _section_title(rows, conditions)
         prefix = f"{number}-{file_name(title)}-" if conditions else ""
         sections[prefix] = study_section(
-            title, table.with_rows(rows), metric, overlay, maximize, cost, share=1 / section_count
+            title, table.with_rows(rows), metric, overlay=overlay, maximize=maximize, cost=cost, share=1 / section_count
         )
     return sections
 
@@ -127,7 +128,7 @@ def _download(out: Path, name: str) -> dict[str, str]:
     return {"path": name, "name": path.name, "kind": path.suffix[1:].upper(), "address": address}
 
 
-def _on_page(exhibit: Exhibit, out: Path, stem: str, is_figure: bool, wide: bool = False) -> dict[str, Any]:
+def _on_page(exhibit: Exhibit, out: Path, stem: str, *, is_figure: bool, wide: bool = False) -> dict[str, Any]:
     """Return what the template needs of an exhibit whose files are written."""
     suffixes = ["pdf", "csv"] if is_figure else ["csv", "md", "tex"]
     return {
@@ -182,7 +183,7 @@ def write_report(
     if user_sources:
         joined = _joined([as_table(source, columns, decimal, roles) for source in user_sources])
         results = select(one_name_for_each_data(joined), where)
-        sections += _study_sections(results, metric, maximize, with_paper, cost).items()
+        sections += _study_sections(results, metric, maximize=maximize, overlay=with_paper, cost=cost).items()
     else:
         results = Table(paper_results())
     if with_paper:

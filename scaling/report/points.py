@@ -1,4 +1,7 @@
-"""From a results table to the points of each figure. Every point names its runs, and is saved as the figure's CSV."""
+"""From a results table to the points of each figure. Every point names its runs, and is saved as the figure's CSV.
+
+A point is a candidate: one choice of settings, over its seeds. `stats.candidates.Candidates` describes its columns.
+"""
 
 import os
 from collections.abc import Sequence
@@ -17,8 +20,8 @@ from scaling.tables.paper import DATA_NAMES, DATA_SIZES, published
 from scaling.tables.read import AnyTable, TableSource, as_table
 from scaling.tables.study_input import study_histories
 
-_SHOWN = ("family", "label", "patch_size", "params", "lr", "subset_size", "images_seen", "train_flops")
-_SCORES = ("value", "lowest", "highest", "seeds", "run_ids")
+_SETTING_COLUMNS = ("family", "label", "patch_size", "params", "lr", "subset_size", "images_seen", "train_flops")
+_SCORE_COLUMNS = ("value", "lowest", "highest", "seeds", "run_ids")
 
 
 def _candidates(table: AnyTable, metric: str | Metric | None, maximize: bool | None, *axes: str) -> Candidates:
@@ -29,7 +32,7 @@ def _candidates(table: AnyTable, metric: str | Metric | None, maximize: bool | N
 def tidy(points: pd.DataFrame, candidates: Candidates, *extra: str) -> pd.DataFrame:
     """Keep the columns that a figure and its CSV need."""
     points = points.assign(metric=candidates.metric.name, origin=points.get("origin", "measured"))
-    columns = dict.fromkeys(["origin", *_SHOWN, *extra, "metric", *_SCORES])
+    columns = dict.fromkeys(["origin", *_SETTING_COLUMNS, *extra, "metric", *_SCORE_COLUMNS])
     return points[[column for column in columns if column in points]].reset_index(drop=True)
 
 
@@ -61,12 +64,15 @@ def patch_points(table: AnyTable, metric: str | Metric | None = None, *, maximiz
     candidates = _candidates(table, metric, maximize, "patch_size", "train_flops").with_most_data()
     points = candidates.points.assign(label=without_patch(candidates.points["label"]))
     flops = points.groupby(["label", "patch_size"])["train_flops"]
+    # For each point, the range of FLOPs that all of its model's patch sizes cover.
     shared_start = points["label"].map(flops.min().groupby("label").max())
     shared_stop = points["label"].map(flops.max().groupby("label").min()) * (1 + SAME_BUDGET)
-    # Patch sizes that were trained for equal steps, and so share no budget, are each shown at their best.
-    points = points[(points["train_flops"] <= shared_stop) | (shared_start > shared_stop)]
+    # Patch sizes that were trained for equal steps may share no budget. Each is then shown at its best.
+    shares_no_budget = shared_start > shared_stop
+    points = points[(points["train_flops"] <= shared_stop) | shares_no_budget]
     best = points.loc[points.groupby(["family", "label", "patch_size"])["choice"].idxmax()]
-    return tidy(best[best.groupby("label")["patch_size"].transform("size") > 1], candidates)
+    has_several_sizes = best.groupby("label")["patch_size"].transform("size") > 1
+    return tidy(best[has_several_sizes], candidates)
 
 
 def isoflop_points(
@@ -92,6 +98,7 @@ def curve_points(compute: AnyTable, histories: pd.DataFrame | TableSource | None
     """
     studies: Sequence[TableSource] = ()
     if not (isinstance(compute, pd.DataFrame) and "frontier" in compute):
+        # This is a study or a table of runs, and not yet the result of `compute_points`.
         table = as_table(compute)
         compute = compute_points(table)
         studies = table.studies
@@ -100,13 +107,12 @@ def curve_points(compute: AnyTable, histories: pd.DataFrame | TableSource | None
         histories = None
     logged = frontier_histories(compute, studies) if histories is None else histories
     frontier = compute[compute["frontier"]].rename(columns={"train_flops": "budget_flops"})
-    runs = frontier[["origin", "family", "label", "budget_flops", "run_ids"]]
-    runs = runs.assign(run_id=runs["run_ids"].str.split("; ")).explode("run_id")
+    curve_keys = ["origin", "family", "label", "budget_flops", "run_ids"]
+    runs = frontier[curve_keys].assign(run_id=frontier["run_ids"].str.split("; ")).explode("run_id")
     rows = runs.merge(logged.dropna(subset="val/accuracy"), on="run_id")
-    curves = rows.groupby([*runs.columns.drop("run_id"), "train_flops"])["val/accuracy"]
-    return (
-        curves.agg(value="mean", lowest="min", highest="max", seeds="size").reset_index().assign(metric="val/accuracy")
-    )
+    over_seeds = rows.groupby([*curve_keys, "train_flops"])["val/accuracy"]
+    curves = over_seeds.agg(value="mean", lowest="min", highest="max", seeds="size")
+    return curves.reset_index().assign(metric="val/accuracy")
 
 
 def paper_data_points(metric: str = "imagenet") -> pd.DataFrame:

@@ -1,4 +1,7 @@
-"""A report's runs: their table, the commands that repeat them, and the learning curves of those in the chart."""
+"""A report's runs: their table, the commands that repeat them, and the learning curves of those in the chart.
+
+A mark is one point of the page's chart, and stands for the seeds of one choice of settings.
+"""
 
 import json
 import re
@@ -34,7 +37,7 @@ _CURVE_POINTS = 30
 # A mark's settings are one line of text.
 _MOST_SETTINGS = 8
 # A mark's title or its position already says these.
-_IN_THE_LABEL = ("family", "model", "data", "budget", "subset_size", "params", "inference_flops", "config_id")
+_SAID_ELSEWHERE = ("family", "model", "data", "budget", "subset_size", "params", "inference_flops", "config_id")
 
 
 def _text(value: Any) -> str:
@@ -85,22 +88,24 @@ class RunIndex:
             roles = named_roles(table)
             self._settings = varying(rows, [column for column, role in roles.items() if role in ("setting", None)])
         keys = ["lr", *self._settings] if "lr" in rows else self._settings
-        shown = [key for key in dict.fromkeys(keys) if key not in _IN_THE_LABEL]
-        self._cells = {key: rows[key].to_numpy(object) for key in shown[:_MOST_SETTINGS]}
+        keys = [key for key in dict.fromkeys(keys) if key not in _SAID_ELSEWHERE]
+        self._setting_values = {key: rows[key].to_numpy(object) for key in keys[:_MOST_SETTINGS]}
 
     def settings(self, run_id: str, label: str) -> str:
         """Return the settings that tell a run from the others, except those that its model's label has."""
+        # A label such as `vit/4 width=32` has a patch size after its slash, and then other settings.
         in_label = set(re.findall(r" (\w+)=", label))
         if re.search(r"/\d", label):
             in_label.add("patch_size")
         words = []
-        for key, column in self._cells.items():
+        for key, column in self._setting_values.items():
             cell = column[self._row_numbers[run_id]]
             if key in in_label or pd.isna(cell):
                 continue
-            # A user's own network has no width or depth that we know of.
-            if cell or key not in ("width", "depth"):
-                words.append(f"{key}={_text(plain(cell))}")
+            # A user's own network has 0 for its width and depth, which are unknown.
+            if key in ("width", "depth") and not cell:
+                continue
+            words.append(f"{key}={_text(plain(cell))}")
         return " ".join(words)
 
     def rows_of(self, run_ids: list[str]) -> list[int]:
@@ -114,12 +119,13 @@ class RunIndex:
         studies = map(Study, self.table.studies)
         return {run.id: (study, run) for study in studies for run in study.runs() if run.id in self._row_numbers}
 
-    def _keys(self, number: int, from_table: Keys) -> dict[str, Any]:
+    def _sweep_keys(self, number: int, from_table: Keys) -> dict[str, Any]:
+        """Return the keys that repeat a run, from its study or else from its row, or none if they are unknown."""
         if self._ids[number] in self._in_studies:
             study, run = self._in_studies[self._ids[number]]
             return _repeating_keys(study, run)
         if is_ours(self.table) and not self.table.studies and number in self._marked:
-            # A table does not say where a user's model is.
+            # This fails for a user's own model, since a table does not say where its code is.
             with suppress(InputError):
                 row = self.table.rows.iloc[number]
                 return from_table.of(row) | {key: plain(row[key]) for key in ("budget", "seed") if key in row}
@@ -131,7 +137,7 @@ class RunIndex:
         commands = []
         from_table = Keys(Table(self.table.rows), [])
         for number in numbers:
-            keys = self._keys(number, from_table)
+            keys = self._sweep_keys(number, from_table)
             flags = [_set_flag(key, value) for key, value in keys.items() if key in RunConfig.model_fields]
             commands.append([flag_indices.setdefault(flag, len(flag_indices)) for flag in flags])
         return list(flag_indices), commands
@@ -168,7 +174,10 @@ class RunIndex:
         return filled[:_MOST_COLUMNS]
 
     def to_dict(self, first_scores: list[str]) -> dict[str, Any]:
-        """Return the runs as the page's JSON. Call it after drawing the charts, whose runs a cut table must keep."""
+        """Return the runs as the page's JSON. A long table is cut, but keeps the marks' runs, so make the charts first.
+
+        `places` are the row numbers of the `rows` that are kept. Each of `commands` is a list of indices into `words`.
+        """
         count = len(self._ids)
         rows = with_every_argument(self.table).rows
         columns = self._columns(rows, first_scores)

@@ -26,7 +26,7 @@ from scaling.report.study_exhibits import (
     winner_exhibit,
 )
 from scaling.report.style import label_in_words, metric_name
-from scaling.report.views import Views, ranking_of, views_of
+from scaling.report.views import Views, is_extra_fewshot, ranking_of, views_of
 from scaling.stats.answered import is_searched, verdicts_of_ask
 from scaling.stats.candidates import find_candidates
 from scaling.stats.compare import compare_families
@@ -81,8 +81,7 @@ def _mean_and_deviation(values: pd.Series) -> str:
 def _best_models(table: Table, metric: Metric) -> pd.DataFrame:
     """Return the counterpart of the paper's Table 2: every score of each family's best model."""
     scores = [column for column in table.rows if metric_kind(column) == "accuracy" and not column.startswith("val/")]
-    scores = [column for column in scores if not column.startswith(OF_ONE_CLASS)]
-    scores = [column for column in scores if not column.endswith("shot") or column.endswith("/10shot")]
+    scores = [column for column in scores if not column.startswith(OF_ONE_CLASS) and not is_extra_fewshot(column)]
     # Other people's ids need not be unique, so here rows go by their numbers.
     table = table.with_rows(table.rows.assign(run_id=range(len(table.rows))))
     columns = {}
@@ -102,9 +101,11 @@ def _best_models(table: Table, metric: Metric) -> pd.DataFrame:
     return pd.DataFrame(columns).rename_axis("Measure").reset_index()
 
 
-def _best_lines(by_model: pd.DataFrame) -> pd.DataFrame:
+def _best_lines(by_model: pd.DataFrame, metric: Metric) -> pd.DataFrame:
     """Keep as many of each family's models as a legend can name: those on the most subsets, and the best of those."""
-    models = by_model.groupby(["family", "label"])["value"].agg(["size", "max"]).sort_values(["size", "max"])
+    higher_is_better = by_model.assign(value=metric.sign * by_model["value"])
+    models = higher_is_better.groupby(["family", "label"])["value"].agg(subsets="size", best="max")
+    models = models.sort_values(["subsets", "best"])
     if len(models) <= _MOST_LINES:
         return by_model
     kept = models.groupby("family").tail(max(1, _MOST_LINES // by_model["family"].nunique()))
@@ -128,9 +129,11 @@ def _data_exhibits(table: Table, metric: Metric) -> Iterator[Exhibit]:
     yield Exhibit("data", "Against the amount of data", f"{caption} {SPREAD}", rows, figures.data_figure)
 
     column = _figure4_metric(table)
-    rows = _best_lines(points.data_points(table, column or metric))
+    if column:
+        metric = Metric.of(table, column)
+    rows = _best_lines(points.data_points(table, metric), metric)
     caption = (
-        f"{metric_name(column or metric.name)} of each model on each subset, as in the paper's Figure 4. "
+        f"{metric_name(metric.name)} of each model on each subset, as in the paper's Figure 4. "
         f"If there are more than {_MOST_LINES} models, only each family's best are drawn."
     )
     yield Exhibit("subsets", "Against data, model by model", caption, rows, figures.subset_figure)
@@ -210,7 +213,7 @@ def _add_answer(section: Section, table: Table, metric: Metric, unit: str, share
     comparison = compare_families(table, metric.name, cost=unit, maximize=metric.sign > 0)
     runs = RunIndex(table)
     views = views_of(table, metric, comparison, runs, share)
-    # Left out of this text: the exponents, which get tables, and the verdict and warnings, which the ranking shows.
+    # The text leaves out the exponents, which get tables, and the verdict and warnings, which the ranking shows.
     parts = comparison_sections(replace(comparison, growth=None))
     first_heading = next(iter(parts))
     section.opening = {first_heading: ranking_of(comparison, runs)}
@@ -228,8 +231,11 @@ def _search_exhibits(section: Section, table: Table) -> list[Exhibit]:
     exhibits = []
     for study in map(Path, table.studies):
         answer = read_answer(study)
-        ranking = answer.answers[-1].ranking if answer else []
-        if answer and answer.families and ranking and set(ranking[0].run_ids) <= set(table.rows["run_id"]):
+        if not answer or not answer.families:
+            continue
+        ranking = answer.answers[-1].ranking
+        is_about_these_runs = ranking and set(ranking[0].run_ids) <= set(table.rows["run_id"])
+        if is_about_these_runs:
             exhibits = [spend_exhibit([family.model_dump() for family in answer.families])]
             # Answers stored by earlier releases have no evidence.
             with suppress(ValueError):
@@ -243,25 +249,34 @@ def study_section(
     title: str,
     table: Table,
     wanted_metric: str | None,
+    *,
     overlay: bool,
     maximize: bool | None = None,
     cost: str | None = None,
     share: float = 1.0,
 ) -> Section:
-    """Describe runs with the same data, stage and resolution. `share` is as in `views_of`."""
+    """Describe runs with the same data, stage and resolution.
+
+    `overlay` adds figures that have the paper's points too. `share` is as in `views_of`.
+    """
     if not wanted_metric:
         wanted_metric = next((comparison.metric for comparison in verdicts_of_ask(table)), None)
     metric = Metric.of(table, wanted_metric, maximize)
     unit = cost_named(cost) if cost else default_cost(table) or NO_COST
     section = Section(title, f"{counted(len(table.rows), 'run')}.")
     comparison, views = _add_answer(section, table, metric, unit, share)
-    by_subset = {key[2]: rankings for key, rankings in views.comparisons.items() if key[:2] == (metric.name, unit)}
+    # The subset None stands for the most data.
+    by_subset = {
+        subset: rankings
+        for (view_metric, view_unit, subset), rankings in views.comparisons.items()
+        if (view_metric, view_unit) == (metric.name, unit)
+    }
     # Only runs with this score decide which figures can be drawn. A search's tuning runs have no test score.
     scored = table.keeping(table.numbers(metric.name).notna())
 
     exhibits: list[Exhibit] = []
     if unit != NO_COST:
-        # The key None stands for the most data. The winner map uses it only if there are no subsets.
+        # The winner map has a row for each subset, or failing those, one for the most data.
         on_subsets: dict[int | None, list[Comparison]] = {
             subset: rankings for subset, rankings in by_subset.items() if subset
         }
@@ -277,8 +292,9 @@ def study_section(
     evidence = _search_exhibits(section, table)
     if unit == "flops" and _has_sizes(table):
         exhibits += size_exhibits(table if is_searched(table) else scored, metric)
-    if not section.methods:
-        # Only a search has methods. Its paired runs show a setting's effect better than these figures would.
+    # Only a search that kept its evidence has methods. Its paired runs show a setting's effect better than these would.
+    has_paired_runs = bool(section.methods)
+    if not has_paired_runs:
         exhibits += setting_exhibits(table, metric)
     exhibits += evidence
     exhibits += class_exhibits(table, comparison.ranking)

@@ -11,9 +11,9 @@ from scaling.families import family_name
 from scaling.report import study_figures as figures, study_points as points
 from scaling.report.ablations import CHOICES
 from scaling.report.canvas import axis_name
-from scaling.report.exhibit import SPREAD, Exhibit
+from scaling.report.exhibit import SPREAD, Exhibit, file_name
 from scaling.report.runs import RunIndex
-from scaling.report.style import family_looks, file_name
+from scaling.report.style import family_looks
 from scaling.report.views import Views
 from scaling.stats.answered import is_searched
 from scaling.stats.comparison import Comparison, Standing
@@ -52,17 +52,17 @@ def setting_exhibits(table: Table, metric: Metric) -> Iterator[Exhibit]:
     keys = [key for key in points.searched_settings(candidates) if is_searched(table) or key not in CHOICES]
     for key in keys[:_MOST_SETTINGS]:
         rows = points.points_of_setting(candidates, key)
-        if (
-            pd.api.types.is_numeric_dtype(rows["setting_value"])
-            or rows["setting_value"].nunique() <= _MOST_NAMED_VALUES
-        ):
-            caption = (
-                f"Each family's best {metric.chosen_on} at each value of {key}, over its other settings, at up to five "
-                f"budgets. A square marks a best value with none tried beyond it, where a better may lie. {SPREAD}"
-            )
-            name = "rates" if key == "lr" else f"setting-{file_name(key)}"
-            words = key if axis_name(key) == key else axis_name(key).partition(" (")[0].lower()
-            yield Exhibit(name, f"Tuning: {words}", caption, rows, figures.setting_figure)
+        values = rows["setting_value"]
+        if not pd.api.types.is_numeric_dtype(values) and values.nunique() > _MOST_NAMED_VALUES:
+            continue
+        caption = (
+            f"Each family's best {metric.chosen_on} at each value of {key}, over its other settings, at up to five "
+            f"budgets. A square marks a best value with none tried beyond it, where a better may lie. {SPREAD}"
+        )
+        name = "rates" if key == "lr" else f"setting-{file_name(key)}"
+        # An axis's name, such as "Patch size (pixels)", loses its unit here.
+        words = key if axis_name(key) == key else axis_name(key).partition(" (")[0].lower()
+        yield Exhibit(name, f"Tuning: {words}", caption, rows, figures.setting_figure)
 
 
 def law_exhibit(table: Table, metric: Metric, cost: str) -> Exhibit:
@@ -112,7 +112,8 @@ def exponent_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
     ]
     caption = "Two-sided t-tests, with 90% intervals. Two differ where p is under 0.04 divided by the number of pairs."
     table = pd.DataFrame(tests)
-    yield Exhibit("exponent-tests", "Do the exponents differ?", caption, table.loc[:, (table != "").any()])
+    is_filled = (table != "").any()
+    yield Exhibit("exponent-tests", "Do the exponents differ?", caption, table.loc[:, is_filled])
 
 
 def winner_exhibit(
@@ -121,10 +122,9 @@ def winner_exhibit(
     cells = points.cells_of(comparisons, families)
     caption = (
         f"The verdict of scaling {judge} at each budget and amount of data. A coloured cell has a winner, ahead of "
-        "every other family with at least 98% "
-        "confidence over seeds and test images. Its number is the lead over the runner-up, "
-        "in points for an accuracy. A hatched cell is undecided, and shows the families that are not ruled out, leader "
-        "first. An empty cell was not run for every family. No allowance is made for the number of cells."
+        "every other family with at least 98% confidence over seeds and test images. Its number is the lead over the "
+        "runner-up, in points for an accuracy. A hatched cell is undecided, and shows the families that are not ruled "
+        "out, leader first. An empty cell was not run for every family. No allowance is made for the number of cells."
     )
     if len(cells) and (cells["verdict"] == WITHIN_TOLERANCE).any():
         caption += " In a pale cell, with its lead in brackets, the leader is within the tolerance of the best."
@@ -148,13 +148,17 @@ def size_exhibits(table: Table, metric: Metric) -> Iterator[Exhibit]:
     )
     caption = f"{settings} A line holds one budget. {method} {SPREAD}"
     yield Exhibit("isoflop-panels", "IsoFLOP curves by family", caption, rows, figures.isoflop_panels_figure)
-    if len(rows) and rows[rows["kind"] == "optimum"].groupby("family").size().max() > 1:
-        optima = rows.loc[rows["kind"] == "optimum", _OPTIMUM_COLUMNS]
+    if rows.empty:
+        return
+    optima = rows[rows["kind"] == "optimum"]
+    if optima.groupby("family").size().max() > 1:
+        optima = optima[_OPTIMUM_COLUMNS]
         caption = f"The optimum of each IsoFLOP curve, with its 90% interval where seeds were repeated. {method}"
         yield Exhibit("best-size", "The best size against compute", caption, optima, figures.best_size_figure)
 
 
 def _confusions(table: Table, standing: Standing) -> Iterator[dict[str, Any]]:
+    # An id comes from a table, so it is used in a path only if it is all letters and digits.
     folders = [Path(study) / "runs" / run for study in table.studies for run in standing.run_ids if run.isalnum()]
     records = [record for folder in folders if (record := read_record(folder / CONFUSIONS, mistakes=list))]
     counts: Counter[tuple[str, str]] = Counter()

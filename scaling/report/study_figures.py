@@ -29,14 +29,15 @@ from scaling.report.canvas import (
     require_points,
     shortened,
 )
-from scaling.report.figures import series
-from scaling.report.style import family_looks
+from scaling.report.figures import draw_series
+from scaling.report.style import Look, family_looks
 from scaling.stats.decision import WINNER, WITHIN_TOLERANCE
 from scaling.stats.isoflop import PEAK
 from scaling.study.units import format_count
 from scaling.tables.budgets import budget_indices, nominal_budget
 from scaling.tables.columns import ALL_COSTS, with_unit, written
 
+# A ring marks a curve's best point, a square one with no value tried beyond it, and a star an IsoFLOP optimum.
 _RING: dict[str, Any] = {"marker": "o", "markersize": 8, "markerfacecolor": "none", "color": "0.1", "linestyle": ""}
 _EDGE: dict[str, Any] = _RING | {"marker": "s", "markersize": 9, "color": "#CC0000", "markeredgewidth": 1.3}
 _STAR: dict[str, Any] = {"marker": "*", "markersize": 8, "color": "0.1", "linestyle": "", "markeredgewidth": 0.6}
@@ -45,9 +46,13 @@ _MOST_TICKS = 8
 _MOST_NAMED_BUDGETS = 8
 # More values than this are a random search, whose points differ in other settings too, so no line joins them.
 _MOST_JOINED = 15
+# The largest budget has a family's full colour, a darkness of 1. The smallest is paler by up to this.
+_DARKNESS_RANGE = 0.7
+# A setting gets a log axis if its highest value is this many times its lowest.
+_LOG_AXIS_RATIO = 4
 
 
-def _looks(points: pd.DataFrame) -> dict[str, tuple[str, str]]:
+def _looks(points: pd.DataFrame) -> dict[str, Look]:
     require_points(points)
     return family_looks(points["family"])
 
@@ -57,13 +62,14 @@ def _budget_shades(costs: pd.Series, column: str) -> tuple[pd.Series, Entries]:
     if costs.isna().all():
         return pd.Series(1.0, costs.index), []
     index = pd.Series(budget_indices(costs.to_numpy(float)), costs.index)
-    darkness = 1 - 0.7 * (index.max() - index) / max(2, index.max())
-    named = pd.DataFrame({"cost": costs, "darkness": darkness}).groupby(index).max()
-    named = named.iloc[evenly(len(named), _MOST_NAMED_BUDGETS)]
-    return darkness, [
+    darkness = 1 - _DARKNESS_RANGE * (index.max() - index) / max(2, index.max())
+    budgets = pd.DataFrame({"cost": costs, "darkness": darkness}).groupby(index).max()
+    in_legend = budgets.iloc[evenly(len(budgets), _MOST_NAMED_BUDGETS)]
+    entries: Entries = [
         (Line2D([], [], color=_shade("0.1", level)), with_unit(nominal_budget(cost), column))
-        for cost, level in named.to_numpy()
+        for cost, level in in_legend.to_numpy()
     ]
+    return darkness, entries
 
 
 def _shade(colour: str, darkness: float) -> Any:
@@ -79,12 +85,13 @@ def _setting_axis(axes: Axes, key: str, values: pd.Series, groups: list[str] | N
         return
     distinct = np.unique(values.to_numpy(float))
     positive = distinct[distinct > 0]
-    if len(positive) > 1 and distinct[0] >= 0 and positive[-1] >= 4 * positive[0]:
+    if len(positive) > 1 and distinct[0] >= 0 and positive[-1] >= _LOG_AXIS_RATIO * positive[0]:
         if distinct[0] == 0:
             # A symlog axis has room for a value of 0, such as no weight decay.
             axes.set_xscale("symlog", linthresh=positive[0], linscale=0.5)
         else:
             axes.set_xscale("log")
+            # An axis of under two decades gets two ticks in each.
             if positive[-1] < 100 * positive[0]:
                 axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_minor_formatter(NullFormatter())
@@ -103,16 +110,17 @@ def setting_figure(points: pd.DataFrame) -> Figure:
     groups = None if is_ordered else sorted(set(map(str, values)))
     darkness, entries = _budget_shades(points["budget_cost"], points["cost"].iloc[0])
     with panels(list(map(family_name, looks))) as (figure, grid):
-        shown = in_plot_units(points, grid[0]).assign(x=values.map(str).map(groups.index) if groups else values)
-        best_inside = shown[shown["best"] & ~shown["at_edge"]]
-        best_at_edge = shown[shown["at_edge"]]
+        x = values.map(str).map(groups.index) if groups else values
+        plotted = in_plot_units(points, grid[0]).assign(x=x)
+        best_inside = plotted[plotted["best"] & ~plotted["at_edge"]]
+        best_at_edge = plotted[plotted["at_edge"]]
         for axes, (family, (colour, marker)) in zip(grid, looks.items(), strict=True):
-            for level, curve in shown[shown["family"] == family].groupby(darkness):
+            for level, curve in plotted[plotted["family"] == family].groupby(darkness):
                 linestyle = "" if groups or len(curve) > _MOST_JOINED else "-"
-                series(axes, curve, "x", _shade(colour, level), marker, markersize=3, linestyle=linestyle)
-            for look, best in ((_RING, best_inside), (_EDGE, best_at_edge)):
+                draw_series(axes, curve, "x", _shade(colour, level), marker, markersize=3, linestyle=linestyle)
+            for style, best in ((_RING, best_inside), (_EDGE, best_at_edge)):
                 marked = best[best["family"] == family]
-                axes.plot(marked["x"].astype(float), marked["value"], zorder=4, **look)
+                axes.plot(marked["x"].astype(float), marked["value"], zorder=4, **style)
             _setting_axis(axes, key, values, groups)
         label_once(figure)
         if len(best_inside):
@@ -127,23 +135,24 @@ def law_figure(points: pd.DataFrame) -> Figure:
     looks = _looks(points)
     cost = points["cost"].iloc[0]
     with panels(list(map(family_name, looks))) as (figure, grid):
-        shown = in_plot_units(points, grid[0])
+        plotted = in_plot_units(points, grid[0])
         for axes, (family, (colour, marker)) in zip(grid, looks.items(), strict=True):
-            by_kind = dict(list(shown[shown["family"] == family].groupby("kind")))
+            by_kind = dict(list(plotted[plotted["family"] == family].groupby("kind")))
             axes.axvspan(*by_kind["extrapolated"][cost].agg(["min", "max"]), color="0.93", zorder=0, linewidth=0)
             for kind, dashes in (("fitted", "-"), ("extrapolated", "--")):
                 law = by_kind[kind]
                 axes.fill_between(law[cost], law["lowest"], law["highest"], color=colour, alpha=0.2, linewidth=0)
                 axes.plot(law[cost], law["value"], color=colour, linestyle=dashes)
-            series(axes, by_kind["measured"], cost, colour, marker, linestyle="", zorder=4)
-            log_x(axes, cost, shown[cost])
-            axes.set_xlim(shown[cost].min() / 1.3, shown[cost].max())
-        # A wide band must not flatten the points.
-        low = shown["value"].min()
-        high = shown["value"].max()
+            draw_series(axes, by_kind["measured"], cost, colour, marker, linestyle="", zorder=4)
+            log_x(axes, cost, plotted[cost])
+            axes.set_xlim(plotted[cost].min() / 1.3, plotted[cost].max())
+        # A wide band would flatten the points, so the y axis ends at most a third of their range beyond them.
+        low = plotted["value"].min()
+        high = plotted["value"].max()
         bottom, top = grid[0].get_ylim()
         if high > low:
-            grid[0].set_ylim(max(bottom, low - (high - low) / 3), min(top, high + (high - low) / 3))
+            margin = (high - low) / 3
+            grid[0].set_ylim(max(bottom, low - margin), min(top, high + margin))
         label_once(figure)
         entries: Entries = [
             (Line2D([], [], color="0.2"), "Law"),
@@ -160,12 +169,12 @@ def _draw_tile(axes: Axes, x: int, y: int, face: Any, hatch: str = "") -> None:
     axes.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="white", linewidth=1.5))
 
 
-def _draw_cell(axes: Axes, cell: Any, x: int, y: int, looks: dict[str, tuple[str, str]]) -> None:
+def _draw_cell(axes: Axes, cell: Any, x: int, y: int, looks: dict[str, Look]) -> None:
     """Draw a decided cell's leader and its lead, or an undecided cell's contenders."""
     if cell.verdict in (WINNER, WITHIN_TOLERANCE):
         is_won = cell.verdict == WINNER
         colour, marker = looks[cell.leader]
-        _draw_tile(axes, x, y, _shade(colour, 0.35 if is_won else 0.12))
+        _draw_tile(axes, x, y, _shade(colour, darkness=0.35 if is_won else 0.12))
         axes.plot(x, y + 0.16, color=colour, marker=marker, markersize=5)
         lead = f"+{100 * cell.lead:.1f}" if cell.in_points else f"{cell.lead:.2g}"
         axes.text(x, y - 0.2, lead if is_won else f"({lead})", ha="center", va="center", fontsize=7)
@@ -186,10 +195,12 @@ def winner_figure(points: pd.DataFrame) -> Figure:
     sizes = points["subset_size"].astype(float).fillna(0)
     subsets = sorted(sizes.unique())
     budgets = sorted(points["budget"].unique())
-    # The markers of more than four families need cells twice as wide.
-    cells_in_a_column = 3 if len(looks) > 4 else 6
-    width = COLUMN_INCHES if len(budgets) <= cells_in_a_column else PAGE_INCHES
-    with canvas(0.85 + 0.42 * max(1.5, len(subsets)), width) as (figure, axes):
+    # Six cells fit across a figure of one column, or three if each must hold the markers of more than four families.
+    cells_across = 3 if len(looks) > 4 else 6
+    width = COLUMN_INCHES if len(budgets) <= cells_across else PAGE_INCHES
+    x_axis_inches = 0.85
+    row_inches = 0.42
+    with canvas(x_axis_inches + row_inches * max(1.5, len(subsets)), width) as (figure, axes):
         for cell, size in zip(points.itertuples(), sizes, strict=True):
             _draw_cell(axes, cell, budgets.index(cell.budget), subsets.index(size), looks)
         axes.set_xticks(range(len(budgets)), [written(budget, column) for budget in budgets])
@@ -213,13 +224,13 @@ def isoflop_panels_figure(points: pd.DataFrame) -> Figure:
     looks = _looks(points)
     darkness, entries = _budget_shades(points["budget_flops"], "train_flops")
     with panels(list(map(family_name, looks))) as (figure, grid):
-        shown = in_plot_units(points, grid[0])
+        plotted = in_plot_units(points, grid[0])
         for axes, (family, (colour, marker)) in zip(grid, looks.items(), strict=True):
-            family_points = shown[shown["family"] == family]
+            family_points = plotted[plotted["family"] == family]
             measured = family_points[family_points["kind"] == "measured"]
             optima = family_points[family_points["kind"] == "optimum"]
             for level, curve in measured.groupby(darkness):
-                series(axes, curve, "params", _shade(colour, level), marker, markersize=3)
+                draw_series(axes, curve, "params", _shade(colour, level), marker, markersize=3)
             for is_peak, stars in optima.groupby(optima["status"] == PEAK):
                 axes.plot(stars["params"], stars["value"], mfc="0.1" if is_peak else "none", zorder=4, **_STAR)
             log_x(axes, "params", measured["params"])
@@ -258,10 +269,12 @@ def class_figure(points: pd.DataFrame) -> Figure:
     looks = _looks(points)
     classes = list(points["group"].unique())
     entries: Entries = []
-    with canvas(0.7 + len(classes) * max(0.2, 0.05 * len(looks))) as (figure, axes):
-        shown = in_plot_units(points, axes)
+    x_axis_inches = 0.7
+    row_inches = max(0.2, 0.05 * len(looks))
+    with canvas(x_axis_inches + len(classes) * row_inches) as (figure, axes):
+        plotted = in_plot_units(points, axes)
         for index, (family, (colour, marker)) in enumerate(looks.items()):
-            family_points = shown[shown["family"] == family]
+            family_points = plotted[plotted["family"] == family]
             y = family_points["group"].map(classes.index) + dodge(index, len(looks), width=0.7)
             axes.hlines(y, family_points["lowest"], family_points["highest"], color=colour, linewidth=0.9)
             (dots,) = axes.plot(family_points["value"], y, color=colour, marker=marker, ls="", ms=3)

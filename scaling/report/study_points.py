@@ -9,7 +9,7 @@ import pandas as pd
 from scaling.errors import InputError
 from scaling.printing import one_line
 from scaling.report.points import compute_points, isoflop_points, tidy
-from scaling.report.views import budgets_of, on_each_subset
+from scaling.report.views import budgets_of, budgets_with_runs, on_each_subset
 from scaling.stats.candidates import DIALS, Candidates, find_candidates, without_patch
 from scaling.stats.comparison import Comparison, Standing
 from scaling.stats.contest import Contest
@@ -60,29 +60,36 @@ def searched_settings(candidates: Candidates) -> list[str]:
     points = candidates.points
     keys = []
     for key in varying(points, dict.fromkeys(["lr", *candidates.grouping.settings, *SETTINGS])):
+        if key in _NOT_SEARCHED:
+            continue
+        # A label holds the patch size and the other `DIALS`, so with them each value would count as a model of its own.
         models = without_patch(points["label"]) if key in DIALS else points["label"]
-        if key not in _NOT_SEARCHED and points.groupby(["family", models, "budget_index"])[key].nunique().max() > 1:
+        if points.groupby(["family", models, "budget_index"])[key].nunique().max() > 1:
             keys.append(key)
     return keys
 
 
 def points_of_setting(candidates: Candidates, key: str) -> pd.DataFrame:
+    """Return `setting_points` from `tuned_candidates`. A curve is one family's points at one budget."""
     points = candidates.points.dropna(subset=key)
     curve = ["family", "budget_index"]
     best = points.loc[points.groupby([*curve, key])["choice"].idxmax()]
-    # Drop a budget with one value, unless the family has no other kind: then it is shown as untuned.
-    tried = best.groupby(curve)[key].transform("size")
-    best = best[(tried > 1) | (tried.groupby(best["family"]).transform("max") == 1)]
-    best = best[best.groupby("family")["budget_index"].rank(method="dense", ascending=False) <= _MOST_BUDGETS]
+    # A curve of one value is dropped, unless the family has no longer one. The family is then shown as untuned.
+    values_tried = best.groupby(curve)[key].transform("size")
+    is_untuned_family = values_tried.groupby(best["family"]).transform("max") == 1
+    best = best[(values_tried > 1) | is_untuned_family]
+    rank_from_largest = best.groupby("family")["budget_index"].rank(method="dense", ascending=False)
+    best = best[rank_from_largest <= _MOST_BUDGETS]
+
     is_best = best.index.isin(best.groupby(curve)["choice"].idxmax())
     values = best.groupby(curve)[key]
     if pd.api.types.is_numeric_dtype(best[key]) and not pd.api.types.is_bool_dtype(best[key]):
-        # Nothing lies below 0, so it is no edge.
+        # No value below 0 could be tried, so 0 does not count as an edge.
         is_lowest = (best[key] == values.transform("min")) & (best[key] != 0)
         is_highest = best[key] == values.transform("max")
         at_edge = is_best & (is_lowest | is_highest)
     else:
-        # A choice that ran alone at its budget has beaten no other.
+        # A value that ran alone at its budget has beaten no other.
         is_best &= (values.transform("size") > 1).to_numpy()
         at_edge = False
     best = best.assign(setting=key, setting_value=best[key], best=is_best, at_edge=at_edge)
@@ -114,29 +121,29 @@ def law_points(
     `kind` is `measured`, `fitted` or `extrapolated`. A family that has no law is left out.
     """
     table = as_table(table)
-    scored = Metric.of(table, metric, maximize)
+    metric = Metric.of(table, metric, maximize)
     if cost == "train_seconds":
         table = at_their_time_budgets(table)
-    # A family's frontier is over its resolutions too.
+    # The resolution counts as a setting here, so that a family's frontier takes the best of its resolutions.
     table = table.with_roles({"image_size": "setting"} if "image_size" in table else {})
     parts = []
-    for family, measured in compute_points(table, scored, cost).groupby("family"):
+    for family, measured in compute_points(table, metric, cost).groupby("family"):
         family_table = table.keeping(table.rows["family"] == family)
-        candidates = find_candidates(family_table, scored, [cost]).with_most_data()
+        candidates = find_candidates(family_table, metric, [cost]).with_most_data()
         budget_index = pd.Series(budget_indices(candidates.points[cost].to_numpy(float)), candidates.points.index)
         best = tidy(candidates.best(budget_index), candidates, cost)
         low, high = measured[cost].agg(["min", "max"])
         within = np.geomspace(low, high, _FITTED_POINTS)
         beyond = np.geomspace(high, EXTRAPOLATED_BY * high, _EXTRAPOLATED_POINTS)
         try:
-            (fit,) = fit_laws(family_table, cost, scored.name, predict=[*within, *beyond], maximize=scored.sign > 0)
+            (fit,) = fit_laws(family_table, cost, metric.name, predict=[*within, *beyond], maximize=metric.sign > 0)
         except InputError:
             continue
         predictions = [(point.x, point.y, point.low, point.high) for point in fit.predictions]
         law = pd.DataFrame(predictions, columns=[cost, "value", "lowest", "highest"]).astype(float)
         kinds = ["fitted"] * len(within) + ["extrapolated"] * len(beyond)
         parts.append(best.assign(kind="measured"))
-        parts.append(law.assign(family=family, metric=scored.name, kind=kinds, origin=best["origin"].iloc[0]))
+        parts.append(law.assign(family=family, metric=metric.name, kind=kinds, origin=best["origin"].iloc[0]))
     return pd.concat(parts, ignore_index=True).assign(cost=cost) if parts else pd.DataFrame()
 
 
@@ -180,15 +187,13 @@ def winner_points(
 ) -> pd.DataFrame:
     """Return what `compare` says at each budget on each subset, wherever every family has been run."""
     table = as_table(table)
-    scored = Metric.of(table, metric, maximize)
+    metric = Metric.of(table, metric, maximize)
     unit = cost or default_cost(table) or "flops"
-    budgets = budgets_of(Contest(table, scored, unit))
+    budgets = budgets_of(Contest(table, metric, unit))
     comparisons = {}
     for subset, subset_table in (on_each_subset(table) or {None: table}).items():
-        contest = Contest(subset_table, scored, unit)
-        cheapest = contest.candidates.points[contest.axis].min()
-        reached = [budget for budget in budgets if contest.limit(budget) >= cheapest]
-        comparisons[subset] = [contest.at(budget, grid=False) for budget in reached]
+        contest = Contest(subset_table, metric, unit)
+        comparisons[subset] = [contest.at(budget, grid=False) for budget in budgets_with_runs(contest, budgets)]
     return cells_of(comparisons, table.rows["family"].nunique())
 
 
@@ -197,9 +202,9 @@ def best_size_points(
 ) -> pd.DataFrame:
     """Return `isoflop_points`, of the `kind` `measured`, and each curve's `optimum` with its `status`."""
     table = as_table(table)
-    scored = Metric.of(table, metric, maximize)
-    measured = isoflop_points(table, scored).assign(kind="measured")
-    families = find_candidates(table, scored, ["params", "train_flops"]).with_most_data().by_family()
+    metric = Metric.of(table, metric, maximize)
+    measured = isoflop_points(table, metric).assign(kind="measured")
+    families = find_candidates(table, metric, ["params", "train_flops"]).with_most_data().by_family()
     optima = []
     for name, family in families.items():
         for curve in isoflop_curves(family):
@@ -216,7 +221,7 @@ def best_size_points(
                     "lowest": curve.best_value,
                     "highest": curve.best_value,
                     "kind": "optimum",
-                    "metric": scored.name,
+                    "metric": metric.name,
                     "origin": measured["origin"].iloc[0],
                 }
             )
@@ -245,7 +250,8 @@ def class_points(table: Table, standings: Sequence[Standing]) -> pd.DataFrame:
     points = pd.concat(parts, ignore_index=True)
     if points.empty:
         return pd.DataFrame()
-    ranks = points.groupby("group")["value"].mean().nsmallest(_MOST_CLASSES).rank(method="first")
+    hardest = points.groupby("group")["value"].mean().nsmallest(_MOST_CLASSES)
+    ranks = hardest.rank(method="first")
     points = points[points["group"].isin(ranks.index)]
     points = points.sort_values("group", key=lambda names: names.map(ranks), kind="stable")
     origin = table.rows["origin"].iloc[0] if "origin" in table else "measured"

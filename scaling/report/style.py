@@ -1,4 +1,4 @@
-"""The colours and markers of families, and the names of metrics, which they keep in every figure."""
+"""What stays the same in every figure: a family's look (its colour and marker), and metrics' and settings' names."""
 
 import re
 import zlib
@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from scaling.families import our_families
 from scaling.printing import one_line
 
+Look = tuple[str, str]
 # The built-in families have Okabe and Ito's colours, which stay distinct under common colour blindness.
-_FAMILIES = {name: family.look for name, family in our_families().items() if family.look}
-# Black, and the darker of Paul Tol's muted colours.
+_BUILT_IN_LOOKS = {name: family.look for name, family in our_families().items() if family.look}
+# Any other family gets one of these: black, and the darker of Paul Tol's muted colours.
 _SPARE_LOOKS = (
     ("#000000", "X"),
     ("#882255", "d"),
@@ -35,7 +36,7 @@ PLOTLY_SYMBOLS = {
     "p": "pentagon",
 }
 
-_METRICS = {
+_METRIC_NAMES = {
     "test/accuracy": "Test accuracy",
     "val/accuracy": "Validation accuracy",
     "val/best_accuracy": "Best validation accuracy",
@@ -55,7 +56,7 @@ _METRICS = {
 }
 
 
-_SETTINGS = {
+_SETTING_NAMES = {
     "lr": "learning rate",
     "optimizer": "optimiser",
     "image_size": "resolution",
@@ -73,7 +74,7 @@ _SETTINGS = {
 
 
 def setting_name(key: str) -> str:
-    return _SETTINGS.get(key, key.removeprefix("model_args.").replace("_", " "))
+    return _SETTING_NAMES.get(key, key.removeprefix("model_args.").replace("_", " "))
 
 
 def label_in_words(label: str) -> str:
@@ -81,28 +82,31 @@ def label_in_words(label: str) -> str:
     return re.sub(r" (\w+)=", lambda match: f", {setting_name(match[1])} ", label)
 
 
-def file_name(text: str) -> str:
-    name = re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-")
-    # Names in other scripts lose all their letters, and must not share a file.
-    return name if text.isascii() else f"{name}-{zlib.crc32(text.encode(errors='replace')):08x}".lstrip("-")
-
-
 def metric_name(metric: str) -> str:
     if probe := re.fullmatch(r"fewshot/(.+)/(\d+)shot", metric):
         return f"{probe[2]}-shot {probe[1]}"
-    return _METRICS.get(metric, metric)
+    return _METRIC_NAMES.get(metric, metric)
 
 
-def family_looks(families: Iterable[str]) -> dict[str, tuple[str, str]]:
-    """Return a colour and a marker for each family, ours first."""
+def _spare_look(family: str, taken: set[Look]) -> Look:
+    """Return the spare look that a hash of the family's name points to, or if that is taken, the next free one.
+
+    A family thus tends to keep its look from figure to figure, whichever other families are in them.
+    """
+    start = zlib.crc32(one_line(family).encode()) % len(_SPARE_LOOKS)
+    by_preference = _SPARE_LOOKS[start:] + _SPARE_LOOKS[:start]
+    return next(look for look in by_preference if look not in taken)
+
+
+def family_looks(families: Iterable[str]) -> dict[str, Look]:
+    """Return a colour and a marker for each family, the built-in ones first."""
     present = set(families)
-    looks = {family: look for family, look in _FAMILIES.items() if family in present}
-    free = list(range(len(_SPARE_LOOKS)))
-    for family in sorted(present - set(_FAMILIES)):
-        # The look follows from the family's name, so that it is kept in a figure that lacks other families.
-        wanted = zlib.crc32(one_line(family).encode()) % len(_SPARE_LOOKS)
-        free = free or list(range(len(_SPARE_LOOKS)))
-        next_free = min(free, key=lambda index: (index - wanted) % len(_SPARE_LOOKS))
-        free.remove(next_free)
-        looks[family] = _SPARE_LOOKS[next_free]
+    looks = {family: look for family, look in _BUILT_IN_LOOKS.items() if family in present}
+    taken: set[Look] = set()
+    for family in sorted(present - set(_BUILT_IN_LOOKS)):
+        if len(taken) == len(_SPARE_LOOKS):
+            # There are more families than looks, so the looks repeat.
+            taken.clear()
+        looks[family] = _spare_look(family, taken)
+        taken.add(looks[family])
     return looks

@@ -3,7 +3,7 @@
 All numbers and sentences are made here, so that the page only shows them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
@@ -16,7 +16,7 @@ from scaling.printing import evenly
 from scaling.report.canvas import axis_name
 from scaling.report.chart import chart_of, interval_words
 from scaling.report.runs import RunIndex
-from scaling.report.style import family_looks, metric_name
+from scaling.report.style import Look, family_looks, metric_name
 from scaling.stats.answered import verdicts_of_ask
 from scaling.stats.caution import Caution
 from scaling.stats.comparison import Comparison, Standing
@@ -34,7 +34,8 @@ from scaling.tables.table import Table
 _MOST_BUDGETS = 8
 _MOST_METRICS = 6
 _MOST_SUBSETS = 8
-# Work is counted in table rows. A view costs its rows plus a fixed overhead, and a page has an allowance in all.
+# These bound the work of making a page, counted in table rows. Each view uses up its table's rows plus the overhead,
+# and views are added until the allowance is gone.
 _VIEW_OVERHEAD_ROWS = 5000
 _PAGE_ALLOWANCE_ROWS = 400_000
 # A metric, a cost, and a subset or None for the most data.
@@ -48,18 +49,31 @@ def budgets_of(contest: Contest) -> list[float]:
     families = points["family"]
     index = budget_indices(costs.to_numpy(), SAME_BUDGET)
     budgets = costs.groupby(index).max()
+    # Every family has runs on both sides of a cost between these two.
     start = costs.groupby(families).min().max()
     stop = costs.groupby(families).max().min()
-    # A cost of inference is a limit, which any cheaper model meets too.
+    # A budget for inference is a limit, which any cheaper model meets too.
     is_limit = contest.unit in INFERENCE_COSTS
     if is_limit:
         shared = budgets[budgets >= start]
     else:
-        shared = budgets[families.groupby(index).nunique() == families.nunique()]
+        has_every_family = families.groupby(index).nunique() == families.nunique()
+        shared = budgets[has_every_family]
         if len(shared) < 2:
             shared = budgets[budgets.between(start, stop * (1 + SAME_BUDGET))]
-    chosen = shared.iloc[evenly(len(shared), _MOST_BUDGETS)]
-    return [float(budget) if is_limit else nominal_budget(budget) for budget in chosen] or [float(start)]
+    if shared.empty:
+        return [float(start)]
+    shared = shared.iloc[evenly(len(shared), _MOST_BUDGETS)]
+    return [float(budget) if is_limit else nominal_budget(budget) for budget in shared]
+
+
+def _least_cost(contest: Contest) -> float:
+    return contest.candidates.points[contest.axis].min()
+
+
+def budgets_with_runs(contest: Contest, budgets: list[float]) -> list[float]:
+    """Return those of some budgets that at least one run fits within."""
+    return [budget for budget in budgets if contest.limit(budget) >= _least_cost(contest)]
 
 
 def on_each_subset(table: Table) -> dict[int | None, Table]:
@@ -71,18 +85,29 @@ def on_each_subset(table: Table) -> dict[int | None, Table]:
     return {int(size): table.keeping(sizes == size) for size in largest}
 
 
+def is_extra_fewshot(column: str) -> bool:
+    """Tell whether a column is a few-shot score that menus and tables leave out. They show only that for 10 shots."""
+    return column.endswith("shot") and not column.endswith("/10shot")
+
+
 def _is_offered(column: str, values: pd.Series) -> bool:
     """Tell whether a column is a score for the page's menu."""
     if not metric_kind(column) or not pd.api.types.is_numeric_dtype(values) or values.isna().all():
         return False
     if column.startswith(CLASS_ACCURACY) or split_of(column) in ("train", "val"):
         return False
-    return not column.endswith("shot") or column.endswith("/10shot")
+    return not is_extra_fewshot(column)
+
+
+def _menu_order(column: str) -> tuple[bool, bool]:
+    """Sort top-5 and calibration scores last, and otherwise transfer scores first."""
+    is_minor = "top5" in column or "calibration" in column
+    return is_minor, not column.startswith(SCORE_PREFIXES)
 
 
 def _metrics(table: Table, metric: Metric) -> list[str]:
     scores = [column for column in table.rows if _is_offered(column, table.rows[column])]
-    scores.sort(key=lambda column: ("top5" in column or "calibration" in column, not column.startswith(SCORE_PREFIXES)))
+    scores.sort(key=_menu_order)
     return list(dict.fromkeys([metric.name, metric.chosen_on, *scores]))[:_MOST_METRICS]
 
 
@@ -129,6 +154,7 @@ def ranking_of(comparison: Comparison, runs: RunIndex) -> dict[str, Any]:
         "name": name,
         "place": f"{name}, with up to {with_unit(subset, 'subset_size')}" if subset else name,
         "verdict": [verdict(comparison), *decision_lines(comparison)],
+        # Cautions about crossings stand with the crossings, further down the page.
         "cautions": [
             str(caution)
             for caution in comparison.cautions
@@ -146,7 +172,9 @@ class Views:
     views: list[dict[str, Any]] = field(default_factory=list)
     comparisons: dict[Key, list[Comparison]] = field(default_factory=dict)
 
-    def add(self, key: Key, contest: Contest, comparisons: Sequence[Comparison], looks: Any, runs: RunIndex) -> None:
+    def add(
+        self, key: Key, contest: Contest, comparisons: Sequence[Comparison], looks: Mapping[str, Look], runs: RunIndex
+    ) -> None:
         self.comparisons[key] = list(comparisons)
         rankings = [ranking_of(comparison, runs) for comparison in comparisons]
         self.views.append({"key": key, "rankings": rankings} | chart_of(contest, comparisons, looks, runs))
@@ -176,7 +204,11 @@ def _as_ask_gave_it(comparison: Comparison, verdicts: Sequence[Comparison]) -> C
 
 
 def views_of(table: Table, metric: Metric, answer: Comparison, runs: RunIndex, share: float = 1.0) -> Views:
-    """Return a table's views, nearest to the answer's first, until they use up a `share` of the page's allowance."""
+    """Return a table's views, until they use up a `share` of the page's allowance.
+
+    The first is that of the `answer`, and the others follow by how few menus must change to reach them. The main
+    views, which have the answer's metric and cost, come before all others and are always made.
+    """
     tables = {None: table} | on_each_subset(table)
     looks = family_looks(table.rows["family"].dropna())
     verdicts = verdicts_of_ask(table)
@@ -184,13 +216,15 @@ def views_of(table: Table, metric: Metric, answer: Comparison, runs: RunIndex, s
 
     def distance_from_first(key: Key) -> tuple[int, bool]:
         changes = sum(part != first_part for part, first_part in zip(key, first, strict=True))
+        # Among equals, a change of subset comes before a change of metric or cost.
         return changes, key[:2] != first[:2]
 
     views = Views()
-    # A metric and a cost have the same budgets on every subset, so that they make a map.
+    # For one metric and cost, all subsets are ranked at the same budgets, which are the columns of the winner map.
     budgets: dict[tuple[str, str], list[float]] = {}
     rows_left = share * _PAGE_ALLOWANCE_ROWS
-    for key in sorted(product(_metrics(table, metric), _costs(table, answer.cost), tables), key=distance_from_first):
+    keys = product(_metrics(table, metric), _costs(table, answer.cost), tables)
+    for key in sorted(keys, key=distance_from_first):
         name, cost, subset = key
         is_main = (name, cost) == (metric.name, answer.cost)
         rows_left -= _VIEW_OVERHEAD_ROWS + len(tables[subset].rows)
@@ -204,8 +238,7 @@ def views_of(table: Table, metric: Metric, answer: Comparison, runs: RunIndex, s
             if key == first and cost != NO_COST:
                 others = [budget for budget in budgets[name, cost] if abs(budget / answer.budget - 1) > SAME_BUDGET]
                 budgets[name, cost] = sorted([answer.budget, *others])
-            cheapest = contest.candidates.points[contest.axis].min()
-            reached = [budget for budget in budgets[name, cost] if contest.limit(budget) >= cheapest] or [cheapest]
+            reached = budgets_with_runs(contest, budgets[name, cost]) or [_least_cost(contest)]
             rankings = [_as_ask_gave_it(contest.at(budget, grid=is_main), verdicts) for budget in reached]
             views.add(key, contest, rankings, looks, runs)
         except InputError:

@@ -1,4 +1,8 @@
-"""The paper's few-shot probe of frozen features."""
+"""The paper's few-shot probe: ridge regression on a model's frozen features.
+
+It is fitted to the support set, which has `shots` training images of each class, and scored on the queries, which are
+the test images.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -25,7 +29,8 @@ _PCA_IMAGES = 2000
 def support_set(source: Source, shots: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the first `shots` training images of each class in a seeded shuffle, and each one's rank in its class.
 
-    It depends on the data and the seed alone, so every model gets the same images, and fewer shots are a part of it.
+    The shuffle depends on the data and the seed alone, so every model gets the same images. The support set for k
+    shots is the images whose rank is under k.
     """
     train = source.train
     counts = np.zeros(len(source.classes), np.int64)
@@ -34,6 +39,7 @@ def support_set(source: Source, shots: int, seed: int) -> tuple[np.ndarray, np.n
     for start in range(0, len(train), _CHUNK):
         shuffled = permute(np.arange(start, min(start + _CHUNK, len(train))), len(train), key("support", seed))
         labels = train.labels(shuffled)[:, 0]
+        # This only spares the loop the classes that were full before this chunk.
         is_needed = counts[labels] < shots
         for index, label in zip(shuffled[is_needed], labels[is_needed], strict=True):
             if counts[label] < shots:

@@ -14,6 +14,11 @@ _RATES = (0.001, 0.003, 0.01, 0.03)
 _LARGE_TASK_RATES = (0.003, 0.01, 0.03, 0.06)
 # The paper uses one setting for all of VTAB's tasks.
 _VTAB = {"budget": "2500 steps", "lr": 0.01}
+_VTAB_TRAIN_IMAGES = 800
+_VTAB_VAL_IMAGES = 200
+# The paper pre-trains at the first resolution, and fine-tunes at the second.
+_PRETRAINING_SIZE = 224
+_FINETUNING_SIZE = 384
 _SET_BY_PROTOCOL = ("data", "model", "recipe", "refit", "max_test_images", "transfer")
 
 
@@ -27,7 +32,8 @@ def finetune_size(trained: Trained) -> int:
     if has_one_size(shape):
         return size
     patch = shape.patch_size or shape.stem_stride or 1
-    return max(size, round(min(384, size * 384 / 224) / patch) * patch)
+    raised = min(_FINETUNING_SIZE, size * _FINETUNING_SIZE / _PRETRAINING_SIZE)
+    return max(size, round(raised / patch) * patch)
 
 
 def _table4(task: Task) -> dict[str, Any]:
@@ -41,7 +47,7 @@ def _table4(task: Task) -> dict[str, Any]:
 
 
 def finetune_settings(trained: Trained, task: Task, protocol: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the settings for one model and task. A list among them is to be chosen from on held-out data."""
+    """Return the settings for one model and task. A list holds values to choose between on held-out data."""
     for name in overrides:
         check_key(name)
         if name in _SET_BY_PROTOCOL:
@@ -54,15 +60,18 @@ def finetune_settings(trained: Trained, task: Task, protocol: str, overrides: Ma
         "image_size": finetune_size(trained),
     }
     if protocol == "vtab":
-        # VTAB-1k trains on 800 images and validates on 200.
-        settings |= _VTAB | {"subset": min(800, len(task.source.train)), "max_val_images": 200}
+        subset = min(_VTAB_TRAIN_IMAGES, len(task.source.train))
+        settings |= _VTAB | {"subset": subset, "max_val_images": _VTAB_VAL_IMAGES}
     else:
         settings |= _table4(task)
     return settings | dict(overrides)
 
 
 def with_warmup(settings: dict[str, Any]) -> dict[str, Any]:
-    """Warm up for the paper's 500 steps, or for a fifth of a shorter run: 100 of its 500."""
+    """Add a warm-up, unless the settings have one.
+
+    It is the paper's 500 steps, or a fifth of the run if that is less. A budget in another unit gets 100 steps.
+    """
     budget = parse_budget(str(settings["budget"]))
     warmup_steps = min(500, int(budget.amount) // 5) if budget.unit == "steps" else 100
     return {"warmup_steps": warmup_steps} | settings

@@ -24,7 +24,7 @@ class Score:
     """One model on one task, or on a mean of tasks. `column` is its place in the results table.
 
     `is_transfer` is false for the model's own pre-training data. `std` is over the probe's three support sets.
-    `lr` and `train_flops` are those of a fine-tuning run, apart from pre-training.
+    `lr` and `train_flops` are those of a fine-tuning run. Its FLOPs leave out pre-training.
     """
 
     model: str
@@ -60,12 +60,12 @@ def score_of(trained: Trained, task: Task, protocol: str, shots: int | None, **f
 
 
 def _record_of(task: Task, protocol: str, test_images: int | None) -> tuple[str, dict[str, Any]]:
-    """Return the name under which a run keeps a task's scores, and what they depend on."""
+    """Return the name under which a run keeps a task's scores, and the conditions that they were taken under."""
     return f"{protocol}-{task.name}", {"data": task.source.fingerprint, "test_images": test_images}
 
 
 def keep_scores(trained: Trained, task: Task, scores: list[Score], overrides: Mapping[str, Any] | None = None) -> None:
-    """Store one task's scores with the run, if it is one of ours, so that they become result columns.
+    """Store one task's scores with the model's run, if it has one, so that they become result columns.
 
     `overrides` are the fine-tuning settings that differed from the protocol's.
     """
@@ -74,16 +74,16 @@ def keep_scores(trained: Trained, task: Task, scores: list[Score], overrides: Ma
         first = scores[0]
         if first.lr and first.train_flops:
             columns |= {f"{first.column}/lr": first.lr, f"{first.column}/flops": float(first.train_flops)}
-        name, basis = _record_of(task, first.protocol, first.test_images)
+        name, conditions = _record_of(task, first.protocol, first.test_images)
         if overrides:
-            basis["settings"] = {key: str(value) for key, value in overrides.items()}
-        record_scores(Path(trained.spec), name, basis, columns)
+            conditions["settings"] = {key: str(value) for key, value in overrides.items()}
+        record_scores(Path(trained.spec), name, conditions, columns)
 
 
 def has_scores(run_dir: Path, run: Run, task: Task, protocol: str) -> bool:
     """Tell whether a run has all of a protocol's usual scores on a task, from the whole test split as it is now."""
-    name, basis = _record_of(task, protocol, task.test_images(None))
-    recorded = recorded_scores(run_dir, name, basis)
+    name, conditions = _record_of(task, protocol, task.test_images(cap=None))
+    recorded = recorded_scores(run_dir, name, conditions)
     shot_counts = SHOTS if protocol == "fewshot" else [None]
     return all(task.column(run, protocol, shots) in recorded for shots in shot_counts)
 

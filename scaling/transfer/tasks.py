@@ -16,13 +16,20 @@ from scaling.study.tasks import SUITE, vtab_tasks
 PROTOCOLS = ("fewshot", "vtab", "finetune")
 # Flips and crops are off where they would change the label.
 _UNAUGMENTED_TASKS = ("digits", "shapes-location", "shapes-orientation")
-# Mirrored writing is no longer writing, although BiT's protocol does mirror SVHN's house numbers.
+# These show writing, which a mirror destroys. So they are not mirrored, although BiT's protocol mirrors SVHN.
 _VTAB_WRITING = ("svhn",)
+
+
+def _is_vtab_folder(folder: Path) -> bool:
+    return (folder / "train800.txt").is_file()
 
 
 @dataclass(frozen=True)
 class Task:
-    """A source to score on. With `features`, a probe reads only that many, and its scores get columns of their own."""
+    """A source to score on.
+
+    With `features`, a probe reads only that many principal components, and its scores get columns of their own.
+    """
 
     data: str
     features: int | None = None
@@ -40,7 +47,7 @@ class Task:
 
     @property
     def is_vtab(self) -> bool:
-        return self.name in vtab_tasks() and (Path(self.data) / "train800.txt").is_file()
+        return self.name in vtab_tasks() and _is_vtab_folder(Path(self.data))
 
     @property
     def augmentation(self) -> str:
@@ -56,7 +63,7 @@ class Task:
         return min(len(self.source.test), cap or len(self.source.test))
 
     def column(self, run: Run | None, protocol: str, shots: int | None = None) -> str:
-        """Return a score's place in the results table. Only VTAB's own tasks are called VTAB."""
+        """Return a score's column in the results table. VTAB's protocol on any other data goes under `transfer`."""
         if self.was_trained_on_by(run):
             return f"probe/{self.name}/{shots}shot" if shots else f"probe/{self.name}/{protocol}"
         prefix = "transfer" if protocol == "vtab" and not self.is_vtab else protocol
@@ -71,20 +78,21 @@ class Task:
 
 
 def expand_tasks(requested: Iterable[str]) -> list[Task]:
-    """Return the tasks that some names stand for: `suite` for six, and a VTAB-1k folder for those in it."""
+    """Return the tasks that names stand for: `suite` is the built-in ones, and a VTAB-1k folder its own."""
     names: list[str] = []
     for name in map(str, requested):
         if name == "suite":
             names += SUITE
             continue
         folders = [Path(name) / task for task in vtab_tasks()]
-        vtab_folders = [str(folder) for folder in folders if (folder / "train800.txt").is_file()]
+        vtab_folders = [str(folder) for folder in folders if _is_vtab_folder(folder)]
         names += vtab_folders or [name]
     tasks = [Task(data) for data in dict.fromkeys(map(canonical_data, names))]
     seen: dict[str, Task] = {}
     for task in tasks:
-        if seen.setdefault(task.name, task) is not task:
+        if task.name in seen:
             raise InputError(f"{seen[task.name].data} and {task.data} would share the column {task.name}. Rename one.")
+        seen[task.name] = task
     return tasks
 
 

@@ -144,6 +144,18 @@ def test_timm_opens_an_export_only_where_it_computes_the_same(tmp_path, settings
         assert network.pretrained_cfg["label_names"] == list("0123456789")
 
 
+@pytest.mark.parametrize("stored_whole", [False, True])
+def test_the_card_says_to_crop_only_if_the_stored_squares_were_crops(stored_whole):
+    from scaling.deploy.card import model_card
+    from scaling.models.trained import Trained
+
+    model = Trained("spec", "name", scaling.resolve_model("ViT-nano", image_size=28, classes=2)[1], {}, "")
+    preprocessing = {"ranges": {}, "keep": 1, "stored_size": 28, "stored_whole": stored_whole}
+    card = model_card(model, {"label_names": ["cat", "dog"], "preprocessing": preprocessing}, onnx=False)
+    assert ("Squeeze all of it into a square, at 28 px" in card) == stored_whole
+    assert ("Take its largest central square, at 28 px" in card) != stored_whole
+
+
 def test_an_export_states_its_architecture_once_and_builds_it_from_that(tmp_path):
     import torch
 

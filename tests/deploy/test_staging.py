@@ -45,14 +45,21 @@ def test_a_killed_export_is_no_export_and_the_next_one_is_whole(tmp_path, rename
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(FILES, "whole")
 
 
-def test_what_an_earlier_version_left_goes_and_the_users_files_stay(tmp_path):
-    for folder, config in ((".k3_x81ab", '{"export_format": 1}'), (".settings", "{}")):
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / "config.json").write_text(config)
+def test_the_users_files_stay_and_so_do_their_empty_hidden_folders(tmp_path):
+    (tmp_path / ".metadata").mkdir()
+    (tmp_path / ".settings").mkdir()
+    (tmp_path / ".settings/config.json").write_text("{}")
     killed(tmp_path, 0)
     (tmp_path / "README.md").write_text("mine")
     with pytest.raises(InputError, match="is not empty"):
         fill(tmp_path, "whole")
     (tmp_path / "README.md").unlink()
     fill(tmp_path, "whole")
-    assert sorted(path.name for path in tmp_path.iterdir()) == [".settings", *FILES]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".metadata", ".settings", *FILES]
+
+
+@pytest.mark.parametrize("system_folder", ["lost+found", "$RECYCLE.BIN"])
+def test_a_fresh_mount_point_counts_as_empty(tmp_path, system_folder):
+    (tmp_path / system_folder).mkdir()
+    fill(tmp_path, "whole")
+    assert {path.name for path in tmp_path.iterdir()} == {system_folder, *FILES}

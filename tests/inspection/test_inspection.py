@@ -24,6 +24,14 @@ def test_identity_attention_reaches_nowhere_and_uniform_attention_116_pixels():
     assert attention.mean_distance(torch.full((197, 197), 1 / 197), 14, 224) == pytest.approx(116.49, abs=0.005)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_head_that_attends_only_to_the_class_token_reaches_nowhere(monkeypatch, dtype):
+    monkeypatch.setattr(attention, "sum_dtype", lambda _device: dtype)
+    maps = torch.zeros(17, 17)
+    maps[:, 0] = 1
+    assert attention.mean_distance(maps, 4, 28) == 0
+
+
 @pytest.mark.parametrize("name", ["ViT-nano", "Hybrid-nano"])
 def test_the_extracted_maps_reproduce_the_fused_output(name):
     network = vit(name)

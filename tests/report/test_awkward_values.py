@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import scaling
+from scaling.report.exhibit import file_name
 from scaling.report.inspection_figures import inference_figure
-from scaling.report.style import file_name
 
 NAME = "my\nnet\x1b[2J\x07"
 

@@ -181,3 +181,15 @@ def test_figures_that_only_unscored_runs_would_allow_are_left_out(table):
     names = {exhibit.name for exhibit in study_section("", as_table(searched), None, overlay=False).exhibits}
     assert "compute" in names
     assert "patch-size" not in names
+
+
+@pytest.mark.parametrize(("metric", "best"), [("val/accuracy", range(2, 14)), ("val/loss", range(12))])
+def test_of_too_many_models_the_best_are_drawn_against_data(metric, best):
+    runs = pd.DataFrame(
+        {"family": "vit", "model": f"m{number}", "subset_size": size, "train_flops": 1e12, metric: 0.5 + number / 100}
+        for number in range(14)
+        for size in (100, 1000)
+    )
+    exhibits = study_section("", as_table(runs), metric, overlay=False, share=0).exhibits
+    (subsets,) = (exhibit for exhibit in exhibits if exhibit.name == "subsets")
+    assert set(subsets.rows["label"]) == {f"m{number}" for number in best}
