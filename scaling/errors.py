@@ -90,11 +90,18 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def suggestion(word: object, choices: Iterable[str]) -> str:
-    """Name the closest choice to a misspelt word, or all of them where none is close."""
+def first_line(error: BaseException) -> str:
+    """Return the start of another library's error, for a message of ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def suggestion(word: object, choices: Iterable[str], otherwise: str | None = None) -> str:
+    """Name the closest choice to a misspelt word. Where none is close, say `otherwise`, or list them all."""
     by_lower = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(str(word)[:100].lower(), by_lower, n=1, cutoff=0.7)
-    return f"Did you mean {by_lower[close[0]]!r}?" if close else f"Use {listed(by_lower.values())}."
+    if close:
+        return f"Did you mean {by_lower[close[0]]!r}?"
+    return f"Use {listed(by_lower.values())}." if otherwise is None else otherwise
 
 
 def require(is_right: object, name: str, value: object, wanted: str) -> None:

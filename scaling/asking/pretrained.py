@@ -38,7 +38,7 @@ from scaling.study.folder import Study
 from scaling.study.journal import FIRST_FRESH_SEED, Place, Round, Trial
 from scaling.study.run import Run
 from scaling.tables.columns import with_unit
-from scaling.train.probing import USUAL_FOLDS
+from scaling.train.probing import DEFAULT_FOLDS
 
 # The share of the remaining spend that probes may take. Larger backbones get little, to leave room for fine-tuning.
 _SHARE_FOR_PROBES = 0.85
@@ -184,7 +184,7 @@ class Pretrained(Asked):
             for family, backbone in fetch_backbones(self.lineups, flops_per_image, self.runs).items():
                 settings: Settings = {"model": backbone.model, "image_size": backbone.side, "objective": "probe"}
                 if self._cross_validates and subset == len(self.runs.source.train):
-                    settings["folds"] = USUAL_FOLDS
+                    settings["folds"] = DEFAULT_FOLDS
                 settings["budget"] = "1 epochs"
                 trials.append(
                     Trial(family=family, settings=settings, place=place, seed=FIRST_FRESH_SEED, reason="a probe")

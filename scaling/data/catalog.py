@@ -17,7 +17,7 @@ from scaling.data.readers.recognise import recognise
 from scaling.data.source import Source
 from scaling.data.store.index import indexed, write_listing
 from scaling.data.store.shards import MANIFEST, REQUEST, open_store
-from scaling.errors import InputError, ScalingWarning, located, shown, suggestion
+from scaling.errors import InputError, ScalingWarning, first_line, located, shown, suggestion
 from scaling.study.config import RunConfig
 from scaling.study.files import cache_dir
 
@@ -46,7 +46,7 @@ def _download(name: str) -> Path:
         root = snapshot_download(repo, repo_type="dataset", allow_patterns=f"{folder}/*.parquet".lstrip("/"))
     except Exception as error:  # The hub client's errors share no base class with its HTTP library's.
         raise InputError(
-            f"hf:{name} could not be downloaded ({str(error).strip().splitlines()[0]}). Check its name, run "
+            f"hf:{name} could not be downloaded ({first_line(error)}). Check its name, run "
             f"`hf auth login` if it is gated, or run `hf download {repo} --repo-type dataset --local-dir DIR` on "
             "a machine with internet and give DIR as the data."
         ) from None

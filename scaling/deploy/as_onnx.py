@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from scaling.deploy.labelling import probabilities_of
-from scaling.errors import InputError
+from scaling.errors import InputError, first_line
 
 # ONNX Runtime sums in another order than torch, so probabilities may differ by rounding, but by no more.
 _TOLERANCE = 1e-3
@@ -66,7 +66,7 @@ def write_onnx(network: nn.Module, config: dict[str, Any], path: Path) -> None:
     except OSError:  # A full disk, say, is not the network's fault.
         raise
     except Exception as error:  # The exporter's and the runtime's errors share no base class.
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        cause = first_line(error.__cause__ or error)
         raise InputError(f"this network cannot be written as ONNX ({cause}). Export it without --onnx.") from None
     with torch.no_grad():
         gap = float((onnx_probabilities - module(pixels)).abs().max())

@@ -29,7 +29,7 @@ from scaling.train import ranks
 from scaling.train.devices import default_device
 from scaling.train.fit import fit
 from scaling.train.history import Diverged
-from scaling.train.memory import is_crowded, lighter
+from scaling.train.memory import is_crowded, with_less_memory
 from scaling.train.probing import fit_probe
 from scaling.train.recorder import StudyRecorder
 from scaling.transfer.probe_callback import FewShotProbe
@@ -152,7 +152,7 @@ class JobLoop:
         """Return the lighter resources to use after `shortages` out-of-memory errors, or None if there are none."""
         resources: Resources | None = self.job.resources
         for _ in range(shortages):
-            resources = resources and lighter(run, resources, model_cost(run.architecture).has_batch_norm)
+            resources = resources and with_less_memory(run, resources, model_cost(run.architecture).has_batch_norm)
         return resources
 
     def _code_for_shortage(self, run: Run) -> int:

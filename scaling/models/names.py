@@ -146,10 +146,8 @@ def _parse_name(name: str, image_size: int, patch_size: int | None) -> tuple[str
 
     if timm.is_model(name.lower()):
         raise InputError(f"unknown model {shown(name)}. Did you mean {shown('timm:' + name.lower())}?")
-    way_out = suggestion(name, MODEL_NAMES)
-    if not way_out.startswith("Did"):
-        way_out = "Give a name from `scaling models`, timm:NAME with pretrained: false, or FILE.py:FUNCTION."
-    raise InputError(f"unknown model {shown(name)}. {way_out}")
+    way_out = "Give a name from `scaling models`, timm:NAME with pretrained: false, or FILE.py:FUNCTION."
+    raise InputError(f"unknown model {shown(name)}. {suggestion(name, MODEL_NAMES, otherwise=way_out)}")
 
 
 def check_name(name: str) -> None:

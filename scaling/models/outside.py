@@ -41,9 +41,7 @@ def any_model(
     # In timm's names, what follows a dot is the tag of some weights, which an untrained model does not need.
     name = spec.removeprefix("timm:").partition(".")[0]
     if not timm.is_model(name):
-        way_out = suggestion(name, timm.list_models())
-        if not way_out.startswith("Did"):
-            way_out = "See timm.list_models()."
+        way_out = suggestion(name, timm.list_models(), otherwise="See timm.list_models().")
         raise InputError(f"timm has no model {shown(name)}. {way_out}")
     has_fixed_size = bool(getattr(timm.models.get_pretrained_cfg(name), "fixed_input_size", False))
     network = Architecture(family=timm_family(name), timm_name=name, takes_image_size=has_fixed_size, **common)

@@ -14,7 +14,7 @@ import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
-from scaling.errors import InputError, ScalingWarning, listed, located, shown, suggestion
+from scaling.errors import InputError, ScalingWarning, first_line, listed, located, shown, suggestion
 from scaling.models.build import build_model, classifier_of, classifiers_of, head_name, set_head
 from scaling.models.hub import hub_file
 from scaling.models.huggingface import read_model
@@ -123,7 +123,7 @@ def _pretrained_timm_network(name: str) -> Any:
             return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
     except Exception as error:  # A failed download can be any of the hub client's errors.
         raise InputError(
-            f"its weights could not be loaded ({str(error).strip().splitlines()[0]}). Download them again, or copy "
+            f"its weights could not be loaded ({first_line(error)}). Download them again, or copy "
             "the Hugging Face cache from a machine with internet."
         ) from None
 

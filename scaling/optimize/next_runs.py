@@ -351,7 +351,9 @@ def next_runs(
         raise InputError(f"--runs cannot be {shown(runs)}. Give a number from 1 to {MAX_RUNS}.")
     table = select(as_table(table), where)
     reported = Metric.of(table, metric, maximize)
-    chosen_on = reported if reported.chosen_on == reported.name else Metric.of(table, reported.chosen_on)
+    chosen_on = reported
+    if reported.chosen_on != reported.name:
+        chosen_on = Metric.of(table, reported.chosen_on, maximize=reported.choice_sign > 0)
     if "data_amount" in table:
         amounts = table.rows["data_amount"].fillna(np.inf)
         table = table.keeping(amounts == amounts.max())

@@ -32,7 +32,7 @@ from scaling.sweep.idle_keys import idle_keys
 from scaling.sweep.preparation import Preparation
 from scaling.sweep.users_model import family_named, size_arguments, with_size_as_arguments
 from scaling.train.optimizers import resumes_exactly
-from scaling.train.trial import is_usual, optimizer_cost, step_cost
+from scaling.train.trial import needs_no_trial, optimizer_cost, step_cost
 from scaling.transfer.tasks import expand_tasks, tasks_by_protocol
 
 # A budget past this is a typo in its unit or its exponent.
@@ -203,7 +203,7 @@ class Resolver:
         count = Count(cost.train_flops, set(cost.unknown))
         if run.is_probe:
             count = Count(run.forward_flops, set())
-        elif not is_usual(run):
+        elif not needs_no_trial(run):
             settings = config.objective, config.objective_args, config.freeze, config.dropout, config.stochastic_depth
             cache_key = run.architecture, run.objective_code, run.teacher_fingerprint, settings
             if cache_key not in self._step_costs:

@@ -24,9 +24,10 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
             key, equals, text = (part.strip() for part in assignment.partition("="))
             if not equals or not text:
                 raise InputError("it has no value. Write KEY=VALUE, as in lr=1e-3 or 'seed=[0, 1]'.")
-            check_key(our_setting(key)[0])
+            setting, _ = our_setting(key)
+            check_key(setting)
             # A path or a column stays as it was typed, whatever YAML would make of its "#" or ":".
-            is_verbatim = key in ("data", "teacher", *READING_TEXT_KEYS) and not text.startswith("[")
+            is_verbatim = setting in ("data", "teacher", *READING_TEXT_KEYS) and not text.startswith("[")
             overrides[key] = text if is_verbatim else parse_yaml(text)
     return overrides
 

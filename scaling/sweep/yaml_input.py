@@ -6,7 +6,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from scaling.errors import InputError
+from scaling.errors import InputError, first_line
 
 # Far past any real sweep file. The parser is pure Python, slow on a large file, and recursive.
 MAX_BYTES = 256_000
@@ -24,7 +24,7 @@ def parse_yaml(content: bytes | str) -> Any:
         way_out = "Indent with spaces." if "'\\t'" in cause else "Check the brackets, quotes and indentation there."
         raise InputError(f"{place}this is not valid YAML: {cause}. {way_out}") from None
     except (YAMLError, ValueError, TypeError) as error:
-        raise InputError(f"this is not valid YAML: {str(error).splitlines()[0]}. Save it as UTF-8 text.") from None
+        raise InputError(f"this is not valid YAML: {first_line(error)}. Save it as UTF-8 text.") from None
 
 
 def read_mapping(path: Path) -> dict[Any, Any]:

@@ -53,7 +53,7 @@ def recompute_activations(network: nn.Module) -> None:
         block.forward = partial(_recomputed, block, block.forward)
 
 
-def lighter(run: Run, resources: Resources, has_batch_norm: bool) -> Resources | None:
+def with_less_memory(run: Run, resources: Resources, has_batch_norm: bool) -> Resources | None:
     """Return resources under which a run needs less memory and keeps its id, or None if there are none."""
     passes = resources.accumulation(run.config.batch_size)
     images_per_pass = math.ceil(run.config.batch_size / (resources.ranks * passes))

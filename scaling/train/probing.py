@@ -26,7 +26,7 @@ from scaling.train.logistic import NEVER_HELD_OUT, Head, fit_logistic
 from scaling.train.provenance import provenance
 
 # The folds of cross-validation where a probe needs some and its settings give none.
-USUAL_FOLDS = 5
+DEFAULT_FOLDS = 5
 # Bounds the targets and the losses by temperature that are in memory.
 _SCORED_AT_ONCE = 1024
 
@@ -61,7 +61,7 @@ class Probe:
         self._device = device
         self._indices = scored_indices(run, source)
         # A refit learns from the validation images too, so only folds can hold images out.
-        self._folds = run.config.folds or (USUAL_FOLDS if run.config.refit else None)
+        self._folds = run.config.folds or (DEFAULT_FOLDS if run.config.refit else None)
         uses_fast_layers = resources.fast_layers and not run.user_code
 
         def load_network() -> nn.Module:

@@ -19,7 +19,7 @@ from scaling.train.state import own_random_state
 _IMAGES = 2
 
 
-def is_usual(run: Run) -> bool:
+def needs_no_trial(run: Run) -> bool:
     """Tell whether a run needs no trial: its step is known to work, and costs three forward passes."""
     shape = run.architecture
     is_untried = shape.factory or shape.hf_config or (shape.timm_name and not run.start)

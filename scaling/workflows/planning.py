@@ -1,5 +1,6 @@
 """From settings to runs, without training them: `scaling plan`, and the first step of every other workflow."""
 
+import shutil
 import tempfile
 import warnings
 from collections.abc import Mapping
@@ -35,12 +36,14 @@ def plan_with_timings(requests: list[Request], out: Folder, launcher: Launcher) 
 
 
 def _plan_without_writing(requests: list[Request], out: Folder | None) -> Plan:
-    """Plan with the timings that the study `out` has. If any is missing, take all of them in a scratch folder."""
+    """Plan with the timings that the study `out` has. Those that it lacks are taken in a scratch folder."""
     with tempfile.TemporaryDirectory() as scratch:
         recorded = Calibration(Path(scratch if out is None else out) / "calibration")
         plan = make_plan(requests, recorded)
         if not recorded.missing:
             return plan
+        if recorded.folder.is_dir():
+            shutil.copytree(recorded.folder, Path(scratch) / "calibration")
         with open_launcher(None) as launcher:
             return plan_with_timings(requests, scratch, launcher)
 

@@ -13,7 +13,7 @@ from scaling.launch.local import Supervisor
 from scaling.study.folder import Study
 from scaling.train import devices
 from scaling.train.compiling import can_compile
-from scaling.train.memory import lighter, recompute_activations
+from scaling.train.memory import recompute_activations, with_less_memory
 
 SMALL_CARD = """
 import torch
@@ -44,7 +44,7 @@ def test_a_run_goes_on_in_smaller_passes_unless_those_would_change_its_result(tm
 
 def test_recomputing_keeps_fewer_activations_and_changes_no_bit(tmp_path):
     run = tiny_run(model="resnet", budget="3e9 flops", stochastic_depth=0.2)
-    assert lighter(run, scaling.Resources(), has_batch_norm=True) == scaling.Resources(recompute=True)
+    assert with_less_memory(run, scaling.Resources(), has_batch_norm=True) == scaling.Resources(recompute=True)
     train_here(tmp_path / "plain", run)
     train_here(tmp_path / "light", run, recompute=True)
     assert outcome(tmp_path / "light", run) == outcome(tmp_path / "plain", run)

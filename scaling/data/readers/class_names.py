@@ -50,11 +50,10 @@ def one_spelling(counts: Counter[str], notes: list[str]) -> dict[str, str]:
 
 def class_number(numbers: dict[str, int], name: str, place: object) -> int:
     if (number := numbers.get(composed(name))) is None:
-        close = suggestion(name, list(numbers)[:5000])
-        hint = f"{close} " if close.startswith("Did") else ""
+        way_out = suggestion(name, list(numbers)[:5000], otherwise="Check its spelling.")
         raise InputError(
             f"{place}: the class {shown(name)} is not among the {len(numbers)} training classes. "
-            f"{hint}Correct its spelling, add it to the training split, or remove it."
+            f"{way_out} Or add it to the training split, or remove it."
         )
     return number
 

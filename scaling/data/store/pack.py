@@ -96,7 +96,7 @@ def _is_free_for(request: dict[str, Any], classes: list[str], out: Path) -> bool
     """Tell whether `out` is empty, or holds this very pack, finished or not."""
     if out.is_file():
         return False
-    has_files = out.is_dir() and any(path.name not in ("lock", UNFINISHED) for path in out.iterdir())
+    has_files = out.is_dir() and any(path.name not in ("lock", "lost+found", UNFINISHED) for path in out.iterdir())
     if not has_files and not (out / REQUEST).exists():
         return True
     earlier = read_json(out / MANIFEST) or read_json(out / REQUEST) or {}
