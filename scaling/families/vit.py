@@ -11,7 +11,10 @@ from scaling.families.training import DEARER_FOR_TIME, EFFICIENT_SIZE, in_larger
 
 # Blocks by size. The last three are ViT-S, ViT-B and ViT-H.
 _DEPTHS = {0.25: 1, 1: 2, 4: 3, 6000: 12, 23_000: 12, 220_000: 32}
-_DEPTHS_FOR_TIME = {0.25: 1, 1: 2, 4: 2, EFFICIENT_SIZE: 4}
+# Under a budget in time. Measured on CIFAR-10 on a CPU: at 23 seconds wide blocks in large batches gain a point, and at
+# 130 seconds a third block and a shift of one pixel gain more.
+_DEPTHS_FOR_TIME = {0.25: 1, 1: 2, 2: 3, EFFICIENT_SIZE: 4}
+_DEEPER_FROM_SIZE = 1.5
 # A block's four projections, and a little for attention itself.
 _MIXING_PRODUCTS = 4.5
 
@@ -22,12 +25,17 @@ def recipe(budget: float, images: int, side: int, classes: int) -> Settings:
 
 
 def recipe_for_time(budget: float, images: int, side: int, classes: int) -> Settings:
-    """A small ViT gets through its FLOPs half as fast again with wider and fewer blocks, and fewer steps."""
+    """A small ViT gets through its FLOPs faster with wider blocks, and so fewer steps."""
     size = size_of(budget, images)
     if size > EFFICIENT_SIZE:
         return recipe(budget, images, side, classes)
     settings = patch_recipe(budget, images, side, classes, _DEPTHS_FOR_TIME, _MIXING_PRODUCTS, DEARER_FOR_TIME)
-    return in_larger_batches(settings, images) | {"positions": positions(size), "init": "identity"}
+    settings |= {"positions": positions(size), "init": "identity"}
+    if size < _DEEPER_FROM_SIZE:
+        return in_larger_batches(settings, images)
+    if settings["augmentation"] == "flip":
+        settings |= {"augmentation": "pad_crop", "max_shift": round(1 / settings["image_size"], 3)}
+    return settings
 
 
 FAMILY = Family(
