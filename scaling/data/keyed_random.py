@@ -17,7 +17,7 @@ _FEISTEL_ROUNDS = 8
 _LARGEST_TABLE = 2**17
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096, typed=True)
 def key(*parts: object) -> int:
     """Hash names and numbers to a 63-bit key."""
     return int.from_bytes(hashlib.sha256("/".join(map(str, parts)).encode()).digest()[:8], "little") >> 1

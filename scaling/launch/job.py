@@ -14,7 +14,8 @@ from scaling.study.run import Run
 
 STOP_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP})
 
-# A worker's exit codes. When nothing is left to take, it answers 0 and waits for the next job.
+# A worker's exit codes. When nothing is left to take, it answers GO_ON and waits for the next job.
+GO_ON = 0
 STOPPED = 75
 RUN_FAILED = 76
 # A rank lost its connection to another rank of its worker.

@@ -16,7 +16,7 @@ import torch
 from scaling.data.catalog import open_source
 from scaling.data.options import DataOptions
 from scaling.errors import InputError
-from scaling.launch.job import CROWDED_OUT, OUT_OF_MEMORY, RUN_FAILED, STOPPED, Job
+from scaling.launch.job import CROWDED_OUT, GO_ON, OUT_OF_MEMORY, RUN_FAILED, STOPPED, Job
 from scaling.launch.wandb_sync import WandbSync
 from scaling.models.cost import model_cost
 from scaling.models.trained import load_trained
@@ -52,7 +52,7 @@ class JobLoop:
     """One rank of a worker, on one job. The first rank decides and records, and the others follow it.
 
     `stop_requested` tells of any request to stop, and `is_signalled` only of one that came as a signal. The methods
-    that return an int give 0 to go on, or else the code with which the process must exit.
+    that return an int give `GO_ON`, or else the code with which the process must exit.
     """
 
     def __init__(
@@ -86,7 +86,7 @@ class JobLoop:
                 file=sys.stderr,
             )
             return STOPPED
-        return 0
+        return GO_ON
 
     def _is_open(self, run: Run) -> bool:
         return self.study.recorded_status(run).state not in ENDED
@@ -100,7 +100,7 @@ class JobLoop:
         lock = claim(self.study.trunk_dir(trunk[0])) if self.is_first_rank else nullcontext(False)
         with lock as is_locked:
             if not ranks.from_first(is_locked):
-                return 0
+                return GO_ON
             if self.is_first_rank:
                 self._delete_partial_files(trunk)
             for run in trunk:
@@ -109,7 +109,7 @@ class JobLoop:
                     return STOPPED
                 if self._has_open_run([run]) and (code := self._train(run, trunk)):
                     return code
-        return 0
+        return GO_ON
 
     def _delete_partial_files(self, trunk: list[Run]) -> None:
         """Delete the half-written checkpoints and weights that a killed worker left on this trunk."""
@@ -122,9 +122,9 @@ class JobLoop:
             resume_step = max(self.study.checkpoints(run), default=0)
             self.study.set_status(run, Status("running", resume_step, worker=self.name))
         try:
-            code = 0 if self._fit_and_probe(run) else STOPPED
+            code = GO_ON if self._fit_and_probe(run) else STOPPED
         except Diverged as error:
-            code = 0
+            code = GO_ON
             if self.is_first_rank:
                 self._record_divergence(run, trunk, error)
         except Exception as error:
@@ -135,12 +135,13 @@ class JobLoop:
                 raise
             if ranks.world_size() > 1 and ranks.is_lost_peer(error):
                 raise
-            if isinstance(error, torch.OutOfMemoryError) and (code := self._code_for_shortage(run)):
-                return code
+            if isinstance(error, torch.OutOfMemoryError) and self._can_retry_with_less_memory(run):
+                return CROWDED_OUT if is_crowded() else OUT_OF_MEMORY
             # After an error, other ranks are out of step and a GPU may be in any state, so the launcher must replace
             # the worker. Only a single process on the CPU can go on.
             can_go_on = ranks.world_size() == 1 and default_device().type == "cpu"
-            code = 0 if can_go_on else RUN_FAILED
+            code = GO_ON if can_go_on else RUN_FAILED
+            # Any rank records this, since the first may not have seen the error.
             self._record_failure(run, error)
         if self.wandb:
             self.wandb.close(run, pre_empted=code == STOPPED and self.is_signalled())
@@ -155,14 +156,11 @@ class JobLoop:
             resources = resources and with_less_memory(run, resources, model_cost(run.architecture).has_batch_norm)
         return resources
 
-    def _code_for_shortage(self, run: Run) -> int:
-        """Return the exit code that makes the launcher retry an out-of-memory run, or 0 if a retry would not help."""
+    def _can_retry_with_less_memory(self, run: Run) -> bool:
         # Supervisors on different nodes could count shortages differently. A probe has no training passes to shrink.
         if self.job.resources.nodes > 1 or run.is_probe:
-            return 0
-        if not self._resources(run, self.job.shortages.get(run.trunk_id, 0) + 1):
-            return 0
-        return CROWDED_OUT if is_crowded() else OUT_OF_MEMORY
+            return False
+        return self._resources(run, self.job.shortages.get(run.trunk_id, 0) + 1) is not None
 
     def _fit_and_probe(self, run: Run) -> bool:
         """Train a run and score it on its few-shot tasks. Return False if it was stopped before its end."""

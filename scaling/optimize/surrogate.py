@@ -48,6 +48,7 @@ class Surrogate:
     def __init__(self, points: np.ndarray, scores: np.ndarray, noise: float = 0.0) -> None:
         finite = scores[np.isfinite(scores)] if np.isfinite(scores).any() else np.zeros(1)
         best = finite.max()
+        # If most runs tie with the best, the unit is the whole range. If all do, any unit serves.
         self._unit = max(best - np.median(finite), _MIN_UNIT_IN_NOISE * noise) or np.ptp(finite) or 1.0
         warped = -np.log1p((best - scores) / self._unit)
         warped[~np.isfinite(scores)] = -np.log1p(np.ptp(finite) / self._unit) - _FAILURE_PENALTY

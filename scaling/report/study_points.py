@@ -16,10 +16,10 @@ from scaling.stats.contest import Contest
 from scaling.stats.fit import fit_laws
 from scaling.stats.growth import EXTRAPOLATED_BY
 from scaling.stats.isoflop import isoflop_curves
-from scaling.stats.question import at_their_time_budgets, default_cost, has_time_budgets
+from scaling.stats.question import at_their_time_budgets, cost_named, default_cost, has_time_budgets
 from scaling.study.tasks import CLASS_ACCURACY, CLASS_IMAGES
 from scaling.tables.budgets import SAME_BUDGET, budget_indices
-from scaling.tables.columns import COSTS, varying
+from scaling.tables.columns import ALL_COSTS, COSTS, varying
 from scaling.tables.metric import Metric
 from scaling.tables.read import AnyTable, as_table
 from scaling.tables.roles import SETTINGS
@@ -49,9 +49,14 @@ def tuned_candidates(table: Table, metric: Metric) -> Candidates:
     chosen_on = Metric.of(table, metric.chosen_on, metric.choice_sign > 0)
     candidates = find_candidates(table, chosen_on, [cost] if cost else []).with_most_data()
     points = candidates.points
-    points["budget_index"] = budget_indices(points[cost].to_numpy(float), SAME_BUDGET) if cost else 0
     points["cost"] = cost or ""
-    points["budget_cost"] = points[cost].groupby(points["budget_index"]).transform("max") if cost else np.nan
+    if cost:
+        points["budget_index"] = budget_indices(points[cost].to_numpy(float), SAME_BUDGET)
+        points["budget_cost"] = points[cost].groupby(points["budget_index"]).transform("max")
+    else:
+        # With no cost to go by, all runs count as one budget.
+        points["budget_index"] = 0
+        points["budget_cost"] = np.nan
     return candidates
 
 
@@ -70,7 +75,7 @@ def searched_settings(candidates: Candidates) -> list[str]:
 
 
 def points_of_setting(candidates: Candidates, key: str) -> pd.DataFrame:
-    """Return `setting_points` from `tuned_candidates`. A curve is one family's points at one budget."""
+    """Return each family's best candidate at each value of `key`. A curve is one family's points at one budget."""
     points = candidates.points.dropna(subset=key)
     curve = ["family", "budget_index"]
     best = points.loc[points.groupby([*curve, key])["choice"].idxmax()]
@@ -122,17 +127,18 @@ def law_points(
     """
     table = as_table(table)
     metric = Metric.of(table, metric, maximize)
+    cost = ALL_COSTS.get(cost, cost)
     if cost == "train_seconds":
         table = at_their_time_budgets(table)
     # The resolution counts as a setting here, so that a family's frontier takes the best of its resolutions.
     table = table.with_roles({"image_size": "setting"} if "image_size" in table else {})
     parts = []
-    for family, measured in compute_points(table, metric, cost).groupby("family"):
+    for family, family_points in compute_points(table, metric, cost).groupby("family"):
         family_table = table.keeping(table.rows["family"] == family)
         candidates = find_candidates(family_table, metric, [cost]).with_most_data()
         budget_index = pd.Series(budget_indices(candidates.points[cost].to_numpy(float)), candidates.points.index)
         best = tidy(candidates.best(budget_index), candidates, cost)
-        low, high = measured[cost].agg(["min", "max"])
+        low, high = family_points[cost].agg(["min", "max"])
         within = np.geomspace(low, high, _FITTED_POINTS)
         beyond = np.geomspace(high, EXTRAPOLATED_BY * high, _EXTRAPOLATED_POINTS)
         try:
@@ -188,7 +194,7 @@ def winner_points(
     """Return what `compare` says at each budget on each subset, wherever every family has been run."""
     table = as_table(table)
     metric = Metric.of(table, metric, maximize)
-    unit = cost or default_cost(table) or "flops"
+    unit = cost_named(cost or default_cost(table) or "flops")
     budgets = budgets_of(Contest(table, metric, unit))
     comparisons = {}
     for subset, subset_table in (on_each_subset(table) or {None: table}).items():

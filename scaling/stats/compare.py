@@ -43,13 +43,16 @@ def _against_data(candidates: Candidates, noise: Noise) -> dict[str, Curve]:
     return {name: Frontier(family, "subset_size", pareto=False).curve(noise) for name, family in families.items()}
 
 
-def _answers_question(
-    verdict: Comparison, metric: Metric, amount: float | None, unit: str, tolerance: float | None
-) -> bool:
-    """Tell whether a stored verdict of `ask` is for these options. An option that is None matches any verdict."""
-    is_at_budget = amount is None or abs(verdict.budget / amount - 1) <= SAME_BUDGET
-    has_same_tolerance = tolerance is None or np.isclose(in_metric_units(tolerance, metric), verdict.tolerance or 0)
-    return bool(is_at_budget and has_same_tolerance and (verdict.metric, verdict.cost) == (metric.name, unit))
+def _stored_verdict(
+    verdicts: list[Comparison], metric: Metric, amount: float | None, unit: str, tolerance: float | None
+) -> Comparison | None:
+    """Return the latest verdict of `ask` that is for these options. An option that is None matches any verdict."""
+    for verdict in reversed(verdicts):
+        is_at_budget = amount is None or abs(verdict.budget / amount - 1) <= SAME_BUDGET
+        has_tolerance = tolerance is None or np.isclose(in_metric_units(tolerance, metric), verdict.tolerance or 0)
+        if is_at_budget and has_tolerance and verdict.cost == unit:
+            return verdict
+    return None
 
 
 def compare_families(
@@ -80,9 +83,12 @@ def compare_families(
     asked_metric = verdicts[-1].metric.replace(HELD_OUT, "test/") if verdicts else None
     resolved_metric = Metric.of(table, metric or asked_metric, maximize)
     amount, unit = budget_and_cost(table, budget, cost)
-    for verdict in reversed(verdicts):
-        if _answers_question(verdict, resolved_metric, amount, unit, tolerance):
-            return verdict
+    # A pooled `held_out/` verdict is no answer to a user who names the test split.
+    name = verdicts[-1].metric if verdicts and not metric else resolved_metric.name
+    on_this_metric = [verdict for verdict in verdicts if verdict.metric == name]
+    is_as_asked = on_this_metric and resolved_metric.sign == Metric.of(table, resolved_metric.name).sign
+    if is_as_asked and (stored := _stored_verdict(on_this_metric, resolved_metric, amount, unit, tolerance)):
+        return stored
     contest = Contest(table, resolved_metric, unit, by)
     comparison = replace(whole_comparison(contest, amount, tolerance), growth=growth_of(contest))
     if is_searched(table):

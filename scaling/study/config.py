@@ -1,4 +1,4 @@
-"""The settings of one run: every key that a sweep file may set."""
+"""The settings of one run: every key that a sweep file may set, its check, and other tools' names for it."""
 
 import difflib
 import json

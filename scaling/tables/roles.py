@@ -17,7 +17,7 @@ from scaling.tables.metric import metric_kind, split_of
 from scaling.tables.spreads import is_spread
 from scaling.tables.table import Table
 
-# `test-set` covers any condition under which runs cannot be ranked together, such as the data or the resolution.
+# `test-set` covers any condition under which runs cannot be ranked together, such as the data or the stage.
 # `identity` covers the columns that only name or describe a run.
 Role = Literal["identity", "setting", "seed", "cost", "metric", "state", "test-set"]
 

@@ -194,7 +194,10 @@ class RunData(pl.LightningDataModule):
         return Batches(self.epoch_steps * pieces // world_size, epoch)
 
     def batches(self, steps: range) -> Iterator[Batch]:
-        """Yield the whole batches of some steps on the device, once a Trainer has made the training loader."""
+        """Yield the whole batches of some steps on the device, once a Trainer has made the training loader.
+
+        It is only for one device without accumulation, where a batch is a single piece.
+        """
         stream = self._stream
         device = self._device
         steps_at_once = _PIXELS_AT_ONCE // (self.run.config.batch_size * self.run.architecture.image_size**2)

@@ -70,6 +70,8 @@ def test_a_small_spend_cross_validates_probes_and_a_larger_one_fine_tunes(ours, 
     assert comparison.ranking[0].low > 0.7
     assert "too little to fine-tune" in str(answer)
     assert scaling.compare_families(tmp_path) == comparison
+    assert scaling.compare_families(tmp_path, tolerance=0.5, cost=comparison.cost) == comparison
+    assert scaling.compare_families(tmp_path, maximize=False, cost=comparison.cost) != comparison
     assert answer.to_frame()["held_out/balanced_accuracy"].tolist() == [each.value for each in comparison.ranking]
     assert "<table" in answer._repr_html_()
     assert "What was tried" in (tmp_path / "report/index.html").read_text()

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import ROOT, tiny_run
 from layouts import IMAGES, LAYOUTS, NAMES, RELEASED, flat, labelled, table, tree, true_classes, write
-from pictures import encoded, picture
+from pictures import encoded, picture, put
 
 from scaling import InputError, check_source, open_source
 
@@ -240,3 +240,12 @@ def test_a_missing_label_leaves_its_image_out_of_parquet_and_tar_files_alike(tmp
     for name in ("data.parquet", "data.tar"):
         source = open_source(tmp_path / name)
         assert len(source.train) + len(source.val) + len(source.test) == 40
+
+
+def test_a_class_called_train_with_clips_in_it_is_not_silently_taken_for_the_split(tmp_path):
+    for label, name in enumerate(("bus", "car", "train")):
+        for number in range(40):
+            put(tmp_path / name / f"{name}-clip{number % 10}" / f"{number}.png", encoded(picture(label, number)))
+    with pytest.raises(InputError, match=r"could be the training split, or a class beside bus and car.*class_depth"):
+        open_source(tmp_path)
+    assert open_source(tmp_path, class_depth=1).classes == ("bus", "car", "train")

@@ -1,4 +1,7 @@
-"""Working out from a tree of folders alone which are splits, which are classes, and which only wrap others."""
+"""Working out from a tree of folders alone which are splits, which are classes, and which only wrap others.
+
+A wrapper is a level that says nothing of its images, such as `images/`, `part_001/` or the top folder of a zip.
+"""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -11,6 +14,9 @@ from scaling.data.readers.class_names import composed
 from scaling.data.readers.file_tree import Folder
 from scaling.data.readers.names import are_storage, is_storage, plain_split, split_in, split_named
 from scaling.errors import InputError, listed
+
+# With at most this many subfolders each on average, most folders hold just one.
+_ABOUT_ONE = 1.5
 
 
 @dataclass(frozen=True)
@@ -39,27 +45,39 @@ class Tree:
         return self.places + self.beside
 
 
+def _holds_classes(folder: Folder, split: str, sibling_names: set[str]) -> bool:
+    """Tell a lone split from a class of that name: train/{cat,dog} beside docs/, or test/cat beside cat/ and dog/."""
+    return len(folder.filled) > 1 if split == "train" else bool(_names(folder) & sibling_names)
+
+
 def _split_folders(folders: list[Folder]) -> dict[Folder, str]:
     """Return the sibling folders that are splits, with the split of each. A lone `train` may be a class."""
     named = {folder: split_in(folder.name) for folder in folders}
+    # Splits share the rest of their names, as seg_train and seg_test do. The plainest such wording is tried first.
     wordings = {other_words for split, other_words in named.values() if split}
-    for other_words in sorted(wordings, key=lambda wording: (len(wording), wording)):
-        splits = {folder: split for folder, (split, others) in named.items() if split and others == other_words}
+    for wording in sorted(wordings, key=lambda wording: (len(wording), wording)):
+        splits = {folder: split for folder, (split, other_words) in named.items() if split and other_words == wording}
         # Beside train, a train_extra or a train2 is something else.
-        usual = {split_named(folder.name) for folder in splits}
-        splits = {folder: split for folder, split in splits.items() if split_named(folder.name) or split not in usual}
-        others = {folder.name for folder in folders if folder not in splits}
+        exact = {split_named(folder.name) for folder in splits}
+        splits = {folder: split for folder, split in splits.items() if split_named(folder.name) or split not in exact}
         if "train" in splits.values() and len(set(splits.values())) > 1:
             return splits
-        if other_words:
+        # Without both a training and a held-out split, only plain names count, and only where they cannot be classes.
+        if wording:
             continue
-        if not others or all(map(is_storage, others)):
+        sibling_names = {folder.name for folder in folders if folder not in splits}
+        if all(map(is_storage, sibling_names)):
             return splits
-        if all(
-            len(folder.filled) > 1 if split == "train" else _names(folder) & others for folder, split in splits.items()
-        ):
+        if all(_holds_classes(folder, split, sibling_names) for folder, split in splits.items()):
             return splits
     return {}
+
+
+def _train_may_be_a_class(folders: list[Folder], splits: dict[Folder, str]) -> bool:
+    """Tell a layout such as {bus,car,train}/CLIP, where a lone `train` has the same shape as its siblings."""
+    siblings = [folder for folder in folders if folder not in splits]
+    are_alike = all(len(folder.filled) > 1 and not is_storage(folder.name) for folder in siblings)
+    return list(splits.values()) == ["train"] and len(siblings) > 1 and are_alike
 
 
 def _names(folder: Folder) -> set[str]:
@@ -69,7 +87,8 @@ def _names(folder: Folder) -> set[str]:
 def _inner_names(folders: list[Folder]) -> list[str]:
     """Return the subfolders' names if they could be classes: they are few, recur, and have no images beside them."""
     names = sorted(set.union(*map(_names, folders)))
-    recur = sum(len(folder.filled) for folder in folders) >= 2 * len(names) and len(names) < len(folders)
+    occur_twice_on_average = sum(len(folder.filled) for folder in folders) >= 2 * len(names)
+    recur = occur_twice_on_average and len(names) < len(folders)
     are_splits = any(_split_folders(folder.filled) for folder in folders)
     could_be = len(names) > 1 and recur and not (are_storage(names) or are_splits)
     return names if could_be and not any(folder.images for folder in folders) else []
@@ -79,13 +98,17 @@ def _rival_classes(folders: list[Folder]) -> list[str]:
     """Return the subfolders' names if they are as likely to be the classes as the folders' own names are."""
     inner = [_names(folder) for folder in folders]
     names = sorted(set.intersection(*inner))
-    mostly_shared = len(folders) > 1 and len(names) > max(1, max(map(len, inner)) / 2) and not are_storage(names)
+    half_of_the_fullest = max(map(len, inner)) / 2
+    mostly_shared = len(folders) > 1 and len(names) > max(1, half_of_the_fullest) and not are_storage(names)
     if not mostly_shared:
         # As in alice/sick and bob/healthy, where most hold just one.
-        names = _inner_names(folders) if sum(map(len, inner)) <= 1.5 * len(inner) else []
+        names = _inner_names(folders) if sum(map(len, inner)) <= _ABOUT_ONE * len(inner) else []
     if not names or any(folder.images for folder in folders) or _split_folders(folders[0].filled):
         return []
-    return names if are_ids([folder.name for folder in folders]) or not are_ids(names) else []
+    if are_ids(names) and not are_ids([folder.name for folder in folders]):
+        # In cat/001 and dog/001, the numbers are clips and not classes.
+        return []
+    return names
 
 
 def _are_groups_above_classes(folders: list[Folder]) -> bool:
@@ -137,25 +160,48 @@ class _Reader:
         self.tree.problem = self.tree.problem or problem
 
     def read(self, folder: Folder, split: str | None, depth: int = 1) -> None:
+        """Place the images under a folder, by what its subfolders are. `depth` counts the levels of classes."""
         folders = folder.filled
+        stores = [sub for sub in folders if is_storage(sub.name) and len(sub.filled) > 1]
         if not folders:
             self.tree.places.append(Place(folder, split, None))
-        elif split is None and (splits := _split_folders(folders)):
+        elif split is None and (splits := self._splits_in(folder)):
+            # train/ and val/
             self._read_splits(folder, splits, depth)
         elif groups := self._groups_above_classes(folder, depth):
+            # PATIENT/CLASS
             self._read_groups(folder, groups, split)
         elif self._are_wrappers(folder, split):
-            if any(len(sub.filled) > 1 for sub in folders):
-                self._set_aside(folder, [], split)
-            elif folder.images:
-                self.tree.places.append(Place(_without_subfolders(folder), split, None))
-            for sub in folders:
-                self.read(sub, split, depth)
-        elif len(stores := [sub for sub in folders if is_storage(sub.name) and len(sub.filled) > 1]) == 1:
+            # images_001/ and images_002/
+            self._read_wrappers(folder, split, depth)
+        elif len(stores) == 1:
+            # images/CLASS, beside other folders
             self._set_aside(folder, [sub for sub in folders if sub not in stores], split)
             self.read(stores[0], split, depth)
         else:
             self._read_classes(folder, split, depth)
+
+    def _splits_in(self, folder: Folder) -> dict[Folder, str]:
+        splits = _split_folders(folder.filled)
+        if _train_may_be_a_class(folder.filled, splits):
+            if self.class_depth:
+                return {}
+            (train,) = splits
+            siblings = listed([sub.name for sub in folder.filled if sub is not train][:3], "and")
+            self._refuse(
+                f"{train.prefix} could be the training split, or a class beside {siblings}. Give that folder as the "
+                f"data for the first, or pass {option('class_depth', 1)} for the second."
+            )
+        return splits
+
+    def _read_wrappers(self, folder: Folder, split: str | None, depth: int) -> None:
+        if any(len(sub.filled) > 1 for sub in folder.filled):
+            # The classes lie further down, so loose images here belong to none.
+            self._set_aside(folder, [], split)
+        elif folder.images:
+            self.tree.places.append(Place(_without_subfolders(folder), split, None))
+        for sub in folder.filled:
+            self.read(sub, split, depth)
 
     def _groups_above_classes(self, folder: Folder, depth: int) -> list[Folder]:
         if self.class_depth:
@@ -187,9 +233,11 @@ class _Reader:
             self.read(replace(folder, folders=others), "train", depth)
 
     def _are_wrappers(self, folder: Folder, split: str | None) -> bool:
+        """Tell whether a folder's subfolders are all named like storage, or are a single one that is no class."""
         first, *more = folder.filled
         if are_storage([sub.name for sub in folder.filled]):
             return True
+        # A lone subfolder that is named like a known class is that class, as in val/cat.
         if more or composed(first.name) in {composed(place.label or "") for place in self.tree.places}:
             return False
         # Keras wants one more folder around unlabelled images.
@@ -224,6 +272,7 @@ class _Reader:
 
 
 def read_tree(top: Folder, class_depth: int | None) -> Tree:
+    """Return the split and the class of every folder of images. `class_depth` is the user's option."""
     reader = _Reader(class_depth)
     if top.count:
         reader.read(top, None)
