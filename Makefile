@@ -35,9 +35,9 @@ lint: install
 	$(BIN)/lint-imports
 
 figures: install
-	$(BIN)/scaling report analysis/reference.csv --out figures/reference
-	$(BIN)/python analysis/reference.py
-	cp figures/reference/*.png docs/
+	$(BIN)/scaling report analysis/reference/runs.csv --where study=cifar10-study --out figures/reference
+	$(BIN)/python analysis/reference/results.py
+	cp figures/reference/reference-*.png docs/
 
 benchmarks: install
 	$(BIN)/python benchmarks/careful_user.py fashion-mnist-small

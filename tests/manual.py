@@ -13,10 +13,7 @@ _TWO_STEPS = f"--set 'budget=2 steps' --set warmup_steps=1 --set batch_size=4 --
 _SMALL_MODELS = "--set 'model=[ViT-nano, BiT-nano, Hybrid-nano]' --set image_size=32"
 # Replaced in this order, in commands that train and in the pages' own files.
 SMALLER = {
-    r"--budget=\{\S+\}flops": "--budget={3e8,5e8}flops",
-    r"--subset=\{\S+\}": "--subset={10,all}",
     r'--budget "\S+ flops"': '--budget "5e8 flops"',
-    r'(ask cifar10-jpeg.*--spend) "\S+ flops"': r'\1 "3e10 flops" --set batch_size=8',
     r'--spend "2 hours"': '--spend "8e9 flops" --set batch_size=8',
     r'--spend "1e17 flops"': '--spend "1e12 flops"',
     r'(ask .*--pretrained --spend) "\d+ minutes"': r'\1 "2e11 flops"',

@@ -17,7 +17,7 @@ EXAMPLES = [example for page in PAGES for example in examples(page)]
 REPEATABLE = [example for example in EXAMPLES if example.is_repeatable]
 TRAINING = [each for each in EXAMPLES if each.line.startswith("scaling") and not each.is_repeatable]
 # These download a model, or take minutes.
-LONG_PAGES = {"README", "ask", "reference-study", "using-a-model", "transfer", "inspection", "python", "paper"}
+LONG_PAGES = {"README", "ask", "using-a-model", "transfer", "inspection", "python", "paper"}
 # What runs each target of make, where it is not the tests themselves.
 TARGETS = {
     "demo": "tests/workflows/test_fresh_install.py",

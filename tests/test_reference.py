@@ -1,41 +1,42 @@
-"""The reference study's files agree with each other, and with the pages that quote them."""
+"""The reference study's tables agree with each other, and its figures can be drawn from them."""
 
-import re
 import subprocess
 
 import pandas as pd
 import pytest
 from helpers import BIN, ROOT
-from manual import examples, pattern_of
 
 import scaling
 
-ANALYSIS = ROOT / "analysis"
+REFERENCE = ROOT / "analysis/reference"
 
 
-def test_every_verdict_rests_on_fresh_seeds_of_every_family_in_the_table():
-    runs = scaling.read_table(ANALYSIS / "reference.csv").set_index("run_id")
-    for cell in pd.read_csv(ANALYSIS / "reference-verdicts.csv").itertuples():
-        own = runs.loc[cell.run_ids.split("; ")]
-        scores = own.groupby("family")["test/accuracy"].agg(["mean", "size"]).sort_values("mean", ascending=False)
-        assert set(scores.index) == {"vit", "hybrid", "resnet", "convnext"}
-        assert scores["size"].min() >= 2
-        assert set(own["seed"]).isdisjoint(runs.loc[runs["test/accuracy"].isna(), "seed"])
-        assert (own["subset_size"] == cell.subset_size).all()
-        assert own["train_flops"].between(0.95 * cell.budget, cell.budget).all()
-        assert scores.index[0] == cell.leader
-        assert scores["mean"].iloc[0] - scores["mean"].iloc[1] == pytest.approx(cell.lead, abs=1e-5)
+def test_every_score_is_the_mean_of_fresh_seeds_in_the_table_of_runs():
+    runs = scaling.read_table(REFERENCE / "runs.csv").set_index("run_id")
+    search_seeds = set(runs.loc[runs["test/accuracy"].isna(), "seed"])
+    for pick in pd.read_csv(REFERENCE / "picks.csv").itertuples():
+        seeds = runs.loc[pick.run_ids.split("; ")]
+        assert len(seeds) >= 2
+        assert search_seeds.isdisjoint(seeds["seed"])
+        assert (seeds["family"] == pick.family).all()
+        assert (seeds["subset_size"] == pick.subset_size).all()
+        assert seeds["train_flops"].between(0.95 * pick.budget, pick.budget).all()
+        assert seeds["test/accuracy"].mean() == pytest.approx(pick.value, abs=1e-5)
 
 
-def test_the_page_quotes_the_answer_as_it_was_printed():
-    page = "docs/reference-study.md"
-    *_, asked = (each for each in examples(ROOT / page) if each.line.startswith("scaling ask cifar10") and each.shown)
-    assert re.fullmatch(pattern_of(asked.shown), (ANALYSIS / "reference-answer.txt").read_text())
+def test_all_runs_were_trained_by_one_version_of_the_code():
+    assert pd.read_csv(REFERENCE / "runs.csv")["code_version"].nunique() == 1
+
+
+def test_no_score_falls_with_compute_by_more_than_its_interval():
+    picks = pd.read_csv(REFERENCE / "picks.csv").sort_values("budget")
+    for _, curve in picks.groupby(["study", "subset_size", "family"]):
+        assert (curve["high"] >= curve["value"].cummax()).all(), curve
 
 
 @pytest.mark.slow
 def test_one_command_draws_the_report_and_the_figures_of_the_pages(tmp_path):
-    (tmp_path / "analysis").symlink_to(ANALYSIS)
+    (tmp_path / "analysis").symlink_to(ROOT / "analysis")
     (tmp_path / "docs").mkdir()
     without_installing = ("--file", ROOT / "Makefile", "--old-file", "install", f"BIN={BIN}")
     subprocess.run(["make", "figures", *without_installing], cwd=tmp_path, check=True, capture_output=True)

@@ -13,6 +13,10 @@ small_budgets=(--budget={1e10,1e11,3e11,1e12}flops)
 case "${1:-}" in
   compute)
     ask cifar10-jpeg "${families[@]}" "${small_budgets[@]}" --spend 1e14flops --out cifar10-study ;;
+  sceptic)
+    scaling run "$(dirname "$0")/sceptic.yaml" --out sceptic-study ;;
+  transfer)
+    python "$(dirname "$0")/probe.py" ;;
   adamw)
     ask cifar10-jpeg "${families[@]}" --budget 1e12flops --set optimizer=adamw --spend 5e13flops --out adamw-study ;;
   subsets)
@@ -24,6 +28,6 @@ case "${1:-}" in
   shapes)
     ask shapes --models vit,resnet --budget 1e13flops --subset={3k,15k,100k,1M} --spend 4e14flops --out shapes-study ;;
   *)
-    echo "Name a part: compute, adamw, subsets, large, eurosat, flowers or shapes." >&2
+    echo "Name a part: compute, sceptic, transfer, adamw, subsets, large, eurosat, flowers or shapes." >&2
     exit 2 ;;
 esac

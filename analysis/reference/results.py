@@ -1,0 +1,106 @@
+"""Print the reference study's results from the tables beside this file, and draw its figures into figures/reference.
+
+python analysis/reference/results.py [scores | search | sceptic | transfer | prediction]
+"""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+import scaling
+from scaling.families import family_name
+from scaling.study.units import format_flops
+
+HERE = Path(__file__).parent
+RUNS = scaling.read_table(HERE / "runs.csv")
+PICKS = pd.read_csv(HERE / "picks.csv")
+CELL = ["study", "subset_size", "budget"]
+# The cell of the sceptic's check and of the probes.
+CHECKED = PICKS.query("study == 'cifar10-study' and subset_size == 45000 and budget == 1e12").set_index("family")
+
+
+def runs_behind(run_ids: Iterable[str]) -> pd.DataFrame:
+    """Return the fresh seeds that some picks were tested with."""
+    return RUNS[RUNS["run_id"].isin("; ".join(run_ids).split("; "))]
+
+
+def percent(values: pd.Series) -> pd.Series:
+    return (100 * values).map("{:.1f}".format)
+
+
+def with_interval(rows: pd.DataFrame) -> pd.Series:
+    return percent(rows["value"]) + " (" + percent(rows["low"]) + "-" + percent(rows["high"]) + ")"
+
+
+def as_text(table: pd.DataFrame) -> str:
+    """Write a table whose columns are families."""
+    table = table.rename(columns=family_name).reset_index().rename_axis(columns=None)
+    table = table.rename(columns={"subset_size": "images"})
+    lines = table.to_string(index=False, formatters={"budget": format_flops}).splitlines()
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def by_family(rows: pd.DataFrame, index: list[str], cells: pd.Series) -> str:
+    return as_text(rows.assign(cell=cells).pivot(index=index, columns="family", values="cell"))
+
+
+def for_each_study(title: str, index: list[str], cells: pd.Series) -> str:
+    tables = (f"{study}\n{by_family(picks, index, cells)}" for study, picks in PICKS.groupby("study"))
+    return "\n".join([title, *tables])
+
+
+def scores() -> str:
+    cells = with_interval(PICKS) + PICKS["tuned"].map({True: " ", False: "*"})
+    title = "Test accuracy in percent, with 90% intervals. * marks a family that is not tuned."
+    return for_each_study(title, ["subset_size", "budget", "verdict"], cells)
+
+
+def search() -> str:
+    gains = (100 * (PICKS["validation"] - PICKS["recipe_validation"])).map("{:+.1f}".format)
+    return for_each_study("Points by which each pick beats its recipe on validation data", CELL[1:], gains)
+
+
+def sceptic() -> str:
+    tries = RUNS[RUNS["study"] == "sceptic-study"].groupby("family")
+    chosen = RUNS.loc[tries["val/accuracy"].idxmax()].set_index("family")
+    rows = {
+        "the search's pick": CHECKED["value"],
+        "by hand, chosen on validation": chosen["test/accuracy"],
+        "by hand, the best on test": tries["test/accuracy"].max(),
+    }
+    table = pd.DataFrame(rows).apply(percent).T.rename_axis("settings")
+    return f"Test accuracy in percent, at 1e12 FLOPs\n{as_text(table)}"
+
+
+def transfer() -> str:
+    seeds = runs_behind(CHECKED["run_ids"]).set_index("family").filter(regex="^fewshot/.*/10shot$").sort_index(axis=1)
+    means = seeds.groupby("family").mean().apply(percent)
+    errors = seeds.groupby("family").sem().apply(percent)
+    table = (means + " ± " + errors).T.rename(index=lambda column: column.split("/")[1]).rename_axis("task")
+    return f"10-shot accuracy in percent, with the standard error over seeds\n{as_text(table)}"
+
+
+def prediction() -> str:
+    predicted = pd.read_csv(HERE / "prediction.csv")
+    lines = ["Predicted test accuracy, with 90% intervals", by_family(predicted, CELL[1:], with_interval(predicted))]
+    measured = PICKS.loc[PICKS["study"] == "cifar10-study", [*CELL[1:], "family", "value"]]
+    both = predicted.merge(measured.rename(columns={"value": "measured"}))
+    held = both["measured"].between(both["low"], both["high"])
+    lines.append(f"{len(both)} of {len(predicted)} have been measured, and {held.sum()} of those held.")
+    return "\n".join(lines)
+
+
+def draw() -> None:
+    on_all_images = PICKS.query("study == 'cifar10-study' and subset_size == 45000")
+    figure = scaling.compute_figure(scaling.compute_points(runs_behind(on_all_images["run_ids"])))
+    scaling.save_figure(figure, "figures/reference/reference-compute")
+
+
+TABLES = {table.__name__: table for table in (scores, search, sceptic, transfer, prediction)}
+
+if __name__ == "__main__":
+    print("\n\n".join(TABLES[name]() for name in sys.argv[1:] or TABLES))
+    if not sys.argv[1:]:
+        draw()
