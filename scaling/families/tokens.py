@@ -11,7 +11,7 @@ DEPTH = Log(1, 48, multiple_of=1)
 MLP_RATIO = Log(1, 8)
 IMAGE_SIZE = Log(4, 512, multiple_of=1)
 PATCH_SIZE = Log(1, 32, multiple_of=1)
-# A model has at most one of these, and it has to divide the image size.
+# The keys that give a model's first step over the image. A hybrid has both, and its patch size is the one that counts.
 STRIDE_KEYS = ("patch_size", "stem_stride")
 TRANSFORMER_SPACE: dict[str, Log | Choice] = {
     "image_size": IMAGE_SIZE,

@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from scaling.errors import InputError, ScalingWarning
+from scaling.errors import InputError, ScalingWarning, first_line
 from scaling.printing import harmless
 from scaling.study.damage import read_record
 from scaling.study.files import write_json
@@ -125,7 +125,7 @@ class WandbSync:
             self._failures_in_a_row += 1
             if time.monotonic() - began > _SLOW_SECONDS or self._failures_in_a_row >= _FAILURES_IN_A_ROW:
                 self._paused_until = time.monotonic() + _PAUSE_SECONDS
-            cause = str(error).partition("\n")[0]
+            cause = first_line(error)
             warnings.warn(
                 f"W&B logging of {run.id} failed ({cause}). Training goes on, and "
                 f"the study folder has everything. {self._how_to_send}",

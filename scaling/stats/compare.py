@@ -86,8 +86,9 @@ def compare_families(
     # A pooled `held_out/` verdict is no answer to a user who names the test split.
     name = verdicts[-1].metric if verdicts and not metric else resolved_metric.name
     on_this_metric = [verdict for verdict in verdicts if verdict.metric == name]
-    is_as_asked = on_this_metric and resolved_metric.sign == Metric.of(table, resolved_metric.name).sign
-    if is_as_asked and (stored := _stored_verdict(on_this_metric, resolved_metric, amount, unit, tolerance)):
+    stored = _stored_verdict(on_this_metric, resolved_metric, amount, unit, tolerance)
+    # `ask` ranks in the metric's natural direction, which `maximize` may reverse.
+    if stored and resolved_metric.sign == Metric.of(table, resolved_metric.name).sign:
         return stored
     contest = Contest(table, resolved_metric, unit, by)
     comparison = replace(whole_comparison(contest, amount, tolerance), growth=growth_of(contest))

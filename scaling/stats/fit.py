@@ -195,9 +195,9 @@ def _python_value(cell: Any) -> Any:
 
 def _groups(table: Table, by: list[str], axes: list[str]) -> list[tuple[dict[str, Any], Table]]:
     """Split a table into the parts that get a law each, and return each with the values that name it."""
-    # Each image size gets a law of its own, unless the image size is a setting that was tuned.
-    is_a_setting = "image_size" in table.roles or _chooses_resolution(table)
-    resolution = [] if is_a_setting else varying(table.rows, ["image_size"])
+    # Runs at different resolutions get separate laws, unless the resolution was tuned like any other setting.
+    resolution_was_tuned = "image_size" in table.roles or _chooses_resolution(table)
+    resolution = [] if resolution_was_tuned else varying(table.rows, ["image_size"])
     for name in by:
         table = with_argument(table, name)
     if not by and "family" in table:

@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from torch import nn
 
-from scaling.errors import ScalingWarning
+from scaling.errors import ScalingWarning, first_line
 from scaling.study.resources import Resources
 from scaling.study.run import Run
 from scaling.study.units import parse_budget
@@ -39,7 +39,7 @@ def can_compile(device: torch.device) -> bool:
     try:
         torch.compile(lambda values: values.sin() + 1)(torch.ones(8, device=device))
     except Exception as error:  # Dynamo, Inductor and Triton each have their own.
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         message = f"torch.compile does not work here, so runs train uncompiled, and more slowly. It says: {cause}"
         warnings.warn(message, ScalingWarning, stacklevel=2)
         return False

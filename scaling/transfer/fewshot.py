@@ -7,9 +7,6 @@ the test images.
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from sklearn.decomposition import PCA
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from scaling.data.keyed_random import key, permute
 from scaling.data.source import Source, capped_indices
@@ -62,6 +59,11 @@ def _reduction(extractor: Extractor, source: Source, width: int | None) -> Calla
     """Return the function that reduces features to their first `width` principal components, or leaves them whole."""
     if width is None:
         return np.asarray
+    # Imported here, since every worker imports this module and few need it.
+    from sklearn.decomposition import PCA
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
     indices = capped_indices(source.train, _PCA_IMAGES)
     sample = extractor.features(source.train, indices, f"{source.fingerprint} train").values
     images, features = sample.shape
