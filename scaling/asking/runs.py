@@ -17,7 +17,7 @@ from scaling.study.resources import Resources
 from scaling.study.run import SEARCH_LABEL, Run
 from scaling.study.timings import RUN_SECONDS, Step, Timings
 from scaling.study.units import format_exactly
-from scaling.sweep.calibrate import Calibration
+from scaling.sweep.calibrate import Calibration, StepTiming
 from scaling.sweep.resolve import Resolver
 from scaling.sweep.wall_time import makespan
 
@@ -54,7 +54,7 @@ class Runs:
         self.timings = timings
         self.workers = workers
         self.launcher = launcher
-        self.resolve = Resolver(self._estimated_seconds, resources)
+        self.resolve = Resolver(self._estimated_timing, resources)
         data, self.source = self.resolve.open(
             parse_config(question.fixed | {"data": question.data, "model": "", "budget": ""})
         )
@@ -73,8 +73,8 @@ class Runs:
         self._loading_seconds = 0.0
         self._estimates: dict[str, Run] = {}
 
-    def _estimated_seconds(self, run: Run) -> float:
-        return self.timings.step_seconds(run)
+    def _estimated_timing(self, run: Run) -> StepTiming:
+        return StepTiming(self.timings.step_seconds(run))
 
     def held_out_images(self, split: str) -> int:
         return min(len(getattr(self.source, split)), self.common.get(f"max_{split}_images") or _UNLIMITED)
@@ -105,7 +105,7 @@ class Runs:
         """Resolve runs that are to be trained. Under a budget in time, each new kind of run is timed first."""
         if self.question.budget_unit == "flops" or not self.launcher:
             return list(map(self.estimate, wanted))
-        self.resolve.step_seconds = self._calibration.step_seconds
+        self.resolve.time_step = self._calibration.time_step
         try:
             while True:
                 runs = [self.resolve(keys, sweep=SEARCH_LABEL) for keys in wanted]
@@ -113,13 +113,13 @@ class Runs:
                     return runs
                 self._measure_missing_timings()
         finally:
-            self.resolve.step_seconds = self._estimated_seconds
+            self.resolve.time_step = self._estimated_timing
 
     def time(self, runs: Sequence[Run]) -> None:
         """Time some kinds of run on the workers that will train them, unless the study has their timings."""
         for run in runs:
             # Asking for a timing that the calibration lacks adds it to `missing`.
-            self._calibration.step_seconds(run)
+            self._calibration.time_step(run)
         self._measure_missing_timings()
 
     def _measure_missing_timings(self) -> None:

@@ -14,6 +14,8 @@ from timm.models.resnetv2 import DownsampleConv, PreActBottleneck
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import nn
 
+from scaling.models.convnet import ResidualBlock
+
 # These choose between two ways to compute one function, so they change only the speed.
 # A 1 x 1 convolution with up to this many weights is a batched matrix product.
 _NARROW_WEIGHTS = 4096
@@ -185,6 +187,15 @@ class LastStageConv(nn.Conv2d):
         return mixed.unflatten(1, (2, 2, -1)).permute(0, 3, 1, 2)
 
 
+class ResNetHead(_Replacement):
+    """A head whose gradient has its channels last, as the blocks' outputs have. GELU's is far slower if they differ."""
+
+    def forward(self: Any, x: torch.Tensor) -> torch.Tensor:
+        # This pooling's gradient takes the layout of its input. With a window of one cell it does nothing else.
+        window = x.shape[2:] if hasattr(self, "pool") else 1
+        return self.fc(self.drop(F.avg_pool2d(x, window).flatten(1)))
+
+
 def _keeps_its_grid(layer: Any, kernel: int) -> bool:
     """Tell a plain convolution with this square kernel, a stride of 1, and the zero padding that keeps its size."""
     if type(layer) is not nn.Conv2d:
@@ -247,4 +258,6 @@ def speed_up(network: nn.Module) -> nn.Module:
     _replace(network, _can_join, JoinedBottleneck)
     _replace(network, _is_plain_depthwise, DepthwiseConv)
     _replace(network, _is_narrow_three_by_three, LastStageConv)
+    if type(network) is nn.Sequential and any(isinstance(layer, ResidualBlock) for layer in network.modules()):
+        _replace(network, lambda layer: layer is network[-1], ResNetHead)
     return network.train(network.training)

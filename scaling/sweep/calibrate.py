@@ -8,6 +8,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from scaling.errors import LaunchError
 from scaling.study.config import READING_KEYS, RunConfig
@@ -28,6 +29,13 @@ _SPEED_KEYS = {
 }  # fmt: skip
 
 
+class StepTiming(NamedTuple):
+    """The time of a step, and whether it was taken on a CPU that has instructions for bf16."""
+
+    seconds: float
+    cpu_has_bf16: bool = False
+
+
 def _timing_run(run: Run, steps: int) -> Run:
     """Return the short run that times this one. Runs that differ only in rate, seed or subset share it."""
     settings = run.config.model_dump(include=_SPEED_KEYS)
@@ -46,7 +54,7 @@ def _timing_run(run: Run, steps: int) -> Run:
 
 
 class Calibration:
-    """Seconds per step for time budgets. Call `step_seconds` for every run, then `measure`, then call it again.
+    """Seconds per step for time budgets. Call `time_step` for every run, then `measure`, then call it again.
 
     `brief` is for a CPU: it times a slow run over only a few steps.
     """
@@ -56,34 +64,35 @@ class Calibration:
         self._brief = brief
         # The timing runs that `measure` has yet to train, by id.
         self.missing: dict[str, Run] = {}
-        self._seconds: dict[str, float] = {}
+        self._timings: dict[str, StepTiming] = {}
 
-    def _recorded_seconds(self, timing_runs: list[Run]) -> float | None:
-        """Return the time of a step in the first of these runs that has finished."""
+    def _recorded(self, timing_runs: list[Run]) -> StepTiming | None:
+        """Return the timing of the first of these runs that has finished."""
         if not is_study(self.folder):
             return None
         study = Study(self.folder)
         for run in timing_runs:
             times = [row["train_seconds"] for row in study.history(run)]
-            if len(times) == _LOGGED_ROWS and study.result(run):
+            if len(times) == _LOGGED_ROWS and (result := study.result(run)):
                 # Differences between rows leave out the first steps, which warm up.
-                return median(late - early for early, late in pairwise(times)) / run.config.log_every
+                seconds = median(late - early for early, late in pairwise(times)) / run.config.log_every
+                return StepTiming(seconds, cpu_has_bf16=bool(result["provenance"].get("cpu_has_bf16")))
         return None
 
-    def step_seconds(self, run: Run) -> float | None:
-        """Return the recorded time of one step, or None after noting that it has yet to be measured."""
+    def time_step(self, run: Run) -> StepTiming | None:
+        """Return the recorded timing of one step, or None after noting that it has yet to be measured."""
         full_run = _timing_run(run, _STEPS)
-        if full_run.id not in self._seconds:
+        if full_run.id not in self._timings:
             timing_runs = [full_run]
             if run.step_flops > SLOW_STEP_FLOPS:
                 timing_runs.append(_timing_run(run, _BRIEF_STEPS))
-            seconds = self._recorded_seconds(timing_runs)
-            if seconds is None:
+            timing = self._recorded(timing_runs)
+            if timing is None:
                 to_train = timing_runs[-1] if self._brief else full_run
                 self.missing[to_train.id] = to_train
                 return None
-            self._seconds[full_run.id] = seconds
-        return self._seconds[full_run.id]
+            self._timings[full_run.id] = timing
+        return self._timings[full_run.id]
 
     def measure(self, launch: Callable[[Study, list[Run]], object]) -> None:
         study = Study.create(self.folder)

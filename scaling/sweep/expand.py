@@ -111,7 +111,7 @@ def make_plan(requests: list[Request], calibration: Calibration, resources: Reso
     # Imported here, so that a mistake in the file is reported before torch has loaded.
     from scaling.sweep.resolve import Resolver
 
-    resolve = Resolver(calibration.step_seconds, resources)
+    resolve = Resolver(calibration.time_step, resources)
     requested = []
     runs: dict[str, Run] = {}
     problems: dict[str, Problems] = defaultdict(Problems)

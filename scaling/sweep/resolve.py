@@ -27,6 +27,7 @@ from scaling.study.resources import Resources
 from scaling.study.run import FAMILY_KEYS, SHAPE_KEYS, Architecture, Run
 from scaling.study.units import parse_budget, subset_size
 from scaling.study.unstated import UNSTATED
+from scaling.sweep.calibrate import StepTiming
 from scaling.sweep.from_family import flops_for, with_recipe
 from scaling.sweep.idle_keys import idle_keys
 from scaling.sweep.preparation import Preparation
@@ -37,12 +38,15 @@ from scaling.transfer.tasks import expand_tasks, tasks_by_protocol
 
 # A budget past this is a typo in its unit or its exponent.
 MAX_STEPS = 10**9
-# One CPU core's speed on a small network. From there, four timings reach the size that suits a GPU.
-_FIRST_GUESS_FLOPS_A_SECOND = 2e10
+# A quick CPU core's speed. Larger networks run more FLOPs a second, so that two sizes may suit one time, and a high
+# guess finds the larger. From here, four timings reach the size that suits a GPU.
+_FIRST_GUESS_FLOPS_A_SECOND = 8e10
 _MAX_TIMINGS = 4
+# In a step of fewer FLOPs, converting to bf16 costs a CPU all that it saves. docs/performance.md has the timings.
+_LEAST_BF16_STEP_FLOPS = 1e9
 
-# Gives the seconds of a run's step, or None if that has yet to be measured.
-StepTimer = Callable[[Run], float | None]
+# Gives the timing of a run's step, or None if that has yet to be measured.
+StepTimer = Callable[[Run], StepTiming | None]
 
 
 def _with_named_recipe(settings: Mapping[str, Any], family: Family | None) -> Mapping[str, Any]:
@@ -104,7 +108,7 @@ def _checked_transfer(entries: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(checked)
 
 
-def _no_timer(run: Run) -> float:
+def _no_timer(run: Run) -> StepTiming:
     raise InputError("a time budget has to be calibrated first. Use plan_sweeps or run_sweeps, which do that.")
 
 
@@ -114,8 +118,8 @@ class Resolver:
     By each source's fingerprint, `readings` says how it was read, and `held_out` counts its validation and test images.
     """
 
-    def __init__(self, step_seconds: StepTimer = _no_timer, resources: Resources | None = None) -> None:
-        self.step_seconds = step_seconds
+    def __init__(self, time_step: StepTimer = _no_timer, resources: Resources | None = None) -> None:
+        self.time_step = time_step
         self._resources = resources or Resources()
         self._preparations: dict[str, Preparation] = {}
         self.readings: dict[str, str] = {}
@@ -311,11 +315,16 @@ class Resolver:
             return run_for(flops_for(budget, images, config.batch_size if "batch_size" in settings else None))
         # How many FLOPs a time buys depends on the network, and the network on the FLOPs.
         flops = float(budget.amount) * _FIRST_GUESS_FLOPS_A_SECOND
+        # The timing says what the workers have, which need not be what this machine has.
+        first_timing = self.time_step(run_for(flops))
+        may_use_bf16 = first_timing and first_timing.cpu_has_bf16 and "precision" not in settings
         for _ in range(_MAX_TIMINGS):
             run = run_for(flops)
-            if (seconds := self.step_seconds(run)) is None:
+            if may_use_bf16 and run.step_flops >= _LEAST_BF16_STEP_FLOPS:
+                run = run.changed(config=run.config.model_copy(update={"precision": "bf16"}))
+            if (timing := self.time_step(run)) is None:
                 break
-            flops_in_budget = float(budget.amount) / seconds * run.step_flops
+            flops_in_budget = float(budget.amount) / timing.seconds * run.step_flops
             # The guess moves in whole doublings, so that timings which differ a little choose the same network.
             doublings = round(math.log2(flops_in_budget / flops))
             if not doublings:
@@ -334,15 +343,18 @@ class Resolver:
             run = self._by_recipe(family, settings, labels, names_augmentation=names_augmentation)
         else:
             run = self._one_step(config, None, labels, names_augmentation=names_augmentation)
-        seconds = self.step_seconds(run) if budget.unit == "seconds" else 0
-        if seconds is None:
+        timing = self.time_step(run) if budget.unit == "seconds" else StepTiming(0)
+        if timing is None:
             # The caller resolves this run again once its step has been timed.
             return run
         config = run.config
         if run.is_probe:
             return run.changed(steps=math.ceil(run.epoch_images / config.batch_size))
         steps = budget.steps(
-            batch_size=config.batch_size, subset_size=run.epoch_images, step_flops=run.step_flops, step_seconds=seconds
+            batch_size=config.batch_size,
+            subset_size=run.epoch_images,
+            step_flops=run.step_flops,
+            step_seconds=timing.seconds,
         )
         if steps > MAX_STEPS:
             raise InputError(

@@ -87,6 +87,12 @@ def device_name(device: torch.device) -> str:
     return f"{processor} GPU" if device.type == "mps" else processor
 
 
+def is_cpu_with_bf16(device: torch.device) -> bool:
+    """Tell a CPU that has instructions for bf16. Others emulate it, at as little as a tenth of fp32's speed."""
+    capabilities = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
 def sum_dtype(device: torch.device) -> torch.dtype:
     """Return the dtype for sums. Apple's GPUs have no float64, and float32 counts 16 million images exactly."""
     return torch.float64 if device.type in ("cpu", "cuda") else torch.float32

@@ -11,7 +11,7 @@ import torch
 
 import scaling
 from scaling.study.resources import Resources
-from scaling.train.devices import device_name
+from scaling.train.devices import device_name, is_cpu_with_bf16
 
 
 @cache
@@ -32,4 +32,5 @@ def provenance(device: torch.device, resources: Resources, *, compiled: bool) ->
     if device.type == "cpu":
         name += f" ({resources.threads} thread)"
     resources_used = resources.model_dump() | {"compile": "on" if compiled else "off"}
-    return software() | {"hardware": f"{resources.ranks} x {name}", "resources": resources_used}
+    hardware = {"hardware": f"{resources.ranks} x {name}", "cpu_has_bf16": is_cpu_with_bf16(device)}
+    return software() | hardware | {"resources": resources_used}

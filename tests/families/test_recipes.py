@@ -21,6 +21,7 @@ from scaling.models.fast import speed_up
 from scaling.models.initialising import first_convolution, start_near_identity, whiten
 from scaling.models.names import family_architecture
 from scaling.study.folder import Study
+from scaling.sweep.calibrate import StepTiming
 from scaling.sweep.from_family import with_recipe
 from scaling.sweep.resolve import Resolver
 
@@ -155,13 +156,30 @@ def test_a_budget_in_other_units_gets_the_network_that_suits_its_length(budget, 
 
 def test_a_time_buys_a_larger_network_on_a_faster_machine():
     slow, fast = (
-        Resolver(lambda run, speed=speed: 0.004 + run.step_flops / speed)(
+        Resolver(lambda run, speed=speed: StepTiming(0.004 + run.step_flops / speed))(
             SMALL | {"model": "vit", "budget": "1 minute"}
         )
         for speed in (1e9, 1e12)
     )
     assert fast.params > 3 * slow.params
     assert slow.steps * (0.004 + slow.step_flops / 1e9) == pytest.approx(60, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("cpu_has_bf16", "seconds", "keys", "precision"),
+    [
+        (True, 300, {}, "bf16"),
+        (False, 300, {}, "fp32"),
+        (True, 300, {"precision": "fp32"}, "fp32"),
+        (True, 2, {}, "fp32"),
+    ],
+)
+def test_a_long_time_is_spent_in_bf16_on_a_cpu_that_has_it(cpu_has_bf16, seconds, keys, precision):
+    speeds = {"fp32": 1e11, "bf16": 2e11}
+    resolve = Resolver(lambda run: StepTiming(run.step_flops / speeds[run.config.precision], cpu_has_bf16))
+    run = resolve(SMALL | {"model": "vit", "budget": f"{seconds} seconds"} | keys)
+    assert run.config.precision == precision
+    assert run.train_flops == pytest.approx(speeds[precision] * seconds, rel=0.01)
 
 
 def test_muons_products_are_paid_from_the_budget_and_adamw_has_none():
@@ -235,6 +253,7 @@ def test_relative_positions_start_local_and_inspection_sees_the_true_attention(p
         ("vit", {"patch_size": 4, "width": 24, "heads": 3}),
         # Its last stage has 2 x 2 cells.
         ("resnet", {"stem_stride": 4, "stages": 2}),
+        ("resnet", {"pool": "avg"}),
     ],
 )
 def test_the_fast_layers_give_a_recipes_logits_and_gradients(family, keys):

@@ -30,6 +30,7 @@ from scaling.launch.local import Supervisor
 from scaling.launch.worker_pool import Rendezvous, WorkerPool, free_local_address, gpus_of_worker
 from scaling.study.folder import Study
 from scaling.study.resources import Resources
+from scaling.train.devices import is_cpu_with_bf16
 
 # Adam divides by the root of tiny gradients, which blows rounding up. SGD shows the arithmetic itself.
 STEADY = {"optimizer": "sgd", "lr": 0.01, "batch_size": 18, "early_stopping": True, "eval_every": 10}
@@ -267,3 +268,18 @@ def test_a_time_budget_is_calibrated_once_and_keeps_its_steps(tmp_path):
     assert scaling.run_sweeps(sweep, out).finished_before == 4
     assert scaling.plan_sweeps(sweep, out=out).runs == tuple(run for run, _ in first.runs)
     assert list(written_at(out / "calibration").items()) == [timing]
+
+
+@pytest.mark.slow
+def test_the_studys_timing_and_not_this_machine_decides_on_bf16(tmp_path):
+    out = tmp_path / "study"
+    shape = {"width": 128, "depth": 1, "image_size": 16, "patch_size": 4, "batch_size": 128}
+    keys = {"data": "fashion-mnist-small", "model": "vit", "budget": "1 seconds", "max_test_images": 0} | shape
+    sweep = {"parameters": {key: {"value": value} for key, value in keys.items()}}
+    ((run, _),) = scaling.run_sweeps(sweep, out, workers=1).runs
+    assert run.config.precision == ("bf16" if is_cpu_with_bf16(torch.device("cpu")) else "fp32")
+    for path in written_at(out / "calibration"):
+        result = json.loads(path.read_text())
+        del result["provenance"]["cpu_has_bf16"]
+        path.write_text(json.dumps(result))
+    assert scaling.plan_sweeps(sweep, out=out).runs[0].config.precision == "fp32"
