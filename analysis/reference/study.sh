@@ -22,12 +22,14 @@ case "${1:-}" in
   subsets)
     ask cifar10-jpeg "${families[@]}" "${small_budgets[@]}" --subset={5000,15000} --spend 2e14flops --out cifar10-study ;;
   large)
-    ask cifar10-jpeg "${families[@]}" --budget 1e13flops --subset={5000,15000,all} --spend 8e14flops --out cifar10-study ;;
+    ask cifar10-jpeg "${families[@]}" --budget 1e13flops --spend 2.7e14flops --out cifar10-study ;;
+  large-subsets)
+    ask cifar10-jpeg "${families[@]}" --budget 1e13flops --subset={5000,15000} --spend 5.3e14flops --out cifar10-study ;;
   eurosat | flowers)
     ask "$1" "${families[@]}" --budget={1e11,1e12}flops --spend 5e13flops --out "$1-study" ;;
   shapes)
     ask shapes --models vit,resnet --budget 1e13flops --subset={3k,15k,100k,1M} --spend 4e14flops --out shapes-study ;;
   *)
-    echo "Name a part: compute, sceptic, transfer, adamw, subsets, large, eurosat, flowers or shapes." >&2
+    echo "Name a part: compute, sceptic, transfer, adamw, subsets, large, large-subsets, eurosat, flowers or shapes." >&2
     exit 2 ;;
 esac
