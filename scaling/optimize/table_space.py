@@ -35,10 +35,10 @@ def _more_by_factors(seen: np.ndarray, cells: pd.Series, *, is_whole: bool) -> l
     positive = seen[seen > 0] if seen.any() and seen.min() >= 0 else seen
     step = 2 if is_whole else 3
     more = [positive[0] / step, positive[-1] * step]
-    # An end that is among the better half of the runs may be far from the best, as where all of them are poor.
-    better_half = cells.iloc[: len(cells) // 2 + 1]
+    # An end whose runs are all in the better half may be far from the best, as where all runs are poor.
+    worse_half = cells.iloc[len(cells) // 2 + 1 :]
     for end, power in ((positive[0], -1), (positive[-1], 1)):
-        if not is_whole and (better_half == end).any():
+        if not is_whole and not (worse_half == end).any():
             more += [end * 10.0**power, end * 100.0**power]
     for low, high in pairwise(positive):
         # Whole numbers, such as batch sizes, go in doublings.

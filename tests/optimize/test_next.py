@@ -31,6 +31,18 @@ def test_it_widens_a_range_and_repeats_contenders_in_the_tables_own_words(tmp_pa
     assert "convnext_t" not in {run["arch"] for run in runs}
 
 
+@pytest.mark.parametrize("budgets", [[3e14], [1e13, 3e13, 1e14, 3e14]])
+def test_it_stays_near_a_rate_that_a_grid_has_bracketed(budgets):
+    rng, rows = np.random.default_rng(1), []
+    models = {"resnet18": 0.9, "vit_tiny": 0.885, "convnext_atto": 0.904}
+    for (model, top), flops, lr, seed in itertools.product(models.items(), budgets, (1e-3, 3e-3, 1e-2), range(3)):
+        score = top - 0.3 * (flops / 1e13) ** -0.3 - 0.02 * np.log10(lr / 3e-3) ** 2 + rng.normal(0, 0.002)
+        rows.append({"model": model, "lr": lr, "train_flops": flops, "seed": seed, "val_acc": score})
+    proposed = scaling.next_runs(pd.DataFrame(rows), runs=4)
+    assert all(3e-4 <= run["lr"] <= 3e-2 for run in proposed.runs)
+    assert not any("lr tried" in reason for reason in proposed.reasons)
+
+
 def test_a_column_with_a_unit_is_proposed_in_that_unit(tmp_path):
     table = theirs().drop(columns=["epochs", "opt"]).assign(**{"Steps (k)": 90, "Subset size (M)": 1.3})
     table["Warmup (%)"] = np.where(theirs()["opt"] == "sgd", 5, 7)
