@@ -1,5 +1,6 @@
 """The commands that work on models: transfer, inspection, inference speed, prediction and export."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -176,7 +177,8 @@ def mistakes(
     if as_json:
         show_json(predictions)
     else:
-        show_table([_prediction_row(prediction) for prediction in predictions])
+        here = f"{Path.cwd()}{os.sep}"
+        show_table([_prediction_row(row | {"path": row["path"].removeprefix(here)}) for row in predictions])
 
 
 @commands.command()

@@ -74,6 +74,8 @@ def _option(key: str, value: Any) -> Any:
         return _single_line(key, value)
     if key in ("exclusive", "offline") and not isinstance(value, bool):
         raise InputError(f"{key} cannot be {shown(value)}. Give true or false.")
+    if key == "setup" and isinstance(value, str):
+        return value.splitlines()
     if key == "setup" and not (isinstance(value, list) and all(isinstance(line, str) for line in value)):
         raise InputError("setup is a list of shell lines, as in setup: [module load cuda].")
     if key == "additional_parameters":

@@ -41,6 +41,7 @@ def test_mislabelled_images_are_listed_with_their_files_and_shown_in_the_report(
             pytest.approx(predicted["probability"]),
         )
     assert pd.read_csv(tmp_path / "wrong.csv")["path"].tolist() == [entry["path"] for entry in found]
+    assert "\ndata/test/" in command("mistakes", study, cwd=study.parent).stdout
     assert "not a new file" in command("mistakes", study, "--csv", tmp_path / "wrong.csv", code=2).stderr
     page = scaling.write_report(study, tmp_path / "report").read_text()
     assert page.count('src="data:image/jpeg') == 3

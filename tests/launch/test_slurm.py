@@ -32,6 +32,11 @@ def test_a_dry_run_shows_an_array_of_multi_node_jobs_quotes_text_and_writes_noth
     assert sorted(path.name for path in tmp_path.iterdir()) == ["slurm.yaml", "sweep.yaml"]
 
 
+def test_setup_can_be_one_line_or_a_block_of_text(tmp_path):
+    assert "\nmodule load x\n" in script(tmp_path, "time: 5\nsetup: module load x")
+    assert "\nmodule load x\nsource env\n" in script(tmp_path, "time: 5\nsetup: |\n  module load x\n  source env\n")
+
+
 def test_all_memory_can_be_asked_for_and_a_gpu_gets_cores_to_decode_on(tmp_path):
     assert "#SBATCH --mem=0\n" in script(tmp_path, "time: 5\nmem: 0\nexclusive: false")
     photos = str(write_folders(tmp_path / "photos"))
