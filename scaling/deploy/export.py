@@ -29,6 +29,7 @@ _COPIED_MODULES = (
     "models/convnet.py",
     "models/fast.py",
     "models/from_transformers.py",
+    "models/head.py",
     "models/positions.py",
 )
 

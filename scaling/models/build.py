@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import timm
 import torch
-from timm.layers import GroupNormAct, HybridEmbed, PatchEmbed, StdConv2d, StdConv2dSame, lecun_normal_
+from timm.layers import GroupNormAct, HybridEmbed, PatchEmbed, StdConv2d, StdConv2dSame
 from timm.models.convnext import ConvNeXt
 from timm.models.mlp_mixer import MlpMixer
 from timm.models.resnetv2 import ResNetV2
@@ -21,6 +21,7 @@ from torch import nn
 
 from scaling.models.convnet import convolutional_body
 from scaling.models.from_transformers import TransformersClassifier
+from scaling.models.head import flat_head, new_classifier, with_zero_head
 from scaling.models.positions import replace_positions
 from scaling.models.user_code import running
 
@@ -89,71 +90,6 @@ def _hybrid_embedding(shape: Architecture, stochastic_depth: float, **options: A
     return HybridEmbed(body, patch_size=1, **options)
 
 
-def _classifier(features: int, shape: Architecture, bias: float) -> nn.Module:
-    """Return the paper's head: an optional dense layer with a tanh, then a zero-initialised linear one."""
-    linear = nn.Linear(features, shape.classes)
-    nn.init.zeros_(linear.weight)
-    nn.init.constant_(linear.bias, bias)
-    if not shape.pre_logits:
-        return linear
-    dense = nn.Linear(features, features)
-    lecun_normal_(dense.weight)
-    nn.init.zeros_(dense.bias)
-    return nn.Sequential(OrderedDict(pre_logits=dense, tanh=nn.Tanh(), fc=linear))
-
-
-def _flat_head(features: int, shape: Architecture, bias: float, dropout: float = 0, **first: nn.Module) -> nn.Module:
-    """Return a head that flattens its input, after any `first` layers, and classifies it."""
-    layers = OrderedDict(first)
-    layers["flatten"] = nn.Flatten()
-    layers["drop"] = nn.Dropout(dropout)
-    layers["fc"] = _classifier(features, shape, bias)
-    return nn.Sequential(layers)
-
-
-def classifiers_of(network: Any) -> list[nn.Module]:
-    """Return the layers that give the logits. A distilled model has two, and answers with their mean."""
-    if name := getattr(network, "classifier_name", None):
-        return [network.get_submodule(name)]
-    heads = network.get_classifier() if hasattr(network, "get_classifier") else network
-    if not isinstance(heads, tuple | list):
-        heads = [heads]
-    layers = [[layer for layer in head.modules() if isinstance(layer, nn.Linear | nn.Conv2d)] for head in heads]
-    if not layers[0]:
-        raise ValueError("the network ends in no Linear or Conv2d layer. Give it one, or a get_classifier() method")
-    return [head_layers[-1] for head_layers in layers if head_layers]
-
-
-def classifier_of(network: Any) -> nn.Module:
-    """Return the last layer, whose input is the features that a probe reads."""
-    return classifiers_of(network)[0]
-
-
-@torch.no_grad()
-def set_head(network: nn.Module, weight: torch.Tensor, bias: torch.Tensor) -> None:
-    """Make a network's logits a linear function of its features, with `weight` [classes, features]."""
-    heads = classifiers_of(_with_zero_head(network, head_bias=0))
-    # The logits are the mean of the heads. All but the first stay zero, so the first is scaled up by their number.
-    for parameter, values in zip(heads[0].parameters(), (weight, bias), strict=False):
-        parameter.copy_(len(heads) * values.reshape(parameter.shape))
-
-
-def head_name(network: nn.Module) -> str:
-    """Return the name of what a new task replaces: the last layer, with any pre-logits layer of ours before it."""
-    last = classifier_of(network)
-    name = next(name for name, module in network.named_modules() if module is last)
-    parent = name.rpartition(".")[0]
-    has_pre_logits = isinstance(getattr(network.get_submodule(parent), "tanh", None), nn.Tanh)
-    return parent if parent and has_pre_logits else name
-
-
-def _with_zero_head(network: nn.Module, head_bias: float) -> nn.Module:
-    for head in classifiers_of(network):
-        for name, weight in head.named_parameters():
-            nn.init.constant_(weight, head_bias if name == "bias" else 0)
-    return network
-
-
 def _convnext(shape: Architecture, **options: Any) -> nn.Module:
     # timm's ConvNeXt always has four stages, so any spare ones are built with one block and then cut off. It also
     # treats a stride of 2 specially, so its stem is replaced.
@@ -209,16 +145,16 @@ def _convnext_swin_or_mixer(
         # Only ConvNeXt has its last norm inside its head.
         norm = {"norm": network.head.norm} if shape.family == "convnext" else {}
         network.global_pool = ""
-        network.head = _flat_head(cells * network.num_features, shape, head_bias, dropout, **norm)
-    return _with_zero_head(network, head_bias)
+        network.head = flat_head(cells * network.num_features, shape, head_bias, dropout, **norm)
+    return with_zero_head(network, head_bias)
 
 
 def _convnet(shape: Architecture, dropout: float, stochastic_depth: float, head_bias: float) -> nn.Module:
     network, channels, grid = convolutional_body(shape, stochastic_depth)
     if shape.pool == "flat":
-        network.head = _flat_head(channels * grid**2, shape, head_bias, dropout)
+        network.head = flat_head(channels * grid**2, shape, head_bias, dropout)
     else:
-        network.head = _flat_head(channels, shape, head_bias, dropout, pool=nn.AdaptiveAvgPool2d(1))
+        network.head = flat_head(channels, shape, head_bias, dropout, pool=nn.AdaptiveAvgPool2d(1))
     return network
 
 
@@ -226,7 +162,7 @@ def _bit(shape: Architecture, dropout: float, stochastic_depth: float, head_bias
     resnet = _resnet(shape, preact=True, stochastic_depth=stochastic_depth)
     resnet.num_classes = shape.classes
     resnet.head.drop = nn.Dropout(dropout)
-    resnet.head.fc = nn.Sequential(nn.Flatten(), _classifier(resnet.num_features, shape, head_bias))
+    resnet.head.fc = nn.Sequential(nn.Flatten(), new_classifier(resnet.num_features, shape, head_bias))
     return resnet
 
 
@@ -255,9 +191,9 @@ def _vit(shape: Architecture, dropout: float, stochastic_depth: float, head_bias
         replace_positions(vit, shape.positions)
     vit.num_classes = shape.classes
     if shape.pool == "flat":
-        vit.head = _flat_head(vit.patch_embed.num_patches * shape.width, shape, head_bias)
+        vit.head = flat_head(vit.patch_embed.num_patches * shape.width, shape, head_bias)
     else:
-        vit.head = _classifier(shape.width, shape, head_bias)
+        vit.head = new_classifier(shape.width, shape, head_bias)
     return vit
 
 
@@ -271,7 +207,7 @@ def _from_timm(shape: Architecture, dropout: float, stochastic_depth: float, hea
     if stochastic_depth:
         options["drop_path_rate"] = stochastic_depth
     options |= json.loads(shape.model_args or "{}")
-    return _with_zero_head(timm.create_model(shape.timm_name, num_classes=shape.classes, **options), head_bias)
+    return with_zero_head(timm.create_model(shape.timm_name, num_classes=shape.classes, **options), head_bias)
 
 
 def _call_factory(factory: Any, shape: Architecture) -> Any:
@@ -330,7 +266,7 @@ def build_model(
     if shape.factory:
         network = _from_factory(shape)
     elif shape.hf_config:
-        network = _with_zero_head(TransformersClassifier(shape.hf_config, shape.classes), head_bias)
+        network = with_zero_head(TransformersClassifier(shape.hf_config, shape.classes), head_bias)
     elif shape.timm_name:
         network = _from_timm(shape, dropout, stochastic_depth, head_bias)
     elif shape.family in ("convnext", "swin", "mixer"):

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from scaling.errors import InputError, ScalingWarning, listed, shown
-from scaling.models.build import classifier_of
+from scaling.models.head import classifier_of
 from scaling.models.hub import hub_file
 from scaling.study.run import Architecture
 

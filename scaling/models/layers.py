@@ -10,8 +10,8 @@ from timm.models import group_parameters
 from torch import nn
 
 from scaling.errors import InputError, listed, shown
-from scaling.models.build import head_name
 from scaling.models.from_transformers import TransformersClassifier
+from scaling.models.head import head_name
 
 # The start of a parameter's name in a transformers model, up to the number of its block.
 _BLOCK = re.compile(r"^.*?\.(?:layers?|blocks?)\.\d+\.(?:blocks\.\d+\.)?")

@@ -15,7 +15,8 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 from scaling.errors import InputError, ScalingWarning, first_line, listed, located, shown, suggestion
-from scaling.models.build import build_model, classifier_of, classifiers_of, head_name, set_head
+from scaling.models.build import build_model
+from scaling.models.head import classifier_of, classifiers_of, head_name, set_head
 from scaling.models.hub import hub_file
 from scaling.models.huggingface import read_model
 from scaling.models.positions import resize_grid, resize_positions

@@ -10,7 +10,7 @@ from scaling.data.keyed_random import key
 from scaling.data.source import shuffled
 from scaling.data.transforms.augment import evaluation_framing
 from scaling.data.transforms.resizing import normalise
-from scaling.models.build import classifier_of
+from scaling.models.head import classifier_of
 from scaling.models.ridge import ridge_classifier
 from scaling.train.data_module import RunData
 from scaling.train.state import placed_like

@@ -17,7 +17,7 @@ from scaling.data.source import Split
 from scaling.data.stream import make_loader
 from scaling.data.transforms.framing import Framing
 from scaling.data.transforms.resizing import normalise
-from scaling.models.build import classifier_of
+from scaling.models.head import classifier_of
 from scaling.study.files import cache_dir, replacing
 from scaling.study.run import Architecture
 

@@ -19,8 +19,9 @@ from scaling.data.keyed_random import key
 from scaling.data.source import class_counts
 from scaling.data.transforms.augment import one_hot
 from scaling.errors import InputError, ScalingWarning, require
-from scaling.models.build import build_model, set_head
+from scaling.models.build import build_model
 from scaling.models.fast import speed_up
+from scaling.models.head import set_head
 from scaling.models.initialising import first_convolution, start_near_identity, whiten
 from scaling.models.layers import batch_norms, freeze_layers
 from scaling.models.trained import adapt_weights, start_of

@@ -10,7 +10,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 from scaling.errors import InputError, listed, require
-from scaling.models.build import head_name
+from scaling.models.head import head_name
 from scaling.models.trained import load_trained
 from scaling.models.user_code import running
 from scaling.study.run import Run

@@ -13,7 +13,7 @@ from torch import nn
 from torch.distributed.tensor import DTensor
 
 from scaling.errors import InputError, shown, suggestion
-from scaling.models.build import head_name
+from scaling.models.head import head_name
 from scaling.models.initialising import first_convolution
 from scaling.models.layers import rate_scales
 from scaling.study.config import RunConfig
