@@ -2,7 +2,8 @@
 
 python analysis/reference/collect.py FOLDER
 
-FOLDER is where study.sh ran. A prediction is written only once, so that later runs cannot change it.
+FOLDER is where study.sh ran. Rows are only ever added, so that parts can run on different machines, and later runs
+cannot change a prediction. Collect a part once it has finished.
 """
 
 import json
@@ -24,9 +25,12 @@ PREDICTED_BUDGET = 1e13
 
 def runs_of(studies: list[Path]) -> pd.DataFrame:
     tables = [scaling.read_table(study).copy().assign(study=study.name) for study in studies]
-    runs = pd.concat(tables, ignore_index=True).drop(columns=TIMES)
+    return pd.concat(tables, ignore_index=True).drop(columns=[*TIMES, "subset"])
+
+
+def without_idle_columns(runs: pd.DataFrame) -> pd.DataFrame:
     is_kept = (runs.nunique() > 1) | runs.columns.isin(CONSTANTS) | runs.columns.str.startswith("test/")
-    return runs.loc[:, is_kept].sort_values(["study", "family", "subset_size", "train_flops", "run_id"])
+    return runs.loc[:, is_kept]
 
 
 def picks_of(studies: list[Path]) -> pd.DataFrame:
@@ -41,20 +45,25 @@ def picks_of(studies: list[Path]) -> pd.DataFrame:
                     validation = {key: pick[key] for key in ("validation", "recipe_validation")}
                     run_ids = "; ".join(pick["run_ids"])
                     rows.append(place | {"verdict": cell["verdict"]} | score | validation | {"run_ids": run_ids})
-    return pd.DataFrame(rows).sort_values(["study", "subset_size", "budget", "family"])
+    return pd.DataFrame(rows)
 
 
-def with_new_predictions(predictions: list[dict], runs: pd.DataFrame) -> list[dict]:
-    """Add each family's prediction on every subset of CIFAR-10 that has none yet."""
+def predictions_from(runs: pd.DataFrame) -> pd.DataFrame:
+    """Return each family's prediction on every subset of CIFAR-10."""
     is_fitted = (runs["study"] == "cifar10-study") & (runs["train_flops"] <= LARGEST_FITTED_BUDGET)
-    is_predicted = runs["subset_size"].isin([row["subset_size"] for row in predictions])
-    added = []
-    for subset_size, subset_runs in runs[is_fitted & ~is_predicted].groupby("subset_size"):
+    rows = []
+    for subset_size, subset_runs in runs[is_fitted].groupby("subset_size"):
         for fit in scaling.fit_laws(subset_runs, "train_flops", "test/accuracy", predict=[PREDICTED_BUDGET]):
             (guess,) = fit.predictions
             place = {"subset_size": subset_size, "budget": PREDICTED_BUDGET, "family": fit.group["family"]}
-            added.append(place | {"value": guess.y, "low": guess.low, "high": guess.high})
-    return predictions + added
+            rows.append(place | {"value": guess.y, "low": guess.low, "high": guess.high})
+    return pd.DataFrame(rows)
+
+
+def merged(name: str, new_rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """Return a table with the rows added whose keys it lacks."""
+    rows = pd.concat([pd.read_csv(HERE / name), new_rows], ignore_index=True)
+    return rows.drop_duplicates(keys).sort_values(keys)
 
 
 def save(table: pd.DataFrame, name: str) -> None:
@@ -63,8 +72,8 @@ def save(table: pd.DataFrame, name: str) -> None:
 
 if __name__ == "__main__":
     studies = sorted(Path(sys.argv[1]).glob("*-study"))
-    runs = runs_of(studies)
-    save(runs, "runs.csv")
-    save(picks_of(studies), "picks.csv")
-    earlier = pd.read_csv(HERE / "prediction.csv").to_dict("records") if (HERE / "prediction.csv").exists() else []
-    save(pd.DataFrame(with_new_predictions(earlier, runs)), "prediction.csv")
+    cell = ["subset_size", "budget", "family"]
+    runs = merged("runs.csv", runs_of(studies), ["study", "family", "subset_size", "run_id"])
+    save(without_idle_columns(runs), "runs.csv")
+    save(merged("picks.csv", picks_of(studies), ["study", *cell]), "picks.csv")
+    save(merged("prediction.csv", predictions_from(runs), cell), "prediction.csv")
