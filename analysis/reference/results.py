@@ -1,6 +1,6 @@
 """Print the reference study's results from the tables beside this file, and draw its figures into figures/reference.
 
-python analysis/reference/results.py [scores | search | sceptic | transfer | prediction]
+python analysis/reference/results.py [scores | other_images | search | sceptic | transfer | prediction]
 """
 
 import sys
@@ -46,20 +46,29 @@ def by_family(rows: pd.DataFrame, index: list[str], cells: pd.Series) -> str:
     return as_text(rows.assign(cell=cells).pivot(index=index, columns="family", values="cell"))
 
 
-def for_each_study(title: str, index: list[str], cells: pd.Series) -> str:
-    tables = (f"{study}\n{by_family(picks, index, cells)}" for study, picks in PICKS.groupby("study"))
+def for_each_study(picks: pd.DataFrame, title: str, index: list[str], cells: pd.Series) -> str:
+    tables = (f"{study}\n{by_family(rows, index, cells)}" for study, rows in picks.groupby("study"))
     return "\n".join([title, *tables])
 
 
-def scores() -> str:
-    cells = with_interval(PICKS) + PICKS["tuned"].map({True: " ", False: "*"})
+def scores_of(*studies: str) -> str:
+    picks = PICKS[PICKS["study"].isin(studies)]
+    cells = with_interval(picks) + picks["tuned"].map({True: " ", False: "*"})
     title = "Test accuracy in percent, with 90% intervals. * marks a family that is not tuned."
-    return for_each_study(title, ["subset_size", "budget", "verdict"], cells)
+    return for_each_study(picks, title, ["subset_size", "budget", "verdict"], cells)
+
+
+def scores() -> str:
+    return scores_of("cifar10-study")
+
+
+def other_images() -> str:
+    return scores_of("eurosat-study", "flowers-study")
 
 
 def search() -> str:
     gains = (100 * (PICKS["validation"] - PICKS["recipe_validation"])).map("{:+.1f}".format)
-    return for_each_study("Points by which each pick beats its recipe on validation data", CELL[1:], gains)
+    return for_each_study(PICKS, "Points by which each pick beats its recipe on validation data", CELL[1:], gains)
 
 
 def sceptic() -> str:
@@ -98,7 +107,7 @@ def draw() -> None:
     scaling.save_figure(figure, "figures/reference/reference-compute")
 
 
-TABLES = {table.__name__: table for table in (scores, search, sceptic, transfer, prediction)}
+TABLES = {table.__name__: table for table in (scores, other_images, search, sceptic, transfer, prediction)}
 
 if __name__ == "__main__":
     print("\n\n".join(TABLES[name]() for name in sys.argv[1:] or TABLES))
