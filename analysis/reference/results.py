@@ -1,6 +1,6 @@
 """Print the reference study's results from the tables beside this file, and draw its figures into figures/reference.
 
-python analysis/reference/results.py [scores | other_images | search | sceptic | transfer | prediction]
+python analysis/reference/results.py [scores | other_images | adamw | search | sceptic | transfer | prediction]
 """
 
 import sys
@@ -51,11 +51,14 @@ def for_each_study(picks: pd.DataFrame, title: str, index: list[str], cells: pd.
     return "\n".join([title, *tables])
 
 
+def marked_scores(picks: pd.DataFrame) -> pd.Series:
+    return with_interval(picks) + picks["tuned"].map({True: " ", False: "*"})
+
+
 def scores_of(*studies: str) -> str:
     picks = PICKS[PICKS["study"].isin(studies)]
-    cells = with_interval(picks) + picks["tuned"].map({True: " ", False: "*"})
     title = "Test accuracy in percent, with 90% intervals. * marks a family that is not tuned."
-    return for_each_study(picks, title, ["subset_size", "budget", "verdict"], cells)
+    return for_each_study(picks, title, ["subset_size", "budget", "verdict"], marked_scores(picks))
 
 
 def scores() -> str:
@@ -64,6 +67,13 @@ def scores() -> str:
 
 def other_images() -> str:
     return scores_of("eurosat-study", "flowers-study")
+
+
+def adamw() -> str:
+    picks = PICKS[PICKS["study"] == "adamw-study"].set_index("family")
+    rows = {"Muon": marked_scores(CHECKED), "AdamW": marked_scores(picks)}
+    table = pd.DataFrame(rows).T.rename_axis("optimiser")
+    return f"Test accuracy in percent, at 1e12 FLOPs\n{as_text(table)}"
 
 
 def search() -> str:
@@ -107,7 +117,7 @@ def draw() -> None:
     scaling.save_figure(figure, "figures/reference/reference-compute")
 
 
-TABLES = {table.__name__: table for table in (scores, other_images, search, sceptic, transfer, prediction)}
+TABLES = {table.__name__: table for table in (scores, other_images, adamw, search, sceptic, transfer, prediction)}
 
 if __name__ == "__main__":
     print("\n\n".join(TABLES[name]() for name in sys.argv[1:] or TABLES))
