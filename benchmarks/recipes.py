@@ -1,7 +1,7 @@
 """What the recipes reach with no search, and what each ingredient is worth: python benchmarks/recipes.py DATA PART
 
-`table` trains each family at each budget. `ablation` takes one ingredient away at a time. `named` trains the small
-named models under the plain defaults. Runs are kept in --out, so the same command continues.
+`table` trains each family at each budget. `ablation` takes one ingredient away at a time. `head` tries both heads.
+`named` trains the small named models under the plain defaults. Runs are kept in --out, so the same command continues.
 """
 
 import argparse
@@ -32,6 +32,8 @@ LADDERS = {"vit": "ViT", "resnet": "BiT", "hybrid": "Hybrid", "convnext": "ConvN
 def variants(part: str, family: str) -> dict[str, dict]:
     if part == "named":
         return {size: {"model": f"{LADDERS[family]}-{size}"} for size in ("nano", "micro")}
+    if part == "head":
+        return {pool: {"pool": pool} for pool in ("flat", "avg")}
     space = our_families()[family].space
     changes = {name: keys for name, (keys, needed) in ABLATIONS.items() if needed is None or needed in space}
     return {"recipe": {}} | (changes if part == "ablation" else {})
@@ -70,7 +72,7 @@ def main(arguments: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("part", choices=["table", "ablation", "named"])
+    parser.add_argument("part", choices=["table", "ablation", "head", "named"])
     parser.add_argument("--families", nargs="+", default=list(our_families()))
     parser.add_argument("--budgets", nargs="+", default=["1e11"])
     parser.add_argument("--subsets", nargs="+", default=["all"])

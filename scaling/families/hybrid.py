@@ -37,7 +37,7 @@ def recipe(budget: float, images: int, side: int, classes: int) -> Settings:
         "width": width,
         "depth": depth,
         "mlp_ratio": ratio,
-        "pool": pooling(grid**2 * width, classes, size, images),
+        "pool": pooling(grid**2 * width, classes, budget, images),
         "positions": positions(size),
     }
     return training_settings(budget, images, patch * grid) | trunk | shape

@@ -45,7 +45,7 @@ def pyramid_recipe(
         "width": width,
         "depth": depth,
         "stages": stages,
-        "pool": pooling(features, classes, size, images),
+        "pool": pooling(features, classes, budget, images),
     }
 
 

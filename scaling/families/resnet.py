@@ -74,7 +74,7 @@ def _shape(budget: float, images: int, side: int, classes: int, for_time: bool) 
     if for_time:
         width = _VECTOR * max(1, round(width / _VECTOR))
     features = math.ceil(grid / 2**halvings) ** 2 * round(width * trunk["growth"] ** (trunk["stages"] - 1))
-    pool = pooling(features, classes, size, images) if size < _DEEP_SIZE else "avg"
+    pool = pooling(features, classes, budget, images) if size < _DEEP_SIZE else "avg"
     return trunk | {"image_size": stride * grid, "width": width, "depth": depth, "pool": pool}
 
 

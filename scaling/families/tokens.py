@@ -92,7 +92,7 @@ def patch_recipe(
         "width": width,
         "depth": depth,
         "mlp_ratio": ratio,
-        "pool": pooling(grid**2 * width, classes, size, images),
+        "pool": pooling(grid**2 * width, classes, budget, images),
     }
 
 

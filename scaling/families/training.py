@@ -38,6 +38,8 @@ MANY_PHOTOS = 100_000
 PHOTO_SIDE = 128
 # The recipes of 90 epochs and more have RandAugment, Mixup and stochastic depth, and shorter ones have none.
 _LONG_EPOCHS = 50
+# On CIFAR-100, a flat head loses to a pooled one once its weights for each image, times the epochs, exceed this.
+_MOST_HEAD_REPEATS = 200
 # Under a budget in time, a network up to this size is made so much dearer, with a larger batch, since it then gets
 # through its FLOPs faster. These were measured on CIFAR-10 on a CPU, at 15 and at 120 seconds.
 EFFICIENT_SIZE = 20
@@ -88,14 +90,17 @@ def warmup_steps(steps: float) -> int:
     return math.ceil(0.03 * steps)
 
 
-def pooling(features: int, classes: int, size: float, images: int) -> str:
-    """Return `flat`, a head that reads every position, where the network is small and that head is cheap.
+def pooling(features: int, classes: int, budget: float, images: int) -> str:
+    """Return `flat`, a head that reads every position, where the network is small and that head is cheap and safe.
 
     A network of a few blocks cannot bring together by itself what lies where. The published ones all average.
-    With under three images for each of its inputs, such a head learns them by heart.
+    Such a head learns the images by heart if it has under three for each of its inputs, or sees them too often.
     """
-    head_share = 6 * features * classes / (size * _UNIT_SIZE)
-    return "flat" if size < 100 and head_share < 0.5 and images > 3 * features else "avg"
+    weights = features * classes
+    epochs = images_seen(budget, images) / images
+    is_cheap = 6 * weights < 0.5 * flops_per_image(budget, images)
+    overfits = images <= 3 * features or epochs * weights / images > _MOST_HEAD_REPEATS
+    return "flat" if size_of(budget, images) < 100 and is_cheap and not overfits else "avg"
 
 
 def _augmentation(epochs: float, images: int, side: int) -> Settings:

@@ -58,6 +58,16 @@ def test_the_network_grows_with_the_budget_and_costs_what_was_meant(name):
     assert all(0.5 < cost / flops_per_image(flops, 10**6) < 2 for cost, flops in zip(costs, budgets, strict=True))
 
 
+@pytest.mark.parametrize("name", ["vit", "resnet", "hybrid", "convnext"])
+def test_the_head_is_pooled_where_many_classes_have_few_images_each(name):
+    def head(images, classes):
+        return planned(name, 1e12, images, 32, classes)[0].pool
+
+    assert head(images=5000, classes=100) == "avg"
+    assert head(images=5000, classes=10) == "flat"
+    assert head(images=45_000, classes=100) == "flat"
+
+
 # The budget is what the published model took on ImageNet: its multiply-adds x 6 x 1.28M images x its epochs.
 PUBLISHED = {
     # big_vision's vit_s16_i1k.py, for arXiv 2205.01580: 90 epochs, batch 1,024, RandAugment and Mixup.
