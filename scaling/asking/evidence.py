@@ -1,6 +1,7 @@
 """Reading settings from a study's other runs and from its journal. Someone else may have written either."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ _SAFE_KEYS = sorted(
     {*UNSTATED, *SHAPE_KEYS, *FAMILY_KEYS, "image_size", "pre_logits"} - {"objective", "objective_args", *_SCORING_KEYS}
 )
 _KEYS_THAT_MAY_DIFFER = {*_SCORING_KEYS, *OBSERVING_KEYS, *DESCRIBING_KEYS, *READING_KEYS, "recipe", "mirror"}
-# Of a large study, only so many of the best runs are read.
+# Of a large study, only so many runs are read.
 _MOST_RUNS = 300
 
 
@@ -120,22 +121,43 @@ def _comparable_runs(study: Study, journal_ids: set[str], runs: Runs, score: Sco
     return sorted(scored, key=lambda pair: -pair[0])
 
 
+def _place_of(run: Run, unit: str, places: Sequence[Place]) -> Place:
+    """Return the one of some places where a run was trained, or else the run's own."""
+    budget = run.train_flops if unit == "flops" else float(parse_budget(run.config.budget).amount)
+    nearest = min(places, key=Place(budget, run.subset_size).distance)
+    is_at_nearest = nearest.subset == run.subset_size and abs(budget / nearest.budget - 1) <= SAME_BUDGET
+    return nearest if is_at_nearest else Place(float(f"{budget:.2g}"), run.subset_size)
+
+
+def _most_relevant(best_first: Sequence[Run], unit: str, places: Sequence[Place]) -> set[str]:
+    """Return the ids of the runs to read: those nearest to the places, and of each place its best before the rest."""
+    better_runs: Counter[Place] = Counter()
+    priorities = {}
+    for run in best_first:
+        place = _place_of(run, unit, places)
+        priorities[run.id] = (min(map(place.distance, places)), better_runs[place])
+        better_runs[place] += 1
+    return set(sorted(priorities, key=lambda run_id: priorities[run_id])[:_MOST_RUNS])
+
+
 def other_runs(
     study: Study, journal_ids: set[str], entrants: Sequence[Entrant], places: Sequence[Place], score: Score
 ) -> Iterator[Trial]:
     """Yield a study's other runs that bear on a question. Those at one of its `places` may become a family's pick."""
     runs = entrants[0].runs
     unit = runs.question.budget_unit
-    for value, run in _comparable_runs(study, journal_ids, runs, score)[:_MOST_RUNS]:
-        budget = run.train_flops if unit == "flops" else float(parse_budget(run.config.budget).amount)
-        nearest = min(places, key=lambda place: place.distance(Place(budget, run.subset_size)))
-        is_at_nearest = nearest.subset == run.subset_size and abs(budget / nearest.budget - 1) <= SAME_BUDGET
-        place = nearest if is_at_nearest else Place(float(f"{budget:.2g}"), run.subset_size)
+    scored = _comparable_runs(study, journal_ids, runs, score)
+    relevant_ids = _most_relevant([run for _, run in scored], unit, places)
+    for value, run in scored:
+        if run.id not in relevant_ids:
+            continue
+        place = _place_of(run, unit, places)
+        nearest = min(places, key=place.distance)
         for entrant in entrants:
             if not _belongs_to(entrant, run) or not (settings := _settings_of(entrant, run, nearest)):
                 continue
             # A run may become a pick only if its settings resolve to that same run again.
-            if is_at_nearest:
+            if place == nearest:
                 repeat = entrant.trial(settings, place)
                 if not repeat or repeat.settings_id != settings_id(run):
                     continue

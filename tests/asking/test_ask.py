@@ -17,7 +17,14 @@ from helpers import command, finish, is_training, start, statuses, wait_for, wri
 
 import scaling
 from scaling import InputError
+from scaling.asking import evidence
+from scaling.asking.question import Question
+from scaling.asking.runs import Runs
+from scaling.asking.score import Score
+from scaling.asking.setup import Setup
 from scaling.study.folder import Study
+from scaling.study.journal import Place
+from scaling.study.timings import Timings
 from scaling.sweep.plan import group_by_trunk, scheduled_flops
 
 QUESTION = ("ask", "digits", "--models", "vit", "--models", "BiT-nano", "--budget", "5e8 flops", "--json")
@@ -190,6 +197,21 @@ def test_runs_in_the_folder_count_unless_they_break_what_is_set(tmp_path):
     assert set(table["optimizer"][table["sweep"] == "scaling-ask"]) == {"adamw"}
     pick = answer.answers[0].picks["vit"]
     assert pick.validation > table["val/accuracy"][(table["lr"] == 0.002) & (table["optimizer"] == "adamw")].max()
+
+
+@pytest.mark.slow
+def test_of_too_many_runs_those_at_the_budget_asked_about_count_first(tmp_path, monkeypatch):
+    grid = {"data": "digits", "model": "vit", "budget": ["2e8 flops", "2e9 flops"], "lr": [0.005, 0.01]}
+    scaling.run_sweeps(grid, tmp_path, quiet=True)
+    table = scaling.read_table(tmp_path)
+    cheap = table.nsmallest(2, "train_flops")
+    assert set(cheap["run_id"]) == set(table.nsmallest(2, "val/accuracy")["run_id"])
+    monkeypatch.setattr(evidence, "_MOST_RUNS", 2)
+    question = Question.checked("digits", "1e9 flops", models="vit")
+    entrants = Setup(Runs(question, tmp_path, scaling.Resources(), Timings({}, False), 1), tmp_path).entrants
+    place = Place(2e8, int(table["subset_size"].max()))
+    trials = evidence.other_runs(Study(tmp_path), set(), entrants, [place], Score("accuracy", False))
+    assert {trial.run_id for trial in trials} == set(cheap["run_id"])
 
 
 NETWORK = """
