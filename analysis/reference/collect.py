@@ -22,6 +22,8 @@ CONSTANTS = ["study", "data", "data_fingerprint", "subset_size", "origin", "hard
 MOST_CLASS_COLUMNS = 100
 LARGEST_FITTED_BUDGET = 1e12
 PREDICTED_BUDGET = 1e13
+# The part `again` answers these cells anew: the study, the images and the budget.
+ASKED_AGAIN = [("cifar10-study", 45000, 1e10), ("cifar10-study", 45000, 1e11)]
 
 
 def without_many_classes(runs: pd.DataFrame) -> pd.DataFrame:
@@ -40,13 +42,21 @@ def without_idle_columns(runs: pd.DataFrame) -> pd.DataFrame:
     return runs.loc[:, is_kept]
 
 
+def filed_under(study: str, subset_size: int, budget: float) -> str:
+    """A cell's second answer takes the place of its first, which is kept under another name."""
+    if (study, subset_size, budget) in ASKED_AGAIN:
+        return "cifar10-first-answer"
+    return "cifar10-study" if study == "again-study" else study
+
+
 def picks_of(studies: list[Path]) -> pd.DataFrame:
     """Return a row for each family in each cell: its score, and the cell's verdict, as `ask` gave them."""
     rows = []
     for study in studies:
         for path in sorted(study.glob("asks/*/answer.json")):
             for cell in json.loads(path.read_text())["answers"]:
-                place = {"study": study.name, "subset_size": cell["subset"], "budget": cell["budget"]}
+                name = filed_under(study.name, cell["subset"], cell["budget"])
+                place = {"study": name, "subset_size": cell["subset"], "budget": cell["budget"]}
                 for pick in cell["ranking"]:
                     score = {key: pick[key] for key in ("family", "value", "low", "high", "tuned", "why_not_tuned")}
                     validation = {key: pick[key] for key in ("validation", "recipe_validation")}

@@ -65,6 +65,10 @@ def scores() -> str:
     return scores_of("cifar10-study")
 
 
+def first_answer() -> str:
+    return scores_of("cifar10-first-answer")
+
+
 def shapes() -> str:
     return scores_of("shapes-study")
 
@@ -89,8 +93,9 @@ def adamw() -> str:
 
 
 def search() -> str:
-    gains = (100 * (PICKS["validation"] - PICKS["recipe_validation"])).map("{:+.1f}".format)
-    return for_each_study(PICKS, "Points by which each pick beats its recipe on validation data", CELL[1:], gains)
+    picks = PICKS.query("study != 'cifar10-first-answer'")
+    gains = (100 * (picks["validation"] - picks["recipe_validation"])).map("{:+.1f}".format)
+    return for_each_study(picks, "Points by which each pick beats its recipe on validation data", CELL[1:], gains)
 
 
 def sceptic() -> str:
@@ -127,6 +132,9 @@ def draw() -> None:
     on_all_images = PICKS.query("study == 'cifar10-study' and subset_size == 45000")
     figure = scaling.compute_figure(scaling.compute_points(runs_behind(on_all_images["run_ids"])))
     scaling.save_figure(figure, "figures/reference/reference-compute")
+    on_subsets = PICKS.query("study == 'cifar10-study' and budget == 1e12")
+    figure = scaling.data_figure(scaling.data_points(runs_behind(on_subsets["run_ids"])))
+    scaling.save_figure(figure, "figures/reference/reference-data")
     on_shapes = PICKS.query("study == 'shapes-study'")
     figure = scaling.data_figure(scaling.data_points(runs_behind(on_shapes["run_ids"])))
     scaling.save_figure(figure, "figures/reference/reference-shapes")
@@ -134,7 +142,18 @@ def draw() -> None:
 
 TABLES = {
     table.__name__: table
-    for table in (scores, shapes, shapes_sceptic, other_images, adamw, search, sceptic, transfer, prediction)
+    for table in (
+        scores,
+        first_answer,
+        shapes,
+        shapes_sceptic,
+        other_images,
+        adamw,
+        search,
+        sceptic,
+        transfer,
+        prediction,
+    )
 }
 
 if __name__ == "__main__":

@@ -21,6 +21,9 @@ case "${1:-}" in
     ask cifar10-jpeg "${families[@]}" --budget 1e12flops --set optimizer=adamw --spend 5e13flops --out adamw-study ;;
   subsets)
     ask cifar10-jpeg "${families[@]}" "${small_budgets[@]}" --subset={5000,15000} --spend 2e14flops --out cifar10-study ;;
+  again)
+    scaling run "$(dirname "$0")/again.yaml" --out again-study
+    ask cifar10-jpeg "${families[@]}" --budget={1e10,1e11}flops --spend 2e13flops --out again-study ;;
   large)
     ask cifar10-jpeg "${families[@]}" --budget 1e13flops --spend 2.7e14flops --out cifar10-study ;;
   large-subsets)
@@ -30,6 +33,6 @@ case "${1:-}" in
   shapes)
     ask shapes --models vit,resnet --budget 1e13flops --subset={3k,15k,100k,1M} --spend 4e14flops --out shapes-study ;;
   *)
-    echo "Name a part: compute, sceptic, transfer, adamw, subsets, large, large-subsets, eurosat, flowers, shapes or shapes-sceptic." >&2
+    echo "Name a part: compute, sceptic, transfer, adamw, subsets, again, large, large-subsets, eurosat, flowers, shapes or shapes-sceptic." >&2
     exit 2 ;;
 esac

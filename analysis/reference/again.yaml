@@ -1,0 +1,14 @@
+# Each family's picks on 15,000 images, to train on all of CIFAR-10. The search of the part `again` starts with them.
+parameters:
+  data: {value: cifar10-jpeg}
+  eval_every: {value: 1000000000}
+  pick:
+    values:
+      - {model: convnext, budget: 1e10 flops, optimizer: adamw, lr: 0.007, weight_decay: 3.0e-05, batch_size: 64, augmentation: flip, max_shift: 0.055, mixup: 0.0, label_smoothing: 0.0, image_size: 6, width: 24, depth: 1, stages: 1, pool: flat, stem_stride: 3, whiten: true, init: identity}
+      - {model: hybrid, budget: 1e10 flops, optimizer: muon, lr: 0.028, weight_decay: 0.23, batch_size: 64, augmentation: flip, max_shift: 0.021, mixup: 0.0, label_smoothing: 0.1, image_size: 20, patch_size: 4, width: 8, depth: 1, mlp_ratio: 2.8, pool: flat, positions: relative, stem_stride: 1, stages: 1, growth: 1.8, block: basic, downsample: mixed, norm: batch, conv_width: 8, whiten: true, init: random}
+      - {model: resnet, budget: 1e10 flops, optimizer: muon, lr: 0.056, weight_decay: 0.12, batch_size: 64, augmentation: flip, max_shift: 0.02, mixup: 0.0, label_smoothing: 0.1, stem_stride: 2, stages: 1, growth: 1.8, block: basic, downsample: mixed, norm: batch, image_size: 24, width: 8, depth: 1, pool: flat, whiten: true, init: random}
+      - {model: vit, budget: 1e10 flops, optimizer: muon, lr: 0.056, weight_decay: 0.0018, batch_size: 64, augmentation: flip, max_shift: 0.22, mixup: 0.0, label_smoothing: 0.1, image_size: 8, patch_size: 2, width: 16, depth: 1, mlp_ratio: 2.0, pool: flat, positions: relative, whiten: true, init: random}
+      - {model: convnext, budget: 1e11 flops, optimizer: adamw, lr: 0.0035, weight_decay: 5.8e-06, batch_size: 64, augmentation: flip, max_shift: 0.11, mixup: 0.0, label_smoothing: 0.0, image_size: 15, width: 24, depth: 1, stages: 1, pool: flat, stem_stride: 3, whiten: true, init: identity}
+      - {model: hybrid, budget: 1e11 flops, optimizer: muon, lr: 0.028, weight_decay: 0.043, batch_size: 64, augmentation: flip, max_shift: 0.021, mixup: 0.0, label_smoothing: 0.1, image_size: 32, patch_size: 8, width: 16, depth: 1, mlp_ratio: 2.8, pool: flat, positions: relative, stem_stride: 1, stages: 2, growth: 2.5, block: basic, downsample: mixed, norm: batch, conv_width: 12, whiten: true, init: random}
+      - {model: resnet, budget: 1e11 flops, optimizer: muon, lr: 0.014, weight_decay: 0.17, batch_size: 64, augmentation: flip, max_shift: 0.084, mixup: 0.0, label_smoothing: 0.1, stem_stride: 2, stages: 1, growth: 1.8, block: basic, downsample: mixed, norm: batch, image_size: 24, width: 16, depth: 1, pool: flat, whiten: true, init: identity}
+      - {model: vit, budget: 1e11 flops, optimizer: muon, lr: 0.014, weight_decay: 0.17, batch_size: 64, augmentation: flip, max_shift: 0.042, mixup: 0.0, label_smoothing: 0.1, image_size: 20, patch_size: 4, width: 24, depth: 1, mlp_ratio: 2.0, pool: flat, positions: relative, whiten: true, init: random}
