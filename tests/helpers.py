@@ -10,8 +10,12 @@ from pathlib import Path
 import psutil
 from warm_command import WarmCommand
 
+from scaling.asking.question import Question
+from scaling.asking.runs import Runs
+from scaling.asking.setup import Setup
 from scaling.study.folder import Study
-from scaling.study.timings import TIMED_METRICS
+from scaling.study.resources import Resources
+from scaling.study.timings import TIMED_METRICS, Timings
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -115,3 +119,8 @@ def is_training(folder, beyond=0):
 def children(process):
     """Return the ids of a launcher's worker processes, which are the children of its fork server."""
     return [worker.pid for server in psutil.Process(process.pid).children() for worker in server.children()]
+
+
+def entrants_for(out, models, overrides=None):
+    question = Question.checked("digits", "1e9 flops", models=models, overrides=overrides)
+    return Setup(Runs(question, out, Resources(), Timings({}, False), 1), out).entrants

@@ -128,16 +128,21 @@ def prediction() -> str:
     return "\n".join(lines)
 
 
+def runs_where(condition: str) -> pd.DataFrame:
+    return runs_behind(PICKS.query(condition)["run_ids"])
+
+
 def draw() -> None:
-    on_all_images = PICKS.query("study == 'cifar10-study' and subset_size == 45000")
-    figure = scaling.compute_figure(scaling.compute_points(runs_behind(on_all_images["run_ids"])))
-    scaling.save_figure(figure, "figures/reference/reference-compute")
-    on_subsets = PICKS.query("study == 'cifar10-study' and budget == 1e12")
-    figure = scaling.data_figure(scaling.data_points(runs_behind(on_subsets["run_ids"])))
-    scaling.save_figure(figure, "figures/reference/reference-data")
-    on_shapes = PICKS.query("study == 'shapes-study'")
-    figure = scaling.data_figure(scaling.data_points(runs_behind(on_shapes["run_ids"])))
-    scaling.save_figure(figure, "figures/reference/reference-shapes")
+    on_all_images = runs_where("study == 'cifar10-study' and subset_size == 45000")
+    on_subsets = runs_where("study == 'cifar10-study' and budget == 1e12")
+    on_shapes = runs_where("study == 'shapes-study'")
+    figures = {
+        "compute": scaling.compute_figure(scaling.compute_points(on_all_images)),
+        "data": scaling.data_figure(scaling.data_points(on_subsets)),
+        "shapes": scaling.data_figure(scaling.data_points(on_shapes)),
+    }
+    for name, figure in figures.items():
+        scaling.save_figure(figure, f"figures/reference/reference-{name}")
 
 
 TABLES = {

@@ -129,15 +129,16 @@ def _place_of(run: Run, unit: str, places: Sequence[Place]) -> Place:
     return nearest if is_at_nearest else Place(float(f"{budget:.2g}"), run.subset_size)
 
 
-def _most_relevant(best_first: Sequence[Run], unit: str, places: Sequence[Place]) -> set[str]:
-    """Return the ids of the runs to read: those nearest to the places, and of each place its best before the rest."""
+def _most_relevant(best_first: Sequence[Run], unit: str, places: Sequence[Place]) -> dict[str, Place]:
+    """Return the place of each run to read, by id: the runs nearest to some places, and of each place its best."""
+    place_by_id = {run.id: _place_of(run, unit, places) for run in best_first}
     better_runs: Counter[Place] = Counter()
     priorities = {}
-    for run in best_first:
-        place = _place_of(run, unit, places)
-        priorities[run.id] = (min(map(place.distance, places)), better_runs[place])
+    for run_id, place in place_by_id.items():
+        priorities[run_id] = (min(map(place.distance, places)), better_runs[place])
         better_runs[place] += 1
-    return set(sorted(priorities, key=lambda run_id: priorities[run_id])[:_MOST_RUNS])
+    kept_ids = sorted(priorities, key=lambda run_id: priorities[run_id])[:_MOST_RUNS]
+    return {run_id: place_by_id[run_id] for run_id in kept_ids}
 
 
 def other_runs(
@@ -147,11 +148,11 @@ def other_runs(
     runs = entrants[0].runs
     unit = runs.question.budget_unit
     scored = _comparable_runs(study, journal_ids, runs, score)
-    relevant_ids = _most_relevant([run for _, run in scored], unit, places)
+    place_by_id = _most_relevant([run for _, run in scored], unit, places)
     for value, run in scored:
-        if run.id not in relevant_ids:
+        if run.id not in place_by_id:
             continue
-        place = _place_of(run, unit, places)
+        place = place_by_id[run.id]
         nearest = min(places, key=place.distance)
         for entrant in entrants:
             if not _belongs_to(entrant, run) or not (settings := _settings_of(entrant, run, nearest)):

@@ -13,18 +13,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import command, finish, is_training, start, statuses, wait_for, write_sweep
+from helpers import command, entrants_for, finish, is_training, start, statuses, wait_for, write_sweep
 
 import scaling
 from scaling import InputError
 from scaling.asking import evidence
-from scaling.asking.question import Question
-from scaling.asking.runs import Runs
 from scaling.asking.score import Score
-from scaling.asking.setup import Setup
 from scaling.study.folder import Study
 from scaling.study.journal import Place
-from scaling.study.timings import Timings
 from scaling.sweep.plan import group_by_trunk, scheduled_flops
 
 QUESTION = ("ask", "digits", "--models", "vit", "--models", "BiT-nano", "--budget", "5e8 flops", "--json")
@@ -207,8 +203,7 @@ def test_of_too_many_runs_those_at_the_budget_asked_about_count_first(tmp_path, 
     cheap = table.nsmallest(2, "train_flops")
     assert set(cheap["run_id"]) == set(table.nsmallest(2, "val/accuracy")["run_id"])
     monkeypatch.setattr(evidence, "_MOST_RUNS", 2)
-    question = Question.checked("digits", "1e9 flops", models="vit")
-    entrants = Setup(Runs(question, tmp_path, scaling.Resources(), Timings({}, False), 1), tmp_path).entrants
+    entrants = entrants_for(tmp_path, "vit")
     place = Place(2e8, int(table["subset_size"].max()))
     trials = evidence.other_runs(Study(tmp_path), set(), entrants, [place], Score("accuracy", False))
     assert {trial.run_id for trial in trials} == set(cheap["run_id"])

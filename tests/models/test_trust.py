@@ -7,21 +7,17 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from helpers import TINY, command, tiny_run, train_here
+from helpers import TINY, command, entrants_for, tiny_run, train_here
 from own_code import NET, write_code
 from pictures import write_folders
 
 import scaling
 from scaling import InputError
 from scaling.asking.evidence import check_journal, other_runs
-from scaling.asking.question import Question
-from scaling.asking.runs import Runs
 from scaling.asking.score import Score
-from scaling.asking.setup import Setup
 from scaling.study.files import cache_dir
 from scaling.study.folder import Study
 from scaling.study.journal import Place, Trial
-from scaling.study.timings import Timings
 
 QUICK = {"data": "digits", "budget": "3 steps", "max_test_images": 20}
 pytestmark = pytest.mark.xdist_group("trust")
@@ -148,11 +144,6 @@ def test_planning_records_the_arguments_too(theirs, tmp_path):
         scaling.load_trained(edited)
     tiny_run(model=f"{theirs.home}/net.py:build", model_args={"width": 8})
     assert scaling.load_trained(edited).network()
-
-
-def entrants_for(out, models, overrides=None):
-    question = Question.checked("digits", "1e9 flops", models=models, overrides=overrides)
-    return Setup(Runs(question, out, scaling.Resources(), Timings({}, False), 1), out).entrants
 
 
 def test_a_search_does_not_run_the_model_that_a_stored_run_names(theirs, tmp_path):
