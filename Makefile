@@ -35,7 +35,7 @@ lint: install
 	$(BIN)/lint-imports
 
 figures: install
-	$(BIN)/scaling report analysis/reference/runs.csv --where study=cifar10-study --out figures/reference
+	$(BIN)/scaling report analysis/reference/runs.csv --where study=cifar10-study,again-study --out figures/reference
 	$(BIN)/python analysis/reference/results.py
 	cp figures/reference/reference-*.png docs/
 

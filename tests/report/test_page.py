@@ -160,7 +160,8 @@ def test_in_every_view_the_chart_has_the_rankings_order_and_scores(opened, repor
 
 @pytest.mark.long
 def test_so_it_has_on_the_page_of_the_reference_study(opened, tmp_path):
-    page = opened(scaling.write_report(ROOT / "analysis/reference/runs.csv", tmp_path, where="study=cifar10-study"))
+    runs = ROOT / "analysis/reference/runs.csv"
+    page = opened(scaling.write_report(runs, tmp_path, where="study=cifar10-study,again-study"))
     assert len(assert_the_chart_agrees_with_every_ranking(page)) > 100
 
 
