@@ -21,15 +21,24 @@ def stage_blocks(depth: int, stages: int) -> tuple[int, ...]:
     return (depth, depth, 3 * depth, depth) if stages == 4 else (depth,) * stages
 
 
-def pyramid_recipe(
-    budget: float, images: int, side: int, classes: int, step_key: str, block_products: float
-) -> Settings:
-    """`step_key` names the stem's stride. `block_products` is a block's multiply-adds over its width squared."""
-    size = size_of(budget, images)
+def _pyramid(size: float, side: int) -> tuple[int, int, int]:
+    """Return the stem's stride, the cells a side after it, and the number of stages."""
     # The last stage has about 4 x 4 cells in a small network, and the published 7 x 7 in a large one.
     step, grid = fitted_grid(4, between(size, {0.02: 4, 0.25: 6, 1: 8, 4: 16, 2500: 56}), side)
     stages = 4 if grid >= 32 else 3 if grid >= 12 else 2
-    grid -= grid % 2 ** (stages - 1)
+    return step, grid - grid % 2 ** (stages - 1), stages
+
+
+def pyramid_recipe(
+    budget: float, images: int, side: int, classes: int, step_key: str, block_products: float, one_stage: bool = False
+) -> Settings:
+    """`step_key` names the stem's stride. `block_products` is a block's multiply-adds over its width squared."""
+    size = size_of(budget, images)
+    if one_stage:
+        step, grid = fitted_grid(4, between(size, {0.07: 3, 0.25: 5}), side)
+        stages = 1
+    else:
+        step, grid, stages = _pyramid(size, side)
     # The last two are ConvNeXt-T and ConvNeXt-B.
     depth = DEPTH.nearest(between(size, {10: 1, 6000: 3, 20_000: 6}))
     # Every block costs the same, since its stage has a quarter of the cells at twice the width.

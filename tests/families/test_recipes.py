@@ -68,6 +68,14 @@ def test_the_head_is_pooled_where_many_classes_have_few_images_each(name):
     assert head(images=45_000, classes=100) == "flat"
 
 
+@pytest.mark.parametrize(
+    ("flops", "images", "stages"), [(1e10, 45_000, 1), (1e11, 45_000, 1), (3e11, 45_000, 2), (1e10, 1000, 2)]
+)
+def test_a_tiny_convnext_has_one_stage_if_the_images_can_bear_its_flat_head(flops, images, stages):
+    config, _ = planned("convnext", flops, images, 32, 10)
+    assert (config.stages, config.pool) == (stages, "flat")
+
+
 # The budget is what the published model took on ImageNet: its multiply-adds x 6 x 1.28M images x its epochs.
 PUBLISHED = {
     # big_vision's vit_s16_i1k.py, for arXiv 2205.01580: 90 epochs, batch 1,024, RandAugment and Mixup.
