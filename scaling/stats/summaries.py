@@ -106,6 +106,9 @@ def decision_lines(comparison: ComparisonResult) -> list[str]:
     if comparison.verdict == WINNER:
         return []
     sentences = []
+    margin = comparison.margin
+    if comparison.verdict == TOO_CLOSE and margin and margin.low is not None and margin.low > 0:
+        sentences.append("A win takes stronger evidence than a 90% interval above zero.")
     if comparison.ruled_out:
         sentences.append(f"Ruled out: {_names(comparison.ruled_out, comparison)}.")
     if comparison.max_regret is not None:

@@ -40,6 +40,13 @@ def test_a_far_family_is_ruled_out_and_a_tolerance_settles_a_close_pair():
     assert len(str(plain).splitlines()) < 12
 
 
+@pytest.mark.parametrize(("gap", "is_above_zero"), [(0.006, True), (0.001, False)])
+def test_an_interval_above_zero_that_does_not_win_is_explained(gap, is_above_zero):
+    comparison = compare_families(runs({"vit": 0.8 + gap, "resnet": 0.8}))
+    assert (comparison.verdict, comparison.margin.low > 0) == ("too close to call", is_above_zero)
+    assert ("A win takes stronger evidence" in str(comparison)) == is_above_zero
+
+
 @pytest.mark.parametrize("lost", [{"test/accuracy": np.nan}, {"state": "crashed"}, {"train_flops": 1e18}])
 def test_nobody_wins_while_a_family_has_no_score(lost):
     table = pd.concat([runs({"vit": 0.9, "resnet": 0.7}, state="finished"), runs({"hybrid": 0.8}, **lost)])
