@@ -3,7 +3,6 @@
 A step's batch is cut into *pieces*: one for each pass of gradient accumulation on each rank.
 """
 
-import math
 import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -16,15 +15,11 @@ from torch import nn
 from torch.distributed.fsdp import FSDPModule, fully_shard
 
 from scaling.data.keyed_random import key
-from scaling.data.source import class_counts
 from scaling.data.transforms.augment import one_hot
 from scaling.errors import InputError, ScalingWarning, require
-from scaling.models.build import build_model
 from scaling.models.fast import speed_up
 from scaling.models.head import set_head
-from scaling.models.initialising import first_convolution, start_near_identity, whiten
-from scaling.models.layers import batch_norms, freeze_layers
-from scaling.models.trained import adapt_weights, start_of
+from scaling.models.layers import batch_norms
 from scaling.study.resources import Resources
 from scaling.study.run import Run, check_sharding
 from scaling.train import ranks, state
@@ -40,32 +35,9 @@ from scaling.train.optimizers import TORCH_OPTIMIZERS, clip_gradients, network_o
 from scaling.train.probing import Probe
 from scaling.train.recorder import StudyRecorder, find_callback
 from scaling.train.schedules import Schedule
-from scaling.train.scoring import default_head_bias, mean_scores, score_sums, zero_score_sums
+from scaling.train.scoring import mean_scores, score_sums, zero_score_sums
 from scaling.train.speed import peak_flops
-
-# The sample for `whiten`: enough to estimate a patch's covariance, and under a thousandth of a run of 1e11 FLOPs.
-_PATCHES_PER_DIMENSION = 100
-_MIN_WHITENING_IMAGES = 128
-
-
-def new_network(run: Run, *, with_start: bool = True) -> nn.Module:
-    """Return a run's network as it is before the first step. `with_start` loads any pre-trained weights."""
-    config = run.config
-    seed = key("weights", config.seed)
-    if run.user_code:
-        state.reseed(seed)
-    else:
-        torch.manual_seed(seed)
-    bias = default_head_bias(config.loss, run.architecture.classes) if config.head_bias is None else config.head_bias
-    network = build_model(
-        run.architecture, dropout=config.dropout, stochastic_depth=config.stochastic_depth, head_bias=bias
-    )
-    if config.init == "identity":
-        start_near_identity(network)
-    if run.start and with_start:
-        adapt_weights(network, start_of(run).body())
-    freeze_layers(network, config.freeze)
-    return network
+from scaling.train.starting import class_shares, new_network, whiten_first_layer
 
 
 def _may_use_any_generator(run: Run) -> bool:
@@ -160,42 +132,30 @@ class Classifier(pl.LightningModule):
             needed.append(History())
         return needed
 
-    def _whiten(self, data: object) -> None:
+    def _run_data(self, setting: str, way_out: str) -> RunData:
+        data = getattr(self.trainer, "datamodule", None)
         if not isinstance(data, RunData):
-            raise InputError("whiten looks at the run's own images. Fit with RunData(run), or set whiten to false.")
-        layer = first_convolution(self.network)
-        shape = self.run.architecture
-        patches_per_image = (shape.image_size // layer.kernel_size[0]) ** 2
-        patch_dimensions = layer.weight[0].numel()
-        image_count = math.ceil(_PATCHES_PER_DIMENSION * patch_dimensions / max(1, patches_per_image))
-        images = data.some_images(max(image_count, _MIN_WHITENING_IMAGES))
-        stem_has_activation = bool(shape.conv_width) and not shape.linear_stem
-        whiten(layer, images, in_pairs=stem_has_activation)
+            raise InputError(f"{setting} reads the run's own data. Fit with RunData(run), or {way_out}.")
+        return data
 
-    def _set_class_shares(self, data: object) -> None:
-        if not isinstance(data, RunData):
-            raise InputError("balance_classes counts the run's own labels. Fit with RunData(run), or set it to false.")
-        # A class that the subset lacks counts as half of an image.
-        counts = class_counts(data.subset, self.run.architecture.classes).clip(min=0.5)
-        self.objective.class_shares = torch.tensor(counts / counts.sum(), dtype=torch.float32)
-
-    def _start_head_from_probe(self, data: object) -> None:
-        # A random head's large first gradients would distort the features (Kumar et al., arXiv 2202.10054).
-        if not isinstance(data, RunData):
-            raise InputError("init: probe reads the run's own images. Fit with RunData(run), or remove init.")
-        head = Probe(self.run, data.source, self.resources, self.trainer.strategy.root_device).head
-        set_head(self.network, head.weight, head.bias)
+    def _learn_from_data(self) -> None:
+        """Set what the run takes from its training images before the first step."""
+        config = self.run.config
+        if config.init == "probe" and not self.steps_done:
+            # A random head's large first gradients would distort the features (Kumar et al., arXiv 2202.10054).
+            source = self._run_data("init: probe", way_out="remove init").source
+            head = Probe(self.run, source, self.resources, self.trainer.strategy.root_device).head
+            set_head(self.network, head.weight, head.bias)
+        if config.whiten and not self.steps_done:
+            whiten_first_layer(self.network, self.run, self._run_data("whiten", way_out="set whiten to false"))
+        if config.balance_classes:
+            data = self._run_data("balance_classes", way_out="set it to false")
+            self.objective.class_shares = class_shares(self.run, data)
 
     def setup(self, stage: str) -> None:
         config = self.run.config
         if stage == "fit":
-            data = getattr(self.trainer, "datamodule", None)
-            if config.init == "probe" and not self.steps_done:
-                self._start_head_from_probe(data)
-            if config.whiten and not self.steps_done:
-                self._whiten(data)
-            if config.balance_classes:
-                self._set_class_shares(data)
+            self._learn_from_data()
         # By default convolutions round to TF32 and matrix products do not, so fp32 would mean less for one family.
         is_tf32 = config.precision == "tf32"
         self._tf32_before = allow_tf32(matrices=is_tf32, convolutions=is_tf32)

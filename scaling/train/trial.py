@@ -10,9 +10,9 @@ from scaling.models.flop_counter import Count, counting
 from scaling.models.latency import one_thread
 from scaling.models.user_code import blaming_user_code
 from scaling.study.run import Run
-from scaling.train.module import new_network
 from scaling.train.objectives import make_objective
 from scaling.train.optimizers import TORCH_OPTIMIZERS, network_optimizer
+from scaling.train.starting import new_network
 from scaling.train.state import own_random_state
 
 # BatchNorm needs at least two images to train.

@@ -9,7 +9,7 @@ from scaling import build_model, resolve_model
 from scaling.inspection import attention, weights
 from scaling.inspection.speed import peak_bytes
 from scaling.study.folder import Study
-from scaling.train.module import new_network
+from scaling.train.starting import new_network
 
 
 def vit(name="ViT-nano", **shape):

@@ -11,7 +11,7 @@ from scaling import build_model, evaluate_transfer, export_model, load_trained
 from scaling.families import our_families
 from scaling.models.flop_counter import counting
 from scaling.study.folder import Study
-from scaling.train.module import new_network
+from scaling.train.starting import new_network
 from scaling.train.trial import step_cost
 
 FAMILIES = {

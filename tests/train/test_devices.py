@@ -20,9 +20,9 @@ from scaling.launch import worker_pool
 from scaling.study.resources import Resources
 from scaling.train import devices, module
 from scaling.train.fit import fit
-from scaling.train.module import new_network
 from scaling.train.scoring import score_sums
 from scaling.train.speed import peak_flops, published_peak
+from scaling.train.starting import new_network
 from scaling.train.tally import Tally
 
 CUDA = torch.device("cuda")

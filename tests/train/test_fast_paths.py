@@ -21,10 +21,10 @@ from scaling.models.fast import speed_up
 from scaling.study.folder import Study
 from scaling.train.compiling import repays_compiling
 from scaling.train.fit import fit
-from scaling.train.module import new_network
 from scaling.train.optimizers import clip_gradients
 from scaling.train.recorder import StudyRecorder
 from scaling.train.scoring import image_losses
+from scaling.train.starting import new_network
 
 MODELS = ["ViT-nano", "BiT-nano", "Hybrid-nano"]
 ON_GPU = pytest.param("cuda", marks=pytest.mark.gpu)

@@ -8,8 +8,8 @@ import scaling
 from scaling import InputError, ScalingWarning
 from scaling.models.layers import rate_scales
 from scaling.study.folder import Study
-from scaling.train.module import new_network
 from scaling.train.objectives import make_objective
+from scaling.train.starting import new_network
 
 DIGITS = {"data": "digits", "augmentation": "none"}
 

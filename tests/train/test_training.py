@@ -13,9 +13,9 @@ from scaling.data.catalog import open_source
 from scaling.data.stream import BatchStream
 from scaling.study.folder import Study
 from scaling.train.data_module import held_out_ranges
-from scaling.train.module import new_network
 from scaling.train.schedules import is_validation_step, learning_rate
 from scaling.train.scoring import image_losses, mean_scores, score_sums
+from scaling.train.starting import new_network
 
 MODELS = ["ViT-nano", "BiT-nano", "Hybrid-nano"]
 NOISY = {"dropout": 0.1, "stochastic_depth": 0.1, "eval_every": 7, "early_stopping": True}

@@ -23,7 +23,7 @@ from scaling.study.folder import Study
 from scaling.study.tasks import suite_means, vtab_tasks
 from scaling.tables.paper import published
 from scaling.train.features import Extractor
-from scaling.train.module import new_network
+from scaling.train.starting import new_network
 from scaling.transfer.fewshot import probe_predictions, support_set
 from scaling.transfer.finetune import finetune_settings, with_warmup
 from scaling.transfer.scores import has_scores, keep_scores, score_of
