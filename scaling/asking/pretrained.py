@@ -12,49 +12,28 @@ Here a `Place` is a limit on FLOPs per image, kept in its field `budget`, and a 
 the places that the answer reports on. A price is what some runs take of `--spend`.
 """
 
-import hashlib
-import json
 import math
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from scaling.asking.asked import Asked
-from scaling.asking.backbone_prices import PROBE_PASSES, STEP_PASSES, Prices
-from scaling.asking.backbones import FLOPS_LEVELS, FULL_RESOLUTION_FLOPS, backbones_at, fetch_backbones, lineups_of
+from scaling.asking.backbone_prices import STEP_PASSES, Prices
+from scaling.asking.backbones import FLOPS_LEVELS, fetch_backbones, lineups_of
 from scaling.asking.fine_tunes import OPTIMIZER_SETTINGS, fine_tune_settings, plan_fine_tuning
 from scaling.asking.held_out_scores import beats
-from scaling.asking.question import as_typed
+from scaling.asking.probes import Probes, is_probe
 from scaling.asking.runs import Runs
 from scaling.asking.seeds import fresh_seeds
 from scaling.deploy.settings import temperature_of
 from scaling.errors import InputError, listed
-from scaling.families.family import Settings
 from scaling.study.answers import JOURNAL
-from scaling.study.choosing import TIMING_VAL_IMAGES
-from scaling.study.damage import read_record
-from scaling.study.files import cache_dir, write_json
 from scaling.study.folder import Study
-from scaling.study.journal import FIRST_FRESH_SEED, Place, Round, Trial
+from scaling.study.journal import Place, Round, Trial
 from scaling.study.run import Run
 from scaling.tables.columns import with_unit
-from scaling.train.probing import DEFAULT_FOLDS
 
-# The share of the remaining spend that probes may take. Larger backbones get little, to leave room for fine-tuning.
-_SHARE_FOR_PROBES = 0.85
-_SHARE_FOR_LARGER_BACKBONES = 0.1
 # Probes or fine-tunes are redone only if the new ones can cost at least this many times as much.
 _WORTH_REDOING = 2.5
-# With fewer validation images a score is uncertain by over a point, so probes are cross-validated, unless that is too
-# much work: it grows with images x classes.
-_FEW_VAL_IMAGES = 1000
-_MOST_FOLDED_LOGITS = 1_000_000
-_TIMED_IMAGES_ON_CPU = 32
-_TIMED_IMAGES_ON_GPU = 512
 _MOST_SEEDS = 3
-# A refusal suggests these multiples of the least --budget or --spend that it estimates would do.
-_BUDGET_MARGIN = 1.1
-_SPEND_MARGIN = 1.2
 # The keys that `ask` itself writes in a trial's settings. Any other has to come from a list in `--set`.
 _KEYS_SET_BY_ASK = {
     "model",
@@ -73,10 +52,6 @@ _KEYS_SET_BY_ASK = {
 }
 
 
-def is_probe(trial: Trial) -> bool:
-    return trial.settings.get("objective") == "probe"
-
-
 class Pretrained(Asked):
     """A question about pretrained backbones. `lineups` has the backbones that each family may use."""
 
@@ -93,12 +68,8 @@ class Pretrained(Asked):
             runs.models[lineup.family] = {"family": lineup.family}
             if self.score.wants_balance and "balance_classes" not in question.settings:
                 runs.models[lineup.family]["balance_classes"] = True
-        source = runs.source
-        val_images = self.score.effective_images(source, runs.held_out_images("val")) or len(source.val)
-        folds_are_cheap = len(source.train) * len(source.classes) <= _MOST_FOLDED_LOGITS
-        self._cross_validates = val_images < _FEW_VAL_IMAGES and folds_are_cheap
-        self._probe_images = self.subsets[-1] + (runs.held_out_images("val") if self._cross_validates else 0)
         self._prices = Prices(self.lineups, runs)
+        self._probes = Probes(self, self.lineups, self._prices)
 
     @property
     def _probed_flops(self) -> float:
@@ -140,9 +111,8 @@ class Pretrained(Asked):
             return round_
         # The smaller subsets' probes come second, since they reuse the features of the largest subset.
         if unprobed_subsets := [goal.subset for goal in self.goals if not self.trials_at(goal)]:
-            return Round(kind="seeds", trials=self._probes(self._probed_flops, unprobed_subsets))
-        with suppress(OSError):
-            write_json(self._cache_record, {"cost": self._probed_flops})
+            return Round(kind="seeds", trials=self._probes.trials(self._probed_flops, unprobed_subsets))
+        self._probes.record_cached_flops(self._probed_flops)
         spend_per_goal = remaining_spend / len(self.goals)
         if trials := [trial for goal in self.goals for trial in self._seeds_of_untested_picks(goal, spend_per_goal)]:
             return Round(kind="seeds", trials=trials)
@@ -151,19 +121,19 @@ class Pretrained(Asked):
 
     def _round_on_largest_subset(self, remaining_spend: float) -> Round | None:
         """Return a round of timings or probes, if there are no probes yet or the spend affords much larger ones."""
-        if not self._probed_flops and (cached_flops := self._cached_flops()):
+        if not self._probed_flops and (cached_flops := self._probes.cached_flops()):
             return self._probe_round(cached_flops)
-        flops_per_image = self._affordable_flops(remaining_spend)
+        flops_per_image = self._probes.affordable_flops(remaining_spend)
         if flops_per_image < _WORTH_REDOING * self._probed_flops:
             return None
-        if self.question.is_timed and (timings := self._timings(flops_per_image or FLOPS_LEVELS[0])):
+        if self.question.is_timed and (timings := self._probes.timings(flops_per_image or FLOPS_LEVELS[0])):
             return Round(kind="timing", trials=timings)
         if not flops_per_image:
-            raise self._refusal(remaining_spend)
+            raise self._probes.refusal(remaining_spend)
         return self._probe_round(flops_per_image)
 
     def _probe_round(self, flops_per_image: float) -> Round | None:
-        trials = self._probes(flops_per_image, self.subsets[-1:])
+        trials = self._probes.trials(flops_per_image, self.subsets[-1:])
         # If the larger backbones are unavailable, these probes may be the ones that were trained already.
         trained_settings = [trial.settings for trial in self.journal.trials]
         if all(trial.settings in trained_settings for trial in trials):
@@ -172,98 +142,9 @@ class Pretrained(Asked):
 
     def planned_probes(self, spend: float) -> list[Trial]:
         """Return the probes that a spend affords, by the guessed speed."""
-        if not (flops_per_image := self._affordable_flops(spend)):
-            raise self._refusal(spend)
-        return self._probes(flops_per_image, self.subsets)
-
-    def _probes(self, flops_per_image: float, subsets: Sequence[int]) -> list[Trial]:
-        """Return a probe of each family on each subset, and download their backbones."""
-        trials = []
-        for subset in subsets:
-            place = Place(flops_per_image, subset)
-            for family, backbone in fetch_backbones(self.lineups, flops_per_image, self.runs).items():
-                settings: Settings = {"model": backbone.model, "image_size": backbone.side, "objective": "probe"}
-                if self._cross_validates and subset == len(self.runs.source.train):
-                    settings["folds"] = DEFAULT_FOLDS
-                settings["budget"] = "1 epochs"
-                trials.append(
-                    Trial(family=family, settings=settings, place=place, seed=FIRST_FRESH_SEED, reason="a probe")
-                )
-        return trials
-
-    def _timings(self, flops_per_image: float) -> list[Trial]:
-        """Return a probe of a few images for each backbone that has not been timed."""
-        timed_models = {trial.settings["model"] for trial in self.journal.trials}
-        images = _TIMED_IMAGES_ON_GPU if self.runs.timings.on_gpu else _TIMED_IMAGES_ON_CPU
-        probes = self._probes(flops_per_image, [min(self.subsets[-1], images)])
-        trials = [trial for trial in probes if trial.settings["model"] not in timed_models]
-        for trial in trials:
-            trial.settings.pop("folds", None)
-            trial.settings["max_val_images"] = TIMING_VAL_IMAGES
-            trial.seed = 0
-            trial.reason = "to time the backbone"
-        return trials
-
-    def _probe_price(self, flops_per_image: float) -> float:
-        trained_images = self.subsets[-1] + self.runs.held_out_images("val")
-        return self._prices.of_runs(flops_per_image, trained_images, self.runs.held_out_images("test"), PROBE_PASSES)
-
-    def _meets_latency(self, flops_per_image: float) -> bool:
-        limit = self.question.max_latency
-        if not limit:
-            return True
-        probes = self._probes(flops_per_image, self.subsets[-1:])
-        return all(self.latency(self.runs.run_of(probe)) <= limit for probe in probes)
-
-    def _affordable_flops(self, remaining_spend: float) -> float:
-        """Return the most FLOPs per image that the spend, `--budget` and `--max-latency` allow a probe, or 0.
-
-        Of several levels that give the same backbones, this is the lowest.
-        """
-        best = 0.0
-        for level in FLOPS_LEVELS:
-            share = _SHARE_FOR_PROBES if level <= FULL_RESOLUTION_FLOPS else _SHARE_FOR_LARGER_BACKBONES
-            exceeds_spend = self._probe_price(level) > share * remaining_spend
-            exceeds_budget = self._prices.images_within_budget(level, PROBE_PASSES) < self._probe_images
-            if exceeds_spend or exceeds_budget or not self._meets_latency(level):
-                break
-            if not best or backbones_at(self.lineups, level) != backbones_at(self.lineups, best):
-                best = level
-        return best
-
-    def _refusal(self, remaining_spend: float) -> InputError:
-        """Return an error that names the limit that rules out even the cheapest probes."""
-        question = self.question
-        lowest_level = FLOPS_LEVELS[0]
-        if not self._meets_latency(lowest_level):
-            return InputError("no backbone meets --max-latency here, even at its lowest resolution. Raise the limit.")
-        price = self._probe_price(lowest_level)
-        if price <= _SHARE_FOR_PROBES * remaining_spend:
-            allowed_images = self._prices.images_within_budget(lowest_level, PROBE_PASSES)
-            budget = _BUDGET_MARGIN * question.budgets[0] * self._probe_images / allowed_images
-            return InputError(
-                "--budget is what one model may cost, and is too small for one pass of a backbone over the images. "
-                f'Give --budget "{as_typed(budget, question.budget_unit)}" or more, or none.'
-            )
-        spend = _SPEND_MARGIN * (price / _SHARE_FOR_PROBES + question.spend - remaining_spend)
-        return InputError(
-            f'--spend "{as_typed(question.spend, question.spend_unit)}" is too small for one pass of the smallest '
-            f'backbones over the images. Give --spend "{as_typed(spend, question.spend_unit)}", or a smaller --subset.'
-        )
-
-    @property
-    def _cache_record(self) -> Path:
-        """The cache file that records the FLOPs per image at which this data's features were last computed."""
-        image_settings = [self.question.settings.get(key) for key in ("image_size", "squash", "subset_seed")]
-        limits = [self.question.budgets, self.question.max_latency]
-        identities = [lineup.identity for lineup in self.lineups]
-        key = [self.runs.source.fingerprint, self.subsets[-1], identities, image_settings, limits]
-        return cache_dir() / "features" / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.json"
-
-    def _cached_flops(self) -> float | None:
-        # A spend in FLOPs ignores the cache, so that it gives the same answer on every machine.
-        record = read_record(self._cache_record, cost=float) if self.question.spend_is_time else None
-        return record["cost"] if record and record["cost"] in FLOPS_LEVELS else None
+        if not (flops_per_image := self._probes.affordable_flops(spend)):
+            raise self._probes.refusal(spend)
+        return self._probes.trials(flops_per_image, self.subsets)
 
     def _fine_tunes(self, place: Place, remaining_spend: float) -> list[Trial]:
         """Return each family's fine-tunes, if there are none yet or the spend affords much longer ones."""

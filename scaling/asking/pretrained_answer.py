@@ -7,7 +7,8 @@ import numpy as np
 from scaling.asking.answer import Answer, Finding, Pick
 from scaling.asking.held_out_scores import HeldOutScores, finished_runs
 from scaling.asking.page import write_pretrained_page
-from scaling.asking.pretrained import Pretrained, is_probe
+from scaling.asking.pretrained import Pretrained
+from scaling.asking.probes import is_probe
 from scaling.asking.question import as_typed
 from scaling.asking.recording import record_answer
 from scaling.asking.seeds import DECIDED, Stop
