@@ -124,7 +124,9 @@ def prediction() -> str:
     measured = PICKS.loc[PICKS["study"] == "cifar10-study", [*CELL[1:], "family", "value"]]
     both = predicted.merge(measured.rename(columns={"value": "measured"}))
     held = both["measured"].between(both["low"], both["high"])
-    lines.append(f"{len(both)} of {len(predicted)} have been measured, and {held.sum()} of those held.")
+    errors = (100 * (both["value"] - both["measured"])).map("{:+.1f}".format)
+    lines += ["Predicted less measured, in points", by_family(both, CELL[1:], errors)]
+    lines.append(f"{held.sum()} of {len(predicted)} intervals held.")
     return "\n".join(lines)
 
 
