@@ -4,7 +4,7 @@ from scaling.errors import InputError
 from scaling.families.family import Settings
 from scaling.families.space import Choice, Log
 from scaling.families.tokens import DEPTH, IMAGE_SIZE, WIDTH, fitted_grid, width_for
-from scaling.families.training import between, flops_per_image, pooling, size_of, training_settings
+from scaling.families.training import SLOW_OUTER_RATE, between, flops_per_image, pooling, size_of, training_settings
 
 STAGES = Log(1, 4, multiple_of=1)
 PYRAMID_SPACE: dict[str, Log | Choice] = {
@@ -14,6 +14,8 @@ PYRAMID_SPACE: dict[str, Log | Choice] = {
     "stages": STAGES,
     "pool": Choice("flat", "avg"),
 }
+# Below this size, about 1e12 FLOPs, a network with a flat head gains from a lower rate in its first and last layer.
+_SLOW_OUTER_SIZE = 0.9
 
 
 def stage_blocks(depth: int, stages: int) -> tuple[int, ...]:
@@ -45,7 +47,10 @@ def pyramid_recipe(
     products = grid**2 * (sum(stage_blocks(depth, stages)) * block_products + 2 * (stages - 1))
     width = WIDTH.nearest(width_for(flops_per_image(budget, images), products, outer=3 * (step * grid) ** 2))
     features = grid**2 * width // 2 ** (stages - 1)
+    pool = pooling(features, classes, budget, images)
     training = training_settings(budget, images, step * grid)
+    if pool == "flat" and size < _SLOW_OUTER_SIZE:
+        training["outer_rate"] = SLOW_OUTER_RATE
     return training | {
         # With two or three times a ViT's blocks, Swin-S drops 0.3 of them and ConvNeXt-B 0.5.
         "stochastic_depth": min(0.5, 2 * training["stochastic_depth"]),
@@ -54,7 +59,7 @@ def pyramid_recipe(
         "width": width,
         "depth": depth,
         "stages": stages,
-        "pool": pooling(features, classes, budget, images),
+        "pool": pool,
     }
 
 

@@ -45,6 +45,8 @@ _MOST_HEAD_REPEATS = 200
 EFFICIENT_SIZE = 20
 DEARER_FOR_TIME = 1.6
 _QUICK_BATCH = 128
+# The `outer_rate` of the networks that gain from one, as measured on CIFAR-10.
+SLOW_OUTER_RATE = 0.2
 # airbench's three iterations, where they are a real share of the FLOPs, and else Muon's usual five.
 SMALL_MUON: Settings = {"optimizer_args": {"nesterov": True, "ns_steps": 3}, "momentum": 0.85}
 _USUAL_MUON: Settings = {"optimizer_args": {"nesterov": True, "ns_steps": 5}, "momentum": 0.95}

@@ -7,12 +7,12 @@ from scaling.families.tokens import (
     positions,
     transformer_layers,
 )
-from scaling.families.training import DEARER_FOR_TIME, EFFICIENT_SIZE, in_larger_batches, size_of
+from scaling.families.training import DEARER_FOR_TIME, EFFICIENT_SIZE, SLOW_OUTER_RATE, in_larger_batches, size_of
 
 # Blocks by size. The last three are ViT-S, ViT-B and ViT-H.
 _DEPTHS = {0.25: 1, 1: 2, 4: 3, 6000: 12, 23_000: 12, 220_000: 32}
 # Under a budget in time. Measured on CIFAR-10 on a CPU: at 23 seconds wide blocks in large batches gain a point, and at
-# 130 seconds a third block and a shift of one pixel gain more.
+# 130 seconds a third block, a shift of one pixel and slower outer layers gain more.
 _DEPTHS_FOR_TIME = {0.25: 1, 1: 2, 2: 3, EFFICIENT_SIZE: 4}
 _DEEPER_FROM_SIZE = 1.5
 # A block's four projections, and a little for attention itself.
@@ -35,7 +35,7 @@ def recipe_for_time(budget: float, images: int, side: int, classes: int) -> Sett
         return in_larger_batches(settings, images)
     if settings["augmentation"] == "flip":
         settings |= {"augmentation": "pad_crop", "max_shift": round(1 / settings["image_size"], 3)}
-    return settings
+    return settings | {"outer_rate": SLOW_OUTER_RATE}
 
 
 FAMILY = Family(

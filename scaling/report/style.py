@@ -58,6 +58,7 @@ _METRIC_NAMES = {
 
 _SETTING_NAMES = {
     "lr": "learning rate",
+    "outer_rate": "outer layers' share of the rate",
     "optimizer": "optimiser",
     "image_size": "resolution",
     "pool": "pooling",

@@ -194,6 +194,7 @@ class RunConfig(BaseModel):
     optimizer: Annotated[str, AnyCase] = "adamw"
     optimizer_args: Arguments = None
     lr: Annotated[float, Field(gt=0)] = 1e-3
+    outer_rate: Annotated[float, Field(gt=0, le=10)] = 1.0
     weight_decay: Annotated[float, Field(ge=0)] = 0.1
     beta1: Share = 0.9
     beta2: Share = 0.999

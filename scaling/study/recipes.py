@@ -42,6 +42,7 @@ _SCALE_DEPENDENT_KEYS = ("image_size", "batch_size", "warmup_steps")
 # The named recipes assume these values. They are stated here to override a family's own recipe.
 _PLAIN_TRAINING = {
     "optimizer": "adamw",
+    "outer_rate": 1.0,
     "whiten": False,
     "init": "random",
     "label_smoothing": 0.0,

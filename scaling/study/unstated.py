@@ -21,6 +21,7 @@ UNSTATED: dict[str, Any] = {
     "optimizer": "adamw",
     "optimizer_args": None,
     "lr": 1e-3,
+    "outer_rate": 1.0,
     "weight_decay": 0.1,
     "beta1": 0.9,
     "beta2": 0.999,

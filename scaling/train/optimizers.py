@@ -59,10 +59,11 @@ def _parameter_groups(
         is_kernel = name.endswith("weight") and weight.ndim > 1
         # Decay would take away the scale that whitening gave the first layer.
         skips_decay = not is_kernel or name == whitened_kernel
-        # Muon is for hidden kernels, and leaves the rest to AdamW.
         is_outer_layer = name == whitened_kernel or name.startswith(f"{head}.")
+        # Muon is for hidden kernels, and leaves the rest to AdamW.
         skips_muon = not is_kernel or (is_muon and is_outer_layer)
-        by_kind[skips_decay, skips_muon, scales.get(name, 1.0)].append(weight)
+        scale = scales.get(name, 1.0) * (config.outer_rate if is_outer_layer else 1)
+        by_kind[skips_decay, skips_muon, scale].append(weight)
     groups = []
     # Keep these groups and their order: clipping sums in this order, and checkpoints store timm's state by position.
     for kind in sorted(by_kind):
@@ -115,7 +116,7 @@ def network_optimizer(
 ) -> torch.optim.Optimizer:
     """Return the optimiser for `weights`, which are the network's and any that its objective has."""
     scales = rate_scales(network, config.layer_decay) if config.layer_decay < 1 else None
-    head = head_name(network) if "muon" in config.optimizer else ""
+    head = head_name(network) if "muon" in config.optimizer or config.outer_rate != 1 else ""
     first_kernel = first_convolution(network).weight if config.whiten else None
     whitened_kernel = next((name for name, weight in weights.items() if weight is first_kernel), "")
     return _make_optimizer(weights, config, fused=fused, scales=scales, head=head, whitened_kernel=whitened_kernel)

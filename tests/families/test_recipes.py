@@ -68,6 +68,16 @@ def test_the_head_is_pooled_where_many_classes_have_few_images_each(name):
     assert head(images=45_000, classes=100) == "flat"
 
 
+@pytest.mark.parametrize("name", ["convnext", "swin"])
+def test_only_a_small_pyramid_with_a_flat_head_slows_its_outer_layers(name):
+    def outer_rate(flops, images, classes):
+        return planned(name, flops, images, 32, classes)[0].outer_rate
+
+    assert outer_rate(1e11, images=45_000, classes=10) == 0.2
+    assert outer_rate(1e12, images=45_000, classes=10) == 1
+    assert outer_rate(1e11, images=1000, classes=100) == 1
+
+
 @pytest.mark.parametrize(
     ("flops", "images", "stages"), [(1e10, 45_000, 1), (1e11, 45_000, 1), (3e11, 45_000, 2), (1e10, 1000, 2)]
 )

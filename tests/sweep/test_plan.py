@@ -72,7 +72,7 @@ def test_every_setting_that_can_change_a_result_changes_the_id():
         **{"squash": True, "positions": "none", "weight_average": 0.9, "max_val_images": 9, "max_test_images": 9},
         **{"refit": True, "optimizer_args": {"eps": 1e-6}, "objective": "masked_patch", "layer_decay": 0.5},
         **{"mirror": False, "max_shift": 0.25, "padding": "reflect", "alternate_flips": True, "mixup": 0.2},
-        **{"whiten": True, "init": "identity", "balance_classes": True, "temperature": 2},
+        **{"whiten": True, "init": "identity", "balance_classes": True, "temperature": 2, "outer_rate": 0.5},
     }
     # These do nothing for a ViT from scratch, and have tests of their own.
     others = {

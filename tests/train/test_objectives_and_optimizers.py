@@ -9,6 +9,8 @@ from scaling import InputError, ScalingWarning
 from scaling.models.layers import rate_scales
 from scaling.study.folder import Study
 from scaling.train.objectives import make_objective
+from scaling.train.optimizers import network_optimizer
+from scaling.train.schedules import Schedule
 from scaling.train.starting import new_network
 
 DIGITS = {"data": "digits", "augmentation": "none"}
@@ -110,6 +112,25 @@ def test_a_student_pays_for_its_teacher_and_learns_from_it_alone(teacher, tmp_pa
     assert outcome(tmp_path, student)[0][0]["test/accuracy"] > 0.6
     with pytest.raises(InputError, match="has 10 classes"):
         tiny_run(data="shapes-count", objective="distill", teacher=str(folder))
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_outer_rate_scales_the_first_step_of_the_whitened_kernel_and_the_head_alone(optimizer):
+    def first_step(outer_rate):
+        run = tiny_run(optimizer=optimizer, whiten=True, weight_decay=0, outer_rate=outer_rate)
+        network = new_network(run)
+        before = {name: weight.detach().clone() for name, weight in network.named_parameters()}
+        stepper = network_optimizer(network, dict(network.named_parameters()), run.config)
+        Schedule(stepper, run.config, run.steps)
+        for weight in network.parameters():
+            weight.grad = torch.randn_like(weight)
+        stepper.step()
+        return {name: (weight - before[name]).norm().item() for name, weight in network.named_parameters()}
+
+    full, slow = first_step(1), first_step(0.25)
+    outer = {"patch_embed.proj.weight", "head.weight", "head.bias"}
+    for name in full:
+        assert slow[name] / full[name] == pytest.approx(0.25 if name in outer else 1, rel=0.01), name
 
 
 def test_frozen_layers_stay_and_cost_less_and_lower_layers_move_less(teacher, tmp_path):
