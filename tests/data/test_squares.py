@@ -38,3 +38,16 @@ def test_a_folder_of_them_loads_as_its_files_decode(tmp_path, suffixes):
         alone = np.stack([framed(content, *arguments) for content in split.contents(indices)])
         assert np.array_equal(split.load(indices, Framing(size)).permute(0, 2, 3, 1), alone)
     assert len(set(cache_dir().glob("indexes/*/*/decoded/train-*.npy")) - before) == 4
+
+
+def test_they_are_decoded_once_even_where_a_worker_cannot_hold_them_all(tmp_path, monkeypatch):
+    monkeypatch.setattr("scaling.data.store.decoded.REMEMBERED_BYTES", 1000)
+    pixels = np.random.default_rng(1).integers(0, 256, (140, 64, 64, 3), np.uint8)
+    for number, picture in enumerate(pixels):
+        path = tmp_path / f"class{number // 70}/{number:03}.png"
+        path.parent.mkdir(exist_ok=True)
+        Image.fromarray(picture).save(path)
+    split = scaling.open_source(str(tmp_path)).splits["train"]
+    split.load(np.arange(1), Framing(64))
+    monkeypatch.setattr(Image, "open", None)
+    assert np.array_equal(split.load(np.arange(140), Framing(64)).permute(0, 2, 3, 1), pixels)

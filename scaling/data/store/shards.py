@@ -16,9 +16,9 @@ import torch
 from PIL import Image
 
 from scaling.data.source import Source
-from scaling.data.store.decoded import REMEMBERED_BYTES, decoded_split
+from scaling.data.store.decoded import decoded_split
 from scaling.data.store.relations import read_relations
-from scaling.data.store.squares import LARGEST_SIDE, decoded_squares, resized_together
+from scaling.data.store.squares import LARGEST_SIDE, MOST_IMAGES, decoded_squares, resized_together
 from scaling.data.transforms.crops import Crops, cropped
 from scaling.data.transforms.framing import Framing, packed_side
 from scaling.data.transforms.images import resized_box, shrinks_for, with_8_bits
@@ -206,9 +206,9 @@ class StoredSplit:
 
     @cached_property
     def _square_side(self) -> int | None:
-        """The images' side, if this is an index of small squares of one size that fit in memory, or else None."""
+        """The images' side, if this is an index of not too many small squares of one size, or else None."""
         side = int(self.sizes(np.arange(1))[0, 0])
-        if not self._is_index or side > LARGEST_SIDE or 3 * side**2 * len(self) > REMEMBERED_BYTES:
+        if not self._is_index or side > LARGEST_SIDE or len(self) > MOST_IMAGES:
             return None
         return side if (self.sizes(np.arange(len(self))) == side).all() else None
 

@@ -6,6 +6,7 @@ For such an image, decoding takes longer than a small network does, and resizing
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
@@ -15,16 +16,25 @@ from scaling.study.claims import exclusively
 from scaling.study.files import replacing
 
 LARGEST_SIDE = 64
+# Decoding this many takes about half a minute, and at the largest side fills 1.6 GB of disk.
+MOST_IMAGES = 130_000
 # This many pictures fit in a core's cache.
 _AT_ONCE = 64
 
 
-def _decode_all(read: Callable[[np.ndarray], list[bytes]], images: int, shrink: float) -> np.ndarray:
-    """Return [images, side, side, 3], or a 1-D placeholder if the sizes differ, as when only some files are JPEGs."""
+def _write_decoded(file: BinaryIO, read: Callable[[np.ndarray], list[bytes]], images: int, shrink: float) -> None:
+    """Write [images, side, side, 3], or a 1-D placeholder if the sizes differ, as when only some files are JPEGs."""
     # Only a JPEG is decoded smaller under `shrink`.
-    chunks = np.array_split(np.arange(images), math.ceil(images / _AT_ONCE))
-    pictures = [np.asarray(decode(content, shrink)) for chunk in chunks for content in read(chunk)]
-    return np.stack(pictures) if len({picture.shape for picture in pictures}) == 1 else np.zeros(1, np.uint8)
+    shape = np.asarray(decode(read(np.arange(1))[0], shrink)).shape
+    np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": (images, *shape)})
+    for chunk in np.array_split(np.arange(images), math.ceil(images / _AT_ONCE)):
+        pictures = [np.asarray(decode(content, shrink)) for content in read(chunk)]
+        if any(picture.shape != shape for picture in pictures):
+            file.seek(0)
+            file.truncate()
+            np.save(file, np.zeros(1, np.uint8))
+            return
+        file.write(np.stack(pictures).tobytes())
 
 
 def decoded_squares(
@@ -37,7 +47,7 @@ def decoded_squares(
             # Another process may have written it while this one waited.
             if not path.exists():
                 with replacing(path) as partial, partial.open("wb") as file:
-                    np.save(file, _decode_all(read, images, shrink))
+                    _write_decoded(file, read, images, shrink)
     pictures = np.load(path, mmap_mode="r")
     return pictures if pictures.ndim == 4 else None
 
@@ -59,5 +69,7 @@ def resized_together(
     """Return uint8 [pictures, size, size, 3], which is what `resized_box` gives for each, bit for bit."""
     method = Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
     decoded_box = box_on(Image.fromarray(pictures[0]), full_size, box)
+    if pictures.shape[1] == size and decoded_box == (0, 0, size, size):
+        return pictures
     chunks = (pictures[start : start + _AT_ONCE] for start in range(0, len(pictures), _AT_ONCE))
     return np.concatenate([_resized_chunk(chunk, decoded_box, size, method) for chunk in chunks])
