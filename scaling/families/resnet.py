@@ -21,16 +21,15 @@ from scaling.families.training import (
     between,
     flops_per_image,
     images_seen,
-    in_larger_batches,
     pooling,
+    quick_width,
     size_of,
+    training_for_time,
     training_settings,
 )
 
 # From this size on its last cells see the whole image, so that it can average them.
 _DEEP_SIZE = 2
-# A CPU's convolutions pad their channels to whole vectors.
-_VECTOR = 8
 
 
 def _halvings(grid: int, settings: Settings) -> int:
@@ -47,13 +46,15 @@ def _training(budget: float, images: int, side: int) -> Settings:
         shared["max_shift"] = round(min(0.125, images_seen(budget, images) / images / 256), 3)
     if not _DEEP_SIZE < size < PUBLISHED_SIZE:
         return shared
-    # At 1e13 FLOPs a lower rate, more decay and more smoothing did a little better than the shared rules.
+    return shared | {"label_smoothing": 0.2, "init": "identity"}
+
+
+def _calmer(training: Settings, size: float) -> Settings:
+    """At 1e13 FLOPs a lower rate and more decay do a little better, though not in the batches of a budget in time."""
     calm = between(size, {_DEEP_SIZE: 1, 3.5: 1.5, PUBLISHED_SIZE: 1})
-    return shared | {
-        "lr": float(f"{shared['lr'] / calm:.2g}"),
-        "weight_decay": float(f"{min(1, shared['weight_decay'] * calm**2.5):.2g}"),
-        "label_smoothing": 0.2,
-        "init": "identity",
+    return training | {
+        "lr": float(f"{training['lr'] / calm:.2g}"),
+        "weight_decay": float(f"{min(1, training['weight_decay'] * calm**2.5):.2g}"),
     }
 
 
@@ -72,7 +73,7 @@ def _shape(budget: float, images: int, side: int, classes: int, for_time: bool) 
     dearer = DEARER_FOR_TIME if for_time else between(size, {4: 1.2, PUBLISHED_SIZE: 1})
     width = trunk_width(dearer * flops_per_image(budget, images), trunk, grid, depth, halvings)
     if for_time:
-        width = _VECTOR * max(1, round(width / _VECTOR))
+        width = quick_width(width, size)
     features = math.ceil(grid / 2**halvings) ** 2 * round(width * trunk["growth"] ** (trunk["stages"] - 1))
     pool = pooling(features, classes, budget, images) if size < _DEEP_SIZE else "avg"
     return trunk | {"image_size": stride * grid, "width": width, "depth": depth, "pool": pool}
@@ -80,15 +81,16 @@ def _shape(budget: float, images: int, side: int, classes: int, for_time: bool) 
 
 def recipe(budget: float, images: int, side: int, classes: int) -> Settings:
     shape = _shape(budget, images, side, classes, for_time=False)
-    return _training(budget, images, shape["image_size"]) | shape
+    return _calmer(_training(budget, images, shape["image_size"]), size_of(budget, images)) | shape
 
 
 def recipe_for_time(budget: float, images: int, side: int, classes: int) -> Settings:
     """A small network gets through its FLOPs up to three times as fast with wider layers and fewer steps."""
-    if size_of(budget, images) > EFFICIENT_SIZE:
+    size = size_of(budget, images)
+    if size > EFFICIENT_SIZE:
         return recipe(budget, images, side, classes)
     shape = _shape(budget, images, side, classes, for_time=True)
-    return in_larger_batches(_training(budget, images, shape["image_size"]), images) | shape
+    return training_for_time(_training(budget, images, shape["image_size"]) | shape, size, images)
 
 
 def layers(settings: Settings) -> Settings:

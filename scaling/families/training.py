@@ -44,12 +44,17 @@ _MOST_HEAD_REPEATS = 200
 # through its FLOPs faster. These were measured on CIFAR-10 on a CPU, at 15 and at 120 seconds.
 EFFICIENT_SIZE = 20
 DEARER_FOR_TIME = 1.6
-_QUICK_BATCH = 128
+# From this size on, a network trains for minutes on a CPU.
+MINUTES_SIZE = 1.5
+# The batches that a budget in time may take, each with what it multiplies the rate by.
+_QUICK_BATCHES = {128: 1.3, 256: 1.7}
+_LEAST_STEPS_AN_EPOCH = 100
 # The `outer_rate` of the networks that gain from one, as measured on CIFAR-10.
 SLOW_OUTER_RATE = 0.2
 # airbench's three iterations, where they are a real share of the FLOPs, and else Muon's usual five.
 SMALL_MUON: Settings = {"optimizer_args": {"nesterov": True, "ns_steps": 3}, "momentum": 0.85}
-_USUAL_MUON: Settings = {"optimizer_args": {"nesterov": True, "ns_steps": 5}, "momentum": 0.95}
+FIVE_ITERATIONS = {"nesterov": True, "ns_steps": 5}
+_USUAL_MUON: Settings = {"optimizer_args": FIVE_ITERATIONS, "momentum": 0.95}
 
 
 def between(size: float, anchors: dict[float, float]) -> float:
@@ -150,11 +155,34 @@ def training_settings(budget: float, images: int, side: int) -> Settings:
     }
 
 
-def in_larger_batches(training: Settings, images: int) -> Settings:
-    """Return the training of a small network under a budget in time, where a larger batch runs faster."""
-    if training["batch_size"] >= _QUICK_BATCH or images < 100 * _QUICK_BATCH:
+def quick_width(width: int, size: float) -> int:
+    """Return a width near this one that fills a CPU's vectors, of 8 or 16 numbers. A tiny network cannot afford 16."""
+    unit = 16 if size >= MINUTES_SIZE else 8
+    return unit * max(1, round(width / unit))
+
+
+def _in_larger_batches(training: Settings, largest_batch: float) -> Settings:
+    batch = max((each for each in _QUICK_BATCHES if each <= largest_batch), default=0)
+    if batch <= training["batch_size"]:
         return training
-    lr = 1.3 * training["lr"]
-    # Rate x decay x steps stays as it was, over half the steps of a dearer network.
-    decay = training["weight_decay"] * 2 * DEARER_FOR_TIME / 1.3
-    return training | {"batch_size": _QUICK_BATCH, "lr": float(f"{lr:.2g}"), "weight_decay": float(f"{decay:.2g}")}
+    lr = training["lr"] * _QUICK_BATCHES[batch]
+    # Rate x decay x steps stays as it was, over the fewer steps of a dearer network in larger batches.
+    times_fewer_steps = DEARER_FOR_TIME * batch / training["batch_size"]
+    decay = training["weight_decay"] * times_fewer_steps / _QUICK_BATCHES[batch]
+    return training | {
+        "batch_size": batch,
+        "lr": float(f"{lr:.2g}"),
+        "weight_decay": float(f"{decay:.2g}"),
+        "warmup_steps": math.ceil(training["warmup_steps"] / times_fewer_steps),
+    }
+
+
+def training_for_time(settings: Settings, size: float, images: int) -> Settings:
+    """Return a small network's settings under a budget in time, where a larger batch runs faster.
+
+    One that trains for minutes has steps to spare for a still larger batch, and epochs enough to gain from a shift.
+    """
+    takes_minutes = size >= MINUTES_SIZE
+    if takes_minutes and settings["augmentation"] == "flip":
+        settings = settings | {"augmentation": "pad_crop", "max_shift": round(1 / settings["image_size"], 3)}
+    return _in_larger_batches(settings, min(256 if takes_minutes else 128, images / _LEAST_STEPS_AN_EPOCH))

@@ -14,7 +14,7 @@ from torch import nn
 import scaling
 import scaling.families
 from scaling.families import our_families
-from scaling.families.training import TRAINING_SPACE, flops_per_image
+from scaling.families.training import TRAINING_SPACE, batch_size, flops_per_image
 from scaling.inspection.attention import visit_attention
 from scaling.models.cost import is_small, model_cost
 from scaling.models.fast import speed_up
@@ -349,8 +349,8 @@ def test_one_file_adds_a_family_to_ours(tmp_path, monkeypatch, request):
     assert scaling.build_model(run.architecture)(torch.zeros(1, 3, *[run.config.image_size] * 2)).shape == (1, 10)
 
 
-@pytest.mark.parametrize("flops", [3e10, 6e11, 5e12])
-def test_for_a_budget_in_time_a_small_resnet_is_wider_and_takes_fewer_steps(flops):
+@pytest.mark.parametrize(("flops", "batch"), [(3e10, 128), (6e11, 128), (5e12, 256)])
+def test_for_a_budget_in_time_a_small_resnet_is_wider_and_takes_fewer_steps(flops, batch):
     family = our_families()["resnet"]
     timed, counted = (
         with_recipe(family, {"data": "", "model": "resnet", "budget": budget}, flops, 45_000, 32, 10)
@@ -358,5 +358,16 @@ def test_for_a_budget_in_time_a_small_resnet_is_wider_and_takes_fewer_steps(flop
     )
     assert timed.width % 8 == 0
     assert timed.width >= counted.width
-    assert timed.batch_size == 128 >= counted.batch_size
+    assert timed.batch_size == batch > counted.batch_size
     assert family.recipe_for_time(3e18, 1_271_167, 224, 1000) == family.recipe(3e18, 1_271_167, 224, 1000)
+
+
+@pytest.mark.parametrize("name", ["vit", "resnet"])
+@pytest.mark.parametrize("flops", [6e11, 5e12, 5e13])
+@pytest.mark.parametrize("images", [3000, 20_000, 45_000])
+def test_for_a_budget_in_time_the_warm_up_stays_short_and_an_epoch_keeps_its_steps(name, flops, images):
+    family = our_families()[name]
+    config = with_recipe(family, {"data": "", "model": name, "budget": "1 minutes"}, flops, images, 32, 10)
+    steps = flops / model_cost(family_architecture(family, config, 10)).train_flops / config.batch_size
+    assert 0.015 < config.warmup_steps / steps < 0.07
+    assert config.batch_size <= max(batch_size(flops, images), images / 100)
