@@ -92,7 +92,8 @@ def test_photos_get_the_recorded_answers_and_loss_from_the_run_and_its_export(tm
 
 @pytest.mark.extras
 def test_raw_pixels_are_resized_as_they_were_scored_and_an_export_needs_nothing_of_ours(tmp_path, digits):
-    folder = trained(tmp_path / "study", data="digits", image_size=12, patch_size=4, budget="60 steps")
+    # A pixel's rounding can tip a near tie between two classes, so the model trains until it has few of those.
+    folder = trained(tmp_path / "study", data="digits", image_size=12, patch_size=4, budget="400 steps")
     found = scaling.predict(tmp_path / "study", digits, top=10, quiet=True)
     assert right(found) == read_right_answers(folder).tolist()
     assert loss(found, folder) == pytest.approx(recorded_loss(folder), rel=1e-5)
@@ -111,10 +112,13 @@ def test_raw_pixels_are_resized_as_they_were_scored_and_an_export_needs_nothing_
     labels = [entry["label"] for entry in found]
     first, timms, *rest = output(["scaling"], by_torch + by_timm + "for e in predict(files): print(e['label'])")
     assert (f"'label': '{labels[0]}'" in first, timms, rest) == (True, labels[0], labels)
-    more = (
-        "for p in session.run(None, {'pixels': list(map(prepare, files))})[0]: print(CONFIG['label_names'][p.argmax()])"
+    more = "print(session.run(None, {'pixels': list(map(prepare, files))})[0].tolist())"
+    probabilities = np.array(json.loads(output(["scaling", "torch"], by_onnx + more)[-1]))
+    names = json.loads((export / "config.json").read_text())["label_names"]
+    assert probabilities == pytest.approx(
+        np.array([[entry["labels"][name] for name in names] for entry in found]), abs=0.02
     )
-    _, *onnx = output(["scaling", "torch"], by_onnx + more)
+    onnx = np.array(names)[probabilities.argmax(axis=1)]
     truth = np.array([entry["path"].split("/")[-2] for entry in found])
     assert abs(np.mean(onnx == truth) - np.mean(labels == truth)) <= 0.001
     assert str(ROOT).encode() not in (export / "model.onnx").read_bytes()
