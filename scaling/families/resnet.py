@@ -46,6 +46,7 @@ def _training(budget: float, images: int, side: int) -> Settings:
         shared["max_shift"] = round(min(0.125, images_seen(budget, images) / images / 256), 3)
     if not _DEEP_SIZE < size < PUBLISHED_SIZE:
         return shared
+    # At 1e13 FLOPs these did a little better than the shared rules.
     return shared | {"label_smoothing": 0.2, "init": "identity"}
 
 
