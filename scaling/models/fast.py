@@ -9,8 +9,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timm.layers import StdConv2d
+from timm.layers import PatchEmbed, StdConv2d
+from timm.models.mlp_mixer import MlpMixer
 from timm.models.resnetv2 import DownsampleConv, PreActBottleneck
+from timm.models.swin_transformer import SwinTransformer
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import nn
 
@@ -28,6 +30,8 @@ _MOST_DENSE_CHANNELS = 192
 # Narrower attention heads are padded to this width, for sequences of more than _FEW_TOKENS.
 _LEAST_HEAD = 16
 _FEW_TOKENS = 32
+# Each block rounds the tokens again, so only a shallow transformer keeps them in bf16.
+_FEW_BLOCKS = 4
 
 
 class _Replacement(nn.Module):
@@ -82,13 +86,15 @@ class BiasedAttention(_Replacement):
         self.head_dim = plain.head_dim
 
     def forward(self: Any, x: torch.Tensor, **options: Any) -> torch.Tensor:
-        heads = self.qkv(x).unflatten(2, (3, self.num_heads, self.head_dim)).permute(2, 0, 3, 1, 4)
+        heads = self.qkv(x).unflatten(2, (3, self.num_heads, self.head_dim))
+        # Splitting before transposing leaves the gradients in the layout that `qkv` needs.
+        queries, keys, values = (part.transpose(1, 2) for part in heads.unbind(2))
+        bias = self.relative_bias()
         if x.device.type == "cpu":
-            queries, keys, values = heads.contiguous()
-            logits = torch.add(self.relative_bias(), queries @ keys.mT, alpha=self.head_dim**-0.5)
+            logits = torch.add(bias.to(heads.dtype), queries @ keys.mT, alpha=self.head_dim**-0.5)
             mixed = logits.softmax(dim=3) @ values
         else:
-            mixed = F.scaled_dot_product_attention(heads[0], heads[1], heads[2], attn_mask=self.relative_bias())
+            mixed = F.scaled_dot_product_attention(queries, keys, values, attn_mask=bias)
         return self.proj_drop(self.proj(mixed.transpose(1, 2).flatten(2)))
 
 
@@ -187,6 +193,29 @@ class LastStageConv(nn.Conv2d):
         return mixed.unflatten(1, (2, 2, -1)).permute(0, 3, 1, 2)
 
 
+@cache
+@torch.inference_mode(False)
+def _strided_windows(side: int) -> torch.Tensor:
+    """Return the cells under each 3 x 3 window at a stride of 2. They count from 1, and 0 is the padding."""
+    cells = torch.arange(1.0, side**2 + 1).view(1, side, side)
+    return F.unfold(cells, 3, padding=1, stride=2).T.flatten().long()
+
+
+class LastHalvingConv(nn.Conv2d):
+    """The CPU's kernel is slow at the gradients of a 3 x 3 convolution that halves a grid of 4 x 4 cells."""
+
+    def __init__(self, plain: nn.Conv2d) -> None:
+        super().__init__(plain.in_channels, plain.out_channels, 3, stride=2, padding=1, bias=False, device="meta")
+        self.weight = plain.weight
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.device.type != "cpu" or x.shape[2:] != (4, 4):
+            return super().forward(x)
+        cells = F.pad(x.permute(0, 2, 3, 1).flatten(1, 2), (0, 0, 1, 0))
+        windows = cells.index_select(1, _strided_windows(4)).view(len(x), 2, 2, -1)
+        return F.linear(windows, self.weight.permute(0, 2, 3, 1).flatten(1)).permute(0, 3, 1, 2)
+
+
 class ResNetHead(_Replacement):
     """A head whose gradient has its channels last, as the blocks' outputs have. GELU's is far slower if they differ."""
 
@@ -196,22 +225,38 @@ class ResNetHead(_Replacement):
         return self.fc(self.drop(F.avg_pool2d(x, window).flatten(1)))
 
 
-def _keeps_its_grid(layer: Any, kernel: int) -> bool:
-    """Tell a plain convolution with this square kernel, a stride of 1, and the zero padding that keeps its size."""
+def _with_channels_last(layer: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+    """A convolution's output has the layout of its input, and so then has every sum of the blocks after it."""
+    (images,) = inputs
+    return images.contiguous(memory_format=torch.channels_last) if images.is_cpu else images
+
+
+def _in_autocast_precision(layer: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+    """Adding the positions makes the tokens fp32, and every block would then convert them back and forth."""
+    (tokens,) = inputs
+    return tokens.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else tokens
+
+
+def _is_centred(layer: Any, kernel: int, stride: int = 1) -> bool:
+    """Tell a plain convolution with this square kernel and stride, whose zero padding centres it on its cells."""
     if type(layer) is not nn.Conv2d:
         return False
     geometry = layer.kernel_size, layer.padding, layer.stride, layer.dilation, layer.padding_mode
-    return geometry == ((kernel, kernel), (kernel // 2, kernel // 2), (1, 1), (1, 1), "zeros")
+    return geometry == ((kernel, kernel), (kernel // 2, kernel // 2), (stride, stride), (1, 1), "zeros")
 
 
 def _is_narrow_three_by_three(layer: Any) -> bool:
-    if not _keeps_its_grid(layer, 3) or layer.groups > 1 or layer.bias is not None:
+    if not _is_centred(layer, 3) or layer.groups > 1 or layer.bias is not None:
         return False
     return max(layer.in_channels, layer.out_channels) <= _MOST_DENSE_CHANNELS
 
 
+def _is_halving_three_by_three(layer: Any) -> bool:
+    return _is_centred(layer, 3, stride=2) and layer.groups == 1 and layer.bias is None
+
+
 def _is_plain_depthwise(layer: Any) -> bool:
-    if not _keeps_its_grid(layer, 7) or layer.bias is None:
+    if not _is_centred(layer, 7) or layer.bias is None:
         return False
     return layer.groups == layer.in_channels == layer.out_channels > 1
 
@@ -243,6 +288,17 @@ def _replace(network: nn.Module, matches: Callable[[Any], bool], build: Callable
             network.set_submodule(name, build(layer))
 
 
+def _patch_cutters(network: nn.Module) -> list[nn.Module]:
+    """Return the first convolution, where the layers after it want their channels last."""
+    embedding = getattr(network, "patch_embed", None)
+    if type(network) in (VisionTransformer, MlpMixer, SwinTransformer) and type(embedding) is PatchEmbed:
+        # Joining a class token to the patches puts their channels last anyway.
+        return [] if getattr(network, "has_class_token", False) else [embedding.proj]
+    body: Any = getattr(embedding, "backbone", network)
+    blocks = [layer for layer in body.modules() if isinstance(layer, ResidualBlock)]
+    return [body.stem] if blocks and blocks[0].channels_last else []
+
+
 def speed_up(network: nn.Module) -> nn.Module:
     """Put the fast layers into a network from `build_model`, in place. Only its logits keep their meaning."""
     if type(network) is VisionTransformer and network.global_pool == "token":
@@ -251,6 +307,10 @@ def speed_up(network: nn.Module) -> nn.Module:
         attentions: list[Any] = [block.attn for block in network.blocks if _is_plain_block(block)]
         _replace(network, lambda layer: layer in attentions and layer.head_dim < _LEAST_HEAD, PaddedAttention)
         _replace(network, lambda layer: hasattr(layer, "relative_bias"), BiasedAttention)
+        if 0 < len(network.blocks) <= _FEW_BLOCKS:
+            network.blocks[0].register_forward_pre_hook(_in_autocast_precision)
+    for layer in _patch_cutters(network):
+        layer.register_forward_pre_hook(_with_channels_last)
     convolutions: list[Any] = list(filter(_is_plain_conv, network.modules()))
     # With channels last, the CPU's group norm is up to four times slower, which only wide convolutions make up for.
     wide = all(layer.out_channels >= _WIDE_CHANNELS for layer in convolutions)
@@ -258,6 +318,7 @@ def speed_up(network: nn.Module) -> nn.Module:
     _replace(network, _can_join, JoinedBottleneck)
     _replace(network, _is_plain_depthwise, DepthwiseConv)
     _replace(network, _is_narrow_three_by_three, LastStageConv)
+    _replace(network, _is_halving_three_by_three, LastHalvingConv)
     if type(network) is nn.Sequential and any(isinstance(layer, ResidualBlock) for layer in network.modules()):
         _replace(network, lambda layer: layer is network[-1], ResNetHead)
     return network.train(network.training)

@@ -279,22 +279,41 @@ def test_relative_positions_start_local_and_inspection_sees_the_true_attention(p
         ("vit", {"patch_size": 4}),
         ("vit", {"patch_size": 4, "pool": "token"}),
         ("vit", {"patch_size": 4, "width": 24, "heads": 3}),
-        # Its last stage has 2 x 2 cells.
+        # Its last stage halves 4 x 4 cells to 2 x 2.
         ("resnet", {"stem_stride": 4, "stages": 2}),
         ("resnet", {"pool": "avg"}),
+        ("resnet", {"norm": "group"}),
+        ("hybrid", {}),
+        ("mixer", {"patch_size": 4}),
+        ("swin", {"patch_size": 2, "image_size": 16}),
     ],
 )
 def test_the_fast_layers_give_a_recipes_logits_and_gradients(family, keys):
-    plain = scaling.build_model(run_of(family, image_size=28, depth=2, **keys).architecture).double()
+    shape = run_of(family, **{"image_size": 28, "depth": 2} | keys).architecture
+    plain = scaling.build_model(shape).double()
     for weight in plain.head.parameters():
         nn.init.normal_(weight)
-    images = torch.randn(3, 3, 28, 28, dtype=torch.float64)
+    images = torch.randn(3, 3, shape.image_size, shape.image_size, dtype=torch.float64)
     results = []
     for network in (plain, speed_up(copy.deepcopy(plain))):
         logits = network(images)
         logits.square().sum().backward()
         results.append({"logits": logits} | {key: weight.grad for key, weight in network.named_parameters()})
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize(("depth", "precision"), [(3, torch.bfloat16), (6, torch.float32)])
+def test_in_bf16_only_a_shallow_vit_rounds_its_tokens_and_its_logits_stay_close(depth, precision):
+    torch.manual_seed(0)
+    plain = scaling.build_model(run_of("vit", image_size=28, patch_size=4, width=32, depth=depth).architecture)
+    for weight in plain.head.parameters():
+        nn.init.normal_(weight)
+    fast, images, tokens = speed_up(copy.deepcopy(plain)), torch.randn(8, 3, 28, 28), []
+    fast.blocks.register_forward_hook(lambda _, __, output: tokens.append(output))
+    with torch.autocast("cpu", torch.bfloat16):
+        logits = fast(images)
+    assert (tokens[0].dtype, tokens[0].is_contiguous()) == (precision, True)
+    assert (logits - plain(images)).norm() < 0.02 * plain(images).norm()
 
 
 OWN_FAMILY = """
