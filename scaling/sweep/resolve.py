@@ -43,7 +43,7 @@ MAX_STEPS = 10**9
 _FIRST_GUESS_FLOPS_A_SECOND = 8e10
 _MAX_TIMINGS = 4
 # In a step of fewer FLOPs, converting to bf16 costs a CPU all that it saves. docs/performance.md has the timings.
-_LEAST_BF16_STEP_FLOPS = 1e9
+_LEAST_BF16_STEP_FLOPS = 5e8
 
 # Gives the timing of a run's step, or None if that has yet to be measured.
 StepTimer = Callable[[Run], StepTiming | None]
