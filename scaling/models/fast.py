@@ -195,9 +195,9 @@ class LastStageConv(nn.Conv2d):
 
 @cache
 @torch.inference_mode(False)
-def _strided_windows(side: int) -> torch.Tensor:
-    """Return the cells under each 3 x 3 window at a stride of 2. They count from 1, and 0 is the padding."""
-    cells = torch.arange(1.0, side**2 + 1).view(1, side, side)
+def _halving_windows() -> torch.Tensor:
+    """Return a 4 x 4 grid's cells under each 3 x 3 window at a stride of 2. They count from 1, and 0 is the padding."""
+    cells = torch.arange(1.0, 17).view(1, 4, 4)
     return F.unfold(cells, 3, padding=1, stride=2).T.flatten().long()
 
 
@@ -212,7 +212,7 @@ class LastHalvingConv(nn.Conv2d):
         if x.device.type != "cpu" or x.shape[2:] != (4, 4):
             return super().forward(x)
         cells = F.pad(x.permute(0, 2, 3, 1).flatten(1, 2), (0, 0, 1, 0))
-        windows = cells.index_select(1, _strided_windows(4)).view(len(x), 2, 2, -1)
+        windows = cells.index_select(1, _halving_windows()).view(len(x), 2, 2, -1)
         return F.linear(windows, self.weight.permute(0, 2, 3, 1).flatten(1)).permute(0, 3, 1, 2)
 
 
@@ -288,15 +288,15 @@ def _replace(network: nn.Module, matches: Callable[[Any], bool], build: Callable
             network.set_submodule(name, build(layer))
 
 
-def _patch_cutters(network: nn.Module) -> list[nn.Module]:
-    """Return the first convolution, where the layers after it want their channels last."""
+def _channels_last_entry(network: nn.Module) -> nn.Module | None:
+    """Return the layer that takes the images, if the layers after it want their channels last."""
     embedding = getattr(network, "patch_embed", None)
     if type(network) in (VisionTransformer, MlpMixer, SwinTransformer) and type(embedding) is PatchEmbed:
         # Joining a class token to the patches puts their channels last anyway.
-        return [] if getattr(network, "has_class_token", False) else [embedding.proj]
+        return None if getattr(network, "has_class_token", False) else embedding.proj
     body: Any = getattr(embedding, "backbone", network)
     blocks = [layer for layer in body.modules() if isinstance(layer, ResidualBlock)]
-    return [body.stem] if blocks and blocks[0].channels_last else []
+    return body.stem if blocks and blocks[0].channels_last else None
 
 
 def speed_up(network: nn.Module) -> nn.Module:
@@ -309,8 +309,8 @@ def speed_up(network: nn.Module) -> nn.Module:
         _replace(network, lambda layer: hasattr(layer, "relative_bias"), BiasedAttention)
         if 0 < len(network.blocks) <= _FEW_BLOCKS:
             network.blocks[0].register_forward_pre_hook(_in_autocast_precision)
-    for layer in _patch_cutters(network):
-        layer.register_forward_pre_hook(_with_channels_last)
+    if (entry := _channels_last_entry(network)) is not None:
+        entry.register_forward_pre_hook(_with_channels_last)
     convolutions: list[Any] = list(filter(_is_plain_conv, network.modules()))
     # With channels last, the CPU's group norm is up to four times slower, which only wide convolutions make up for.
     wide = all(layer.out_channels >= _WIDE_CHANNELS for layer in convolutions)
