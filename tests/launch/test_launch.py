@@ -86,7 +86,8 @@ def test_two_launchers_at_once_run_nothing_twice(tmp_path):
 
 
 def test_signals_save_a_checkpoint_and_the_same_command_continues_exactly(tmp_path):
-    settings = {"budget": "700 steps", "dropout": 0.1, "max_val_images": 50}
+    # Long enough that a quick machine is still training at the third signal.
+    settings = {"budget": "2500 steps", "dropout": 0.1, "max_val_images": 50}
     out = tmp_path / "study"
     sweep = write_sweep(tmp_path, **settings)
     run = tiny_run(**settings)
